@@ -1,0 +1,1 @@
+"""Workloads, rivals and timing behind `jitnet bench`."""

@@ -1,0 +1,1 @@
+"""The `jitnet` command. Each subcommand parses, calls the library and prints."""

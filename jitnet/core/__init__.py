@@ -1,0 +1,1 @@
+"""Errors, registries, compilation and threads."""

@@ -1,0 +1,68 @@
+"""Checks of scalar options. Each returns the value in its plain Python type."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitnet.core.errors import ArgumentError, ArgumentTypeError
+from jitnet.core.registry import suggest
+
+Shape = tuple[int, ...]
+
+
+def integer(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise ArgumentTypeError(f"{name} must be a whole number, got {value!r}.")
+    if int(value) < minimum:
+        raise ArgumentError(f"{name} must be at least {minimum}, got {value}.")
+    return int(value)
+
+
+def number(
+    name: str,
+    value: Any,
+    *,
+    minimum: float = -math.inf,
+    maximum: float = math.inf,
+    above: float = -math.inf,
+    below: float = math.inf,
+) -> float:
+    """A finite number within the inclusive bounds `minimum` and `maximum` and the exclusive `above` and `below`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise ArgumentTypeError(f"{name} must be a number, got {value!r}.")
+    if not (minimum <= float(value) <= maximum and above < float(value) < below):
+        bounds = {"at least": minimum, "above": above, "at most": maximum, "below": below}
+        wanted = " and ".join(f"{words} {bound:g}" for words, bound in bounds.items() if math.isfinite(bound))
+        raise ArgumentError(f"{name} must be {wanted or 'finite'}, got {value}.")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ArgumentTypeError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
+def choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentError(f"{name} cannot be {value!r}. {suggest(value, choices)}")
+    return value
+
+
+def per_axis(name: str, value: Any, axes: int, minimum: int = 1) -> Shape:
+    """One whole number for each of `axes` axes, from a single number or a sequence."""
+    values = list(value) if isinstance(value, list | tuple) else [value] * axes
+    if len(values) != axes:
+        raise ArgumentError(f"{name} must be one number or {axes}, one for each axis, got {value!r}.")
+    return tuple(integer(name, each, minimum) for each in values)
+
+
+def shape(name: str, value: Any) -> Shape:
+    """The shape of one sample, from a number or a sequence."""
+    sizes = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not sizes:
+        raise ArgumentError(f"{name} needs at least one axis, got {value!r}.")
+    return tuple(integer(f"Each size in {name}", size) for size in sizes)

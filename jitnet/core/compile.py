@@ -1,0 +1,85 @@
+"""The decorators that own the compile flags: `kernel`, `helper` and `formula`."""
+
+import hashlib
+import itertools
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+from llvmlite import binding
+from numba.extending import register_jitable
+
+from jitnet.core import native
+from jitnet.core.entry import emit_entry
+from jitnet.core.precision import PrecisionKeepingCompiler
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Of the fast-math flags only fused multiply-add: the others drop NaN checks or reorder careful arithmetic.
+FLAGS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+FORMULA_FLAGS: dict[str, Any] = {**FLAGS, "forceinline": True, "pipeline_class": PrecisionKeepingCompiler}
+
+_serial_numbers = itertools.count()
+
+
+def _is_built_in(function: Callable[..., Any]) -> bool:
+    return function.__module__.startswith(("jitnet.kernels.", "jitnet.formulas."))
+
+
+class Kernel:
+    """A function of arrays and scalars that plans call. It is compiled for each set of argument types it meets."""
+
+    def __init__(self, body: Callable[..., None], formulas: tuple[Callable[..., Any], ...], parallel: bool) -> None:
+        self.body = body
+        self.name = "_".join(re.sub(r"\W", "", part.__name__, flags=re.ASCII) for part in (body, *formulas))
+        self._parallel = parallel
+        # The disk cache knows jitnet's sources only: a user's formula in it could go stale.
+        self._cached = all(map(_is_built_in, (body, *formulas)))
+        parts = [f"{part.__module__}.{part.__qualname__}" for part in (body, *formulas)]
+        self._identity = parts if self._cached else next(_serial_numbers)
+        self._addresses: dict[tuple[Any, ...], int] = {}
+
+    def address(self, argument_types: tuple[Any, ...]) -> int:
+        """The address of the entry (see `core.entry`) for these Numba types."""
+        if argument_types not in self._addresses:
+            digest = hashlib.sha256(f"{self._identity}{argument_types}".encode()).hexdigest()[:16]
+            symbol = f"{self.name}_{digest}"
+            self._addresses[argument_types] = native.address_of(
+                symbol, lambda: self._build(symbol, argument_types), cached=self._cached
+            )
+        return self._addresses[argument_types]
+
+    def _build(self, symbol: str, argument_types: tuple[Any, ...]) -> binding.ModuleRef:
+        # Without Numba's runtime there are no reference counts to keep, and allocating is a compile error.
+        flags = {**FLAGS, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+        dispatcher = numba.njit(numba.void(*argument_types), parallel=self._parallel, **flags)(self.body)
+        (compiled,) = dispatcher.overloads.values()
+        module = binding.parse_assembly(compiled.library.get_llvm_str())
+        module.link_in(binding.parse_assembly(str(emit_entry(symbol, compiled))))
+        return module
+
+
+def kernel(body: Callable[..., None]) -> Kernel:
+    """Make a kernel of a serial function. Plans run it on many threads, each with its own part of the work."""
+    return Kernel(body, (), parallel=False)
+
+
+def kernel_of(*formulas: Callable[..., Any]) -> Callable[[Callable[..., None]], Kernel]:
+    """Like `kernel`, for a closure over the given formulas."""
+    return lambda body: Kernel(body, formulas, parallel=False)
+
+
+def parallel_kernel(body: Callable[..., None]) -> Kernel:
+    """Make a kernel that opens a parallel region itself, with `prange`."""
+    return Kernel(body, (), parallel=True)
+
+
+def helper(function: Function) -> Function:
+    """Let kernels call `function`."""
+    return register_jitable(**FLAGS, _nrt=False, forceinline=True)(function)
+
+
+def formula(function: Function) -> Function:
+    """Let kernels and other formulas call a scalar function, in the precision of its arguments."""
+    return register_jitable(**FORMULA_FLAGS)(function)

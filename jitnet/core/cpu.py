@@ -1,0 +1,59 @@
+"""The processor that kernels are compiled for. `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` override the host's."""
+
+import functools
+from dataclasses import dataclass
+
+from llvmlite import binding
+from numba import config
+from numba.core.codegen import get_host_cpu_features
+
+
+@dataclass(frozen=True)
+class VectorUnit:
+    """A processor's vector registers, and how many of them lie side by side in one row of the register tile."""
+
+    name: str
+    bits: int
+    registers: int
+    tile_vectors: int
+    fast_masked_stores: bool = False
+
+    def lanes(self, itemsize: int) -> int:
+        return self.bits // (8 * itemsize)
+
+    def panel_width(self, itemsize: int) -> int:
+        return self.tile_vectors * self.lanes(itemsize)
+
+    def tile_rows(self, vectors: int) -> int:
+        """As many rows as leave registers for one row of B and one value of A; beyond 8, pointers would spill."""
+        return min(8, (self.registers - vectors - 1) // vectors)
+
+
+AVX512 = VectorUnit("AVX-512", 512, 32, 4, fast_masked_stores=True)
+AVX2 = VectorUnit("AVX2", 256, 16, 2)
+NEON = VectorUnit("NEON", 128, 32, 4)
+BASELINE = VectorUnit("128-bit", 128, 16, 2)
+
+
+def name() -> str:
+    return config.CPU_NAME or binding.get_host_cpu_name()
+
+
+@functools.cache
+def features() -> str:
+    return get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
+
+def architecture() -> str:
+    """`x86_64`, `aarch64` or another first part of an LLVM triple."""
+    return binding.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+
+
+@functools.cache
+def vector_unit() -> VectorUnit:
+    enabled = features().split(",")
+    if "+avx512f" in enabled:
+        return AVX512
+    if "+avx2" in enabled:
+        return AVX2
+    return NEON if architecture() == "aarch64" else BASELINE

@@ -1,0 +1,55 @@
+"""Every error that jitnet raises on purpose. Each is also the built-in type that a caller would think to catch."""
+
+
+class JitnetError(Exception):
+    """The base of all of jitnet's errors."""
+
+
+class ArgumentError(JitnetError, ValueError):
+    """An option has a value that makes no sense."""
+
+
+class ArgumentTypeError(JitnetError, TypeError):
+    """An argument is the wrong kind of thing."""
+
+
+class UnknownNameError(JitnetError, KeyError, ValueError):
+    """Nothing is registered or stored under a name."""
+
+    __str__ = Exception.__str__  # KeyError would put the whole message in quotes
+
+
+class DataError(JitnetError, ValueError):
+    """Inputs, targets or weights hold values that cannot be used."""
+
+
+class ShapeError(DataError):
+    """An array or a layer's input has the wrong shape."""
+
+
+class StateError(JitnetError, RuntimeError):
+    """A call came at the wrong time, such as `backward` before `forward`."""
+
+
+class DivergenceError(JitnetError, FloatingPointError):
+    """The loss or the weights stopped being finite."""
+
+
+class GradientError(JitnetError, AssertionError):
+    """`check_gradients` found a backward pass that is not the derivative of its forward pass."""
+
+
+class FileFormatError(JitnetError, ValueError):
+    """A file is damaged or is not of the expected kind."""
+
+
+class FileAccessError(JitnetError, OSError):
+    """A file or folder cannot be read or written."""
+
+
+class MissingFileError(FileAccessError, FileNotFoundError):
+    """A file or folder does not exist."""
+
+
+class ConfigError(JitnetError, ValueError):
+    """A config has an unknown key or a bad value."""

@@ -1,0 +1,66 @@
+"""From LLVM modules to addresses that can be called, by way of the disk cache."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+
+from llvmlite import binding
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from jitnet.core import cache, cpu
+
+_addresses: dict[str, int] = {}
+_listener: ContextVar[Callable[[], None] | None] = ContextVar("compile_listener", default=None)
+
+
+@contextlib.contextmanager
+def on_compile(listener: Callable[[], None]) -> Iterator[None]:
+    """Within the block, call `listener` before each compilation."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def _target_machine() -> binding.TargetMachine:
+    target = binding.Target.from_triple(binding.get_process_triple())
+    relocation = "static" if cpu.architecture() == "x86_64" else "default"
+    return target.create_target_machine(cpu.name(), cpu.features(), opt=3, reloc=relocation, jit=True)
+
+
+@functools.cache
+def _engine() -> binding.ExecutionEngine:
+    _ = cpu_target.target_context  # making it registers the helper functions that Numba's code calls
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine())
+
+
+def address_of(symbol: str, build: Callable[[], binding.ModuleRef], *, cached: bool = True) -> int:
+    """The address of the function `symbol`. If neither memory nor disk has it, `build` makes its module."""
+    if symbol in _addresses:
+        return _addresses[symbol]
+    with global_compiler_lock:
+        if symbol not in _addresses:
+            engine = _engine()
+            code = cache.read(symbol) if cached else None
+            if code is None:
+                code = _compile(symbol, build)
+                if cached:
+                    cache.write(symbol, code)
+            engine.add_object_file(binding.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            _addresses[symbol] = engine.get_function_address(symbol)
+    return _addresses[symbol]
+
+
+def _compile(symbol: str, build: Callable[[], binding.ModuleRef]) -> bytes:
+    if listener := _listener.get():
+        listener()
+    module = build()
+    # With one exported name, helpers compiled in different processes cannot collide.
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != symbol and not value.name.startswith("llvm."):
+            value.linkage = "internal"
+    return _target_machine().emit_object(module)

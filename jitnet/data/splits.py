@@ -1,0 +1,52 @@
+"""Dividing rows into a training and a validation set."""
+
+import numpy as np
+
+from jitnet.core.errors import DataError
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+def _held_out_count(rows: int, fraction: float) -> int:
+    if rows < 2:
+        raise DataError(f"A validation split needs at least 2 samples, got {rows}.")
+    return min(max(1, round(rows * fraction)), rows - 1)
+
+
+def _from_mask(is_held_out: np.ndarray) -> Split:
+    return np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+
+
+def split_last(rows: int, fraction: float) -> Split:
+    return _from_mask(np.arange(rows) >= rows - _held_out_count(rows, fraction))
+
+
+def split_at_random(rows: int, fraction: float, rng: np.random.Generator, labels: np.ndarray | None = None) -> Split:
+    """With `labels`, each class gives its share to within one row, and keeps at least one for training."""
+    wanted = _held_out_count(rows, fraction)
+    _, classes, counts = np.unique(
+        np.zeros(rows) if labels is None else labels, return_inverse=True, return_counts=True
+    )
+    exact = counts * (wanted / rows)
+    shares = np.minimum(exact.astype(np.int64), counts - 1)
+    can_give_more = np.flatnonzero(shares < counts - 1)
+    by_remainder = can_give_more[np.argsort((shares - exact)[can_give_more], kind="stable")]
+    shares[by_remainder[: wanted - shares.sum()]] += 1
+    if not shares.any():
+        raise DataError("No class has two samples, so none can be held out for validation.")
+    shuffled = rng.permutation(rows)
+    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    rank_in_class = np.arange(rows) - np.repeat(np.cumsum(counts) - counts, counts)
+    is_held_out = np.zeros(rows, bool)
+    is_held_out[by_class] = rank_in_class < np.repeat(shares, counts)
+    return _from_mask(is_held_out)
+
+
+def split_by_group(groups: np.ndarray, fraction: float, rng: np.random.Generator) -> Split:
+    """Whole groups are held out, until they come closest to the fraction of the rows."""
+    _, group_of_row, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(counts) < 2:
+        raise DataError("A validation split by groups needs at least 2 groups, got 1.")
+    order = rng.permutation(len(counts))
+    taken = np.argmin(np.abs(np.cumsum(counts[order])[:-1] - fraction * len(groups))) + 1
+    return _from_mask(np.isin(group_of_row, order[:taken]))

@@ -1,0 +1,1 @@
+"""Parameters, workspaces and plans: what turns layers into a list of kernel calls."""

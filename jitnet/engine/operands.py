@@ -1,0 +1,67 @@
+"""What a kernel call in a plan can be given, besides numbers, NumPy arrays and tuples."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from jitnet.core.checks import Shape
+from jitnet.core.entry import Here
+
+HERE = Here(0, 0, 0, 0, 0)  # stands for the real one, which the driver fills in
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory for one tensor. Where it lies, and for how many samples at a time, is settled when the plan is linked."""
+
+    size: int
+    dtype: np.dtype
+    array: np.ndarray | None = None  # set beforehand if Python reads or writes it
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """One array of `shape` for each sample. A kernel sees it as a matrix with one row for each of its samples."""
+
+    buffer: Buffer
+    shape: Shape
+    needs_gradient: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def reshaped(self, shape: Shape) -> "Tensor":
+        return replace(self, shape=shape)
+
+
+@dataclass(eq=False)
+class Scratch:
+    """An array of a lane's own, for the length of one call."""
+
+    shape: Shape
+    dtype: np.dtype
+
+
+@dataclass(eq=False)
+class PerLane:
+    """An array with one row for each lane. A kernel sees its lane's row, in the given shape."""
+
+    rows: np.ndarray
+    shape: Shape
+
+
+@dataclass(eq=False)
+class Borrowed:
+    """A matrix of the caller's, which can be swapped for another between replays."""
+
+    dtype: np.dtype
+    array: np.ndarray | None = None
+    records: list[np.ndarray] = field(default_factory=list)
+
+    def point_at(self, array: np.ndarray | None) -> None:
+        """Use `array`, which is C-contiguous and of this dtype, or let go of the last one."""
+        self.array = array
+        for record in self.records:
+            record[:] = 0 if array is None else (array.ctypes.data, 0, 0, len(array), array.size // len(array))

@@ -1,0 +1,80 @@
+"""Parameters, and the two flat buffers that hold all their values and gradients."""
+
+import math
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jitnet.core.checks import Shape
+from jitnet.engine.memory import ALIGNMENT, aligned_zeros, round_up
+
+Initializer = Callable[[np.random.Generator, Shape], np.ndarray]
+
+
+@dataclass(eq=False)
+class Parameter:
+    """An array that a layer learns or keeps.
+
+    Args:
+        shape: As the state dict and the initializer have it.
+        initializer: Takes a random generator and the shape, and returns the first value.
+        axes: The order of those axes in memory, and in `value` and `gradient`, if it is another.
+        is_weight: False for biases and norm parameters, which penalties and decay can leave out.
+        learned: False for statistics, which get no gradient.
+    """
+
+    shape: Shape
+    initializer: Initializer
+    axes: Shape | None = field(default=None, kw_only=True)
+    is_weight: bool = field(default=True, kw_only=True)
+    learned: bool = field(default=True, kw_only=True)
+    frozen: bool = field(default=False, init=False)
+    offset: int = field(default=0, init=False, repr=False)
+    value: np.ndarray = field(init=False, repr=False)
+    gradient: np.ndarray = field(init=False, repr=False)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def trainable(self) -> bool:
+        return self.learned and not self.frozen
+
+    def outside_view(self, array: np.ndarray) -> np.ndarray:
+        """`value` or `gradient` with its axes as in the state dict."""
+        return array if self.axes is None else array.transpose(np.argsort(self.axes))
+
+
+class ParameterStore:
+    """The flat buffers. Each parameter starts on a cache line; the gaps stay zero."""
+
+    def __init__(self, parameters: list[Parameter], dtype: np.dtype) -> None:
+        """Move the parameters in, with the values and gradients that they already have."""
+        self.dtype = dtype
+        size = 0
+        for parameter in parameters:
+            parameter.offset = size
+            size += round_up(parameter.size, ALIGNMENT // dtype.itemsize)
+        self.values, self.gradients = aligned_zeros(size, dtype), aligned_zeros(size, dtype)
+        for parameter in parameters:
+            shape = tuple(parameter.shape[axis] for axis in parameter.axes or range(len(parameter.shape)))
+            for name, flat in (("value", self.values), ("gradient", self.gradients)):
+                view = flat[parameter.offset : parameter.offset + parameter.size].reshape(shape)
+                if hasattr(parameter, name):
+                    view[...] = getattr(parameter, name)
+                setattr(parameter, name, view)
+        self.version = 0  # goes up whenever values change
+        self.freezes = 0  # goes up whenever `frozen` flags change
+        self._packed: dict[Hashable, np.ndarray] = {}
+        self._lock = threading.Lock()
+
+    def packed(self, key: Any, shape: Shape) -> np.ndarray:
+        """Room for a rearranged copy of a parameter, shared by all the plans that ask with the same key."""
+        with self._lock:
+            if key not in self._packed:
+                self._packed[key] = aligned_zeros(shape, self.dtype)
+            return self._packed[key]

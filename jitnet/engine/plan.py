@@ -1,0 +1,150 @@
+"""A plan: the kernel calls of a forward pass or a training step, bound to their memory once and then replayed."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jitnet.core.checks import Shape
+from jitnet.core.compile import Kernel
+from jitnet.core.threads import get_threads
+from jitnet.engine.linker import Workspace
+from jitnet.engine.memory import aligned_zeros, round_up
+from jitnet.engine.operands import HERE, Buffer, PerLane, Scratch, Tensor
+from jitnet.engine.parameters import Parameter, ParameterStore
+from jitnet.engine.program import Program
+from jitnet.engine.schedule import Call, HostCall, Stage, group_into_runs
+from jitnet.kernels import copies, driver
+
+_WORK_PER_LANE = 250_000  # multiply-adds; with fewer, a barrier costs more than another thread saves
+
+
+@dataclass
+class _Section:
+    work: int
+    packing: list[Call] = field(default_factory=list)
+    clearing: list[Call] = field(default_factory=list)
+    steps: list[list[Call] | HostCall] = field(default_factory=lambda: [[]])
+
+
+class Plan:
+    """Collects calls, then links them into programs.
+
+    Args:
+        store: The parameters' buffers.
+        capacity: The most samples in one replay.
+        work: A rough count of the multiply-adds in one full replay, which decides how many threads share it.
+        training: Whether dropout drops and batch norm uses the batch's statistics.
+        shared: The parameters that more than one node uses.
+    """
+
+    def __init__(
+        self, store: ParameterStore, capacity: int, work: int, *, training: bool, shared: Collection[Parameter] = ()
+    ) -> None:
+        self.store, self.dtype, self.capacity, self.training, self.shared = (
+            store,
+            store.dtype,
+            capacity,
+            training,
+            shared,
+        )
+        self.lanes = max(1, min(get_threads(), work // _WORK_PER_LANE))
+        self.share = -(-capacity // self.lanes)
+        self.counters = aligned_zeros(driver.FIRST_LANE + self.lanes * driver.SPACING, np.int64)
+        self.random_state = np.zeros(1, np.int64)  # of the replay's first step; each step counts one on
+        self.notes: dict[Any, Any] = {}  # what one layer leaves for its partner
+        self._sections = [_Section(work)]
+        self._deferred: list[Call] = []
+        self._gradient_sums: dict[Parameter, PerLane] = {}
+        self._packed: set[Any] = set()
+
+    # Memory
+
+    def tensor(self, shape: Shape, dtype: DTypeLike | None = None) -> Tensor:
+        return Tensor(Buffer(math.prod(shape), np.dtype(dtype or self.dtype)), shape)
+
+    def expose(self, tensor: Tensor) -> np.ndarray:
+        """The tensor as an array of (capacity, *shape) that Python may read and write between replays."""
+        buffer = tensor.buffer
+        if buffer.array is None:
+            buffer.array = aligned_zeros((self.capacity, buffer.size), buffer.dtype)
+        return buffer.array.reshape(self.capacity, *tensor.shape)
+
+    def scratch(self, *shape: int) -> Scratch:
+        return Scratch(shape, self.dtype)
+
+    def lane_sums(self, shape: Shape, dtype: DTypeLike | None = None) -> PerLane:
+        """An array for each lane to add into, which is zero when a replay begins."""
+        rows = aligned_zeros((self.lanes, round_up(math.prod(shape), 32)), dtype or self.dtype)
+        self._sections[-1].clearing.append(Call(copies.clear_rows, (HERE, rows), self.lanes))
+        return PerLane(rows, shape)
+
+    def gradient_sums(self, parameter: Parameter, shape: Shape | None = None) -> PerLane:
+        """Like `lane_sums`; `run_deferred` adds them up into the parameter's gradient."""
+        if parameter not in self._gradient_sums:
+            sums = self._gradient_sums[parameter] = self.lane_sums((parameter.size,))
+            blocks = -(-parameter.size // copies.SUM_BLOCK)
+            self.defer(copies.sum_rows, blocks, HERE, sums.rows, parameter.gradient.reshape(-1))
+        return PerLane(self._gradient_sums[parameter].rows, shape or parameter.value.shape)
+
+    def packed(self, key: Any, shape: Shape, kernel: Kernel, items: int, *arguments: Any) -> np.ndarray:
+        """Weights as a kernel wants them. `kernel(HERE, *arguments, packed)` makes them before they are needed."""
+        packed = self.store.packed(key, shape)
+        if key not in self._packed:
+            self._packed.add(key)
+            self.prepare(kernel, items, HERE, *arguments, packed)
+        return packed
+
+    # Calls
+
+    def prepare(self, kernel: Kernel, items: int, *arguments: Any) -> None:
+        """Call a kernel that reads only parameters. It runs first, and in prediction only after they have changed."""
+        self._sections[-1].packing.append(Call(kernel, arguments, items))
+
+    def each(self, kernel: Kernel, *arguments: Any, fewest_samples: int = 1) -> None:
+        """Call a kernel that treats each sample by itself. Its tensors hold just the samples that are its to do."""
+        stage = self._sections[-1].steps[-1]
+        assert isinstance(stage, list)
+        stage.append(Call(kernel, arguments, fewest_samples=fewest_samples))
+
+    def across(self, kernel: Kernel, items: int, *arguments: Any) -> None:
+        """Call a kernel on the whole batch, between barriers, with `items` divided among the lanes."""
+        self._sections[-1].steps += [[Call(kernel, arguments, items)], []]
+
+    def on_host(self, function: Callable[..., None], *tensors: Tensor) -> None:
+        """Call a Python function with the tensors as arrays of (batch, *shape)."""
+        for tensor in tensors:
+            self.expose(tensor)
+        self._sections[-1].steps += [HostCall(function, tensors), []]
+
+    def defer(self, kernel: Kernel, items: int, *arguments: Any) -> None:
+        """Like `across`, but left until `run_deferred`, where all such calls share one barrier."""
+        self._deferred.append(Call(kernel, arguments, items))
+
+    def run_deferred(self) -> None:
+        self._sections[-1].steps += [self._deferred, []]
+        self._deferred = []
+
+    def new_section(self, work: int) -> None:
+        """Put the calls that follow into another program, which may use the tensors of this one."""
+        self._sections.append(_Section(work))
+
+    # Linking
+
+    def link(self, *, packing_apart: bool = False) -> list[Program]:
+        """One program for each section. With `packing_apart`, one that packs the weights comes before each."""
+        scripts: list[tuple[int, list[Stage | HostCall]]] = []
+        for section in self._sections:
+            if packing_apart:
+                scripts.append((section.work, self._schedule([section.packing])))
+            opening = section.clearing if packing_apart else section.packing + section.clearing
+            scripts.append((section.work, self._schedule([opening, *section.steps])))
+        stages = [step for _, steps in scripts for step in steps if isinstance(step, list)]
+        workspace = Workspace(stages, self.capacity, self.lanes, self.dtype)
+        return [Program(steps, workspace, self.counters, self.lanes, work) for work, steps in scripts]
+
+    def _schedule(self, steps: list[list[Call] | HostCall]) -> list[Stage | HostCall]:
+        return [group_into_runs(step, self.share) if isinstance(step, list) else step for step in steps if step]

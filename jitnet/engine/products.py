@@ -1,0 +1,209 @@
+"""A convolution's three passes as calls of the table-driven product. A dense layer is one with a window of one cell."""
+
+import itertools
+import math
+
+import numpy as np
+
+from jitnet.core import cpu
+from jitnet.core.checks import Shape
+from jitnet.engine.operands import HERE, Tensor
+from jitnet.engine.parameters import Parameter
+from jitnet.engine.plan import Plan
+from jitnet.engine.windows import Window, grid_offsets
+from jitnet.kernels import copies, depthwise, few_rows, product, tile
+from jitnet.kernels.product import Tables
+
+_ROWS = 192  # of one strip: a multiple of every tile's height
+_PANEL_BYTES = 20 * 1024  # of packed weights at a time, to stay in the first-level cache
+_PACKED_GRADIENT_BYTES = 128 * 1024
+_GRADIENT_ROWS = 48  # of dW in one block
+_SMALL_WEIGHT_BYTES = 96 * 1024
+_FEW_ROWS = 24
+_UNPACKED_ROWS = 4  # up to here, packing the weights costs more than the tile saves
+
+
+def _equal_parts(length: int, most: int) -> int:
+    """The size of the fewest equal parts, none larger than `most`."""
+    return -(-length // -(-length // most))
+
+
+class Convolution:
+    """`Y = X W`, where a row of X is one window of x (*size, channels) and W is (taps × channels / groups, filters).
+
+    `gather` is that product, `scatter` its adjoint. A transposed convolution uses them the other way round.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        weight: Parameter,
+        shape: Shape,
+        window: Window,
+        groups: int = 1,
+        positions: Shape | None = None,
+    ) -> None:
+        self.plan, self.weight, self.shape, self.window, self.groups = plan, weight, shape, window, groups
+        size, self.channels = shape[:-1], shape[-1]
+        self.positions = positions or window.positions(size)
+        self.padded_shape = (*window.padded(size), self.channels)
+        self.filters = weight.value.shape[-1]
+        self.matrix = weight.value.reshape(-1, self.filters)
+        self.panel_width = cpu.vector_unit().panel_width(plan.dtype.itemsize)
+        self.tile = tile.tile_address(plan.dtype)
+
+        self.rows = math.prod(self.positions)  # for each sample
+        self.samples = min(max(1, _ROWS // self.rows), plan.capacity)
+        origins = grid_offsets(self.positions, window.stride, self.padded_shape[:-1], self.channels)
+        self.x_rows = np.add.outer(np.arange(self.samples) * math.prod(self.padded_shape), origins)
+        self.y_rows = np.arange(self.samples * self.rows).reshape(self.samples, -1) * self.filters
+        self.taps = grid_offsets(window.kernel, window.dilation, self.padded_shape[:-1], self.channels)
+        self.x_depth = np.add.outer(self.taps, np.arange(self.channels // groups)).reshape(-1)
+        # Large weights come from a far cache, so each visit should serve many rows.
+        rows_wanted = _FEW_ROWS if self.matrix.nbytes <= _SMALL_WEIGHT_BYTES else _ROWS // 2
+        self.fewest_samples = -(-rows_wanted // self.rows)
+        self.origins = origins
+        self.is_depthwise = 1 < groups == self.channels == self.filters
+        is_dense = groups == 1 and window == Window.pointwise(len(size))
+        self.stays_unpacked = is_dense and plan.capacity * self.rows <= _UNPACKED_ROWS
+
+    def gather(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
+        plan, x = self.plan, self._pad(x)
+        y = plan.tensor((*self.positions, self.filters))
+        offsets, floor = bias.value if bias else np.zeros(0, plan.dtype), 0.0 if rectify else -math.inf
+        if self.is_depthwise:
+            plan.each(depthwise.gather, x, self.origins, self.taps, self.matrix, offsets, floor, y)
+        elif self.stays_unpacked:
+            blocks = -(-self.filters // few_rows.COLUMNS)
+            plan.across(few_rows.multiply, blocks, HERE, x, self.matrix, offsets, floor, y)
+        else:
+            tables = self._gather_tables()
+            shape = (len(tables.panels), len(self.matrix), self.panel_width)
+            packed = plan.packed((self.weight, "gather"), shape, product.pack, shape[1], self.matrix, tables.panels)
+            self._multiply(x, tables, packed, offsets, y, tile.ADD_BIAS * (bias is not None) + tile.RECTIFY * rectify)
+        return y
+
+    def scatter(self, y: Tensor) -> Tensor:
+        x = self.plan.tensor(self.padded_shape)
+        if self.is_depthwise:
+            self.plan.each(copies.clear, x)
+            self.plan.each(depthwise.scatter, y, self.origins, self.taps, self.matrix, x)
+        elif self.stays_unpacked:
+            self.plan.across(few_rows.multiply_transposed, len(self.matrix), HERE, y, self.matrix, x)
+        else:
+            self._scatter_with_tile(y, x)
+        return self._crop(x)
+
+    def _scatter_with_tile(self, y: Tensor, x: Tensor) -> None:
+        tables = self._scatter_tables()
+        shape = (len(tables.panels), len(tables.x_depth), self.panel_width)
+        key = (self.weight, "scatter", tables.panels[:, product.WEIGHT_OFFSET].tobytes())
+        packed = self.plan.packed(key, shape, product.pack_transposed, shape[0], self.matrix, tables.panels)
+        window = self.window
+        covered = tuple(count * stride for count, stride in zip(self.positions, window.stride, strict=True))
+        writes_each_cell_once = window.kernel == window.span == window.stride and covered == self.padded_shape[:-1]
+        if not writes_each_cell_once:
+            self.plan.each(copies.clear, x)
+        self._multiply(
+            y, tables, packed, np.zeros(0, self.plan.dtype), x, 0 if writes_each_cell_once else tile.ACCUMULATE
+        )
+
+    def weight_gradient(self, x: Tensor, dy: Tensor) -> None:
+        """Small gradients are summed by each lane while its samples are in cache; large ones are cut up by rows."""
+        plan, depth = self.plan, len(self.matrix)
+        if self.is_depthwise:
+            sums = plan.gradient_sums(self.weight, self.matrix.shape)
+            plan.each(depthwise.add_weight_gradient, self._pad(x), self.origins, self.taps, dy, sums)
+            return
+        tables = self._gather_tables()._replace(row_block=_GRADIENT_ROWS)
+        pack_rows = _equal_parts(self.samples * self.rows, 256)
+        panel_bytes = pack_rows * self.panel_width * plan.dtype.itemsize
+        at_once = _equal_parts(len(tables.panels), max(1, _PACKED_GRADIENT_BYTES // panel_bytes))
+        packed = plan.scratch(at_once, pack_rows, self.panel_width)
+        spans = [(first, min(first + at_once, len(tables.panels))) for first in range(0, len(tables.panels), at_once)]
+        dw_rows = np.arange(depth) * self.filters
+        operands = (self.tile, self._pad(x), tables, dy)
+
+        lane_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) // 4
+        if lane_copies_cost_more and self.weight not in plan.shared:
+            cuts = np.linspace(0, depth, min(depth, plan.lanes // math.gcd(plan.lanes, len(spans))) + 1, dtype=np.int64)
+            blocks = np.array([(*cuts[i : i + 2], *span) for span in spans for i in range(len(cuts) - 1)])
+            dw = self.weight.gradient.reshape(self.matrix.shape)
+            plan.defer(product.weight_gradient_blocks, len(blocks), HERE, *operands, dw, dw_rows, packed, blocks)
+        else:
+            blocks = np.array([(0, depth, *span) for span in spans])
+            sums = plan.gradient_sums(self.weight, self.matrix.shape)
+            arguments = (*operands, sums, dw_rows, packed, blocks)
+            plan.each(product.add_weight_gradient, *arguments, fewest_samples=self.fewest_samples)
+
+    def _multiply(self, x: Tensor, tables: Tables, packed: np.ndarray, bias: np.ndarray, y: Tensor, flags: int) -> None:
+        plan = self.plan
+        arguments = (self.tile, x, tables, packed, bias, y, flags)
+        too_few_rows = plan.capacity < plan.lanes or plan.share * self.rows < _FEW_ROWS
+        if too_few_rows and plan.lanes > 1 and self.matrix.nbytes > _SMALL_WEIGHT_BYTES and not flags & tile.ACCUMULATE:
+            plan.across(product.multiply_panels, len(packed), HERE, *arguments)
+        else:
+            plan.each(product.multiply, *arguments, fewest_samples=self.fewest_samples)
+
+    def _tables(self, x_rows: np.ndarray, x_depth: np.ndarray, y_rows: np.ndarray, panels: list[Shape]) -> Tables:
+        most_depth = max(128, _PANEL_BYTES // (self.panel_width * self.plan.dtype.itemsize))
+        blocks = (_ROWS + _FEW_ROWS, _equal_parts(len(x_depth), most_depth))
+        return Tables(x_rows.reshape(-1), x_depth, y_rows.reshape(-1), np.array(panels), self.samples, *blocks)
+
+    def _cut_into_panels(self, first: int, last: int) -> list[tuple[int, int]]:
+        return [(start, min(self.panel_width, last - start)) for start in range(first, last, self.panel_width)]
+
+    def _gather_tables(self) -> Tables:
+        channels, filters = self.channels // self.groups, self.filters // self.groups
+        panels: list[Shape] = [
+            (group * channels, column, column, width)
+            for group in range(self.groups)
+            for column, width in self._cut_into_panels(group * filters, (group + 1) * filters)
+        ]
+        return self._tables(self.x_rows, self.x_depth, self.y_rows, panels)
+
+    def _scatter_tables(self) -> Tables:
+        """A panel is some rows of W whose cells lie side by side in x: usually part of one row of the window."""
+        channels, filters = self.channels // self.groups, self.filters // self.groups
+        breaks = [0, *(np.flatnonzero(np.diff(self.x_depth) != 1) + 1), len(self.x_depth)]
+        panels: list[Shape] = [
+            (group * filters, group * channels + self.x_depth[row], row * self.filters + group * filters, width)
+            for group in range(self.groups)
+            for first, last in itertools.pairwise(breaks)
+            for row, width in self._cut_into_panels(first, last)
+        ]
+        order = np.arange(self.rows)
+        if self.positions and self.channels % self.panel_width and self.window.span[-1] > self.window.stride[-1]:
+            # Adding into cells that straddle the previous row's store stalls the core, so keep neighbours apart.
+            order = order.reshape(-1, self.positions[-1]).T.reshape(-1)
+        return self._tables(self.y_rows[:, order], np.arange(filters), self.x_rows[:, order], panels)
+
+    def _row_offsets(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """Where each row of x starts without padding and with it, and its length."""
+        *outer, width, channels = self.shape
+        counts, steps, padded_size = (*outer, 1), (1,) * (len(outer) + 1), self.padded_shape[:-1]
+        corner = np.ravel_multi_index(self.window.before, padded_size) * channels
+        plain = grid_offsets(counts, steps, self.shape[:-1], channels)
+        return plain, grid_offsets(counts, steps, padded_size, channels) + corner, width * channels
+
+    def _pad(self, x: Tensor) -> Tensor:
+        if self.padded_shape == self.shape:
+            return x
+        padded = self.plan.tensor(self.padded_shape)
+        plain_rows, padded_rows, length = self._row_offsets()
+        self.plan.each(copies.clear, padded)
+        self.plan.each(copies.copy_rows, x, plain_rows, padded, padded_rows, length)
+        return padded
+
+    def _crop(self, padded: Tensor) -> Tensor:
+        if self.padded_shape == self.shape:
+            return padded
+        x = self.plan.tensor(self.shape)
+        plain_rows, padded_rows, length = self._row_offsets()
+        self.plan.each(copies.copy_rows, padded, padded_rows, x, plain_rows, length)
+        return x
+
+
+def bias_gradient(plan: Plan, bias: Parameter | None, dy: Tensor) -> None:
+    if bias is not None and bias.trainable:
+        plan.each(product.add_column_sums, dy, plan.gradient_sums(bias))

@@ -1,0 +1,133 @@
+"""Linked stages that can be replayed, on one thread or many."""
+
+import ctypes
+import functools
+import itertools
+import os
+import sys
+import threading
+
+import numba
+import numpy as np
+
+from jitnet.core.entry import CallableEntry
+from jitnet.core.errors import StateError
+from jitnet.engine.linker import Workspace
+from jitnet.engine.operands import HERE
+from jitnet.engine.schedule import HostCall, Stage
+from jitnet.kernels import driver
+
+# Multiply-adds that take about as long as opening a parallel region saves
+_WORTH_A_REGION = {"workqueue": 16_000_000}
+_WORTH_A_FAST_REGION = 600_000
+
+
+class _Team:
+    """The right to open a parallel region. Whoever cannot have it does all the lanes alone, with the same result.
+
+    Two regions at once abort the process on `workqueue`, and so does any region in a forked child on GNU OpenMP.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.has_run = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        if self.has_run:
+            self.lock.acquire(blocking=False)  # and never released
+
+    @functools.cached_property
+    def worthwhile_work(self) -> int:
+        return _WORTH_A_REGION.get(threading_layer(), _WORTH_A_FAST_REGION)
+
+
+_team = _Team()
+
+
+def threading_layer() -> str:
+    """Start Numba's threads and return the name of the library behind them."""
+    _team.has_run = True
+    numba.get_num_threads()
+    return numba.threading_layer()
+
+
+@functools.cache
+def _yield_core() -> int:
+    function = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class _Compiled:
+    """Stages with no Python between them."""
+
+    def __init__(self, stages: list[Stage], workspace: Workspace, counters: np.ndarray, lanes: int) -> None:
+        runs = [run for stage in stages for run in stage]
+        bound = [
+            workspace.bind(call.kernel, call.arguments, run.items == driver.WHOLE_BATCH)
+            for run in runs
+            for call in run.calls
+        ]
+        limits = itertools.pairwise(itertools.accumulate((len(run.calls) for run in runs), initial=0))
+        script = driver.Script(
+            np.cumsum([0, *map(len, stages)], dtype=np.int64),
+            np.array([(*limit, run.items, run.chunk) for limit, run in zip(limits, runs, strict=True)], np.int64),
+            np.array([(entry, record.ctypes.data) for entry, record in bound], np.int64),
+            counters,
+            lanes,
+            _yield_core(),
+        )
+        entry, record = workspace.bind(driver.work, (HERE, script), False)
+        self._alive = [stages, workspace, bound, script, record]  # all that the tables point to
+        self.alone = self.together = functools.partial(CallableEntry(entry), record.ctypes.data)
+        threads = min(lanes, numba.config.NUMBA_NUM_THREADS)
+        if threads > 1:
+            threading_layer()  # the region's code calls into it
+            arguments = (HERE, entry, record.ctypes.data, threads)
+            entry, record = workspace.bind(driver.work_together, arguments, False)
+            self._alive.append(record)
+            self.together = functools.partial(CallableEntry(entry), record.ctypes.data)
+
+
+class Program:
+    """One section of a plan, ready to replay."""
+
+    def __init__(
+        self, steps: list[Stage | HostCall], workspace: Workspace, counters: np.ndarray, lanes: int, work: int
+    ) -> None:
+        self._counters = counters
+        self._fewest_parallel_steps = _team.worthwhile_work / max(work, 1) if lanes > 1 else np.inf
+        self._parts: list[_Compiled | HostCall] = []
+        for on_host, group in itertools.groupby(steps, lambda step: isinstance(step, HostCall)):
+            if on_host:
+                self._parts.extend(step for step in group if isinstance(step, HostCall))
+            else:
+                self._parts.append(_Compiled([s for s in group if isinstance(s, list)], workspace, counters, lanes))
+
+    def run(self, batch: int, steps: int = 1) -> bool:
+        """Replay `steps` times on `batch` samples. False if a kernel found a loss that is not finite, and stopped."""
+        if len(self._parts) == 1:
+            return self._run_part(self._parts[0], batch, 0, steps)
+        return all(self._run_part(part, batch, step, step + 1) for step in range(steps) for part in self._parts)
+
+    def _run_part(self, part: _Compiled | HostCall, batch: int, first: int, last: int) -> bool:
+        if isinstance(part, HostCall):
+            arrays = [tensor.buffer.array for tensor in part.tensors]
+            pairs = zip(arrays, part.tensors, strict=True)
+            part.function(
+                *(array[:batch].reshape(batch, *tensor.shape) for array, tensor in pairs if array is not None)
+            )
+            return True
+        self._counters.fill(0)
+        if last - first >= self._fewest_parallel_steps and _team.lock.acquire(blocking=False):
+            try:
+                part.together(first, last, 0, batch, 0)
+            finally:
+                _team.lock.release()
+        else:
+            part.alone(first, last, 0, batch, 0)
+        halt = self._counters[driver.HALT]
+        if halt == driver.KERNEL_RAISED:
+            raise StateError("A compiled formula or kernel raised an exception. Call it from Python to see which.")
+        return bool(halt == driver.RUNNING)

@@ -1,0 +1,71 @@
+"""The calls of a plan, and how they are grouped into runs and stages (see `kernels.driver`)."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from jitnet.core.compile import Kernel
+from jitnet.core.entry import WHOLE_BATCH
+from jitnet.engine.operands import Tensor
+
+# What one call may read and write for a chunk of samples, so that the next finds it in the core's own cache
+_CHUNK_BYTES = 96 * 1024
+
+
+@dataclass(eq=False)
+class Call:
+    kernel: Kernel
+    arguments: tuple[Any, ...]
+    items: int = WHOLE_BATCH
+    fewest_samples: int = 1  # in a chunk, for the kernel to be efficient
+
+    def operands(self) -> Iterator[Any]:
+        pending = list(self.arguments)
+        while pending:
+            operand = pending.pop()
+            if isinstance(operand, tuple):
+                pending.extend(operand)
+            else:
+                yield operand
+
+
+@dataclass(eq=False)
+class HostCall:
+    """A Python function of whole batches. The compiled driver stops for it."""
+
+    function: Callable[..., None]
+    tensors: tuple[Tensor, ...]
+
+
+@dataclass
+class Run:
+    calls: list[Call]
+    items: int
+    chunk: int
+
+
+Stage = list[Run]
+
+
+def group_into_runs(calls: list[Call], share: int) -> Stage:
+    """Join neighbouring per-sample calls that agree on a chunk size. `share` is the most samples a lane gets."""
+    runs: Stage = []
+    fewest = 1
+    for call in calls:
+        if call.items != WHOLE_BATCH:
+            runs.append(Run([call], call.items, call.items))
+            continue
+        touched = sum(each.size * each.buffer.dtype.itemsize for each in call.operands() if isinstance(each, Tensor))
+        low = min(call.fewest_samples, share)
+        high = min(max(low, _CHUNK_BYTES // max(touched, 1)), share)
+        if runs and runs[-1].items == WHOLE_BATCH and max(low, fewest) <= min(high, runs[-1].chunk):
+            runs[-1].calls.append(call)
+            runs[-1].chunk, fewest = min(high, runs[-1].chunk), max(low, fewest)
+        else:
+            runs.append(Run([call], WHOLE_BATCH, high))
+            fewest = low
+    for run in runs:
+        if run.items == WHOLE_BATCH:
+            chunks = -(-share // run.chunk)
+            run.chunk = -(-share // chunks)  # equal chunks, with no small one left over
+    return runs

@@ -1,0 +1,61 @@
+"""Sliding windows in any number of dimensions, as tables of offsets into a channels-last sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jitnet.core.checks import Shape
+
+
+def grid_offsets(counts: Sequence[int], steps: Sequence[int], size: Shape, channels: int) -> np.ndarray:
+    """The offsets, in row-major order, of `counts` cells that are `steps` apart in a sample of (*size, channels)."""
+    offsets = np.zeros(1, np.int64)
+    for count, step, length in zip(counts, steps, size, strict=True):
+        offsets = (offsets[:, None] * length + np.arange(count) * step).reshape(-1)
+    return offsets * channels
+
+
+@dataclass(frozen=True)
+class Window:
+    """One value for each spatial axis in every field. `before` and `after` are the padding."""
+
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    before: Shape
+    after: Shape
+
+    @classmethod
+    def pointwise(cls, axes: int) -> "Window":
+        return cls((1,) * axes, (1,) * axes, (1,) * axes, (0,) * axes, (0,) * axes)
+
+    @property
+    def span(self) -> Shape:
+        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
+
+    def padded(self, size: Shape) -> Shape:
+        return tuple(map(sum, zip(size, self.before, self.after, strict=True)))
+
+    def positions(self, size: Shape) -> Shape:
+        """How many windows fit along each axis. What is left over is dropped."""
+        return tuple((n - span) // s + 1 for n, span, s in zip(self.padded(size), self.span, self.stride, strict=True))
+
+    def clipped(self, size: Shape, channels: int) -> tuple[np.ndarray, np.ndarray]:
+        """The windows without their padding, for pooling.
+
+        Window w holds the cells `windows[w, 0] + taps[windows[w, 1]:windows[w, 2]]`. Returns (windows, taps).
+        """
+        origins, kinds, extents = np.zeros(1, np.int64), np.zeros(1, np.int64), []
+        axes = zip(self.positions(size), self.stride, self.before, self.kernel, size, strict=True)
+        for count, stride, before, kernel, length in axes:
+            starts = np.arange(count) * stride - before
+            first, last = np.maximum(starts, 0), np.minimum(starts + kernel, length)
+            distinct, kind = np.unique(last - first, return_inverse=True)
+            origins = (origins[:, None] * length + first).reshape(-1)
+            kinds = (kinds[:, None] * len(distinct) + kind).reshape(-1)
+            extents.append(distinct)
+        boxes = np.stack(np.meshgrid(*extents, indexing="ij"), -1).reshape(-1, len(size))
+        taps = [grid_offsets(box, self.dilation, size, channels) for box in boxes]
+        limits = np.cumsum([0, *map(len, taps)])
+        return np.stack([origins * channels, limits[kinds], limits[kinds + 1]], 1), np.concatenate(taps)

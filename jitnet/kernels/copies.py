@@ -1,0 +1,89 @@
+"""Kernels that move, clear and add up data."""
+
+from numpy import ndarray
+
+from jitnet.core.compile import kernel
+from jitnet.core.entry import Here
+from jitnet.kernels.vector import lanes, load, load_first, store, store_first
+
+SUM_BLOCK = 512
+
+
+@kernel
+def clear(x: ndarray) -> None:
+    for i in range(x.size):
+        x.flat[i] = 0
+
+
+@kernel
+def clear_rows(here: Here, rows: ndarray) -> None:
+    for row in range(here.start, here.stop):
+        for i in range(rows.shape[1]):
+            rows[row, i] = 0
+
+
+@kernel
+def sum_rows(here: Here, rows: ndarray, total: ndarray) -> None:
+    """Blocks `start` to `stop` of the sum of the rows, which are at least as long as `total`."""
+    for block in range(here.start, here.stop):
+        first = block * SUM_BLOCK
+        target = total[first : first + SUM_BLOCK]
+        for row in range(len(rows)):
+            source = rows[row, first:]
+            for i in range(len(target)):
+                target[i] = target[i] + source[i] if row else source[i]
+
+
+@kernel
+def copy_rows(source: ndarray, source_rows: ndarray, target: ndarray, target_rows: ndarray, length: int) -> None:
+    """In each sample, copy `length` cells from each offset in `source_rows` to the one in `target_rows`."""
+    step = lanes(source)
+    whole = length - length % step
+    for sample in range(len(source)):
+        for row in range(len(source_rows)):
+            start, to = sample * source.shape[1] + source_rows[row], sample * target.shape[1] + target_rows[row]
+            for i in range(0, whole, step):
+                store(target, to + i, load(source, start + i))
+            if whole < length:
+                store_first(target, to + whole, load_first(source, start + whole, length - whole), length - whole)
+
+
+@kernel
+def take_samples(here: Here, source: ndarray, order: ndarray, batch: ndarray) -> None:
+    """Fill the batch with this step's rows of the source, converted to the batch's type."""
+    for sample in range(len(batch)):
+        row = source[order[here.step * here.batch + here.start + sample]]
+        for i in range(batch.shape[1]):
+            batch[sample, i] = row[i]
+
+
+@kernel
+def keep_samples(here: Here, batch: ndarray, kept: ndarray) -> None:
+    """Put this step's batch after those of the earlier steps."""
+    for sample in range(len(batch)):
+        row = kept[here.step * here.batch + here.start + sample]
+        for i in range(batch.shape[1]):
+            row[i] = batch[sample, i]
+
+
+@kernel
+def add_to_channels(x: ndarray, bias: ndarray, y: ndarray) -> None:
+    """y = x + bias, where `bias` has been repeated to a length that is worth a vector loop."""
+    for sample in range(len(x)):
+        for start in range(0, x.shape[1], len(bias)):
+            source, target = x[sample, start : start + len(bias)], y[sample, start:]
+            for i in range(len(source)):
+                target[i] = source[i] + bias[i]
+
+
+@kernel
+def repeat(here: Here, values: ndarray, repeated: ndarray) -> None:
+    for i in range(len(repeated)):
+        repeated[i] = values[i % len(values)]
+
+
+@kernel
+def permute(source: ndarray, order: ndarray, target: ndarray) -> None:
+    for sample in range(len(source)):
+        for i in range(len(order)):
+            target[sample, i] = source.flat[sample * source.shape[1] + order[i]]

@@ -1,0 +1,73 @@
+"""Pieces of LLVM IR shared by the register tile and the `Vector` type."""
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from jitnet.core import cpu
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+
+
+def call_intrinsic(builder: ir.IRBuilder, name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
+    signature = ir.FunctionType(returns, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def type_suffix(vector: ir.VectorType) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def _lane_numbers(first: int, count: int) -> ir.Constant:
+    return ir.Constant(ir.VectorType(I32, count), list(range(first, first + count)))
+
+
+def splat(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> ir.Value:
+    blank = ir.Constant(ir.VectorType(scalar.type, lanes), None)
+    first = builder.insert_element(blank, scalar, I32(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(I32, lanes), None))
+
+
+def _first_lanes(builder: ir.IRBuilder, count: ir.Value, lanes: int) -> ir.Value:
+    count = builder.select(builder.icmp_signed("<", count, I64(lanes)), count, I64(lanes))
+    return builder.icmp_signed("<", _lane_numbers(0, lanes), splat(builder, builder.trunc(count, I32), lanes))
+
+
+def load(builder: ir.IRBuilder, pointer: ir.Value, vector: ir.VectorType, count: ir.Value | None = None) -> ir.Value:
+    """A vector from an unaligned address. With `count`, lanes from there on are zero and their memory is not read."""
+    pointer = builder.bitcast(pointer, vector.as_pointer())
+    if count is None:
+        return builder.load(pointer, align=1)
+    mask = _first_lanes(builder, count, vector.count)
+    name = f"llvm.masked.load.{type_suffix(vector)}.p0"
+    return call_intrinsic(builder, name, vector, pointer, I32(1), mask, ir.Constant(vector, None))
+
+
+def store(builder: ir.IRBuilder, pointer: ir.Value, value: ir.Value, count: ir.Value | None = None) -> None:
+    """Store a vector, or its first `count` lanes, at an unaligned address."""
+    lanes = value.type.count
+    if count is None:
+        builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
+    elif cpu.vector_unit().fast_masked_stores:
+        name = f"llvm.masked.store.{type_suffix(value.type)}.p0"
+        target = builder.bitcast(pointer, value.type.as_pointer())
+        call_intrinsic(builder, name, ir.VoidType(), value, target, I32(1), _first_lanes(builder, count, lanes))
+    else:
+        with builder.if_else(builder.icmp_signed(">=", count, I64(lanes))) as (whole, partial):
+            with whole:
+                store(builder, pointer, value)
+            with partial:
+                _store_in_pieces(builder, pointer, value, count)
+
+
+def _store_in_pieces(builder: ir.IRBuilder, pointer: ir.Value, value: ir.Value, count: ir.Value) -> None:
+    """One store for each set bit of `count`. NEON has no masked store, and AVX2's takes dozens of cycles on AMD."""
+    half = value.type.count // 2
+    if half == 0:
+        return
+    low, high = (builder.shuffle_vector(value, value, _lane_numbers(first, half)) for first in (0, half))
+    with builder.if_else(builder.icmp_signed("!=", builder.and_(count, I64(half)), I64(0))) as (needed, unneeded):
+        with needed:
+            store(builder, pointer, low)
+            _store_in_pieces(builder, builder.gep(pointer, [I64(half)]), high, count)
+        with unneeded:
+            _store_in_pieces(builder, pointer, low, count)

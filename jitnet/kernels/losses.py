@@ -1,0 +1,66 @@
+"""Element-wise losses, and the sum that turns any loss's values into one number.
+
+A sample has no weights (all are one), one weight, or one for each of its equal parts, such as steps in time.
+"""
+
+import functools
+import math
+
+from numpy import ndarray
+
+from jitnet.core.compile import Kernel, helper, kernel, kernel_of
+from jitnet.core.entry import Here
+from jitnet.formulas.losses import LossFormula
+from jitnet.kernels.driver import HALT, NOT_FINITE
+from jitnet.kernels.sums import row_sum
+
+_SUM_BLOCK = 256  # values summed in the network's precision before they go into float64
+
+
+@helper
+def weight_of(weights: ndarray, sample: int, position: int, positions: int) -> float:
+    if weights.shape[1] == 0:
+        return weights.dtype.type(1)
+    return weights[sample, position if weights.shape[1] == positions else 0]
+
+
+@functools.cache
+def loss_kernel(loss: LossFormula) -> Kernel:
+    function, derivative = loss.function, loss.derivative
+
+    @kernel_of(function, derivative)
+    def compare(
+        here: Here, output: ndarray, target: ndarray, weights: ndarray, scales: ndarray, options: tuple,
+        losses: ndarray, gradient: ndarray,
+    ) -> None:  # fmt: skip
+        real = output.dtype.type
+        length = output.size // max(weights.size, 1)
+        for part in range(max(weights.size, 1)):
+            weight = weights.flat[part] if weights.size else real(1)
+            scale, first = weight * scales[here.step], part * length
+            for i in range(first, first + length):
+                # A target of zero weight may be NaN.
+                losses.flat[i] = (
+                    weight * real(function(output.flat[i], target.flat[i], *options)) if weight else real(0)
+                )
+                gradient.flat[i] = (
+                    scale * real(derivative(output.flat[i], target.flat[i], *options)) if weight else real(0)
+                )
+
+    return compare
+
+
+@kernel
+def add_total(values: ndarray, running: ndarray) -> None:
+    for start in range(0, values.size, _SUM_BLOCK):
+        running[0] += row_sum(values, start, min(_SUM_BLOCK, values.size - start))
+
+
+@kernel
+def record_loss(here: Here, lane_totals: ndarray, totals: ndarray, counters: ndarray) -> None:
+    """Note this step's total, and halt the replay before its update if that is not finite."""
+    totals[here.step] = 0
+    for lane in range(len(lane_totals)):
+        totals[here.step] += lane_totals[lane, 0]
+    if not math.isfinite(totals[here.step]):
+        counters[HALT] = NOT_FINITE

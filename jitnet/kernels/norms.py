@@ -1,0 +1,191 @@
+"""Batch norm and layer norm. Sums are of differences from a nearby value, so a large mean costs no accuracy."""
+
+import math
+
+from numpy import float64, ndarray
+
+from jitnet.core.compile import helper, kernel
+from jitnet.core.entry import Here
+from jitnet.kernels.sums import row_dot, row_sum
+from jitnet.kernels.vector import lanes, load_first, splat, store_first, where_greater
+
+_ROWS = 64  # that stay in cache while each vector of channels takes its turn
+
+# Rows of a batch norm's table, which has a column for each channel:
+# y = (x - CENTER) * SCALE + SHIFT, and dx = dy * SCALE + (x - CENTER) * DX_SLOPE + DX_SHIFT.
+# The mean is CENTER + CENTER_ERROR. LIVE is 1 if it came from the batch and 0 if it is the running mean.
+CENTER, SCALE, SHIFT, CENTER_ERROR, INVERSE_STD, LIVE, DX_SLOPE, DX_SHIFT, TABLE_ROWS = range(9)
+# Rows of a lane's moments, in float64
+COUNT, MEAN, SQUARES, MOMENT_ROWS = range(4)
+
+
+@helper
+def _merge(moments: ndarray, channels: int, c: int, count: float, mean: float, squares: float) -> None:
+    """Chan's formula for the mean and the summed squared deviations of two groups together."""
+    before, gap = moments.flat[COUNT * channels + c], mean - moments.flat[MEAN * channels + c]
+    share = count / (before + count)
+    moments.flat[COUNT * channels + c] = before + count
+    moments.flat[MEAN * channels + c] += gap * share
+    moments.flat[SQUARES * channels + c] += squares + gap * gap * before * share
+
+
+@kernel
+def add_moments(x: ndarray, sums: ndarray, moments: ndarray) -> None:
+    """Merge each channel's values into `moments`. `sums` (2, channels) is scratch."""
+    channels = sums.shape[1]
+    for start in range(0, x.size, _ROWS * channels):
+        stop = min(start + _ROWS * channels, x.size)
+        for c in range(0, channels, lanes(x)):
+            count = channels - c
+            origin, first, second = load_first(x, start + c, count), splat(x, 0), splat(x, 0)
+            for row in range(start + c, stop, channels):
+                deviation = load_first(x, row, count) - origin
+                first += deviation
+                second += deviation * deviation
+            store_first(sums, c, first, count)
+            store_first(sums, channels + c, second, count)
+        rows = float((stop - start) // channels)
+        for c in range(channels):
+            offset = float64(sums[0, c]) / rows
+            _merge(moments, channels, c, rows, x.flat[start + c] + offset, sums[1, c] - offset * sums[0, c])
+
+
+@helper
+def _fill_column(table: ndarray, c: int, mean: float, variance: float, weight: float, bias: float, live: int) -> None:
+    inverse_std = 1 / math.sqrt(variance)
+    table[CENTER, c], table[INVERSE_STD, c], table[LIVE, c] = mean, inverse_std, live
+    table[CENTER_ERROR, c] = mean - table[CENTER, c]
+    table[SCALE, c] = weight * inverse_std
+    table[SHIFT, c] = bias - table[CENTER_ERROR, c] * table[SCALE, c]
+
+
+@kernel
+def use_running_statistics(parameters: tuple, eps: float, table: ndarray) -> None:
+    weight, bias, running_mean, running_var = parameters
+    for c in range(table.shape[1]):
+        _fill_column(table, c, running_mean[c], float64(running_var[c]) + eps, weight[c], bias[c], 0)
+
+
+@kernel
+def use_batch_statistics(lane_moments: ndarray, parameters: tuple, eps: float, momentum: float, table: ndarray) -> None:
+    """Fill the table and update the running statistics. A lone value has no variance: it gets the running ones."""
+    weight, bias, running_mean, running_var = parameters
+    channels, moments = table.shape[1], lane_moments[0]
+    for c in range(channels):
+        for lane in range(1, len(lane_moments)):
+            other = lane_moments[lane]
+            if other[COUNT * channels + c]:
+                count, mean = other[COUNT * channels + c], other[MEAN * channels + c]
+                _merge(moments, channels, c, count, mean, other[SQUARES * channels + c])
+        count, mean = moments[COUNT * channels + c], moments[MEAN * channels + c]
+        squares = max(moments[SQUARES * channels + c], 0.0)
+        if count == 1:
+            _fill_column(table, c, running_mean[c], float64(running_var[c]) + eps, weight[c], bias[c], 0)
+            continue
+        _fill_column(table, c, mean, squares / count + eps, weight[c], bias[c], 1)
+        if math.isfinite(mean + squares):
+            running_mean[c] += momentum * (mean - running_mean[c])
+            running_var[c] += momentum * (squares / (count - 1) - running_var[c])
+
+
+@kernel
+def scale_channels(x: ndarray, table: ndarray, floor: float, y: ndarray) -> None:
+    channels, lowest = table.shape[1], splat(x, floor)
+    for start in range(0, x.size, _ROWS * channels):
+        for c in range(0, channels, lanes(x)):
+            count = channels - c
+            center = load_first(table, CENTER * channels + c, count)
+            scale = load_first(table, SCALE * channels + c, count)
+            shift = load_first(table, SHIFT * channels + c, count)
+            for row in range(start + c, min(start + _ROWS * channels, x.size), channels):
+                value = (load_first(x, row, count) - center) * scale + shift
+                store_first(y, row, where_greater(value, lowest, value, lowest), count)
+
+
+@kernel
+def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, sums: ndarray) -> None:
+    """sums (2, channels) += the sums of dy and of dy × (x − CENTER)."""
+    channels = table.shape[1]
+    for start in range(0, x.size, _ROWS * channels):
+        for c in range(0, channels, lanes(x)):
+            count = channels - c
+            center, first, second = load_first(table, CENTER * channels + c, count), splat(x, 0), splat(x, 0)
+            for row in range(start + c, min(start + _ROWS * channels, x.size), channels):
+                gradient = load_first(dy, row, count)
+                first += gradient
+                second += gradient * (load_first(x, row, count) - center)
+            store_first(sums, c, load_first(sums, c, count) + first, count)
+            store_first(sums, channels + c, load_first(sums, channels + c, count) + second, count)
+
+
+@kernel
+def finish_gradient_moments(
+    here: Here, lane_sums: ndarray, positions: int, table: ndarray, dweight: ndarray, dbias: ndarray
+) -> None:
+    """Add to the parameters' gradients, and fill the table's rows for dx."""
+    channels, count = table.shape[1], here.batch * positions
+    for c in range(channels):
+        first = second = 0.0
+        for lane in range(len(lane_sums)):
+            first += lane_sums[lane, c]
+            second += lane_sums[lane, channels + c]
+        second = (second - first * table[CENTER_ERROR, c]) * table[INVERSE_STD, c]
+        dbias[c] += first
+        dweight[c] += second
+        share = table[LIVE, c] * float64(table[SCALE, c]) / count
+        table[DX_SLOPE, c] = -share * second * table[INVERSE_STD, c]
+        table[DX_SHIFT, c] = -share * first - table[DX_SLOPE, c] * table[CENTER_ERROR, c]
+
+
+@kernel
+def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, dx: ndarray) -> None:
+    channels = table.shape[1]
+    for start in range(0, x.size, _ROWS * channels):
+        for c in range(0, channels, lanes(x)):
+            count = channels - c
+            center = load_first(table, CENTER * channels + c, count)
+            scale = load_first(table, SCALE * channels + c, count)
+            slope = load_first(table, DX_SLOPE * channels + c, count)
+            shift = load_first(table, DX_SHIFT * channels + c, count)
+            for row in range(start + c, min(start + _ROWS * channels, x.size), channels):
+                value = load_first(dy, row, count) * scale + (load_first(x, row, count) - center) * slope + shift
+                store_first(dx, row, value, count)
+
+
+@kernel
+def layer_norm(
+    x: ndarray, weight: ndarray, bias: ndarray, eps: float, normal: ndarray, inverse_std: ndarray, y: ndarray
+) -> None:
+    """`normal` gets x standardised along its last axis, and `inverse_std` one value for each such row."""
+    width, real = len(weight), x.dtype.type
+    for index in range(inverse_std.size):
+        row = index * width
+        origin = x.flat[row]
+        for c in range(row, row + width):
+            normal.flat[c] = x.flat[c] - origin
+        mean = row_sum(normal, row, width) / real(width)
+        for c in range(row, row + width):
+            normal.flat[c] -= mean
+        scale = inverse_std.flat[index] = real(1) / math.sqrt(
+            row_dot(normal, row, normal, row, width) / real(width) + eps
+        )
+        for c in range(width):
+            normal.flat[row + c] *= scale
+            y.flat[row + c] = normal.flat[row + c] * weight[c] + bias[c]
+
+
+@kernel
+def layer_norm_gradient(
+    normal: ndarray, inverse_std: ndarray, weight: ndarray, dy: ndarray, dx: ndarray, dweight: ndarray
+) -> None:
+    width, real = len(weight), dy.dtype.type
+    for index in range(inverse_std.size):
+        row = index * width
+        for c in range(width):
+            dweight[c] += dy.flat[row + c] * normal.flat[row + c]
+        for c in range(width):
+            dx.flat[row + c] = dy.flat[row + c] * weight[c]
+        mean, slope = row_sum(dx, row, width) / real(width), row_dot(dx, row, normal, row, width) / real(width)
+        scale = inverse_std.flat[index]
+        for c in range(row, row + width):
+            dx.flat[c] = (dx.flat[c] - mean - normal.flat[c] * slope) * scale

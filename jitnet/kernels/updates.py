@@ -1,0 +1,114 @@
+"""An optimizer's step as one pass over the flat buffers.
+
+A row of `segments` is (first line, last line, offset, size, is a weight). Lines are runs of `LINE` values, counted
+through all the segments; they are the items that lanes share out.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.np.unsafe.ndarray import to_fixed_tuple
+from numpy import float64, ndarray
+
+from jitnet.core.compile import Kernel, helper, kernel, kernel_of
+from jitnet.core.entry import Here
+from jitnet.formulas.math import clip, sign
+from jitnet.kernels.sums import row_dot
+from jitnet.kernels.vector import element_pointer
+
+LINE = 16
+# Columns of the table of settings, which has a row for each step. The rule's coefficients follow them.
+APPLY, CARRY, SHARE, SCALE, CLIP_NORM, CLIP_VALUE, L1, L2, SHRINK, DECAY_BIASES, COEFFICIENTS = range(11)
+
+
+@intrinsic
+def _load_each(_: Any, arrays: Any, index: Any) -> Any:
+    kind = types.Tuple([array.dtype for array in arrays])
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        members = zip(arrays, cgutils.unpack_tuple(builder, values[0], len(arrays)), strict=True)
+        loaded = [builder.load(element_pointer(context, builder, *member, values[1])) for member in members]
+        return context.make_tuple(builder, kind, loaded)
+
+    return kind(arrays, types.int64), generate
+
+
+@intrinsic
+def _store_each(_: Any, arrays: Any, index: Any, results: Any) -> Any:
+    """Store a tuple's members, or a lone number, one in each array."""
+    is_tuple = isinstance(results, types.BaseTuple)
+    kinds = list(results) if is_tuple else [results]
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        numbers = cgutils.unpack_tuple(builder, values[2], len(kinds)) if is_tuple else [values[2]]
+        for position, (array, kind, number) in enumerate(zip(arrays, kinds, numbers, strict=True)):
+            pointer = element_pointer(context, builder, array, builder.extract_value(values[0], position), values[1])
+            builder.store(context.cast(builder, number, kind, array.dtype), pointer)
+
+    return (types.void(arrays, types.int64, results), generate) if len(kinds) == len(arrays) else None
+
+
+@helper
+def _own_part(here: Here, segment: ndarray) -> tuple[int, int]:
+    first, last = max(here.start, segment[0]) - segment[0], min(here.stop, segment[1]) - segment[0]
+    return segment[2] + first * LINE, segment[2] + min(last * LINE, segment[3])
+
+
+@functools.cache
+def update_kernel(rule: Callable[..., Any], coefficient_count: int) -> Kernel:
+    @kernel_of(rule)
+    def update(
+        here: Here, segments: ndarray, table: ndarray, squares: ndarray, gradients: ndarray, arrays: tuple
+    ) -> None:
+        """`arrays` holds the values and then the rule's state. `squares` has each lane's part of the squared norm."""
+        settings, real = table[here.step], gradients.dtype.type
+        if not settings[APPLY]:
+            return
+        coefficients = to_fixed_tuple(settings[COEFFICIENTS:], coefficient_count)
+        norm = 0.0
+        for lane in range(len(squares)):
+            norm += squares[lane, 0]
+        scale = settings[SCALE] * real(min(1.0, settings[CLIP_NORM] / (settings[SCALE] * math.sqrt(norm) + 1e-6)))
+        limit = settings[CLIP_VALUE]
+        for index in range(len(segments)):
+            decays = segments[index, 4] or settings[DECAY_BIASES]
+            l1, l2, shrink = (settings[L1], settings[L2], settings[SHRINK]) if decays else (real(0), real(0), real(0))
+            start, stop = _own_part(here, segments[index])
+            if scale == 1 and limit == math.inf and l1 == 0 and l2 == 0 and shrink == 0:
+                for i in range(start, stop):
+                    old = _load_each(arrays, i)
+                    _store_each(arrays, i, rule(old[0], gradients.flat[i], *(old[1:] + coefficients)))
+            else:
+                for i in range(start, stop):
+                    old = _load_each(arrays, i)
+                    gradient = clip(scale * gradients.flat[i], -limit, limit) + l2 * old[0] + l1 * sign(old[0])
+                    _store_each(arrays, i, rule(old[0] - shrink * old[0], gradient, *(old[1:] + coefficients)))
+
+    return update
+
+
+@kernel
+def accumulate(here: Here, segments: ndarray, table: ndarray, gradients: ndarray, sums: ndarray) -> None:
+    carry, share = table[here.step, CARRY], table[here.step, SHARE]
+    for index in range(len(segments)):
+        start, stop = _own_part(here, segments[index])
+        for i in range(start, stop):
+            sums.flat[i] = share * gradients.flat[i] + (sums.flat[i] if carry else carry)
+
+
+@kernel
+def add_squares(here: Here, segments: ndarray, gradients: ndarray, running: ndarray) -> None:
+    for index in range(len(segments)):
+        start, stop = _own_part(here, segments[index])
+        for block in range(start, stop, 256):
+            part = row_dot(gradients, block, gradients, block, min(256, stop - block))
+            if math.isinf(part):  # exploding gradients, whose squares fit float64 only
+                for i in range(block, min(block + 256, stop)):
+                    running[0] += float64(gradients[i]) ** 2
+            else:
+                running[0] += part

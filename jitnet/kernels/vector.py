@@ -1,0 +1,156 @@
+"""A SIMD value for kernels, where LLVM would not vectorise a plain loop: sums, and loops over a few channels.
+
+Offsets count elements from the start of an array, whatever its rank.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from jitnet.core import cpu
+from jitnet.kernels import emit
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: types.Type, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes))
+
+
+def _vector_for(array: types.Array) -> Vector:
+    return Vector(array.dtype, cpu.vector_unit().lanes(array.dtype.bitwidth // 8))
+
+
+def element_pointer(context: Any, builder: ir.IRBuilder, kind: types.Array, array: Any, offset: Any) -> ir.Value:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+
+
+def _checked_pointer(context: Any, builder: ir.IRBuilder, kind: Any, array: Any, offset: Any, count: Any) -> ir.Value:
+    """Like `element_pointer`; under `NUMBA_BOUNDSCHECK=1` it raises unless `count` elements are there."""
+    if context.enable_boundscheck:
+        size = context.make_array(kind)(context, builder, array).nitems
+        with builder.if_then(builder.icmp_signed(">", count, emit.I64(0))):
+            for index in (offset, builder.add(offset, builder.sub(count, emit.I64(1)))):
+                cgutils.do_boundscheck(context, builder, index, size)
+    return element_pointer(context, builder, kind, array, offset)
+
+
+def _at_most(builder: ir.IRBuilder, count: ir.Value, limit: int) -> ir.Value:
+    return builder.select(builder.icmp_signed("<", count, emit.I64(limit)), count, emit.I64(limit))
+
+
+@intrinsic
+def lanes(_: Any, array: Any) -> Any:
+    """How many of the array's elements a vector holds."""
+    return types.int64(array), lambda *_: emit.I64(_vector_for(array).lanes)
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    vector = _vector_for(array)
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+        pointer = _checked_pointer(context, builder, array, *values, emit.I64(vector.lanes))
+        return emit.load(builder, pointer, context.get_value_type(vector))
+
+    return vector(array, types.int64), generate
+
+
+@intrinsic
+def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
+    """A vector of up to `count` elements, filled up with zeros."""
+    vector = _vector_for(array)
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+        pointer = _checked_pointer(context, builder, array, *values[:2], _at_most(builder, values[2], vector.lanes))
+        return emit.load(builder, pointer, context.get_value_type(vector), values[2])
+
+    return vector(array, types.int64, types.int64), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
+        emit.store(builder, _checked_pointer(context, builder, array, *values[:2], emit.I64(vector.lanes)), values[2])
+
+    return (types.void(array, types.int64, vector), generate) if array.dtype == vector.dtype else None
+
+
+@intrinsic
+def store_first(_: Any, array: Any, offset: Any, vector: Any, count: Any) -> Any:
+    """Store up to `count` elements; `count` is not negative."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
+        pointer = _checked_pointer(context, builder, array, *values[:2], _at_most(builder, values[3], vector.lanes))
+        emit.store(builder, pointer, *values[2:])
+
+    return (types.void(array, types.int64, vector, types.int64), generate) if array.dtype == vector.dtype else None
+
+
+@intrinsic
+def splat(_: Any, array: Any, value: Any) -> Any:
+    """A vector like the array's with `value` in every lane."""
+    vector = _vector_for(array)
+    return vector(array, array.dtype), lambda _, builder, __, values: emit.splat(builder, values[1], vector.lanes)
+
+
+@intrinsic
+def splat_index(_: Any, array: Any, value: Any) -> Any:
+    """A vector of int32, as long as the array's vectors, with `value` in every lane."""
+    vector = Vector(types.int32, _vector_for(array).lanes)
+    return vector(array, types.int32), lambda _, builder, __, values: emit.splat(builder, values[1], vector.lanes)
+
+
+@intrinsic
+def where_greater(_: Any, candidate: Any, best: Any, chosen: Any, otherwise: Any) -> Any:
+    """Lane by lane, `chosen` if `candidate` is greater than `best` or is NaN, else `otherwise`."""
+
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        greater = builder.fcmp_ordered(">", values[0], values[1])
+        return builder.select(builder.or_(greater, builder.fcmp_unordered("uno", values[0], values[0])), *values[2:])
+
+    return chosen(candidate, best, chosen, otherwise), generate
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        element, name = values[0].type.element, f"llvm.vector.reduce.fadd.{emit.type_suffix(values[0].type)}"
+        result = emit.call_intrinsic(builder, name, element, element(-0.0), values[0])
+        result.fastmath.add("reassoc")
+        return result
+
+    return vector.dtype(vector), generate
+
+
+def _define_arithmetic(instruction: str, *operators: Callable[..., Any]) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        return left(left, right), lambda _, builder, __, values: getattr(builder, instruction)(
+            *values, flags=["contract"]
+        )
+
+    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares the annotations with the lambda's
+        if isinstance(left, Vector) and left == right:
+            return lambda left, right: apply(left, right)
+
+    for each in operators:
+        overload(each, inline="always")(choose)
+
+
+_define_arithmetic("fadd", operator.add, operator.iadd)
+_define_arithmetic("fsub", operator.sub, operator.isub)
+_define_arithmetic("fmul", operator.mul, operator.imul)

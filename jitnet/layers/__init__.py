@@ -1,0 +1,1 @@
+"""Layers. Each knows its shapes, its parameters and the kernels it calls."""

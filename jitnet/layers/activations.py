@@ -1,0 +1,144 @@
+"""Activations as layers, and the decorator that makes one from a formula."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from jitnet.core import checks
+from jitnet.core.errors import ArgumentTypeError
+from jitnet.core.formula_classes import formula_class, formula_options
+from jitnet.engine.operands import Tensor
+from jitnet.engine.plan import Plan
+from jitnet.formulas import activations as formulas
+from jitnet.formulas.activations import ActivationFormula
+from jitnet.kernels import softmax
+from jitnet.kernels.elementwise import activation_kernels
+from jitnet.layers.base import LAYERS, Backward, Layer
+from jitnet.layers.specs import as_layer
+
+
+class Activation(Layer):
+    """A layer that has no parameters and keeps the shape, and so can be another's `activation=`."""
+
+
+class Elementwise(Activation):
+    """An activation made from a formula. Its options are the formula's."""
+
+    formula: ClassVar[ActivationFormula]
+    __signature__: ClassVar[inspect.Signature]
+
+    def __init__(self, *values: float, name: str | None = None, **named: float) -> None:
+        super().__init__(name=name)
+        vars(self).update(formula_options(type(self), values, named))
+
+    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        y = plan.tensor(x.shape)
+        plan.each(activation_kernels(self.formula)[0], x, y, tuple(self.options().values()))
+        return y, lambda dy: [self.chain(plan, x, y, dy)]
+
+    def chain(self, plan: Plan, x: Tensor | None, y: Tensor, dy: Tensor) -> Tensor:
+        """The input's gradient. `x` may be None if the derivative reads the output alone."""
+        dx = plan.tensor(y.shape)
+        read = [{"x": x, "y": y}[letter] for letter in self.formula.reads]
+        plan.each(activation_kernels(self.formula)[1], *read, dy, dx, tuple(self.options().values()))
+        return dx
+
+
+def _layer_class(formula: ActivationFormula, **members: Any) -> type[Elementwise]:
+    _, *options = inspect.signature(formula.function).parameters.values()
+    name = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
+    return formula_class(Elementwise, formula.function, [*options, name], formula=formula, **members)
+
+
+def activation(derivative: Callable[..., Any], *, name: str | None = None) -> Callable[..., type[Elementwise]]:
+    """Turn a scalar function `f(x, *options)` into a layer class, registered under `name` or the function's own.
+
+    `derivative` takes `x`, `y` (the output) or both, and then the same options.
+    """
+
+    def decorate(function: Callable[..., Any]) -> type[Elementwise]:
+        cls = _layer_class(formulas.with_derivative(derivative)(function))
+        return LAYERS.register(name or function.__name__)(cls)
+
+    return decorate
+
+
+def _built_in(class_name: str, formula: ActivationFormula, *names: str) -> type[Elementwise]:
+    cls = _layer_class(formula, __module__=__name__)
+    cls.__name__ = cls.__qualname__ = class_name
+    return LAYERS.register(*names)(cls)
+
+
+Abs = _built_in("Abs", formulas.absolute, "abs")
+ArcSinH = _built_in("ArcSinH", formulas.arcsinh, "arcsinh")
+ArcTan = _built_in("ArcTan", formulas.arctan, "arctan")
+ELU = _built_in("ELU", formulas.elu, "elu")
+Gaussian = _built_in("Gaussian", formulas.gaussian, "gaussian")
+GELU = _built_in("GELU", formulas.gelu, "gelu")
+HardSigmoid = _built_in("HardSigmoid", formulas.hard_sigmoid, "hard_sigmoid")
+HardTanh = _built_in("HardTanh", formulas.hard_tanh, "hard_tanh")
+LeakyReLU = _built_in("LeakyReLU", formulas.leaky_relu, "leaky_relu")
+LeakyReLUShifted = _built_in("LeakyReLUShifted", formulas.leaky_relu_shifted, "leaky_relu_shifted")
+LeCunTanh = _built_in("LeCunTanh", formulas.lecun_tanh, "lecun_tanh")
+MaxMinusOne = _built_in("MaxMinusOne", formulas.max_minus_one, "max_minus_one")
+Mish = _built_in("Mish", formulas.mish, "mish")
+ReLU = _built_in("ReLU", formulas.relu, "relu")
+ReLUTanh = _built_in("ReLUTanh", formulas.relu_tanh, "relu_tanh")
+Rescale = _built_in("Rescale", formulas.rescale, "rescale")
+SELU = ScaledELU = _built_in("SELU", formulas.selu, "selu", "scaled_elu")
+Sigmoid = Logistic = _built_in("Sigmoid", formulas.logistic, "sigmoid", "logistic")
+Sine = _built_in("Sine", formulas.sine, "sine")
+Softsign = _built_in("Softsign", formulas.softsign, "softsign")
+Swish = SiLU = _built_in("Swish", formulas.swish, "swish", "silu")
+Tanh = _built_in("Tanh", formulas.hyperbolic_tangent, "tanh")
+
+
+@LAYERS.register("softplus")
+class Softplus(Elementwise):
+    """log(1 + exp(beta × x)) / beta"""
+
+    formula = formulas.scaled_softplus
+
+    def __init__(self, beta: float = 1.0, *, name: str | None = None) -> None:
+        Layer.__init__(self, name=name)
+        self.beta = checks.number("beta", beta, above=0)
+
+
+@LAYERS.register("identity", "linear")
+class Identity(Activation):
+    """x"""
+
+    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        return x, lambda dy: [dy]
+
+
+@LAYERS.register("softmax")
+class Softmax(Activation):
+    """exp(x) / Σ exp(x) over the last axis"""
+
+    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        y = plan.tensor(x.shape)
+        plan.each(softmax.softmax, x, x.shape[-1], plan.tensor(x.shape), y)
+
+        def backward(dy: Tensor) -> list[Tensor]:
+            dx = plan.tensor(x.shape)
+            plan.each(softmax.softmax_gradient, y, dy, x.shape[-1], dx)
+            return [dx]
+
+        return y, backward
+
+
+ActivationLike = str | Mapping[str, Any] | Activation | type[Activation] | None
+
+
+def as_activation(given: ActivationLike) -> Activation | None:
+    """A layer from what `activation=` accepts: a name, a layer, its class, or a mapping with a `type`."""
+    if isinstance(given, str) and given in LAYERS and not issubclass(LAYERS[given], Activation):
+        layer: object = given
+    elif isinstance(given, type) and issubclass(given, Activation):
+        layer = given()
+    else:
+        layer = as_layer(given) if isinstance(given, str | Mapping) else given
+    if layer is None or isinstance(layer, Activation):
+        return layer
+    raise ArgumentTypeError(f"activation must be an activation such as 'relu' or jn.LeakyReLU(0.1), got {given!r}.")

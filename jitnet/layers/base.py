@@ -1,0 +1,164 @@
+"""What every layer is, and the symbolic values that join layers into a graph."""
+
+import copy
+import inspect
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from jitnet.core import checks
+from jitnet.core.checks import Shape
+from jitnet.core.errors import ArgumentTypeError, ShapeError
+from jitnet.core.registry import Registry, options_of
+from jitnet.engine.operands import Tensor
+from jitnet.engine.parameters import Parameter
+from jitnet.engine.plan import Plan
+
+# Takes the output's gradient, adds the backward calls to the plan and returns one gradient for each input. That of
+# an input which needs none may be None.
+Backward = Callable[[Tensor], Sequence[Tensor | None]]
+
+LAYERS: Registry["Layer"] = Registry("layer")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """The output of a layer in a graph that is being put together. `shape` is that of one sample."""
+
+    layer: "Layer | None"
+    inputs: tuple["Node", ...]
+    shape: Shape
+
+    def __repr__(self) -> str:
+        return f"<output of {self.layer or 'Input'}, shape {self.shape}>"
+
+
+class Input(Node):
+    """An input of a `Graph`, given the shape of one sample."""
+
+    def __init__(self, shape: int | Sequence[int]) -> None:
+        super().__init__(None, (), checks.shape("The input shape", shape))
+
+
+def in_order(outputs: Sequence[Node]) -> list[Node]:
+    """The outputs and all the nodes that they depend on, each after its inputs."""
+    ordered: dict[Node, None] = {}
+    pending = list(reversed(outputs))
+    while pending:
+        waiting = [node for node in pending[-1].inputs if node not in ordered]
+        if waiting:
+            pending += reversed(waiting)
+        else:
+            ordered[pending.pop()] = None
+    return list(ordered)
+
+
+class Layer(ABC):
+    """A step of a network. To write one in NumPy or Numba, derive from `CustomLayer`.
+
+    A layer keeps each constructor argument in an attribute of the same name, which is how it is saved.
+    """
+
+    input_count: ClassVar[int | None] = 1  # None for two or more
+    can_rectify: ClassVar[bool] = False  # whether `trace` takes `rectify=True`, to apply ReLU in the same pass
+
+    def __init__(self, *, name: str | None = None) -> None:
+        if name is not None and not (isinstance(name, str) and name):
+            raise ArgumentTypeError(f"A layer's name must be text that is not empty, got {name!r}.")
+        self.name = name
+        self.parameters: dict[str, Parameter] = {}
+        self.has_own_name = name is not None
+        self.in_network = False
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        """The shape of one sample's output. Raises `ShapeError` if the input does not suit."""
+        return shapes[0]
+
+    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+        return {}
+
+    def operations(self, *shapes: Shape) -> int:
+        """Multiply-adds, or the like, in one sample's forward pass, where there are several for each output."""
+        return 0
+
+    @abstractmethod
+    def trace(self, plan: Plan, *inputs: Any) -> tuple[Tensor, Backward]:
+        """Add the forward calls to the plan."""
+
+    def expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
+        """The nodes that run for this layer. Most layers are one; some stand for several."""
+        return Node(self, inputs, shape)
+
+    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        return iter(self.parameters.items())
+
+    def options(self) -> dict[str, Any]:
+        """The constructor arguments, other than the name, as JSON can hold them."""
+        return {key: value for key, value in options_of(self).items() if key != "name"}
+
+    @classmethod
+    def from_options(cls, kind: str, options: dict[str, Any]) -> "Layer":
+        """The inverse of `options`. `kind` is the registered name."""
+        return LAYERS.create(kind, options)
+
+    def copy(self) -> Self:
+        """A layer with the same options and weights that belongs to no network."""
+        twin = copy.deepcopy(self)
+        twin.in_network = False
+        twin.name = self.name if self.has_own_name else None
+        return twin
+
+    def __call__(self, inputs: Node | Sequence[Node]) -> Node:
+        """Apply the layer in a graph."""
+        nodes = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
+        if not all(isinstance(node, Node) for node in nodes):
+            raise ArgumentTypeError(
+                f"Calling {type(self).__name__} joins it to a jn.Input or another layer's output, got "
+                f"{type(inputs).__name__}. To run a network on data, use its predict or forward."
+            )
+        if len(nodes) != (self.input_count or max(len(nodes), 2)):
+            raise ShapeError(f"{self!r} takes {self.input_count or 'two or more'} input(s), got {len(nodes)}.")
+        try:
+            self.connect(nodes)
+            shape = self.output_shape(*(node.shape for node in nodes))
+        except ShapeError as error:
+            where = f"Layer {self.name!r}, {self!r}," if self.name else repr(self)
+            given = " and ".join(str(node.shape) for node in nodes)
+            raise ShapeError(f"{where} cannot take samples of shape {given}: {error}") from None
+        return Node(self, nodes, checks.shape(f"The output shape of {type(self).__name__}", shape))
+
+    def connect(self, inputs: tuple[Node, ...]) -> None:  # noqa: B027
+        """Called when the layer joins a graph, for one that needs a partner among the nodes before it."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({describe_options(self)})"
+
+
+def describe_options(layer: Layer) -> str:
+    """The arguments that differ from their defaults."""
+    shown = []
+    for name, declared in inspect.signature(type(layer)).parameters.items():
+        value = getattr(layer, name, declared.default)
+        if isinstance(value, tuple) and len(set(value)) == 1 and name != "shape":
+            value = value[0]
+        if name != "name" and value is not declared.empty and value != declared.default:
+            shown.append(repr(value) if declared.default is declared.empty else f"{name}={value!r}")
+    return ", ".join(shown)
+
+
+def require_spatial(shape: Shape, axes: int) -> None:
+    if len(shape) != axes + 1:
+        names = {1: "length", 2: "height, width", 3: "depth, height, width"}[axes]
+        raise ShapeError(f"it needs ({names}, channels).")
+
+
+def positions_in(shape: Shape) -> int:
+    """The number of cells along all axes but the last."""
+    return math.prod(shape[:-1])
+
+
+def create_layer(name: str, /, **options: Any) -> Layer:
+    """A layer from its registered name and its options, as in a config: `create_layer("dense", units=8)`."""
+    return LAYERS[name].from_options(name, options)

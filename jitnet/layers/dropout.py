@@ -1,0 +1,29 @@
+"""Dropout."""
+
+from jitnet.core import checks
+from jitnet.engine.operands import HERE, Tensor
+from jitnet.engine.plan import Plan
+from jitnet.kernels import elementwise
+from jitnet.layers.base import LAYERS, Backward, Layer
+
+
+@LAYERS.register("dropout")
+class Dropout(Layer):
+    """In training, zeroes each value with probability `rate` and divides the rest by 1 − rate."""
+
+    def __init__(self, rate: float, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.rate = checks.number("rate", rate, minimum=0, below=1)
+
+    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        if not plan.training or self.rate == 0:
+            return x, lambda dy: [dy]
+        stream = plan.notes[Dropout] = plan.notes.get(Dropout, 0) + 1
+
+        def drop(values: Tensor) -> Tensor:
+            kept = plan.tensor(values.shape)
+            threshold, scale = int(self.rate * 2**32), 1 / (1 - self.rate)
+            plan.each(elementwise.dropout, HERE, plan.random_state, stream, threshold, scale, values, kept)
+            return kept
+
+        return drop(x), lambda dy: [drop(dy)]

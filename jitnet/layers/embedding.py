@@ -1,0 +1,45 @@
+"""Embedding."""
+
+from jitnet.core import checks
+from jitnet.core.checks import Shape
+from jitnet.core.errors import ArgumentError
+from jitnet.engine.operands import HERE, Tensor
+from jitnet.engine.parameters import Parameter
+from jitnet.engine.plan import Plan
+from jitnet.kernels import embedding
+from jitnet.layers.base import LAYERS, Backward, Layer
+from jitnet.layers.initializers import standard_normal
+
+
+@LAYERS.register("embedding")
+class Embedding(Layer):
+    """A learned row of `size` values for each whole number below `vocabulary`: (...) to (..., size).
+
+    It takes a network's input directly, which is where the numbers are checked.
+    """
+
+    def __init__(self, vocabulary: int, size: int, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.vocabulary = checks.integer("vocabulary", vocabulary)
+        self.size = checks.integer("size", size)
+        if self.vocabulary > 2**24:
+            raise ArgumentError(f"vocabulary can be at most 2²⁴, which float32 still counts to, got {vocabulary}.")
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return (*shapes[0], self.size)
+
+    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+        return {"weight": Parameter((self.vocabulary, self.size), standard_normal)}
+
+    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        weight, y = self.parameters["weight"], plan.tensor(self.output_shape(x.shape))
+        plan.each(embedding.look_up, x, weight.value, y)
+
+        def backward(dy: Tensor) -> list[None]:
+            if weight.trainable and (weight in plan.shared or weight.size < plan.share * y.size // 4):
+                plan.each(embedding.add_table_gradient, x, dy, plan.gradient_sums(weight))
+            elif weight.trainable:
+                plan.defer(embedding.table_gradient_rows, self.vocabulary, HERE, x, dy, weight.gradient)
+            return [None]
+
+        return y, backward

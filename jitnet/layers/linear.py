@@ -1,0 +1,268 @@
+"""Dense layers, convolutions and transposed convolutions."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from jitnet.core import checks
+from jitnet.core.checks import Shape
+from jitnet.core.errors import ArgumentError, ShapeError
+from jitnet.engine.operands import Tensor
+from jitnet.engine.parameters import Parameter
+from jitnet.engine.plan import Plan
+from jitnet.engine.products import Convolution, bias_gradient
+from jitnet.engine.windows import Window
+from jitnet.kernels import copies
+from jitnet.layers import initializers
+from jitnet.layers.activations import ActivationLike, as_activation
+from jitnet.layers.base import LAYERS, Backward, Layer, Node, positions_in, require_spatial
+from jitnet.layers.specs import to_spec
+
+PerAxis = int | Sequence[int]
+
+
+class Linear(Layer):
+    """What the three families share: a weight, an optional bias and an optional activation."""
+
+    def __init__(self, bias: bool, activation: ActivationLike, init: str, name: str | None) -> None:
+        super().__init__(name=name)
+        self.bias = checks.flag("bias", bias)
+        self.activation = as_activation(activation)
+        self.init = initializers.check_name(init)
+
+    def expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
+        node = Node(self, inputs, shape)
+        return node if self.activation is None else Node(self.activation, (node,), shape)
+
+    def options(self) -> dict[str, Any]:
+        return {**super().options(), "activation": self.activation and to_spec(self.activation)}
+
+    def _parameters(self, shape: Shape, fan_in: float, fan_out: float, outputs: int) -> dict[str, Parameter]:
+        first = initializers.Named(self.init, fan_in, fan_out)
+        weight = {"weight": Parameter(shape, first, axes=(*range(2, len(shape)), 1, 0))}
+        return weight | ({"bias": Parameter((outputs,), initializers.zeros, is_weight=False)} if self.bias else {})
+
+    def _trace_product(self, plan: Plan, product: Convolution, x: Tensor, rectify: bool) -> tuple[Tensor, Backward]:
+        bias = self.parameters.get("bias")
+
+        def backward(dy: Tensor) -> list[Tensor | None]:
+            bias_gradient(plan, bias, dy)
+            if product.weight.trainable:
+                product.weight_gradient(x, dy)
+            return [product.scatter(dy) if x.needs_gradient else None]
+
+        return product.gather(x, bias, rectify), backward
+
+
+@LAYERS.register("dense")
+class Dense(Linear):
+    """y = x Wᵀ + b along the last axis: (..., features) to (..., units)."""
+
+    can_rectify = True
+
+    def __init__(
+        self,
+        units: int,
+        *,
+        bias: bool = True,
+        activation: ActivationLike = None,
+        init: str = "glorot",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(bias, activation, init, name)
+        self.units = checks.integer("units", units)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return (*shapes[0][:-1], self.units)
+
+    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+        features = shapes[0][-1]
+        return self._parameters((self.units, features), features, self.units, self.units)
+
+    def operations(self, *shapes: Shape) -> int:
+        return math.prod(shapes[0]) * self.units
+
+    def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
+        product = Convolution(plan, self.parameters["weight"], x.shape, Window.pointwise(len(x.shape) - 1))
+        return self._trace_product(plan, product, x, rectify)
+
+
+class _Sliding(Linear):
+    axes: ClassVar[int]
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: PerAxis,
+        *,
+        stride: PerAxis = 1,
+        padding: PerAxis | str = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        bias: bool = True,
+        activation: ActivationLike = None,
+        init: str = "he",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(bias, activation, init, name)
+        self.filters = checks.integer("filters", filters)
+        self.kernel_size = checks.per_axis("kernel_size", kernel_size, self.axes)
+        self.stride = checks.per_axis("stride", stride, self.axes)
+        self.dilation = checks.per_axis("dilation", dilation, self.axes)
+        self.groups = checks.integer("groups", groups)
+        self.padding: Shape | str
+        if isinstance(padding, str) and checks.choice("padding", padding, ("same", "valid")) == "same":
+            self.padding = "same"
+        else:
+            self.padding = checks.per_axis("padding", 0 if padding == "valid" else padding, self.axes, minimum=0)
+        if self.filters % self.groups:
+            raise ArgumentError(f"filters ({filters}) must be a multiple of groups ({groups}).")
+
+    def _check(self, shape: Shape) -> None:
+        require_spatial(shape, self.axes)
+        if shape[-1] % self.groups:
+            raise ShapeError(f"its {shape[-1]} channels are not a multiple of groups ({self.groups}).")
+
+    def _window(self, size: Shape) -> Window:
+        """On the side with the larger `size`. For "same", an odd cell of padding goes at the end."""
+        if not isinstance(self.padding, str):
+            return Window(self.kernel_size, self.stride, self.dilation, self.padding, self.padding)
+        axes = zip(size, self.kernel_size, self.stride, self.dilation, strict=True)
+        missing = [max(0, (n - 1) // s * s + (k - 1) * d + 1 - n) for n, k, s, d in axes]
+        before, after = tuple(m // 2 for m in missing), tuple(m - m // 2 for m in missing)
+        return Window(self.kernel_size, self.stride, self.dilation, before, after)
+
+
+class Conv(_Sliding):
+    """Cross-correlation with zero padding: (*size, channels) to (*smaller size, filters).
+
+    Each axis has floor((n + 2 padding − dilation (kernel_size − 1) − 1) / stride) + 1 outputs, or ceil(n / stride)
+    with `padding="same"`. Each of the `groups` sees its own share of the channels.
+    """
+
+    can_rectify = True
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        self._check(shapes[0])
+        window = self._window(shapes[0][:-1])
+        positions = window.positions(shapes[0][:-1])
+        if min(positions) < 1:
+            raise ShapeError(f"its window spans {window.span}, which is more than the padded input.")
+        return (*positions, self.filters)
+
+    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+        channels, taps = shapes[0][-1] // self.groups, math.prod(self.kernel_size)
+        shape = (self.filters, channels, *self.kernel_size)
+        return self._parameters(shape, channels * taps, self.filters // self.groups * taps, self.filters)
+
+    def operations(self, *shapes: Shape) -> int:
+        return positions_in(self.output_shape(*shapes)) * self.parameters["weight"].size
+
+    def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
+        product = Convolution(plan, self.parameters["weight"], x.shape, self._window(x.shape[:-1]), self.groups)
+        return self._trace_product(plan, product, x, rectify)
+
+
+class ConvTranspose(_Sliding):
+    """The adjoint of a convolution: (*size, channels) to (*larger size, filters).
+
+    Each axis has (n − 1) stride − 2 padding + dilation (kernel_size − 1) + output_padding + 1 outputs, or
+    n × stride with `padding="same"`.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: PerAxis,
+        *,
+        stride: PerAxis = 1,
+        padding: PerAxis | str = 0,
+        output_padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        bias: bool = True,
+        activation: ActivationLike = None,
+        init: str = "he",
+        name: str | None = None,
+    ) -> None:
+        geometry: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        super().__init__(filters, kernel_size, **geometry, bias=bias, activation=activation, init=init, name=name)
+        self.output_padding = checks.per_axis("output_padding", output_padding, self.axes, minimum=0)
+        if self.padding == "same" and any(self.output_padding):
+            raise ArgumentError('output_padding cannot go with padding="same", which fixes the output size.')
+        if any(extra >= max(s, d) for extra, s, d in zip(self.output_padding, self.stride, self.dilation, strict=True)):
+            raise ArgumentError(f"output_padding must be less than the stride or the dilation, got {output_padding}.")
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        self._check(shapes[0])
+        size = shapes[0][:-1]
+        if isinstance(self.padding, str):
+            return (*(n * s for n, s in zip(size, self.stride, strict=True)), self.filters)
+        axes = zip(size, self.stride, self.padding, self._window(size).span, self.output_padding, strict=True)
+        larger = [(n - 1) * s - 2 * p + span + extra for n, s, p, span, extra in axes]
+        if min(larger) < 1:
+            raise ShapeError("its padding leaves no output.")
+        return (*larger, self.filters)
+
+    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+        channels, filters, taps = shapes[0][-1], self.filters // self.groups, math.prod(self.kernel_size)
+        fan_in = channels // self.groups * max(1, taps / math.prod(self.stride))
+        return self._parameters((channels, filters, *self.kernel_size), fan_in, filters * taps, self.filters)
+
+    def operations(self, *shapes: Shape) -> int:
+        return positions_in(shapes[0]) * self.parameters["weight"].size
+
+    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        shape, bias = self.output_shape(x.shape), self.parameters.get("bias")
+        adjoint = Convolution(
+            plan, self.parameters["weight"], shape, self._window(shape[:-1]), self.groups, x.shape[:-1]
+        )
+        y = adjoint.scatter(x)
+        if bias is not None:
+            unbiased, y = y, plan.tensor(shape)
+            repeated = plan.packed(bias, (math.lcm(bias.size, 256),), copies.repeat, 1, bias.value)
+            plan.each(copies.add_to_channels, unbiased, repeated, y)
+
+        def backward(dy: Tensor) -> list[Tensor | None]:
+            bias_gradient(plan, bias, dy)
+            if adjoint.weight.trainable:
+                adjoint.weight_gradient(dy, x)
+            return [adjoint.gather(dy) if x.needs_gradient else None]
+
+        return y, backward
+
+
+@LAYERS.register("conv1d")
+class Conv1D(Conv):
+    __doc__ = Conv.__doc__
+    axes = 1
+
+
+@LAYERS.register("conv2d")
+class Conv2D(Conv):
+    __doc__ = Conv.__doc__
+    axes = 2
+
+
+@LAYERS.register("conv3d")
+class Conv3D(Conv):
+    __doc__ = Conv.__doc__
+    axes = 3
+
+
+@LAYERS.register("conv_transpose1d")
+class ConvTranspose1D(ConvTranspose):
+    __doc__ = ConvTranspose.__doc__
+    axes = 1
+
+
+@LAYERS.register("conv_transpose2d")
+class ConvTranspose2D(ConvTranspose):
+    __doc__ = ConvTranspose.__doc__
+    axes = 2
+
+
+@LAYERS.register("conv_transpose3d")
+class ConvTranspose3D(ConvTranspose):
+    __doc__ = ConvTranspose.__doc__
+    axes = 3

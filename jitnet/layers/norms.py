@@ -1,0 +1,105 @@
+"""Batch norm and layer norm."""
+
+import math
+
+import numpy as np
+
+from jitnet.core import checks
+from jitnet.core.checks import Shape
+from jitnet.engine.memory import aligned_zeros
+from jitnet.engine.operands import HERE, PerLane, Scratch, Tensor
+from jitnet.engine.parameters import Parameter
+from jitnet.engine.plan import Plan
+from jitnet.engine.products import bias_gradient
+from jitnet.kernels import norms
+from jitnet.layers.base import LAYERS, Backward, Layer, positions_in
+from jitnet.layers.initializers import ones, zeros
+
+
+def _scale_and_shift(channels: int) -> dict[str, Parameter]:
+    return {
+        "weight": Parameter((channels,), ones, is_weight=False),
+        "bias": Parameter((channels,), zeros, is_weight=False),
+    }
+
+
+def _sums_or_discard(plan: Plan, parameter: Parameter) -> PerLane | Scratch:
+    return plan.gradient_sums(parameter) if parameter.trainable else plan.scratch(parameter.size)
+
+
+@LAYERS.register("batch_norm")
+class BatchNorm(Layer):
+    """Standardises each channel over the batch and all positions, then scales and shifts it.
+
+    Training uses the batch's mean and variance and moves the running ones by `momentum` towards them. Prediction, a
+    frozen layer and a batch with only one value for each channel use the running ones.
+    """
+
+    can_rectify = True
+
+    def __init__(self, *, momentum: float = 0.1, eps: float = 1e-5, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.momentum = checks.number("momentum", momentum, minimum=0, maximum=1)
+        self.eps = checks.number("eps", eps, above=0)
+
+    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+        channels = shapes[0][-1]
+        return _scale_and_shift(channels) | {
+            "running_mean": Parameter((channels,), zeros, learned=False),
+            "running_var": Parameter((channels,), ones, learned=False),
+        }
+
+    def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
+        weight, bias, channels = self.parameters["weight"], self.parameters["bias"], x.shape[-1]
+        values = tuple(parameter.value for parameter in self.parameters.values())
+        table = aligned_zeros((norms.TABLE_ROWS, channels), plan.dtype)
+        is_live = plan.training and not weight.frozen
+        if is_live:
+            moments = plan.lane_sums((norms.MOMENT_ROWS * channels,), np.float64)
+            plan.each(norms.add_moments, x, plan.scratch(2, channels), moments)
+            plan.across(norms.use_batch_statistics, 1, moments.rows, values, self.eps, self.momentum, table)
+        else:
+            plan.prepare(norms.use_running_statistics, 1, values, self.eps, table)
+        y = plan.tensor(x.shape)
+        plan.each(norms.scale_channels, x, table, 0.0 if rectify else -math.inf, y)
+
+        def backward(dy: Tensor) -> list[Tensor | None]:
+            if not weight.frozen:
+                sums = plan.lane_sums((2, channels))
+                plan.each(norms.add_gradient_moments, x, dy, table, sums)
+                gradients = plan.gradient_sums(weight), plan.gradient_sums(bias)
+                plan.across(norms.finish_gradient_moments, 1, HERE, sums.rows, positions_in(x.shape), table, *gradients)
+            if not x.needs_gradient:
+                return [None]
+            dx = plan.tensor(x.shape)
+            plan.each(norms.batch_norm_gradient, x, dy, table, dx)
+            return [dx]
+
+        return y, backward
+
+
+@LAYERS.register("layer_norm")
+class LayerNorm(Layer):
+    """Standardises each sample along its last axis, then scales and shifts it."""
+
+    def __init__(self, *, eps: float = 1e-5, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.eps = checks.number("eps", eps, above=0)
+
+    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+        return _scale_and_shift(shapes[0][-1])
+
+    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        weight, bias = self.parameters["weight"], self.parameters["bias"]
+        normal, inverse_std, y = plan.tensor(x.shape), plan.tensor((positions_in(x.shape),)), plan.tensor(x.shape)
+        plan.each(norms.layer_norm, x, weight.value, bias.value, self.eps, normal, inverse_std, y)
+
+        def backward(dy: Tensor) -> list[Tensor]:
+            dx = plan.tensor(x.shape)
+            bias_gradient(plan, bias, dy)
+            plan.each(
+                norms.layer_norm_gradient, normal, inverse_std, weight.value, dy, dx, _sums_or_discard(plan, weight)
+            )
+            return [dx]
+
+        return y, backward

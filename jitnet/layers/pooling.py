@@ -1,0 +1,163 @@
+"""Max and average pooling."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from jitnet.core import checks
+from jitnet.core.checks import Shape
+from jitnet.core.errors import ArgumentError, ShapeError
+from jitnet.engine.operands import Tensor
+from jitnet.engine.plan import Plan
+from jitnet.engine.windows import Window
+from jitnet.kernels import copies, pooling
+from jitnet.layers.base import LAYERS, Backward, Layer, positions_in, require_spatial
+
+PerAxis = int | Sequence[int]
+
+
+class Windows:
+    """The windows over one shape, and the four things that can be done with them."""
+
+    def __init__(self, plan: Plan, window: Window, shape: Shape) -> None:
+        self.plan, self.shape = plan, shape
+        self.pooled_shape = (*window.positions(shape[:-1]), shape[-1])
+        self.windows, self.taps = window.clipped(shape[:-1], shape[-1])
+
+    def maxima(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        y, winners = self.plan.tensor(self.pooled_shape), self.plan.tensor(self.pooled_shape, np.int32)
+        self.plan.each(pooling.max_pool, x, self.windows, self.taps, y, winners)
+        return y, winners
+
+    def to_winners(self, y: Tensor, winners: Tensor) -> Tensor:
+        x = self._zeros()
+        self.plan.each(pooling.scatter_to_winners, y, self.windows, winners, x)
+        return x
+
+    def from_winners(self, x: Tensor, winners: Tensor) -> Tensor:
+        y = self.plan.tensor(self.pooled_shape)
+        self.plan.each(pooling.gather_from_winners, x, self.windows, winners, y)
+        return y
+
+    def sums(self, x: Tensor, scale: float) -> Tensor:
+        y = self.plan.tensor(self.pooled_shape)
+        self.plan.each(pooling.sum_windows, x, self.windows, self.taps, scale, y)
+        return y
+
+    def spread(self, y: Tensor, scale: float) -> Tensor:
+        x = self._zeros()
+        self.plan.each(pooling.spread_windows, y, self.windows, self.taps, scale, x)
+        return x
+
+    def _zeros(self) -> Tensor:
+        x = self.plan.tensor(self.shape)
+        self.plan.each(copies.clear, x)
+        return x
+
+
+def whole_window(size: Shape) -> Window:
+    """Windows of `size` that lie edge to edge."""
+    return Window(size, size, (1,) * len(size), (0,) * len(size), (0,) * len(size))
+
+
+class Pool(Layer):
+    axes: ClassVar[int]
+
+    def __init__(
+        self, size: PerAxis, *, stride: PerAxis | None = None, padding: PerAxis = 0, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        self.size = checks.per_axis("size", size, self.axes)
+        self.stride = None if stride is None else checks.per_axis("stride", stride, self.axes)
+        self.padding = checks.per_axis("padding", padding, self.axes, minimum=0)
+        if any(2 * pad > length for pad, length in zip(self.padding, self.size, strict=True)):
+            raise ArgumentError(f"padding can be at most half the window's size ({size}), got {padding}.")
+
+    @property
+    def window(self) -> Window:
+        return Window(self.size, self.stride or self.size, (1,) * self.axes, self.padding, self.padding)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        require_spatial(shapes[0], self.axes)
+        positions = self.window.positions(shapes[0][:-1])
+        if min(positions) < 1:
+            raise ShapeError("its window is larger than the padded input.")
+        if math.prod(shapes[0]) >= 2**31:
+            raise ShapeError("pooling takes fewer than 2³¹ values in each sample.")
+        return (*positions, shapes[0][-1])
+
+    def operations(self, *shapes: Shape) -> int:
+        return math.prod(self.output_shape(*shapes)) * math.prod(self.size)
+
+
+class MaxPool(Pool):
+    """The largest value in each window, for each channel. The stride defaults to the size; leftovers are dropped.
+
+    NaN counts as the largest. Of equal values, the first gets the gradient.
+    """
+
+    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        windows = Windows(plan, self.window, x.shape)
+        y, winners = windows.maxima(x)
+        plan.notes[self] = windows, winners
+        return y, lambda dy: [windows.to_winners(dy, winners)]
+
+
+class AvgPool(Pool):
+    """The mean of each window, for each channel. Padding counts as zeros; leftovers are dropped."""
+
+    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        windows, scale = Windows(plan, self.window, x.shape), 1 / math.prod(self.size)
+        return windows.sums(x, scale), lambda dy: [windows.spread(dy, scale)]
+
+
+@LAYERS.register("global_avg_pool")
+class GlobalAvgPool(Layer):
+    """The mean over all positions: (*size, channels) to (channels,)."""
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if len(shapes[0]) < 2:
+            raise ShapeError("it needs at least one axis before the channels.")
+        return shapes[0][-1:]
+
+    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        windows, scale = Windows(plan, whole_window(x.shape[:-1]), x.shape), 1 / positions_in(x.shape)
+        return windows.sums(x, scale).reshaped(x.shape[-1:]), lambda dy: [windows.spread(dy, scale)]
+
+
+@LAYERS.register("max_pool1d")
+class MaxPool1D(MaxPool):
+    __doc__ = MaxPool.__doc__
+    axes = 1
+
+
+@LAYERS.register("max_pool2d")
+class MaxPool2D(MaxPool):
+    __doc__ = MaxPool.__doc__
+    axes = 2
+
+
+@LAYERS.register("max_pool3d")
+class MaxPool3D(MaxPool):
+    __doc__ = MaxPool.__doc__
+    axes = 3
+
+
+@LAYERS.register("avg_pool1d")
+class AvgPool1D(AvgPool):
+    __doc__ = AvgPool.__doc__
+    axes = 1
+
+
+@LAYERS.register("avg_pool2d")
+class AvgPool2D(AvgPool):
+    __doc__ = AvgPool.__doc__
+    axes = 2
+
+
+@LAYERS.register("avg_pool3d")
+class AvgPool3D(AvgPool):
+    __doc__ = AvgPool.__doc__
+    axes = 3

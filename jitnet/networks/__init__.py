@@ -1,0 +1,1 @@
+"""Networks: layers joined up, with their parameters and plans."""

@@ -1,0 +1,81 @@
+"""The checks and the bookkeeping that turn joined-up layers into a network's own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitnet.core.errors import ArgumentError, JitnetError, ShapeError, UnknownNameError
+from jitnet.core.registry import suggest
+from jitnet.engine.parameters import Parameter
+from jitnet.layers.activations import Identity
+from jitnet.layers.base import Layer, Node, in_order
+from jitnet.layers.embedding import Embedding
+from jitnet.layers.shapes import Flatten, Reshape
+from jitnet.layers.specs import LayerLike, as_layer
+
+
+def as_dtype(given: Any) -> np.dtype:
+    for dtype in map(np.dtype, (np.float32, np.float64)):
+        if given is not None and dtype == given:
+            return dtype
+    raise ArgumentError(f'dtype must be "float32" or "float64", got {given!r}.')
+
+
+def name_layers(layers: Sequence[Layer]) -> dict[str, Layer]:
+    """The distinct layers by name. One without a name is called by its first position."""
+    named: dict[str, Layer] = {}
+    for layer in layers:
+        if layer.in_network:
+            raise ArgumentError(f"{layer!r} already belongs to a network. Use layer.copy() for one with its weights.")
+    for position, layer in enumerate(layers):
+        if layer not in named.values():
+            name = layer.name if layer.has_own_name and layer.name else str(position)
+            if name in named:
+                raise ArgumentError(f"Two layers are named {name!r}.")
+            layer.name, named[name] = name, layer
+    return named
+
+
+def make_parameters(nodes: Sequence[Node]) -> list[Parameter]:
+    """Give each layer the parameters that its input calls for, and return those that have no value yet."""
+    made: dict[Layer, dict[str, Parameter]] = {}
+    for node in nodes:
+        if node.layer:
+            wanted = node.layer.make_parameters(*(source.shape for source in node.inputs))
+            held = made.setdefault(node.layer, node.layer.parameters or wanted)
+            shapes = [{key: parameter.shape for key, parameter in each.items()} for each in (held, wanted)]
+            if shapes[0] != shapes[1]:
+                raise ShapeError(f"{node.layer!r} has parameters {shapes[0]}, but this input needs {shapes[1]}.")
+    for layer, parameters in made.items():
+        layer.parameters = parameters
+    return [each for parameters in made.values() for each in parameters.values() if not hasattr(each, "value")]
+
+
+def index_limits(inputs: Sequence[Node], outputs: Sequence[Node]) -> list[int | None]:
+    """For each input, the size of the smallest vocabulary that it is looked up in."""
+    limits: dict[Node, int] = {}
+    for node in in_order(outputs):
+        if isinstance(node.layer, Embedding):
+            source = node.inputs[0]
+            while isinstance(source.layer, Flatten | Reshape | Identity):
+                source = source.inputs[0]
+            if source.layer:
+                raise ArgumentError(f"An Embedding must take the network's input, not the output of {source.layer!r}.")
+            limits[source] = min(node.layer.vocabulary, limits.get(source, node.layer.vocabulary))
+    return [limits.get(node) for node in inputs]
+
+
+def layer_at(position: int, given: LayerLike) -> Layer:
+    try:
+        return as_layer(given)
+    except JitnetError as error:
+        raise type(error)(f"layers[{position}]: {error}") from None
+
+
+def reused(earlier: Sequence[Layer], name: Any) -> Layer:
+    """The layer that a spec's `reuse` refers to."""
+    named = {layer.name or str(position): layer for position, layer in enumerate(earlier)}
+    if str(name) not in named:
+        raise UnknownNameError(f"There is no earlier layer {name!r} to reuse. {suggest(name, named)}")
+    return named[str(name)]

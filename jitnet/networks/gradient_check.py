@@ -1,0 +1,77 @@
+"""Backward passes against finite differences."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitnet.core.errors import GradientError
+from jitnet.networks.network import Network, one_or_list
+
+_STEP = 1e-6
+
+
+def check_gradients(
+    net: Network, x: Any = None, y: Any = None, *, loss: Any = None, tolerance: float = 1e-5, probes: int = 20
+) -> dict[str, float]:
+    """Compare a network's gradients with central differences, in training mode, on a float64 copy.
+
+    Args:
+        x: A small batch; by default three random samples.
+        y: Targets for `loss`.
+        loss: A loss object, to check it too. By default the output is weighted at random and summed.
+        tolerance: The largest error allowed, relative to the size of the array's gradient.
+        probes: How many values of each array are nudged.
+
+    Returns:
+        The error for each parameter and input. Raises `GradientError` if any is above the tolerance.
+    """
+    rng, twin = np.random.default_rng(0), net.astype("float64")
+    if x is None:
+        kinds = zip(twin.input_shapes, twin.index_limits, strict=True)
+        inputs = [
+            rng.integers(limit, size=(3, *shape)) if limit else rng.normal(size=(3, *shape)) for shape, limit in kinds
+        ]
+    else:
+        inputs = [array.astype(np.float64) for array in twin.check_inputs(x)]
+    weights = [rng.normal(size=(len(inputs[0]), *shape)) for shape in twin.output_shapes]
+    random_state = twin.random_state
+
+    def value_and_gradient() -> tuple[float, Any]:
+        twin.random_state = random_state  # the same dropout every time
+        output = twin.forward(one_or_list(inputs), training=True)
+        if loss is not None:
+            return loss.value_and_grad(output, y)
+        outputs = output if len(weights) > 1 else [output]
+        return sum(map(np.vdot, outputs, weights)), one_or_list(weights)
+
+    dx = twin.backward(value_and_gradient()[1])
+    pairs = {key: (each.value, each.gradient.copy()) for key, each in twin.named_parameters() if each.trainable}
+    for index, (array, gradient) in enumerate(zip(inputs, dx if len(inputs) > 1 else [dx], strict=True)):
+        if twin.index_limits[index] is None:
+            pairs[f"input[{index}]" if len(inputs) > 1 else "input"] = (array, gradient)
+    errors = {key: _error(lambda: value_and_gradient()[0], *pair, rng, probes) for key, pair in pairs.items()}
+    wrong = ", ".join(f"{key} ({error:.1e})" for key, error in errors.items() if not error <= tolerance)
+    if wrong:
+        raise GradientError(
+            f"These gradients differ from finite differences by more than {tolerance:g}: {wrong}. "
+            "The fault is in the last layer listed or in one after it."
+        )
+    return errors
+
+
+def _error(
+    value: Callable[[], float], array: np.ndarray, gradient: np.ndarray, rng: np.random.Generator, probes: int
+) -> float:
+    centre, worst = value(), 0.0
+    rounding = 1e-8 * max(abs(centre), 1.0)  # what float64 leaves in a difference quotient, with a margin
+    for cell in rng.choice(array.size, min(probes, array.size), replace=False):
+        original, slopes = array.flat[cell], []
+        for step in (_STEP, -_STEP):
+            array.flat[cell] = original + step
+            slopes.append((value() - centre) / step)
+        array.flat[cell] = original
+        # At a kink, such as ReLU's, anything between the two one-sided slopes is right.
+        miss = np.abs(gradient.flat[cell] - np.mean(slopes)) - abs(slopes[0] - slopes[1]) / 2 - rounding
+        worst = np.maximum(worst, miss / max(np.abs(gradient).max(), *map(abs, slopes), rounding))
+    return float(worst)

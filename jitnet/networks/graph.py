@@ -1,0 +1,109 @@
+"""Layers joined in any way that has no loops."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, UnknownNameError
+from jitnet.core.registry import suggest
+from jitnet.layers.base import LAYERS, Input, Layer, Node, in_order
+from jitnet.layers.specs import to_spec
+from jitnet.networks import assembly
+from jitnet.networks.network import Network
+
+
+def _as_nodes(name: str, given: Any, kind: type[Node], meaning: str) -> list[Node]:
+    nodes = list(given) if isinstance(given, list | tuple) else [given]
+    if not nodes or not all(isinstance(node, kind) for node in nodes):
+        raise ArgumentTypeError(f"{name} must be {meaning} or a list of them, got {given!r}.")
+    return nodes
+
+
+@LAYERS.register("graph")
+class Graph(Network):
+    """A network with branches, shared layers, or several inputs and outputs.
+
+        x = jn.Input((8,))
+        net = jn.Graph(x, jn.Add()([x, jn.Dense(8, activation="relu")(x)]))
+
+    The other arguments are those of `Sequential`.
+    """
+
+    def __init__(
+        self,
+        inputs: Node | Sequence[Node],
+        outputs: Node | Sequence[Node],
+        *,
+        seed: int | None = None,
+        dtype: Any = "float32",
+        device: str = "cpu",
+        name: str | None = None,
+    ) -> None:
+        starts = _as_nodes("inputs", inputs, Input, "a jn.Input")
+        ends = _as_nodes("outputs", outputs, Node, "a layer's output")
+        nodes = in_order(ends)
+        if len(set(starts)) < len(starts):
+            raise ArgumentError("inputs lists the same jn.Input twice.")
+        for node in nodes:
+            if node.layer is None and node not in starts:
+                raise ArgumentError(f"The outputs depend on an Input of shape {node.shape} that is not in inputs.")
+        for position, node in enumerate(starts):
+            if node not in nodes:
+                raise ArgumentError(f"No output depends on inputs[{position}].")
+        layers = list(dict.fromkeys(node.layer for node in nodes if node.layer))
+        super().__init__(assembly.name_layers(layers), starts, ends, seed, dtype, device, name)
+
+    def options(self) -> dict[str, Any]:
+        labels = {node: f"input:{position}" for position, node in enumerate(self._inputs)}
+        specs: list[dict[str, Any]] = []
+        for node in self._nodes:
+            if node.layer:
+                if node.layer.name in labels.values():
+                    labels[node] = f"{node.layer.name}:{len(specs)}"
+                    spec = {"reuse": node.layer.name, "name": labels[node]}
+                else:
+                    labels[node] = str(node.layer.name)
+                    spec = {**to_spec(node.layer), "name": labels[node]}
+                specs.append({**spec, "from": [labels[source] for source in node.inputs]})
+        inputs = {labels[node]: node.shape for node in self._inputs}
+        outputs = [labels[node] for node in self._outputs]
+        return {"inputs": inputs, "layers": specs, "outputs": outputs, "seed": self.seed, "dtype": self.dtype.name}
+
+    @classmethod
+    def from_options(cls, kind: str, options: dict[str, Any]) -> Layer:
+        """`inputs` maps names to shapes. Each of `layers` takes those named in its `from`, or else the one before."""
+        if "layers" not in options:
+            return super().from_options(kind, options)
+        options = dict(options)
+        shapes, specs = options.pop("inputs", None), options.pop("layers")
+        if not (isinstance(shapes, Mapping) and shapes and isinstance(specs, list)):
+            raise ArgumentTypeError("A graph needs `inputs`, which maps names to shapes, and a list of `layers`.")
+        nodes: dict[str, Node] = {str(label): Input(shape) for label, shape in shapes.items()}
+        inputs = list(nodes.values())
+
+        def find(labels: Any) -> list[Node]:
+            if labels is None:
+                return list(nodes.values())[-1:]
+            labels = [str(label) for label in (labels if isinstance(labels, list) else [labels])]
+            for label in labels:
+                if label not in nodes:
+                    raise UnknownNameError(f"No input or earlier layer is named {label!r}. {suggest(label, nodes)}")
+            return [nodes[label] for label in labels]
+
+        layers: list[Layer] = []
+        for position, given in enumerate(specs):
+            spec = dict(given) if isinstance(given, Mapping) else {"type": given}
+            sources, label = find(spec.pop("from", None)), str(spec.get("name") or position)
+            if label in nodes:
+                raise ArgumentError(f"Two layers are named {label!r}.")
+            layer = (
+                assembly.reused(layers, spec["reuse"])
+                if "reuse" in spec
+                else assembly.layer_at(position, spec | {"name": label})
+            )
+            layers.append(layer)
+            nodes[label] = layer(sources)
+        return super().from_options(kind, {**options, "inputs": inputs, "outputs": find(options.get("outputs"))})
+
+    def _ending_at(self, ends: list[Node]) -> Network:
+        inputs = [node for node in self._inputs if node in in_order(ends)]
+        return Graph(inputs, ends, seed=self.seed, dtype=self.dtype, device=self.device)

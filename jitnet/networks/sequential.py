@@ -1,0 +1,69 @@
+"""A chain of layers."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from jitnet.core.errors import ArgumentError, ArgumentTypeError
+from jitnet.layers.base import LAYERS, Input, Layer, Node
+from jitnet.layers.specs import LayerLike, to_spec
+from jitnet.networks import assembly
+from jitnet.networks.network import Network
+
+
+@LAYERS.register("sequential")
+class Sequential(Network):
+    """Layers that each take the output of the one before.
+
+    Args:
+        layers: Layers, registered names such as "relu", or mappings such as {"type": "dense", "units": 8}.
+        input_shape: The shape of one sample, channels last.
+        seed: Fixes the first weights and dropout, and by default a trainer's shuffling and split.
+        dtype: "float32" or "float64".
+    """
+
+    def __init__(
+        self,
+        layers: Iterable[LayerLike],
+        input_shape: int | Sequence[int],
+        *,
+        seed: int | None = None,
+        dtype: Any = "float32",
+        device: str = "cpu",
+        name: str | None = None,
+    ) -> None:
+        if isinstance(layers, Layer | str) or not isinstance(layers, Iterable):
+            raise ArgumentTypeError(f"layers must be a list, got {layers!r}.")
+        self._chain = [assembly.layer_at(position, given) for position, given in enumerate(layers)]
+        if not self._chain:
+            raise ArgumentError("layers is empty: a network needs at least one.")
+        named = assembly.name_layers(self._chain)
+        first = node = Input(input_shape)
+        for layer in self._chain:
+            node = layer(node)  # type: ignore[assignment]
+        super().__init__(named, [first], [node], seed, dtype, device, name)
+
+    @property
+    def layers(self) -> list[Layer]:
+        return list(self._chain)
+
+    def options(self) -> dict[str, Any]:
+        specs = [
+            {"reuse": layer.name} if layer in self._chain[:position] else to_spec(layer)
+            for position, layer in enumerate(self._chain)
+        ]
+        return {"layers": specs, "input_shape": self.input_shape, "seed": self.seed, "dtype": self.dtype.name}
+
+    @classmethod
+    def from_options(cls, kind: str, options: dict[str, Any]) -> Layer:
+        specs = options.get("layers")
+        layers: list[Layer] = []
+        if not isinstance(specs, list):
+            return super().from_options(kind, options)
+        for position, spec in enumerate(specs):
+            is_reuse = isinstance(spec, dict) and "reuse" in spec
+            layers.append(assembly.reused(layers, spec["reuse"]) if is_reuse else assembly.layer_at(position, spec))
+        return super().from_options(kind, {**options, "layers": layers})
+
+    def _ending_at(self, ends: list[Node]) -> Network:
+        layers = self._chain[: self._nodes.index(ends[0])]
+        return Sequential(layers, self.input_shape, seed=self.seed, dtype=self.dtype, device=self.device)

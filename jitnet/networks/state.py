@@ -1,0 +1,41 @@
+"""Parameters to and from dictionaries of arrays in PyTorch's layouts."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitnet.core.errors import ArgumentTypeError, ShapeError, UnknownNameError
+from jitnet.data.arrays import as_numbers, require_finite
+from jitnet.engine.parameters import Parameter
+
+
+class SkippedKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def copies_of(parameters: Mapping[str, Parameter], attribute: str) -> dict[str, np.ndarray]:
+    """`attribute` is "value" or "gradient"."""
+    return {key: each.outside_view(getattr(each, attribute)).copy() for key, each in parameters.items()}
+
+
+def assign(parameters: Mapping[str, Parameter], attribute: str, given: Mapping[str, Any], strict: bool) -> SkippedKeys:
+    """Copy the given arrays in: all of them or, if any is wrong, none."""
+    if not isinstance(given, Mapping):
+        raise ArgumentTypeError(f"Expected a dictionary of arrays, got {type(given).__name__}.")
+    skipped = SkippedKeys(
+        [key for key in parameters if key not in given],
+        [key for key in given if key not in parameters and not str(key).endswith("num_batches_tracked")],
+    )
+    if strict and any(skipped):
+        kinds = zip(("lacks", "has the unknown keys"), skipped, strict=True)
+        raise UnknownNameError(f"The dictionary {' and '.join(f'{verb} {keys}' for verb, keys in kinds if keys)}.")
+    arrays = {key: as_numbers(repr(key), given[key]) for key in parameters if key in given}
+    for key, array in arrays.items():
+        if array.shape != parameters[key].shape:
+            raise ShapeError(f"{key!r} must have shape {parameters[key].shape}, got {array.shape}.")
+        require_finite(repr(key), array, parameters[key].value.dtype)
+    for key, array in arrays.items():
+        parameters[key].outside_view(getattr(parameters[key], attribute))[...] = array
+    return skipped

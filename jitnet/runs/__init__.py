@@ -1,0 +1,1 @@
+"""What `jitnet train` does: configs, default models and the run folder."""

@@ -1,0 +1,1 @@
+"""Arrays plus JSON in one safetensors file."""

@@ -1,0 +1,48 @@
+"""Arrays plus JSON in one safetensors file. Reading one never runs code."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from jitnet.core.errors import FileFormatError
+from jitnet.storage.files import PathLike, explained, write_atomically
+
+FORMAT_VERSION = 1
+
+
+def write_archive(path: PathLike, arrays: Mapping[str, np.ndarray], contents: Mapping[str, Any]) -> None:
+    """Each entry of `contents` becomes one key of the metadata, as JSON."""
+    metadata = {key: json.dumps(value) for key, value in contents.items()}
+    metadata |= {"format": "jitnet", "format_version": str(FORMAT_VERSION)}
+    # safetensors writes an array's memory as it lies, whatever its strides.
+    contiguous = {key: np.asarray(array, order="C") for key, array in arrays.items()}
+    write_atomically(path, safetensors.numpy.save(contiguous, metadata))
+
+
+def read_archive(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    with explained("read", path):
+        open(path, "rb").close()  # for the system's own reason, which safetensors does not pass on
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            _check_format(path, metadata.pop("format", None), metadata.pop("format_version", ""))
+            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is not a mapping)
+        return arrays, {key: json.loads(value) for key, value in metadata.items()}
+    except (safetensors.SafetensorError, json.JSONDecodeError, TypeError, RecursionError) as error:
+        raise FileFormatError(f"{path} is damaged or is not a safetensors file: {error}") from error
+
+
+def _check_format(path: PathLike, name: str | None, version: str) -> None:
+    if name != "jitnet":
+        raise FileFormatError(
+            f"{path} holds tensors but was not written by jitnet. Build the network and give it the tensors with "
+            "net.load_state_dict(safetensors.numpy.load_file(path))."
+        )
+    if version != str(FORMAT_VERSION):
+        raise FileFormatError(
+            f"{path} has format version {version}, and this jitnet reads version {FORMAT_VERSION}. Upgrade jitnet."
+        )

@@ -1,0 +1,1 @@
+"""Losses, optimizers, schedules, metrics, callbacks and the trainer."""

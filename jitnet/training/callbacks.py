@@ -1,0 +1,154 @@
+"""Code that runs during `fit`, and the rules for stopping early."""
+
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitnet.core import checks
+from jitnet.core.registry import Registry
+from jitnet.networks.network import Network
+from jitnet.training.monitor import Monitor, look_up
+
+if TYPE_CHECKING:
+    from jitnet.training.trainer import Trainer
+
+CALLBACKS: Registry["Callback"] = Registry("callback")
+
+
+@dataclass
+class Run:
+    """What callbacks see of a call of `fit`."""
+
+    trainer: "Trainer"
+    net: Network
+    epochs: int
+    epoch: int = 0  # the one under way, from 1
+    step: int = 0  # batches done in this call
+    loss: float = float("nan")  # of the latest batch
+    figures: dict[str, Any] = field(default_factory=dict)  # of the latest epoch
+    history: dict[str, list[Any]] = field(default_factory=dict)
+    stop_reason: str | None = None
+
+    def stop(self, reason: str = "a callback asked for it") -> None:
+        """End the run before the next step. The epoch so far is still validated and recorded."""
+        self.stop_reason = self.stop_reason or reason
+
+
+class Callback:
+    """Override any of the methods.
+
+    Steps normally run in bursts, with no Python between them. A callback with a step method ends that, unless it sets
+    `every_step = False` and is content to be called around each burst, several times a second.
+    """
+
+    every_step = True
+
+    def on_fit_begin(self, run: Run) -> None: ...
+
+    def on_epoch_begin(self, run: Run) -> None: ...
+
+    def on_step_begin(self, run: Run) -> None: ...
+
+    def on_step_end(self, run: Run) -> None: ...
+
+    def on_epoch_end(self, run: Run) -> None: ...
+
+    def on_fit_end(self, run: Run) -> None:
+        """Called however the run ends: also after an error or Ctrl-C."""
+
+
+def wants_each_step(callback: Callback) -> bool:
+    methods = ("on_step_begin", "on_step_end")
+    own = [getattr(getattr(callback, name), "__func__", None) is not getattr(Callback, name) for name in methods]
+    return callback.every_step and any(own)
+
+
+@CALLBACKS.register("early_stopping")
+class EarlyStopping(Callback):
+    """Stops when `patience` epochs in a row have not improved `monitor` by more than `min_delta`.
+
+    It watches the validation loss, or else the loss, by default. However the run ends, the network gets back the
+    weights of the best epoch, unless `restore_best` is False.
+    """
+
+    def __init__(
+        self,
+        patience: int = 5,
+        *,
+        monitor: str | None = None,
+        mode: str = "auto",
+        min_delta: float = 0.0,
+        restore_best: bool = True,
+    ) -> None:
+        self.patience, self.monitor, self.mode = checks.integer("patience", patience), monitor, mode
+        self.min_delta = checks.number("min_delta", min_delta, minimum=0)
+        self.restore_best = checks.flag("restore_best", restore_best)
+        self._forget()
+
+    def _forget(self) -> None:
+        self.watched = Monitor(self.monitor, self.mode, absolute_gain=self.min_delta)
+        self.best_epoch: int | None = None
+        self.best_weights: np.ndarray | None = None
+
+    def on_fit_begin(self, run: Run) -> None:
+        self._forget()
+
+    def on_epoch_end(self, run: Run) -> None:
+        if self.watched.improves(run.figures):
+            self.best_epoch = run.epoch
+            self.best_weights = run.net.flat(run.net.store.values).copy() if self.restore_best else None
+        elif self.watched.epochs_since_best >= self.patience:
+            run.stop(f"{look_up(run.figures, self.monitor)[0]} has not improved since epoch {self.best_epoch}")
+
+    def on_fit_end(self, run: Run) -> None:
+        if self.best_weights is not None:
+            run.net.flat(run.net.store.values)[...] = self.best_weights
+            run.net.store.version += 1
+
+
+@CALLBACKS.register("stop_on_loss_change")
+class StopOnLossChange(Callback):
+    """Stops when the loss, or `monitor`, has changed by less than `tolerance` in each of `patience` epochs in a row."""
+
+    def __init__(self, tolerance: float, *, patience: int = 1, monitor: str = "loss") -> None:
+        self.tolerance = checks.number("tolerance", tolerance, above=0)
+        self.patience, self.monitor = checks.integer("patience", patience), monitor
+
+    def on_epoch_end(self, run: Run) -> None:
+        changes = np.abs(np.diff(run.history[look_up(run.figures, self.monitor)[0]][-self.patience - 1 :]))
+        if len(changes) == self.patience and changes.max() < self.tolerance:
+            run.stop(f"{self.monitor} changes by less than {self.tolerance:g}")
+
+
+@CALLBACKS.register("stop_on_weight_change")
+class StopOnWeightChange(Callback):
+    """Stops when an epoch has changed no weight by as much as `tolerance`."""
+
+    def __init__(self, tolerance: float) -> None:
+        self.tolerance = checks.number("tolerance", tolerance, above=0)
+
+    def on_epoch_begin(self, run: Run) -> None:
+        self._before = {each: each.value.copy() for _, each in run.net.named_parameters() if each.learned}
+
+    def on_epoch_end(self, run: Run) -> None:
+        if max(np.abs(each.value - before).max() for each, before in self._before.items()) < self.tolerance:
+            run.stop(f"no weight changed by as much as {self.tolerance:g}")
+
+
+@CALLBACKS.register("time_limit")
+class TimeLimit(Callback):
+    """Stops after `seconds`, in the middle of an epoch if need be."""
+
+    every_step = False
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = checks.number("seconds", seconds, above=0)
+
+    def on_fit_begin(self, run: Run) -> None:
+        self._deadline = time.monotonic() + self.seconds
+
+    def on_step_end(self, run: Run) -> None:
+        if time.monotonic() >= self._deadline:
+            run.stop(f"the limit of {self.seconds:g} s was reached")

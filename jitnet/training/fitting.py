@@ -1,0 +1,106 @@
+"""The loop over epochs behind `Trainer.fit`."""
+
+import contextlib
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitnet.core import native
+from jitnet.data.arrays import value_range
+from jitnet.training.callbacks import Callback, Run, wants_each_step
+from jitnet.training.objective import Tally
+from jitnet.training.progress import Progress
+from jitnet.training.runner import Runner, divergence
+from jitnet.training.schedules import Fit
+from jitnet.training.sources import Part, Source
+
+
+class Fitting:
+    """One call of `fit`. `shuffle_seed` is None for no shuffling."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        run: Run,
+        training: Source,
+        validation: Source | None,
+        callbacks: Sequence[Callback],
+        shuffle_seed: Sequence[int] | None,
+        show_progress: bool,
+    ) -> None:
+        self._runner, self._run, self._training, self._validation = runner, run, training, validation
+        self._callbacks, self._shuffle_seed, self._optimizer = callbacks, shuffle_seed, runner.optimizer
+        self._progress = Progress(show_progress, run.epochs, training.sample_count)
+        self._most_steps = 1 if any(map(wants_each_step, callbacks)) else sys.maxsize
+
+    def run_epochs(self) -> None:
+        run, optimizer, batches = self._run, self._optimizer, self._training.batch_count
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(native.on_compile(self._progress.compiling))
+            stack.callback(self._progress.close)
+            stack.callback(setattr, optimizer, "fit", None)
+            if batches:
+                steps_per_epoch = math.ceil(batches / optimizer.accumulate)
+                optimizer.fit = Fit(optimizer.state.steps, optimizer.state.epochs, steps_per_epoch, run.epochs)
+            for callback in self._callbacks:
+                callback.on_fit_begin(run)
+                stack.callback(callback.on_fit_end, run)
+            while run.epoch < run.epochs and not run.stop_reason:
+                run.epoch += 1
+                self._run_epoch()
+            if run.stop_reason:
+                self._progress.say(f"Stopped in epoch {run.epoch}: {run.stop_reason}.")
+
+    def _tell(self, event: str) -> None:
+        for callback in self._callbacks:
+            getattr(callback, event)(self._run)
+
+    def _run_epoch(self) -> None:
+        run, state, tally = self._run, self._optimizer.state, Tally(self._runner.objective)
+        self._tell("on_epoch_begin")
+        self._progress.begin_epoch(run.epoch)
+        # Seeded by the optimizer's count of epochs, so that two fits of one epoch equal one fit of two
+        rng = None if self._shuffle_seed is None else np.random.default_rng([*self._shuffle_seed, state.epochs])
+        for part in self._training.parts(rng):
+            self._train_on(part, tally)
+            if run.stop_reason:
+                break
+        if not tally.samples:
+            return
+        state.epochs += 1
+        if not all(map(math.isfinite, value_range(run.net.flat(run.net.store.values)))):
+            raise divergence(f"the weights are not finite after step {run.step} (epoch {run.epoch})")
+        run.figures = tally.figures() | self._validate()
+        for name, value in run.figures.items():
+            run.history.setdefault(name, []).append(value)
+        self._progress.end_epoch(run.epoch, run.figures)
+        for schedule in self._optimizer.schedules():
+            schedule.observe(run.figures)
+        self._tell("on_epoch_end")
+
+    def _train_on(self, part: Part, tally: Tally) -> None:
+        run = self._run
+        while len(part.samples.rows) and not run.stop_reason:
+            self._tell("on_step_begin")
+            if run.stop_reason:
+                return
+            # One burst at a time, since a callback may freeze a layer or change the optimizer, and so the plan
+            burst = self._runner.burst(part, learns=True, for_metrics=True, most_steps=self._most_steps)
+            run.step += len(burst.totals[0])
+            if burst.diverged:
+                raise divergence(f"the loss is not finite at step {run.step + 1} (epoch {run.epoch})")
+            tally.add(part.samples, burst)
+            part, run.loss = part.after(len(burst.rows)), burst.last_loss(self._runner.objective.loss_weights)
+            self._progress.update(run.epoch, tally.samples, tally.loss)
+            self._tell("on_step_end")
+
+    def _validate(self) -> dict[str, Any]:
+        if self._validation is None:
+            return {}
+        figures = self._runner.evaluate(self._validation)
+        if not math.isfinite(figures["loss"]):
+            raise divergence(f"the validation loss is not finite after step {self._run.step} (epoch {self._run.epoch})")
+        return {f"val_{name}": value for name, value in figures.items()}

@@ -1,0 +1,276 @@
+"""Losses. Each is a mean: with weights, the weighted sum divided by the sum of the weights."""
+
+import inspect
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from jitnet.core import checks
+from jitnet.core.checks import Shape
+from jitnet.core.errors import ArgumentTypeError, DataError, ShapeError
+from jitnet.core.formula_classes import formula_class, formula_options
+from jitnet.core.registry import Registry, options_of
+from jitnet.core.threads import get_threads
+from jitnet.data import arrays
+from jitnet.engine.operands import HERE, Tensor
+from jitnet.engine.parameters import ParameterStore
+from jitnet.engine.plan import Plan
+from jitnet.engine.pool import Pool, capacity_for
+from jitnet.formulas import losses as formulas
+from jitnet.formulas.losses import LossFormula
+from jitnet.kernels import softmax
+from jitnet.kernels.losses import loss_kernel
+from jitnet.training.heads import Head, Targets, check_weights
+
+LOSSES: Registry["Loss"] = Registry("loss")
+_WORK_PER_VALUE = 30
+
+
+class Loss(ABC):
+    """Compares an output with its targets."""
+
+    link: ClassVar[str | None] = None  # the activation that is part of the loss: "softmax" or "sigmoid"
+    classifies: ClassVar[bool] = False
+
+    def __init__(self) -> None:
+        self._plans: Pool[tuple[Any, ...]] = Pool(4)
+
+    def check_output(self, shape: Shape) -> None:  # noqa: B027
+        """Raise if outputs of this shape make no sense for the loss."""
+
+    @abstractmethod
+    def check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        """The targets as a matrix with a row for each sample: int32 for class indices, or else floats."""
+
+    @abstractmethod
+    def trace(
+        self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        """Add the calls that give the weighted terms of the sum, and the gradient times `scales[step]`."""
+
+    def options(self) -> dict[str, Any]:
+        return options_of(self)
+
+    def prepare(self, name: str, y: Any, sample_weight: Any, shape: Shape, dtype: np.dtype) -> Targets:
+        """Check targets and weights for an output of `shape`. A target whose weight is zero may be anything."""
+        values = arrays.as_numbers(name, y)
+        if values.ndim == 0 or len(values) == 0:
+            raise DataError(f"{name} must hold one target for each sample, got shape {values.shape}.")
+        if sample_weight is None:
+            return Targets(self.check_targets(name, values, shape, dtype), None)
+        weights = check_weights(sample_weight, name, len(values), shape, dtype)
+        if not weights.all() and values.shape[: weights.ndim] == weights.shape:
+            counts = (weights != 0).reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
+            stand_in = 1 / shape[-1] if self.link == "softmax" and values.shape[1:] == shape else 0
+            values = np.where(counts, values, stand_in)
+        return Targets(self.check_targets(name, values, shape, dtype), weights.reshape(len(weights), -1))
+
+    def value_and_grad(self, output: Any, y: Any, sample_weight: Any = None) -> tuple[float, np.ndarray]:
+        """The loss of a batch, and its gradient by the output."""
+        given = arrays.as_numbers("output", output)
+        if given.ndim < 2 or given.size == 0:
+            raise ShapeError(f"output must have shape (n, outputs) with at least one value, got {given.shape}.")
+        shape, dtype = given.shape[1:], np.dtype(np.float32 if given.dtype == np.float32 else np.float64)
+        arrays.require_finite("output", given, dtype)
+        self.check_output(shape)
+        targets = self.prepare("y", y, sample_weight, shape, dtype)
+        arrays.require_same_length([("output", given), ("y", targets.values)])
+        capacity = capacity_for(len(given))
+        key = (capacity, shape, dtype, targets.kind, get_threads(), *self.options().values())
+        linked = self._plans.take(key, lambda: self._link(capacity, shape, dtype, targets))
+        program, head, order, outputs, gradient = linked
+        outputs[: len(given)] = given
+        head.point_at(targets)
+        divisors = head.prepare(targets, order[: len(given)], 1)
+        program.run(len(given))
+        head.point_at(None)
+        result = float(head.totals[0] / divisors[0]), gradient[: len(given)].copy()
+        self._plans.give_back(key, linked)
+        return result
+
+    def __call__(self, output: Any, y: Any, sample_weight: Any = None) -> float:
+        return self.value_and_grad(output, y, sample_weight)[0]
+
+    def _link(self, capacity: int, shape: Shape, dtype: np.dtype, targets: Targets) -> tuple[Any, ...]:
+        plan = Plan(ParameterStore([], dtype), capacity, capacity * math.prod(shape) * _WORK_PER_VALUE, training=False)
+        output, order = plan.tensor(shape), np.arange(capacity)
+        head = Head(plan, self.trace, output, targets, order, steps=1, halts=False)
+        plan.run_deferred()
+        exposed = plan.expose(output), plan.expose(head.gradient)
+        return plan.link()[0], head, order, *exposed
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self.options().items())})"
+
+
+def _class_indices(name: str, y: np.ndarray, shape: Shape) -> np.ndarray:
+    if y.shape[1:] not in (shape[:-1], (*shape[:-1], 1)):
+        indices, whole = arrays.describe_batch(shape[:-1]), arrays.describe_batch(shape)
+        raise ShapeError(
+            f"{name} must have shape {indices} for class indices, or {whole} like the output, got {y.shape}."
+        )
+    arrays.require_indices(name, y, shape[-1], f"class indices for {shape[-1]} outputs")
+    return y.astype(np.int32, order="C").reshape(len(y), -1)
+
+
+class _OnSoftmax(Loss):
+    link, classifies = "softmax", True
+    label_smoothing = 0.0
+    less_entropy: ClassVar[bool]
+
+    def check_output(self, shape: Shape) -> None:
+        if shape[-1] == 1:
+            raise ShapeError(
+                f"{type(self).__name__} needs one output for each class, and with a single output it is always zero. "
+                'Use "binary_cross_entropy", or two outputs.'
+            )
+
+    def check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        if y.shape[1:] != shape:
+            return _class_indices(name, y, shape)
+        arrays.require_range(name, y, 0, 1, "probabilities from 0 to 1")
+        sums = y.sum(-1, dtype=np.float64)
+        if (is_off := np.abs(sums - 1) > 0.01).any():
+            raise DataError(f"Probabilities must add up to 1, but the sum of {arrays.first_of(name, sums, is_off)}.")
+        return arrays.as_matrix(y, dtype)
+
+    def trace(
+        self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        terms, gradient = plan.tensor(output.shape[:-1]), plan.tensor(output.shape)
+        given = (HERE, output, targets, weights, scales, self.label_smoothing)
+        if targets.buffer.dtype == np.int32:
+            plan.each(softmax.cross_entropy, *given, plan.tensor(output.shape), terms, gradient)
+        else:
+            plan.each(softmax.soft_cross_entropy, *given, self.less_entropy, plan.tensor(output.shape), terms, gradient)
+        return terms, gradient
+
+
+@LOSSES.register("cross_entropy")
+class CrossEntropy(_OnSoftmax):
+    """−Σ t log softmax(z) for logits z, against class indices or probabilities.
+
+    With `label_smoothing` ε, the target becomes (1 − ε) t + ε / classes.
+    """
+
+    less_entropy = False
+
+    def __init__(self, *, label_smoothing: float = 0.0) -> None:
+        super().__init__()
+        self.label_smoothing = checks.number("label_smoothing", label_smoothing, minimum=0, maximum=1)
+
+
+@LOSSES.register("kl", "kl_divergence")
+class KLDivergence(_OnSoftmax):
+    """Σ t (log t − log softmax(z)) for logits z, against probabilities."""
+
+    less_entropy = True
+
+
+class ElementwiseLoss(Loss):
+    """The mean of a formula over all output values. Its options are the formula's."""
+
+    formula: ClassVar[LossFormula]
+
+    def check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        y = arrays.as_batch(name, y[..., None] if (*y.shape[1:], 1) == shape else y, shape)
+        self.check_values(name, y, dtype)
+        return arrays.as_matrix(y, dtype)
+
+    def check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
+        arrays.require_finite(name, y, dtype)
+
+    def trace(
+        self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        terms, gradient, options = plan.tensor(output.shape), plan.tensor(output.shape), tuple(self.options().values())
+        plan.each(loss_kernel(self.formula), HERE, output, targets, weights, scales, options, terms, gradient)
+        return terms, gradient
+
+
+@LOSSES.register("mse", "mean_squared_error")
+class MSE(ElementwiseLoss):
+    """(output − target)²"""
+
+    formula = formulas.squared_error
+
+
+@LOSSES.register("mae", "mean_absolute_error")
+class MAE(ElementwiseLoss):
+    """|output − target|"""
+
+    formula = formulas.absolute_error
+
+
+@LOSSES.register("huber")
+class Huber(ElementwiseLoss):
+    """e² / 2 for an error e below `delta`, and delta (|e| − delta / 2) above."""
+
+    formula = formulas.huber
+
+    def __init__(self, delta: float = 1.0) -> None:
+        super().__init__()
+        self.delta = checks.number("delta", delta, above=0)
+
+
+@LOSSES.register("binary_cross_entropy", "bce")
+class BinaryCrossEntropy(ElementwiseLoss):
+    """−t log σ(z) − (1 − t) log(1 − σ(z)) for each logit z, with targets from 0 to 1."""
+
+    formula, link, classifies = formulas.binary_cross_entropy, "sigmoid", True
+
+    def check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
+        arrays.require_range(name, y, 0, 1, "targets from 0 to 1")
+
+
+@LOSSES.register("hinge")
+class Hinge(ElementwiseLoss):
+    """max(0, 1 − t × output), for targets of 1 and of −1 or 0. Class indices are taken as one against the rest."""
+
+    formula, classifies = formulas.hinge, True
+
+    def check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        if shape[-1] > 1 and y.shape[1:] != shape:
+            y = (_class_indices(name, y, shape)[..., None] == np.arange(shape[-1])).reshape(len(y), *shape)
+        return super().check_targets(name, y, shape, dtype)
+
+    def check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
+        if (is_other := ~np.isin(y, (-1, 0, 1))).any():
+            raise DataError(f"{name} must hold 1, and −1 or 0, but {arrays.first_of(name, y, is_other)}.")
+
+
+class _FormulaLoss(ElementwiseLoss):
+    __signature__: ClassVar[inspect.Signature]
+
+    def __init__(self, *values: float, **named: float) -> None:
+        super().__init__()
+        vars(self).update(formula_options(type(self), values, named))
+
+
+def loss(derivative: Callable[..., Any], *, name: str | None = None) -> Callable[..., type[ElementwiseLoss]]:
+    """Turn a scalar function `f(output, target, *options)` into a loss class, registered under `name` or its own.
+
+    `derivative` takes the same arguments and returns the derivative by the output.
+    """
+
+    def decorate(function: Callable[..., Any]) -> type[ElementwiseLoss]:
+        declared = list(inspect.signature(function).parameters.values())
+        if len(declared) < 2 or len(inspect.signature(derivative).parameters) != len(declared):
+            raise ArgumentTypeError(
+                f"{function.__name__} and its derivative must both take (output, target, *options)."
+            )
+        formula = formulas.with_derivative(derivative)(function)
+        cls = formula_class(_FormulaLoss, function, declared[2:], formula=formula)
+        return LOSSES.register(name or function.__name__)(cls)
+
+    return decorate
+
+
+LossLike = Loss | str | Mapping[str, Any]
+
+
+def as_loss(given: LossLike) -> Loss:
+    return LOSSES.resolve(given, Loss)

@@ -1,0 +1,46 @@
+"""Watching one of an epoch's figures for improvement."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jitnet.core import checks
+from jitnet.core.errors import ArgumentError, UnknownNameError
+from jitnet.core.registry import suggest
+
+_LOWER_IS_BETTER = ("loss", "rmse", "mae", "error")
+
+
+def look_up(figures: Mapping[str, Any], name: str | None) -> tuple[str, float]:
+    """The named figure, or by default the validation loss or else the loss."""
+    name = name or ("val_loss" if "val_loss" in figures else "loss")
+    if name not in figures:
+        raise UnknownNameError(f"There is no figure {name!r} to monitor. {suggest(name, figures)}")
+    if np.ndim(figures[name]):
+        raise ArgumentError(f"{name!r} is not a single number, so it cannot be monitored.")
+    return name, figures[name]
+
+
+class Monitor:
+    """With `mode="auto"`, a figure whose name ends in loss, rmse, mae or error should fall, and others should rise."""
+
+    def __init__(self, name: str | None, mode: str, *, absolute_gain: float = 0.0, relative_gain: float = 0.0) -> None:
+        self.name, self.mode = name, checks.choice("mode", mode, ("auto", "min", "max"))
+        self.absolute_gain, self.relative_gain = absolute_gain, relative_gain
+        self.best: float | None = None
+        self.epochs_since_best = 0
+
+    def improves(self, figures: Mapping[str, Any]) -> bool:
+        name, value = look_up(figures, self.name)
+        should_fall = name.endswith(_LOWER_IS_BETTER) if self.mode == "auto" else self.mode == "min"
+        if self.best is None:
+            improved = not math.isnan(value)
+        else:
+            gain = self.best - value if should_fall else value - self.best
+            improved = gain > self.absolute_gain + self.relative_gain * abs(self.best)
+        self.epochs_since_best = 0 if improved else self.epochs_since_best + 1
+        if improved:
+            self.best = value
+        return improved

@@ -1,0 +1,94 @@
+"""What a network is trained for: a loss, a weight and some metrics for each of its outputs."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitnet.core import checks
+from jitnet.core.errors import ArgumentError
+from jitnet.data.arrays import one_for_each
+from jitnet.layers.activations import Sigmoid, Softmax
+from jitnet.networks.network import Network
+from jitnet.training.heads import safe_ratio
+from jitnet.training.losses import as_loss
+from jitnet.training.metrics import Metric, Outcomes, as_metric
+from jitnet.training.samples import Samples
+
+if TYPE_CHECKING:
+    from jitnet.training.stepper import Burst
+
+
+class Objective:
+    def __init__(self, net: Network, loss: Any, loss_weights: Sequence[float] | None, metrics: Any) -> None:
+        count, self.columns = len(net.output_shapes), [shape[-1] for shape in net.output_shapes]
+
+        def for_each(name: str, given: Any, is_list: bool) -> list[Any]:
+            if not is_list or (count == 1 and len(given) == 1):
+                return [given[0] if is_list else given] * count
+            return [member for _, member in one_for_each(name, given, count, "outputs")]
+
+        self.losses = [as_loss(each) for each in for_each("loss", loss, isinstance(loss, list | tuple))]
+        weights = for_each("loss_weights", 1.0 if loss_weights is None else loss_weights, np.ndim(loss_weights) > 0)
+        self.loss_weights = [checks.number("Each of loss_weights", each, minimum=0) for each in weights]
+        is_nested = isinstance(metrics, list | tuple) and any(isinstance(each, list | tuple) for each in metrics)
+        self.metrics: list[list[Metric]] = []
+        self.absorbs_final: list[bool] = []
+        outputs = zip(
+            self.losses, for_each("metrics", metrics, is_nested), net.output_shapes, net.final_layers(), strict=True
+        )
+        for each, names, shape, final in outputs:
+            each.check_output(shape)
+            names = ["accuracy"] * each.classifies if names is None else names
+            self.metrics.append([as_metric(name) for name in (names if isinstance(names, list | tuple) else [names])])
+            link = "softmax" if isinstance(final, Softmax) else "sigmoid" if isinstance(final, Sigmoid) else None
+            if link and each.link and link != each.link:
+                raise ArgumentError(
+                    f"The network ends in a {link}, but {each!r} applies a {each.link} to logits. Remove that layer, "
+                    f"or use {'cross_entropy' if link == 'softmax' else 'binary_cross_entropy'}."
+                )
+            self.absorbs_final.append(link is not None and link == each.link)
+        self.prefixes = [""] if count == 1 else [f"output{index}_" for index in range(count)]
+
+
+class Tally:
+    """An epoch's figures, gathered a burst at a time. Every sample counts by its weight, whatever its batch's size."""
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective, self.samples = objective, 0
+        self._sums = np.zeros((len(objective.losses), 2))
+        self._parts: list[list[list[Any]]] = [[[] for _ in metrics] for metrics in objective.metrics]
+
+    def add(self, samples: Samples, burst: "Burst") -> None:
+        self.samples += len(burst.rows)
+        self._sums += [
+            (totals.sum(), divisors.sum()) for totals, divisors in zip(burst.totals, burst.divisors, strict=True)
+        ]
+        for index, metrics in enumerate(self._objective.metrics):
+            if metrics:
+                outcomes = self._outcomes(index, samples, burst.rows, burst.outputs[index])
+                for metric, parts in zip(metrics, self._parts[index], strict=True):
+                    parts.append(metric.summarize(outcomes))
+
+    def _outcomes(self, index: int, samples: Samples, rows: np.ndarray, kept: np.ndarray) -> Outcomes:
+        loss, given = self._objective.losses[index], samples.metric_weights[index]
+        outputs = kept.reshape(-1, self._objective.columns[index])
+        targets = samples.targets[index].values[rows].reshape(len(outputs), -1)
+        if given is None:
+            weights = np.ones(len(outputs))
+        else:
+            weights = np.repeat(given[rows].astype(np.float64), len(outputs) // (len(rows) * given.shape[1]))
+            outputs, targets, weights = outputs[weights > 0], targets[weights > 0], weights[weights > 0]
+        return Outcomes(outputs, targets, weights, loss.link, 0.0 if loss.classifies else 0.5)
+
+    @property
+    def loss(self) -> float:
+        return float(np.dot(self._objective.loss_weights, safe_ratio(*self._sums.T)))
+
+    def figures(self) -> dict[str, Any]:
+        figures: dict[str, Any] = {"loss": self.loss}
+        for index, prefix in enumerate(self._objective.prefixes):
+            figures.setdefault(f"{prefix}loss", float(safe_ratio(*self._sums[index])))
+            for metric, parts in zip(self._objective.metrics[index], self._parts[index], strict=True):
+                figures[prefix + metric.name] = metric.combine(parts)
+        return figures

@@ -1,0 +1,154 @@
+"""What all optimizers share: the rate, penalties, clipping and accumulation."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+from jitnet.core import checks
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, StateError
+from jitnet.core.registry import Registry, options_of, suggest
+from jitnet.engine.plan import Plan
+from jitnet.engine.pool import Pool
+from jitnet.engine.program import Program
+from jitnet.networks.network import Network
+from jitnet.training.schedules import Constant, Fit, RateLike, as_schedule
+from jitnet.training.update import State, Update
+
+OPTIMIZERS: Registry["Optimizer"] = Registry("optimizer")
+WORK_PER_PARAMETER = 16
+
+
+class Optimizer(ABC):
+    """Turns gradients into changes of the weights. It belongs to the first network that it steps.
+
+    Args:
+        lr: A number, a schedule, or a function of the step.
+        weight_decay: The L2 penalty: this times the weight is added to the gradient.
+        l1: The L1 penalty: this times the weight's sign is added to the gradient.
+        decoupled_decay: Each step first shrinks the weights by lr times this.
+        decay_biases: False leaves biases and norm parameters out of those three.
+        clip_norm: Scale the whole gradient down to this norm if it is longer. It comes before the penalties.
+        clip_value: Then hold each of its values within plus and minus this.
+        accumulate: Update once in this many batches, with their mean gradient.
+        per_layer: Maps layer names to another optimizer, or to another rate for this one.
+    """
+
+    def __init__(
+        self,
+        lr: RateLike,
+        *,
+        weight_decay: float = 0.0,
+        l1: float = 0.0,
+        decoupled_decay: float = 0.0,
+        decay_biases: bool = True,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+        accumulate: int = 1,
+        per_layer: Mapping[str | int, Any] | None = None,
+        **unknown: Any,
+    ) -> None:
+        for key in unknown:
+            known = [*_named_arguments(type(self)), *_named_arguments(Optimizer)]
+            raise ArgumentTypeError(f"{type(self).__name__} has no option {key!r}. {suggest(key, set(known))}")
+        self.lr = lr
+        self.weight_decay = checks.number("weight_decay", weight_decay, minimum=0)
+        self.l1 = checks.number("l1", l1, minimum=0)
+        self.decoupled_decay = checks.number("decoupled_decay", decoupled_decay, minimum=0)
+        self.decay_biases = checks.flag("decay_biases", decay_biases)
+        self.clip_norm = None if clip_norm is None else checks.number("clip_norm", clip_norm, above=0)
+        self.clip_value = None if clip_value is None else checks.number("clip_value", clip_value, above=0)
+        self.accumulate = checks.integer("accumulate", accumulate)
+        if not isinstance(per_layer, Mapping | None):
+            raise ArgumentTypeError(f"per_layer must map layer names to optimizers or rates, got {per_layer!r}.")
+        self.per_layer = {name: _optimizer_or_rate(given) for name, given in (per_layer or {}).items()}
+        self._net: Network | None = None
+        self._programs: Pool[tuple[Program, Update]] = Pool(1)
+        self.fit: Fit | None = None
+        self.state = State()
+
+    @property
+    def lr(self) -> Any:
+        return self.schedule.lr if isinstance(self.schedule, Constant) else self.schedule
+
+    @lr.setter
+    def lr(self, given: RateLike) -> None:
+        self.schedule = as_schedule(given)
+
+    @abstractmethod
+    def rule(self) -> Callable[..., Any]:
+        """The update formula (see `formulas.updates`)."""
+
+    @abstractmethod
+    def coefficients(self, lr: Any, step: Any) -> tuple[Any, ...]:
+        """The rule's last arguments for the update numbered `step`, from 1. Both may be arrays."""
+
+    def decay_rates(self) -> tuple[float, float]:
+        """The coupled and the decoupled decay."""
+        return self.weight_decay, self.decoupled_decay
+
+    def options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*options_of(self), *_named_arguments(Optimizer))}
+
+    def reset(self) -> None:
+        """Forget moments, accumulated gradients and the count of steps."""
+        self.state = State()
+
+    def step(self, net: Network) -> None:
+        """Update the network with the gradients that `backward` or `set_gradients` left."""
+        self.attach(net)
+        if not net.has_gradients:
+            raise StateError("The network has no gradients yet. Call net.backward or net.set_gradients first.")
+        key = self.plan_key()
+        program, update = self._programs.take(key, lambda: self._link(net))
+        update.prepare(1, None, flush=False)
+        program.run(1)
+        update.finish(1)
+        self._programs.give_back(key, (program, update))
+
+    def _link(self, net: Network) -> tuple[Program, Update]:
+        plan = Plan(net.store, 1, net.flat(net.store.values).size * WORK_PER_PARAMETER, training=True)
+        update = Update(plan, self, net, steps=1)
+        return plan.link()[0], update
+
+    def attach(self, net: Network) -> None:
+        if not isinstance(net, Network):
+            raise ArgumentTypeError(f"Expected a jn.Sequential or a jn.Graph, got {type(net).__name__}.")
+        if self._net is None:
+            for name in self.per_layer:
+                net[name]
+            self._net = net
+        elif self._net is not net:
+            raise StateError(f"This {type(self).__name__} belongs to another network. Make one for each network.")
+
+    def plan_key(self) -> Hashable:
+        assert self._net
+        return self._net.plan_key(), self.state, self.rule(), self.clip_norm is None, self.accumulate == 1
+
+    def schedules(self) -> list[Any]:
+        others = [each.schedule if isinstance(each, Optimizer) else each for each in self.per_layer.values()]
+        return list(dict.fromkeys([self.schedule, *others]))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(lr={self.lr!r})"
+
+
+def _named_arguments(cls: type) -> list[str]:
+    return [name for name, each in inspect.signature(cls).parameters.items() if each.kind is not each.VAR_KEYWORD]
+
+
+def _optimizer_or_rate(given: Any) -> Any:
+    names_optimizer = isinstance(given, Mapping) and str(given.get("type")) in OPTIMIZERS
+    if not (names_optimizer or isinstance(given, Optimizer | str)):
+        return as_schedule(given)
+    optimizer = as_optimizer(given)
+    if optimizer.per_layer or optimizer.clip_norm or optimizer.accumulate > 1:
+        raise ArgumentError("clip_norm, accumulate and per_layer cover all layers: give them to the outer optimizer.")
+    return optimizer
+
+
+OptimizerLike = Optimizer | str | Mapping[str, Any]
+
+
+def as_optimizer(given: OptimizerLike) -> Optimizer:
+    return OPTIMIZERS.resolve(given, Optimizer)

@@ -1,0 +1,98 @@
+"""Checked data for `fit` and `evaluate`."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jitnet.core import checks
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, DataError
+from jitnet.data import arrays, splits
+from jitnet.networks.network import Network
+from jitnet.training.heads import Targets
+from jitnet.training.losses import Loss
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Matrices with a row for each sample, and the rows that belong to this set: a split copies no data."""
+
+    inputs: list[np.ndarray]
+    targets: list[Targets]  # weighted as the loss is
+    metric_weights: list[np.ndarray | None]  # the same without class weights
+    rows: np.ndarray
+
+    @property
+    def kind(self) -> Hashable:
+        return *(x.dtype for x in self.inputs), *(each.kind for each in self.targets)
+
+
+def check_samples(net: Network, losses: Sequence[Loss], x: Any, y: Any, weights: Any, prefix: str = "") -> Samples:
+    inputs = net.check_inputs(x, f"{prefix}x")
+    if y is None:
+        raise ArgumentTypeError(f"{prefix}y is missing. To learn to reproduce the input, pass it as y too.")
+    named = arrays.one_for_each(f"{prefix}y", y, len(losses), "outputs")
+    is_per_output = len(losses) > 1 and isinstance(weights, list | tuple) and not np.isscalar(weights[0])
+    if is_per_output:
+        weights = [each for _, each in arrays.one_for_each("sample_weight", weights, len(losses), "outputs")]
+    outputs = zip(losses, named, weights if is_per_output else [weights] * len(losses), net.output_shapes, strict=True)
+    targets = []
+    for loss, (name, given), weight, shape in outputs:
+        targets.append(loss.prepare(name, given, weight, shape, net.dtype))
+        arrays.require_same_length([(f"{prefix}x", inputs[0]), (name, targets[-1].values)])
+    matrices = [arrays.as_matrix(each, net.dtype) for each in inputs]
+    return Samples(matrices, targets, [each.weights for each in targets], np.arange(len(inputs[0])))
+
+
+def _classes(targets: Targets, loss: Loss, outputs: int) -> np.ndarray | None:
+    """The class at each position of each sample, if there is just one."""
+    if targets.values.dtype == np.int32:
+        return targets.values
+    if not loss.classifies or (loss.link == "sigmoid" and outputs > 1):
+        return None
+    values = targets.values.reshape(len(targets.values), -1, outputs)
+    return values.argmax(2) if outputs > 1 else (values[..., 0] > 0.5).astype(np.int64)
+
+
+def hold_out(
+    samples: Samples, net: Network, loss: Loss, fraction: Any, split: str, groups: Any, rng: np.random.Generator
+) -> tuple[Samples, Samples]:
+    """The training and the validation part."""
+    fraction, count = checks.number("validation", fraction, above=0, below=1), len(samples.rows)
+    if checks.choice("split", split, ("random", "last")) == "last":
+        if groups is not None:
+            raise ArgumentError('groups cannot go with split="last".')
+        parts = splits.split_last(count, fraction)
+    elif groups is not None:
+        if np.shape(groups) != (count,):
+            raise DataError(f"groups must have shape ({count},), one for each sample, got {np.shape(groups)}.")
+        parts = splits.split_by_group(np.asarray(groups).astype(str), fraction, rng)
+    else:
+        classes = _classes(samples.targets[0], loss, net.output_shapes[0][-1])
+        labels = classes[:, 0] if classes is not None and classes.shape[1] == 1 else None
+        parts = splits.split_at_random(count, fraction, rng, labels)
+    return replace(samples, rows=parts[0]), replace(samples, rows=parts[1])
+
+
+def weigh_classes(samples: Samples, net: Network, losses: Sequence[Loss], class_weight: Any) -> Samples:
+    """Multiply each sample's weight by its class's. "balanced" gives each class the same total in these rows."""
+    targets, outputs = samples.targets[0], net.output_shapes[0][-1]
+    classes = _classes(targets, losses[0], outputs) if len(losses) == 1 else None
+    if classes is None:
+        raise ArgumentError("class_weight needs a single output whose targets are classes. Use sample_weight.")
+    count = max(outputs, 2)
+    own = np.broadcast_to(1.0 if targets.weights is None else targets.weights, classes.shape)
+    if isinstance(class_weight, str):
+        checks.choice("class_weight", class_weight, ("balanced",))
+        totals = np.bincount(classes[samples.rows].ravel(), own[samples.rows].ravel(), count)
+        table = totals.sum() / np.count_nonzero(totals) / np.where(totals == 0, np.inf, totals)
+    else:
+        given = class_weight if isinstance(class_weight, Mapping) else dict(enumerate(np.ravel(class_weight)))
+        if not set(given) <= set(range(count)) or (given is not class_weight and len(given) != count):
+            raise ArgumentError(
+                f"class_weight must have a weight for each of the classes 0 to {count - 1}, got {class_weight!r}."
+            )
+        table = np.array([checks.number(f"class_weight[{c}]", given.get(c, 1), minimum=0) for c in range(count)])
+    weights = np.ascontiguousarray(table[classes] * own, net.dtype)
+    return replace(samples, targets=[replace(targets, weights=weights)])

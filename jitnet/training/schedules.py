@@ -1,0 +1,266 @@
+"""Learning-rate schedules.
+
+They count optimizer steps, or epochs with `unit="epochs"`. One whose `length` is None spans each call of `fit`.
+"""
+
+import bisect
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jitnet.core import checks
+from jitnet.core.errors import ArgumentTypeError, StateError
+from jitnet.core.registry import Registry, options_of
+from jitnet.training.monitor import Monitor
+
+SCHEDULES: Registry["Schedule"] = Registry("schedule")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Where a call of `fit` lies on an optimizer's count of steps."""
+
+    first_step: int
+    first_epoch: int
+    steps_per_epoch: int
+    epochs: int
+
+
+class Schedule(ABC):
+    def __init__(self, lr: float, unit: str = "steps") -> None:
+        self.lr = checks.number("lr", lr, minimum=0)
+        self.unit = checks.choice("unit", unit, ("steps", "epochs"))
+
+    @abstractmethod
+    def __call__(self, step: int, fit: Fit | None = None) -> float:
+        """The rate after `step` optimizer steps."""
+
+    def observe(self, figures: Mapping[str, Any]) -> None:  # noqa: B027
+        """Called with each epoch's figures."""
+
+    def options(self) -> dict[str, Any]:
+        return options_of(self)
+
+    def _time(self, step: int, fit: Fit | None) -> float:
+        if self.unit == "steps":
+            return step
+        fit = self._require(fit, "counts epochs", 'unit="steps"')
+        return fit.first_epoch + (step - fit.first_step) / fit.steps_per_epoch
+
+    def _require(self, fit: Fit | None, reason: str, mend: str) -> Fit:
+        if fit is None:
+            raise StateError(
+                f"{type(self).__name__} {reason}, which only a fit on data of known length tells. Give it {mend}."
+            )
+        return fit
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self.options().items())})"
+
+
+@SCHEDULES.register("constant")
+class Constant(Schedule):
+    def __init__(self, lr: float) -> None:
+        super().__init__(lr)
+
+    def __call__(self, step: int, fit: Fit | None = None) -> float:
+        return self.lr
+
+
+@SCHEDULES.register("step", "step_decay")
+class StepDecay(Schedule):
+    """lr × gamma ^ floor(t / every)"""
+
+    def __init__(self, lr: float, every: int, gamma: float = 0.1, *, unit: str = "steps") -> None:
+        super().__init__(lr, unit)
+        self.every, self.gamma = checks.integer("every", every), checks.number("gamma", gamma, above=0, maximum=1)
+
+    def __call__(self, step: int, fit: Fit | None = None) -> float:
+        return self.lr * self.gamma ** (self._time(step, fit) // self.every)
+
+
+@SCHEDULES.register("multi_step", "multi_step_decay")
+class MultiStepDecay(Schedule):
+    """lr × gamma ^ (the number of milestones reached)"""
+
+    def __init__(self, lr: float, milestones: Sequence[int], gamma: float = 0.1, *, unit: str = "steps") -> None:
+        super().__init__(lr, unit)
+        self.milestones = sorted(checks.shape("milestones", milestones))
+        self.gamma = checks.number("gamma", gamma, above=0)
+
+    def __call__(self, step: int, fit: Fit | None = None) -> float:
+        return self.lr * self.gamma ** bisect.bisect_right(self.milestones, self._time(step, fit))
+
+
+@SCHEDULES.register("exponential", "exponential_decay")
+class ExponentialDecay(Schedule):
+    """lr × gamma ^ t"""
+
+    def __init__(self, lr: float, gamma: float, *, unit: str = "steps") -> None:
+        super().__init__(lr, unit)
+        self.gamma = checks.number("gamma", gamma, above=0, maximum=1)
+
+    def __call__(self, step: int, fit: Fit | None = None) -> float:
+        return self.lr * self.gamma ** int(self._time(step, fit))
+
+
+@SCHEDULES.register("time_based", "time_based_decay")
+class TimeBasedDecay(Schedule):
+    """lr / (1 + decay × t)"""
+
+    def __init__(self, lr: float, decay: float, *, unit: str = "steps") -> None:
+        super().__init__(lr, unit)
+        self.decay = checks.number("decay", decay, minimum=0)
+
+    def __call__(self, step: int, fit: Fit | None = None) -> float:
+        return self.lr / (1 + self.decay * int(self._time(step, fit)))
+
+
+class _Spanning(Schedule):
+    """A schedule with an end, after which it keeps its last rate."""
+
+    def __init__(self, lr: float, length: int | None, unit: str) -> None:
+        super().__init__(lr, unit)
+        self.length = None if length is None else checks.integer("length", length)
+
+    def _progress(self, step: int, fit: Fit | None) -> tuple[float, float, int]:
+        """The steps done, the steps in all, and the steps in one unit."""
+        per_unit = 1 if self.unit == "steps" else self._require(fit, "counts epochs", 'unit="steps"').steps_per_epoch
+        if self.length is not None:
+            return self._time(step, fit) * per_unit, self.length * per_unit, per_unit
+        fit = self._require(fit, "needs the number of steps", "length=")
+        return step - fit.first_step, fit.epochs * fit.steps_per_epoch, per_unit
+
+
+def _cosine(start: float, end: float, done: float, length: float) -> float:
+    return end if done >= length else end + (start - end) * (1 + math.cos(math.pi * done / length)) / 2
+
+
+@SCHEDULES.register("polynomial", "polynomial_decay")
+class PolynomialDecay(_Spanning):
+    """final_lr + (lr − final_lr) × (1 − t / length) ^ power"""
+
+    def __init__(
+        self, lr: float, length: int | None = None, *, power: float = 1.0, final_lr: float = 0.0, unit: str = "steps"
+    ) -> None:
+        super().__init__(lr, length, unit)
+        self.power, self.final_lr = (
+            checks.number("power", power, above=0),
+            checks.number("final_lr", final_lr, minimum=0),
+        )
+
+    def __call__(self, step: int, fit: Fit | None = None) -> float:
+        done, length, _ = self._progress(step, fit)
+        return self.final_lr + (self.lr - self.final_lr) * max(0, 1 - done / length) ** self.power
+
+
+@SCHEDULES.register("cosine", "cosine_decay")
+class CosineDecay(_Spanning):
+    """A straight climb to lr over `warmup`, then half a cosine down to `final_lr`."""
+
+    def __init__(
+        self, lr: float, length: int | None = None, *, warmup: int = 0, final_lr: float = 0.0, unit: str = "steps"
+    ) -> None:
+        super().__init__(lr, length, unit)
+        self.warmup, self.final_lr = checks.integer("warmup", warmup, 0), checks.number("final_lr", final_lr, minimum=0)
+
+    def __call__(self, step: int, fit: Fit | None = None) -> float:
+        done, length, per_unit = self._progress(step, fit)
+        warmup = self.warmup * per_unit
+        if done < warmup:
+            return self.lr * (done + 1) / warmup
+        return _cosine(self.lr, self.final_lr, done - warmup, length - warmup)
+
+
+@SCHEDULES.register("one_cycle")
+class OneCycle(_Spanning):
+    """PyTorch's one-cycle rate: from max_lr / div_factor up to max_lr, then down to the start / final_div_factor.
+
+    Both parts are half cosines, and the climb takes `pct_start` of the length. Momentum is not cycled.
+    """
+
+    def __init__(
+        self,
+        max_lr: float,
+        length: int | None = None,
+        *,
+        pct_start: float = 0.3,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+        unit: str = "steps",
+    ) -> None:
+        super().__init__(checks.number("max_lr", max_lr, minimum=0), length, unit)
+        self.pct_start = checks.number("pct_start", pct_start, minimum=0, maximum=1)
+        self.div_factor = checks.number("div_factor", div_factor, above=0)
+        self.final_div_factor = checks.number("final_div_factor", final_div_factor, above=0)
+
+    @property
+    def max_lr(self) -> float:
+        return self.lr
+
+    def __call__(self, step: int, fit: Fit | None = None) -> float:
+        done, length, _ = self._progress(step, fit)
+        start, peak = self.lr / self.div_factor, self.pct_start * length - 1
+        if done <= peak:
+            return _cosine(start, self.lr, done, peak)
+        return _cosine(self.lr, start / self.final_div_factor, done - peak, length - 1 - peak)
+
+
+@SCHEDULES.register("reduce_on_plateau")
+class ReduceOnPlateau(Schedule):
+    """Multiplies the rate by `factor` when more than `patience` epochs in a row bring no improvement.
+
+    It watches `monitor`, by default the validation loss or else the loss, for a relative gain of `threshold`.
+    """
+
+    def __init__(
+        self,
+        lr: float,
+        *,
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        min_lr: float = 0.0,
+        monitor: str | None = None,
+        mode: str = "auto",
+    ) -> None:
+        super().__init__(lr)
+        self.factor, self.patience = (
+            checks.number("factor", factor, above=0, below=1),
+            checks.integer("patience", patience, 0),
+        )
+        self.threshold = checks.number("threshold", threshold, minimum=0)
+        self.min_lr = checks.number("min_lr", min_lr, minimum=0)
+        self.monitor, self.mode = monitor, mode
+        self.watched, self.rate = Monitor(monitor, mode, relative_gain=self.threshold), self.lr
+
+    def __call__(self, step: int, fit: Fit | None = None) -> float:
+        return self.rate
+
+    def observe(self, figures: Mapping[str, Any]) -> None:
+        self.watched.improves(figures)
+        if self.watched.epochs_since_best > self.patience:
+            self.rate, self.watched.epochs_since_best = min(self.rate, max(self.rate * self.factor, self.min_lr)), 0
+
+
+class _Function(Schedule):
+    def __init__(self, function: Callable[[int], float]) -> None:
+        super().__init__(0.0)
+        self.function = function
+
+    def __call__(self, step: int, fit: Fit | None = None) -> float:
+        return checks.number(f"The learning rate for step {step}", self.function(step), minimum=0)
+
+
+RateLike = float | Schedule | Mapping[str, Any] | Callable[[int], float]
+
+
+def as_schedule(given: RateLike) -> Schedule:
+    """A schedule from itself, a number, a mapping with a `type`, or a function of the step."""
+    if isinstance(given, Schedule | Mapping | type):
+        return SCHEDULES.resolve(given, Schedule)
+    if isinstance(given, str):
+        raise ArgumentTypeError(f"lr must be a number or a schedule, got the text {given!r}.")
+    return _Function(given) if callable(given) else Constant(given)

@@ -1,0 +1,160 @@
+"""Training and evaluation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitnet.core import checks
+from jitnet.core.errors import ArgumentError, ArgumentTypeError
+from jitnet.engine.pool import capacity_for
+from jitnet.networks.network import Network, one_or_list
+from jitnet.training.callbacks import CALLBACKS, Callback, Run
+from jitnet.training.fitting import Fitting
+from jitnet.training.losses import LossLike
+from jitnet.training.objective import Objective
+from jitnet.training.optimizer import Optimizer, OptimizerLike, as_optimizer
+from jitnet.training.runner import Runner, divergence
+from jitnet.training.samples import Samples, check_samples, hold_out, weigh_classes
+from jitnet.training.sources import Arrays, Batches, Part, Source, is_iterable_of_batches, is_one_data_set
+
+_SPLIT_STREAM, _SHUFFLE_STREAM = 1, 2
+
+
+class Trainer:
+    """Trains one network with one optimizer.
+
+    Args:
+        loss: A name or an object, or a list with one for each output.
+        optimizer: A name or an object.
+        metrics: Names or functions `f(targets, predictions)`, or a list of them for each output. The default is
+            accuracy for a classifier.
+        loss_weights: How much each output's loss counts.
+        seed: Fixes shuffling and the validation split. The default is the network's.
+    """
+
+    def __init__(
+        self,
+        net: Network,
+        loss: LossLike | Sequence[LossLike] = "cross_entropy",
+        optimizer: OptimizerLike = "adam",
+        *,
+        metrics: Any = None,
+        loss_weights: Sequence[float] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(net, Network):
+            raise ArgumentTypeError(f"net must be a jn.Sequential or a jn.Graph, got {type(net).__name__}.")
+        self.seed = net.seed if seed is None else checks.integer("seed", seed, 0)
+        self._objective = Objective(net, loss, loss_weights, metrics)
+        self._runner = Runner(net, self._objective, as_optimizer(optimizer))
+        self.optimizer.attach(net)
+        self.history: dict[str, list[Any]] = {}  # of the latest `fit`, also if that was cut short
+
+    @property
+    def net(self) -> Network:
+        return self._runner.net
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self._runner.optimizer
+
+    @property
+    def loss(self) -> Any:
+        return one_or_list(self._objective.losses)
+
+    def step(self, x: Any, y: Any, sample_weight: Any = None) -> float:
+        """One update on one batch. Returns the loss before it."""
+        samples = self._check(x, y, sample_weight)
+        count = len(samples.rows)
+        burst = self._runner.burst(
+            Part(samples, count, capacity_for(count), is_last=False), learns=True, for_metrics=False
+        )
+        if burst.diverged:
+            raise divergence(f"the loss is not finite at step {self.optimizer.state.steps + 1}")
+        return burst.last_loss(self._objective.loss_weights)
+
+    def evaluate(
+        self, x: Any, y: Any = None, sample_weight: Any = None, *, batch_size: int | None = None
+    ) -> dict[str, Any]:
+        """The loss and the metrics, in prediction mode, on arrays or on an iterable of batches."""
+        if y is None and sample_weight is None and is_iterable_of_batches(x):
+            return self._runner.evaluate(Batches("x", x, 1, self._check))
+        batch = self.net.prediction_batch if batch_size is None else checks.integer("batch_size", batch_size)
+        return self._runner.evaluate(Arrays(self._check(x, y, sample_weight), batch))
+
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        epochs: int = 1,
+        batch_size: int = 32,
+        validation: Any = None,
+        shuffle: bool = True,
+        progress: bool = True,
+        callbacks: Sequence[Callback] = (),
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        groups: Any = None,
+        split: str = "random",
+    ) -> dict[str, list[Any]]:
+        """Train, and return each figure's value for each epoch.
+
+        Args:
+            x: The inputs; or, without `y`, an iterable of batches `(x, y)` or `(x, y, sample_weight)`.
+            validation: A fraction to hold out, `(x, y)`, `(x, y, sample_weight)` or an iterable of batches.
+            sample_weight: One weight for each sample, or for each position of each sample's output.
+            class_weight: A list, a mapping from classes, or "balanced". It stays out of validation and metrics.
+            groups: A label for each sample. A held-out fraction takes whole groups.
+            split: "random" (stratified for a classifier) or "last", for data in time order.
+        """
+        epochs, batch_size = checks.integer("epochs", epochs), checks.integer("batch_size", batch_size)
+        callbacks = callbacks if isinstance(callbacks, list | tuple) else [callbacks]  # type: ignore[list-item]
+        listeners = [CALLBACKS.resolve(each, Callback) for each in callbacks]
+        is_fraction = np.isscalar(validation) and validation != 0
+        if not is_fraction and (groups is not None or split != "random"):
+            raise ArgumentError("groups and split say how to hold out a fraction, so they need one: validation=0.1.")
+        held_out = (
+            None if validation is None or np.isscalar(validation) else self._validation_source(validation, epochs)
+        )
+
+        def weigh(samples: Samples) -> Samples:
+            return (
+                samples
+                if class_weight is None
+                else weigh_classes(samples, self.net, self._objective.losses, class_weight)
+            )
+
+        training: Source
+        if y is None and is_iterable_of_batches(x):
+            if is_fraction or sample_weight is not None or isinstance(class_weight, str):
+                raise ArgumentError(
+                    'An iterable of batches cannot go with a validation fraction, sample_weight or "balanced". Pass '
+                    "validation data, and weights as the third member of each batch."
+                )
+            training = Batches("x", x, epochs, lambda *batch: weigh(self._check(*batch)))
+        else:
+            samples = self._check(x, y, sample_weight)
+            if is_fraction:
+                rng = np.random.default_rng([self.seed, _SPLIT_STREAM])
+                samples, rest = hold_out(samples, self.net, self._objective.losses[0], validation, split, groups, rng)
+                held_out = Arrays(rest, self.net.prediction_batch)
+            training = Arrays(weigh(samples), batch_size)
+
+        run = Run(self, self.net, epochs)
+        self.history = run.history
+        shuffle_seed = (self.seed, _SHUFFLE_STREAM) if checks.flag("shuffle", shuffle) else None
+        Fitting(self._runner, run, training, held_out, listeners, shuffle_seed, progress).run_epochs()
+        return run.history
+
+    def _check(self, x: Any, y: Any, sample_weight: Any = None, prefix: str = "") -> Samples:
+        return check_samples(self.net, self._objective.losses, x, y, sample_weight, prefix)
+
+    def _validation_source(self, given: Any, epochs: int) -> Source:
+        if is_one_data_set(given):
+            x, y, sample_weight = (*given, None)[:3]
+            return Arrays(self._check(x, y, sample_weight, "validation "), self.net.prediction_batch)
+        if isinstance(given, tuple) or not is_iterable_of_batches(given):
+            raise ArgumentTypeError(f"validation must be a fraction, (x, y) or batches, got {type(given).__name__}.")
+        return Batches("validation", given, epochs, self._check)

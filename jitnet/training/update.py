@@ -1,0 +1,149 @@
+"""An optimizer's step as calls in a plan."""
+
+import inspect
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitnet.core.errors import StateError
+from jitnet.engine.memory import aligned_zeros
+from jitnet.engine.operands import HERE
+from jitnet.engine.parameters import Parameter
+from jitnet.engine.plan import Plan
+from jitnet.kernels import updates
+from jitnet.networks.network import Network
+from jitnet.training.schedules import Constant, Schedule
+
+if TYPE_CHECKING:
+    from jitnet.training.optimizer import Optimizer
+
+
+@dataclass(eq=False)
+class State:
+    """All that an optimizer remembers. Arrays are laid out like the network's flat weights."""
+
+    steps: int = 0
+    epochs: int = 0
+    slots: list[np.ndarray] = field(default_factory=list)
+    accumulated: np.ndarray | None = None
+    pending_batches: int = 0
+    pending_weight: float = 0.0
+    # The steps that each parameter sat out while frozen, which its bias corrections must not count
+    missed: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class _Group:
+    """Parameters with one rule, one schedule and one count of steps."""
+
+    optimizer: "Optimizer"
+    schedule: Any  # None for the optimizer's own, which may be replaced between steps
+    missed: int
+    table: np.ndarray
+
+
+class Update:
+    """An optimizer's calls in one plan, and the tables of settings that they read."""
+
+    def __init__(self, plan: Plan, optimizer: "Optimizer", net: Network, steps: int) -> None:
+        self._optimizer, self._store, state = optimizer, net.store, optimizer.state
+        self._state, self._progress = state, [(0, 0, 0.0)]
+        named = {key: parameter for key, parameter in net.named_parameters() if parameter.learned}
+        self._frozen = [key for key, parameter in named.items() if parameter.frozen]
+        if len(self._frozen) == len(named):
+            raise StateError("The network has nothing to train: it has no parameters, or all are frozen.")
+        choices = {p: choice for name, choice in optimizer.per_layer.items() for _, p in net[name].named_parameters()}
+        members: dict[tuple[Any, int], list[Parameter]] = {}
+        for key, parameter in named.items():
+            if parameter.trainable:
+                members.setdefault((choices.get(parameter), state.missed.get(key, 0)), []).append(parameter)
+
+        values, gradients = net.flat(net.store.values), net.flat(net.store.gradients)
+        base = next(net.named_parameters())[1].offset
+        self._groups = []
+        for choice, missed in members:
+            owner, schedule = (optimizer, choice) if isinstance(choice, Schedule | None) else (choice, None)
+            table = np.zeros((steps, updates.COEFFICIENTS + len(owner.coefficients(1.0, 1))), plan.dtype)
+            self._groups.append(_Group(owner, schedule, missed, table))
+
+        everything = _segments([parameter for group in members.values() for parameter in group], base)
+        lines = int(everything[-1, 1])
+        if optimizer.accumulate > 1:
+            if state.accumulated is None:
+                state.accumulated = aligned_zeros(values.size, plan.dtype)
+            plan.defer(updates.accumulate, lines, HERE, everything, self._groups[0].table, gradients, state.accumulated)
+            gradients = state.accumulated
+        squares = np.zeros((0, 1))
+        if optimizer.clip_norm is not None:
+            running = plan.lane_sums((1,), np.float64)
+            plan.defer(updates.add_squares, lines, HERE, everything, gradients, running)
+            squares = running.rows
+        plan.run_deferred()
+        for group, parameters in zip(self._groups, members.values(), strict=True):
+            rule, coefficients = group.optimizer.rule(), group.table.shape[1] - updates.COEFFICIENTS
+            slots = len(inspect.signature(rule).parameters) - 2 - coefficients
+            state.slots += [aligned_zeros(values.size, plan.dtype) for _ in range(len(state.slots), slots)]
+            segments, kernel = _segments(parameters, base), updates.update_kernel(rule, coefficients)
+            arrays = (values, *state.slots[:slots])
+            plan.defer(kernel, int(segments[-1, 1]), HERE, segments, group.table, squares, gradients, arrays)
+        plan.run_deferred()
+
+    def prepare(self, batches: int, weights: np.ndarray | None, *, flush: bool) -> None:
+        """Fill the tables for the next batches. With `flush`, the last one updates even if too few have accumulated."""
+        state, main = self._state, self._optimizer
+        if main.accumulate == 1:
+            self._progress = []
+            counts: Any = range(state.steps, state.steps + batches)
+            accumulation: Any = (1, 0, 1, 1)
+        else:
+            counts, accumulation = self._plan_accumulation(
+                [1.0] * batches if weights is None else weights.tolist(), flush
+            )
+        for group in self._groups:
+            owner = group.optimizer
+            schedule = group.schedule or owner.schedule
+            if batches == 1:
+                lr, step = schedule(counts[0], main.fit), counts[0] + 1 - group.missed
+            else:
+                lr = (
+                    schedule.lr if isinstance(schedule, Constant) else np.array([schedule(n, main.fit) for n in counts])
+                )
+                step = np.array(counts) + (1 - group.missed)
+            clipping = (main.clip_norm or math.inf, owner.clip_value or main.clip_value or math.inf)
+            coupled, decoupled = owner.decay_rates()
+            decay = (owner.l1, coupled, lr * decoupled, owner.decay_biases)
+            columns = (*accumulation, *clipping, *decay, *owner.coefficients(lr, step))
+            if batches == 1:
+                group.table[0] = columns
+            else:
+                for index, column in enumerate(columns):
+                    group.table[:batches, index] = column
+
+    def _plan_accumulation(self, weights: list[float], flush: bool) -> tuple[list[int], Any]:
+        state, rows = self._state, []
+        self._progress = [(state.steps, state.pending_batches, state.pending_weight)]
+        for index, weight in enumerate(weights):
+            steps, pending, total = self._progress[-1]
+            applies = pending + 1 >= self._optimizer.accumulate or (flush and index == len(weights) - 1)
+            rows.append((applies, pending > 0, weight, 1 / (total + weight) if total + weight else 0.0))
+            self._progress.append((steps + 1, 0, 0.0) if applies else (steps, pending + 1, total + weight))
+        return [steps for steps, _, _ in self._progress[:-1]], rows[0] if len(rows) == 1 else np.array(rows).T
+
+    def finish(self, batches: int) -> None:
+        """Count the batches whose updates were made."""
+        state, before = self._state, self._state.steps
+        if self._progress:
+            state.steps, state.pending_batches, state.pending_weight = self._progress[batches]
+        else:
+            state.steps += batches
+        for key in self._frozen:
+            state.missed[key] = state.missed.get(key, 0) + state.steps - before
+        self._store.version += 1
+
+
+def _segments(parameters: list[Parameter], base: int) -> np.ndarray:
+    ends = np.cumsum([-(-parameter.size // updates.LINE) for parameter in parameters])
+    rows = zip([0, *ends[:-1]], ends, parameters, strict=True)
+    return np.array([(first, last, p.offset - base, p.size, p.is_weight) for first, last, p in rows], np.int64)
