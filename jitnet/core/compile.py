@@ -55,6 +55,7 @@ class Kernel:
         flags = {**FLAGS, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
         dispatcher = numba.njit(numba.void(*argument_types), parallel=self._parallel, **flags)(self.body)
         (compiled,) = dispatcher.overloads.values()
+        assert not (self._cached and compiled.library.has_dynamic_globals), "an address of this process would be cached"
         module = binding.parse_assembly(compiled.library.get_llvm_str())
         module.link_in(binding.parse_assembly(str(emit_entry(symbol, compiled))))
         return module

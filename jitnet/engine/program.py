@@ -1,11 +1,13 @@
 """Linked stages that can be replayed, on one thread or many."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
 import os
 import sys
 import threading
+from collections.abc import Iterator
 
 import numba
 import numpy as np
@@ -14,7 +16,7 @@ from jitnet.core.entry import CallableEntry
 from jitnet.core.errors import StateError
 from jitnet.engine.linker import Workspace
 from jitnet.engine.operands import HERE
-from jitnet.engine.schedule import HostCall, Stage
+from jitnet.engine.schedule import Call, HostCall, Stage
 from jitnet.kernels import driver
 
 # Multiply-adds that take about as long as opening a parallel region saves
@@ -44,6 +46,18 @@ class _Team:
 
 
 _team = _Team()
+_profiles: list[tuple[list[Call], np.ndarray]] | None = None
+
+
+@contextlib.contextmanager
+def profiling() -> Iterator[list[tuple[list[Call], np.ndarray]]]:
+    """Programs linked within the block time their calls. Yields their calls, and the ticks of each on each lane."""
+    global _profiles
+    _profiles = []
+    try:
+        yield _profiles
+    finally:
+        _profiles = None
 
 
 def threading_layer() -> str:
@@ -70,11 +84,15 @@ class _Compiled:
             for call in run.calls
         ]
         limits = itertools.pairwise(itertools.accumulate((len(run.calls) for run in runs), initial=0))
+        timers = np.zeros((lanes * (_profiles is not None), len(bound) + 16), np.int64)  # rows a cache line apart
+        if _profiles is not None:
+            _profiles.append(([call for run in runs for call in run.calls], timers))
         script = driver.Script(
             np.cumsum([0, *map(len, stages)], dtype=np.int64),
             np.array([(*limit, run.items, run.chunk) for limit, run in zip(limits, runs, strict=True)], np.int64),
             np.array([(entry, record.ctypes.data) for entry, record in bound], np.int64),
             counters,
+            timers,
             lanes,
             _yield_core(),
         )

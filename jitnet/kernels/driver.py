@@ -9,7 +9,7 @@ it cannot deadlock, whatever the threading layer does, and the results do not de
 
 from typing import NamedTuple
 
-from numba import get_num_threads, prange, set_num_threads
+from numba import prange, types
 from numpy import ndarray
 
 from jitnet.core.compile import helper, kernel, parallel_kernel
@@ -24,6 +24,7 @@ from jitnet.kernels.machine import (
     float_mode,
     pause,
     set_float_mode,
+    ticks,
 )
 
 # Places in the array of counters. Each lane's own follows, all a cache line or two apart.
@@ -34,12 +35,17 @@ RUNNING, KERNEL_RAISED, NOT_FINITE = range(3)
 
 _SPINS_BEFORE_HELPING = 200
 
+# By symbol: Numba's functions of these names would put this process's addresses into the cached code.
+_get_num_threads = types.ExternalFunction("get_num_threads", types.intp())
+_set_num_threads = types.ExternalFunction("set_num_threads", types.void(types.int32))
+
 
 class Script(NamedTuple):
     stages: ndarray  # the first run of each stage, and one past the last
     runs: ndarray  # (first call, last call, items or WHOLE_BATCH, chunk)
     calls: ndarray  # (entry, record)
     counters: ndarray
+    timers: ndarray  # (lanes, calls) while a profile is taken, and otherwise empty
     lanes: int
     yield_core: int  # the address of the system's function for it
 
@@ -53,8 +59,11 @@ def _run_lane(script: Script, stage: int, lane: int, batch: int, step: int) -> N
         while start < end:
             stop = min(start + runs[run, 3], end)
             for call in range(runs[run, 0], runs[run, 1]):
+                began = ticks() if len(script.timers) else 0
                 if call_entry(calls[call, 0], calls[call, 1], start, stop, lane, batch, step):
                     script.counters[HALT] = KERNEL_RAISED
+                if len(script.timers):
+                    script.timers[lane, call] += ticks() - began
             start = stop
 
 
@@ -87,8 +96,8 @@ def work(here: Here, script: Script) -> None:
 def work_together(here: Here, entry: int, record: int, threads: int) -> None:
     """Call `work` on each of `threads` threads."""
     start, stop, batch = here.start, here.stop, here.batch
-    before = get_num_threads()
-    set_num_threads(threads)
+    before = _get_num_threads()
+    _set_num_threads(threads)
     for thread in prange(threads):
         call_entry(entry, record, start, stop, thread, batch, 0)
-    set_num_threads(before)
+    _set_num_threads(before)

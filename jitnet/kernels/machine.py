@@ -59,6 +59,13 @@ def pause(_: Any) -> Any:
 
 
 @intrinsic
+def ticks(_: Any) -> Any:
+    """A counter that rises at a steady rate."""
+    name = "llvm.readcyclecounter" if cpu.architecture() == "x86_64" else "llvm.readsteadycounter"
+    return types.int64(), lambda _, builder, *__: call_intrinsic(builder, name, I64)
+
+
+@intrinsic
 def call_function(_: Any, address: Any) -> Any:
     """Call a C function that takes nothing."""
 

@@ -6,12 +6,21 @@ from dataclasses import replace
 import numpy as np
 
 from jitnet.core.checks import Shape
+from jitnet.engine.operands import Tensor
+from jitnet.engine.plan import Plan
+from jitnet.kernels import copies
 from jitnet.networks.tracing import Trace
 
 
 def _fill(buffers: Sequence[np.ndarray], arrays: Sequence[np.ndarray]) -> None:
     for buffer, array in zip(buffers, arrays, strict=True):
         buffer[: len(array)] = array
+
+
+def _zeros(plan: Plan, shape: Shape) -> Tensor:
+    tensor = plan.tensor(shape)
+    plan.each(copies.clear, tensor)
+    return tensor
 
 
 class Prediction:
@@ -45,9 +54,9 @@ class RoundTrip:
         outputs = trace.forward(inputs)
         plan.new_section(trace.work)
         output_gradients = [plan.tensor(y.shape) for y in outputs]
-        # An embedding's indices have no gradient; they get a tensor that stays zero.
+        # An embedding's indices have no gradient; they get zeros.
         input_gradients = [
-            dx or plan.tensor(x.shape) for x, dx in zip(inputs, trace.backward(output_gradients), strict=True)
+            dx or _zeros(plan, x.shape) for x, dx in zip(inputs, trace.backward(output_gradients), strict=True)
         ]
         plan.run_deferred()
         self._inputs, self._outputs, self._output_gradients, self._input_gradients = (

@@ -18,7 +18,7 @@ def summarize(nodes: Sequence[Node]) -> Summary:
     seen: list[Layer] = []
     for node in nodes:
         if node.layer is None:
-            names[node] = f"input{sum(other.layer is None for other in names) or ''}"
+            names[node] = f"input:{len(names)}"
             rows.append((names[node], "Input", "", str(node.shape), ""))
             continue
         follows_on = node.inputs == tuple(names)[-1:]

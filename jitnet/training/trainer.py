@@ -50,6 +50,7 @@ class Trainer:
         self._runner = Runner(net, self._objective, as_optimizer(optimizer))
         self.optimizer.attach(net)
         self.history: dict[str, list[Any]] = {}  # of the latest `fit`, also if that was cut short
+        self.validation_rows = np.zeros(0, np.int64)  # those that the latest `fit` held out
 
     @property
     def net(self) -> Network:
@@ -127,6 +128,7 @@ class Trainer:
             )
 
         training: Source
+        self.validation_rows = np.zeros(0, np.int64)
         if y is None and is_iterable_of_batches(x):
             if is_fraction or sample_weight is not None or isinstance(class_weight, str):
                 raise ArgumentError(
@@ -139,7 +141,7 @@ class Trainer:
             if is_fraction:
                 rng = np.random.default_rng([self.seed, _SPLIT_STREAM])
                 samples, rest = hold_out(samples, self.net, self._objective.losses[0], validation, split, groups, rng)
-                held_out = Arrays(rest, self.net.prediction_batch)
+                held_out, self.validation_rows = Arrays(rest, self.net.prediction_batch), rest.rows
             training = Arrays(weigh(samples), batch_size)
 
         run = Run(self, self.net, epochs)

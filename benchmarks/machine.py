@@ -1,0 +1,39 @@
+"""The facts about a machine that a timing depends on."""
+
+import importlib.metadata
+import importlib.util
+import platform
+from pathlib import Path
+
+from jitnet.core import cache, cpu
+from jitnet.core.threads import get_threads
+from jitnet.core.version import VERSION
+from jitnet.engine.program import threading_layer
+
+_CPU_INFO = Path("/proc/cpuinfo")
+
+
+def is_installed(*modules: str) -> bool:
+    return all(importlib.util.find_spec(module) for module in modules)
+
+
+def _processor() -> str:
+    lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())
+
+
+def describe_machine() -> dict[str, str]:
+    unit, libraries = cpu.vector_unit(), ("numba", "numpy", "torch", "jax")
+    return {
+        "jitnet": VERSION,
+        "python": platform.python_version(),
+        **{name: importlib.metadata.version(name) if is_installed(name) else "not installed" for name in libraries},
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpu": f"{_processor()} ({cpu.name()})",
+        "vector width": f"{unit.name}, {unit.lanes(4)} float32 values",
+        "threads": str(get_threads()),
+        "threading layer": threading_layer(),
+        "gpu": "not supported",
+        "cache folder": str(cache.folder()),
+    }

@@ -1,0 +1,87 @@
+"""PyTorch modules that compute what jitnet's layers do."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+import jitnet as jn
+
+
+class _Function(nn.Module):
+    def __init__(self, function: Callable[..., torch.Tensor]) -> None:
+        super().__init__()
+        self.forward = function
+
+
+_ACTIVATIONS: dict[type, Callable[[Any], nn.Module]] = {
+    jn.Abs: lambda _: _Function(torch.abs),
+    jn.ArcTan: lambda _: _Function(torch.atan),
+    jn.ELU: lambda layer: nn.ELU(layer.alpha),
+    jn.GELU: lambda _: nn.GELU(),
+    jn.HardSigmoid: lambda _: nn.Hardsigmoid(),
+    jn.HardTanh: lambda _: nn.Hardtanh(),
+    jn.LeakyReLU: lambda layer: nn.LeakyReLU(layer.slope),
+    jn.MaxMinusOne: lambda _: nn.Threshold(-1, -1),
+    jn.Mish: lambda _: nn.Mish(),
+    jn.ReLU: lambda _: nn.ReLU(),
+    jn.SELU: lambda _: nn.SELU(),
+    jn.Sigmoid: lambda _: nn.Sigmoid(),
+    jn.Softplus: lambda layer: nn.Softplus(layer.beta),
+    jn.Softsign: lambda _: nn.Softsign(),
+    jn.Swish: lambda _: nn.SiLU(),
+    jn.Tanh: lambda _: nn.Tanh(),
+}
+
+
+def is_channels_first(layer: Any, shape: tuple[int, ...]) -> bool:
+    """Whether PyTorch wants this layer's input with the channels before the positions."""
+    spatial = jn.BatchNorm | jn.GlobalAvgPool | jn.Upsample
+    return len(shape) > 1 and (hasattr(layer, "axes") or isinstance(layer, spatial))
+
+
+def equivalent(layer: Any, shape: tuple[int, ...], *, after_channels_first: bool = False) -> nn.Module | None:
+    """The module for a layer whose input has `shape`, or None if PyTorch has no such thing."""
+    name, channels = type(layer).__name__.replace("D", "d") if hasattr(layer, "axes") else "", shape[-1]
+    if name.startswith("Conv"):
+        options = {key: getattr(layer, key) for key in ("stride", "padding", "dilation", "groups", "bias")}
+        extra = {"output_padding": layer.output_padding} if "Transpose" in name else {}
+        return getattr(nn, name)(channels, layer.filters, layer.kernel_size, **options, **extra)
+    if "Pool" in name:
+        return getattr(nn, name)(layer.size, layer.stride, layer.padding)
+    if isinstance(layer, jn.Flatten):
+        # In jitnet's order, which for PyTorch's faster layout is also the one that copies nothing
+        return _Function(lambda x: (x.movedim(1, -1) if after_channels_first else x).flatten(1))
+    makers: dict[type, Callable[[Any], nn.Module]] = {
+        **_ACTIVATIONS,
+        jn.BatchNorm: lambda _: getattr(nn, f"BatchNorm{max(1, len(shape) - 1)}d")(channels, layer.eps, layer.momentum),
+        jn.Dense: lambda _: nn.Linear(channels, layer.units, layer.bias),
+        jn.Dropout: lambda _: nn.Dropout(layer.rate),
+        jn.Embedding: lambda _: nn.Embedding(layer.vocabulary, layer.size),
+        jn.GlobalAvgPool: lambda _: _Function(lambda x: x.mean(tuple(range(2, x.ndim)))),
+        jn.LayerNorm: lambda _: nn.LayerNorm(channels, layer.eps),
+        jn.Softmax: lambda _: nn.Softmax(-1),
+        jn.Upsample: lambda _: nn.Upsample(scale_factor=layer.scale),
+        jn.Add: lambda _: _Function(torch.add),
+        jn.Multiply: lambda _: _Function(torch.mul),
+        jn.Concat: lambda _: _Function(lambda *parts: torch.cat(parts, layer.axis)),
+    }
+    return makers[type(layer)](layer) if type(layer) in makers else None
+
+
+def load_weights(module: nn.Module, weights: dict[str, np.ndarray]) -> None:
+    counters = {key: value for key, value in module.state_dict().items() if key.endswith("num_batches_tracked")}
+    module.load_state_dict(counters | {key: torch.from_numpy(value) for key, value in weights.items()})
+
+
+def layouts(rank: int) -> dict[str, Any]:
+    """The memory formats for a channels-first tensor of this rank."""
+    last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(rank)
+    return {"contiguous": torch.contiguous_format} | ({"channels last": last} if last else {})
+
+
+def in_layout(tensor: torch.Tensor, layout: Any) -> torch.Tensor:
+    """A copy with that format's own strides, which `contiguous` does not give a tensor with one channel."""
+    return torch.empty(tensor.shape, dtype=tensor.dtype, memory_format=layout).copy_(tensor)

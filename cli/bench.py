@@ -1,0 +1,75 @@
+"""`jitnet bench`"""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jitnet.core.threads import get_threads
+from jitnet.storage.files import write_atomically
+
+
+def _check_writable(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {path.parent}.")
+    return path
+
+
+def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    json_file = click.Path(dir_okay=False, writable=True, path_type=Path)
+    options = [
+        click.option("--only", metavar="NAME", multiple=True, help="Run just this one. May be repeated."),
+        click.option(
+            "--json", "json_file", type=json_file, callback=_check_writable, help="Also write the results here."
+        ),
+        click.option("--threads", type=click.IntRange(1), help="For every engine. [default: all cores]"),
+        click.option("--rounds", type=click.IntRange(1), default=9, show_default=True, help="Turns for each engine."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _finish(results: dict[str, Any], table: str, json_file: Path | None) -> None:
+    click.echo(table)
+    if json_file:
+        write_atomically(json_file, json.dumps(results, indent=2).encode())
+
+
+class _TrainByDefault(click.Group):
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        names_none = not args or (args[0].startswith("-") and args[0] not in context.help_option_names)
+        return super().parse_args(context, ["train", *args] if names_none else args)
+
+
+@click.group(cls=_TrainByDefault)
+def bench() -> None:
+    """Time jitnet beside PyTorch and JAX, where they are installed. Alone, it runs `train`."""
+
+
+@bench.command()
+@_shared_options
+@click.option("--cold", is_flag=True, help="Also time jitnet's start with an empty kernel cache.")
+def train(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int, cold: bool) -> None:
+    """Time training steps of whole models."""
+    from jitnet.benchmarks import tables, training
+
+    results = training.run(only, threads or get_threads(), rounds, cold, _say)
+    _finish(results, tables.training_table(results), json_file)
+
+
+@bench.command()
+@_shared_options
+def layers(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int) -> None:
+    """Time each layer's two passes and each optimizer's step. --only takes part of a row's name."""
+    from jitnet.benchmarks import pieces, tables
+
+    results = pieces.run(only, threads or get_threads(), rounds, _say)
+    _finish(results, tables.pieces_table(results), json_file)

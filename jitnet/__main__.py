@@ -1,0 +1,3 @@
+from jitnet.cli.main import main
+
+main(prog_name="jitnet")

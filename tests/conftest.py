@@ -1,0 +1,32 @@
+import hypothesis
+import pytest
+
+import jitnet as jn
+from jitnet.core import cpu
+from jitnet.engine import plan, program
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
+hypothesis.settings.load_profile("seeded")
+
+VECTOR_UNITS = {"avx512": cpu.AVX512, "avx2": cpu.AVX2, "neon": cpu.NEON}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--vector-unit",
+        choices=VECTOR_UNITS,
+        help="Shape the kernels for another processor's registers. LLVM splits or pads the vectors for this one.",
+    )
+
+
+def pytest_configure(config):
+    if name := config.getoption("--vector-unit"):
+        cpu.vector_unit = lambda: VECTOR_UNITS[name]
+
+
+@pytest.fixture(autouse=True)
+def _divide_all_work(monkeypatch):
+    """Tests are small, so without this they would never leave one thread."""
+    monkeypatch.setattr(plan, "_WORK_PER_LANE", 1)
+    monkeypatch.setitem(vars(program._team), "worthwhile_work", 0)
+    jn.set_threads(2)
