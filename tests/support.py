@@ -70,8 +70,8 @@ def guarded_memory():
         plan.expose(made).reshape(-1).view(np.uint8)[:] = 0xFF
         return made
 
-    def scratch(plan, *shape):
-        return PerLane(zeros((plan.lanes, int(np.prod(shape))), plan.dtype), shape)
+    def scratch(plan, *shape, dtype=None):
+        return PerLane(zeros((plan.lanes, int(np.prod(shape))), dtype or plan.dtype), shape)
 
     with contextlib.ExitStack() as stack:
         for name, module in list(sys.modules.items()):

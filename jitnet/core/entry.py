@@ -1,10 +1,10 @@
 """The one calling convention of all kernels, which lets a compiled loop run any plan.
 
-    status = entry(record, start, stop, lane, batch, step)
+    status = entry(record, start, stop, lane, thread, batch, step)
 
 `record` points to the kernel's arguments as 64-bit words. A number is one word. A tuple is its members' words. An
-array is `address, bytes per sample, bytes per lane, *shape`: the entry moves the address on to sample `start` and
-lane `lane`, so that the kernel sees an ordinary array of just its own samples. A `Here` takes no words.
+array is its address, its bytes per sample, per lane and per thread, and its shape: the entry moves the address on, so
+that the kernel sees an ordinary array of just its own part. A `Here` takes no words.
 """
 
 import ctypes
@@ -23,6 +23,7 @@ class Here(NamedTuple):
     start: int
     stop: int
     lane: int
+    thread: int
     batch: int  # samples in this step
     step: int  # position among the steps of one replay
 
@@ -53,7 +54,7 @@ def emit_entry(symbol: str, compiled: Any) -> ir.Module:
 
     def unpack_array(kind: types.Array) -> ir.Value:
         address = next_word()
-        for index in (here.start, here.lane):
+        for index in (here.start, here.lane, here.thread):
             address = builder.add(address, builder.mul(index, next_word()))
         shape = [next_word() for _ in range(kind.ndim)]
         for stand_in, length in ((OWN_SAMPLES, builder.sub(here.stop, here.start)), (WHOLE_BATCH, here.batch)):

@@ -25,14 +25,14 @@ def _array_type(dtype: np.dtype, rank: int) -> types.Array:
 class Workspace:
     """The memory of one plan.
 
-    A buffer that only one run uses holds a chunk of samples for each lane, so it stays in that core's cache. The
+    A buffer that only one run uses holds a chunk of samples for each thread, so it stays in that core's cache. The
     others hold the whole batch. Both kinds reuse the memory of buffers that are no longer needed.
     """
 
-    def __init__(self, stages: list[Stage], capacity: int, lanes: int, dtype: np.dtype) -> None:
+    def __init__(self, stages: list[Stage], capacity: int, threads: int, dtype: np.dtype) -> None:
         self.dtype = dtype
         uses: dict[Buffer | Scratch, list[tuple[int, int, int, int]]] = defaultdict(list)
-        runs = [(index, run) for index, stage in enumerate(stages) for run in stage]
+        runs = [(index, run) for index, stage in enumerate(stages) for run in stage.runs]
         calls = [(stage, index, run, call) for index, (stage, run) in enumerate(runs) for call in run.calls]
         for position, (stage, index, run, call) in enumerate(calls):
             for operand in call.operands():
@@ -41,28 +41,28 @@ class Workspace:
                 elif isinstance(operand, Tensor) and operand.buffer.array is None:
                     uses[operand.buffer].append((stage, index, position, run.chunk * (run.items == WHOLE_BATCH)))
 
-        in_lane, in_batch = {}, {}
+        in_thread, in_batch = {}, {}
         for owner, ((first_stage, first_run, first_call, chunk), *_) in uses.items():
             last_stage, last_run, last_call, _ = uses[owner][-1]
             size = owner.dtype.itemsize * (math.prod(owner.shape) if isinstance(owner, Scratch) else owner.size)
             if first_run == last_run and chunk:
-                in_lane[owner] = Lifetime(first_call, last_call, size * chunk)
+                in_thread[owner] = Lifetime(first_call, last_call, size * chunk)
             else:
                 # Lanes drift apart within a stage, so only a barrier frees memory that they share.
                 in_batch[owner] = Lifetime(first_stage, last_stage, size * capacity)
-        self._lane_offsets, lane_bytes = place(in_lane)
-        self._batch_offsets, self._lanes_start = place(in_batch)
-        self._lane_bytes = round_up(lane_bytes, _PAGE)
-        self.memory = aligned_zeros(self._lanes_start + lanes * self._lane_bytes, np.uint8)
+        self._thread_offsets, thread_bytes = place(in_thread)
+        self._batch_offsets, self._threads_start = place(in_batch)
+        self._thread_bytes = round_up(thread_bytes, _PAGE)
+        self.memory = aligned_zeros(self._threads_start + threads * self._thread_bytes, np.uint8)
 
     def _locate(self, owner: Buffer | Scratch) -> list[int]:
-        """The address, the bytes for each sample and the bytes for each lane."""
+        """The address, and the bytes for each sample, lane and thread."""
         base = self.memory.ctypes.data
-        if owner in self._lane_offsets:
-            return [base + self._lanes_start + self._lane_offsets[owner], 0, self._lane_bytes]
+        if owner in self._thread_offsets:
+            return [base + self._threads_start + self._thread_offsets[owner], 0, 0, self._thread_bytes]
         assert isinstance(owner, Buffer)
         address = base + self._batch_offsets[owner] if owner.array is None else owner.array.ctypes.data
-        return [address, owner.size * owner.dtype.itemsize, 0]
+        return [address, owner.size * owner.dtype.itemsize, 0, 0]
 
     def bind(self, kernel: Kernel, arguments: tuple[Any, ...], per_sample: bool) -> tuple[int, np.ndarray]:
         """The entry and the record (see `core.entry`) of one call. The record is valid while the arguments live."""
@@ -77,22 +77,22 @@ class Workspace:
             if isinstance(value, Tensor):
                 where = self._locate(value.buffer)
                 words.extend(
-                    [*where, OWN_SAMPLES, value.size] if per_sample else [where[0], 0, 0, WHOLE_BATCH, value.size]
+                    [*where, OWN_SAMPLES, value.size] if per_sample else [where[0], 0, 0, 0, WHOLE_BATCH, value.size]
                 )
                 return _array_type(value.buffer.dtype, 2)
             if isinstance(value, Scratch):
                 words.extend([*self._locate(value), *value.shape])
                 return _array_type(value.dtype, len(value.shape))
             if isinstance(value, PerLane):
-                words.extend([value.rows.ctypes.data, 0, value.rows.strides[0], *value.shape])
+                words.extend([value.rows.ctypes.data, 0, value.rows.strides[0], 0, *value.shape])
                 return _array_type(value.rows.dtype, len(value.shape))
             if isinstance(value, Borrowed):
                 borrowed.append((value, len(words)))
-                words.extend([0] * 5)
+                words.extend([0] * 6)
                 return _array_type(value.dtype, 2)
             if isinstance(value, np.ndarray):
                 assert value.flags.c_contiguous
-                words.extend([value.ctypes.data, 0, 0, *value.shape])
+                words.extend([value.ctypes.data, 0, 0, 0, *value.shape])
                 return _array_type(value.dtype, value.ndim)
             if isinstance(value, float):
                 words.append(int(np.float64(value).view(np.int64)))
@@ -103,5 +103,5 @@ class Workspace:
         entry = kernel.address(tuple(map(encode, arguments)))
         record = np.array(words, np.int64)
         for value, position in borrowed:
-            value.records.append(record[position : position + 5])
+            value.records.append(record[position : position + 6])
         return entry, record

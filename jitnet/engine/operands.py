@@ -8,7 +8,7 @@ import numpy as np
 from jitnet.core.checks import Shape
 from jitnet.core.entry import Here
 
-HERE = Here(0, 0, 0, 0, 0)  # stands for the real one, which the driver fills in
+HERE = Here(0, 0, 0, 0, 0, 0)  # stands for the real one, which the driver fills in
 
 
 @dataclass(eq=False)
@@ -38,7 +38,7 @@ class Tensor:
 
 @dataclass(eq=False)
 class Scratch:
-    """An array of a lane's own, for the length of one call."""
+    """An array of a thread's own, for the length of one call."""
 
     shape: Shape
     dtype: np.dtype
@@ -64,4 +64,4 @@ class Borrowed:
         """Use `array`, which is C-contiguous and of this dtype, or let go of the last one."""
         self.array = array
         for record in self.records:
-            record[:] = 0 if array is None else (array.ctypes.data, 0, 0, len(array), array.size // len(array))
+            record[:] = 0 if array is None else (array.ctypes.data, 0, 0, 0, len(array), array.size // len(array))

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from jitnet.core.checks import Shape
 from jitnet.core.compile import Kernel
+from jitnet.core.entry import WHOLE_BATCH
 from jitnet.core.threads import get_threads
 from jitnet.engine.linker import Workspace
 from jitnet.engine.memory import aligned_zeros, round_up
@@ -19,7 +20,12 @@ from jitnet.engine.program import Program
 from jitnet.engine.schedule import Call, HostCall, Stage, group_into_runs
 from jitnet.kernels import copies, driver
 
-_WORK_PER_LANE = 250_000  # multiply-adds; with fewer, a barrier costs more than another thread saves
+_WORK_PER_THREAD = 250_000  # multiply-adds; with fewer, a barrier costs more than another thread saves
+# Long stages get more lanes than threads, so that cores of unequal speed finish together. Lanes of samples must be
+# longer, since each has its own sums of gradients to clear and add up.
+_WORK_PER_EXTRA_LANE = 1_000_000
+_WORK_PER_EXTRA_SAMPLE_LANE = 24_000_000
+_MOST_LANES_PER_THREAD = 8
 
 
 @dataclass
@@ -51,15 +57,25 @@ class Plan:
             training,
             shared,
         )
-        self.lanes = max(1, min(get_threads(), work // _WORK_PER_LANE))
+        self.threads = max(1, min(get_threads(), work // _WORK_PER_THREAD))
+        self.lanes = self._lanes_within(min(work // _WORK_PER_EXTRA_SAMPLE_LANE, capacity))
         self.share = -(-capacity // self.lanes)
-        self.counters = aligned_zeros(driver.FIRST_LANE + self.lanes * driver.SPACING, np.int64)
+        self.counters = aligned_zeros(
+            driver.FIRST_LANE + self.threads * _MOST_LANES_PER_THREAD * driver.SPACING, np.int64
+        )
         self.random_state = np.zeros(1, np.int64)  # of the replay's first step; each step counts one on
         self.notes: dict[Any, Any] = {}  # what one layer leaves for its partner
         self._sections = [_Section(work)]
         self._deferred: list[Call] = []
         self._gradient_sums: dict[Parameter, PerLane] = {}
         self._packed: set[Any] = set()
+
+    def lanes_for(self, work: int) -> int:
+        """Of a stage without per-sample calls."""
+        return self._lanes_within(work // _WORK_PER_EXTRA_LANE)
+
+    def _lanes_within(self, most: int) -> int:
+        return self.threads * max(1, min(most // self.threads, _MOST_LANES_PER_THREAD if self.threads > 1 else 1))
 
     # Memory
 
@@ -73,8 +89,8 @@ class Plan:
             buffer.array = aligned_zeros((self.capacity, buffer.size), buffer.dtype)
         return buffer.array.reshape(self.capacity, *tensor.shape)
 
-    def scratch(self, *shape: int) -> Scratch:
-        return Scratch(shape, self.dtype)
+    def scratch(self, *shape: int, dtype: DTypeLike | None = None) -> Scratch:
+        return Scratch(shape, np.dtype(dtype or self.dtype))
 
     def lane_sums(self, shape: Shape, dtype: DTypeLike | None = None) -> PerLane:
         """An array for each lane to add into, which is zero when a replay begins."""
@@ -87,7 +103,9 @@ class Plan:
         if parameter not in self._gradient_sums:
             sums = self._gradient_sums[parameter] = self.lane_sums((parameter.size,))
             blocks = -(-parameter.size // copies.SUM_BLOCK)
-            self.defer(copies.sum_rows, blocks, HERE, sums.rows, parameter.gradient.reshape(-1))
+            self.defer(
+                copies.sum_rows, blocks, HERE, sums.rows, parameter.gradient.reshape(-1), work=8 * sums.rows.size
+            )
         return PerLane(self._gradient_sums[parameter].rows, shape or parameter.value.shape)
 
     def packed(self, key: Any, shape: Shape, kernel: Kernel, items: int, *arguments: Any) -> np.ndarray:
@@ -110,9 +128,9 @@ class Plan:
         assert isinstance(stage, list)
         stage.append(Call(kernel, arguments, fewest_samples=fewest_samples))
 
-    def across(self, kernel: Kernel, items: int, *arguments: Any) -> None:
+    def across(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0) -> None:
         """Call a kernel on the whole batch, between barriers, with `items` divided among the lanes."""
-        self._sections[-1].steps += [[Call(kernel, arguments, items)], []]
+        self._sections[-1].steps += [[Call(kernel, arguments, items, work=work)], []]
 
     def on_host(self, function: Callable[..., None], *tensors: Tensor) -> None:
         """Call a Python function with the tensors as arrays of (batch, *shape)."""
@@ -120,9 +138,9 @@ class Plan:
             self.expose(tensor)
         self._sections[-1].steps += [HostCall(function, tensors), []]
 
-    def defer(self, kernel: Kernel, items: int, *arguments: Any) -> None:
+    def defer(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0) -> None:
         """Like `across`, but left until `run_deferred`, where all such calls share one barrier."""
-        self._deferred.append(Call(kernel, arguments, items))
+        self._deferred.append(Call(kernel, arguments, items, work=work))
 
     def run_deferred(self) -> None:
         self._sections[-1].steps += [self._deferred, []]
@@ -142,9 +160,17 @@ class Plan:
                 scripts.append((section.work, self._schedule([section.packing])))
             opening = section.clearing if packing_apart else section.packing + section.clearing
             scripts.append((section.work, self._schedule([opening, *section.steps])))
-        stages = [step for _, steps in scripts for step in steps if isinstance(step, list)]
-        workspace = Workspace(stages, self.capacity, self.lanes, self.dtype)
-        return [Program(steps, workspace, self.counters, self.lanes, work) for work, steps in scripts]
+        stages = [step for _, steps in scripts for step in steps if isinstance(step, Stage)]
+        workspace = Workspace(stages, self.capacity, self.threads, self.dtype)
+        return [Program(steps, workspace, self.counters, self.threads, work) for work, steps in scripts]
 
     def _schedule(self, steps: list[list[Call] | HostCall]) -> list[Stage | HostCall]:
-        return [group_into_runs(step, self.share) if isinstance(step, list) else step for step in steps if step]
+        return [self._stage(step) if isinstance(step, list) else step for step in steps if step]
+
+    def _stage(self, calls: list[Call]) -> Stage:
+        runs, lanes = group_into_runs(calls, self.share), self.lanes
+        if runs[0].items != WHOLE_BATCH:
+            lanes = self.lanes_for(sum(call.work for call in calls))
+            if any(isinstance(operand, PerLane) for call in calls for operand in call.operands()):
+                lanes = min(lanes, self.lanes)
+        return Stage(runs, lanes)

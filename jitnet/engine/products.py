@@ -7,6 +7,7 @@ import numpy as np
 
 from jitnet.core import cpu
 from jitnet.core.checks import Shape
+from jitnet.engine.memory import round_up
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -16,7 +17,7 @@ from jitnet.kernels.product import Tables
 
 _ROWS = 192  # of one strip: a multiple of every tile's height
 _PANEL_BYTES = 20 * 1024  # of packed weights at a time, to stay in the first-level cache
-_PACKED_GRADIENT_BYTES = 128 * 1024
+_PACKED_BYTES = 128 * 1024
 _GRADIENT_ROWS = 48  # of dW in one block
 _SMALL_WEIGHT_BYTES = 96 * 1024
 _FEW_ROWS = 24
@@ -49,8 +50,9 @@ class Convolution:
         self.padded_shape = (*window.padded(size), self.channels)
         self.filters = weight.value.shape[-1]
         self.matrix = weight.value.reshape(-1, self.filters)
-        self.panel_width = cpu.vector_unit().panel_width(plan.dtype.itemsize)
-        self.tile = tile.tile_address(plan.dtype)
+        unit = cpu.vector_unit()
+        self.panel_width, self.tile_rows = unit.panel_width(plan.dtype.itemsize), unit.tile_rows(unit.tile_vectors)
+        self.tile = tile.Tile.address(plan.dtype)
 
         self.rows = math.prod(self.positions)  # for each sample
         self.samples = min(max(1, _ROWS // self.rows), plan.capacity)
@@ -62,13 +64,13 @@ class Convolution:
         # Large weights come from a far cache, so each visit should serve many rows.
         rows_wanted = _FEW_ROWS if self.matrix.nbytes <= _SMALL_WEIGHT_BYTES else _ROWS // 2
         self.fewest_samples = -(-rows_wanted // self.rows)
-        self.origins = origins
+        self.origins, self.work = origins, plan.capacity * self.rows * self.matrix.size
         self.is_depthwise = 1 < groups == self.channels == self.filters
         is_dense = groups == 1 and window == Window.pointwise(len(size))
         self.stays_unpacked = is_dense and plan.capacity * self.rows <= _UNPACKED_ROWS
 
     def gather(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
-        plan, x = self.plan, self._pad(x)
+        plan, x = self.plan, self.pad(x)
         y = plan.tensor((*self.positions, self.filters))
         offsets, floor = bias.value if bias else np.zeros(0, plan.dtype), 0.0 if rectify else -math.inf
         if self.is_depthwise:
@@ -77,10 +79,8 @@ class Convolution:
             blocks = -(-self.filters // few_rows.COLUMNS)
             plan.across(few_rows.multiply, blocks, HERE, x, self.matrix, offsets, floor, y)
         else:
-            tables = self._gather_tables()
-            shape = (len(tables.panels), len(self.matrix), self.panel_width)
-            packed = plan.packed((self.weight, "gather"), shape, product.pack, shape[1], self.matrix, tables.panels)
-            self._multiply(x, tables, packed, offsets, y, tile.ADD_BIAS * (bias is not None) + tile.RECTIFY * rectify)
+            flags = tile.ADD_BIAS * (bias is not None) + tile.RECTIFY * rectify
+            self._multiply(x, self._gather_tables(), offsets, y, flags, transposed=False)
         return y
 
     def scatter(self, y: Tensor) -> Tensor:
@@ -92,56 +92,63 @@ class Convolution:
             self.plan.across(few_rows.multiply_transposed, len(self.matrix), HERE, y, self.matrix, x)
         else:
             self._scatter_with_tile(y, x)
-        return self._crop(x)
+        return self.crop(x)
 
     def _scatter_with_tile(self, y: Tensor, x: Tensor) -> None:
-        tables = self._scatter_tables()
-        shape = (len(tables.panels), len(tables.x_depth), self.panel_width)
-        key = (self.weight, "scatter", tables.panels[:, product.WEIGHT_OFFSET].tobytes())
-        packed = self.plan.packed(key, shape, product.pack_transposed, shape[0], self.matrix, tables.panels)
         window = self.window
         covered = tuple(count * stride for count, stride in zip(self.positions, window.stride, strict=True))
         writes_each_cell_once = window.kernel == window.span == window.stride and covered == self.padded_shape[:-1]
         if not writes_each_cell_once:
             self.plan.each(copies.clear, x)
-        self._multiply(
-            y, tables, packed, np.zeros(0, self.plan.dtype), x, 0 if writes_each_cell_once else tile.ACCUMULATE
-        )
+        flags = 0 if writes_each_cell_once else tile.ACCUMULATE
+        self._multiply(y, self._scatter_tables(), np.zeros(0, self.plan.dtype), x, flags, transposed=True)
 
     def weight_gradient(self, x: Tensor, dy: Tensor) -> None:
-        """Small gradients are summed by each lane while its samples are in cache; large ones are cut up by rows."""
+        """Small gradients are summed by each lane while its samples are in cache; large ones are cut into blocks."""
         plan, depth = self.plan, len(self.matrix)
         if self.is_depthwise:
             sums = plan.gradient_sums(self.weight, self.matrix.shape)
-            plan.each(depthwise.add_weight_gradient, self._pad(x), self.origins, self.taps, dy, sums)
+            plan.each(depthwise.add_weight_gradient, self.pad(x), self.origins, self.taps, dy, sums)
             return
         tables = self._gather_tables()._replace(row_block=_GRADIENT_ROWS)
         pack_rows = _equal_parts(self.samples * self.rows, 256)
         panel_bytes = pack_rows * self.panel_width * plan.dtype.itemsize
-        at_once = _equal_parts(len(tables.panels), max(1, _PACKED_GRADIENT_BYTES // panel_bytes))
-        packed = plan.scratch(at_once, pack_rows, self.panel_width)
-        spans = [(first, min(first + at_once, len(tables.panels))) for first in range(0, len(tables.panels), at_once)]
-        dw_rows = np.arange(depth) * self.filters
-        operands = (self.tile, self._pad(x), tables, dy)
-
-        lane_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) // 4
-        if lane_copies_cost_more and self.weight not in plan.shared:
-            cuts = np.linspace(0, depth, min(depth, plan.lanes // math.gcd(plan.lanes, len(spans))) + 1, dtype=np.int64)
-            blocks = np.array([(*cuts[i : i + 2], *span) for span in spans for i in range(len(cuts) - 1)])
+        at_once = max(1, _PACKED_BYTES // panel_bytes)
+        lane_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) // 2
+        by_blocks = lane_copies_cost_more and self.weight not in plan.shared
+        # A block reads some columns of X and some of dY, so a grid of blocks that is nearly square reads least.
+        wanted, panels = plan.lanes_for(self.work) if by_blocks else 1, len(tables.panels)
+        at_once = _equal_parts(panels, min(at_once, -(-panels // math.isqrt(wanted))))
+        spans = [(first, min(first + at_once, panels)) for first in range(0, panels, at_once)]
+        height = round_up(-(-depth // -(-wanted // len(spans))), self.tile_rows)
+        blocks = np.array([(top, min(top + height, depth), *span) for top in range(0, depth, height) for span in spans])
+        given = (self.tile, self.pad(x), tables, dy)
+        layout = (np.arange(depth) * self.filters, plan.scratch(at_once, pack_rows, self.panel_width), blocks)
+        if by_blocks:
             dw = self.weight.gradient.reshape(self.matrix.shape)
-            plan.defer(product.weight_gradient_blocks, len(blocks), HERE, *operands, dw, dw_rows, packed, blocks)
+            plan.defer(product.weight_gradient_blocks, len(blocks), HERE, *given, dw, *layout, work=self.work)
         else:
-            blocks = np.array([(0, depth, *span) for span in spans])
             sums = plan.gradient_sums(self.weight, self.matrix.shape)
-            arguments = (*operands, sums, dw_rows, packed, blocks)
-            plan.each(product.add_weight_gradient, *arguments, fewest_samples=self.fewest_samples)
+            plan.each(product.add_weight_gradient, *given, sums, *layout, fewest_samples=self.fewest_samples)
 
-    def _multiply(self, x: Tensor, tables: Tables, packed: np.ndarray, bias: np.ndarray, y: Tensor, flags: int) -> None:
-        plan = self.plan
+    def _multiply(self, x: Tensor, tables: Tables, bias: np.ndarray, y: Tensor, flags: int, transposed: bool) -> None:
+        """Threads share out the samples; or the panels, if large weights would otherwise meet few rows at a time."""
+        plan, panels, depth = self.plan, len(tables.panels), len(tables.x_depth)
+        has_few_rows = plan.capacity < plan.threads or (plan.share < self.fewest_samples and panels >= plan.threads)
+        by_panels = has_few_rows and self.matrix.nbytes > _SMALL_WEIGHT_BYTES and not flags & tile.ACCUMULATE
+        if by_panels and plan.training:
+            at_once = max(1, _PACKED_BYTES // (depth * self.panel_width * plan.dtype.itemsize))
+            arguments = (self.tile, x, tables, plan.scratch(at_once, depth, self.panel_width), bias, y, flags)
+            plan.across(
+                product.pack_and_multiply_panels, panels, HERE, *arguments, self.matrix, transposed, work=self.work
+            )
+            return
+        key = (self.weight, transposed, tables.panels[:, product.WEIGHT_OFFSET].tobytes())
+        packing = (product.pack_transposed, panels) if transposed else (product.pack, depth)
+        packed = plan.packed(key, (panels, depth, self.panel_width), *packing, self.matrix, tables.panels)
         arguments = (self.tile, x, tables, packed, bias, y, flags)
-        too_few_rows = plan.capacity < plan.lanes or plan.share * self.rows < _FEW_ROWS
-        if too_few_rows and plan.lanes > 1 and self.matrix.nbytes > _SMALL_WEIGHT_BYTES and not flags & tile.ACCUMULATE:
-            plan.across(product.multiply_panels, len(packed), HERE, *arguments)
+        if by_panels:
+            plan.across(product.multiply_panels, panels, HERE, *arguments, work=self.work)
         else:
             plan.each(product.multiply, *arguments, fewest_samples=self.fewest_samples)
 
@@ -162,14 +169,16 @@ class Convolution:
         ]
         return self._tables(self.x_rows, self.x_depth, self.y_rows, panels)
 
+    def adjacent_rows(self) -> list[tuple[int, int]]:
+        """The stretches of W's rows whose cells lie side by side in x: usually one row of the window each."""
+        return list(itertools.pairwise([0, *(np.flatnonzero(np.diff(self.x_depth) != 1) + 1), len(self.x_depth)]))
+
     def _scatter_tables(self) -> Tables:
-        """A panel is some rows of W whose cells lie side by side in x: usually part of one row of the window."""
         channels, filters = self.channels // self.groups, self.filters // self.groups
-        breaks = [0, *(np.flatnonzero(np.diff(self.x_depth) != 1) + 1), len(self.x_depth)]
         panels: list[Shape] = [
             (group * filters, group * channels + self.x_depth[row], row * self.filters + group * filters, width)
             for group in range(self.groups)
-            for first, last in itertools.pairwise(breaks)
+            for first, last in self.adjacent_rows()
             for row, width in self._cut_into_panels(first, last)
         ]
         order = np.arange(self.rows)
@@ -186,17 +195,19 @@ class Convolution:
         plain = grid_offsets(counts, steps, self.shape[:-1], channels)
         return plain, grid_offsets(counts, steps, padded_size, channels) + corner, width * channels
 
-    def _pad(self, x: Tensor) -> Tensor:
-        if self.padded_shape == self.shape:
+    def pad(self, x: Tensor, slack: int = 0) -> Tensor:
+        """x with its padding, and with `slack` more zeros after each sample."""
+        if self.padded_shape == self.shape and not slack:
             return x
-        padded = self.plan.tensor(self.padded_shape)
+        padded = self.plan.tensor((math.prod(self.padded_shape) + slack,))
         plain_rows, padded_rows, length = self._row_offsets()
         self.plan.each(copies.clear, padded)
         self.plan.each(copies.copy_rows, x, plain_rows, padded, padded_rows, length)
         return padded
 
-    def _crop(self, padded: Tensor) -> Tensor:
-        if self.padded_shape == self.shape:
+    def crop(self, padded: Tensor) -> Tensor:
+        """The adjoint of `pad`."""
+        if padded.size == math.prod(self.shape):
             return padded
         x = self.plan.tensor(self.shape)
         plain_rows, padded_rows, length = self._row_offsets()

@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sized
 
 import numba
 import numpy as np
@@ -51,7 +51,7 @@ _profiles: list[tuple[list[Call], np.ndarray]] | None = None
 
 @contextlib.contextmanager
 def profiling() -> Iterator[list[tuple[list[Call], np.ndarray]]]:
-    """Programs linked within the block time their calls. Yields their calls, and the ticks of each on each lane."""
+    """Programs linked within the block time their calls. Yields their calls, and the ticks of each on each thread."""
     global _profiles
     _profiles = []
     try:
@@ -73,36 +73,43 @@ def _yield_core() -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
+def _spans(groups: Iterable[Sized]) -> Iterator[tuple[int, int]]:
+    return itertools.pairwise(itertools.accumulate(map(len, groups), initial=0))
+
+
 class _Compiled:
     """Stages with no Python between them."""
 
-    def __init__(self, stages: list[Stage], workspace: Workspace, counters: np.ndarray, lanes: int) -> None:
-        runs = [run for stage in stages for run in stage]
+    def __init__(self, stages: list[Stage], workspace: Workspace, counters: np.ndarray, threads: int) -> None:
+        runs = [run for stage in stages for run in stage.runs]
         bound = [
             workspace.bind(call.kernel, call.arguments, run.items == driver.WHOLE_BATCH)
             for run in runs
             for call in run.calls
         ]
-        limits = itertools.pairwise(itertools.accumulate((len(run.calls) for run in runs), initial=0))
-        timers = np.zeros((lanes * (_profiles is not None), len(bound) + 16), np.int64)  # rows a cache line apart
+        limits = _spans(run.calls for run in runs)
+        timers = np.zeros((threads * (_profiles is not None), len(bound) + 16), np.int64)  # rows a cache line apart
         if _profiles is not None:
             _profiles.append(([call for run in runs for call in run.calls], timers))
         script = driver.Script(
-            np.cumsum([0, *map(len, stages)], dtype=np.int64),
+            np.array(
+                [(*span, stage.lanes) for span, stage in zip(_spans(s.runs for s in stages), stages, strict=True)],
+                np.int64,
+            ),
             np.array([(*limit, run.items, run.chunk) for limit, run in zip(limits, runs, strict=True)], np.int64),
             np.array([(entry, record.ctypes.data) for entry, record in bound], np.int64),
             counters,
             timers,
-            lanes,
+            threads,
             _yield_core(),
         )
         entry, record = workspace.bind(driver.work, (HERE, script), False)
         self._alive = [stages, workspace, bound, script, record]  # all that the tables point to
         self.alone = self.together = functools.partial(CallableEntry(entry), record.ctypes.data)
-        threads = min(lanes, numba.config.NUMBA_NUM_THREADS)
-        if threads > 1:
+        running = min(threads, numba.config.NUMBA_NUM_THREADS)
+        if running > 1:
             threading_layer()  # the region's code calls into it
-            arguments = (HERE, entry, record.ctypes.data, threads)
+            arguments = (HERE, entry, record.ctypes.data, running)
             entry, record = workspace.bind(driver.work_together, arguments, False)
             self._alive.append(record)
             self.together = functools.partial(CallableEntry(entry), record.ctypes.data)
@@ -112,16 +119,16 @@ class Program:
     """One section of a plan, ready to replay."""
 
     def __init__(
-        self, steps: list[Stage | HostCall], workspace: Workspace, counters: np.ndarray, lanes: int, work: int
+        self, steps: list[Stage | HostCall], workspace: Workspace, counters: np.ndarray, threads: int, work: int
     ) -> None:
         self._counters = counters
-        self._fewest_parallel_steps = _team.worthwhile_work / max(work, 1) if lanes > 1 else np.inf
+        self._fewest_parallel_steps = _team.worthwhile_work / max(work, 1) if threads > 1 else np.inf
         self._parts: list[_Compiled | HostCall] = []
         for on_host, group in itertools.groupby(steps, lambda step: isinstance(step, HostCall)):
             if on_host:
                 self._parts.extend(step for step in group if isinstance(step, HostCall))
             else:
-                self._parts.append(_Compiled([s for s in group if isinstance(s, list)], workspace, counters, lanes))
+                self._parts.append(_Compiled([s for s in group if isinstance(s, Stage)], workspace, counters, threads))
 
     def run(self, batch: int, steps: int = 1) -> bool:
         """Replay `steps` times on `batch` samples. False if a kernel found a loss that is not finite, and stopped."""
@@ -140,11 +147,11 @@ class Program:
         self._counters.fill(0)
         if last - first >= self._fewest_parallel_steps and _team.lock.acquire(blocking=False):
             try:
-                part.together(first, last, 0, batch, 0)
+                part.together(first, last, 0, 0, batch, 0)
             finally:
                 _team.lock.release()
         else:
-            part.alone(first, last, 0, batch, 0)
+            part.alone(first, last, 0, 0, batch, 0)
         halt = self._counters[driver.HALT]
         if halt == driver.KERNEL_RAISED:
             raise StateError("A compiled formula or kernel raised an exception. Call it from Python to see which.")

@@ -18,6 +18,7 @@ class Call:
     arguments: tuple[Any, ...]
     items: int = WHOLE_BATCH
     fewest_samples: int = 1  # in a chunk, for the kernel to be efficient
+    work: int = 0  # in multiply-adds, if it is not a per-sample call
 
     def operands(self) -> Iterator[Any]:
         pending = list(self.arguments)
@@ -44,12 +45,15 @@ class Run:
     chunk: int
 
 
-Stage = list[Run]
+@dataclass
+class Stage:
+    runs: list[Run]
+    lanes: int
 
 
-def group_into_runs(calls: list[Call], share: int) -> Stage:
+def group_into_runs(calls: list[Call], share: int) -> list[Run]:
     """Join neighbouring per-sample calls that agree on a chunk size. `share` is the most samples a lane gets."""
-    runs: Stage = []
+    runs: list[Run] = []
     fewest = 1
     for call in calls:
         if call.items != WHOLE_BATCH:

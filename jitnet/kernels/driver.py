@@ -3,8 +3,9 @@
 A plan is a list of *stages* with a barrier after each. A stage's work is cut into *lanes*, and a lane goes through
 the stage's *runs*: a run takes the lane's share of some items, a chunk at a time, through a few kernel calls.
 
-A thread does its own lane and then any that no one has begun. So the barrier waits for work and never for a thread:
-it cannot deadlock, whatever the threading layer does, and the results do not depend on how many threads turn up.
+A thread does its own lanes and then any that no one has begun, so a fast core helps a slow one. The barrier waits for
+work and never for a thread: it cannot deadlock, whatever the threading layer does. Sums are kept for each lane, so
+the results do not depend on which thread did what.
 """
 
 from typing import NamedTuple
@@ -33,7 +34,8 @@ HALT, FINISHED, FIRST_LANE = 0, SPACING, 2 * SPACING
 # Values of the HALT counter
 RUNNING, KERNEL_RAISED, NOT_FINITE = range(3)
 
-_SPINS_BEFORE_HELPING = 200
+_SPINS_BEFORE_HELPING = 50
+_SPINS_BEFORE_YIELDING = 2000
 
 # By symbol: Numba's functions of these names would put this process's addresses into the cached code.
 _get_num_threads = types.ExternalFunction("get_num_threads", types.intp())
@@ -41,50 +43,54 @@ _set_num_threads = types.ExternalFunction("set_num_threads", types.void(types.in
 
 
 class Script(NamedTuple):
-    stages: ndarray  # the first run of each stage, and one past the last
+    stages: ndarray  # (first run, last run, lanes)
     runs: ndarray  # (first call, last call, items or WHOLE_BATCH, chunk)
     calls: ndarray  # (entry, record)
     counters: ndarray
-    timers: ndarray  # (lanes, calls) while a profile is taken, and otherwise empty
-    lanes: int
+    timers: ndarray  # (threads, calls) while a profile is taken, and otherwise empty
+    threads: int
     yield_core: int  # the address of the system's function for it
 
 
 @helper
-def _run_lane(script: Script, stage: int, lane: int, batch: int, step: int) -> None:
-    runs, calls = script.runs, script.calls
-    for run in range(script.stages[stage], script.stages[stage + 1]):
+def _run_lane(script: Script, stage: int, lane: int, thread: int, batch: int, step: int) -> None:
+    runs, calls, lanes = script.runs, script.calls, script.stages[stage, 2]
+    for run in range(script.stages[stage, 0], script.stages[stage, 1]):
         items = batch if runs[run, 2] == WHOLE_BATCH else runs[run, 2]
-        start, end = items * lane // script.lanes, items * (lane + 1) // script.lanes
+        start, end = items * lane // lanes, items * (lane + 1) // lanes
         while start < end:
             stop = min(start + runs[run, 3], end)
             for call in range(runs[run, 0], runs[run, 1]):
                 began = ticks() if len(script.timers) else 0
-                if call_entry(calls[call, 0], calls[call, 1], start, stop, lane, batch, step):
+                if call_entry(calls[call, 0], calls[call, 1], start, stop, lane, thread, batch, step):
                     script.counters[HALT] = KERNEL_RAISED
                 if len(script.timers):
-                    script.timers[lane, call] += ticks() - began
+                    script.timers[thread, call] += ticks() - began
             start = stop
 
 
 @kernel
 def work(here: Here, script: Script) -> None:
     """One thread's part in steps `start` to `stop`. The counters start at zero."""
-    counters, lanes, stages = script.counters, script.lanes, len(script.stages) - 1
+    counters, stages, goal = script.counters, len(script.stages), 0
     mode = float_mode()
     set_float_mode(mode | FLUSH_DENORMALS)
     for turn in range((here.stop - here.start) * stages):
-        if atomic_read(counters, HALT) != RUNNING:
-            break
+        lanes = script.stages[turn % stages, 2]
+        first = lanes * here.thread // script.threads
+        own = lanes * (here.thread + 1) // script.threads - first
+        goal += lanes
         tried = spins = 0
-        while atomic_read(counters, FINISHED) < (turn + 1) * lanes and atomic_read(counters, HALT) == RUNNING:
-            if tried == 0 or (tried < lanes and spins >= _SPINS_BEFORE_HELPING):
-                lane = (here.lane + tried) % lanes
+        while atomic_read(counters, FINISHED) < goal and atomic_read(counters, HALT) == RUNNING:
+            if tried < own or (tried < lanes and spins >= _SPINS_BEFORE_HELPING):
+                # Others' lanes are taken from their far end, so that each thread keeps those that are in its cache.
+                lane = first + tried if tried < own else (first + own - 1 - tried) % lanes
+                flag = FIRST_LANE + lane * SPACING
                 tried += 1
-                if claim(counters, FIRST_LANE + lane * SPACING, turn):
-                    _run_lane(script, turn % stages, lane, here.batch, here.start + turn // stages)
+                if atomic_read(counters, flag) <= turn and claim(counters, flag, turn):
+                    _run_lane(script, turn % stages, lane, here.thread, here.batch, here.start + turn // stages)
                     atomic_increment(counters, FINISHED)
-            elif spins < _SPINS_BEFORE_HELPING:
+            elif spins < _SPINS_BEFORE_YIELDING:
                 spins += 1
                 pause()
             else:
@@ -99,5 +105,5 @@ def work_together(here: Here, entry: int, record: int, threads: int) -> None:
     before = _get_num_threads()
     _set_num_threads(threads)
     for thread in prange(threads):
-        call_entry(entry, record, start, stop, thread, batch, 0)
+        call_entry(entry, record, start, stop, 0, thread, batch, 0)
     _set_num_threads(before)

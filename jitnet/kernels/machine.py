@@ -35,12 +35,12 @@ def atomic_increment(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def claim(_: Any, array: Any, index: Any, turn: Any) -> Any:
-    """Move a counter from `turn` to the next. Of all the threads that try, one gets True."""
+    """Move a counter past `turn`. Of all the threads that try, one gets True."""
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
         pointer = element_pointer(context, builder, array, *values[:2])
-        outcome = builder.cmpxchg(pointer, values[2], builder.add(values[2], I64(1)), "acq_rel", "acquire")
-        return builder.extract_value(outcome, 1)
+        before = builder.atomic_rmw("max", pointer, builder.add(values[2], I64(1)), "acq_rel")
+        return builder.icmp_signed("<=", before, values[2])
 
     return types.boolean(array, types.int64, types.int64), generate
 
@@ -76,13 +76,15 @@ def call_function(_: Any, address: Any) -> Any:
 
 
 @intrinsic
-def call_entry(_: Any, entry: Any, record: Any, start: Any, stop: Any, lane: Any, batch: Any, step: Any) -> Any:
+def call_entry(
+    _: Any, entry: Any, record: Any, start: Any, stop: Any, lane: Any, thread: Any, batch: Any, step: Any
+) -> Any:
     """Call a kernel (see `core.entry`)."""
 
     def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
         return builder.call(builder.inttoptr(values[0], ENTRY_TYPE.as_pointer()), values[1:])
 
-    return types.int64(*[types.int64] * 7), generate
+    return types.int64(*[types.int64] * 8), generate
 
 
 @intrinsic

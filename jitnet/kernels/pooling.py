@@ -25,7 +25,7 @@ def _store_ahead(array: ndarray, offset: int, vector: ndarray, count: int) -> No
 
 @kernel
 def max_pool(x: ndarray, windows: ndarray, taps: ndarray, y: ndarray, winners: ndarray) -> None:
-    """`winners` gets the tap, as an offset from the origin of its window, that holds the first maximum."""
+    """`winners` gets the position in `taps` of each window's first maximum."""
     channels, step = y.shape[1] // len(windows), lanes(x)
     out = 0
     for sample in range(len(x)):
@@ -33,11 +33,10 @@ def max_pool(x: ndarray, windows: ndarray, taps: ndarray, y: ndarray, winners: n
             origin, first, last = windows[w, 0], windows[w, 1], windows[w, 2]
             for c in range(0, channels, step):
                 start, count = sample * x.shape[1] + origin + c, channels - c
-                best, winner = load_first(x, start, count), splat_index(x, 0)
+                best, winner = load_first(x, start, count), splat_index(x, first)
                 for tap in range(first + 1, last):
-                    offset = taps.flat[tap]
-                    value = load_first(x, start + offset, count)
-                    winner = where_greater(value, best, splat_index(x, offset), winner)
+                    value = load_first(x, start + taps.flat[tap], count)
+                    winner = where_greater(value, best, splat_index(x, tap), winner)
                     best = where_greater(value, best, value, best)
                 if out + c + step <= y.size:
                     store(y, out + c, best)
@@ -49,14 +48,14 @@ def max_pool(x: ndarray, windows: ndarray, taps: ndarray, y: ndarray, winners: n
 
 
 @kernel
-def scatter_to_winners(y: ndarray, windows: ndarray, winners: ndarray, x: ndarray) -> None:
+def scatter_to_winners(y: ndarray, windows: ndarray, taps: ndarray, winners: ndarray, x: ndarray) -> None:
     """The adjoint of `max_pool`: add each value into the cell of x that won its window."""
     channels = y.shape[1] // len(windows)
     for sample in range(len(x)):
         for w in range(len(windows)):
             out, start = sample * y.shape[1] + w * channels, sample * x.shape[1] + windows[w, 0]
             for c in range(channels):
-                x.flat[start + winners.flat[out + c] + c] += y.flat[out + c]
+                x.flat[start + taps.flat[winners.flat[out + c]] + c] += y.flat[out + c]
 
 
 @kernel
@@ -90,11 +89,11 @@ def spread_windows(y: ndarray, windows: ndarray, taps: ndarray, scale: float, x:
 
 
 @kernel
-def gather_from_winners(x: ndarray, windows: ndarray, winners: ndarray, y: ndarray) -> None:
+def gather_from_winners(x: ndarray, windows: ndarray, taps: ndarray, winners: ndarray, y: ndarray) -> None:
     """The adjoint of `scatter_to_winners`."""
     channels = y.shape[1] // len(windows)
     for sample in range(len(x)):
         for w in range(len(windows)):
             out, start = sample * y.shape[1] + w * channels, sample * x.shape[1] + windows[w, 0]
             for c in range(channels):
-                y.flat[out + c] = x.flat[start + winners.flat[out + c] + c]
+                y.flat[out + c] = x.flat[start + taps.flat[winners.flat[out + c]] + c]

@@ -6,8 +6,9 @@ from numpy import ndarray
 
 from jitnet.core.compile import helper, kernel
 from jitnet.core.entry import Here
-from jitnet.kernels.tile import ACCUMULATE, ADD_BIAS, RECTIFY, multiply_strip
-from jitnet.kernels.vector import lanes, load, load_first, splat, store, store_first
+from jitnet.kernels.routine import call_routine
+from jitnet.kernels.tile import ACCUMULATE, ADD_BIAS, RECTIFY
+from jitnet.kernels.vector import lanes, load, load_first, splat, store, store_first, transpose
 
 # Columns of a table of panels
 X_OFFSET, Y_OFFSET, WEIGHT_OFFSET, WIDTH = range(4)
@@ -54,22 +55,38 @@ def pack(here: Here, weight: ndarray, panels: ndarray, packed: ndarray) -> None:
                 store(packed, (panel * depth + k) * panel_width + j, load_first(weight, source + j, width - j))
 
 
+@helper
+def _pack_columns(weight: ndarray, start: int, width: int, packed: ndarray, panel: int) -> None:
+    depth, panel_width = packed.shape[1], packed.shape[2]
+    step = lanes(packed)
+    whole_width, whole_depth = width - width % step, depth - depth % step
+    for j in range(0, whole_width, step):
+        for k in range(0, whole_depth, step):
+            transpose(
+                weight,
+                start + j * weight.shape[1] + k,
+                weight.shape[1],
+                packed,
+                (panel * depth + k) * panel_width + j,
+                panel_width,
+            )
+    for j in range(width):
+        for k in range(whole_depth if j < whole_width else 0, depth):
+            packed.flat[(panel * depth + k) * panel_width + j] = weight.flat[start + j * weight.shape[1] + k]
+
+
 @kernel
 def pack_transposed(here: Here, weight: ndarray, panels: ndarray, packed: ndarray) -> None:
     """Fill panels `start` to `stop` of packed (panels, depth, panel width), whose columns are rows of the weight."""
     for panel in range(here.start, here.stop):
-        first_row, first_column = divmod(panels[panel, WEIGHT_OFFSET], weight.shape[1])
-        for j in range(panels[panel, WIDTH]):
-            row = weight[first_row + j, first_column:]
-            for k in range(packed.shape[1]):
-                packed[panel, k, j] = row[k]
+        _pack_columns(weight, panels[panel, WEIGHT_OFFSET], panels[panel, WIDTH], packed, panel)
 
 
 @helper
 def _multiply(
-    tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int, first: int, last: int
+    tile: int, x: ndarray, tables: Tables, panels: ndarray, packed: ndarray, bias: ndarray, y: ndarray, flags: int
 ) -> None:
-    x_rows, x_depth, y_rows, panels, samples, row_block, depth_block = tables
+    x_rows, x_depth, y_rows, _, samples, row_block, depth_block = tables
     depth, panel_width = packed.shape[1], packed.shape[2]
     for sample in range(0, len(x), samples):
         rows = min(samples, len(x) - sample) * (len(x_rows) // samples)
@@ -79,7 +96,7 @@ def _multiply(
                 now = (flags & (ADD_BIAS | ACCUMULATE)) if k == 0 else ACCUMULATE
                 if k + depth_block >= depth:
                     now |= flags & RECTIFY
-                for panel in range(first, last):
+                for panel in range(len(panels)):
                     places = (
                         (x, sample * x.shape[1] + panels[panel, X_OFFSET]),
                         (x_rows, i),
@@ -90,13 +107,13 @@ def _multiply(
                         (y_rows, i),
                     )
                     height, length = min(row_block, rows - i), min(depth_block, depth - k)
-                    multiply_strip(tile, places, height, length, panels[panel, WIDTH], now)
+                    call_routine(tile, places, (height, length, panels[panel, WIDTH], now))
 
 
 @kernel
 def multiply(tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int) -> None:
     """Y = X W, with the tile's flags."""
-    _multiply(tile, x, tables, packed, bias, y, flags, 0, len(packed))
+    _multiply(tile, x, tables, tables.panels, packed, bias, y, flags)
 
 
 @kernel
@@ -104,7 +121,24 @@ def multiply_panels(
     here: Here, tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int
 ) -> None:
     """Panels `start` to `stop` of Y = X W: for batches with too few rows to go round."""
-    _multiply(tile, x, tables, packed, bias, y, flags, here.start, here.stop)
+    _multiply(tile, x, tables, tables.panels[here.start : here.stop], packed[here.start :], bias, y, flags)
+
+
+@kernel
+def pack_and_multiply_panels(
+    here: Here, tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int,
+    weight: ndarray, transposed: int,
+) -> None:  # fmt: skip
+    """The same for weights that change at every step: a few panels at a time are packed into scratch, and used."""
+    for first in range(here.start, here.stop, len(packed)):
+        panels = tables.panels[first : min(first + len(packed), here.stop)]
+        for panel in range(len(panels)):
+            start, width = panels[panel, WEIGHT_OFFSET], panels[panel, WIDTH]
+            if transposed:
+                _pack_columns(weight, start, width, packed, panel)
+            else:
+                _pack_rows(weight, start, weight.shape[1], packed.shape[1], width, packed, panel)
+        _multiply(tile, x, tables, panels, packed, bias, y, flags)
 
 
 @helper
@@ -134,7 +168,7 @@ def _weight_gradient(
                         (dw, panels[panel, WEIGHT_OFFSET]),
                         (dw_rows, k),
                     )
-                    multiply_strip(tile, places, min(row_block, bottom - k), length, panels[panel, WIDTH], flags)
+                    call_routine(tile, places, (min(row_block, bottom - k), length, panels[panel, WIDTH], flags))
             flags = ACCUMULATE
 
 

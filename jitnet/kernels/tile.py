@@ -14,14 +14,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import types
-from numba.extending import intrinsic
+from llvmlite import ir
 
-from jitnet.core import cpu, native
 from jitnet.kernels import emit
 from jitnet.kernels.emit import I64
-from jitnet.kernels.vector import element_pointer
+from jitnet.kernels.routine import Routine
 
 # Flags, applied in this order
 ADD_BIAS = 1
@@ -45,82 +42,13 @@ class _Arguments(NamedTuple):
     flags: Any
 
 
-def _signature(element: ir.Type) -> ir.FunctionType:
-    data, table = element.as_pointer(), I64.as_pointer()
-    return ir.FunctionType(ir.VoidType(), [data, table, table, data, data, data, table, I64, I64, I64, I64])
+class Tile(Routine):
+    pointers, integers = "dttdddt", 4
 
-
-@intrinsic
-def multiply_strip(_: Any, tile: Any, places: Any, rows: Any, depth: Any, width: Any, flags: Any) -> Any:
-    """Call the tile at address `tile`. `places` has an (array, offset) for A, a_rows, a_depth, B, bias, C, c_rows."""
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
-        pointers = []
-        for index, (array_type, offset_type) in enumerate(places):
-            array, offset = (builder.extract_value(values[1], [index, member]) for member in (0, 1))
-            offset = context.cast(builder, offset, offset_type, types.int64)
-            pointers.append(element_pointer(context, builder, array_type, array, offset))
-        signature = _signature(context.get_data_type(places[0][0].dtype))
-        builder.call(builder.inttoptr(values[0], signature.as_pointer()), [*pointers, *values[2:]])
-
-    return types.void(types.int64, places, *[types.int64] * 4), generate
-
-
-def tile_address(dtype: np.dtype) -> int:
-    """The tile for float32 or float64. Kernels call it by address, so that it is compiled once."""
-    symbol = f"tile_{dtype.name}"
-    return native.address_of(symbol, lambda: binding.parse_assembly(str(emit_tile(symbol, dtype, cpu.vector_unit()))))
-
-
-def emit_tile(symbol: str, dtype: np.dtype, unit: cpu.VectorUnit) -> ir.Module:
-    module = ir.Module(symbol)
-    element = ir.FloatType() if dtype == np.float32 else ir.DoubleType()
-    function = ir.Function(module, _signature(element), symbol)
-    function.attributes.add("nounwind")
-    emitter = _Emitter(function, ir.VectorType(element, unit.lanes(dtype.itemsize)), unit)
-    builder, width = emitter.builder, emitter.given.width
-    for vectors in range(1, unit.tile_vectors + 1):
-        with builder.if_then(builder.icmp_signed("<=", width, I64(vectors * emitter.lanes))):
-            emitter.strip(vectors)
-            builder.ret_void()
-    builder.ret_void()
-    return module
-
-
-class _Emitter:
-    """Writes the tile in SSA form, so that it needs no optimiser to keep its sums in registers."""
-
-    def __init__(self, function: ir.Function, vector: ir.VectorType, unit: cpu.VectorUnit) -> None:
-        self.builder = ir.IRBuilder(function.append_basic_block())
-        self.given = _Arguments(*function.args)
-        self.vector, self.lanes, self.unit = vector, vector.count, unit
-        self.spill = self.builder.alloca(vector, unit.tile_rows(1) * unit.tile_vectors)
-
-    def loop(self, start: Any, stop: Any, step: int, carried: list[Any], body: Callable[..., Any]) -> list[Any]:
-        """`for i in range(start, stop, step): carried = body(i, carried)`"""
-        builder = self.builder
-        before, inside, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-        builder.cbranch(builder.icmp_signed("<", start, stop), inside, after)
-        builder.position_at_end(inside)
-        index, *current = phis = [builder.phi(value.type) for value in (start, *carried)]
-        updated = body(index, current) or []
-        following, last = builder.add(index, I64(step), flags=["nsw"]), builder.block
-        builder.cbranch(builder.icmp_signed("<", following, stop), inside, after)
-        builder.position_at_end(after)
-        results = [builder.phi(value.type) for value in carried]
-        for phi, first, later in zip(phis + results, [start, *carried * 2], [following, *updated * 2], strict=True):
-            phi.add_incoming(first, before)
-            phi.add_incoming(later, last)
-        return results
-
-    def at(self, pointer: Any, index: Any) -> ir.Value:
-        return self.builder.gep(pointer, [I64(index) if isinstance(index, int) else index], inbounds=True)
-
-    def look_up(self, table: Any, index: Any) -> ir.Value:
-        return self.builder.load(self.at(table, index))
-
-    def smaller(self, left: Any, right: Any) -> ir.Value:
-        return self.builder.select(self.builder.icmp_signed("<", left, right), left, right)
+    def write(self) -> None:
+        self.given = _Arguments(*self.builder.function.args)
+        self.spill = self.builder.alloca(self.vector, self.unit.tile_rows(1) * self.unit.tile_vectors)
+        self.for_each_width(self.given.width, self.unit.tile_vectors, self.strip)
 
     def has(self, flag: int) -> ir.Value:
         return self.builder.icmp_signed("!=", self.builder.and_(self.given.flags, I64(flag)), I64(0))
@@ -181,7 +109,6 @@ class _Emitter:
         builder, given, vectors = self.builder, self.given, len(bias)
         row_starts = [self.at(given.a, self.look_up(given.a_rows, row)) for row in rows]
         panel_width = I64(self.unit.tile_vectors * self.lanes)
-        multiply_add = f"llvm.fmuladd.{emit.type_suffix(self.vector)}"
 
         def add_depth(count: int, first: Any, sums: list[Any]) -> list[Any]:
             for k in (builder.add(first, I64(ahead), flags=["nsw"]) for ahead in range(count)):
@@ -190,7 +117,7 @@ class _Emitter:
                 previous, sums = iter(sums), []
                 for start in row_starts:
                     a = emit.splat(builder, self.look_up(start, offset), self.lanes)
-                    sums += [emit.call_intrinsic(builder, multiply_add, self.vector, a, v, next(previous)) for v in b]
+                    sums += [self.multiply_add(a, v, next(previous)) for v in b]
             return sums
 
         sums, done = bias * len(rows), I64(0)

@@ -42,7 +42,7 @@ class Linear(Layer):
         weight = {"weight": Parameter(shape, first, axes=(*range(2, len(shape)), 1, 0))}
         return weight | ({"bias": Parameter((outputs,), initializers.zeros, is_weight=False)} if self.bias else {})
 
-    def _trace_product(self, plan: Plan, product: Convolution, x: Tensor, rectify: bool) -> tuple[Tensor, Backward]:
+    def trace_product(self, plan: Plan, product: Convolution, x: Tensor, rectify: bool) -> tuple[Tensor, Backward]:
         bias = self.parameters.get("bias")
 
         def backward(dy: Tensor) -> list[Tensor | None]:
@@ -84,7 +84,7 @@ class Dense(Linear):
 
     def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
         product = Convolution(plan, self.parameters["weight"], x.shape, Window.pointwise(len(x.shape) - 1))
-        return self._trace_product(plan, product, x, rectify)
+        return self.trace_product(plan, product, x, rectify)
 
 
 class _Sliding(Linear):
@@ -158,9 +158,11 @@ class Conv(_Sliding):
     def operations(self, *shapes: Shape) -> int:
         return positions_in(self.output_shape(*shapes)) * self.parameters["weight"].size
 
+    def product(self, plan: Plan, shape: Shape) -> Convolution:
+        return Convolution(plan, self.parameters["weight"], shape, self._window(shape[:-1]), self.groups)
+
     def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
-        product = Convolution(plan, self.parameters["weight"], x.shape, self._window(x.shape[:-1]), self.groups)
-        return self._trace_product(plan, product, x, rectify)
+        return self.trace_product(plan, self.product(plan, x.shape), x, rectify)
 
 
 class ConvTranspose(_Sliding):

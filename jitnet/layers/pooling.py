@@ -33,12 +33,12 @@ class Windows:
 
     def to_winners(self, y: Tensor, winners: Tensor) -> Tensor:
         x = self._zeros()
-        self.plan.each(pooling.scatter_to_winners, y, self.windows, winners, x)
+        self.plan.each(pooling.scatter_to_winners, y, self.windows, self.taps, winners, x)
         return x
 
     def from_winners(self, x: Tensor, winners: Tensor) -> Tensor:
         y = self.plan.tensor(self.pooled_shape)
-        self.plan.each(pooling.gather_from_winners, x, self.windows, winners, y)
+        self.plan.each(pooling.gather_from_winners, x, self.windows, self.taps, winners, y)
         return y
 
     def sums(self, x: Tensor, scale: float) -> Tensor:

@@ -1,5 +1,6 @@
 """Rewrites of a graph that give the same numbers in fewer passes. This is the one place that looks at neighbours."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,9 +8,12 @@ from typing import Any
 from jitnet.core.checks import Shape
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
+from jitnet.engine.products import bias_gradient
+from jitnet.engine.sparse import SparseBackward
 from jitnet.layers.activations import ReLU
 from jitnet.layers.base import Backward, Layer, Node, in_order
-from jitnet.layers.pooling import MaxPool
+from jitnet.layers.linear import Conv
+from jitnet.layers.pooling import MaxPool, Windows
 from jitnet.layers.unpooling import MaxUnpool
 
 # Given a node and the input that it alone uses, returns what replaces the two, or None
@@ -31,6 +35,36 @@ class Rectified(Layer):
         return y, lambda dy: backward(ReLU().chain(plan, None, y, dy))
 
 
+class PooledConv(Layer):
+    """A convolution and the max pooling after it, whose backward pass visits only the cells that won."""
+
+    can_rectify = True
+
+    def __init__(self, conv: Conv, pool: MaxPool) -> None:
+        super().__init__()
+        self.conv, self.pool, self.parameters = conv, pool, conv.parameters
+
+    def operations(self, *shapes: Shape) -> int:
+        return self.conv.operations(*shapes)
+
+    def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
+        product = self.conv.product(plan, x.shape)
+        cells, dense_backward = self.conv.trace_product(plan, product, x, rectify)
+        windows = Windows(plan, self.pool.window, cells.shape)
+        y, winners = windows.maxima(cells)
+
+        def backward(dy: Tensor) -> Sequence[Tensor | None]:
+            if not SparseBackward.pays(product, self.pool.window):
+                return dense_backward(windows.to_winners(dy, winners))
+            sparse = SparseBackward(product, windows.windows, windows.taps)
+            bias_gradient(plan, self.parameters.get("bias"), dy)
+            if product.weight.trainable:
+                sparse.weight_gradient(x, dy, winners)
+            return [sparse.input_gradient(dy, winners) if x.needs_gradient else None]
+
+        return y, backward
+
+
 def fuse(outputs: Sequence[Node]) -> list[Node]:
     unpooled = [node.layer.partner for node in in_order(outputs) if isinstance(node.layer, MaxUnpool)]
 
@@ -45,7 +79,12 @@ def fuse(outputs: Sequence[Node]) -> list[Node]:
             return Node(Rectified(source.layer), source.inputs, node.shape)
         return None
 
-    return _rewrite(_rewrite(outputs, pool_before_relu), relu_into_producer)
+    def pool_into_convolution(node: Node, source: Node) -> Node | None:
+        if isinstance(node.layer, MaxPool) and isinstance(source.layer, Conv) and node.layer not in unpooled:
+            return Node(PooledConv(source.layer, node.layer), source.inputs, node.shape)
+        return None
+
+    return functools.reduce(_rewrite, (pool_before_relu, pool_into_convolution, relu_into_producer), list(outputs))
 
 
 def _rewrite(outputs: Sequence[Node], rule: Rule) -> list[Node]:

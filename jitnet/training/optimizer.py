@@ -13,10 +13,9 @@ from jitnet.engine.pool import Pool
 from jitnet.engine.program import Program
 from jitnet.networks.network import Network
 from jitnet.training.schedules import Constant, Fit, RateLike, as_schedule
-from jitnet.training.update import State, Update
+from jitnet.training.update import WORK_PER_PARAMETER, State, Update
 
 OPTIMIZERS: Registry["Optimizer"] = Registry("optimizer")
-WORK_PER_PARAMETER = 16
 
 
 class Optimizer(ABC):

@@ -19,6 +19,8 @@ from jitnet.training.schedules import Constant, Schedule
 if TYPE_CHECKING:
     from jitnet.training.optimizer import Optimizer
 
+WORK_PER_PARAMETER = 16
+
 
 @dataclass(eq=False)
 class State:
@@ -87,7 +89,17 @@ class Update:
             state.slots += [aligned_zeros(values.size, plan.dtype) for _ in range(len(state.slots), slots)]
             segments, kernel = _segments(parameters, base), updates.update_kernel(rule, coefficients)
             arrays = (values, *state.slots[:slots])
-            plan.defer(kernel, int(segments[-1, 1]), HERE, segments, group.table, squares, gradients, arrays)
+            plan.defer(
+                kernel,
+                int(segments[-1, 1]),
+                HERE,
+                segments,
+                group.table,
+                squares,
+                gradients,
+                arrays,
+                work=int(segments[:, 3].sum()) * WORK_PER_PARAMETER,
+            )
         plan.run_deferred()
 
     def prepare(self, batches: int, weights: np.ndarray | None, *, flush: bool) -> None:

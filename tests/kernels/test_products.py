@@ -8,7 +8,7 @@ from llvmlite import binding
 
 import jitnet as jn
 from jitnet.core import cpu
-from jitnet.kernels.tile import emit_tile
+from jitnet.kernels.tile import Tile
 from tests.layers.cases import compare_with_reference
 from tests.support import guarded_memory
 
@@ -59,7 +59,7 @@ def test_the_tile_fits_the_registers(unit, triple, processor, multiply_add, vect
     except RuntimeError:
         pytest.skip(f"this llvmlite cannot compile for {triple}")
     monkeypatch.setattr(cpu, "vector_unit", lambda: unit)
-    assembly = machine.emit_assembly(binding.parse_assembly(str(emit_tile("tile", np.dtype(np.float32), unit))))
+    assembly = machine.emit_assembly(Tile("tile", np.dtype(np.float32), unit).module)
     loops = re.findall(r"^(\.LBB\w+):[^\n]*\n((?:\t[^\n]*\n)*?)\t(?:j\w+|b\.\w+)\s+\1$", assembly, re.MULTILINE)
     inner_loop = max((body for _, body in loops), key=lambda body: len(re.findall(multiply_add, body)))
     assert len(re.findall(multiply_add, inner_loop)) == 4 * unit.tile_rows(unit.tile_vectors) * unit.tile_vectors

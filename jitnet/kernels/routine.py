@@ -1,0 +1,97 @@
+"""Inner loops that are written in LLVM IR, compiled once, and called by address from any kernel."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.extending import intrinsic
+
+from jitnet.core import cpu, native
+from jitnet.kernels import emit
+from jitnet.kernels.emit import I64
+from jitnet.kernels.vector import element_pointer
+
+
+@intrinsic
+def call_routine(_: Any, address: Any, places: Any, integers: Any) -> Any:
+    """`places` has an (array, offset) for each of the routine's pointers, and `integers` the rest of its arguments."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
+        arguments = []
+        for index, (array_type, offset_type) in enumerate(places):
+            array, offset = (builder.extract_value(values[1], [index, member]) for member in (0, 1))
+            offset = context.cast(builder, offset, offset_type, types.int64)
+            arguments.append(element_pointer(context, builder, array_type, array, offset))
+        for index, kind in enumerate(integers):
+            arguments.append(context.cast(builder, builder.extract_value(values[2], index), kind, types.int64))
+        signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(builder.inttoptr(values[0], signature.as_pointer()), arguments)
+
+    return types.void(types.int64, places, integers), generate
+
+
+class Routine(ABC):
+    """Writes one function in SSA form, so that it needs no optimiser to keep its sums in registers."""
+
+    pointers: ClassVar[str]  # a letter for each: "d" to data, "t" to a table of int64
+    integers: ClassVar[int]
+
+    @classmethod
+    def address(cls, dtype: np.dtype) -> int:
+        symbol = f"{cls.__name__.lower()}_{dtype.name}"
+        return native.address_of(symbol, lambda: cls(symbol, dtype, cpu.vector_unit()).module)
+
+    def __init__(self, symbol: str, dtype: np.dtype, unit: cpu.VectorUnit) -> None:
+        element = ir.FloatType() if dtype == np.float32 else ir.DoubleType()
+        self.unit, self.lanes = unit, unit.lanes(dtype.itemsize)
+        self.vector = ir.VectorType(element, self.lanes)
+        kinds = [(element if letter == "d" else I64).as_pointer() for letter in self.pointers] + [I64] * self.integers
+        function = ir.Function(ir.Module(symbol), ir.FunctionType(ir.VoidType(), kinds), symbol)
+        function.attributes.add("nounwind")
+        self.builder = ir.IRBuilder(function.append_basic_block())
+        self.write()
+        self.builder.ret_void()
+        self.module = binding.parse_assembly(str(function.module))
+
+    @abstractmethod
+    def write(self) -> None: ...
+
+    def for_each_width(self, width: Any, most: int, body: Callable[[int], None]) -> None:
+        """A variant for each number of vectors. The first that holds `width` runs, and then the function returns."""
+        for vectors in range(1, most + 1):
+            with self.builder.if_then(self.builder.icmp_signed("<=", width, I64(vectors * self.lanes))):
+                body(vectors)
+                self.builder.ret_void()
+
+    def loop(self, start: Any, stop: Any, step: int, carried: list[Any], body: Callable[..., Any]) -> list[Any]:
+        """`for i in range(start, stop, step): carried = body(i, carried)`"""
+        builder = self.builder
+        before, inside, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+        builder.cbranch(builder.icmp_signed("<", start, stop), inside, after)
+        builder.position_at_end(inside)
+        index, *current = phis = [builder.phi(value.type) for value in (start, *carried)]
+        updated = body(index, current) or []
+        following, last = builder.add(index, I64(step), flags=["nsw"]), builder.block
+        builder.cbranch(builder.icmp_signed("<", following, stop), inside, after)
+        builder.position_at_end(after)
+        results = [builder.phi(value.type) for value in carried]
+        for phi, first, later in zip(phis + results, [start, *carried * 2], [following, *updated * 2], strict=True):
+            phi.add_incoming(first, before)
+            phi.add_incoming(later, last)
+        return results
+
+    def at(self, pointer: Any, index: Any) -> ir.Value:
+        return self.builder.gep(pointer, [I64(index) if isinstance(index, int) else index], inbounds=True)
+
+    def look_up(self, table: Any, index: Any) -> ir.Value:
+        return self.builder.load(self.at(table, index))
+
+    def smaller(self, left: Any, right: Any) -> ir.Value:
+        return self.builder.select(self.builder.icmp_signed("<", left, right), left, right)
+
+    def multiply_add(self, a: Any, b: Any, total: Any) -> ir.Value:
+        name = f"llvm.fmuladd.{emit.type_suffix(self.vector)}"
+        return emit.call_intrinsic(self.builder, name, self.vector, a, b, total)
