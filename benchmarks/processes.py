@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from jitnet.core.errors import StateError
 
-SETTLING_SECONDS = 0.05  # for one engine's threads to fall asleep before the next starts
+SETTLING_SECONDS = 0.03  # for one engine's threads to fall asleep before the next starts
 
 
 class Process:

@@ -49,6 +49,9 @@ def equivalent(layer: Any, shape: tuple[int, ...], *, after_channels_first: bool
         options = {key: getattr(layer, key) for key in ("stride", "padding", "dilation", "groups", "bias")}
         extra = {"output_padding": layer.output_padding} if "Transpose" in name else {}
         return getattr(nn, name)(channels, layer.filters, layer.kernel_size, **options, **extra)
+    if name.startswith("MaxUnpool"):  # with its pooling, which hands it the places of the maxima
+        pool = getattr(nn, name.replace("Unpool", "Pool"))(layer.partner.size, return_indices=True)
+        return _Function(lambda x, unpool=getattr(nn, name)(layer.partner.size): unpool(*pool(x)))
     if "Pool" in name:
         return getattr(nn, name)(layer.size, layer.stride, layer.padding)
     if isinstance(layer, jn.Flatten):

@@ -12,6 +12,7 @@ from jitnet.core.errors import UnknownNameError
 from jitnet.core.registry import suggest
 
 Key = TypeVar("Key", bound=Hashable)
+_LEAST_SECONDS = 0.015
 
 
 def take_turns(contestants: Mapping[Key, Callable[[], Any]], rounds: int) -> dict[Key, list[Any]]:
@@ -22,6 +23,16 @@ def take_turns(contestants: Mapping[Key, Callable[[], Any]], rounds: int) -> dic
             time.sleep(SETTLING_SECONDS)
             results[key].append(contestants[key]())
     return results
+
+
+def microseconds(function: Callable[[], object]) -> float:
+    """The mean time of a call, after one that wakes the threads and fills the caches."""
+    function()
+    calls, began = 0, time.perf_counter()
+    while not calls or time.perf_counter() - began < _LEAST_SECONDS:
+        function()
+        calls += 1
+    return 1e6 * (time.perf_counter() - began) / calls
 
 
 def summarize(times: list[float]) -> dict[str, Any]:

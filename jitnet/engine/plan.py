@@ -20,7 +20,7 @@ from jitnet.engine.program import Program
 from jitnet.engine.schedule import Call, HostCall, Stage, group_into_runs
 from jitnet.kernels import copies, driver
 
-_WORK_PER_THREAD = 250_000  # multiply-adds; with fewer, a barrier costs more than another thread saves
+_WORK_PER_THREAD = 400_000  # multiply-adds; with fewer, a barrier costs more than another thread saves
 # Long stages get more lanes than threads, so that cores of unequal speed finish together. Lanes of samples must be
 # longer, since each has its own sums of gradients to clear and add up.
 _WORK_PER_EXTRA_LANE = 1_000_000

@@ -1,0 +1,68 @@
+"""PyTorch's side of `jitnet bench layers`: each memory layout, and each implementation of an optimizer."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from jitnet.benchmarks import torch_models
+from jitnet.benchmarks.catalogue import Piece
+from jitnet.benchmarks.turns import microseconds
+
+from jitnet.networks.network import Network
+from jitnet.training.optimizer import OPTIMIZERS
+
+Parts = dict[str, Callable[[], object]]
+
+
+class Engine:
+    def load(self, piece: Piece) -> dict[str, list[np.ndarray]]:
+        torch.set_flush_denormal(True)
+        self.variants: dict[str, Parts] = {}
+        net = piece.network()
+        return self._load_optimizer(piece, net) if piece.optimizer else self._load_layer(piece, net)
+
+    def _load_optimizer(self, piece: Piece, net: Network) -> dict[str, list[np.ndarray]]:
+        options, before, results = dict(piece.optimizer or {}), list(net.state_dict().values()), {}
+        cls = getattr(torch.optim, OPTIMIZERS[options.pop("type")].__name__)
+        variants = {"loop": {"foreach": False}, "foreach": {"foreach": True}, "fused": {"fused": True}}
+        for variant, choice in variants.items():
+            if choice.keys() <= inspect.signature(cls).parameters.keys():
+                parameters = [torch.tensor(value, requires_grad=True) for value in before]
+                for parameter in parameters:
+                    parameter.grad = parameter.detach().clone()
+                optimizer = cls(parameters, **options, **choice)
+                optimizer.step()
+                self.variants[variant] = {"forward_us": optimizer.step}
+                results[variant] = [new.detach().numpy() - old for new, old in zip(parameters, before, strict=True)]
+        return results
+
+    def _load_layer(self, piece: Piece, net: Network) -> dict[str, list[np.ndarray]]:
+        shape, results = piece.shape[1:], {}
+        moves = torch_models.is_channels_first(net[0], shape)
+        inputs, dy = piece.arrays(net)
+        for variant, layout in torch_models.layouts(len(piece.shape) if moves else 0).items():
+            module = torch_models.equivalent(net[-1], shape)
+            if module is None:
+                return {}
+            torch_models.load_weights(module, {key[2:]: value for key, value in net.state_dict().items()})
+            module = module.to(memory_format=layout)
+
+            def convert(array: np.ndarray, layout: Any = layout) -> torch.Tensor:
+                tensor = torch.from_numpy(array)
+                return torch_models.in_layout(tensor.movedim(-1, 1), layout) if moves and array.ndim > 2 else tensor
+
+            given = [convert(x).long() if net.index_limits[0] else convert(x).requires_grad_() for x in inputs]
+            y, wanted = module(*given), [x for x in (*given, *module.parameters()) if x.requires_grad]
+            backward = functools.partial(torch.autograd.grad, y, wanted, convert(dy), retain_graph=True)
+            self.variants[variant] = {"forward_us": functools.partial(module, *given), "backward_us": backward}
+            gradients = list(backward())
+            arrays = [y, *(torch.zeros(x.shape) if net.index_limits[0] else gradients.pop(0) for x in given)]
+            arrays = [each.movedim(1, -1) if moves else each for each in arrays]
+            results[variant] = [each.detach().numpy() for each in (*arrays, *gradients)]
+        return results
+
+    def time(self, variant: str) -> dict[str, float]:
+        return {name: microseconds(part) for name, part in self.variants[variant].items()}
