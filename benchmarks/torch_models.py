@@ -51,7 +51,8 @@ def equivalent(layer: Any, shape: tuple[int, ...], *, after_channels_first: bool
         return getattr(nn, name)(channels, layer.filters, layer.kernel_size, **options, **extra)
     if name.startswith("MaxUnpool"):  # with its pooling, which hands it the places of the maxima
         pool = getattr(nn, name.replace("Unpool", "Pool"))(layer.partner.size, return_indices=True)
-        return _Function(lambda x, unpool=getattr(nn, name)(layer.partner.size): unpool(*pool(x)))
+        unpool = getattr(nn, name)(layer.partner.size)
+        return _Function(lambda x: unpool(*pool(x)))
     if "Pool" in name:
         return getattr(nn, name)(layer.size, layer.stride, layer.padding)
     if isinstance(layer, jn.Flatten):

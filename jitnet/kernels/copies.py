@@ -2,9 +2,9 @@
 
 from numpy import ndarray
 
-from jitnet.core.compile import kernel
+from jitnet.core.compile import helper, kernel
 from jitnet.core.entry import Here
-from jitnet.kernels.vector import lanes, load, load_first, store, store_first
+from jitnet.kernels.vector import lanes, load_first, store_first
 
 SUM_BLOCK = 512
 
@@ -34,18 +34,38 @@ def sum_rows(here: Here, rows: ndarray, total: ndarray) -> None:
                 target[i] = target[i] + source[i] if row else source[i]
 
 
+@helper
+def _copy(source: ndarray, start: int, target: ndarray, to: int, length: int) -> None:
+    """Short rows are the rule, so this is one plain loop that the compiler cannot unroll or turn into a call."""
+    for i in range(0, length, lanes(source)):
+        store_first(target, to + i, load_first(source, start + i, length - i), length - i)
+
+
 @kernel
 def copy_rows(source: ndarray, source_rows: ndarray, target: ndarray, target_rows: ndarray, length: int) -> None:
     """In each sample, copy `length` cells from each offset in `source_rows` to the one in `target_rows`."""
-    step = lanes(source)
-    whole = length - length % step
     for sample in range(len(source)):
         for row in range(len(source_rows)):
             start, to = sample * source.shape[1] + source_rows[row], sample * target.shape[1] + target_rows[row]
-            for i in range(0, whole, step):
-                store(target, to + i, load(source, start + i))
-            if whole < length:
-                store_first(target, to + whole, load_first(source, start + whole, length - whole), length - whole)
+            _copy(source, start, target, to, length)
+
+
+@kernel
+def join_rows(left: ndarray, right: ndarray, rows: int, joined: ndarray) -> None:
+    """Each sample has `rows` rows; those of `joined` are one of `left` and then one of `right`."""
+    first, second = left.shape[1] // rows, right.shape[1] // rows
+    for row in range(len(joined) * rows):
+        _copy(left, row * first, joined, row * (first + second), first)
+        _copy(right, row * second, joined, row * (first + second) + first, second)
+
+
+@kernel
+def split_rows(joined: ndarray, rows: int, left: ndarray, right: ndarray) -> None:
+    """The inverse of `join_rows`."""
+    first, second = left.shape[1] // rows, right.shape[1] // rows
+    for row in range(len(joined) * rows):
+        _copy(joined, row * (first + second), left, row * first, first)
+        _copy(joined, row * (first + second) + first, right, row * second, second)
 
 
 @kernel

@@ -17,17 +17,28 @@ def gather(
     x: ndarray, origins: ndarray, taps: ndarray, weight: ndarray, bias: ndarray, floor: float, y: ndarray
 ) -> None:
     """`bias` may be empty."""
-    channels, lowest = weight.shape[1], splat(x, floor)
+    channels, lowest, last = weight.shape[1], splat(x, floor), len(origins) - 1
     for sample in range(len(x)):
-        for w in range(len(origins)):
+        # Four windows at a time share each load of the weights. At the end, the last window is done again.
+        for first in range(0, len(origins), 4):
+            windows = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
+            starts = origins[windows[0]], origins[windows[1]], origins[windows[2]], origins[windows[3]]
             for c in range(0, channels, lanes(x)):
-                start, count = sample * x.shape[1] + origins[w] + c, channels - c
-                value = load_first(bias, c, len(bias) - c)
+                count = channels - c
+                one = two = three = four = load_first(bias, c, len(bias) - c)
                 for tap in range(len(taps)):
-                    value += load_first(x, start + taps[tap], count) * load_first(weight, tap * channels + c, count)
-                store_first(
-                    y, sample * y.shape[1] + w * channels + c, where_greater(value, lowest, value, lowest), count
-                )
+                    cell, factor = (
+                        sample * x.shape[1] + taps.flat[tap] + c,
+                        load_first(weight, tap * channels + c, count),
+                    )
+                    one += load_first(x, cell + starts[0], count) * factor
+                    two += load_first(x, cell + starts[1], count) * factor
+                    three += load_first(x, cell + starts[2], count) * factor
+                    four += load_first(x, cell + starts[3], count) * factor
+                for w, value in ((windows[0], one), (windows[1], two), (windows[2], three), (windows[3], four)):
+                    store_first(
+                        y, sample * y.shape[1] + w * channels + c, where_greater(value, lowest, value, lowest), count
+                    )
 
 
 @kernel

@@ -126,21 +126,19 @@ class Concat(Layer):
         return (*first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :])
 
     def trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
-        y = plan.tensor(self.output_shape(*(x.shape for x in inputs)))
-        rows = np.arange(math.prod(y.shape[: self._sample_axis(len(y.shape))]))
-        lengths = [x.size // len(rows) for x in inputs]
-        parts = [
-            (x, rows * n, rows * sum(lengths) + sum(lengths[:i]), n)
-            for i, (x, n) in enumerate(zip(inputs, lengths, strict=True))
-        ]
-        for x, own_rows, joined_rows, length in parts:
-            plan.each(copies.copy_rows, x, own_rows, y, joined_rows, length)
+        if len(inputs) == 1:
+            return inputs[0], lambda dy: [dy]
+        # As a balanced tree of pairs, so that one kernel serves any number of inputs
+        (left, left_backward), (right, right_backward) = (
+            self.trace(plan, *half) for half in (inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :])
+        )
+        y = plan.tensor(self.output_shape(left.shape, right.shape))
+        rows = math.prod(y.shape[: self._sample_axis(len(y.shape))])
+        plan.each(copies.join_rows, left, right, rows, y)
 
         def backward(dy: Tensor) -> list[Tensor | None]:
-            gradients = [plan.tensor(x.shape) if x.needs_gradient else None for x in inputs]
-            for dx, (_, own_rows, joined_rows, length) in zip(gradients, parts, strict=True):
-                if dx:
-                    plan.each(copies.copy_rows, dy, joined_rows, dx, own_rows, length)
-            return gradients
+            dleft, dright = plan.tensor(left.shape), plan.tensor(right.shape)
+            plan.each(copies.split_rows, dy, rows, dleft, dright)
+            return [*left_backward(dleft), *right_backward(dright)]
 
         return y, backward
