@@ -21,10 +21,11 @@ class Piece:
     shape: tuple[int, ...]
     inputs: int = 1
     optimizer: Spec | None = None
+    rectifies_inputs: bool = False
 
     def network(self) -> jn.Network:
         inputs = [jn.Input(self.shape[1:]) for _ in range(self.inputs)]
-        node: Any = inputs
+        node: Any = [jn.ReLU()(x) for x in inputs] if self.rectifies_inputs else inputs
         for spec in self.layers:
             node = jn.create_layer(spec["type"], **{key: spec[key] for key in spec if key != "type"})(node)
         return jn.Graph(inputs, node, seed=0)
@@ -75,7 +76,9 @@ _LAYERS = {
         for n, shape in _MAPS.items()
     },
     **{kind: _piece(kind, _MAPS[2]) for kind in ("upsample", "global_avg_pool", "batch_norm")},
-    **{kind: _piece(kind, _MAPS[2], 2) for kind in ("add", "multiply", "concat")},
+    **{kind: _piece(kind, _MAPS[2], 2) for kind in ("add", "multiply")},
+    # PyTorch's backward pass of a concatenation makes views, which leaves the work to the layers before it.
+    "concat of two ReLUs": Piece([{"type": "concat"}], _MAPS[2], 2, rectifies_inputs=True),
     "layer_norm": _piece("layer_norm", (32, 64, 256)),
     "embedding": _piece("embedding", (32, 100), vocabulary=10_000, size=64),
     "dropout": _piece("dropout", _VALUES, rate=0.5),

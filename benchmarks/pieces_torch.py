@@ -49,15 +49,16 @@ class Engine:
                 return {}
             torch_models.load_weights(module, {key[2:]: value for key, value in net.state_dict().items()})
             module = module.to(memory_format=layout)
+            forward = (lambda *xs, join=module: join(*map(torch.relu, xs))) if piece.rectifies_inputs else module
 
             def convert(array: np.ndarray, layout: Any = layout) -> torch.Tensor:
                 tensor = torch.from_numpy(array)
                 return torch_models.in_layout(tensor.movedim(-1, 1), layout) if moves and array.ndim > 2 else tensor
 
             given = [convert(x).long() if net.index_limits[0] else convert(x).requires_grad_() for x in inputs]
-            y, wanted = module(*given), [x for x in (*given, *module.parameters()) if x.requires_grad]
+            y, wanted = forward(*given), [x for x in (*given, *module.parameters()) if x.requires_grad]
             backward = functools.partial(torch.autograd.grad, y, wanted, convert(dy), retain_graph=True)
-            self.variants[variant] = {"forward_us": functools.partial(module, *given), "backward_us": backward}
+            self.variants[variant] = {"forward_us": functools.partial(forward, *given), "backward_us": backward}
             gradients = list(backward())
             arrays = [y, *(torch.zeros(x.shape) if net.index_limits[0] else gradients.pop(0) for x in given)]
             arrays = [each.movedim(1, -1) if moves else each for each in arrays]
