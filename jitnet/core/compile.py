@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 
 import numba
 from llvmlite import binding
+from numba.core.errors import NumbaError
 from numba.extending import register_jitable
 
 from jitnet.core import native
 from jitnet.core.entry import emit_entry
+from jitnet.core.errors import ArgumentTypeError
 from jitnet.core.precision import PrecisionKeepingCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -33,7 +35,7 @@ class Kernel:
     def __init__(self, body: Callable[..., None], formulas: tuple[Callable[..., Any], ...], parallel: bool) -> None:
         self.body = body
         self.name = "_".join(re.sub(r"\W", "", part.__name__, flags=re.ASCII) for part in (body, *formulas))
-        self._parallel = parallel
+        self._formulas, self._parallel = formulas, parallel
         # The disk cache knows jitnet's sources only: a user's formula in it could go stale.
         self._cached = all(map(_is_built_in, (body, *formulas)))
         parts = [f"{part.__module__}.{part.__qualname__}" for part in (body, *formulas)]
@@ -53,7 +55,15 @@ class Kernel:
     def _build(self, symbol: str, argument_types: tuple[Any, ...]) -> binding.ModuleRef:
         # Without Numba's runtime there are no reference counts to keep, and allocating is a compile error.
         flags = {**FLAGS, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-        dispatcher = numba.njit(numba.void(*argument_types), parallel=self._parallel, **flags)(self.body)
+        try:
+            dispatcher = numba.njit(numba.void(*argument_types), parallel=self._parallel, **flags)(self.body)
+        except NumbaError as error:
+            if self._cached:
+                raise
+            raise ArgumentTypeError(
+                f"Numba cannot compile the formula {self._formulas[0].__name__}. A formula takes and returns numbers, "
+                f"and may call jn.math and functions decorated with @jn.formula. Numba says:\n{error}"
+            ) from None
         (compiled,) = dispatcher.overloads.values()
         assert not (self._cached and compiled.library.has_dynamic_globals), "an address of this process would be cached"
         module = binding.parse_assembly(compiled.library.get_llvm_str())

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def formula_class(
-    base: type[T], function: Callable[..., Any], options: Sequence[inspect.Parameter], **members: Any
+    base: type[T], function: Callable[..., Any], options: Sequence[inspect.Parameter], /, **members: Any
 ) -> type[T]:
     """A subclass of `base` that stands where `function` stood, so that pickle finds it."""
     for option in options:

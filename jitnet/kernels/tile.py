@@ -57,6 +57,7 @@ class Tile(Routine):
         """All rows: whole tiles straight from the registers, then ragged ones by way of the stack."""
         builder, given = self.builder, self.given
         height = self.unit.tile_rows(vectors)
+        unroll = _UNROLL if height < 8 else 1  # LLVM's schedule for eight unrolled rows spills registers
         bias_width = builder.select(self.has(ADD_BIAS), given.width, I64(0))
         bias = [
             emit.load(builder, self.at(given.bias, first), self.vector, builder.sub(bias_width, I64(first)))
@@ -64,7 +65,7 @@ class Tile(Routine):
         ]
 
         def whole_tile(top: Any, _: Any) -> None:
-            sums = self.sums([builder.add(top, I64(i)) for i in range(height)], bias, _UNROLL)
+            sums = self.sums([builder.add(top, I64(i)) for i in range(height)], bias, unroll)
 
             def finish(accumulate: bool) -> None:
                 for i, row in enumerate(sums):

@@ -32,9 +32,7 @@ def test_matches_the_reference(case, threads, dtype):
     layers, shape, batch = CASES[case]
     jn.set_threads(threads)
     with guarded_memory():
-        compare_with_reference(
-            jn.Sequential(layers(), shape, dtype=dtype), batch, False, 1e-8 if dtype == "float64" else None
-        )
+        compare_with_reference(jn.Sequential(layers(), shape, dtype=dtype), batch, False)
 
 
 @pytest.mark.parametrize("batch", [1, 9])
@@ -63,4 +61,4 @@ def test_the_tile_fits_the_registers(unit, triple, processor, multiply_add, vect
     loops = re.findall(r"^(\.LBB\w+):[^\n]*\n((?:\t[^\n]*\n)*?)\t(?:j\w+|b\.\w+)\s+\1$", assembly, re.MULTILINE)
     inner_loop = max((body for _, body in loops), key=lambda body: len(re.findall(multiply_add, body)))
     assert len(re.findall(multiply_add, inner_loop)) == 4 * unit.tile_rows(unit.tile_vectors) * unit.tile_vectors
-    assert not re.search(vector_spill, inner_loop)
+    assert not any(re.search(vector_spill, body) for _, body in loops if re.search(multiply_add, body))

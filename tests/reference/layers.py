@@ -204,6 +204,7 @@ LAYERS = {
     "upsample": upsample,
     "global_avg_pool": global_avg_pool,
     **{name: functools.partial(_elementwise, formula) for name, formula in activations.FORMULAS.items()},
+    "relu": lambda layer, weights, x, _: (np.maximum(x, 0), lambda dy: (dy * (x > 0), {})),  # exact beside its kink
 }
 for axes in (1, 2, 3):
     LAYERS[f"conv{axes}d"], LAYERS[f"conv_transpose{axes}d"] = conv, conv_transpose

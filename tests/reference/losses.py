@@ -13,7 +13,7 @@ def _on_softmax(z, t, label_smoothing=0.0, less_entropy=False):
     return -(t * log_p).sum(-1, keepdims=True) - less_entropy * entropy, np.exp(log_p) * t.sum(-1, keepdims=True) - t
 
 
-def _huber(z, t, delta):
+def _huber(z, t, delta=1.0):
     error = np.abs(z - t)
     return np.where(error <= delta, error**2 / 2, delta * error - delta**2 / 2), np.clip(z - t, -delta, delta)
 

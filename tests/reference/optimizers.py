@@ -69,6 +69,7 @@ def step(
     states,
     t,
     *,
+    is_weight,
     lr,
     weight_decay,
     l1,
@@ -84,6 +85,6 @@ def step(
     for key, w in weights.items():
         g = gradients[key] * (min(1, clip_norm / (norm + 1e-6)) if clip_norm else 1)
         g = np.clip(g, -clip_value, clip_value) if clip_value else g
-        if decay_biases or key.endswith("weight"):
+        if decay_biases or is_weight(key):
             g, w = g + weight_decay * w + l1 * np.sign(w), w * (1 - lr * decoupled_decay)
         weights[key] = w + RULES[name](g, states[key], t, lr, **own)

@@ -1,0 +1,48 @@
+"""The examples run and learn, and so do the code samples in the README and the docs."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import jitnet as jn
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXPECTED = {
+    "autoencoder": lambda said: said["Test RMSE"] < 0.6 * said["RMSE of the mean image"],
+    "gan": lambda said: said["Median distance from the ring"] < 0.2 and said["Share of the emptiest eighth"] > 0.05,
+    "own_formulas": lambda said: said["Validation accuracy"] > 0.95,
+    "residual_net": lambda said: said["Validation accuracy"] > 0.97,
+}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+def test_example(path, capsys):
+    runpy.run_path(str(path))
+    said = {
+        name: float(value) for name, value in re.findall(r"^(.+): ([\d.e+-]+)$", capsys.readouterr().out, re.MULTILINE)
+    }
+    assert EXPECTED[path.stem](said), said
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda page: page.name
+)
+def test_code_samples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "manual"}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), names)
+    assert names["jn"] is jn
+
+
+def test_every_public_name_is_documented():
+    text = "\n".join(page.read_text("utf-8") for page in PAGES)
+    # The docs write a family of three as, for example, Conv{1,2,3}D.
+    undocumented = [
+        name
+        for name in jn.__all__
+        if not re.search(rf"\b{re.sub(r'[123]D$', '{1,2,3}D', name)}\b".replace("{", r"\{"), text)
+    ]
+    assert not undocumented
