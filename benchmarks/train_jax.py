@@ -43,7 +43,7 @@ class Engine:
         self.optimizer, self.rng = optax.adam(LEARNING_RATE), np.random.default_rng(0)
 
         def loss_of(parameters: Tree, x: Any, y: Any) -> tuple[Any, Tree]:
-            statistics = {}
+            statistics: Tree = {}
             for index, spec in enumerate(workload.layers):
                 own = {key.partition(".")[2]: w for key, w in parameters.items() if key.startswith(f"{index}.")}
                 x, new = _apply(spec, own, x)

@@ -1,3 +1,5 @@
+import os
+
 import hypothesis
 import pytest
 
@@ -20,6 +22,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # several test processes share the cores
     if name := config.getoption("--vector-unit"):
         cpu.vector_unit = lambda: VECTOR_UNITS[name]
 

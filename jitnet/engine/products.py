@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -138,7 +139,15 @@ class Convolution:
         by_panels = has_few_rows and self.matrix.nbytes > _SMALL_WEIGHT_BYTES and not flags & tile.ACCUMULATE
         if by_panels and plan.training:
             at_once = max(1, _PACKED_BYTES // (depth * self.panel_width * plan.dtype.itemsize))
-            arguments = (self.tile, x, tables, plan.scratch(at_once, depth, self.panel_width), bias, y, flags)
+            arguments: tuple[Any, ...] = (
+                self.tile,
+                x,
+                tables,
+                plan.scratch(at_once, depth, self.panel_width),
+                bias,
+                y,
+                flags,
+            )
             plan.across(
                 product.pack_and_multiply_panels, panels, HERE, *arguments, self.matrix, transposed, work=self.work
             )

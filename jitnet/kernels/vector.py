@@ -61,7 +61,7 @@ def load(_: Any, array: Any, offset: Any) -> Any:
     vector = _vector_for(array)
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
-        pointer = _checked_pointer(context, builder, array, *values, emit.I64(vector.lanes))
+        pointer = _checked_pointer(context, builder, array, values[0], values[1], emit.I64(vector.lanes))
         return emit.load(builder, pointer, context.get_value_type(vector))
 
     return vector(array, types.int64), generate
@@ -73,7 +73,9 @@ def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
     vector = _vector_for(array)
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
-        pointer = _checked_pointer(context, builder, array, *values[:2], _at_most(builder, values[2], vector.lanes))
+        pointer = _checked_pointer(
+            context, builder, array, values[0], values[1], _at_most(builder, values[2], vector.lanes)
+        )
         return emit.load(builder, pointer, context.get_value_type(vector), values[2])
 
     return vector(array, types.int64, types.int64), generate
@@ -82,7 +84,9 @@ def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
-        emit.store(builder, _checked_pointer(context, builder, array, *values[:2], emit.I64(vector.lanes)), values[2])
+        emit.store(
+            builder, _checked_pointer(context, builder, array, values[0], values[1], emit.I64(vector.lanes)), values[2]
+        )
 
     return (types.void(array, types.int64, vector), generate) if array.dtype == vector.dtype else None
 
@@ -92,7 +96,9 @@ def store_first(_: Any, array: Any, offset: Any, vector: Any, count: Any) -> Any
     """Store up to `count` elements; `count` is not negative."""
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
-        pointer = _checked_pointer(context, builder, array, *values[:2], _at_most(builder, values[3], vector.lanes))
+        pointer = _checked_pointer(
+            context, builder, array, values[0], values[1], _at_most(builder, values[3], vector.lanes)
+        )
         emit.store(builder, pointer, *values[2:])
 
     return (types.void(array, types.int64, vector, types.int64), generate) if array.dtype == vector.dtype else None
@@ -142,11 +148,12 @@ def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any
     vector, count = _vector_for(source), _vector_for(source).lanes
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
-        def row(kind: Any, array: Any, offset: Any, stride: Any, index: int) -> ir.Value:
+        def row(kind: Any, place: Any, index: int) -> ir.Value:
+            array, offset, stride = place
             offset = builder.add(offset, builder.mul(stride, emit.I64(index)))
             return _checked_pointer(context, builder, kind, array, offset, emit.I64(count))
 
-        rows = [emit.load(builder, row(source, *values[:3], i), context.get_value_type(vector)) for i in range(count)]
+        rows = [emit.load(builder, row(source, values[:3], i), context.get_value_type(vector)) for i in range(count)]
         size = 1
         while size < count:  # swap the off-diagonal blocks of each square of twice this size
             low = [lane - size + count if lane & size else lane for lane in range(count)]
@@ -156,7 +163,7 @@ def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any
             ]
             size *= 2
         for i, value in enumerate(rows):
-            emit.store(builder, row(target, *values[3:], i), value)
+            emit.store(builder, row(target, values[3:], i), value)
 
     return types.void(source, types.int64, types.int64, target, types.int64, types.int64), generate
 

@@ -84,7 +84,7 @@ class Layer(ABC):
         return 0
 
     @abstractmethod
-    def trace(self, plan: Plan, *inputs: Any) -> tuple[Tensor, Backward]:
+    def trace(self, plan: Plan, *inputs: Any, **options: Any) -> tuple[Tensor, Backward]:
         """Add the forward calls to the plan."""
 
     def expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:

@@ -13,13 +13,13 @@ from jitnet.layers.base import LAYERS, Backward, Layer, Node, in_order, require_
 from jitnet.layers.pooling import AvgPool, MaxPool, PerAxis, Pool, Windows, whole_window
 
 
-def _find_pool(inputs: tuple[Node, ...], kind: type[Pool], axes: int, wanted: Pool | str | None) -> Node:
+def _find_pool(inputs: tuple[Node, ...], kind: type[Pool], axes: int, wanted: Layer | str | None) -> Node:
     """The node of the wanted layer, or else of the latest pooling of that kind that no unpooling has undone."""
     earlier = in_order(inputs)
     pools = [node for node in earlier if isinstance(node.layer, kind) and node.layer.axes == axes]
     if wanted is None:
         undone = [getattr(node.layer, "partner", None) for node in earlier]
-        wanted = next((node.layer for node in reversed(pools) if node.layer not in undone), None)  # type: ignore[misc]
+        wanted = next((node.layer for node in reversed(pools) if node.layer not in undone), None)
     found = [node for node in pools if node.layer and wanted is not None and wanted in (node.layer, node.layer.name)]
     if len(found) != 1:
         which = f"{kind.__name__}{axes}D" + (f" named {wanted!r}" if isinstance(wanted, str) else "")
@@ -129,7 +129,7 @@ class AvgUnpool(Unpool):
         return (*size, shapes[0][-1])
 
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        pool = self._own_pool or self.partner
+        pool: Any = self._own_pool or self.partner
         windows, scale = Windows(plan, pool.window, self.output_shape(x.shape)), 1 / math.prod(pool.size)
         return windows.spread(x, scale), lambda dy: [windows.sums(dy, scale)]
 

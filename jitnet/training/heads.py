@@ -75,9 +75,9 @@ class Head:
         plan.defer(losses.record_loss, 1, HERE, running.rows, self.totals, counters)
 
     def point_at(self, targets: Targets | None) -> None:
-        self._values.point_at(targets and targets.values)
+        self._values.point_at(targets.values if targets else None)
         if self._weights:
-            self._weights.point_at(targets and targets.weights)
+            self._weights.point_at(targets.weights if targets else None)
 
     def prepare(self, targets: Targets, rows: np.ndarray, steps: int, factor: float = 1.0) -> np.ndarray:
         """Scale the gradient of each step to `factor` times that of its mean. Returns what the means divide by."""

@@ -1,6 +1,5 @@
 """What a network is trained for: a loss, a weight and some metrics for each of its outputs."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Objective:
-    def __init__(self, net: Network, loss: Any, loss_weights: Sequence[float] | None, metrics: Any) -> None:
+    def __init__(self, net: Network, loss: Any, loss_weights: Any, metrics: Any) -> None:
         count, self.columns = len(net.output_shapes), [shape[-1] for shape in net.output_shapes]
 
         def for_each(name: str, given: Any, is_list: bool) -> list[Any]:

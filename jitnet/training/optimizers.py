@@ -210,7 +210,7 @@ class NAdam(_TwoMoments):
     ) -> None:
         super().__init__(lr, betas, eps, **shared)
         self.momentum_decay = _not_negative("momentum_decay", momentum_decay)
-        self._products = np.ones(1)  # of the momenta up to each step, for as long as that is not negligible
+        self._products: Any = np.ones(1)  # of the momenta up to each step, for as long as that is not negligible
 
     def _momentum(self, step: Any) -> Any:
         return self.betas[0] * (1 - 0.5 * 0.96 ** (step * self.momentum_decay))
