@@ -67,7 +67,7 @@ def _compare(workload: Workload, modules: dict[str, str], threads: int, rounds: 
     for engine, result in engines.items():
         own = {variant: turns.summarize(times) for (owner, variant), times in timings.items() if owner == engine}
         best = min(own, key=lambda variant: own[variant]["median"])
-        result.update(variant=best, step_ms=own[best])
+        result.update(variant=best, step_ms=own[best], variants=own)
     medians = {engine: result["step_ms"]["median"] for engine, result in engines.items()}
     ours = medians.pop("jitnet")
     return {"batch": workload.batch, "engines": engines, "speedup": min(medians.values()) / ours if medians else None}
