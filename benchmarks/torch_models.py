@@ -16,6 +16,22 @@ class _Function(nn.Module):
         self.forward = function
 
 
+class _Recurrent(nn.Module):
+    def __init__(self, layer: Any, features: int) -> None:
+        super().__init__()
+        both_ways = isinstance(layer, jn.Bidirectional)
+        layer = layer.layer if both_ways else layer
+        options = {"nonlinearity": layer.nonlinearity} if isinstance(layer, jn.RNN) else {}
+        kind = getattr(nn, type(layer).__name__)
+        self.cells = kind(features, layer.units, batch_first=True, bidirectional=both_ways, **options)
+        self.return_sequences = layer.return_sequences
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        sequence, state = self.cells(x)
+        last = state[0] if isinstance(state, tuple) else state
+        return sequence if self.return_sequences else last.transpose(0, 1).flatten(1)
+
+
 _ACTIVATIONS: dict[type, Callable[[Any], nn.Module]] = {
     jn.Abs: lambda _: _Function(torch.abs),
     jn.ArcTan: lambda _: _Function(torch.atan),
@@ -60,6 +76,7 @@ def equivalent(layer: Any, shape: tuple[int, ...], *, after_channels_first: bool
         return _Function(lambda x: (x.movedim(1, -1) if after_channels_first else x).flatten(1))
     makers: dict[type, Callable[[Any], nn.Module]] = {
         **_ACTIVATIONS,
+        **dict.fromkeys([jn.RNN, jn.GRU, jn.LSTM, jn.Bidirectional], lambda _: _Recurrent(layer, channels)),
         jn.BatchNorm: lambda _: getattr(nn, f"BatchNorm{max(1, len(shape) - 1)}d")(channels, layer.eps, layer.momentum),
         jn.Dense: lambda _: nn.Linear(channels, layer.units, layer.bias),
         jn.Dropout: lambda _: nn.Dropout(layer.rate),
@@ -75,9 +92,15 @@ def equivalent(layer: Any, shape: tuple[int, ...], *, after_channels_first: bool
     return makers[type(layer)](layer) if type(layer) in makers else None
 
 
+def own_key(key: str) -> str:
+    """jitnet's key for one of these modules' keys."""
+    return key.replace("cells.", "").replace("_l0", "")
+
+
 def load_weights(module: nn.Module, weights: dict[str, np.ndarray]) -> None:
+    keys = {own_key(key): key for key in module.state_dict()}
     counters = {key: value for key, value in module.state_dict().items() if key.endswith("num_batches_tracked")}
-    module.load_state_dict(counters | {key: torch.from_numpy(value) for key, value in weights.items()})
+    module.load_state_dict(counters | {keys[key]: torch.from_numpy(value) for key, value in weights.items()})
 
 
 def layouts(rank: int) -> dict[str, Any]:

@@ -8,9 +8,26 @@ import jax
 import numpy as np
 import optax
 from jax import numpy as jnp
+
 from jitnet.benchmarks.workloads import LEARNING_RATE, Spec, Workload
 
 Tree = dict[str, Any]
+
+
+def _last_state(spec: Spec, weights: Tree, x: Any) -> Any:
+    def step(state: tuple[Any, Any], given: Any) -> tuple[tuple[Any, Any], None]:
+        h, c = state
+        fed_back = h @ weights["weight_hh"] + weights["bias_hh"]
+        if spec["type"] == "lstm":
+            write, forget, candidate, read = jnp.split(given + fed_back, 4, -1)
+            c = jax.nn.sigmoid(forget) * c + jax.nn.sigmoid(write) * jnp.tanh(candidate)
+            return (jax.nn.sigmoid(read) * jnp.tanh(c), c), None
+        (reset, update, candidate), own = jnp.split(given, 3, -1), jnp.split(fed_back, 3, -1)
+        candidate = jnp.tanh(candidate + jax.nn.sigmoid(reset + own[0]) * own[2])
+        return (candidate + jax.nn.sigmoid(update + own[1]) * (h - candidate), c), None
+
+    zeros = jnp.zeros((len(x), spec["units"]))
+    return jax.lax.scan(step, (zeros, zeros), x.swapaxes(0, 1) @ weights["weight_ih"] + weights["bias_ih"])[0][0]
 
 
 def _apply(spec: Spec, weights: Tree, x: Any) -> tuple[Any, Tree]:
@@ -29,6 +46,8 @@ def _apply(spec: Spec, weights: Tree, x: Any) -> tuple[Any, Tree]:
             mean, variance = x.mean((0, 1, 2)), x.var((0, 1, 2))
             y = (x - mean) * (jax.lax.rsqrt(variance + 1e-5) * weights["weight"]) + weights["bias"]
             return y, {"running_mean": mean, "running_var": variance}
+        case "lstm" | "gru":
+            return _last_state(spec, weights, x), {}
         case "relu":
             return jax.nn.relu(x), {}
         case "flatten":

@@ -53,4 +53,6 @@ WORKLOADS = {
         [_conv(32, 3, 1), _RELU, _POOL, _conv(64, 3, 1), _RELU, _POOL, _FLATTEN, *_dense(128)], (28, 28, 1), 128, 8
     ),
     "vgg": Workload([*_vgg_block(32), *_vgg_block(64), *_vgg_block(128), _FLATTEN, *_dense()], (32, 32, 3), 64, 4),
+    "lstm": Workload([{"type": "lstm", "units": 128}, *_dense()], (28, 28), 64, 16),
+    "gru": Workload([{"type": "gru", "units": 64}, *_dense()], (100, 8), 32, 32),
 }

@@ -1,6 +1,7 @@
 """`jitnet info`"""
 
 import click
+
 from jitnet.benchmarks.machine import describe_machine
 
 

@@ -60,6 +60,7 @@ from jitnet.layers.embedding import Embedding
 from jitnet.layers.linear import Conv1D, Conv2D, Conv3D, ConvTranspose1D, ConvTranspose2D, ConvTranspose3D, Dense
 from jitnet.layers.norms import BatchNorm, LayerNorm
 from jitnet.layers.pooling import AvgPool1D, AvgPool2D, AvgPool3D, GlobalAvgPool, MaxPool1D, MaxPool2D, MaxPool3D
+from jitnet.layers.recurrent import GRU, LSTM, RNN, Bidirectional
 from jitnet.layers.shapes import Add, Concat, Flatten, Multiply, Reshape
 from jitnet.layers.unpooling import (
     AvgUnpool1D,
@@ -97,8 +98,11 @@ __version__ = VERSION
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
     "MAE",
     "MSE",
+    "RNN",
     "SELU",
     "SGD",
     "Abs",
@@ -119,6 +123,7 @@ __all__ = [
     "AvgUnpool2D",
     "AvgUnpool3D",
     "BatchNorm",
+    "Bidirectional",
     "BinaryCrossEntropy",
     "Callback",
     "Concat",

@@ -45,6 +45,8 @@ def random_values(rng, shape):
 def randomize(net, rng):
     """Leave no bias at zero and no scale at one, where a mistake could hide."""
     state = {key: random_values(rng, value.shape) for key, value in net.state_dict().items()}
+    # Large recurrent weights would make the layer chaotic, and magnify rounding at each step.
+    state |= {key: state[key] / state[key].shape[1] ** 0.5 for key in state if "weight_hh" in key or "weight_ih" in key}
     net.load_state_dict({key: np.abs(value) + 0.5 if "_var" in key else value for key, value in state.items()})
     return {key: value.astype(np.float64) for key, value in net.state_dict().items()}
 

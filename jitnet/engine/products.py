@@ -152,14 +152,22 @@ class Convolution:
                 product.pack_and_multiply_panels, panels, HERE, *arguments, self.matrix, transposed, work=self.work
             )
             return
-        key = (self.weight, transposed, tables.panels[:, product.WEIGHT_OFFSET].tobytes())
-        packing = (product.pack_transposed, panels) if transposed else (product.pack, depth)
-        packed = plan.packed(key, (panels, depth, self.panel_width), *packing, self.matrix, tables.panels)
-        arguments = (self.tile, x, tables, packed, bias, y, flags)
+        arguments = (self.tile, x, tables, self._packed(tables, transposed), bias, y, flags)
         if by_panels:
             plan.across(product.multiply_panels, panels, HERE, *arguments, work=self.work)
         else:
             plan.each(product.multiply, *arguments, fewest_samples=self.fewest_samples)
+
+    def _packed(self, tables: Tables, transposed: bool) -> np.ndarray:
+        panels, depth = len(tables.panels), len(tables.x_depth)
+        key = (self.weight, transposed, tables.panels[:, product.WEIGHT_OFFSET].tobytes())
+        packing = (product.pack_transposed, panels) if transposed else (product.pack, depth)
+        return self.plan.packed(key, (panels, depth, self.panel_width), *packing, self.matrix, tables.panels)
+
+    def packed_for_rows(self, transposed: bool) -> tuple[np.ndarray, Tables]:
+        """For a kernel that calls the tile itself, on rows of its own choice."""
+        tables = self._scatter_tables() if transposed else self._gather_tables()
+        return self._packed(tables, transposed), tables
 
     def _tables(self, x_rows: np.ndarray, x_depth: np.ndarray, y_rows: np.ndarray, panels: list[Shape]) -> Tables:
         most_depth = max(128, _PANEL_BYTES // (self.panel_width * self.plan.dtype.itemsize))

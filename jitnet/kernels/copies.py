@@ -35,7 +35,7 @@ def sum_rows(here: Here, rows: ndarray, total: ndarray) -> None:
 
 
 @helper
-def _copy(source: ndarray, start: int, target: ndarray, to: int, length: int) -> None:
+def copy_cells(source: ndarray, start: int, target: ndarray, to: int, length: int) -> None:
     """Short rows are the rule, so this is one plain loop that the compiler cannot unroll or turn into a call."""
     for i in range(0, length, lanes(source)):
         store_first(target, to + i, load_first(source, start + i, length - i), length - i)
@@ -47,7 +47,7 @@ def copy_rows(source: ndarray, source_rows: ndarray, target: ndarray, target_row
     for sample in range(len(source)):
         for row in range(len(source_rows)):
             start, to = sample * source.shape[1] + source_rows[row], sample * target.shape[1] + target_rows[row]
-            _copy(source, start, target, to, length)
+            copy_cells(source, start, target, to, length)
 
 
 @kernel
@@ -55,8 +55,8 @@ def join_rows(left: ndarray, right: ndarray, rows: int, joined: ndarray) -> None
     """Each sample has `rows` rows; those of `joined` are one of `left` and then one of `right`."""
     first, second = left.shape[1] // rows, right.shape[1] // rows
     for row in range(len(joined) * rows):
-        _copy(left, row * first, joined, row * (first + second), first)
-        _copy(right, row * second, joined, row * (first + second) + first, second)
+        copy_cells(left, row * first, joined, row * (first + second), first)
+        copy_cells(right, row * second, joined, row * (first + second) + first, second)
 
 
 @kernel
@@ -64,8 +64,8 @@ def split_rows(joined: ndarray, rows: int, left: ndarray, right: ndarray) -> Non
     """The inverse of `join_rows`."""
     first, second = left.shape[1] // rows, right.shape[1] // rows
     for row in range(len(joined) * rows):
-        _copy(joined, row * (first + second), left, row * first, first)
-        _copy(joined, row * (first + second) + first, right, row * second, second)
+        copy_cells(joined, row * (first + second), left, row * first, first)
+        copy_cells(joined, row * (first + second) + first, right, row * second, second)
 
 
 @kernel

@@ -55,6 +55,14 @@ def cases(draw, name):
     """(options, input shape)"""
     if name[-1] == "d" and name[-2].isdigit():
         return _convolution(draw, name, int(name[-2])) if "conv" in name else pooling(draw, int(name[-2]))
+    if name == "bidirectional":
+        kind = draw(st.sampled_from(["rnn", "gru", "lstm"]))
+        options, shape = draw(cases(kind))
+        return {"layer": {"type": kind, **options}}, shape
+    if name in ("rnn", "gru", "lstm"):
+        options = {"units": draw(WIDTHS), "return_sequences": draw(st.booleans())}
+        options |= {"nonlinearity": draw(st.sampled_from(["tanh", "relu"]))} if name == "rnn" else {}
+        return options, (draw(st.integers(1, 9)), draw(WIDTHS))
     axes = draw(st.integers(1 if name in ("upsample", "global_avg_pool") else 0, 3))
     shape = (*(_spatial(draw, axes) if axes else ()), draw(WIDTHS))
     if name in activations.FORMULAS:

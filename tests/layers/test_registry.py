@@ -67,6 +67,7 @@ def torch_has(name):
 @given(data=st.data(), training=st.booleans())
 def test_matches_pytorch(name, data, training):
     import torch
+
     from jitnet.benchmarks import torch_models
 
     options, shape = data.draw(cases(name))
@@ -88,6 +89,7 @@ def test_matches_pytorch(name, data, training):
     assert_close(net.forward(x, training=training), y.detach().numpy(), tolerance, 1.0)
     assert_close(net.backward(dy), 0 * x if given.grad is None else given.grad.numpy(), tolerance, 1.0)
     for key, parameter in module.named_parameters():
-        assert_close(net.gradients()[f"0.{key}"], parameter.grad.numpy(), tolerance, 1.0)
+        assert_close(net.gradients()[f"0.{torch_models.own_key(key)}"], parameter.grad.numpy(), tolerance, 1.0)
+    theirs = {torch_models.own_key(key): value for key, value in module.state_dict().items()}
     for key, value in net.state_dict().items():
-        assert_close(value, module.state_dict()[key[2:]].numpy(), tolerance)
+        assert_close(value, theirs[key[2:]].numpy(), tolerance)

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from tests.reference import activations
+from tests.reference import activations, recurrent
 
 
 def _sum_to_channels(values):
@@ -195,6 +195,8 @@ def _elementwise(formula, layer, weights, x, training):
 
 LAYERS = {
     "dense": dense,
+    **dict.fromkeys(["rnn", "gru", "lstm"], recurrent.recurrent),
+    "bidirectional": recurrent.bidirectional,
     "batch_norm": batch_norm,
     "layer_norm": lambda layer, weights, x, training: _norm(layer, weights, x, -1),
     "embedding": embedding,

@@ -1,0 +1,137 @@
+"""One step of each recurrent cell for one sample, forward and back, with PyTorch's equations and gate order.
+
+All arguments are rows. `given` and `fed_back` are the gates' sums from the input and from the state, biases included.
+`h` and `c` are the state, changed in place; `dh` and `dc` are its gradients, likewise. A backward step leaves in `dh`
+only what does not pass through the recurrent weights.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from numpy import ndarray
+
+from jitnet.core.compile import helper
+from jitnet.formulas.math import sigmoid, tanh
+from jitnet.kernels.vector import lanes, load_first, splat, store_first
+
+
+@dataclass(frozen=True)
+class Cell:
+    gates: int
+    kept: int  # values that the backward step needs, for each unit
+    forward: Callable[..., None]
+    backward: Callable[..., None]
+    has_own_fed_back_gradient: bool = False  # otherwise `d_fed_back` is `d_given`
+
+
+@helper
+def _sigmoid_of_sum(a: ndarray, b: ndarray, y: ndarray, first: int, last: int) -> None:
+    for i in range(first, last):
+        y.flat[i] = sigmoid(a.flat[i] + b.flat[i])
+
+
+@helper
+def _tanh_of_sum(a: ndarray, b: ndarray, y: ndarray, first: int, last: int) -> None:
+    for i in range(first, last):
+        y.flat[i] = tanh(a.flat[i] + b.flat[i])
+
+
+@helper
+def tanh_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
+    for i in range(len(h)):
+        h[i] = kept[i] = tanh(given[i] + fed_back[i])
+
+
+@helper
+def tanh_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_given: ndarray, _: ndarray) -> None:
+    for i in range(len(dh)):
+        d_given[i], dh[i] = dh[i] - dh[i] * kept[i] * kept[i], 0
+
+
+@helper
+def relu_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
+    for i in range(len(h)):
+        total = given[i] + fed_back[i]
+        h[i] = kept[i] = h.dtype.type(0) if total < 0 else total
+
+
+@helper
+def relu_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_given: ndarray, _: ndarray) -> None:
+    for i in range(len(dh)):
+        d_given[i], dh[i] = dh[i] if kept[i] > 0 else dh.dtype.type(0), 0
+
+
+@helper
+def gru_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
+    """Keeps the reset gate, the update gate, the candidate and the candidate's sum from the state."""
+    n = len(h)
+    _sigmoid_of_sum(given, fed_back, kept, 0, 2 * n)
+    for i in range(0, n, lanes(h)):
+        from_state = load_first(fed_back, 2 * n + i, n - i)
+        store_first(kept, 3 * n + i, from_state, n - i)
+        store_first(fed_back, 2 * n + i, from_state * load_first(kept, i, n - i), n - i)
+    _tanh_of_sum(given, fed_back, kept, 2 * n, 3 * n)
+    for i in range(0, n, lanes(h)):
+        update, candidate = load_first(kept, n + i, n - i), load_first(kept, 2 * n + i, n - i)
+        store_first(h, i, candidate + update * (load_first(h, i, n - i) - candidate), n - i)
+
+
+@helper
+def gru_backward(
+    kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_given: ndarray, d_fed_back: ndarray
+) -> None:
+    n, one = len(dh), splat(dh, 1)
+    for i in range(0, n, lanes(dh)):
+        count = n - i
+        reset, update = load_first(kept, i, count), load_first(kept, n + i, count)
+        candidate, gradient = load_first(kept, 2 * n + i, count), load_first(dh, i, count)
+        d_candidate = gradient * (one - update) * (one - candidate * candidate)
+        d_reset = d_candidate * load_first(kept, 3 * n + i, count) * reset * (one - reset)
+        d_update = gradient * (load_first(before, i, count) - candidate) * update * (one - update)
+        store_first(d_given, i, d_reset, count)
+        store_first(d_given, n + i, d_update, count)
+        store_first(d_given, 2 * n + i, d_candidate, count)
+        store_first(d_fed_back, i, d_reset, count)
+        store_first(d_fed_back, n + i, d_update, count)
+        store_first(d_fed_back, 2 * n + i, d_candidate * reset, count)
+        store_first(dh, i, gradient * update, count)
+
+
+@helper
+def lstm_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
+    """Keeps the input, forget, candidate and output gates, the cell before the step and tanh of the cell after it."""
+    n = len(h)
+    _sigmoid_of_sum(given, fed_back, kept, 0, 2 * n)
+    _tanh_of_sum(given, fed_back, kept, 2 * n, 3 * n)
+    _sigmoid_of_sum(given, fed_back, kept, 3 * n, 4 * n)
+    for i in range(0, n, lanes(h)):
+        before, written = load_first(c, i, n - i), load_first(kept, i, n - i) * load_first(kept, 2 * n + i, n - i)
+        store_first(kept, 4 * n + i, before, n - i)
+        store_first(c, i, load_first(kept, n + i, n - i) * before + written, n - i)
+    for i in range(n):
+        kept.flat[5 * n + i] = tanh(c[i])
+    for i in range(0, n, lanes(h)):
+        store_first(h, i, load_first(kept, 3 * n + i, n - i) * load_first(kept, 5 * n + i, n - i), n - i)
+
+
+@helper
+def lstm_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_given: ndarray, _: ndarray) -> None:
+    n, one = len(dh), splat(dh, 1)
+    for i in range(0, n, lanes(dh)):
+        count = n - i
+        write, forget = load_first(kept, i, count), load_first(kept, n + i, count)
+        candidate, read = load_first(kept, 2 * n + i, count), load_first(kept, 3 * n + i, count)
+        squashed, gradient = load_first(kept, 5 * n + i, count), load_first(dh, i, count)
+        d_cell = load_first(dc, i, count) + gradient * read * (one - squashed * squashed)
+        store_first(d_given, i, d_cell * candidate * write * (one - write), count)
+        store_first(d_given, n + i, d_cell * load_first(kept, 4 * n + i, count) * forget * (one - forget), count)
+        store_first(d_given, 2 * n + i, d_cell * write * (one - candidate * candidate), count)
+        store_first(d_given, 3 * n + i, gradient * squashed * read * (one - read), count)
+        store_first(dc, i, d_cell * forget, count)
+        store_first(dh, i, splat(dh, 0), count)
+
+
+TANH = Cell(1, 1, tanh_forward, tanh_backward)
+RELU = Cell(1, 1, relu_forward, relu_backward)
+GRU = Cell(3, 4, gru_forward, gru_backward, has_own_fed_back_gradient=True)
+LSTM = Cell(4, 6, lstm_forward, lstm_backward)
