@@ -12,17 +12,17 @@ from numba.core.registry import cpu_target
 from jitnet.core import cache, cpu
 
 _addresses: dict[str, int] = {}
-_listener: ContextVar[Callable[[], None] | None] = ContextVar("compile_listener", default=None)
+_listeners: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("compile_listeners", default=())
 
 
 @contextlib.contextmanager
 def on_compile(listener: Callable[[], None]) -> Iterator[None]:
     """Within the block, call `listener` before each compilation."""
-    token = _listener.set(listener)
+    token = _listeners.set((*_listeners.get(), listener))
     try:
         yield
     finally:
-        _listener.reset(token)
+        _listeners.reset(token)
 
 
 def _target_machine() -> binding.TargetMachine:
@@ -56,7 +56,7 @@ def address_of(symbol: str, build: Callable[[], binding.ModuleRef], *, cached: b
 
 
 def _compile(symbol: str, build: Callable[[], binding.ModuleRef]) -> bytes:
-    if listener := _listener.get():
+    for listener in _listeners.get():
         listener()
     module = build()
     # With one exported name, helpers compiled in different processes cannot collide.

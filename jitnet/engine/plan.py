@@ -31,6 +31,7 @@ _MOST_LANES_PER_THREAD = 8
 @dataclass
 class _Section:
     work: int
+    deriving: list[Call] = field(default_factory=list)
     packing: list[Call] = field(default_factory=list)
     clearing: list[Call] = field(default_factory=list)
     steps: list[list[Call] | HostCall] = field(default_factory=lambda: [[]])
@@ -66,7 +67,7 @@ class Plan:
         self.random_state = np.zeros(1, np.int64)  # of the replay's first step; each step counts one on
         self.notes: dict[Any, Any] = {}  # what one layer leaves for its partner
         self._sections = [_Section(work)]
-        self._deferred: list[Call] = []
+        self._deferred: list[list[Call]] = [[], []]
         self._gradient_sums: dict[Parameter, PerLane] = {}
         self._packed: set[Any] = set()
 
@@ -118,9 +119,10 @@ class Plan:
 
     # Calls
 
-    def prepare(self, kernel: Kernel, items: int, *arguments: Any) -> None:
+    def prepare(self, kernel: Kernel, items: int, *arguments: Any, before_others: bool = False) -> None:
         """Call a kernel that reads only parameters. It runs first, and in prediction only after they have changed."""
-        self._sections[-1].packing.append(Call(kernel, arguments, items))
+        section = self._sections[-1]
+        (section.deriving if before_others else section.packing).append(Call(kernel, arguments, items))
 
     def each(self, kernel: Kernel, *arguments: Any, fewest_samples: int = 1) -> None:
         """Call a kernel that treats each sample by itself. Its tensors hold just the samples that are its to do."""
@@ -138,13 +140,13 @@ class Plan:
             self.expose(tensor)
         self._sections[-1].steps += [HostCall(function, tensors), []]
 
-    def defer(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0) -> None:
+    def defer(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0, after_others: bool = False) -> None:
         """Like `across`, but left until `run_deferred`, where all such calls share one barrier."""
-        self._deferred.append(Call(kernel, arguments, items, work=work))
+        self._deferred[after_others].append(Call(kernel, arguments, items, work=work))
 
     def run_deferred(self) -> None:
-        self._sections[-1].steps += [self._deferred, []]
-        self._deferred = []
+        self._sections[-1].steps += [*self._deferred, []]
+        self._deferred = [[], []]
 
     def new_section(self, work: int) -> None:
         """Put the calls that follow into another program, which may use the tensors of this one."""
@@ -157,9 +159,9 @@ class Plan:
         scripts: list[tuple[int, list[Stage | HostCall]]] = []
         for section in self._sections:
             if packing_apart:
-                scripts.append((section.work, self._schedule([section.packing])))
-            opening = section.clearing if packing_apart else section.packing + section.clearing
-            scripts.append((section.work, self._schedule([opening, *section.steps])))
+                scripts.append((section.work, self._schedule([section.deriving, section.packing])))
+            opening = [section.clearing] if packing_apart else [section.deriving, section.packing + section.clearing]
+            scripts.append((section.work, self._schedule([*opening, *section.steps])))
         stages = [step for _, steps in scripts for step in steps if isinstance(step, Stage)]
         workspace = Workspace(stages, self.capacity, self.threads, self.dtype)
         return [Program(steps, workspace, self.counters, self.threads, work) for work, steps in scripts]

@@ -34,6 +34,7 @@ class Convolution:
     """`Y = X W`, where a row of X is one window of x (*size, channels) and W is (taps × channels / groups, filters).
 
     `gather` is that product, `scatter` its adjoint. A transposed convolution uses them the other way round.
+    `spare` unused cells follow the channels at each position of x and y.
     """
 
     def __init__(
@@ -44,12 +45,14 @@ class Convolution:
         window: Window,
         groups: int = 1,
         positions: Shape | None = None,
+        spare: int = 0,
     ) -> None:
         self.plan, self.weight, self.shape, self.window, self.groups = plan, weight, shape, window, groups
-        size, self.channels = shape[:-1], shape[-1]
+        size, self.channels = shape[:-1], shape[-1] - spare
         self.positions = positions or window.positions(size)
-        self.padded_shape = (*window.padded(size), self.channels)
+        self.padded_shape = (*window.padded(size), shape[-1])
         self.filters = weight.value.shape[-1]
+        self.output_shape = (*self.positions, self.filters + spare)
         self.matrix = weight.value.reshape(-1, self.filters)
         unit = cpu.vector_unit()
         self.panel_width, self.tile_rows = unit.panel_width(plan.dtype.itemsize), unit.tile_rows(unit.tile_vectors)
@@ -57,10 +60,10 @@ class Convolution:
 
         self.rows = math.prod(self.positions)  # for each sample
         self.samples = min(max(1, _ROWS // self.rows), plan.capacity)
-        origins = grid_offsets(self.positions, window.stride, self.padded_shape[:-1], self.channels)
+        origins = grid_offsets(self.positions, window.stride, self.padded_shape[:-1], shape[-1])
         self.x_rows = np.add.outer(np.arange(self.samples) * math.prod(self.padded_shape), origins)
-        self.y_rows = np.arange(self.samples * self.rows).reshape(self.samples, -1) * self.filters
-        self.taps = grid_offsets(window.kernel, window.dilation, self.padded_shape[:-1], self.channels)
+        self.y_rows = np.arange(self.samples * self.rows).reshape(self.samples, -1) * self.output_shape[-1]
+        self.taps = grid_offsets(window.kernel, window.dilation, self.padded_shape[:-1], shape[-1])
         self.x_depth = np.add.outer(self.taps, np.arange(self.channels // groups)).reshape(-1)
         # Large weights come from a far cache, so each visit should serve many rows.
         rows_wanted = _FEW_ROWS if self.matrix.nbytes <= _SMALL_WEIGHT_BYTES else _ROWS // 2
@@ -72,7 +75,7 @@ class Convolution:
 
     def gather(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
         plan, x = self.plan, self.pad(x)
-        y = plan.tensor((*self.positions, self.filters))
+        y = plan.tensor(self.output_shape)
         offsets, floor = bias.value if bias else np.zeros(0, plan.dtype), 0.0 if rectify else -math.inf
         if self.is_depthwise:
             plan.each(depthwise.gather, x, self.origins, self.taps, self.matrix, offsets, floor, y)

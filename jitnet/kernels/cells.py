@@ -1,6 +1,7 @@
 """One step of each recurrent cell for one sample, forward and back, with PyTorch's equations and gate order.
 
-All arguments are rows. `given` and `fed_back` are the gates' sums from the input and from the state, biases included.
+All arguments are rows, which may run on beyond the cells that are used; only `h` and `dh` tell the number of units.
+`given` and `fed_back` are the gates' sums from the input and from the state, biases included.
 `h` and `c` are the state, changed in place; `dh` and `dc` are its gradients, likewise. A backward step leaves in `dh`
 only what does not pass through the recurrent weights.
 """

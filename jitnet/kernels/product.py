@@ -148,7 +148,7 @@ def _weight_gradient(
 ) -> None:  # fmt: skip
     x_rows, x_depth, _, panels, samples, row_block, _ = tables
     top, bottom, first, last = block[0], block[1], block[2], block[3]
-    columns, pack_rows = dw.shape[1], packed.shape[1]
+    columns, pack_rows = dy.shape[1] // (len(x_rows) // samples), packed.shape[1]
     for sample in range(0, len(x), samples):
         rows = min(samples, len(x) - sample) * (len(x_rows) // samples)
         for i in range(0, rows, pack_rows):

@@ -33,11 +33,6 @@ def _multiply(tile: int, x: ndarray, start: int, product: StepProduct, y: ndarra
         call_routine(tile, places, (len(x), len(x_depth), panels[panel, WIDTH], flags))
 
 
-@helper
-def _at(sequences: ndarray, sample: int, step: int, width: int) -> ndarray:
-    return sequences[sample, step * width : (step + 1) * width]
-
-
 @functools.cache
 def time_loops(cell: Cell) -> tuple[Kernel, Kernel]:
     """The forward and the backward kernel. `y` and `dy` have no columns if only the last output is wanted."""
@@ -58,7 +53,7 @@ def time_loops(cell: Cell) -> tuple[Kernel, Kernel]:
             for sample in range(len(x)):
                 place = (sample * steps + step) * units
                 copy_cells(h, sample * units, before, place, units)
-                own = _at(kept, sample, step, kept_per_unit * units)
+                own = kept[sample, step * kept_per_unit * units :]
                 step_forward(given[sample], fed_back[sample], h[sample], c[sample], own)
                 if y.shape[1]:
                     copy_cells(h, sample * units, y, place, units)
@@ -78,12 +73,12 @@ def time_loops(cell: Cell) -> tuple[Kernel, Kernel]:
                     for i in range(units):
                         dh.flat[sample * units + i] += dy.flat[(sample * steps + step) * units + i]
                 step_backward(
-                    _at(kept, sample, step, kept_per_unit * units),
-                    _at(before, sample, step, units),
+                    kept[sample, step * kept_per_unit * units :],
+                    before[sample, step * units :],
                     dh[sample],
                     dc[sample],
-                    _at(d_given, sample, step, gates * units),
-                    _at(d_fed_back, sample, step, gates * units),
+                    d_given[sample, step * gates * units :],
+                    d_fed_back[sample, step * gates * units :],
                 )
             _multiply(tile, d_fed_back, step * gates * units, to_state, dh, ACCUMULATE)
 

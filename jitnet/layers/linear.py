@@ -12,6 +12,7 @@ from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.engine.products import Convolution, bias_gradient
 from jitnet.engine.windows import Window
+from jitnet.engine.winograd import Winograd
 from jitnet.kernels import copies
 from jitnet.layers import initializers
 from jitnet.layers.activations import ActivationLike, as_activation
@@ -159,7 +160,8 @@ class Conv(_Sliding):
         return positions_in(self.output_shape(*shapes)) * self.parameters["weight"].size
 
     def product(self, plan: Plan, shape: Shape) -> Convolution:
-        return Convolution(plan, self.parameters["weight"], shape, self._window(shape[:-1]), self.groups)
+        given = (plan, self.parameters["weight"], shape, self._window(shape[:-1]), self.groups)
+        return Winograd(*given) if Winograd.pays(*given) else Convolution(*given)
 
     def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
         return self.trace_product(plan, self.product(plan, x.shape), x, rectify)

@@ -21,6 +21,9 @@ CASES = {
     "one large image": (lambda: [jn.Conv2D(5, 3, padding=1), jn.ReLU()], (31, 29, 3), 1),
     "large kernel on one image": (lambda: [jn.Conv2D(67, 3, padding=1), jn.ReLU()], (4, 5, 65), 1),
     "windows edge to edge": (lambda: [jn.ConvTranspose2D(90, 2, stride=2)], (2, 2, 90), 1),
+    "Winograd": (lambda: [jn.Conv2D(37, 3, padding=(1, 2)), jn.ReLU()], (10, 6, 33), 7),
+    "Winograd with large filters": (lambda: [jn.Conv2D(67, 3, bias=False)], (6, 4, 65), 35),
+    "Winograd before pooling": (lambda: [jn.Conv2D(32, 3), jn.ReLU(), jn.MaxPool2D(2)], (14, 14, 32), 9),
     "depthwise": (lambda: [jn.Conv2D(19, 3, groups=19), jn.ReLU()], (13, 12, 19), 2),
 }
 

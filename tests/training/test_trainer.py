@@ -197,11 +197,14 @@ def test_divergence_in_the_very_last_update_is_noticed():
 
 
 def test_progress_is_plain_lines_off_a_terminal_and_says_when_it_compiles(capsys):
-    class Compiles(jn.Callback):
-        def on_epoch_begin(self, run):
-            native._listener.get()()
+    @jn.activation(lambda x: 2)
+    def NeverCached(x):
+        return 2 * x
 
-    jn.Trainer(small_classifier()).fit(X, Y, epochs=2, validation=0.2, callbacks=[Compiles()])
+    also_told = []
+    with native.on_compile(lambda: also_told.append(True)):
+        jn.Trainer(jn.Sequential([jn.Dense(3), NeverCached()], (5,))).fit(X, Y, epochs=2, validation=0.2)
+    assert also_told
     out, err = capsys.readouterr()
     compiling, first, second = err.splitlines()
     assert not out
