@@ -71,12 +71,12 @@ from jitnet.layers.unpooling import (
     MaxUnpool3D,
     Upsample,
 )
-from jitnet.networks.gradient_check import check_gradients
 from jitnet.networks.graph import Graph
 from jitnet.networks.loading import load
 from jitnet.networks.network import Network
 from jitnet.networks.sequential import Sequential
 from jitnet.training.callbacks import Callback, EarlyStopping, StopOnLossChange, StopOnWeightChange, TimeLimit
+from jitnet.training.gradient_check import check_gradients
 from jitnet.training.losses import MAE, MSE, BinaryCrossEntropy, CrossEntropy, Hinge, Huber, KLDivergence, loss
 from jitnet.training.optimizer import Optimizer
 from jitnet.training.optimizers import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, NAdam, RMSprop, Rprop, update_rule

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
-from jitnet.core.errors import ArgumentTypeError, UnknownNameError
+from jitnet.core.errors import ArgumentTypeError, StateError, UnknownNameError
 
 T = TypeVar("T")
 Class = TypeVar("Class", bound=type)
@@ -30,6 +30,15 @@ def options_of(instance: object) -> dict[str, Any]:
             f"{type(instance).__name__} must keep its argument {missing[0]!r} in self.{missing[0]} to be saved."
         )
     return {name: getattr(instance, name) for name in names}
+
+
+class FixedOptions:
+    """Refuses a new value for a constructor argument: plans have the old one built in, and would ignore it."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "name" and name in vars(self) and name in inspect.signature(type(self)).parameters:
+            raise StateError(f"{name} is fixed once a {type(self).__name__} is made. Make a new one.")
+        super().__setattr__(name, value)
 
 
 def _fold(name: str) -> str:

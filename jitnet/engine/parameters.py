@@ -67,10 +67,17 @@ class ParameterStore:
                 if hasattr(parameter, name):
                     view[...] = getattr(parameter, name)
                 setattr(parameter, name, view)
-        self.version = 0  # goes up whenever values change
+        self.version = 0  # goes up whenever weights change
+        self.training_passes = 0  # of `forward`, which change only running statistics
+        self.has_gradients = False
         self.freezes = 0  # goes up whenever `frozen` flags change
         self._packed: dict[Hashable, np.ndarray] = {}
         self._lock = threading.Lock()
+
+    @property
+    def changes(self) -> int:
+        """Goes up whenever anything that prediction depends on changes."""
+        return self.version + self.training_passes
 
     def packed(self, key: Any, shape: Shape) -> np.ndarray:
         """Room for a rearranged copy of a parameter, shared by all the plans that ask with the same key."""

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, ShapeError
-from jitnet.core.registry import Registry, options_of
+from jitnet.core.registry import FixedOptions, Registry, options_of
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -55,7 +55,7 @@ def in_order(outputs: Sequence[Node]) -> list[Node]:
     return list(ordered)
 
 
-class Layer(ABC):
+class Layer(FixedOptions, ABC):
     """A step of a network. To write one in NumPy or Numba, derive from `CustomLayer`.
 
     A layer keeps each constructor argument in an attribute of the same name, which is how it is saved.
@@ -129,7 +129,7 @@ class Layer(ABC):
             raise ShapeError(f"{where} cannot take samples of shape {given}: {error}") from None
         return Node(self, nodes, checks.shape(f"The output shape of {type(self).__name__}", shape))
 
-    def connect(self, inputs: tuple[Node, ...]) -> None:  # noqa: B027
+    def connect(self, inputs: tuple[Node, ...]) -> None:
         """Called when the layer joins a graph, for one that needs a partner among the nodes before it."""
 
     def __repr__(self) -> str:

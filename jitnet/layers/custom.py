@@ -22,6 +22,8 @@ class CustomLayer(Layer):
     used by several threads.
     """
 
+    __setattr__ = object.__setattr__  # its passes read its options afresh, so they may change
+
     @abstractmethod
     def forward(self, x: np.ndarray, training: bool) -> tuple[np.ndarray, Any]:
         """The output, and whatever `backward` will need. `x` is read-only, and stays as it is until then."""

@@ -102,16 +102,16 @@ class AvgUnpool(Unpool):
         name: str | None = None,
     ) -> None:
         super().__init__(size, pool, name)
-        self.stride, self.padding = stride, padding
         self.output_size = None if output_size is None else checks.per_axis("output_size", output_size, self.axes)
         self._own_pool: Any = None
         if self.size is not None and self._wanted is None:
             self._own_pool = LAYERS.create(
                 f"avg_pool{self.axes}d", {"size": size, "stride": stride, "padding": padding}
             )
-            self.stride, self.padding = self._own_pool.stride, self._own_pool.padding
+            stride, padding = self._own_pool.stride, self._own_pool.padding
         elif stride is not None or padding != 0 or output_size is not None:
             raise ArgumentError("stride, padding and output_size go with a size, not with a pooling layer.")
+        self.stride, self.padding = stride, padding
 
     def connect(self, inputs: tuple[Node, ...]) -> None:
         if self._own_pool is None:

@@ -52,14 +52,24 @@ def make_parameters(nodes: Sequence[Node]) -> list[Parameter]:
     return [each for parameters in made.values() for each in parameters.values() if not hasattr(each, "value")]
 
 
+def before_reshaping(node: Node) -> Node:
+    """The node that gave these values, which may since have been only rearranged."""
+    return before_reshaping(node.inputs[0]) if isinstance(node.layer, Flatten | Reshape | Identity) else node
+
+
+def without_final(node: Node) -> Node:
+    """The same output without the layer that `before_reshaping` finds."""
+    if before_reshaping(node) is node:
+        return node.inputs[0]
+    return Node(node.layer, (without_final(node.inputs[0]),), node.shape)
+
+
 def index_limits(inputs: Sequence[Node], outputs: Sequence[Node]) -> list[int | None]:
     """For each input, the size of the smallest vocabulary that it is looked up in."""
     limits: dict[Node, int] = {}
     for node in in_order(outputs):
         if isinstance(node.layer, Embedding):
-            source = node.inputs[0]
-            while isinstance(source.layer, Flatten | Reshape | Identity):
-                source = source.inputs[0]
+            source = before_reshaping(node.inputs[0])
             if source.layer:
                 raise ArgumentError(f"An Embedding must take the network's input, not the output of {source.layer!r}.")
             limits[source] = min(node.layer.vocabulary, limits.get(source, node.layer.vocabulary))

@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import numbers
 import warnings
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.checks import Shape
-from jitnet.core.errors import ArgumentError, ShapeError, StateError, UnknownNameError
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError, UnknownNameError
 from jitnet.core.registry import suggest
 from jitnet.core.threads import get_threads
 from jitnet.data import arrays
@@ -72,8 +73,8 @@ class Network(Layer):
         for layer in layers.values():
             layer.in_network = True
         self.random_state = int(rng.integers(2**62))  # counts training passes, for dropout
-        self.links: list[str | None] = [None] * len(outputs)  # how the training loss made probabilities of each
-        self.has_gradients = False
+        # How the training loss made probabilities of each output
+        self.links: list[str | None] = [y.layer.links[0] if isinstance(y.layer, Network) else None for y in outputs]
 
     def _move_into(self, store: ParameterStore) -> None:
         self.store = store
@@ -103,7 +104,9 @@ class Network(Layer):
 
     def __getitem__(self, name: str | int) -> Layer:
         """A layer by name or position. A name such as "encoder.0" reaches into a nested network."""
-        if isinstance(name, int) and -len(self.layers) <= name < len(self.layers):
+        if not isinstance(name, str | numbers.Integral):
+            raise ArgumentTypeError(f"A layer is chosen by one name or position, got {name!r}.")
+        if not isinstance(name, str) and -len(self.layers) <= name < len(self.layers):
             return self.layers[name]
         named = dict(self._named_layers())
         if name not in named:
@@ -154,14 +157,17 @@ class Network(Layer):
         ends = [node for node in twin._nodes if node.layer is twin[name]]
         for layer in twin:
             layer.in_network, layer.has_own_name = False, True  # so that the keys of the state dict stay
-        return twin._ending_at(ends)
+        part = twin._ending_at(ends)
+        links = dict(zip(twin._outputs, twin.links, strict=True))
+        part.links = [links.get(end, own) for end, own in zip(ends, part.links, strict=False)]
+        return part
 
     def astype(self, dtype: Any) -> Self:
         """An independent copy in "float32" or "float64"."""
         twin = self.copy()
         for layer in (twin, *dict(twin._named_layers()).values()):
             if isinstance(layer, Network):
-                layer.dtype = assembly.as_dtype(dtype)
+                vars(layer)["dtype"] = assembly.as_dtype(dtype)
         twin.__setstate__({})
         return twin
 
@@ -196,9 +202,9 @@ class Network(Layer):
 
     # Plans
 
-    def final_layers(self) -> list[Layer | None]:
-        """What computes each output, with shorthands and nested networks looked through."""
-        return [node.layer for node in self._expanded_outputs(self._inputs)]
+    def final_nodes(self) -> list[Node]:
+        """What computes each output, with shorthands, nested networks and changes of shape looked through."""
+        return [assembly.before_reshaping(node) for node in self._expanded_outputs(self._inputs)]
 
     def begin_trace(
         self, capacity: int, *, training: bool, with_backward: bool, before_final: Sequence[bool] = ()
@@ -206,7 +212,7 @@ class Network(Layer):
         """`before_final` says, for each output, whether to stop short of its last layer."""
         outputs = self._expanded_outputs(self._inputs)
         for index in np.flatnonzero(before_final):
-            outputs[index] = outputs[index].inputs[0]
+            outputs[index] = assembly.without_final(outputs[index])
         return Trace(self.store, self._inputs, outputs, capacity, training=training, with_backward=with_backward)
 
     def plan_key(self) -> Hashable:
@@ -258,10 +264,10 @@ class Network(Layer):
         """
         outputs = self.predict(x, batch_size=batch_size)
         results = []
-        for y, layer, link in zip(
-            outputs if len(self.links) > 1 else [outputs], self.final_layers(), self.links, strict=True
+        for y, final, link in zip(
+            outputs if len(self.links) > 1 else [outputs], self.final_nodes(), self.links, strict=True
         ):
-            if isinstance(layer, Softmax | Sigmoid):
+            if isinstance(final.layer, Softmax | Sigmoid):
                 results.append(y)
             elif link == "sigmoid" or y.shape[-1] == 1:
                 results.append(np.exp(-np.logaddexp(0, -y)))
@@ -282,7 +288,7 @@ class Network(Layer):
         outputs = plan.forward(inputs, self.random_state)
         if training:
             self.random_state += 1
-            self.store.version += 1  # running statistics may have moved
+            self.store.training_passes += 1
         self._awaiting_backward = (key, plan, self.store.version + self.store.freezes)
         return one_or_list(outputs)
 
@@ -303,7 +309,7 @@ class Network(Layer):
         if earlier is not None:
             self.flat(self.store.gradients)[...] += earlier
         self._release_round_trip()
-        self.has_gradients = True
+        self.store.has_gradients = True
         return one_or_list(results)
 
     def _release_round_trip(self) -> None:
@@ -347,7 +353,7 @@ class Network(Layer):
 
     def set_gradients(self, gradients: Mapping[str, Any]) -> None:
         state.assign(self._learned(), "gradient", gradients, strict=True)
-        self.has_gradients = True
+        self.store.has_gradients = True
 
     def description(self) -> dict[str, Any]:
         """Everything but the weights, as JSON can hold it."""

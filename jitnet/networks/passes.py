@@ -36,7 +36,7 @@ class Prediction:
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Views of the plan's own memory."""
-        batch, version = len(inputs[0]), self._store.version
+        batch, version = len(inputs[0]), self._store.changes
         if self._packed_version != version:
             self._packing.run(batch)
             self._packed_version = version

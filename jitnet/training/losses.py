@@ -12,7 +12,7 @@ from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, DataError, ShapeError
 from jitnet.core.formula_classes import formula_class, formula_options
-from jitnet.core.registry import Registry, options_of
+from jitnet.core.registry import FixedOptions, Registry, options_of
 from jitnet.core.threads import get_threads
 from jitnet.data import arrays
 from jitnet.engine.operands import HERE, Tensor
@@ -29,7 +29,7 @@ LOSSES: Registry["Loss"] = Registry("loss")
 _WORK_PER_VALUE = 30
 
 
-class Loss(ABC):
+class Loss(FixedOptions, ABC):
     """Compares an output with its targets."""
 
     link: ClassVar[str | None] = None  # the activation that is part of the loss: "softmax" or "sigmoid"
@@ -38,7 +38,7 @@ class Loss(ABC):
     def __init__(self) -> None:
         self._plans: Pool[tuple[Any, ...]] = Pool(4)
 
-    def check_output(self, shape: Shape) -> None:  # noqa: B027
+    def check_output(self, shape: Shape) -> None:
         """Raise if outputs of this shape make no sense for the loss."""
 
     @abstractmethod
@@ -79,7 +79,7 @@ class Loss(ABC):
         targets = self.prepare("y", y, sample_weight, shape, dtype)
         arrays.require_same_length([("output", given), ("y", targets.values)])
         capacity = capacity_for(len(given))
-        key = (capacity, shape, dtype, targets.kind, get_threads(), *self.options().values())
+        key = (capacity, shape, dtype, targets.kind, get_threads())
         linked = self._plans.take(key, lambda: self._link(capacity, shape, dtype, targets))
         program, head, order, outputs, gradient = linked
         outputs[: len(given)] = given

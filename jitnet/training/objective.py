@@ -34,13 +34,19 @@ class Objective:
         self.metrics: list[list[Metric]] = []
         self.absorbs_final: list[bool] = []
         outputs = zip(
-            self.losses, for_each("metrics", metrics, is_nested), net.output_shapes, net.final_layers(), strict=True
+            self.losses, for_each("metrics", metrics, is_nested), net.output_shapes, net.final_nodes(), strict=True
         )
         for each, names, shape, final in outputs:
             each.check_output(shape)
             names = ["accuracy"] * each.classifies if names is None else names
             self.metrics.append([as_metric(name) for name in (names if isinstance(names, list | tuple) else [names])])
-            link = "softmax" if isinstance(final, Softmax) else "sigmoid" if isinstance(final, Sigmoid) else None
+            if len({metric.name for metric in self.metrics[-1]}) < len(self.metrics[-1]):
+                raise ArgumentError("Two metrics have the same name. Define each function with def and its own name.")
+            link = {Softmax: "softmax", Sigmoid: "sigmoid"}.get(type(final.layer))
+            if link == each.link == "softmax" and final.shape[-1] != shape[-1]:
+                raise ArgumentError(
+                    f"The final softmax is over {final.shape[-1]} values, but the output has {shape[-1]} classes."
+                )
             if link and each.link and link != each.link:
                 raise ArgumentError(
                     f"The network ends in a {link}, but {each!r} applies a {each.link} to logits. Remove that layer, "

@@ -1,6 +1,7 @@
 """What all optimizers share: the rate, penalties, clipping and accumulation."""
 
 import inspect
+import types
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -60,7 +61,7 @@ class Optimizer(ABC):
         self.accumulate = checks.integer("accumulate", accumulate)
         if not isinstance(per_layer, Mapping | None):
             raise ArgumentTypeError(f"per_layer must map layer names to optimizers or rates, got {per_layer!r}.")
-        self.per_layer = {name: _optimizer_or_rate(given) for name, given in (per_layer or {}).items()}
+        self._per_layer = {name: _optimizer_or_rate(given) for name, given in (per_layer or {}).items()}
         self._net: Network | None = None
         self._programs: Pool[tuple[Program, Update]] = Pool(1)
         self.fit: Fit | None = None
@@ -73,6 +74,10 @@ class Optimizer(ABC):
     @lr.setter
     def lr(self, given: RateLike) -> None:
         self.schedule = as_schedule(given)
+
+    @property
+    def per_layer(self) -> Mapping[str | int, Any]:
+        return types.MappingProxyType(self._per_layer)
 
     @abstractmethod
     def rule(self) -> Callable[..., Any]:
@@ -90,13 +95,15 @@ class Optimizer(ABC):
         return {name: getattr(self, name) for name in (*options_of(self), *_named_arguments(Optimizer))}
 
     def reset(self) -> None:
-        """Forget moments, accumulated gradients and the count of steps."""
+        """Forget moments, accumulated gradients and the count of steps, and start the schedules again."""
         self.state = State()
+        for schedule in self.schedules():
+            schedule.reset()
 
     def step(self, net: Network) -> None:
         """Update the network with the gradients that `backward` or `set_gradients` left."""
         self.attach(net)
-        if not net.has_gradients:
+        if not net.store.has_gradients:
             raise StateError("The network has no gradients yet. Call net.backward or net.set_gradients first.")
         key = self.plan_key()
         program, update = self._programs.take(key, lambda: self._link(net))
@@ -117,6 +124,7 @@ class Optimizer(ABC):
             for name in self.per_layer:
                 net[name]
             self._net = net
+            self.reset()  # a schedule may have served another optimizer
         elif self._net is not net:
             raise StateError(f"This {type(self).__name__} belongs to another network. Make one for each network.")
 

@@ -3,7 +3,9 @@
 import sys
 from typing import Any
 
-from jitnet.core.errors import DivergenceError
+import numpy as np
+
+from jitnet.core.errors import ArgumentError, DivergenceError
 from jitnet.engine.pool import Pool
 from jitnet.networks.network import Network
 from jitnet.training.objective import Objective, Tally
@@ -25,6 +27,10 @@ class Runner:
     def burst(self, part: Part, *, learns: bool, for_metrics: bool, most_steps: int = sys.maxsize) -> Burst:
         """Do the part's first batches. The result's arrays last until the next call."""
         optimizer, keeps = self.optimizer if learns else None, for_metrics and any(self.objective.metrics)
+        if learns and self.optimizer.accumulate > 1:
+            first, *others = (targets.weights for targets in part.samples.targets)
+            if not all(np.array_equal(first, other) for other in others):  # type: ignore[arg-type]
+                raise ArgumentError("accumulate cannot go with sample weights that differ between the outputs.")
         key = (optimizer.plan_key() if optimizer else self.net.plan_key(), part.samples.kind, part.capacity, keeps)
         stepper = self._steppers.take(
             key, lambda: Stepper(self.net, self.objective, optimizer, part.samples, part.capacity, keeps)

@@ -13,6 +13,7 @@ from typing import Any
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentTypeError, StateError
 from jitnet.core.registry import Registry, options_of
+from jitnet.layers.base import Layer
 from jitnet.training.monitor import Monitor
 
 SCHEDULES: Registry["Schedule"] = Registry("schedule")
@@ -39,6 +40,9 @@ class Schedule(ABC):
 
     def observe(self, figures: Mapping[str, Any]) -> None:  # noqa: B027
         """Called with each epoch's figures."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Forget what has been observed."""
 
     def options(self) -> dict[str, Any]:
         return options_of(self)
@@ -234,7 +238,10 @@ class ReduceOnPlateau(Schedule):
         self.threshold = checks.number("threshold", threshold, minimum=0)
         self.min_lr = checks.number("min_lr", min_lr, minimum=0)
         self.monitor, self.mode = monitor, mode
-        self.watched, self.rate = Monitor(monitor, mode, relative_gain=self.threshold), self.lr
+        self.reset()
+
+    def reset(self) -> None:
+        self.watched, self.rate = Monitor(self.monitor, self.mode, relative_gain=self.threshold), self.lr
 
     def __call__(self, step: int, fit: Fit | None = None) -> float:
         return self.rate
@@ -261,6 +268,10 @@ def as_schedule(given: RateLike) -> Schedule:
     """A schedule from itself, a number, a mapping with a `type`, or a function of the step."""
     if isinstance(given, Schedule | Mapping | type):
         return SCHEDULES.resolve(given, Schedule)
+    if isinstance(given, Layer):
+        raise ArgumentTypeError(
+            "An optimizer's first argument is its rate. It gets the network from its Trainer or step."
+        )
     if isinstance(given, str):
         raise ArgumentTypeError(f"lr must be a number or a schedule, got the text {given!r}.")
     return _Function(given) if callable(given) else Constant(given)

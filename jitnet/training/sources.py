@@ -26,6 +26,8 @@ class Part:
 
 class Arrays:
     def __init__(self, samples: Samples, batch_size: int) -> None:
+        if any(each.weights is not None and not each.weights[samples.rows].any() for each in samples.targets):
+            raise DataError("The sample or class weights are all 0 in the training or the validation part.")
         self.samples, self.batch = samples, min(batch_size, len(samples.rows))
         self.sample_count: int | None = len(samples.rows)
         self.batch_count: int | None = -(-len(samples.rows) // self.batch)

@@ -67,9 +67,9 @@ class Stepper:
 
     def burst(self, samples: Samples, batch: int, most_steps: int, *, flush: bool) -> Burst:
         """Do the first batches of the samples. With `flush`, accumulated gradients are applied after their last."""
-        if self._packing and self._packed_version != self._net.store.version:
+        if self._packing and self._packed_version != self._net.store.changes:
             self._packing[0].run(1)
-            self._packed_version = self._net.store.version
+            self._packed_version = self._net.store.changes
         steps = max(1, min(most_steps, self._affordable_steps, len(samples.rows) // batch))
         rows, began = samples.rows[: steps * batch], time.perf_counter()
         self._lend(samples)
@@ -105,7 +105,7 @@ class Stepper:
                 done = steps if is_finite.all() else int(is_finite.argmin())
                 self._update.finish(done)
                 self._net.random_state += done
-                self._net.has_gradients = True
+                self._net.store.has_gradients = True
         rows = rows[: len(rows) // steps * done]
         totals, outputs = [head.totals[:done] for head in self._heads], [kept[: len(rows)] for kept in self._kept]
         return Burst(rows, totals, [each[:done] for each in divisors], outputs, done < steps)

@@ -94,7 +94,7 @@ class Trainer:
         validation: Any = None,
         shuffle: bool = True,
         progress: bool = True,
-        callbacks: Sequence[Callback] = (),
+        callbacks: Sequence[Callback] | None = None,
         sample_weight: Any = None,
         class_weight: Any = None,
         groups: Any = None,
@@ -112,7 +112,7 @@ class Trainer:
         """
         epochs, batch_size = checks.integer("epochs", epochs), checks.integer("batch_size", batch_size)
         callbacks = callbacks if isinstance(callbacks, list | tuple) else [callbacks]  # type: ignore[list-item]
-        listeners = [CALLBACKS.resolve(each, Callback) for each in callbacks]
+        listeners = [CALLBACKS.resolve(each, Callback) for each in callbacks if each is not None]
         is_fraction = np.isscalar(validation) and validation != 0
         if not is_fraction and (groups is not None or split != "random"):
             raise ArgumentError("groups and split say how to hold out a fraction, so they need one: validation=0.1.")

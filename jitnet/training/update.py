@@ -56,7 +56,9 @@ class Update:
         self._frozen = [key for key, parameter in named.items() if parameter.frozen]
         if len(self._frozen) == len(named):
             raise StateError("The network has nothing to train: it has no parameters, or all are frozen.")
-        choices = {p: choice for name, choice in optimizer.per_layer.items() for _, p in net[name].named_parameters()}
+        chosen = [(dict(net[name].named_parameters()), choice) for name, choice in optimizer.per_layer.items()]
+        chosen.sort(key=lambda pair: -len(pair[0]))  # a layer's own choice wins over that of the network around it
+        choices = {parameter: choice for own, choice in chosen for parameter in own.values()}
         members: dict[tuple[Any, int], list[Parameter]] = {}
         for key, parameter in named.items():
             if parameter.trainable:

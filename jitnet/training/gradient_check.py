@@ -7,6 +7,7 @@ import numpy as np
 
 from jitnet.core.errors import GradientError
 from jitnet.networks.network import Network, one_or_list
+from jitnet.training.losses import as_loss
 
 _STEP = 1e-6
 
@@ -19,7 +20,7 @@ def check_gradients(
     Args:
         x: A small batch; by default three random samples.
         y: Targets for `loss`.
-        loss: A loss object, to check it too. By default the output is weighted at random and summed.
+        loss: A loss or its name, to check it too. By default the output is weighted at random and summed.
         tolerance: The largest error allowed, relative to the size of the array's gradient.
         probes: How many values of each array are nudged.
 
@@ -35,7 +36,7 @@ def check_gradients(
     else:
         inputs = [array.astype(np.float64) for array in twin.check_inputs(x)]
     weights = [rng.normal(size=(len(inputs[0]), *shape)) for shape in twin.output_shapes]
-    random_state = twin.random_state
+    loss, random_state = loss and as_loss(loss), twin.random_state
 
     def value_and_gradient() -> tuple[float, Any]:
         twin.random_state = random_state  # the same dropout every time

@@ -1,0 +1,99 @@
+"""Settings that could be ignored or misread without a word."""
+
+import numpy as np
+import pytest
+
+import jitnet as jn
+from tests.support import assert_same_state, blobs, small_classifier
+
+X, Y = blobs()
+
+
+def fit(trainer, y=Y, **options):
+    return trainer.fit(X, y, progress=False, **options)
+
+
+@pytest.mark.parametrize(("final", "loss", "shape"), [("sigmoid", "bce", (3, 1)), ("softmax", "cross_entropy", (1, 3))])
+def test_a_final_activation_is_found_behind_a_change_of_shape(final, loss, shape):
+    nets = [jn.Sequential([jn.Dense(3, activation=each), jn.Reshape(shape)], (5,), seed=0) for each in (None, final)]
+    histories = [fit(jn.Trainer(net, loss), np.eye(3)[Y].reshape(-1, *shape)) for net in nets]
+    assert histories[0] == histories[1]
+    np.testing.assert_allclose(nets[0].predict_proba(X), nets[1].predict_proba(X), rtol=1e-5)
+
+
+def test_a_softmax_over_other_values_than_the_classes_is_refused():
+    with pytest.raises(jn.ArgumentError, match="over 3 values"):
+        jn.Trainer(jn.Sequential(["softmax", "flatten"], (2, 3)))
+
+
+def test_the_sigmoid_of_a_multi_label_model_survives_nesting_and_cutting():
+    net = small_classifier()
+    fit(jn.Trainer(net, "bce"), np.eye(3)[Y])
+    for other in (net.up_to(2), jn.Sequential(["identity", net.copy()], (5,))):
+        np.testing.assert_array_equal(other.predict_proba(X), net.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    ("made", "option"), [(jn.LeakyReLU(), "slope"), (jn.Dropout(0.1), "rate"), (jn.Huber(), "delta")]
+)
+def test_options_are_fixed(made, option):
+    with pytest.raises(jn.StateError, match=f"{option} is fixed"):
+        setattr(made, option, 0.5)
+
+
+def test_accumulation_refuses_weights_that_differ_between_outputs():
+    x = jn.Input(5)
+    trainer = jn.Trainer(jn.Graph(x, [jn.Dense(1)(x), jn.Dense(1)(x)]), "mse", jn.SGD(accumulate=2))
+    fit(trainer, [Y, Y], sample_weight=Y)
+    with pytest.raises(jn.ArgumentError, match="differ between the outputs"):
+        fit(trainer, [Y, Y], sample_weight=[Y, 2 - Y])
+
+
+def test_a_plateau_is_forgotten_on_reset_and_by_a_new_optimizer():
+    schedule = jn.ReduceOnPlateau(0.1, patience=0, threshold=0.99)
+    trainer = jn.Trainer(small_classifier(), optimizer=jn.SGD(schedule))
+    first = fit(trainer, epochs=4)
+    assert schedule.rate < 0.1
+    assert fit(jn.Trainer(small_classifier(), optimizer=jn.SGD(schedule)), epochs=4) == first
+    trainer.optimizer.reset()
+    assert schedule.rate == 0.1
+
+
+def test_a_layers_own_rate_wins_over_that_of_its_network():
+    states = []
+    for rates in ({"0.2": 0.1, "0": 0.0}, {"0": 0.0, "0.2": 0.1}):
+        net = jn.Sequential([small_classifier()], (5,), seed=0)
+        fit(jn.Trainer(net, optimizer=jn.SGD(per_layer=rates)))
+        states.append(net.state_dict())
+    assert_same_state(*states)
+    assert states[0]["0.2.bias"].all()
+
+
+def test_nested_networks_can_be_chained_by_hand():
+    first, second = small_classifier(), jn.Sequential([jn.BatchNorm(), jn.Dense(2)], (3,), seed=0)
+    both = jn.Sequential([first, second], (5,))
+    both.backward(both.forward(X, training=True))
+    expected, before = both.gradients(), both.predict(X)
+    first.backward(second.backward(second.forward(first.forward(X, training=True), training=True)))
+    np.testing.assert_allclose(both.gradients()["0.0.weight"], expected["0.0.weight"], rtol=1e-4, atol=1e-4)
+    assert (both.predict(X) != before).any()  # the running statistics have moved
+    jn.SGD().step(first)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda net: fit(jn.Trainer(net), validation=0.1, split="last", sample_weight=np.arange(90) < 50), "all 0"),
+        (lambda net: fit(jn.Trainer(net), class_weight=[0, 0, 0]), "all 0"),
+        (lambda net: jn.Trainer(net, metrics=[lambda y, p: 1, lambda y, p: 2]), "same name"),
+        (lambda net: net.freeze(["0"]), "one name or position"),
+        (jn.Adam, "first argument is its rate"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(jn.JitnetError, match=message):
+        mistake(small_classifier())
+
+
+def test_check_gradients_takes_a_loss_by_name():
+    assert "input" in jn.check_gradients(small_classifier(), X[:3], Y[:3], loss="cross_entropy")
