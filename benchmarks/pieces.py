@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-
 from jitnet.benchmarks import turns
 from jitnet.benchmarks.catalogue import PIECES, Piece
 from jitnet.benchmarks.machine import describe_machine, is_installed
 from jitnet.benchmarks.processes import Process
+
 from jitnet.core.errors import StateError
 
 ENGINES = {"jitnet": ("pieces_jitnet",), "PyTorch": ("pieces_torch", "torch")}

@@ -6,9 +6,9 @@ A pass is timed as it runs inside a network: the replay of its plan, without the
 from collections.abc import Callable
 
 import numpy as np
-
 from jitnet.benchmarks.catalogue import Piece
 from jitnet.benchmarks.turns import microseconds
+
 from jitnet.networks.passes import RoundTrip
 from jitnet.training.optimizer import as_optimizer
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-
 from jitnet.benchmarks import torch_models
 from jitnet.benchmarks.catalogue import Piece
 from jitnet.benchmarks.turns import microseconds
+
 from jitnet.networks.network import Network
 from jitnet.training.optimizer import OPTIMIZERS
 

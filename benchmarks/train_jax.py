@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import optax
 from jax import numpy as jnp
-
 from jitnet.benchmarks.workloads import LEARNING_RATE, Spec, Workload
 
 Tree = dict[str, Any]

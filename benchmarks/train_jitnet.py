@@ -3,9 +3,9 @@
 import time
 
 import numpy as np
+from jitnet.benchmarks.workloads import LEARNING_RATE, Workload
 
 import jitnet as jn
-from jitnet.benchmarks.workloads import LEARNING_RATE, Workload
 from jitnet.core import native
 
 

@@ -4,10 +4,10 @@ import time
 
 import numpy as np
 import torch
-from torch import nn
-
 from jitnet.benchmarks import torch_models
 from jitnet.benchmarks.workloads import LEARNING_RATE, Workload
+from torch import nn
+
 from jitnet.layers.specs import as_layer
 
 

@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-
-import jitnet as jn
 from jitnet.benchmarks import turns
 from jitnet.benchmarks.machine import describe_machine, is_installed
 from jitnet.benchmarks.processes import Process
 from jitnet.benchmarks.workloads import LEARNING_RATE, WORKLOADS, Workload
+
+import jitnet as jn
 from jitnet.core.errors import StateError
 
 ENGINES = {"jitnet": ("train_jitnet",), "PyTorch": ("train_torch", "torch"), "JAX": ("train_jax", "jax", "optax")}

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
-
 from jitnet.benchmarks.processes import SETTLING_SECONDS
+
 from jitnet.core.errors import UnknownNameError
 from jitnet.core.registry import suggest
 

@@ -1,7 +1,6 @@
 """`jitnet info`"""
 
 import click
-
 from jitnet.benchmarks.machine import describe_machine
 
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 import click
-
 from jitnet.cli.bench import bench
 from jitnet.cli.info import info
 from jitnet.cli.train import train
+
 from jitnet.core.errors import JitnetError
 from jitnet.core.version import VERSION
 

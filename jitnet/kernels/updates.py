@@ -19,9 +19,10 @@ from jitnet.core.compile import Kernel, helper, kernel, kernel_of
 from jitnet.core.entry import Here
 from jitnet.formulas.math import clip, sign
 from jitnet.kernels.sums import row_dot
-from jitnet.kernels.vector import element_pointer
+from jitnet.kernels.vector import claim_line, element_pointer
 
 LINE = 16
+_BLOCK = 256
 # Columns of the table of settings, which has a row for each step. The rule's coefficients follow them.
 APPLY, CARRY, SHARE, SCALE, CLIP_NORM, CLIP_VALUE, L1, L2, SHRINK, DECAY_BIASES, COEFFICIENTS = range(11)
 
@@ -78,16 +79,21 @@ def update_kernel(rule: Callable[..., Any], coefficient_count: int) -> Kernel:
         for index in range(len(segments)):
             decays = segments[index, 4] or settings[DECAY_BIASES]
             l1, l2, shrink = (settings[L1], settings[L2], settings[SHRINK]) if decays else (real(0), real(0), real(0))
-            start, stop = _own_part(here, segments[index])
-            if scale == 1 and limit == math.inf and l1 == 0 and l2 == 0 and shrink == 0:
-                for i in range(start, stop):
-                    old = _load_each(arrays, i)
-                    _store_each(arrays, i, rule(old[0], gradients.flat[i], *(old[1:] + coefficients)))
-            else:
-                for i in range(start, stop):
-                    old = _load_each(arrays, i)
-                    gradient = clip(scale * gradients.flat[i], -limit, limit) + l2 * old[0] + l1 * sign(old[0])
-                    _store_each(arrays, i, rule(old[0] - shrink * old[0], gradient, *(old[1:] + coefficients)))
+            is_plain = scale == 1 and limit == math.inf and l1 == 0 and l2 == 0 and shrink == 0
+            first, last = _own_part(here, segments[index])
+            for start in range(first, last, _BLOCK):
+                stop = min(start + _BLOCK, last)
+                for ahead in range(start + 2 * _BLOCK, min(start + 3 * _BLOCK, last), LINE):
+                    claim_line(arrays[0], ahead)  # every core has read the weights
+                if is_plain:
+                    for i in range(start, stop):
+                        old = _load_each(arrays, i)
+                        _store_each(arrays, i, rule(old[0], gradients.flat[i], *(old[1:] + coefficients)))
+                else:
+                    for i in range(start, stop):
+                        old = _load_each(arrays, i)
+                        gradient = clip(scale * gradients.flat[i], -limit, limit) + l2 * old[0] + l1 * sign(old[0])
+                        _store_each(arrays, i, rule(old[0] - shrink * old[0], gradient, *(old[1:] + coefficients)))
 
     return update
 

@@ -143,6 +143,21 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def claim_line(_: Any, array: Any, offset: Any) -> Any:
+    """Start fetching a cache line for writing. The offset may lie outside the array.
+
+    A store to a line that another core has read waits for that core to give it up, and stores wait one at a time.
+    """
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
+        pointer = builder.bitcast(element_pointer(context, builder, array, *values), ir.IntType(8).as_pointer())
+        for_writing, keep_close, is_data = map(emit.I32, (1, 3, 1))
+        emit.call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_writing, keep_close, is_data)
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
 def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any, target_stride: Any) -> Any:
     """Copy a square of `lanes` rows, each a vector, so that its rows become columns."""
     vector, count = _vector_for(source), _vector_for(source).lanes

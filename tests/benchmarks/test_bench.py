@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 from click.testing import CliRunner
-
-import jitnet as jn
 from jitnet.benchmarks import pieces, training
 from jitnet.benchmarks.catalogue import PIECES
 from jitnet.benchmarks.machine import is_installed
 from jitnet.cli.main import main
+
+import jitnet as jn
 from jitnet.layers.base import LAYERS
 
 

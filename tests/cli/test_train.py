@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from jitnet.cli.main import main
 
 import jitnet as jn
-from jitnet.cli.main import main
 from tests.data.idx_files import write_folder
 from tests.support import assert_same_state
 

@@ -67,7 +67,6 @@ def torch_has(name):
 @given(data=st.data(), training=st.booleans())
 def test_matches_pytorch(name, data, training):
     import torch
-
     from jitnet.benchmarks import torch_models
 
     options, shape = data.draw(cases(name))
