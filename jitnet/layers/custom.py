@@ -22,7 +22,8 @@ class CustomLayer(Layer):
     used by several threads.
     """
 
-    __setattr__ = object.__setattr__  # its passes read its options afresh, so they may change
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)  # its passes read its options afresh, so they may change
 
     @abstractmethod
     def forward(self, x: np.ndarray, training: bool) -> tuple[np.ndarray, Any]:
