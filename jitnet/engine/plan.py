@@ -51,13 +51,11 @@ class Plan:
     def __init__(
         self, store: ParameterStore, capacity: int, work: int, *, training: bool, shared: Collection[Parameter] = ()
     ) -> None:
-        self.store, self.dtype, self.capacity, self.training, self.shared = (
-            store,
-            store.dtype,
-            capacity,
-            training,
-            shared,
-        )
+        self.store = store
+        self.dtype = store.dtype
+        self.capacity = capacity
+        self.training = training
+        self.shared = shared
         self.threads = max(1, min(get_threads(), work // _WORK_PER_THREAD))
         self.lanes = self._lanes_within(min(work // _WORK_PER_EXTRA_SAMPLE_LANE, capacity))
         self.share = -(-capacity // self.lanes)

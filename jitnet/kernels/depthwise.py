@@ -27,10 +27,8 @@ def gather(
                 count = channels - c
                 one = two = three = four = load_first(bias, c, len(bias) - c)
                 for tap in range(len(taps)):
-                    cell, factor = (
-                        sample * x.shape[1] + taps.flat[tap] + c,
-                        load_first(weight, tap * channels + c, count),
-                    )
+                    cell = sample * x.shape[1] + taps.flat[tap] + c
+                    factor = load_first(weight, tap * channels + c, count)
                     one += load_first(x, cell + starts[0], count) * factor
                     two += load_first(x, cell + starts[1], count) * factor
                     three += load_first(x, cell + starts[2], count) * factor
@@ -52,10 +50,8 @@ def scatter(y: ndarray, origins: ndarray, taps: ndarray, weight: ndarray, x: nda
                     start, count = sample * x.shape[1] + taps[tap] + c, channels - c
                     factor = load_first(weight, tap * channels + c, count)
                     for w in range(first, min(first + _WINDOWS, len(origins))):
-                        cell, value = (
-                            start + origins.flat[w],
-                            load_first(y, sample * y.shape[1] + w * channels + c, count),
-                        )
+                        cell = start + origins.flat[w]
+                        value = load_first(y, sample * y.shape[1] + w * channels + c, count)
                         store_first(x, cell, load_first(x, cell, count) + value * factor, count)
 
 

@@ -177,10 +177,8 @@ def terms_to_filter(here: Here, terms: ndarray, weight: ndarray) -> None:
         for f in range(0, filters, lanes(weight)):
             at, count = 16 * c * filters + f, filters - f
             p, q = _terms_row(terms, at, filters, count), _terms_row(terms, at + 4 * filters, filters, count)
-            r, s = (
-                _terms_row(terms, at + 8 * filters, filters, count),
-                _terms_row(terms, at + 12 * filters, filters, count),
-            )
+            r = _terms_row(terms, at + 8 * filters, filters, count)
+            s = _terms_row(terms, at + 12 * filters, filters, count)
             for j in range(3):
                 column = _filter_terms_adjoint(p[j], q[j], r[j], s[j], half)
                 _store_line(weight, j * tap + c * filters + f, 3 * tap, count, column)

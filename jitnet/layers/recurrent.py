@@ -76,11 +76,9 @@ class Recurrent(Layer):
         steps, units, width = x.shape[0], self.units, self.cell.gates * self.units
         forward_loop, backward_loop = time_loops(self.cell)
         each = functools.partial(plan.each, fewest_samples=_FEWEST_SAMPLES)
-        nothing, before, kept = (
-            plan.tensor((0,)),
-            plan.tensor((steps, units)),
-            plan.tensor((steps, self.cell.kept * units)),
-        )
+        nothing = plan.tensor((0,))
+        before = plan.tensor((steps, units))
+        kept = plan.tensor((steps, self.cell.kept * units))
         from_input = Convolution(plan, weight_ih, x.shape, Window.pointwise(1))
         from_state = Convolution(plan, weight_hh, before.shape, Window.pointwise(1))
 

@@ -150,10 +150,8 @@ class PolynomialDecay(_Spanning):
         self, lr: float, length: int | None = None, *, power: float = 1.0, final_lr: float = 0.0, unit: str = "steps"
     ) -> None:
         super().__init__(lr, length, unit)
-        self.power, self.final_lr = (
-            checks.number("power", power, above=0),
-            checks.number("final_lr", final_lr, minimum=0),
-        )
+        self.power = checks.number("power", power, above=0)
+        self.final_lr = checks.number("final_lr", final_lr, minimum=0)
 
     def __call__(self, step: int, fit: Fit | None = None) -> float:
         done, length, _ = self._progress(step, fit)
@@ -231,10 +229,8 @@ class ReduceOnPlateau(Schedule):
         mode: str = "auto",
     ) -> None:
         super().__init__(lr)
-        self.factor, self.patience = (
-            checks.number("factor", factor, above=0, below=1),
-            checks.integer("patience", patience, 0),
-        )
+        self.factor = checks.number("factor", factor, above=0, below=1)
+        self.patience = checks.integer("patience", patience, 0)
         self.threshold = checks.number("threshold", threshold, minimum=0)
         self.min_lr = checks.number("min_lr", min_lr, minimum=0)
         self.monitor, self.mode = monitor, mode

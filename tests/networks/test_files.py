@@ -28,10 +28,8 @@ def test_any_safetensors_reader_gets_the_state_dict(path):
 
 
 def test_everything_comes_back(path):
-    twice, inner = (
-        jn.Dense(5),
-        jn.Sequential([jn.Dense(4, activation=jn.ELU(0.3)), jn.BatchNorm()], (5,), name="inner", dtype="float64"),
-    )
+    twice = jn.Dense(5)
+    inner = jn.Sequential([jn.Dense(4, activation=jn.ELU(0.3)), jn.BatchNorm()], (5,), name="inner", dtype="float64")
     net = jn.Sequential([twice, jn.Dropout(0.3), twice, inner, jn.Dense(3)], (5,), dtype="float64").freeze("inner.0")
     x, y = blobs()
     jn.Trainer(net, "binary_cross_entropy").fit(x, np.eye(3)[y], progress=False)

@@ -6,12 +6,10 @@ from tests.support import assert_close, assert_same_state, guarded_memory, rando
 
 
 def two_towers(dtype="float64"):
-    left, right, tokens, shared = (
-        jn.Input((4,)),
-        jn.Input((4,)),
-        jn.Input((2,)),
-        jn.Dense(6, activation="tanh", name="tower"),
-    )
+    left = jn.Input((4,))
+    right = jn.Input((4,))
+    tokens = jn.Input((2,))
+    shared = jn.Dense(6, activation="tanh", name="tower")
     a, b, words = shared(left), shared(right), jn.Flatten()(jn.Embedding(5, 3, name="words")(tokens))
     joined = jn.Concat()([jn.Add()([a, b, words]), jn.Multiply()([a, a, b]), left])
     outputs = [jn.Dense(3, name="kind")(joined), jn.Dense(1, name="size")(joined)]
@@ -74,10 +72,8 @@ def test_weighted_losses():
         net, ["cross_entropy", "mse"], jn.SGD(0.1), loss_weights=[1, 0.25], metrics=[["accuracy"], ["mae"]]
     )
     kind, size = twin.forward(INPUTS)
-    (first, dkind), (second, dsize) = (
-        jn.CrossEntropy().value_and_grad(kind, TARGETS[0]),
-        jn.MSE().value_and_grad(size, TARGETS[1]),
-    )
+    (first, dkind) = jn.CrossEntropy().value_and_grad(kind, TARGETS[0])
+    (second, dsize) = jn.MSE().value_and_grad(size, TARGETS[1])
     assert trainer.evaluate(INPUTS, TARGETS) == pytest.approx(
         {
             "loss": first + second / 4,

@@ -37,11 +37,9 @@ def test_every_loss_has_a_reference():
 )
 def test_matches_the_reference(name, dtype, batch, positions, width, weighting, as_indices, with_options):
     rng, shape = np.random.default_rng(width), (batch, *positions, width + 1)
-    z, y, options = (
-        3 * random_values(rng, shape),
-        targets_for(name, rng, shape, as_indices),
-        OPTIONS.get(name, {}) if with_options else {},
-    )
+    z = 3 * random_values(rng, shape)
+    y = targets_for(name, rng, shape, as_indices)
+    options = OPTIONS.get(name, {}) if with_options else {}
     weights = {"none": None, "sample": rng.integers(3, size=batch), "position": rng.integers(3, size=shape[:-1])}[
         weighting
     ]

@@ -88,10 +88,8 @@ def test_fifty_steps_match_pytorch(name, options):
             tensor.grad = torch.tensor(gradients[key])
         theirs.step()
     # PyTorch keeps NAdam's product of momenta in float32.
-    expected, tolerance = (
-        {key: tensor.detach().numpy() for key, tensor in tensors.items()},
-        1e-7 if name == "nadam" else 1e-11,
-    )
+    expected = {key: tensor.detach().numpy() for key, tensor in tensors.items()}
+    tolerance = 1e-7 if name == "nadam" else 1e-11
     assert_same_state(run(net, OPTIMIZERS.create(name, options), all_gradients), expected, tolerance)
 
 

@@ -33,10 +33,8 @@ def with_value(array, index, value):
 def test_fit_matches_a_loop_in_numpy(threads):
     jn.set_threads(threads)
     layers = [jn.Conv2D(5, 3), "relu", jn.MaxPool2D(2), "batch_norm", "flatten", jn.Dense(3)]
-    net, x = (
-        jn.Sequential(layers, (12, 12, 2), seed=0, dtype="float64"),
-        np.random.default_rng(0).normal(size=(90, 12, 12, 2)),
-    )
+    net = jn.Sequential(layers, (12, 12, 2), seed=0, dtype="float64")
+    x = np.random.default_rng(0).normal(size=(90, 12, 12, 2))
     weights, total = net.state_dict(), 0.0
     for start in range(0, 90, 16):
         logits, backward = run_reference(net, weights, x[start : start + 16], True)
@@ -69,10 +67,8 @@ def test_step_returns_the_loss_before_the_update():
 def test_epoch_figures_count_each_sample_once(batch_size, weights):
     trainer = still()
     logits = trainer.net.predict(X).astype(float)
-    loss, accuracy = (
-        losses.value_and_grad("cross_entropy", logits, Y, weights)[0],
-        np.average(logits.argmax(1) == Y, weights=weights),
-    )
+    loss = losses.value_and_grad("cross_entropy", logits, Y, weights)[0]
+    accuracy = np.average(logits.argmax(1) == Y, weights=weights)
     history = fit(trainer, batch_size=batch_size, sample_weight=weights, validation=(X, Y, weights))
     assert [values[0] for values in history.values()] == pytest.approx([loss, accuracy] * 2, rel=1e-5)
 
