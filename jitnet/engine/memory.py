@@ -15,6 +15,11 @@ def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
+def equal_parts(length: int, most: int) -> int:
+    """The size of the fewest equal parts, none larger than `most`."""
+    return -(-length // -(-length // most))
+
+
 def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Zeros that start on a cache line. Pages that are never written take no memory."""
     size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize

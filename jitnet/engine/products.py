@@ -8,7 +8,7 @@ import numpy as np
 
 from jitnet.core import cpu
 from jitnet.core.checks import Shape
-from jitnet.engine.memory import round_up
+from jitnet.engine.memory import equal_parts, round_up
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -23,11 +23,6 @@ _GRADIENT_ROWS = 48  # of dW in one block
 _SMALL_WEIGHT_BYTES = 96 * 1024
 _FEW_ROWS = 24
 _UNPACKED_ROWS = 4  # up to here, packing the weights costs more than the tile saves
-
-
-def _equal_parts(length: int, most: int) -> int:
-    """The size of the fewest equal parts, none larger than `most`."""
-    return -(-length // -(-length // most))
 
 
 class Convolution:
@@ -115,14 +110,14 @@ class Convolution:
             plan.each(depthwise.add_weight_gradient, self.pad(x), self.origins, self.taps, dy, sums)
             return
         tables = self._gather_tables()._replace(row_block=_GRADIENT_ROWS)
-        pack_rows = _equal_parts(self.samples * self.rows, 256)
+        pack_rows = equal_parts(self.samples * self.rows, 256)
         panel_bytes = pack_rows * self.panel_width * plan.dtype.itemsize
         at_once = max(1, _PACKED_BYTES // panel_bytes)
         lane_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) // 2
         by_blocks = lane_copies_cost_more and self.weight not in plan.shared
         # A block reads some columns of X and some of dY, so a grid of blocks that is nearly square reads least.
         wanted, panels = plan.lanes_for(self.work) if by_blocks else 1, len(tables.panels)
-        at_once = _equal_parts(panels, min(at_once, -(-panels // math.isqrt(wanted))))
+        at_once = equal_parts(panels, min(at_once, -(-panels // math.isqrt(wanted))))
         spans = [(first, min(first + at_once, panels)) for first in range(0, panels, at_once)]
         height = round_up(-(-depth // -(-wanted // len(spans))), self.tile_rows)
         blocks = np.array([(top, min(top + height, depth), *span) for top in range(0, depth, height) for span in spans])
@@ -174,7 +169,7 @@ class Convolution:
 
     def _tables(self, x_rows: np.ndarray, x_depth: np.ndarray, y_rows: np.ndarray, panels: list[Shape]) -> Tables:
         most_depth = max(128, _PANEL_BYTES // (self.panel_width * self.plan.dtype.itemsize))
-        blocks = (_ROWS + _FEW_ROWS, _equal_parts(len(x_depth), most_depth))
+        blocks = (_ROWS + _FEW_ROWS, equal_parts(len(x_depth), most_depth))
         return Tables(x_rows.reshape(-1), x_depth, y_rows.reshape(-1), np.array(panels), self.samples, *blocks)
 
     def _cut_into_panels(self, first: int, last: int) -> list[tuple[int, int]]:

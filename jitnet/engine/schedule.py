@@ -6,6 +6,7 @@ from typing import Any
 
 from jitnet.core.compile import Kernel
 from jitnet.core.entry import WHOLE_BATCH
+from jitnet.engine.memory import equal_parts
 from jitnet.engine.operands import Tensor
 
 # What one call may read and write for a chunk of samples, so that the next finds it in the core's own cache
@@ -70,6 +71,5 @@ def group_into_runs(calls: list[Call], share: int) -> list[Run]:
             fewest = low
     for run in runs:
         if run.items == WHOLE_BATCH:
-            chunks = -(-share // run.chunk)
-            run.chunk = -(-share // chunks)  # equal chunks, with no small one left over
+            run.chunk = equal_parts(share, run.chunk)  # so that no small chunk is left over
     return runs

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from jitnet.core import cpu
-from jitnet.engine.memory import round_up
+from jitnet.engine.memory import equal_parts, round_up
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.products import Convolution
 from jitnet.engine.windows import Window
@@ -36,7 +36,7 @@ class SparseBackward:
         pieces, places, self.row_length = [], [], 0
         for first, last in product.adjacent_rows():
             vectors = -(-(last - first) // self.lanes)
-            step = -(-vectors // -(-vectors // behind_pooling.MOST_VECTORS)) * self.lanes
+            step = equal_parts(vectors, behind_pooling.MOST_VECTORS) * self.lanes
             for start, stop in itertools.pairwise([*range(first, last, step), last]):
                 pieces.append((product.x_depth[start], self.row_length, stop - start))
                 places.append(self.row_length + np.arange(stop - start))

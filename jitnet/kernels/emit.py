@@ -17,6 +17,10 @@ def type_suffix(vector: ir.VectorType) -> str:
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
+def smaller(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
+    return builder.select(builder.icmp_signed("<", left, right), left, right)
+
+
 def _lane_numbers(first: int, count: int) -> ir.Constant:
     return ir.Constant(ir.VectorType(I32, count), list(range(first, first + count)))
 
@@ -28,7 +32,7 @@ def splat(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> ir.Value:
 
 
 def _first_lanes(builder: ir.IRBuilder, count: ir.Value, lanes: int) -> ir.Value:
-    count = builder.select(builder.icmp_signed("<", count, I64(lanes)), count, I64(lanes))
+    count = smaller(builder, count, I64(lanes))
     return builder.icmp_signed("<", _lane_numbers(0, lanes), splat(builder, builder.trunc(count, I32), lanes))
 
 

@@ -89,9 +89,6 @@ class Routine(ABC):
     def look_up(self, table: Any, index: Any) -> ir.Value:
         return self.builder.load(self.at(table, index))
 
-    def smaller(self, left: Any, right: Any) -> ir.Value:
-        return self.builder.select(self.builder.icmp_signed("<", left, right), left, right)
-
     def multiply_add(self, a: Any, b: Any, total: Any) -> ir.Value:
         name = f"llvm.fmuladd.{emit.type_suffix(self.vector)}"
         return emit.call_intrinsic(self.builder, name, self.vector, a, b, total)

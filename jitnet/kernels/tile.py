@@ -81,13 +81,15 @@ class Tile(Routine):
 
     def ragged_tile(self, top: Any, height: int, bias: list[Any]) -> None:
         builder, given, vectors = self.builder, self.given, len(bias)
-        rows = self.smaller(builder.sub(given.rows, top), I64(height))
+        rows = emit.smaller(builder, builder.sub(given.rows, top), I64(height))
         last_row = builder.sub(given.rows, I64(1))
         # A tile of few rows waits on the adder's latency, so a repeated row costs nothing and saves variants.
         for fewer, size in ((0, 2), (2, 4), (4, height)):
             fits = builder.and_(builder.icmp_signed(">", rows, I64(fewer)), builder.icmp_signed("<=", rows, I64(size)))
             with builder.if_then(fits):
-                sums = self.sums([self.smaller(builder.add(top, I64(i)), last_row) for i in range(size)], bias, 1)
+                sums = self.sums(
+                    [emit.smaller(builder, builder.add(top, I64(i)), last_row) for i in range(size)], bias, 1
+                )
                 for index, value in enumerate(value for row in sums for value in row):
                     builder.store(value, self.at(self.spill, index))
         last_lanes = builder.sub(given.width, I64((vectors - 1) * self.lanes))

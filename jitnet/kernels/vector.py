@@ -46,10 +46,6 @@ def _checked_pointer(context: Any, builder: ir.IRBuilder, kind: Any, array: Any,
     return element_pointer(context, builder, kind, array, offset)
 
 
-def _at_most(builder: ir.IRBuilder, count: ir.Value, limit: int) -> ir.Value:
-    return builder.select(builder.icmp_signed("<", count, emit.I64(limit)), count, emit.I64(limit))
-
-
 @intrinsic
 def lanes(_: Any, array: Any) -> Any:
     """How many of the array's elements a vector holds."""
@@ -74,7 +70,7 @@ def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
         pointer = _checked_pointer(
-            context, builder, array, values[0], values[1], _at_most(builder, values[2], vector.lanes)
+            context, builder, array, values[0], values[1], emit.smaller(builder, values[2], emit.I64(vector.lanes))
         )
         return emit.load(builder, pointer, context.get_value_type(vector), values[2])
 
@@ -97,7 +93,7 @@ def store_first(_: Any, array: Any, offset: Any, vector: Any, count: Any) -> Any
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
         pointer = _checked_pointer(
-            context, builder, array, values[0], values[1], _at_most(builder, values[3], vector.lanes)
+            context, builder, array, values[0], values[1], emit.smaller(builder, values[3], emit.I64(vector.lanes))
         )
         emit.store(builder, pointer, *values[2:])
 
