@@ -3,6 +3,7 @@
 import importlib.metadata
 import importlib.util
 import platform
+import re
 from pathlib import Path
 
 from jitnet.core import cache, cpu
@@ -10,11 +11,17 @@ from jitnet.core.threads import get_threads
 from jitnet.core.version import VERSION
 from jitnet.engine.program import threading_layer
 
-_CPU_INFO = Path("/proc/cpuinfo")
+_CPU_INFO, _STATUS = Path("/proc/cpuinfo"), Path("/proc/self/status")
 
 
 def is_installed(*modules: str) -> bool:
     return all(importlib.util.find_spec(module) for module in modules)
+
+
+def resident_bytes(field: str = "VmRSS") -> int | None:
+    """Of this process, now or with "VmHWM" at its peak. Only Linux tells."""
+    found = re.search(rf"{field}:\s*(\d+) kB", _STATUS.read_text()) if _STATUS.exists() else None
+    return int(found[1]) * 1024 if found else None
 
 
 def _processor() -> str:

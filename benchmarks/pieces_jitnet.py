@@ -9,6 +9,7 @@ import numpy as np
 from jitnet.benchmarks.catalogue import Piece
 from jitnet.benchmarks.turns import microseconds
 
+from jitnet.networks.network import one_or_list
 from jitnet.networks.passes import RoundTrip
 from jitnet.training.optimizer import as_optimizer
 
@@ -25,8 +26,12 @@ class Engine:
             optimizer.step(net)
             self.parts = {"forward_us": lambda: optimizer.step(net)}
             return {"": [after - before[key] for key, after in net.state_dict().items()]}
-        plan = RoundTrip(net.begin_trace(batch, training=True, with_backward=True), net.input_shapes)
-        results = [*plan.forward(inputs, 0), *plan.backward([dy]), *net.gradients().values()]
+        plan = RoundTrip(net.begin_trace(batch, training=True, with_backward=True))
+        results = [
+            *plan.forward(net.check_inputs(one_or_list(inputs)), 0),
+            *plan.backward([dy]),
+            *net.gradients().values(),
+        ]
         self.parts = {
             "forward_us": lambda: plan.forward_program.run(batch),
             "backward_us": lambda: plan.backward_program.run(batch),

@@ -80,3 +80,22 @@ def pieces_table(results: dict[str, Any]) -> str:
         "Microseconds: the median, ± half the distance between the quartiles. A speed-up is of both passes together."
     )
     return "\n\n".join([_heading(results), legend, _markdown(rows), _verdict(results)])
+
+
+def online_table(results: dict[str, Any]) -> str:
+    rows = [["Cell", "jitnet", "NumPy", "Speed-up"]]
+    rows += [
+        [cell, *map(_with_spread, each["step_us"].values()), _ratio(each["speedup"])]
+        for cell, each in results["cells"].items()
+    ]
+    parts = [
+        _heading(results),
+        "Microseconds a step: the median, ± half the distance between the quartiles",
+        _markdown(rows),
+    ]
+    if (memory := results["memory"]) and all(sizes := memory["resident_bytes"]):
+        parts.append(
+            f"Resident memory of {memory['cell']}: {sizes[0] / 1e6:.1f} MB before {memory['steps']:,} steps, "
+            f"{sizes[-1] / 1e6:.1f} MB after"
+        )
+    return "\n\n".join(parts)

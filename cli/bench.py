@@ -73,3 +73,16 @@ def layers(only: tuple[str, ...], json_file: Path | None, threads: int | None, r
 
     results = pieces.run(only, threads or get_threads(), rounds, _say)
     _finish(results, tables.pieces_table(results), json_file)
+
+
+@bench.command()
+@_shared_options
+@click.option(
+    "--memory-steps", type=click.IntRange(0), default=1_000_000, show_default=True, help="To watch memory over."
+)
+def online(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int, memory_steps: int) -> None:
+    """Time one step of an OnlineLearner with RTRL, beside RTRL in NumPy."""
+    from jitnet.benchmarks import online, tables
+
+    results = online.run(only, threads or get_threads(), rounds, memory_steps, _say)
+    _finish(results, tables.online_table(results), json_file)

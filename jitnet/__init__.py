@@ -58,6 +58,7 @@ from jitnet.layers.custom import CustomLayer, register_layer
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.embedding import Embedding
 from jitnet.layers.linear import Conv1D, Conv2D, Conv3D, ConvTranspose1D, ConvTranspose2D, ConvTranspose3D, Dense
+from jitnet.layers.lru import LRU
 from jitnet.layers.norms import BatchNorm, LayerNorm
 from jitnet.layers.pooling import AvgPool1D, AvgPool2D, AvgPool3D, GlobalAvgPool, MaxPool1D, MaxPool2D, MaxPool3D
 from jitnet.layers.recurrent import GRU, LSTM, RNN, Bidirectional
@@ -75,9 +76,11 @@ from jitnet.networks.graph import Graph
 from jitnet.networks.loading import load
 from jitnet.networks.network import Network
 from jitnet.networks.sequential import Sequential
+from jitnet.networks.stream import Stream
 from jitnet.training.callbacks import Callback, EarlyStopping, StopOnLossChange, StopOnWeightChange, TimeLimit
 from jitnet.training.gradient_check import check_gradients
 from jitnet.training.losses import MAE, MSE, BinaryCrossEntropy, CrossEntropy, Hinge, Huber, KLDivergence, loss
+from jitnet.training.online import OnlineLearner
 from jitnet.training.optimizer import Optimizer
 from jitnet.training.optimizers import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, NAdam, RMSprop, Rprop, update_rule
 from jitnet.training.schedules import (
@@ -99,6 +102,7 @@ __all__ = [
     "ELU",
     "GELU",
     "GRU",
+    "LRU",
     "LSTM",
     "MAE",
     "MSE",
@@ -180,6 +184,7 @@ __all__ = [
     "NAdam",
     "Network",
     "OneCycle",
+    "OnlineLearner",
     "Optimizer",
     "Parameter",
     "PolynomialDecay",
@@ -203,6 +208,7 @@ __all__ = [
     "StepDecay",
     "StopOnLossChange",
     "StopOnWeightChange",
+    "Stream",
     "Swish",
     "Tanh",
     "TimeBasedDecay",

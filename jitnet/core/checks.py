@@ -66,3 +66,15 @@ def shape(name: str, value: Any) -> Shape:
     if not sizes:
         raise ArgumentError(f"{name} needs at least one axis, got {value!r}.")
     return tuple(integer(f"Each size in {name}", size) for size in sizes)
+
+
+def open_shape(name: str, value: Any) -> Shape:
+    """Like `shape`, but the first size may be None."""
+    if not (isinstance(value, list | tuple) and value and value[0] is None):
+        return shape(name, value)
+    return opened([integer(f"Each size after the first in {name}", size) for size in value[1:]])
+
+
+def opened(step: Sequence[int]) -> Any:
+    """The shape of a sequence of any length, given that of one step."""
+    return None, *step

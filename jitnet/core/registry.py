@@ -1,6 +1,7 @@
 """Names for layers, losses, optimizers and the like, shared by code, configs and model files."""
 
 import difflib
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
@@ -32,11 +33,16 @@ def options_of(instance: object) -> dict[str, Any]:
     return {name: getattr(instance, name) for name in names}
 
 
+@functools.cache
+def _fixed_names(cls: type) -> frozenset[str]:
+    return frozenset(inspect.signature(cls).parameters) - {"name"}
+
+
 class FixedOptions:
     """Refuses a new value for a constructor argument: plans have the old one built in, and would ignore it."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name != "name" and name in vars(self) and name in inspect.signature(type(self)).parameters:
+        if name in _fixed_names(type(self)) and name in vars(self):
             raise StateError(f"{name} is fixed once a {type(self).__name__} is made. Make a new one.")
         super().__setattr__(name, value)
 

@@ -37,16 +37,20 @@ def as_batch(name: str, given: Any, shape: Shape) -> np.ndarray:
         raise DataError(f"{name} is empty: expected at least one sample, got shape {array.shape}.")
     if array.shape[1:] != shape:
         raise ShapeError(
-            f"{name} must have shape {describe_batch(shape)}, got {array.shape}.{_hint(array.shape, shape)}"
+            f"{name} must have shape {describe_batch(shape)}, got {array.shape}.{hint(array.shape, shape)}"
         )
     return array
 
 
 def describe_batch(shape: Shape) -> str:
-    return f"(n, {', '.join(map(str, shape))})" if shape else "(n,)"
+    return f"(n, {', '.join(str(size or 'steps') for size in shape)})" if shape else "(n,)"
 
 
-def _hint(got: Shape, sample: Shape) -> str:
+def hint(got: Shape, sample: Shape) -> str:
+    if sample and sample[0] is None:
+        if got[1:] == sample[1:]:
+            return " For one sequence, add the batch axis with [None]."
+        sample = (got[1], *sample[1:]) if len(got) > 1 else sample
     if got == sample:
         return " For one sample, add the batch axis with [None]."
     if (*got[1:], 1) == sample:

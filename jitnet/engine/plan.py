@@ -1,7 +1,7 @@
 """A plan: the kernel calls of a forward pass or a training step, bound to their memory once and then replayed."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from jitnet.core.checks import Shape
 from jitnet.core.compile import Kernel
 from jitnet.core.entry import WHOLE_BATCH
 from jitnet.core.threads import get_threads
+from jitnet.engine.carry import Carry
 from jitnet.engine.linker import Workspace
 from jitnet.engine.memory import aligned_zeros, round_up
 from jitnet.engine.operands import HERE, Buffer, PerLane, Scratch, Tensor
@@ -26,6 +27,14 @@ _WORK_PER_THREAD = 400_000  # multiply-adds; with fewer, a barrier costs more th
 _WORK_PER_EXTRA_LANE = 1_000_000
 _WORK_PER_EXTRA_SAMPLE_LANE = 24_000_000
 _MOST_LANES_PER_THREAD = 8
+
+
+def _threads_for(work: int) -> int:
+    return max(1, min(get_threads(), work // _WORK_PER_THREAD))
+
+
+def _lanes_within(threads: int, most: int) -> int:
+    return threads * max(1, min(most // threads, _MOST_LANES_PER_THREAD if threads > 1 else 1))
 
 
 @dataclass
@@ -46,40 +55,63 @@ class Plan:
         work: A rough count of the multiply-adds in one full replay, which decides how many threads share it.
         training: Whether dropout drops and batch norm uses the batch's statistics.
         shared: The parameters that more than one node uses.
+        side_work: Multiply-adds in a few large `across` calls, which alone are worth the threads that they bring.
     """
 
     def __init__(
-        self, store: ParameterStore, capacity: int, work: int, *, training: bool, shared: Collection[Parameter] = ()
+        self,
+        store: ParameterStore,
+        capacity: int,
+        work: int,
+        *,
+        training: bool,
+        shared: Collection[Parameter] = (),
+        side_work: int = 0,
     ) -> None:
         self.store = store
         self.dtype = store.dtype
         self.capacity = capacity
         self.training = training
         self.shared = shared
-        self.threads = max(1, min(get_threads(), work // _WORK_PER_THREAD))
-        self.lanes = self._lanes_within(min(work // _WORK_PER_EXTRA_SAMPLE_LANE, capacity))
+        self.work = work + side_work
+        self.threads, self._usual_threads = _threads_for(self.work), _threads_for(work)
+        self.lanes = _lanes_within(self._usual_threads, min(work // _WORK_PER_EXTRA_SAMPLE_LANE, capacity))
         self.share = -(-capacity // self.lanes)
         self.counters = aligned_zeros(
             driver.FIRST_LANE + self.threads * _MOST_LANES_PER_THREAD * driver.SPACING, np.int64
         )
         self.random_state = np.zeros(1, np.int64)  # of the replay's first step; each step counts one on
         self.notes: dict[Any, Any] = {}  # what one layer leaves for its partner
-        self._sections = [_Section(work)]
+        self.carry: Carry | None = None  # set before tracing, for sequences that are taken in parts
+        self._sections = [_Section(self.work)]
         self._deferred: list[list[Call]] = [[], []]
         self._gradient_sums: dict[Parameter, PerLane] = {}
         self._packed: set[Any] = set()
 
     def lanes_for(self, work: int) -> int:
         """Of a stage without per-sample calls."""
-        return self._lanes_within(work // _WORK_PER_EXTRA_LANE)
-
-    def _lanes_within(self, most: int) -> int:
-        return self.threads * max(1, min(most // self.threads, _MOST_LANES_PER_THREAD if self.threads > 1 else 1))
+        threads = max(self._usual_threads, min(self.threads, _threads_for(work)))
+        return _lanes_within(threads, work // _WORK_PER_EXTRA_LANE)
 
     # Memory
 
     def tensor(self, shape: Shape, dtype: DTypeLike | None = None) -> Tensor:
         return Tensor(Buffer(math.prod(shape), np.dtype(dtype or self.dtype)), shape)
+
+    def zeros(self, shape: Shape) -> Tensor:
+        tensor = self.tensor(shape)
+        if tensor.size:
+            self.each(copies.clear, tensor)
+        return tensor
+
+    def copy(self, tensor: Tensor) -> Tensor:
+        twin = self.tensor(tensor.shape)
+        self.each(copies.copy, tensor, twin)
+        return twin
+
+    def lengths_of(self, tensor: Tensor) -> Tensor:
+        """As kernels take them: without columns if nothing is padded."""
+        return tensor.lengths or self.tensor((0,), np.int64)
 
     def expose(self, tensor: Tensor) -> np.ndarray:
         """The tensor as an array of (capacity, *shape) that Python may read and write between replays."""
@@ -106,6 +138,10 @@ class Plan:
                 copies.sum_rows, blocks, HERE, sums.rows, parameter.gradient.reshape(-1), work=8 * sums.rows.size
             )
         return PerLane(self._gradient_sums[parameter].rows, shape or parameter.value.shape)
+
+    def sums_or_discard(self, parameter: Parameter) -> PerLane | Scratch:
+        """For a kernel that works out the parameter's gradient whether or not it is frozen."""
+        return self.gradient_sums(parameter) if parameter.trainable else self.scratch(parameter.size)
 
     def packed(self, key: Any, shape: Shape, kernel: Kernel, items: int, *arguments: Any) -> np.ndarray:
         """Weights as a kernel wants them. `kernel(HERE, *arguments, packed)` makes them before they are needed."""
@@ -152,8 +188,11 @@ class Plan:
 
     # Linking
 
-    def link(self, *, packing_apart: bool = False) -> list[Program]:
-        """One program for each section. With `packing_apart`, one that packs the weights comes before each."""
+    def link(self, *, packing_apart: bool = False, joins: Sequence[Sequence[int]] | None = None) -> list[Program]:
+        """One program for each section. With `packing_apart`, one that packs the weights comes before each.
+
+        With `joins`, each program is instead those that one entry lists, in a row.
+        """
         scripts: list[tuple[int, list[Stage | HostCall]]] = []
         for section in self._sections:
             if packing_apart:
@@ -162,6 +201,10 @@ class Plan:
             scripts.append((section.work, self._schedule([*opening, *section.steps])))
         stages = [step for _, steps in scripts for step in steps if isinstance(step, Stage)]
         workspace = Workspace(stages, self.capacity, self.threads, self.dtype)
+        if joins is not None:
+            scripts = [
+                (max(scripts[i][0] for i in join), [step for i in join for step in scripts[i][1]]) for join in joins
+            ]
         return [Program(steps, workspace, self.counters, self.threads, work) for work, steps in scripts]
 
     def _schedule(self, steps: list[list[Call] | HostCall]) -> list[Stage | HostCall]:

@@ -4,12 +4,20 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 T = TypeVar("T")
 
 
 def capacity_for(samples: int) -> int:
     """The next power of two, so that a few plans serve every batch size."""
     return 1 << (samples - 1).bit_length()
+
+
+def steps_for(lengths: Any) -> Any:
+    """What sequences are padded to: at most a quarter more, so that a few plans serve every length."""
+    grain = np.maximum(4, 1 << np.maximum(np.frexp(lengths - 1)[1] - 3, 0))
+    return -(-lengths // grain) * grain
 
 
 class Pool(Generic[T]):
@@ -35,5 +43,20 @@ class Pool(Generic[T]):
             if len(self._idle) > self._most_keys:
                 del self._idle[next(iter(self._idle))]
 
+    def borrow(self, key: Hashable, build: Callable[[], T]) -> "Loan[T]":
+        """For a `with` block."""
+        return Loan(self, key, self.take(key, build))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Pool, (self._most_keys,)
+
+
+class Loan(Generic[T]):
+    def __init__(self, pool: Pool[T], key: Hashable, plan: T) -> None:
+        self._pool, self._key, self._plan = pool, key, plan
+
+    def __enter__(self) -> T:
+        return self._plan
+
+    def __exit__(self, *error: object) -> None:
+        self._pool.give_back(self._key, self._plan)

@@ -155,7 +155,7 @@ class Program:
                 _team.lock.release()
         else:
             part.alone(first, last, 0, 0, batch, 0)
-        halt = self._counters[driver.HALT]
+        halt = self._counters.item(driver.HALT)
         if halt == driver.KERNEL_RAISED:
             raise StateError("A compiled formula or kernel raised an exception. Call it from Python to see which.")
-        return bool(halt == driver.RUNNING)
+        return halt == driver.RUNNING

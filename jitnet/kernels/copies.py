@@ -16,6 +16,33 @@ def clear(x: ndarray) -> None:
 
 
 @kernel
+def copy(source: ndarray, target: ndarray) -> None:
+    for i in range(source.size):
+        target.flat[i] = source.flat[i]
+
+
+@kernel
+def fill(value: float, x: ndarray) -> None:
+    for i in range(x.size):
+        x.flat[i] = value
+
+
+@kernel
+def add_blocks(here: Here, values: ndarray, total: ndarray) -> None:
+    """Blocks `start` to `stop` of total += values."""
+    for i in range(here.start * SUM_BLOCK, min(here.stop * SUM_BLOCK, len(total))):
+        total.flat[i] += values.flat[i]
+
+
+@kernel
+def move_blocks(here: Here, total: ndarray, scale: ndarray, values: ndarray) -> None:
+    """Blocks `start` to `stop` of values = scale[0] × total, which is then cleared."""
+    factor = scale[0]
+    for i in range(here.start * SUM_BLOCK, min(here.stop * SUM_BLOCK, len(total))):
+        values.flat[i], total.flat[i] = factor * total.flat[i], 0
+
+
+@kernel
 def clear_rows(here: Here, rows: ndarray) -> None:
     for row in range(here.start, here.stop):
         for i in range(rows.shape[1]):

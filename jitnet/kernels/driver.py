@@ -78,8 +78,8 @@ def work(here: Here, script: Script) -> None:
     set_float_mode(mode | FLUSH_DENORMALS)
     for turn in range((here.stop - here.start) * stages):
         lanes = script.stages[turn % stages, 2]
-        first = lanes * here.thread // script.threads
-        own = lanes * (here.thread + 1) // script.threads - first
+        first = (lanes * here.thread + script.threads - 1) // script.threads
+        own = (lanes * (here.thread + 1) + script.threads - 1) // script.threads - first
         goal += lanes
         tried = spins = 0
         while atomic_read(counters, FINISHED) < goal and atomic_read(counters, HALT) == RUNNING:

@@ -21,7 +21,7 @@ _SUM_BLOCK = 256  # values summed in the network's precision before they go into
 def weight_of(weights: ndarray, sample: int, position: int, positions: int) -> float:
     if weights.shape[1] == 0:
         return weights.dtype.type(1)
-    return weights[sample, position if weights.shape[1] == positions else 0]
+    return weights[sample, position * weights.shape[1] // positions]
 
 
 @functools.cache

@@ -5,7 +5,6 @@ import math
 from numpy import float64, ndarray
 
 from jitnet.core.compile import helper, kernel
-from jitnet.core.entry import Here
 from jitnet.kernels.sums import row_dot, row_sum
 from jitnet.kernels.vector import lanes, load_first, splat, store_first, where_greater
 
@@ -13,8 +12,8 @@ _ROWS = 64  # that stay in cache while each vector of channels takes its turn
 
 # Rows of a batch norm's table, which has a column for each channel:
 # y = (x - CENTER) * SCALE + SHIFT, and dx = dy * SCALE + (x - CENTER) * DX_SLOPE + DX_SHIFT.
-# The mean is CENTER + CENTER_ERROR. LIVE is 1 if it came from the batch and 0 if it is the running mean.
-CENTER, SCALE, SHIFT, CENTER_ERROR, INVERSE_STD, LIVE, DX_SLOPE, DX_SHIFT, TABLE_ROWS = range(9)
+# The mean is CENTER + CENTER_ERROR. SHARE is one value's share in it, which is 0 for the running mean.
+CENTER, SCALE, SHIFT, CENTER_ERROR, INVERSE_STD, SHARE, DX_SLOPE, DX_SHIFT, TABLE_ROWS = range(9)
 # Rows of a lane's moments, in float64
 COUNT, MEAN, SQUARES, MOMENT_ROWS = range(4)
 
@@ -29,12 +28,11 @@ def _merge(moments: ndarray, channels: int, c: int, count: float, mean: float, s
     moments.flat[SQUARES * channels + c] += squares + gap * gap * before * share
 
 
-@kernel
-def add_moments(x: ndarray, sums: ndarray, moments: ndarray) -> None:
-    """Merge each channel's values into `moments`. `sums` (2, channels) is scratch."""
+@helper
+def _add_moments(x: ndarray, begin: int, end: int, sums: ndarray, moments: ndarray) -> None:
     channels = sums.shape[1]
-    for start in range(0, x.size, _ROWS * channels):
-        stop = min(start + _ROWS * channels, x.size)
+    for start in range(begin, end, _ROWS * channels):
+        stop = min(start + _ROWS * channels, end)
         for c in range(0, channels, lanes(x)):
             count = channels - c
             origin, first, second = load_first(x, start + c, count), splat(x, 0), splat(x, 0)
@@ -50,10 +48,24 @@ def add_moments(x: ndarray, sums: ndarray, moments: ndarray) -> None:
             _merge(moments, channels, c, rows, x.flat[start + c] + offset, sums[1, c] - offset * sums[0, c])
 
 
+@kernel
+def add_moments(x: ndarray, lengths: ndarray, width: int, sums: ndarray, moments: ndarray) -> None:
+    """Merge each channel's values, other than padding, into `moments`. `sums` (2, channels) is scratch.
+
+    With `lengths`, a step has `width` values.
+    """
+    is_padded = lengths.shape[1] > 0
+    for sample in range(len(x) if is_padded else 1):
+        begin = sample * x.shape[1]
+        _add_moments(x, begin, begin + lengths[sample, 0] * width if is_padded else x.size, sums, moments)
+
+
 @helper
-def _fill_column(table: ndarray, c: int, mean: float, variance: float, weight: float, bias: float, live: int) -> None:
+def _fill_column(
+    table: ndarray, c: int, mean: float, variance: float, weight: float, bias: float, share: float
+) -> None:
     inverse_std = 1 / math.sqrt(variance)
-    table[CENTER, c], table[INVERSE_STD, c], table[LIVE, c] = mean, inverse_std, live
+    table[CENTER, c], table[INVERSE_STD, c], table[SHARE, c] = mean, inverse_std, share
     table[CENTER_ERROR, c] = mean - table[CENTER, c]
     table[SCALE, c] = weight * inverse_std
     table[SHIFT, c] = bias - table[CENTER_ERROR, c] * table[SCALE, c]
@@ -63,7 +75,7 @@ def _fill_column(table: ndarray, c: int, mean: float, variance: float, weight: f
 def use_running_statistics(parameters: tuple, eps: float, table: ndarray) -> None:
     weight, bias, running_mean, running_var = parameters
     for c in range(table.shape[1]):
-        _fill_column(table, c, running_mean[c], float64(running_var[c]) + eps, weight[c], bias[c], 0)
+        _fill_column(table, c, running_mean[c], float64(running_var[c]) + eps, weight[c], bias[c], 0.0)
 
 
 @kernel
@@ -80,9 +92,9 @@ def use_batch_statistics(lane_moments: ndarray, parameters: tuple, eps: float, m
         count, mean = moments[COUNT * channels + c], moments[MEAN * channels + c]
         squares = max(moments[SQUARES * channels + c], 0.0)
         if count == 1:
-            _fill_column(table, c, running_mean[c], float64(running_var[c]) + eps, weight[c], bias[c], 0)
+            _fill_column(table, c, running_mean[c], float64(running_var[c]) + eps, weight[c], bias[c], 0.0)
             continue
-        _fill_column(table, c, mean, squares / count + eps, weight[c], bias[c], 1)
+        _fill_column(table, c, mean, squares / count + eps, weight[c], bias[c], 1 / count)
         if math.isfinite(mean + squares):
             running_mean[c] += momentum * (mean - running_mean[c])
             running_var[c] += momentum * (squares / (count - 1) - running_var[c])
@@ -119,11 +131,9 @@ def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, sums: ndarray)
 
 
 @kernel
-def finish_gradient_moments(
-    here: Here, lane_sums: ndarray, positions: int, table: ndarray, dweight: ndarray, dbias: ndarray
-) -> None:
+def finish_gradient_moments(lane_sums: ndarray, table: ndarray, dweight: ndarray, dbias: ndarray) -> None:
     """Add to the parameters' gradients, and fill the table's rows for dx."""
-    channels, count = table.shape[1], here.batch * positions
+    channels = table.shape[1]
     for c in range(channels):
         first = second = 0.0
         for lane in range(len(lane_sums)):
@@ -132,7 +142,7 @@ def finish_gradient_moments(
         second = (second - first * table[CENTER_ERROR, c]) * table[INVERSE_STD, c]
         dbias[c] += first
         dweight[c] += second
-        share = table[LIVE, c] * float64(table[SCALE, c]) / count
+        share = table[SHARE, c] * float64(table[SCALE, c])
         table[DX_SLOPE, c] = -share * second * table[INVERSE_STD, c]
         table[DX_SHIFT, c] = -share * first - table[DX_SLOPE, c] * table[CENTER_ERROR, c]
 

@@ -10,6 +10,7 @@ from jitnet.kernels.cells import Cell
 from jitnet.kernels.copies import copy_cells
 from jitnet.kernels.product import WIDTH, Y_OFFSET
 from jitnet.kernels.routine import call_routine
+from jitnet.kernels.steps import clear_from, length_of, longest_of
 from jitnet.kernels.tile import ACCUMULATE, ADD_BIAS
 
 
@@ -33,42 +34,59 @@ def _multiply(tile: int, x: ndarray, start: int, product: StepProduct, y: ndarra
         call_routine(tile, places, (len(x), len(x_depth), panels[panel, WIDTH], flags))
 
 
+class TimeLoops(NamedTuple):
+    forward: Kernel
+    backward: Kernel
+    slopes: Kernel
+
+
 @functools.cache
-def time_loops(cell: Cell) -> tuple[Kernel, Kernel]:
-    """The forward and the backward kernel. `y` and `dy` have no columns if only the last output is wanted."""
+def time_loops(cell: Cell) -> TimeLoops:
+    """`y` and `dy` have no columns if only the last output is wanted. Padding leaves a sample's state as it is."""
     step_forward, step_backward, gates, kept_per_unit = cell.forward, cell.backward, cell.gates, cell.kept
 
     @kernel_of(step_forward)
     def recur(
-        tile: int, x: ndarray, from_input: StepProduct, from_state: StepProduct, reverse: int, given: ndarray,
-        fed_back: ndarray, h: ndarray, c: ndarray, before: ndarray, kept: ndarray, y: ndarray,
+        tile: int, x: ndarray, lengths: ndarray, from_input: StepProduct, from_state: StepProduct, reverse: int,
+        given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, before: ndarray, kept: ndarray, y: ndarray,
     ) -> None:  # fmt: skip
         """`h` and `c` go in as the first state and come out as the last. `before` gets h before each step."""
         units, features = h.shape[1], len(from_input.x_depth)
         steps = x.shape[1] // features
-        for turn in range(steps):
-            step = steps - 1 - turn if reverse else turn
+        for sample in range(len(x)):
+            clear_from(before, sample, length_of(lengths, sample, steps) * units)
+            clear_from(y, sample, length_of(lengths, sample, steps) * units)
+        longest = longest_of(lengths, steps)
+        for turn in range(longest):
+            step = longest - 1 - turn if reverse else turn
             _multiply(tile, x, step * features, from_input, given, ADD_BIAS)
             _multiply(tile, h, 0, from_state, fed_back, ADD_BIAS)
             for sample in range(len(x)):
-                place = (sample * steps + step) * units
-                copy_cells(h, sample * units, before, place, units)
-                own = kept[sample, step * kept_per_unit * units :]
-                step_forward(given[sample], fed_back[sample], h[sample], c[sample], own)
-                if y.shape[1]:
-                    copy_cells(h, sample * units, y, place, units)
+                if step < length_of(lengths, sample, steps):
+                    place = (sample * steps + step) * units
+                    copy_cells(h, sample * units, before, place, units)
+                    own = kept[sample, step * kept_per_unit * units :]
+                    step_forward(given[sample], fed_back[sample], h[sample], c[sample], own)
+                    if y.shape[1]:
+                        copy_cells(h, sample * units, y, place, units)
 
     @kernel_of(step_backward)
     def recur_backward(
-        tile: int, dy: ndarray, to_state: StepProduct, reverse: int, before: ndarray, kept: ndarray, dh: ndarray,
-        dc: ndarray, d_given: ndarray, d_fed_back: ndarray,
+        tile: int, dy: ndarray, lengths: ndarray, to_state: StepProduct, reverse: int, before: ndarray, kept: ndarray,
+        dh: ndarray, dc: ndarray, d_given: ndarray, d_fed_back: ndarray,
     ) -> None:  # fmt: skip
         """`dh` and `dc` go in as the last state's gradients and come out as the first's."""
         units = dh.shape[1]
         steps = before.shape[1] // units
-        for turn in range(steps):
-            step = turn if reverse else steps - 1 - turn
+        for sample in range(len(dh)):
+            clear_from(d_given, sample, length_of(lengths, sample, steps) * gates * units)
+            clear_from(d_fed_back, sample, length_of(lengths, sample, steps) * gates * units)
+        longest = longest_of(lengths, steps)
+        for turn in range(longest):
+            step = turn if reverse else longest - 1 - turn
             for sample in range(len(dh)):
+                if step >= length_of(lengths, sample, steps):
+                    continue
                 if dy.shape[1]:
                     for i in range(units):
                         dh.flat[sample * units + i] += dy.flat[(sample * steps + step) * units + i]
@@ -82,4 +100,20 @@ def time_loops(cell: Cell) -> tuple[Kernel, Kernel]:
                 )
             _multiply(tile, d_fed_back, step * gates * units, to_state, dh, ACCUMULATE)
 
-    return recur, recur_backward
+    @kernel_of(step_backward)
+    def step_slopes(
+        before: ndarray, kept: ndarray, seeds: ndarray, within_unit: ndarray, by_given: ndarray, by_fed_back: ndarray
+    ) -> None:
+        """The derivatives of a single step. Units do not meet in a cell, so one backward step gives those of a part."""
+        units = seeds.shape[1]
+        parts = by_given.shape[1] // (gates * units)
+        for sample in range(len(before)):
+            for part in range(parts):
+                for i in range(units):
+                    seeds[0, i], seeds[1, i] = 1 - part, part
+                row = part * gates * units
+                given, fed_back = by_given[sample, row:], by_fed_back[sample, row:]
+                step_backward(kept[sample], before[sample], seeds[0], seeds[1], given, fed_back)
+                copy_cells(seeds, 0, within_unit, (sample * parts + part) * parts * units, parts * units)
+
+    return TimeLoops(recur, recur_backward, step_slopes)

@@ -20,6 +20,8 @@ from jitnet.layers.specs import as_layer
 class Activation(Layer):
     """A layer that has no parameters and keeps the shape, and so can be another's `activation=`."""
 
+    axes_mixed = 0
+
 
 class Elementwise(Activation):
     """An activation made from a formula. Its options are the formula's."""
@@ -115,6 +117,8 @@ class Identity(Activation):
 @LAYERS.register("softmax")
 class Softmax(Activation):
     """exp(x) / Σ exp(x) over the last axis"""
+
+    axes_mixed = 1
 
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         y = plan.tensor(x.shape)

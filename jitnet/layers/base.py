@@ -1,17 +1,19 @@
 """What every layer is, and the symbolic values that join layers into a graph."""
 
 import copy
+import enum
 import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from jitnet.core import checks
 from jitnet.core.checks import Shape
-from jitnet.core.errors import ArgumentTypeError, ShapeError
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from jitnet.core.registry import FixedOptions, Registry, options_of
+from jitnet.engine.carry import Term
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -21,11 +23,26 @@ from jitnet.engine.plan import Plan
 Backward = Callable[[Tensor], Sequence[Tensor | None]]
 
 LAYERS: Registry["Layer"] = Registry("layer")
+_LONG = 1 << 16  # stands in for a length that is not known yet
+Part = TypeVar("Part", bound="Layer")
+
+
+class TimeUse(enum.IntEnum):
+    """Which steps of a sequence a layer's output for one step depends on."""
+
+    OWN_STEP = 0
+    PAST = 1
+    NEIGHBOURS = 2  # as in a convolution, which is given zeros for padding
+    ALL_STEPS = 3
+    FIXED_LENGTH = 4  # and it cannot tell padding from data
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """The output of a layer in a graph that is being put together. `shape` is that of one sample."""
+    """The output of a layer in a graph that is being put together. `shape` is that of one sample.
+
+    Its first size is None for sequences of any length.
+    """
 
     layer: "Layer | None"
     inputs: tuple["Node", ...]
@@ -36,10 +53,10 @@ class Node:
 
 
 class Input(Node):
-    """An input of a `Graph`, given the shape of one sample."""
+    """An input of a `Graph`, given the shape of one sample. A first size of None allows sequences of any length."""
 
-    def __init__(self, shape: int | Sequence[int]) -> None:
-        super().__init__(None, (), checks.shape("The input shape", shape))
+    def __init__(self, shape: int | Sequence[int | None]) -> None:
+        super().__init__(None, (), checks.open_shape("The input shape", shape))
 
 
 def in_order(outputs: Sequence[Node]) -> list[Node]:
@@ -63,6 +80,8 @@ class Layer(FixedOptions, ABC):
 
     input_count: ClassVar[int | None] = 1  # None for two or more
     can_rectify: ClassVar[bool] = False  # whether `trace` takes `rectify=True`, to apply ReLU in the same pass
+    # How many of the last axes it mixes, if it treats all positions along the others alike, as steps of a sequence need
+    axes_mixed: ClassVar[int | None] = None
 
     def __init__(self, *, name: str | None = None) -> None:
         if name is not None and not (isinstance(name, str) and name):
@@ -76,6 +95,29 @@ class Layer(FixedOptions, ABC):
         """The shape of one sample's output. Raises `ShapeError` if the input does not suit."""
         return shapes[0]
 
+    def open_output_shape(self, *shapes: Shape) -> Shape:
+        """`output_shape` for shapes whose first size may be None."""
+        if all(shape[0] is not None for shape in shapes):
+            return self.output_shape(*shapes)
+        if any(shape[0] is not None for shape in shapes):
+            raise ShapeError("either all of its inputs or none must be sequences of any length.")
+        closed = closed_shapes(shapes)
+        if self.time_use(*closed) is TimeUse.FIXED_LENGTH:
+            raise ShapeError(
+                "it needs a fixed length, not None. A recurrent layer or GlobalAvgPool sums up a sequence."
+            )
+        shape = self.output_shape(*closed)
+        return shape if self.output_steps(_LONG) is None else checks.opened(shape[1:])
+
+    def time_use(self, *shapes: Shape) -> TimeUse:
+        """If the first axis of each input is time."""
+        is_per_step = self.axes_mixed is not None and self.axes_mixed < len(shapes[0])
+        return TimeUse.OWN_STEP if is_per_step else TimeUse.FIXED_LENGTH
+
+    def output_steps(self, steps: Any) -> Any:
+        """The output's length for an input's, or for an array of them. None if the output is not a sequence."""
+        return steps
+
     def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return {}
 
@@ -86,6 +128,13 @@ class Layer(FixedOptions, ABC):
     @abstractmethod
     def trace(self, plan: Plan, *inputs: Any, **options: Any) -> tuple[Tensor, Backward]:
         """Add the forward calls to the plan."""
+
+    def trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
+        """For RTRL: given the slopes (rows, outputs) of some values by one step's output, those by the parameters."""
+        raise ArgumentError(
+            f"RTRL cannot follow the parameters of layer {self.name!r}, {self!r}, through a recurrent layer after it. "
+            'Freeze that layer, or use algorithm="bptt".'
+        )
 
     def expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
         """The nodes that run for this layer. Most layers are one; some stand for several."""
@@ -122,18 +171,35 @@ class Layer(FixedOptions, ABC):
             raise ShapeError(f"{self!r} takes {self.input_count or 'two or more'} input(s), got {len(nodes)}.")
         try:
             self.connect(nodes)
-            shape = self.output_shape(*(node.shape for node in nodes))
+            shape = self.open_output_shape(*(node.shape for node in nodes))
         except ShapeError as error:
             where = f"Layer {self.name!r}, {self!r}," if self.name else repr(self)
             given = " and ".join(str(node.shape) for node in nodes)
             raise ShapeError(f"{where} cannot take samples of shape {given}: {error}") from None
-        return Node(self, nodes, checks.shape(f"The output shape of {type(self).__name__}", shape))
+        return Node(self, nodes, checks.open_shape(f"The output shape of {type(self).__name__}", shape))
 
     def connect(self, inputs: tuple[Node, ...]) -> None:
         """Called when the layer joins a graph, for one that needs a partner among the nodes before it."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({describe_options(self)})"
+
+
+class Composite(Layer):
+    """A layer that `expand` replaces with others, which share its parameters."""
+
+    def trace(self, plan: Plan, *inputs: Any) -> tuple[Tensor, Backward]:
+        raise StateError(f"{type(self).__name__} is expanded into its parts before it is traced.")
+
+    def part(self, layer: Part, keys: Mapping[str, str]) -> Part:
+        """`keys` maps the names of the part's parameters to those that they have here."""
+        layer.name = self.name
+        layer.parameters = {own: self.parameters[key] for own, key in keys.items() if key in self.parameters}
+        return layer
+
+
+def closed_shapes(shapes: Sequence[Shape]) -> list[Shape]:
+    return [(shape[0] or _LONG, *shape[1:]) for shape in shapes]
 
 
 def describe_options(layer: Layer) -> str:

@@ -19,7 +19,7 @@ class CustomLayer(Layer):
 
     Write `forward` and `backward`; `output_shape` if the shape changes; and `make_parameters` if the layer learns.
     Read parameters as `self.parameters[name].value`. Keep nothing from a pass on `self`: a layer may be shared, or
-    used by several threads.
+    used by several threads. A layer that treats each step of a sequence alike says so with `axes_mixed = 1`.
     """
 
     def __setattr__(self, name: str, value: Any) -> None:

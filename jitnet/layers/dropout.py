@@ -11,6 +11,8 @@ from jitnet.layers.base import LAYERS, Backward, Layer
 class Dropout(Layer):
     """In training, zeroes each value with probability `rate` and divides the rest by 1 − rate."""
 
+    axes_mixed = 0
+
     def __init__(self, rate: float, *, name: str | None = None) -> None:
         super().__init__(name=name)
         self.rate = checks.number("rate", rate, minimum=0, below=1)

@@ -3,10 +3,11 @@
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError
+from jitnet.engine.carry import Term
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
-from jitnet.kernels import embedding
+from jitnet.kernels import embedding, sensitivities
 from jitnet.layers.base import LAYERS, Backward, Layer
 from jitnet.layers.initializers import standard_normal
 
@@ -17,6 +18,8 @@ class Embedding(Layer):
 
     It takes a network's input directly, which is where the numbers are checked.
     """
+
+    axes_mixed = 0
 
     def __init__(self, vocabulary: int, size: int, *, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -30,6 +33,11 @@ class Embedding(Layer):
 
     def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return {"weight": Parameter((self.vocabulary, self.size), standard_normal)}
+
+    def trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
+        chosen = plan.tensor((self.vocabulary,))
+        plan.each(sensitivities.one_hot, x, chosen)
+        return [Term(self.parameters["weight"], slopes, chosen)]
 
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         weight, y = self.parameters["weight"], plan.tensor(self.output_shape(x.shape))

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ShapeError
+from jitnet.engine.carry import Term
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -16,7 +17,7 @@ from jitnet.engine.winograd import Winograd
 from jitnet.kernels import copies
 from jitnet.layers import initializers
 from jitnet.layers.activations import ActivationLike, as_activation
-from jitnet.layers.base import LAYERS, Backward, Layer, Node, positions_in, require_spatial
+from jitnet.layers.base import LAYERS, Backward, Layer, Node, TimeUse, positions_in, require_spatial
 from jitnet.layers.specs import to_spec
 
 PerAxis = int | Sequence[int]
@@ -59,7 +60,7 @@ class Linear(Layer):
 class Dense(Linear):
     """y = x Wᵀ + b along the last axis: (..., features) to (..., units)."""
 
-    can_rectify = True
+    axes_mixed, can_rectify = 1, True
 
     def __init__(
         self,
@@ -82,6 +83,9 @@ class Dense(Linear):
 
     def operations(self, *shapes: Shape) -> int:
         return math.prod(shapes[0]) * self.units
+
+    def trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
+        return [Term(parameter, slopes, x if key == "weight" else None) for key, parameter in self.parameters.items()]
 
     def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
         product = Convolution(plan, self.parameters["weight"], x.shape, Window.pointwise(len(x.shape) - 1))
@@ -150,6 +154,13 @@ class Conv(_Sliding):
         if min(positions) < 1:
             raise ShapeError(f"its window spans {window.span}, which is more than the padded input.")
         return (*positions, self.filters)
+
+    def time_use(self, *shapes: Shape) -> TimeUse:
+        pads_by_length = self.padding == "same" and self.stride[0] > 1
+        return TimeUse.FIXED_LENGTH if pads_by_length else TimeUse.NEIGHBOURS
+
+    def output_steps(self, steps: Any) -> Any:
+        return self._window((1,) * self.axes).positions((steps,) * self.axes)[0]
 
     def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         channels, taps = shapes[0][-1] // self.groups, math.prod(self.kernel_size)

@@ -6,14 +6,17 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.checks import Shape
+from jitnet.engine.carry import Term
 from jitnet.engine.memory import aligned_zeros
-from jitnet.engine.operands import HERE, PerLane, Scratch, Tensor
+from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.engine.products import bias_gradient
-from jitnet.kernels import norms
+from jitnet.kernels import elementwise, norms
 from jitnet.layers.base import LAYERS, Backward, Layer, positions_in
 from jitnet.layers.initializers import ones, zeros
+from jitnet.layers.padding import masked
+from jitnet.layers.shapes import combine, repeated
 
 
 def _scale_and_shift(channels: int) -> dict[str, Parameter]:
@@ -21,10 +24,6 @@ def _scale_and_shift(channels: int) -> dict[str, Parameter]:
         "weight": Parameter((channels,), ones, is_weight=False),
         "bias": Parameter((channels,), zeros, is_weight=False),
     }
-
-
-def _sums_or_discard(plan: Plan, parameter: Parameter) -> PerLane | Scratch:
-    return plan.gradient_sums(parameter) if parameter.trainable else plan.scratch(parameter.size)
 
 
 @LAYERS.register("batch_norm")
@@ -35,7 +34,7 @@ class BatchNorm(Layer):
     frozen layer and a batch with only one value for each channel use the running ones.
     """
 
-    can_rectify = True
+    axes_mixed, can_rectify = 1, True
 
     def __init__(self, *, momentum: float = 0.1, eps: float = 1e-5, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -56,7 +55,9 @@ class BatchNorm(Layer):
         is_live = plan.training and not weight.frozen
         if is_live:
             moments = plan.lane_sums((norms.MOMENT_ROWS * channels,), np.float64)
-            plan.each(norms.add_moments, x, plan.scratch(2, channels), moments)
+            plan.each(
+                norms.add_moments, x, plan.lengths_of(x), math.prod(x.shape[1:]), plan.scratch(2, channels), moments
+            )
             plan.across(norms.use_batch_statistics, 1, moments.rows, values, self.eps, self.momentum, table)
         else:
             plan.prepare(norms.use_running_statistics, 1, values, self.eps, table)
@@ -68,12 +69,12 @@ class BatchNorm(Layer):
                 sums = plan.lane_sums((2, channels))
                 plan.each(norms.add_gradient_moments, x, dy, table, sums)
                 gradients = plan.gradient_sums(weight), plan.gradient_sums(bias)
-                plan.across(norms.finish_gradient_moments, 1, HERE, sums.rows, positions_in(x.shape), table, *gradients)
+                plan.across(norms.finish_gradient_moments, 1, sums.rows, table, *gradients)
             if not x.needs_gradient:
                 return [None]
             dx = plan.tensor(x.shape)
             plan.each(norms.batch_norm_gradient, x, dy, table, dx)
-            return [dx]
+            return [masked(plan, dx, x.lengths)]
 
         return y, backward
 
@@ -82,6 +83,8 @@ class BatchNorm(Layer):
 class LayerNorm(Layer):
     """Standardises each sample along its last axis, then scales and shifts it."""
 
+    axes_mixed = 1
+
     def __init__(self, *, eps: float = 1e-5, name: str | None = None) -> None:
         super().__init__(name=name)
         self.eps = checks.number("eps", eps, above=0)
@@ -89,16 +92,26 @@ class LayerNorm(Layer):
     def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return _scale_and_shift(shapes[0][-1])
 
+    def _trace_forward(self, plan: Plan, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        normal, inverse_std, y = plan.tensor(x.shape), plan.tensor((positions_in(x.shape),)), plan.tensor(x.shape)
+        values = (parameter.value for parameter in self.parameters.values())
+        plan.each(norms.layer_norm, x, *values, self.eps, normal, inverse_std, y)
+        return normal, inverse_std, y
+
+    def trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
+        normal = repeated(plan, self._trace_forward(plan, x)[0], slopes.shape[0])
+        by_weight = combine(plan, elementwise.multiply, [slopes, normal])
+        return [Term(self.parameters["weight"], by_weight), Term(self.parameters["bias"], slopes)]
+
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         weight, bias = self.parameters["weight"], self.parameters["bias"]
-        normal, inverse_std, y = plan.tensor(x.shape), plan.tensor((positions_in(x.shape),)), plan.tensor(x.shape)
-        plan.each(norms.layer_norm, x, weight.value, bias.value, self.eps, normal, inverse_std, y)
+        normal, inverse_std, y = self._trace_forward(plan, x)
 
         def backward(dy: Tensor) -> list[Tensor]:
             dx = plan.tensor(x.shape)
             bias_gradient(plan, bias, dy)
             plan.each(
-                norms.layer_norm_gradient, normal, inverse_std, weight.value, dy, dx, _sums_or_discard(plan, weight)
+                norms.layer_norm_gradient, normal, inverse_std, weight.value, dy, dx, plan.sums_or_discard(weight)
             )
             return [dx]
 

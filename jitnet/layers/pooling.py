@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
 from jitnet.engine.windows import Window
-from jitnet.kernels import copies, pooling
-from jitnet.layers.base import LAYERS, Backward, Layer, positions_in, require_spatial
+from jitnet.kernels import pooling
+from jitnet.layers.base import LAYERS, Backward, Layer, TimeUse, positions_in, require_spatial
+from jitnet.layers.padding import masked
 
 PerAxis = int | Sequence[int]
 
@@ -32,7 +33,7 @@ class Windows:
         return y, winners
 
     def to_winners(self, y: Tensor, winners: Tensor) -> Tensor:
-        x = self._zeros()
+        x = self.plan.zeros(self.shape)
         self.plan.each(pooling.scatter_to_winners, y, self.windows, self.taps, winners, x)
         return x
 
@@ -47,13 +48,8 @@ class Windows:
         return y
 
     def spread(self, y: Tensor, scale: float) -> Tensor:
-        x = self._zeros()
+        x = self.plan.zeros(self.shape)
         self.plan.each(pooling.spread_windows, y, self.windows, self.taps, scale, x)
-        return x
-
-    def _zeros(self) -> Tensor:
-        x = self.plan.tensor(self.shape)
-        self.plan.each(copies.clear, x)
         return x
 
 
@@ -87,6 +83,12 @@ class Pool(Layer):
         if math.prod(shapes[0]) >= 2**31:
             raise ShapeError("pooling takes fewer than 2³¹ values in each sample.")
         return (*positions, shapes[0][-1])
+
+    def time_use(self, *shapes: Shape) -> TimeUse:
+        return TimeUse.FIXED_LENGTH if self.padding[0] else TimeUse.NEIGHBOURS
+
+    def output_steps(self, steps: Any) -> Any:
+        return self.window.positions((steps,) * self.axes)[0]
 
     def operations(self, *shapes: Shape) -> int:
         return math.prod(self.output_shape(*shapes)) * math.prod(self.size)
@@ -122,9 +124,17 @@ class GlobalAvgPool(Layer):
             raise ShapeError("it needs at least one axis before the channels.")
         return shapes[0][-1:]
 
+    def time_use(self, *shapes: Shape) -> TimeUse:
+        return TimeUse.ALL_STEPS
+
+    def output_steps(self, steps: Any) -> None:
+        return None
+
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        windows, scale = Windows(plan, whole_window(x.shape[:-1]), x.shape), 1 / positions_in(x.shape)
-        return windows.sums(x, scale).reshaped(x.shape[-1:]), lambda dy: [windows.spread(dy, scale)]
+        windows = Windows(plan, whole_window(x.shape[:-1]), x.shape)
+        scale = 1 / positions_in(x.shape[1:] if x.lengths else x.shape)
+        y = windows.sums(masked(plan, x, x.lengths, divides=True), scale).reshaped(x.shape[-1:])
+        return y, lambda dy: [masked(plan, windows.spread(dy, scale), x.lengths, divides=True)]
 
 
 @LAYERS.register("max_pool1d")

@@ -1,26 +1,67 @@
-"""Recurrent layers, trained by backpropagation through time."""
+"""Recurrent layers: what they share, the three gated and plain cells, and running one both ways."""
 
+import copy
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, ShapeError
+from jitnet.engine.carry import Recurrence, Slopes, Term
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.engine.products import Convolution, bias_gradient
 from jitnet.engine.windows import Window
-from jitnet.kernels import cells, copies, elementwise
+from jitnet.kernels import cells, copies
 from jitnet.kernels.recurrent import StepProduct, time_loops
 from jitnet.layers import initializers
-from jitnet.layers.base import LAYERS, Backward, Layer
-from jitnet.layers.shapes import Concat, combine
+from jitnet.layers.base import LAYERS, Backward, Composite, Layer, Node, TimeUse
+from jitnet.layers.shapes import Concat
 from jitnet.layers.specs import LayerLike, as_layer, to_spec
 
 _FEWEST_SAMPLES = 16  # that share each step's visit to the weights
+
+
+class Recurrent(Layer):
+    """From (steps, features) to the last output (units,), or with `return_sequences` to all of them (steps, units)."""
+
+    parts: ClassVar[int] = 1  # of the state, each of `units` values
+    reverse = False  # set on the copy that Bidirectional runs from the last step to the first
+
+    def __init__(self, units: int, *, return_sequences: bool = False, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.units = checks.integer("units", units)
+        self.return_sequences = checks.flag("return_sequences", return_sequences)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if len(shapes[0]) != 2:
+            raise ShapeError("it needs (steps, features). A recurrent layer before it needs return_sequences=True.")
+        return (shapes[0][0], self.units) if self.return_sequences else (self.units,)
+
+    def time_use(self, *shapes: Shape) -> TimeUse:
+        return TimeUse.ALL_STEPS if self.reverse else TimeUse.PAST
+
+    def output_steps(self, steps: Any) -> Any:
+        return steps if self.return_sequences else None
+
+    def first_state(self, plan: Plan, x: Tensor) -> list[Tensor]:
+        """Its two parts, for the loop to change in place: zeros, or what the plan carries from its last replay."""
+        if not (plan.carry and x.lengths):
+            return [plan.zeros((self.units,)), plan.zeros((self.units * (self.parts - 1),))]
+        pairs = [plan.carry.take(self.units) for _ in range(self.parts)]
+        for before, after in pairs:
+            plan.each(copies.copy, before, after)
+        return [*(after for _, after in pairs), plan.tensor((0,))][:2]
+
+    def note_recurrence(self, plan: Plan, x: Tensor, trace_slopes: Any) -> list[Tensor]:
+        """Returns the list that is to get the gradient of the first state."""
+        recurrence = Recurrence(trace_slopes, [])
+        if plan.carry and x.lengths:
+            plan.carry.recurrences.append(recurrence)
+        return recurrence.first_gradient
 
 
 def _orthogonal_for_each_gate(rng: np.random.Generator, shape: Shape) -> np.ndarray:
@@ -37,20 +78,8 @@ def _step_product(product: Convolution, bias: Parameter, x_size: int, y_size: in
     return StepProduct(packed, tables.panels, bias.value, samples * x_size, tables.x_depth, samples * y_size)
 
 
-class Recurrent(Layer):
-    """From (steps, features) to the last state (units,), or with `return_sequences` to all of them (steps, units)."""
-
+class _WithCell(Recurrent):
     cell: cells.Cell
-
-    def __init__(self, units: int, *, return_sequences: bool = False, name: str | None = None) -> None:
-        super().__init__(name=name)
-        self.units = checks.integer("units", units)
-        self.return_sequences = checks.flag("return_sequences", return_sequences)
-
-    def output_shape(self, *shapes: Shape) -> Shape:
-        if len(shapes[0]) != 2:
-            raise ShapeError("it needs (steps, features). A recurrent layer before it needs return_sequences=True.")
-        return (shapes[0][0], self.units) if self.return_sequences else (self.units,)
 
     def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         features, rows = shapes[0][-1], self.cell.gates * self.units
@@ -67,42 +96,41 @@ class Recurrent(Layer):
         return steps * self.cell.gates * self.units * (features + self.units)
 
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        return self.trace_direction(plan, x, list(self.parameters.values()), reverse=False)
-
-    def trace_direction(
-        self, plan: Plan, x: Tensor, parameters: list[Parameter], reverse: bool
-    ) -> tuple[Tensor, Backward]:
-        weight_ih, weight_hh, bias_ih, bias_hh = parameters
+        weight_ih, weight_hh, bias_ih, bias_hh = self.parameters.values()
         steps, units, width = x.shape[0], self.units, self.cell.gates * self.units
-        forward_loop, backward_loop = time_loops(self.cell)
-        each = functools.partial(plan.each, fewest_samples=_FEWEST_SAMPLES)
-        nothing = plan.tensor((0,))
+        loops, each = time_loops(self.cell), functools.partial(plan.each, fewest_samples=_FEWEST_SAMPLES)
+        nothing, lengths = plan.tensor((0,)), plan.lengths_of(x)
         before = plan.tensor((steps, units))
         kept = plan.tensor((steps, self.cell.kept * units))
         from_input = Convolution(plan, weight_ih, x.shape, Window.pointwise(1))
         from_state = Convolution(plan, weight_hh, before.shape, Window.pointwise(1))
-
-        def zero_state() -> Tensor:
-            state = plan.tensor((units,))
-            plan.each(copies.clear, state)
-            return state
-
         products = (
             _step_product(from_input, bias_ih, x.size, width, transposed=False),
             _step_product(from_state, bias_hh, units, width, transposed=False),
         )
-        sums, h = (plan.tensor((width,)), plan.tensor((width,))), zero_state()
+        sums, (h, c) = (plan.tensor((width,)), plan.tensor((width,))), self.first_state(plan, x)
         sequence = plan.tensor((steps, units)) if self.return_sequences else nothing
-        each(forward_loop, from_input.tile, x, *products, reverse, *sums, h, zero_state(), before, kept, sequence)
+        each(loops.forward, from_input.tile, x, lengths, *products, self.reverse, *sums, h, c, before, kept, sequence)
+
+        def sums_gradients(rows: int) -> tuple[Tensor, Tensor]:
+            d_given = plan.tensor((rows, width))
+            return d_given, plan.tensor((rows, width)) if self.cell.has_own_fed_back_gradient else d_given
+
+        def trace_slopes() -> Slopes:
+            within_unit, (given, fed_back) = plan.tensor((self.parts, self.parts, units)), sums_gradients(self.parts)
+            plan.each(loops.slopes, before, kept, plan.scratch(2, units), within_unit, given, fed_back)
+            biases = [Term(bias_ih, given), Term(bias_hh, fed_back)]
+            return Slopes(within_unit, Term(weight_ih, given, x), Term(weight_hh, fed_back, before), biases)
+
+        d_state = self.note_recurrence(plan, x, trace_slopes)
 
         def backward(dy: Tensor) -> list[Tensor | None]:
-            d_given = plan.tensor((steps, width))
-            d_fed_back = plan.tensor((steps, width)) if self.cell.has_own_fed_back_gradient else d_given
+            d_given, d_fed_back = sums_gradients(steps)
             # The loop changes dh in place, and dy may have other readers.
-            dh = zero_state() if self.return_sequences else combine(plan, elementwise.add, [zero_state(), dy])
+            d_state[:] = plan.zeros(h.shape) if self.return_sequences else plan.copy(dy), plan.zeros(c.shape)
             to_state = _step_product(from_state, bias_hh, d_given.size, units, transposed=True)
-            given = (from_state.tile, dy if self.return_sequences else nothing, to_state, reverse, before, kept)
-            each(backward_loop, *given, dh, zero_state(), d_given, d_fed_back)
+            given = (from_state.tile, dy if self.return_sequences else nothing, lengths, to_state, self.reverse)
+            each(loops.backward, *given, before, kept, *d_state, d_given, d_fed_back)
             for product, bias, factor, gradient in [
                 (from_input, bias_ih, x, d_given),
                 (from_state, bias_hh, before, d_fed_back),
@@ -116,7 +144,7 @@ class Recurrent(Layer):
 
 
 @LAYERS.register("rnn")
-class RNN(Recurrent):
+class RNN(_WithCell):
     """h = f(W_ih x + b_ih + W_hh h + b_hh), where f is "tanh" or "relu"."""
 
     def __init__(
@@ -131,28 +159,28 @@ class RNN(Recurrent):
 
 
 @LAYERS.register("gru")
-class GRU(Recurrent):
+class GRU(_WithCell):
     """n = tanh(W_in x + b_in + r (W_hn h + b_hn)) and h = (1 − z) n + z h, with sigmoid gates r and z."""
 
     cell = cells.GRU
 
 
 @LAYERS.register("lstm")
-class LSTM(Recurrent):
+class LSTM(_WithCell):
     """c = f c + i g and h = o tanh c, with sigmoid gates i, f and o and a tanh candidate g."""
 
-    cell = cells.LSTM
+    cell, parts = cells.LSTM, 2
 
 
 @LAYERS.register("bidirectional")
-class Bidirectional(Layer):
+class Bidirectional(Composite):
     """A recurrent layer run forward and, with weights of its own, backward; their outputs lie side by side."""
 
     def __init__(self, layer: LayerLike, *, name: str | None = None) -> None:
         super().__init__(name=name)
         inner = as_layer(layer)
         if not isinstance(inner, Recurrent) or inner.parameters:
-            raise ArgumentTypeError(f"Bidirectional takes an RNN, GRU or LSTM that has no weights yet, got {inner!r}.")
+            raise ArgumentTypeError(f"Bidirectional takes a recurrent layer that has no weights yet, got {inner!r}.")
         self.layer = inner
 
     def options(self) -> dict[str, Any]:
@@ -161,25 +189,21 @@ class Bidirectional(Layer):
     def output_shape(self, *shapes: Shape) -> Shape:
         return (*self.layer.output_shape(*shapes)[:-1], 2 * self.layer.units)
 
+    def time_use(self, *shapes: Shape) -> TimeUse:
+        return TimeUse.ALL_STEPS
+
+    def output_steps(self, steps: Any) -> Any:
+        return self.layer.output_steps(steps)
+
     def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return {
             key + end: each for end in ("", "_reverse") for key, each in self.layer.make_parameters(*shapes).items()
         }
 
-    def operations(self, *shapes: Shape) -> int:
-        return 2 * self.layer.operations(*shapes)
-
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        parameters = list(self.parameters.values())
-        onward, onward_backward = self.layer.trace_direction(plan, x, parameters[:4], reverse=False)
-        reverse, reverse_backward = self.layer.trace_direction(plan, x, parameters[4:], reverse=True)
-        y, split = Concat().trace(plan, onward, reverse)
-
-        def backward(dy: Tensor) -> list[Tensor | None]:
-            d_onward, d_reverse = split(dy)
-            assert d_onward
-            assert d_reverse
-            parts = [dx for dx in (*onward_backward(d_onward), *reverse_backward(d_reverse)) if dx]
-            return [combine(plan, elementwise.add, parts) if parts else None]
-
-        return y, backward
+    def expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
+        keys, halves = [key for key in self.parameters if not key.endswith("_reverse")], []
+        for end in ("", "_reverse"):
+            half = self.part(copy.copy(self.layer), {key: key + end for key in keys})
+            half.reverse = bool(end)
+            halves.append(half.expand(inputs, (*shape[:-1], half.units)))
+        return Node(self.part(Concat(), {}), tuple(halves), shape)

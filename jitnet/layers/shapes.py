@@ -12,8 +12,8 @@ from jitnet.core.compile import Kernel
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
-from jitnet.kernels import copies, elementwise
-from jitnet.layers.base import LAYERS, Backward, Layer
+from jitnet.kernels import copies, elementwise, sensitivities
+from jitnet.layers.base import LAYERS, Backward, Layer, TimeUse
 
 
 def combine(plan: Plan, kernel: Kernel, tensors: Sequence[Tensor]) -> Tensor:
@@ -25,6 +25,12 @@ def combine(plan: Plan, kernel: Kernel, tensors: Sequence[Tensor]) -> Tensor:
         return result
 
     return functools.reduce(pair, tensors)
+
+
+def repeated(plan: Plan, row: Tensor, rows: int) -> Tensor:
+    result = plan.tensor((rows, row.size))
+    plan.each(sensitivities.repeat_row, row, result)
+    return result
 
 
 @LAYERS.register("flatten")
@@ -74,7 +80,7 @@ class Reshape(Layer):
 
 
 class _SameShapes(Layer):
-    input_count = None
+    input_count, axes_mixed = None, 0
 
     def output_shape(self, *shapes: Shape) -> Shape:
         if len(set(shapes)) > 1:
@@ -118,6 +124,9 @@ class Concat(Layer):
         if not 0 < abs(self.axis) <= rank:
             raise ShapeError(f"axis must be from 1 to {rank} or from {-rank} to -1.")
         return self.axis - 1 if self.axis > 0 else self.axis + rank
+
+    def time_use(self, *shapes: Shape) -> TimeUse:
+        return TimeUse.OWN_STEP if self._sample_axis(len(shapes[0])) else TimeUse.FIXED_LENGTH
 
     def output_shape(self, *shapes: Shape) -> Shape:
         axis, first = self._sample_axis(len(shapes[0])), shapes[0]

@@ -11,7 +11,7 @@ from jitnet.engine.plan import Plan
 from jitnet.engine.products import bias_gradient
 from jitnet.engine.sparse import SparseBackward
 from jitnet.layers.activations import ReLU
-from jitnet.layers.base import Backward, Layer, Node, in_order
+from jitnet.layers.base import Backward, Layer, Node, TimeUse, in_order
 from jitnet.layers.linear import Conv
 from jitnet.layers.pooling import MaxPool, Windows
 from jitnet.layers.unpooling import MaxUnpool
@@ -30,6 +30,12 @@ class Rectified(Layer):
     def operations(self, *shapes: Shape) -> int:
         return self.layer.operations(*shapes)
 
+    def time_use(self, *shapes: Shape) -> TimeUse:
+        return self.layer.time_use(*shapes)
+
+    def output_steps(self, steps: Any) -> Any:
+        return self.layer.output_steps(steps)
+
     def trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
         y, backward = self.layer.trace(plan, *inputs, rectify=True)
         return y, lambda dy: backward(ReLU().chain(plan, None, y, dy))
@@ -46,6 +52,12 @@ class PooledConv(Layer):
 
     def operations(self, *shapes: Shape) -> int:
         return self.conv.operations(*shapes)
+
+    def time_use(self, *shapes: Shape) -> TimeUse:
+        return TimeUse.NEIGHBOURS
+
+    def output_steps(self, steps: Any) -> Any:
+        return self.pool.output_steps(self.conv.output_steps(steps))
 
     def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
         product = self.conv.product(plan, x.shape)

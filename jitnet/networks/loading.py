@@ -1,5 +1,7 @@
 """A network from its file."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,19 +18,30 @@ def load(path: PathLike) -> Network:
     return rebuild(path, *read_archive(path))
 
 
-def rebuild(path: PathLike, state_dict: dict[str, np.ndarray], contents: dict[str, Any]) -> Network:
+@contextlib.contextmanager
+def damage_explained(path: PathLike) -> Iterator[None]:
+    """For code that takes a file's contents apart, and may find anything."""
     try:
-        net = as_layer(contents.get("architecture", {}))
+        yield
+    except UnknownNameError as error:
+        raise UnknownNameError(f"Cannot load {path}: {error}") from None
     except JitnetError as error:
-        kind = UnknownNameError if isinstance(error, UnknownNameError) else FileFormatError
-        raise kind(f"Cannot load {path}: {error}") from None
+        raise FileFormatError(f"Cannot load {path}: {str(error).rstrip('.')}.") from None
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise FileFormatError(f"Cannot load {path}: its description is damaged ({error!r}).") from error
+
+
+def rebuild(path: PathLike, state_dict: dict[str, np.ndarray], contents: dict[str, Any]) -> Network:
+    with damage_explained(path):
+        net = as_layer(contents.get("architecture", {}))
     links, frozen = contents.get("links"), contents.get("frozen")
     if not (isinstance(net, Network) and isinstance(frozen, list) and isinstance(links, list)) or len(links) != len(
         net.links
     ):
         raise FileFormatError(f"Cannot load {path}: it does not describe a network.")
     try:
-        net.load_state_dict(state_dict)
+        own = dict(net.named_parameters())
+        net.load_state_dict({key: array for key, array in state_dict.items() if key in own or not key.startswith("@")})
     except JitnetError as error:
         raise FileFormatError(f"Cannot load {path}: its weights do not fit its architecture. {error}") from None
     net.links = links

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import math
 import numbers
 import warnings
 from abc import abstractmethod
@@ -16,18 +15,19 @@ from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError, UnknownNameError
 from jitnet.core.registry import suggest
 from jitnet.core.threads import get_threads
-from jitnet.data import arrays
-from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter, ParameterStore
-from jitnet.engine.plan import Plan
-from jitnet.engine.pool import Pool, capacity_for
+from jitnet.engine.pool import Loan, Pool, capacity_for, steps_for
 from jitnet.layers.activations import Sigmoid, Softmax
-from jitnet.layers.base import Backward, Layer, Node, in_order, positions_in
+from jitnet.layers.base import Composite, Input, Layer, Node, in_order, positions_in
 from jitnet.layers.shapes import Flatten
 from jitnet.layers.specs import to_spec
 from jitnet.networks import assembly, state
+from jitnet.networks.inputs import Inputs, batches_of, check_inputs
 from jitnet.networks.passes import Prediction, RoundTrip
+from jitnet.networks.probabilities import apply_link
+from jitnet.networks.stream import Stream
 from jitnet.networks.summary import Summary, summarize
+from jitnet.networks.timeline import Timeline
 from jitnet.networks.tracing import Trace
 from jitnet.storage.archive import write_archive
 from jitnet.storage.files import PathLike
@@ -40,7 +40,13 @@ def one_or_list(members: list[Any]) -> Any:
     return members[0] if len(members) == 1 else members
 
 
-class Network(Layer):
+def require_network(net: Any) -> "Network":
+    if not isinstance(net, Network):
+        raise ArgumentTypeError(f"Expected a jn.Sequential or a jn.Graph, got {type(net).__name__}.")
+    return net
+
+
+class Network(Composite):
     """Layers with their weights. Where there are several inputs or outputs, every method takes and gives lists."""
 
     def __init__(
@@ -78,7 +84,7 @@ class Network(Layer):
 
     def _move_into(self, store: ParameterStore) -> None:
         self.store = store
-        self._predictions: Pool[Prediction] = Pool(16)
+        self._predictions: Pool[Prediction] = Pool(32)
         self._round_trips: Pool[RoundTrip] = Pool(4)
         self._awaiting_backward: tuple[Hashable, RoundTrip, int] | None = None
         for layer in self._layers.values():
@@ -86,7 +92,8 @@ class Network(Layer):
                 layer._move_into(store)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "store": None, "_awaiting_backward": None}
+        kept = {key: value for key, value in vars(self).items() if key != "timeline"}
+        return {**kept, "store": None, "_awaiting_backward": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         self.__dict__.update(attributes)
@@ -181,109 +188,129 @@ class Network(Layer):
         return len(self._inputs)
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        if shapes and list(shapes) != self.input_shapes:
-            raise ShapeError(f"it was built for {self.input_shape}.")
+        for shape, own in zip(shapes, self.input_shapes, strict=False):
+            if shape[1:] != own[1:] or own[0] not in (None, shape[0]):
+                raise ShapeError(f"it was built for {self.input_shape}.")
         if len(self._outputs) > 1:
             raise ShapeError("a network with several outputs cannot be a layer of another.")
-        return self.output_shapes[0]
+        return self._expanded_outputs([Input(shape) for shape in shapes] or self._inputs)[0].shape
+
+    open_output_shape = output_shape
 
     def expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
         return self._expanded_outputs(inputs)[0]
-
-    def trace(self, plan: Plan, *inputs: Any) -> tuple[Tensor, Backward]:
-        raise StateError("A network is expanded into its layers before it is traced.")
 
     def _expanded_outputs(self, inputs: Sequence[Node]) -> list[Node]:
         new = dict(zip(self._inputs, inputs, strict=True))
         for node in self._nodes:
             if node.layer:
-                new[node] = node.layer.expand(tuple(new[source] for source in node.inputs), node.shape)
+                sources = tuple(new[source] for source in node.inputs)
+                shapes = [source.shape for source in sources]
+                is_as_built = shapes == [source.shape for source in node.inputs]
+                new[node] = node.layer.expand(
+                    sources, node.shape if is_as_built else node.layer.open_output_shape(*shapes)
+                )
         return [new[node] for node in self._outputs]
 
     # Plans
 
+    @functools.cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self._inputs, self._expanded_outputs(self._inputs))
+
     def final_nodes(self) -> list[Node]:
         """What computes each output, with shorthands, nested networks and changes of shape looked through."""
-        return [assembly.before_reshaping(node) for node in self._expanded_outputs(self._inputs)]
+        return [assembly.before_reshaping(node) for node in self.timeline.outputs]
 
-    def begin_trace(
-        self, capacity: int, *, training: bool, with_backward: bool, before_final: Sequence[bool] = ()
-    ) -> Trace:
-        """`before_final` says, for each output, whether to stop short of its last layer."""
-        outputs = self._expanded_outputs(self._inputs)
+    def begin_trace(self, capacity: int, *, before_final: Sequence[bool] = (), **options: Any) -> Trace:
+        """`before_final` says, for each output, whether to stop short of its last layer. The rest goes to `Trace`."""
+        outputs = list(self.timeline.outputs)
         for index in np.flatnonzero(before_final):
             outputs[index] = assembly.without_final(outputs[index])
-        return Trace(self.store, self._inputs, outputs, capacity, training=training, with_backward=with_backward)
+        return Trace(self.store, Timeline(self._inputs, outputs), capacity, **options)
 
     def plan_key(self) -> Hashable:
         """Changes whenever earlier plans for this network stop being right."""
         return self.store, self.store.freezes, get_threads()
 
-    @functools.cached_property
-    def prediction_batch(self) -> int:
-        widest = max(math.prod(node.shape) for node in in_order(self._expanded_outputs(self._inputs)))
+    def prediction(self, capacity: int, steps: int | None, *, carries: bool = False) -> Loan[Prediction]:
+        def build() -> Prediction:
+            return Prediction(
+                self.begin_trace(capacity, training=False, with_backward=False, steps=steps, carries=carries)
+            )
+
+        return self._predictions.borrow((self.plan_key(), capacity, steps, carries), build)
+
+    def prediction_batch(self, steps: int | None = None) -> int:
+        """For sequences of up to `steps`."""
+        widest = max(self.timeline.widest_step * (steps or 1), self.timeline.widest_sample)
         return min(_PREDICTION_BATCH, capacity_for(max(1, _PREDICTION_VALUES // widest)))
 
-    def check_inputs(self, x: Any, name: str = "x", *, finite: bool = True) -> list[np.ndarray]:
-        members = arrays.one_for_each(name, x, len(self._inputs), "inputs")
-        named = []
-        for (label, member), shape, limit in zip(members, self.input_shapes, self.index_limits, strict=True):
-            array = arrays.as_batch(label, member, shape)
-            if limit is not None:
-                arrays.require_indices(label, array, limit, "embedding indices")
-            elif finite:
-                arrays.require_finite(label, array, self.dtype)
-            named.append((label, array))
-        arrays.require_same_length(named)
-        return [array for _, array in named]
+    def check_inputs(
+        self, x: Any, lengths: Any = None, *, name: str = "x", finite: bool = True, in_steps: bool = False
+    ) -> Inputs:
+        return check_inputs(
+            self.timeline, self.index_limits, self.dtype if finite else None, name, x, lengths, in_steps
+        )
 
     # Running
 
-    def predict(self, x: Any, *, batch_size: int | None = None) -> Any:
-        """The last layer's output for each sample. Several threads may call it at once."""
-        inputs = self.check_inputs(x)
-        count = len(inputs[0])
-        batch = min(count, self.prediction_batch if batch_size is None else checks.integer("batch_size", batch_size))
-        capacity = capacity_for(batch)
-        key = (self.plan_key(), capacity)
-        plan = self._predictions.take(
-            key, lambda: Prediction(self.begin_trace(capacity, training=False, with_backward=False), self.input_shapes)
-        )
-        results = [np.empty((count, *shape), self.dtype) for shape in self.output_shapes]
-        for start in range(0, count, batch):
-            for result, output in zip(results, plan.run([each[start : start + batch] for each in inputs]), strict=True):
-                result[start : start + batch] = output
-        self._predictions.give_back(key, plan)
-        return one_or_list(results)
+    def predict(self, x: Any, *, lengths: Any = None, batch_size: int | None = None) -> Any:
+        """The last layer's output for each sample. Several threads may call it at once.
 
-    def predict_proba(self, x: Any, *, batch_size: int | None = None) -> Any:
+        Sequences of different lengths come as a list of arrays, or padded and with their `lengths`. An output that is
+        a sequence takes the same form, with zeros for padding.
+        """
+        return self._predict(x, lengths, batch_size, [None] * len(self.links))
+
+    def predict_proba(self, x: Any, *, lengths: Any = None, batch_size: int | None = None) -> Any:
         """Probabilities in the shape of `predict`'s result.
 
         An output of Softmax or Sigmoid is one already. Others get a sigmoid if they are a single value or were trained
         with binary cross-entropy, and otherwise a softmax.
         """
-        outputs = self.predict(x, batch_size=batch_size)
-        results = []
-        for y, final, link in zip(
-            outputs if len(self.links) > 1 else [outputs], self.final_nodes(), self.links, strict=True
-        ):
-            if isinstance(final.layer, Softmax | Sigmoid):
-                results.append(y)
-            elif link == "sigmoid" or y.shape[-1] == 1:
-                results.append(np.exp(-np.logaddexp(0, -y)))
-            else:
-                exponentials = np.exp(y - y.max(-1, keepdims=True))
-                results.append(exponentials / exponentials.sum(-1, keepdims=True))
-        return one_or_list(results)
+        return self._predict(x, lengths, batch_size, self.probability_links())
 
-    def forward(self, x: Any, training: bool = False) -> Any:
+    def probability_links(self) -> list[str | None]:
+        """What `predict_proba` applies to each output."""
+        return [
+            None
+            if isinstance(final.layer, Softmax | Sigmoid)
+            else "sigmoid"
+            if link == "sigmoid" or shape[-1] == 1
+            else "softmax"
+            for final, link, shape in zip(self.final_nodes(), self.links, self.output_shapes, strict=True)
+        ]
+
+    def _predict(self, x: Any, lengths: Any, batch_size: int | None, links: Sequence[str | None]) -> Any:
+        inputs, results = self.check_inputs(x, lengths), list[np.ndarray]()
+        for rows, count, capacity, steps in batches_of(inputs, self.prediction_batch, batch_size):
+            with self.prediction(capacity, steps) as plan:
+                for port, array, spans in zip(plan.inputs, inputs.arrays, inputs.spans, strict=True):
+                    port.fill(array, spans, rows)
+                plan.run(count)
+                outputs = list(zip(plan.outputs, inputs.output_spans, strict=True))
+                results = results or [port.result(spans, inputs.count) for port, spans in outputs]
+                for result, (port, spans) in zip(results, outputs, strict=True):
+                    port.read(result, spans, rows, count)
+        linked = zip(map(apply_link, links, results), inputs.output_spans, strict=True)
+        return one_or_list([spans.as_given(result) if spans else result for result, spans in linked])
+
+    def stream(self) -> Stream:
+        """A state of its own on these weights, to be stepped one input at a time."""
+        return Stream(self)
+
+    def forward(self, x: Any, training: bool = False, *, lengths: Any = None) -> Any:
         """The output for one batch, keeping what `backward` needs. NaN is passed on, not refused."""
-        inputs, training = self.check_inputs(x, finite=False), checks.flag("training", training)
+        inputs, training = self.check_inputs(x, lengths, finite=False), checks.flag("training", training)
         self._release_round_trip()
-        capacity = capacity_for(len(inputs[0]))
-        key = (self.plan_key(), capacity, training)
+        capacity, steps = (
+            capacity_for(inputs.count),
+            None if inputs.lengths is None else int(steps_for(inputs.lengths.max())),
+        )
+        key = (self.plan_key(), capacity, steps, training)
         plan = self._round_trips.take(
-            key, lambda: RoundTrip(self.begin_trace(capacity, training=training, with_backward=True), self.input_shapes)
+            key, lambda: RoundTrip(self.begin_trace(capacity, training=training, with_backward=True, steps=steps))
         )
         outputs = plan.forward(inputs, self.random_state)
         if training:
@@ -299,11 +326,7 @@ class Network(Layer):
         _, plan, version = self._awaiting_backward
         if version != self.store.version + self.store.freezes:
             raise StateError("The weights have changed, or been frozen, since forward. Call net.forward again.")
-        members = arrays.one_for_each("dout", dout, len(self._outputs), "outputs")
-        gradients = [arrays.as_batch(*member, shape) for member, shape in zip(members, self.output_shapes, strict=True)]
-        for (label, _), gradient in zip(members, gradients, strict=True):
-            if len(gradient) != plan.batch:
-                raise ShapeError(f"{label} must have {plan.batch} samples, as forward had, got {len(gradient)}.")
+        gradients = plan.given.check_like_outputs("dout", dout, self.output_shapes)
         earlier = self.flat(self.store.gradients).copy() if accumulate else None
         results = plan.backward(gradients)
         if earlier is not None:
@@ -324,6 +347,11 @@ class Network(Layer):
         parameters = [parameter for _, parameter in self.named_parameters()]
         return buffer[parameters[0].offset : parameters[-1].offset + parameters[-1].size] if parameters else buffer[:0]
 
+    @property
+    def flat_offset(self) -> int:
+        """Where that stretch begins."""
+        return next((parameter.offset for _, parameter in self.named_parameters()), 0)
+
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of all parameters and statistics, with PyTorch's keys and layouts."""
         return state.copies_of(dict(self.named_parameters()), "value")
@@ -337,7 +365,7 @@ class Network(Layer):
         return skipped
 
     def _warn_of_flatten_order(self) -> None:
-        for node in in_order(self._expanded_outputs(self._inputs)):
+        for node in self.timeline.nodes:
             if isinstance(node.layer, Flatten) and not node.layer.channels_first:
                 shape = node.inputs[0].shape
                 if min(positions_in(shape), shape[-1]) > 1:

@@ -2,76 +2,110 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from jitnet.core.checks import Shape
+from jitnet.data.sequences import Spans, is_data
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
-from jitnet.kernels import copies
+from jitnet.networks.inputs import Inputs
 from jitnet.networks.tracing import Trace
 
 
-def _fill(buffers: Sequence[np.ndarray], arrays: Sequence[np.ndarray]) -> None:
-    for buffer, array in zip(buffers, arrays, strict=True):
-        buffer[: len(array)] = array
+class Port:
+    """A tensor that Python fills or reads. With spans, the arrays outside have a row for each step."""
+
+    def __init__(self, plan: Plan, tensor: Tensor) -> None:
+        self.tensor, self.array = tensor, plan.expose(tensor)
+        self.lengths: Any = tensor.lengths and plan.expose(tensor.lengths)[:, 0]
+
+    def fill(self, source: np.ndarray, spans: Spans | None, rows: Any) -> None:
+        if spans is None:
+            chosen = source[rows]
+            self.array[: len(chosen)] = chosen
+            return
+        lengths = spans.lengths[rows]
+        batch = self.array[: len(lengths)]
+        batch[...] = 0
+        batch[is_data(lengths, batch.shape[1])] = source[spans.steps_of(rows)]
+        if self.lengths is not None:
+            self.lengths[: len(lengths)] = lengths
+
+    def read(self, target: np.ndarray, spans: Spans | None, rows: Any, count: int) -> None:
+        batch = self.array[:count]
+        if spans is None:
+            target[rows] = batch
+        else:
+            target[spans.steps_of(rows)] = batch[is_data(spans.lengths[rows], batch.shape[1])]
+
+    def result(self, spans: Spans | None, count: int) -> np.ndarray:
+        """Room for the values of `count` samples."""
+        shape = (int(spans.lengths.sum()), *self.array.shape[2:]) if spans else (count, *self.array.shape[1:])
+        return np.empty(shape, self.array.dtype)
 
 
-def _zeros(plan: Plan, shape: Shape) -> Tensor:
-    tensor = plan.tensor(shape)
-    plan.each(copies.clear, tensor)
-    return tensor
+def input_ports(trace: Trace, *, needs_gradient: bool = False) -> list[Port]:
+    plan, ports = trace.plan, []
+    for node, is_padded in zip(trace.inputs, trace.is_padded, strict=True):
+        lengths = plan.tensor((1,), np.int64) if is_padded else None
+        ports.append(Port(plan, replace(plan.tensor(node.shape), needs_gradient=needs_gradient, lengths=lengths)))
+    return ports
 
 
 class Prediction:
     """A forward pass that keeps nothing, and packs the weights only when they have changed."""
 
-    def __init__(self, trace: Trace, input_shapes: Sequence[Shape]) -> None:
-        plan = trace.plan
-        inputs = [plan.tensor(shape) for shape in input_shapes]
-        self._inputs = [plan.expose(x) for x in inputs]
-        self._outputs = [plan.expose(y) for y in trace.forward(inputs)]
+    def __init__(self, trace: Trace) -> None:
+        plan, self.inputs = trace.plan, input_ports(trace)
+        self.outputs = [Port(plan, y) for y in trace.forward([port.tensor for port in self.inputs])]
         self._packing, self._program = plan.link(packing_apart=True)
-        self._store, self._packed_version = plan.store, -1
+        self.carry, self._store, self._packed_version = plan.carry, plan.store, -1
 
-    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Views of the plan's own memory."""
-        batch, version = len(inputs[0]), self._store.changes
+    def run(self, batch: int) -> None:
+        version = self._store.changes
         if self._packed_version != version:
             self._packing.run(batch)
             self._packed_version = version
-        _fill(self._inputs, inputs)
         self._program.run(batch)
-        return [y[:batch] for y in self._outputs]
 
 
 class RoundTrip:
     """A forward pass, and the backward pass that may follow it."""
 
-    def __init__(self, trace: Trace, input_shapes: Sequence[Shape]) -> None:
+    def __init__(self, trace: Trace) -> None:
         plan = self._plan = trace.plan
-        inputs = [replace(plan.tensor(shape), needs_gradient=True) for shape in input_shapes]
-        outputs = trace.forward(inputs)
+        self._inputs = input_ports(trace, needs_gradient=True)
+        self._outputs = [Port(plan, y) for y in trace.forward([port.tensor for port in self._inputs])]
         plan.new_section(trace.work)
-        output_gradients = [plan.tensor(y.shape) for y in outputs]
+        self._output_gradients = [Port(plan, plan.tensor(port.tensor.shape)) for port in self._outputs]
+        gradients = trace.backward([port.tensor for port in self._output_gradients])
         # An embedding's indices have no gradient; they get zeros.
-        input_gradients = [
-            dx or _zeros(plan, x.shape) for x, dx in zip(inputs, trace.backward(output_gradients), strict=True)
+        self._input_gradients = [
+            Port(plan, dx or plan.zeros(x.shape)) for x, dx in zip(trace.inputs, gradients, strict=True)
         ]
         plan.run_deferred()
-        self._inputs, self._outputs, self._output_gradients, self._input_gradients = (
-            [plan.expose(tensor) for tensor in group] for group in (inputs, outputs, output_gradients, input_gradients)
-        )
         self.forward_program, self.backward_program = plan.link()
-        self.batch = 0
 
-    def forward(self, inputs: Sequence[np.ndarray], random_state: int) -> list[np.ndarray]:
-        self.batch, self._plan.random_state[0] = len(inputs[0]), random_state
-        _fill(self._inputs, inputs)
-        self.forward_program.run(self.batch)
-        return [y[: self.batch].copy() for y in self._outputs]
+    def forward(self, inputs: Inputs, random_state: int) -> list[Any]:
+        self.given, self._plan.random_state[0] = inputs, random_state
+        self._fill(self._inputs, inputs.arrays, inputs.spans)
+        self.forward_program.run(inputs.count)
+        return self._read(self._outputs, inputs.output_spans)
 
-    def backward(self, output_gradients: Sequence[np.ndarray]) -> list[np.ndarray]:
-        _fill(self._output_gradients, output_gradients)
-        self.backward_program.run(self.batch)
-        return [dx[: self.batch].copy() for dx in self._input_gradients]
+    def backward(self, output_gradients: Sequence[np.ndarray]) -> list[Any]:
+        self._fill(self._output_gradients, output_gradients, self.given.output_spans)
+        self.backward_program.run(self.given.count)
+        return self._read(self._input_gradients, self.given.spans)
+
+    def _fill(self, ports: Sequence[Port], arrays: Sequence[np.ndarray], spans: Sequence[Spans | None]) -> None:
+        for port, array, own in zip(ports, arrays, spans, strict=True):
+            port.fill(array, own, slice(None))
+
+    def _read(self, ports: Sequence[Port], spans: Sequence[Spans | None]) -> list[Any]:
+        results = []
+        for port, own in zip(ports, spans, strict=True):
+            result = port.result(own, self.given.count)
+            port.read(result, own, slice(None), self.given.count)
+            results.append(own.as_given(result) if own else result)
+        return results

@@ -16,7 +16,7 @@ class Sequential(Network):
 
     Args:
         layers: Layers, registered names such as "relu", or mappings such as {"type": "dense", "units": 8}.
-        input_shape: The shape of one sample, channels last.
+        input_shape: The shape of one sample, channels last. A first size of None allows sequences of any length.
         seed: Fixes the first weights and dropout, and by default a trainer's shuffling and split.
         dtype: "float32" or "float64".
     """
@@ -24,7 +24,7 @@ class Sequential(Network):
     def __init__(
         self,
         layers: Iterable[LayerLike],
-        input_shape: int | Sequence[int],
+        input_shape: int | Sequence[int | None],
         *,
         seed: int | None = None,
         dtype: Any = "float32",

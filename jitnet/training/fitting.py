@@ -88,11 +88,10 @@ class Fitting:
             if run.stop_reason:
                 return
             # One burst at a time, since a callback may freeze a layer or change the optimizer, and so the plan
-            burst = self._runner.burst(part, learns=True, for_metrics=True, most_steps=self._most_steps)
+            burst = self._runner.burst(part, learns=True, tally=tally, most_steps=self._most_steps)
             run.step += len(burst.totals[0])
             if burst.diverged:
                 raise divergence(f"the loss is not finite at step {run.step + 1} (epoch {run.epoch})")
-            tally.add(part.samples, burst)
             part, run.loss = part.after(len(burst.rows)), burst.last_loss(self._runner.objective.loss_weights)
             self._progress.update(run.epoch, tally.samples, tally.loss)
             self._tell("on_step_end")

@@ -6,19 +6,29 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.errors import GradientError
+from jitnet.data.arrays import as_numbers, one_for_each
 from jitnet.networks.network import Network, one_or_list
 from jitnet.training.losses import as_loss
 
 _STEP = 1e-6
+_STEPS_IN_TIME = 12
 
 
 def check_gradients(
-    net: Network, x: Any = None, y: Any = None, *, loss: Any = None, tolerance: float = 1e-5, probes: int = 20
+    net: Network,
+    x: Any = None,
+    y: Any = None,
+    *,
+    lengths: Any = None,
+    loss: Any = None,
+    tolerance: float = 1e-5,
+    probes: int = 20,
 ) -> dict[str, float]:
     """Compare a network's gradients with central differences, in training mode, on a float64 copy.
 
     Args:
         x: A small batch; by default three random samples.
+        lengths: Of its sequences, if it is padded.
         y: Targets for `loss`.
         loss: A loss or its name, to check it too. By default the output is weighted at random and summed.
         tolerance: The largest error allowed, relative to the size of the array's gradient.
@@ -29,18 +39,22 @@ def check_gradients(
     """
     rng, twin = np.random.default_rng(0), net.astype("float64")
     if x is None:
-        kinds = zip(twin.input_shapes, twin.index_limits, strict=True)
+        shapes = [[size or _STEPS_IN_TIME for size in shape] for shape in twin.input_shapes]
+        kinds = zip(shapes, twin.index_limits, strict=True)
         inputs = [
             rng.integers(limit, size=(3, *shape)) if limit else rng.normal(size=(3, *shape)) for shape, limit in kinds
         ]
     else:
-        inputs = [array.astype(np.float64) for array in twin.check_inputs(x)]
-    weights = [rng.normal(size=(len(inputs[0]), *shape)) for shape in twin.output_shapes]
+        inputs = [
+            np.array(as_numbers(*each), np.float64) for each in one_for_each("x", x, len(twin.input_shapes), "inputs")
+        ]
+    example = twin.predict(one_or_list(inputs), lengths=lengths)
+    weights = [rng.normal(size=output.shape) for output in (example if len(twin.output_shapes) > 1 else [example])]
     loss, random_state = loss and as_loss(loss), twin.random_state
 
     def value_and_gradient() -> tuple[float, Any]:
         twin.random_state = random_state  # the same dropout every time
-        output = twin.forward(one_or_list(inputs), training=True)
+        output = twin.forward(one_or_list(inputs), training=True, lengths=lengths)
         if loss is not None:
             return loss.value_and_grad(output, y)
         outputs = output if len(weights) > 1 else [output]

@@ -1,8 +1,9 @@
 """The end of a plan at which one output meets its targets."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,39 @@ import numpy as np
 from jitnet.core.checks import Shape
 from jitnet.core.errors import DataError, ShapeError
 from jitnet.data import arrays
+from jitnet.data.sequences import Spans
 from jitnet.engine.operands import HERE, Borrowed, Tensor
 from jitnet.engine.plan import Plan
 from jitnet.kernels import copies, losses
+from jitnet.kernels.steps import take_steps
 
 
 @dataclass(frozen=True)
 class Targets:
-    """Checked matrices with a row for each sample. `weights` has one column, or one for each position."""
+    """Checked matrices with a row for each sample. `weights` has one column, or one for each position.
+
+    With `spans` they have a row for each step, and there are always weights.
+    """
 
     values: np.ndarray
     weights: np.ndarray | None
+    spans: Spans | None = None
 
     @property
     def kind(self) -> Hashable:
         """What a plan depends on."""
         return self.values.dtype, self.values.shape[1], None if self.weights is None else self.weights.shape[1]
+
+    def rows_of(self, samples: np.ndarray) -> np.ndarray:
+        return self.spans.steps_of(samples) if self.spans else samples
+
+    @functools.cached_property
+    def sample_weights(self) -> np.ndarray | None:
+        """The sum of each sample's weights."""
+        if self.weights is None:
+            return None
+        sums = self.weights.sum(1, dtype=np.float64)
+        return np.add.reduceat(sums, self.spans.starts) if self.spans else sums
 
 
 def check_weights(given: Any, target_name: str, count: int, shape: Shape, dtype: np.dtype) -> np.ndarray:
@@ -40,11 +58,18 @@ def check_weights(given: Any, target_name: str, count: int, shape: Shape, dtype:
     return np.array(weights, dtype, order="C")
 
 
-def feed(plan: Plan, like: np.ndarray, order: np.ndarray, shape: Shape, dtype: Any = None) -> tuple[Borrowed, Tensor]:
-    """A tensor that each step fills with its rows, as listed in `order`, of a matrix like the given one."""
+def feed(plan: Plan, like: np.ndarray, picks: np.ndarray, shape: Shape, dtype: Any = None) -> tuple[Borrowed, Tensor]:
+    """A tensor that each step fills from a matrix like the given one.
+
+    `picks` lists a row for each sample; or, for sequences, in two columns the first row and the number of rows.
+    """
     source, tensor = Borrowed(like.dtype), plan.tensor(shape, dtype)
-    plan.each(copies.take_samples, HERE, source, order, tensor)
-    return source, tensor
+    if picks.ndim == 1:
+        plan.each(copies.take_samples, HERE, source, picks, tensor)
+        return source, tensor
+    lengths = plan.tensor((1,), np.int64)
+    plan.each(take_steps, HERE, source, picks, tensor, lengths)
+    return source, replace(tensor, lengths=lengths)
 
 
 class Head:
@@ -56,19 +81,20 @@ class Head:
         trace_loss: Callable[..., tuple[Tensor, Tensor]],
         output: Tensor,
         like: Targets,
-        order: np.ndarray,
+        picks: np.ndarray,
         *,
         steps: int,
         halts: bool,
     ) -> None:
         dtype = np.int32 if like.values.dtype == np.int32 else None
-        self._values, targets = feed(plan, like.values, order, like.values.shape[1:], dtype)
+        rows = output.shape[0] if like.spans else 1
+        self._values, targets = feed(plan, like.values, picks, (rows, like.values.shape[1]), dtype)
         self._weights, weights = None, plan.tensor((0,))
         if like.weights is not None:
-            self._weights, weights = feed(plan, like.weights, order, like.weights.shape[1:])
+            self._weights, weights = feed(plan, like.weights, picks, (rows, like.weights.shape[1]))
         self._scales, self.totals = np.zeros(steps, plan.dtype), np.zeros(steps)
         terms, self.gradient = trace_loss(plan, output, targets, weights, self._scales)
-        self._terms_per_weight = math.prod(terms.shape) // max(weights.size, 1)
+        self.terms_per_weight = math.prod(terms.shape) // max(weights.size, 1)
         running = plan.lane_sums((1,), np.float64)
         plan.each(losses.add_total, terms, running)
         counters = plan.counters if halts else plan.counters.copy()
@@ -79,14 +105,19 @@ class Head:
         if self._weights:
             self._weights.point_at(targets.weights if targets else None)
 
+    def divisors(self, targets: Targets, rows: np.ndarray, steps: int) -> np.ndarray:
+        """What the mean of each step divides by."""
+        if targets.sample_weights is None:
+            return np.full(steps, float(len(rows) // steps * self.terms_per_weight))
+        return targets.sample_weights[rows].reshape(steps, -1).sum(1) * self.terms_per_weight
+
+    def scale_by(self, factor: float, divisors: np.ndarray, steps: int) -> None:
+        """Make the gradient of each step `factor` times that of its mean."""
+        self._scales[:steps] = factor / divisors if self._weights is None else safe_ratio(factor, divisors)
+
     def prepare(self, targets: Targets, rows: np.ndarray, steps: int, factor: float = 1.0) -> np.ndarray:
-        """Scale the gradient of each step to `factor` times that of its mean. Returns what the means divide by."""
-        if targets.weights is None:
-            divisor = len(rows) // steps * self._terms_per_weight
-            self._scales[:steps] = factor / divisor
-            return np.full(steps, float(divisor))
-        divisors = targets.weights[rows].reshape(steps, -1).sum(1, dtype=np.float64) * self._terms_per_weight
-        self._scales[:steps] = safe_ratio(factor, divisors)
+        divisors = self.divisors(targets, rows, steps)
+        self.scale_by(factor, divisors, steps)
         return divisors
 
 

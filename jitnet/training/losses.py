@@ -23,6 +23,7 @@ from jitnet.formulas import losses as formulas
 from jitnet.formulas.losses import LossFormula
 from jitnet.kernels import softmax
 from jitnet.kernels.losses import loss_kernel
+from jitnet.networks.stream import as_one
 from jitnet.training.heads import Head, Targets, check_weights
 
 LOSSES: Registry["Loss"] = Registry("loss")
@@ -62,11 +63,20 @@ class Loss(FixedOptions, ABC):
         if sample_weight is None:
             return Targets(self.check_targets(name, values, shape, dtype), None)
         weights = check_weights(sample_weight, name, len(values), shape, dtype)
+        return self.prepare_weighted(name, values, weights, shape, dtype)
+
+    def prepare_weighted(
+        self, name: str, values: np.ndarray, weights: np.ndarray, shape: Shape, dtype: np.dtype
+    ) -> Targets:
         if not weights.all() and values.shape[: weights.ndim] == weights.shape:
             counts = (weights != 0).reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
             stand_in = 1 / shape[-1] if self.link == "softmax" and values.shape[1:] == shape else 0
             values = np.where(counts, values, stand_in)
         return Targets(self.check_targets(name, values, shape, dtype), weights.reshape(len(weights), -1))
+
+    def check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        """The target of one sample, as a row of `check_targets`."""
+        return self.check_targets(name, arrays.as_numbers(name, y)[None], shape, dtype)[0]
 
     def value_and_grad(self, output: Any, y: Any, sample_weight: Any = None) -> tuple[float, np.ndarray]:
         """The loss of a batch, and its gradient by the output."""
@@ -128,6 +138,10 @@ class _OnSoftmax(Loss):
                 'Use "binary_cross_entropy", or two outputs.'
             )
 
+    def check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        is_plain_index = isinstance(y, int | np.integer) and len(shape) == 1 and 0 <= y < shape[0]
+        return np.array([y], np.int32) if is_plain_index else super().check_one(name, y, shape, dtype)
+
     def check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
         if y.shape[1:] != shape:
             return _class_indices(name, y, shape)
@@ -182,6 +196,9 @@ class ElementwiseLoss(Loss):
 
     def check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
         arrays.require_finite(name, y, dtype)
+
+    def check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        return super().check_one(name, y, shape, dtype) if self.classifies else as_one(name, y, shape, dtype)
 
     def trace(
         self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray

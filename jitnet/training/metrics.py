@@ -14,6 +14,7 @@ import numpy as np
 
 from jitnet.core.errors import ArgumentError, UnknownNameError
 from jitnet.core.registry import suggest
+from jitnet.networks.probabilities import apply_link
 from jitnet.training.heads import safe_ratio
 
 
@@ -52,11 +53,7 @@ class Outcomes:
     @functools.cached_property
     def values(self) -> np.ndarray:
         """The outputs in the targets' terms: probabilities, if they are logits."""
-        outputs = self.outputs.astype(np.float64)
-        if self.link == "softmax":
-            outputs = np.exp(outputs - outputs.max(1, keepdims=True))
-            return outputs / outputs.sum(1, keepdims=True)
-        return np.exp(-np.logaddexp(0, -outputs)) if self.link == "sigmoid" else outputs
+        return apply_link(self.link, self.outputs.astype(np.float64))
 
     @functools.cached_property
     def dense_targets(self) -> np.ndarray:

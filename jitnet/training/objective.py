@@ -64,16 +64,18 @@ class Tally:
         self._sums = np.zeros((len(objective.losses), 2))
         self._parts: list[list[list[Any]]] = [[[] for _ in metrics] for metrics in objective.metrics]
 
-    def add(self, samples: Samples, burst: "Burst") -> None:
+    def add(self, burst: "Burst") -> None:
         self.samples += len(burst.rows)
         self._sums += [
             (totals.sum(), divisors.sum()) for totals, divisors in zip(burst.totals, burst.divisors, strict=True)
         ]
-        for index, metrics in enumerate(self._objective.metrics):
-            if metrics:
-                outcomes = self._outcomes(index, samples, burst.rows, burst.outputs[index])
-                for metric, parts in zip(metrics, self._parts[index], strict=True):
-                    parts.append(metric.summarize(outcomes))
+
+    def add_outputs(self, samples: Samples, index: int, rows: np.ndarray, outputs: np.ndarray) -> None:
+        """What the output numbered `index` gave for some rows of its targets."""
+        if metrics := self._objective.metrics[index]:
+            outcomes = self._outcomes(index, samples, rows, outputs)
+            for metric, parts in zip(metrics, self._parts[index], strict=True):
+                parts.append(metric.summarize(outcomes))
 
     def _outcomes(self, index: int, samples: Samples, rows: np.ndarray, kept: np.ndarray) -> Outcomes:
         loss, given = self._objective.losses[index], samples.metric_weights[index]

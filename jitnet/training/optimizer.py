@@ -12,7 +12,7 @@ from jitnet.core.registry import Registry, options_of, suggest
 from jitnet.engine.plan import Plan
 from jitnet.engine.pool import Pool
 from jitnet.engine.program import Program
-from jitnet.networks.network import Network
+from jitnet.networks.network import Network, require_network
 from jitnet.training.schedules import Constant, Fit, RateLike, as_schedule
 from jitnet.training.update import WORK_PER_PARAMETER, State, Update
 
@@ -118,8 +118,7 @@ class Optimizer(ABC):
         return plan.link()[0], update
 
     def attach(self, net: Network) -> None:
-        if not isinstance(net, Network):
-            raise ArgumentTypeError(f"Expected a jn.Sequential or a jn.Graph, got {type(net).__name__}.")
+        require_network(net)
         if self._net is None:
             for name in self.per_layer:
                 net[name]

@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, DivergenceError
-from jitnet.engine.pool import Pool
+from jitnet.engine.pool import Pool, steps_for
 from jitnet.networks.network import Network
 from jitnet.training.objective import Objective, Tally
 from jitnet.training.optimizer import Optimizer
+from jitnet.training.samples import Samples
 from jitnet.training.sources import Part, Source
 from jitnet.training.stepper import Burst, Stepper
+from jitnet.training.windows import Windowing, WindowStepper
+
+_BATCHES_AHEAD = 64
 
 
 def divergence(what: str) -> DivergenceError:
@@ -19,34 +23,60 @@ def divergence(what: str) -> DivergenceError:
     return DivergenceError(f"Training diverged: {what}. {advice}")
 
 
-class Runner:
-    def __init__(self, net: Network, objective: Objective, optimizer: Optimizer) -> None:
-        self.net, self.objective, self.optimizer = net, objective, optimizer
-        self._steppers: Pool[Stepper] = Pool(4)
+def _padding(part: Part, lengths: np.ndarray) -> tuple[int, int]:
+    """The length that the first batch is padded to, and how many batches in a row share it."""
+    ahead = lengths[part.samples.rows[: _BATCHES_AHEAD * part.batch]]
+    padded = np.minimum(steps_for(np.maximum.reduceat(ahead, np.arange(0, len(ahead), part.batch))), part.longest)
+    return int(padded[0]), int(np.argmax(np.r_[padded != padded[0], True]))
 
-    def burst(self, part: Part, *, learns: bool, for_metrics: bool, most_steps: int = sys.maxsize) -> Burst:
-        """Do the part's first batches. The result's arrays last until the next call."""
-        optimizer, keeps = self.optimizer if learns else None, for_metrics and any(self.objective.metrics)
+
+class Runner:
+    def __init__(self, net: Network, objective: Objective, optimizer: Optimizer, windowing: Windowing | None) -> None:
+        self.net, self.objective, self.optimizer, self.windowing = net, objective, optimizer, windowing
+        self._steppers: Pool[Stepper | WindowStepper] = Pool(24 if net.timeline.has_sequences and not windowing else 4)
+
+    def burst(self, part: Part, *, learns: bool, tally: Tally | None = None, most_steps: int = sys.maxsize) -> Burst:
+        """Do the part's first batches, and add them to the tally. The result's arrays last until the next call."""
+        samples, optimizer = part.samples, self.optimizer if learns else None
+        keeper = tally.add_outputs if tally and any(self.objective.metrics) else None
         if learns and self.optimizer.accumulate > 1:
-            first, *others = (targets.weights for targets in part.samples.targets)
+            first, *others = (targets.weights for targets in samples.targets)
             if not all(np.array_equal(first, other) for other in others):  # type: ignore[arg-type]
                 raise ArgumentError("accumulate cannot go with sample weights that differ between the outputs.")
-        key = (optimizer.plan_key() if optimizer else self.net.plan_key(), part.samples.kind, part.capacity, keeps)
-        stepper = self._steppers.take(
-            key, lambda: Stepper(self.net, self.objective, optimizer, part.samples, part.capacity, keeps)
+        steps = None
+        if samples.lengths is not None and not self.windowing:
+            steps, alike = _padding(part, samples.lengths)
+            most_steps = min(most_steps, alike)
+
+        def build() -> Stepper | WindowStepper:
+            given = (self.net, self.objective, optimizer, samples, part.capacity, bool(keeper))
+            if self.windowing:
+                return WindowStepper(*given, self.windowing if learns else self.windowing.for_evaluation())
+            return Stepper(*given, steps)
+
+        key = (
+            optimizer.plan_key() if optimizer else self.net.plan_key(),
+            samples.kind,
+            part.capacity,
+            bool(keeper),
+            steps,
         )
-        if learns:
-            self.net.links = [loss.link for loss in self.objective.losses]
-        try:
-            return stepper.burst(part.samples, part.batch, most_steps, flush=part.is_last)
-        finally:
-            self._steppers.give_back(key, stepper)
+        with self._steppers.borrow(key, build) as stepper:
+            if learns:
+                self.net.links = [loss.link for loss in self.objective.losses]
+            burst = stepper.burst(samples, part.batch, most_steps, keeper, flush=part.is_last)
+        if tally:
+            tally.add(burst)
+        return burst
+
+    def evaluation_batch(self, samples: Samples) -> int:
+        if self.windowing:
+            return self.net.prediction_batch(self.windowing.for_evaluation().steps)
+        return self.net.prediction_batch(None if samples.lengths is None else int(samples.lengths.max()))
 
     def evaluate(self, source: Source) -> dict[str, Any]:
         tally = Tally(self.objective)
         for part in source.parts():
             while len(part.samples.rows):
-                burst = self.burst(part, learns=False, for_metrics=True)
-                tally.add(part.samples, burst)
-                part = part.after(len(burst.rows))
+                part = part.after(len(self.burst(part, learns=False, tally=tally).rows))
         return tally.figures()

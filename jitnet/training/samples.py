@@ -7,42 +7,79 @@ from typing import Any
 import numpy as np
 
 from jitnet.core import checks
+from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, DataError
-from jitnet.data import arrays, splits
+from jitnet.data import arrays, sequences, splits
+from jitnet.data.sequences import Spans
 from jitnet.networks.network import Network
-from jitnet.training.heads import Targets
+from jitnet.training.heads import Targets, check_weights
 from jitnet.training.losses import Loss
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Matrices with a row for each sample, and the rows that belong to this set: a split copies no data."""
+    """Matrices with a row for each sample, and the rows that belong to this set: a split copies no data.
+
+    An input that has spans has a row for each step.
+    """
 
     inputs: list[np.ndarray]
+    spans: list[Spans | None]
     targets: list[Targets]  # weighted as the loss is
     metric_weights: list[np.ndarray | None]  # the same without class weights
     rows: np.ndarray
+    lengths: np.ndarray | None = None  # of each sample's longest input
 
     @property
     def kind(self) -> Hashable:
         return *(x.dtype for x in self.inputs), *(each.kind for each in self.targets)
 
 
-def check_samples(net: Network, losses: Sequence[Loss], x: Any, y: Any, weights: Any, prefix: str = "") -> Samples:
-    inputs = net.check_inputs(x, f"{prefix}x")
+def check_samples(
+    net: Network, losses: Sequence[Loss], x: Any, y: Any, weights: Any, lengths: Any, prefix: str, in_steps: bool
+) -> Samples:
+    inputs = net.check_inputs(x, lengths, name=f"{prefix}x", in_steps=in_steps)
     if y is None:
         raise ArgumentTypeError(f"{prefix}y is missing. To learn to reproduce the input, pass it as y too.")
     named = arrays.one_for_each(f"{prefix}y", y, len(losses), "outputs")
     is_per_output = len(losses) > 1 and isinstance(weights, list | tuple) and not np.isscalar(weights[0])
     if is_per_output:
         weights = [each for _, each in arrays.one_for_each("sample_weight", weights, len(losses), "outputs")]
-    outputs = zip(losses, named, weights if is_per_output else [weights] * len(losses), net.output_shapes, strict=True)
+    each_weights, rows = weights if is_per_output else [weights] * len(losses), np.arange(inputs.count)
     targets = []
-    for loss, (name, given), weight, shape in outputs:
+    for loss, (name, given), weight, shape, spans in zip(
+        losses, named, each_weights, net.output_shapes, inputs.output_spans, strict=True
+    ):
+        if spans:
+            targets.append(_check_step_targets(loss, name, given, weight, spans, shape[1:] or (1,), net.dtype))
+            continue
+        if sequences.is_ragged(given):
+            raise DataError(
+                f"{name} holds sequences, but the output is not one. Give the last recurrent layer "
+                "return_sequences=True."
+            )
         targets.append(loss.prepare(name, given, weight, shape, net.dtype))
-        arrays.require_same_length([(f"{prefix}x", inputs[0]), (name, targets[-1].values)])
-    matrices = [arrays.as_matrix(each, net.dtype) for each in inputs]
-    return Samples(matrices, targets, [each.weights for each in targets], np.arange(len(inputs[0])))
+        arrays.require_same_length([(f"{prefix}x", rows), (name, targets[-1].values)])
+    matrices = [arrays.as_matrix(each, net.dtype) for each in inputs.arrays]
+    return Samples(matrices, inputs.spans, targets, [each.weights for each in targets], rows, inputs.lengths)
+
+
+def _check_step_targets(
+    loss: Loss, name: str, y: Any, given_weights: Any, spans: Spans, shape: Shape, dtype: np.dtype
+) -> Targets:
+    values = sequences.as_matching_steps(name, y, spans)
+    if given_weights is None:
+        weights = np.ones(len(values), dtype)
+    elif not sequences.is_ragged(given_weights) and np.ndim(given_weights) < 2:
+        weights = np.repeat(check_weights(given_weights, name, len(spans.lengths), (1,), dtype), spans.lengths)
+    else:
+        weights = check_weights(
+            sequences.as_matching_steps("sample_weight", given_weights, spans), name, len(values), shape, dtype
+        )
+    targets = spans.checked(
+        name, lambda label, part: loss.prepare_weighted(label, values[part], weights[part], shape, dtype)
+    )
+    return replace(targets, spans=spans)
 
 
 def _classes(targets: Targets, loss: Loss, outputs: int) -> np.ndarray | None:
@@ -70,7 +107,9 @@ def hold_out(
         parts = splits.split_by_group(np.asarray(groups).astype(str), fraction, rng)
     else:
         classes = _classes(samples.targets[0], loss, net.output_shapes[0][-1])
-        labels = classes[:, 0] if classes is not None and classes.shape[1] == 1 else None
+        labels = (
+            classes[:, 0] if classes is not None and classes.shape[1] == 1 and not samples.targets[0].spans else None
+        )
         parts = splits.split_at_random(count, fraction, rng, labels)
     return replace(samples, rows=parts[0]), replace(samples, rows=parts[1])
 
@@ -85,7 +124,8 @@ def weigh_classes(samples: Samples, net: Network, losses: Sequence[Loss], class_
     own = np.broadcast_to(1.0 if targets.weights is None else targets.weights, classes.shape)
     if isinstance(class_weight, str):
         checks.choice("class_weight", class_weight, ("balanced",))
-        totals = np.bincount(classes[samples.rows].ravel(), own[samples.rows].ravel(), count)
+        rows = targets.rows_of(samples.rows)
+        totals = np.bincount(classes[rows].ravel(), own[rows].ravel(), count)
         table = totals.sum() / np.count_nonzero(totals) / np.where(totals == 0, np.inf, totals)
     else:
         given = class_weight if isinstance(class_weight, Mapping) else dict(enumerate(np.ravel(class_weight)))

@@ -44,6 +44,12 @@ class Schedule(ABC):
     def reset(self) -> None:  # noqa: B027
         """Forget what has been observed."""
 
+    def memory(self) -> Any:  # noqa: B027
+        """What has been observed, as JSON can hold it."""
+
+    def remember(self, memory: Any) -> None:  # noqa: B027
+        """The inverse of `memory`."""
+
     def options(self) -> dict[str, Any]:
         return options_of(self)
 
@@ -238,6 +244,12 @@ class ReduceOnPlateau(Schedule):
 
     def reset(self) -> None:
         self.watched, self.rate = Monitor(self.monitor, self.mode, relative_gain=self.threshold), self.lr
+
+    def memory(self) -> Any:
+        return [self.rate, self.watched.best, self.watched.epochs_since_best]
+
+    def remember(self, memory: Any) -> None:
+        self.rate, self.watched.best, self.watched.epochs_since_best = memory
 
     def __call__(self, step: int, fit: Fit | None = None) -> float:
         return self.rate

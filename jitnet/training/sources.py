@@ -1,5 +1,6 @@
 """Where an epoch's samples come from: arrays, or the user's own iterable of batches."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, DataError
+from jitnet.core.registry import suggest
 from jitnet.engine.pool import capacity_for
 from jitnet.training.samples import Samples
+
+_MEMBERS = ("x", "y", "sample_weight", "lengths")
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class Part:
     batch: int
     capacity: int
     is_last: bool
+    longest: int = sys.maxsize  # no sequence is padded beyond this
 
     def after(self, done: int) -> "Part":
         return replace(self, samples=replace(self.samples, rows=self.samples.rows[done:]))
@@ -26,7 +31,9 @@ class Part:
 
 class Arrays:
     def __init__(self, samples: Samples, batch_size: int) -> None:
-        if any(each.weights is not None and not each.weights[samples.rows].any() for each in samples.targets):
+        if any(
+            each.sample_weights is not None and not each.sample_weights[samples.rows].any() for each in samples.targets
+        ):
             raise DataError("The sample or class weights are all 0 in the training or the validation part.")
         self.samples, self.batch = samples, min(batch_size, len(samples.rows))
         self.sample_count: int | None = len(samples.rows)
@@ -35,11 +42,12 @@ class Arrays:
     def parts(self, rng: np.random.Generator | None = None) -> Iterator[Part]:
         """With `rng`, in a random order."""
         rows = self.samples.rows if rng is None else rng.permutation(self.samples.rows)
-        yield Part(replace(self.samples, rows=rows), self.batch, self.batch, is_last=True)
+        longest = sys.maxsize if self.samples.lengths is None else int(self.samples.lengths.max())
+        yield Part(replace(self.samples, rows=rows), self.batch, self.batch, is_last=True, longest=longest)
 
 
 class Batches:
-    """Each batch is checked as it comes, by `check(x, y, sample_weight, prefix)`."""
+    """Each batch is checked as it comes, by `check(x, y, sample_weight, lengths, prefix)`."""
 
     def __init__(self, name: str, batches: Iterable[Any], passes: int, check: Callable[..., Samples]) -> None:
         if passes > 1 and isinstance(batches, Iterator):
@@ -54,12 +62,12 @@ class Batches:
     def parts(self, rng: np.random.Generator | None = None) -> Iterator[Part]:
         number = 0
         for number, batch in enumerate(self._batches, 1):
-            if not (isinstance(batch, list | tuple) and len(batch) in (2, 3)):
+            if not (isinstance(batch, Mapping) or (isinstance(batch, list | tuple) and len(batch) in (2, 3, 4))):
                 raise ArgumentTypeError(
-                    f"{self._name} is taken as an iterable of batches (x, y) or (x, y, sample_weight), since no "
+                    f"{self._name} is taken as an iterable of batches (x, y[, sample_weight[, lengths]]), since no "
                     f"targets were given, but its item {number} is of type {type(batch).__name__}."
                 )
-            samples = self._check(*(*batch, None)[:3], f"In batch {number} of {self._name}, ")
+            samples = self._check(*members_of(batch), f"In batch {number} of {self._name}, ")
             count = len(samples.rows)
             yield Part(samples, count, capacity_for(count), is_last=number == self.batch_count)
         if number == 0:
@@ -74,6 +82,18 @@ def is_iterable_of_batches(given: Any) -> bool:
 
 
 def is_one_data_set(given: Any) -> bool:
-    """Whether `given` is (x, y) or (x, y, sample_weight), and not a list of such batches."""
-    is_list_of_batches = isinstance(given, list) and all(isinstance(each, tuple) for each in given)
-    return isinstance(given, list | tuple) and len(given) in (2, 3) and not is_list_of_batches
+    """Whether `members_of` can take `given`, as opposed to its being a list of batches."""
+    is_list_of_batches = isinstance(given, list) and all(isinstance(each, tuple | Mapping) for each in given)
+    return isinstance(given, Mapping) or (
+        isinstance(given, list | tuple) and len(given) in (2, 3, 4) and not is_list_of_batches
+    )
+
+
+def members_of(given: Any) -> tuple[Any, ...]:
+    """x, y, sample_weight and lengths, from a tuple in that order or a mapping with those keys."""
+    if not isinstance(given, Mapping):
+        return (*given, None, None)[:4]
+    for key in given:
+        if key not in _MEMBERS:
+            raise ArgumentError(f"A data set has no member {key!r}. {suggest(key, _MEMBERS)}")
+    return tuple(map(given.get, _MEMBERS))

@@ -1,5 +1,6 @@
 """Training and evaluation."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError
 from jitnet.engine.pool import capacity_for
-from jitnet.networks.network import Network, one_or_list
+from jitnet.networks.network import Network, one_or_list, require_network
 from jitnet.training.callbacks import CALLBACKS, Callback, Run
 from jitnet.training.fitting import Fitting
 from jitnet.training.losses import LossLike
@@ -16,7 +17,8 @@ from jitnet.training.objective import Objective
 from jitnet.training.optimizer import Optimizer, OptimizerLike, as_optimizer
 from jitnet.training.runner import Runner, divergence
 from jitnet.training.samples import Samples, check_samples, hold_out, weigh_classes
-from jitnet.training.sources import Arrays, Batches, Part, Source, is_iterable_of_batches, is_one_data_set
+from jitnet.training.sources import Arrays, Batches, Part, Source, is_iterable_of_batches, is_one_data_set, members_of
+from jitnet.training.windows import windowing_for
 
 _SPLIT_STREAM, _SHUFFLE_STREAM = 1, 2
 
@@ -31,6 +33,8 @@ class Trainer:
             accuracy for a classifier.
         loss_weights: How much each output's loss counts.
         seed: Fixes shuffling and the validation split. The default is the network's.
+        algorithm: "bptt", or "rtrl", which gives the same gradient with memory that does not grow with the length.
+        truncate: Let BPTT's gradient flow only within windows of this many steps. The state carries on.
     """
 
     def __init__(
@@ -42,12 +46,13 @@ class Trainer:
         metrics: Any = None,
         loss_weights: Sequence[float] | None = None,
         seed: int | None = None,
+        algorithm: str = "bptt",
+        truncate: int | None = None,
     ) -> None:
-        if not isinstance(net, Network):
-            raise ArgumentTypeError(f"net must be a jn.Sequential or a jn.Graph, got {type(net).__name__}.")
+        require_network(net)
         self.seed = net.seed if seed is None else checks.integer("seed", seed, 0)
         self._objective = Objective(net, loss, loss_weights, metrics)
-        self._runner = Runner(net, self._objective, as_optimizer(optimizer))
+        self._runner = Runner(net, self._objective, as_optimizer(optimizer), windowing_for(net, algorithm, truncate))
         self.optimizer.attach(net)
         self.history: dict[str, list[Any]] = {}  # of the latest `fit`, also if that was cut short
         self.validation_rows = np.zeros(0, np.int64)  # those that the latest `fit` held out
@@ -64,25 +69,22 @@ class Trainer:
     def loss(self) -> Any:
         return one_or_list(self._objective.losses)
 
-    def step(self, x: Any, y: Any, sample_weight: Any = None) -> float:
+    def step(self, x: Any, y: Any, sample_weight: Any = None, *, lengths: Any = None) -> float:
         """One update on one batch. Returns the loss before it."""
-        samples = self._check(x, y, sample_weight)
+        samples = self._check(x, y, sample_weight, lengths)
         count = len(samples.rows)
-        burst = self._runner.burst(
-            Part(samples, count, capacity_for(count), is_last=False), learns=True, for_metrics=False
-        )
+        burst = self._runner.burst(Part(samples, count, capacity_for(count), is_last=False), learns=True)
         if burst.diverged:
             raise divergence(f"the loss is not finite at step {self.optimizer.state.steps + 1}")
         return burst.last_loss(self._objective.loss_weights)
 
     def evaluate(
-        self, x: Any, y: Any = None, sample_weight: Any = None, *, batch_size: int | None = None
+        self, x: Any, y: Any = None, sample_weight: Any = None, *, lengths: Any = None, batch_size: int | None = None
     ) -> dict[str, Any]:
         """The loss and the metrics, in prediction mode, on arrays or on an iterable of batches."""
-        if y is None and sample_weight is None and is_iterable_of_batches(x):
+        if y is None and sample_weight is None and lengths is None and is_iterable_of_batches(x):
             return self._runner.evaluate(Batches("x", x, 1, self._check))
-        batch = self.net.prediction_batch if batch_size is None else checks.integer("batch_size", batch_size)
-        return self._runner.evaluate(Arrays(self._check(x, y, sample_weight), batch))
+        return self._runner.evaluate(self._for_evaluation(self._check(x, y, sample_weight, lengths), batch_size))
 
     def fit(
         self,
@@ -97,16 +99,19 @@ class Trainer:
         callbacks: Sequence[Callback] | None = None,
         sample_weight: Any = None,
         class_weight: Any = None,
+        lengths: Any = None,
         groups: Any = None,
         split: str = "random",
     ) -> dict[str, list[Any]]:
         """Train, and return each figure's value for each epoch.
 
         Args:
-            x: The inputs; or, without `y`, an iterable of batches `(x, y)` or `(x, y, sample_weight)`.
-            validation: A fraction to hold out, `(x, y)`, `(x, y, sample_weight)` or an iterable of batches.
+            x: The inputs; or, without `y`, an iterable of batches. A batch is `(x, y[, sample_weight[, lengths]])`, or
+                a mapping with those keys.
+            validation: A fraction to hold out, data in the form of a batch, or an iterable of batches.
             sample_weight: One weight for each sample, or for each position of each sample's output.
             class_weight: A list, a mapping from classes, or "balanced". It stays out of validation and metrics.
+            lengths: Of each sequence, if x is padded. A list of arrays needs none.
             groups: A label for each sample. A held-out fraction takes whole groups.
             split: "random" (stratified for a classifier) or "last", for data in time order.
         """
@@ -117,7 +122,9 @@ class Trainer:
         if not is_fraction and (groups is not None or split != "random"):
             raise ArgumentError("groups and split say how to hold out a fraction, so they need one: validation=0.1.")
         held_out = (
-            None if validation is None or np.isscalar(validation) else self._validation_source(validation, epochs)
+            None
+            if validation is None or np.isscalar(validation)
+            else self._validation_source(validation, epochs, lengths is not None)
         )
 
         def weigh(samples: Samples) -> Samples:
@@ -130,18 +137,18 @@ class Trainer:
         training: Source
         self.validation_rows = np.zeros(0, np.int64)
         if y is None and is_iterable_of_batches(x):
-            if is_fraction or sample_weight is not None or isinstance(class_weight, str):
+            if is_fraction or sample_weight is not None or lengths is not None or isinstance(class_weight, str):
                 raise ArgumentError(
-                    'An iterable of batches cannot go with a validation fraction, sample_weight or "balanced". Pass '
-                    "validation data, and weights as the third member of each batch."
+                    "An iterable of batches cannot go with a validation fraction, sample_weight, lengths or "
+                    '"balanced". Pass validation data, and weights and lengths as the last members of each batch.'
                 )
             training = Batches("x", x, epochs, lambda *batch: weigh(self._check(*batch)))
         else:
-            samples = self._check(x, y, sample_weight)
+            samples = self._check(x, y, sample_weight, lengths)
             if is_fraction:
                 rng = np.random.default_rng([self.seed, _SPLIT_STREAM])
                 samples, rest = hold_out(samples, self.net, self._objective.losses[0], validation, split, groups, rng)
-                held_out, self.validation_rows = Arrays(rest, self.net.prediction_batch), rest.rows
+                held_out, self.validation_rows = self._for_evaluation(rest), rest.rows
             training = Arrays(weigh(samples), batch_size)
 
         run = Run(self, self.net, epochs)
@@ -150,13 +157,24 @@ class Trainer:
         Fitting(self._runner, run, training, held_out, listeners, shuffle_seed, progress).run_epochs()
         return run.history
 
-    def _check(self, x: Any, y: Any, sample_weight: Any = None, prefix: str = "") -> Samples:
-        return check_samples(self.net, self._objective.losses, x, y, sample_weight, prefix)
+    def _check(self, x: Any, y: Any, sample_weight: Any, lengths: Any, prefix: str = "") -> Samples:
+        in_steps = self._runner.windowing is not None
+        return check_samples(self.net, self._objective.losses, x, y, sample_weight, lengths, prefix, in_steps)
 
-    def _validation_source(self, given: Any, epochs: int) -> Source:
+    def _for_evaluation(self, samples: Samples, batch: int | None = None) -> Arrays:
+        return Arrays(
+            samples, self._runner.evaluation_batch(samples) if batch is None else checks.integer("batch_size", batch)
+        )
+
+    def _validation_source(self, given: Any, epochs: int, is_training_padded: bool) -> Source:
         if is_one_data_set(given):
-            x, y, sample_weight = (*given, None)[:3]
-            return Arrays(self._check(x, y, sample_weight, "validation "), self.net.prediction_batch)
+            x, y, sample_weight, lengths = members_of(given)
+            if is_training_padded and lengths is None and not isinstance(x, list | tuple):
+                message = (
+                    "The training data have lengths and the validation data have none, so any padding there counts "
+                )
+                warnings.warn(message + 'as data. Pass validation={"x": x, "y": y, "lengths": lengths}.', stacklevel=3)
+            return self._for_evaluation(self._check(x, y, sample_weight, lengths, "validation "))
         if isinstance(given, tuple) or not is_iterable_of_batches(given):
             raise ArgumentTypeError(f"validation must be a fraction, (x, y) or batches, got {type(given).__name__}.")
         return Batches("validation", given, epochs, self._check)

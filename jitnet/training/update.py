@@ -65,7 +65,7 @@ class Update:
                 members.setdefault((choices.get(parameter), state.missed.get(key, 0)), []).append(parameter)
 
         values, gradients = net.flat(net.store.values), net.flat(net.store.gradients)
-        base = next(net.named_parameters())[1].offset
+        base = net.flat_offset
         self._groups = []
         for choice, missed in members:
             owner, schedule = (optimizer, choice) if isinstance(choice, Schedule | None) else (choice, None)

@@ -37,6 +37,13 @@ def test_layers(tmp_path):
     assert "| adagrad step" in table
 
 
+def test_online_learning_beside_numpy(tmp_path):
+    table, results = bench(tmp_path, "online", "--memory-steps", "100")
+    assert [list(each["step_us"]) for each in results["cells"].values()] == [["jitnet", "NumPy"]] * 2
+    assert len(results["memory"]["resident_bytes"]) == 11
+    assert "| lstm" in table
+
+
 def test_every_layer_that_computes_is_timed():
     built_in = {name for name in LAYERS.names() if LAYERS[name].__module__.startswith("jitnet.layers")}
     assert built_in - {spec["type"] for piece in PIECES.values() for spec in piece.layers} == {

@@ -56,10 +56,10 @@ def cases(draw, name):
     if name[-1] == "d" and name[-2].isdigit():
         return _convolution(draw, name, int(name[-2])) if "conv" in name else pooling(draw, int(name[-2]))
     if name == "bidirectional":
-        kind = draw(st.sampled_from(["rnn", "gru", "lstm"]))
+        kind = draw(st.sampled_from(["rnn", "gru", "lstm", "lru"]))
         options, shape = draw(cases(kind))
         return {"layer": {"type": kind, **options}}, shape
-    if name in ("rnn", "gru", "lstm"):
+    if name in ("rnn", "gru", "lstm", "lru"):
         options = {"units": draw(WIDTHS), "return_sequences": draw(st.booleans())}
         options |= {"nonlinearity": draw(st.sampled_from(["tanh", "relu"]))} if name == "rnn" else {}
         return options, (draw(st.integers(1, 9)), draw(WIDTHS))
@@ -109,4 +109,4 @@ def compare_with_reference(net, batch, training, tolerance=None, expected=run_re
         assert_close(gradient, gradients[key], tolerance, np.linalg.norm(dy), key)
         np.testing.assert_array_equal(net.state_dict()[key], weights[key])
     for (held,), given in [(round_trip._inputs, x), (round_trip._outputs, output), (round_trip._output_gradients, dy)]:
-        np.testing.assert_array_equal(held[:batch], given)
+        np.testing.assert_array_equal(held.array[:batch], given)

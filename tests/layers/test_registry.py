@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import jitnet as jn
@@ -57,7 +57,7 @@ def test_survives_a_file(name, data, tmp_path_factory):
 
 
 def torch_has(name):
-    lacking = "arcsinh gaussian identity leaky_relu_shifted lecun_tanh relu_tanh rescale sine reshape flatten"
+    lacking = "arcsinh gaussian identity leaky_relu_shifted lecun_tanh relu_tanh rescale sine reshape flatten lru"
     return name not in lacking.split() and "unpool" not in name
 
 
@@ -70,6 +70,7 @@ def test_matches_pytorch(name, data, training):
     from jitnet.benchmarks import torch_models
 
     options, shape = data.draw(cases(name))
+    assume(options.get("layer", {}).get("type") != "lru")
     if options.get("padding") == "same":
         options |= {"stride": 1} if "transpose" not in name else {"padding": 0}
     net, rng = build(name, (options, shape), "float64"), np.random.default_rng(0)

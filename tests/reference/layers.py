@@ -196,6 +196,7 @@ def _elementwise(formula, layer, weights, x, training):
 LAYERS = {
     "dense": dense,
     **dict.fromkeys(["rnn", "gru", "lstm"], recurrent.recurrent),
+    "lru": recurrent.lru,
     "bidirectional": recurrent.bidirectional,
     "batch_norm": batch_norm,
     "layer_norm": lambda layer, weights, x, training: _norm(layer, weights, x, -1),

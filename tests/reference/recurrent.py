@@ -58,13 +58,44 @@ def recurrent(layer, weights, x, training):
     return np.stack(outputs, 1) if layer.return_sequences else h, backward
 
 
+def lru(layer, weights, x, training):
+    """In complex numbers, as a sum over all earlier steps rather than a recurrence."""
+    n, steps = layer.units, np.arange(x.shape[1])
+    decay, phase, gain = (np.exp(weights[key]) for key in ("nu_log", "theta_log", "gamma_log"))
+    lag = (steps[:, None] - steps)[..., None]
+    powers = np.where(lag >= 0, np.exp((-decay + 1j * phase) * np.maximum(lag, 0)), 0)  # (to, from, mode)
+    driven = gain * (x @ (weights["weight_ih"][:n] + 1j * weights["weight_ih"][n:]).T)
+    states = np.einsum("tsj,bsj->btj", powers, driven)
+    parts = np.concatenate([states.real, states.imag], -1)
+    y = parts @ weights["weight_ho"].T + weights["bias_ho"]
+
+    def backward(dy):
+        dy = dy if layer.return_sequences else dy[:, None] * (steps == steps[-1])[:, None]
+        d_parts = dy @ weights["weight_ho"]
+        pull = d_parts[..., :n] - 1j * d_parts[..., n:]  # the loss changes by Re(pull × change of the states)
+        by_driven = np.einsum("btj,tsj->bsj", pull, powers)
+        by_exponent = np.einsum("btj,tsj,bsj->j", pull, powers * lag, driven)
+        d_given = np.concatenate([gain * by_driven.real, -gain * by_driven.imag], -1)
+        return d_given @ weights["weight_ih"], {
+            "weight_ih": np.einsum("bto,bti->oi", d_given, x),
+            "nu_log": -decay * by_exponent.real,
+            "theta_log": -phase * by_exponent.imag,
+            "gamma_log": (by_driven * driven).real.sum((0, 1)),
+            "weight_ho": np.einsum("bto,bti->oi", dy, parts),
+            "bias_ho": dy.sum((0, 1)),
+        }
+
+    return y if layer.return_sequences else y[:, -1], backward
+
+
 def bidirectional(layer, weights, x, training):
     def flip(values):
         return values[:, ::-1] if values.ndim == 3 else values
 
+    one_way = lru if "nu_log" in weights else recurrent
     keys = [key for key in weights if not key.endswith("_reverse")]
-    onward, onward_backward = recurrent(layer.layer, {key: weights[key] for key in keys}, x, training)
-    reverse, reverse_backward = recurrent(
+    onward, onward_backward = one_way(layer.layer, {key: weights[key] for key in keys}, x, training)
+    reverse, reverse_backward = one_way(
         layer.layer, {key: weights[f"{key}_reverse"] for key in keys}, flip(x), training
     )
 

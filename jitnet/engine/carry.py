@@ -1,0 +1,57 @@
+"""What recurrent layers hand from one replay of a plan to the next, when a sequence is taken in parts."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jitnet.engine.memory import aligned_zeros
+from jitnet.engine.operands import Buffer, Tensor
+from jitnet.engine.parameters import Parameter
+
+
+class Term(NamedTuple):
+    """How a parameter of (inputs, columns) acts on some values within one step.
+
+    The slope of value r by the cell [i, q] is `slopes[r, q] * factor[i]`. A parameter of one row has no factor.
+    """
+
+    parameter: Parameter
+    slopes: Tensor
+    factor: Tensor | None = None
+
+
+class Slopes(NamedTuple):
+    """The derivatives of one step of a recurrent layer, whose state has one or two parts of equally many units.
+
+    Column q of a parameter acts on unit q mod units alone, so these terms have one row of slopes for each part.
+    """
+
+    within_unit: Tensor  # (parts, parts, units): a unit's new state by its old one, other than through `from_state`
+    from_input: Term
+    from_state: Term | None
+    others: list[Term]
+
+
+class Recurrence(NamedTuple):
+    """One use of a recurrent layer in a plan."""
+
+    trace_slopes: Callable[[], Slopes]  # for a plan of one step
+    first_gradient: list[Tensor]  # of the two parts of the state before the replay; filled by the backward trace
+
+
+class Carry:
+    """The states of all the plan's recurrent layers, as they were before a replay and as they are after it."""
+
+    def __init__(self, size: int, capacity: int, dtype: np.dtype) -> None:
+        self.before, self.after = aligned_zeros(size * capacity, dtype), aligned_zeros(size * capacity, dtype)
+        self.recurrences: list[Recurrence] = []
+        self._capacity, self._taken = capacity, 0
+
+    def take(self, units: int) -> tuple[Tensor, Tensor]:
+        """Room for the next part of a state, before and after."""
+        start, self._taken = self._taken, self._taken + units * self._capacity
+        before, after = (flat[start : self._taken].reshape(-1, units) for flat in (self.before, self.after))
+        return Tensor(Buffer(units, before.dtype, before), (units,)), Tensor(
+            Buffer(units, after.dtype, after), (units,)
+        )

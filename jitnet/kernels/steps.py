@@ -1,0 +1,54 @@
+"""Kernels for sequences that are padded to one length. `lengths` has a column with each sample's own."""
+
+from numpy import ndarray
+
+from jitnet.core.compile import helper, kernel
+from jitnet.core.entry import Here
+
+
+@helper
+def length_of(lengths: ndarray, sample: int, steps: int) -> int:
+    """`lengths` has no columns if nothing is padded."""
+    return lengths[sample, 0] if lengths.shape[1] else steps
+
+
+@helper
+def longest_of(lengths: ndarray, steps: int) -> int:
+    longest = 0
+    for sample in range(len(lengths)):
+        longest = max(longest, length_of(lengths, sample, steps))
+    return longest
+
+
+@helper
+def clear_from(x: ndarray, sample: int, first: int) -> None:
+    for i in range(sample * x.shape[1] + first, (sample + 1) * x.shape[1]):
+        x.flat[i] = 0
+
+
+@kernel
+def take_steps(here: Here, source: ndarray, spans: ndarray, batch: ndarray, lengths: ndarray) -> None:
+    """Fill each sample with the rows of the source in its span (first, count) for this step, and then with zeros."""
+    for sample in range(len(batch)):
+        span = spans[here.step * here.batch + here.start + sample]
+        first, count = span[0] * source.shape[1], span[1] * source.shape[1]
+        for i in range(count):
+            batch.flat[sample * batch.shape[1] + i] = source.flat[first + i]
+        clear_from(batch, sample, count)
+        lengths[sample, 0] = span[1]
+
+
+@kernel
+def mask_steps(x: ndarray, lengths: ndarray, width: int, divides: int, y: ndarray) -> None:
+    """y = x, perhaps divided by the sample's length, with zeros for padding. A step has `width` values."""
+    for sample in range(len(x)):
+        scale, first = x.dtype.type(1 / lengths[sample, 0] if divides else 1.0), sample * x.shape[1]
+        for i in range(first, first + lengths[sample, 0] * width):
+            y.flat[i] = x.flat[i] * scale
+        clear_from(y, sample, lengths[sample, 0] * width)
+
+
+@kernel
+def map_lengths(lengths: ndarray, table: ndarray, mapped: ndarray) -> None:
+    for sample in range(len(lengths)):
+        mapped[sample, 0] = table[lengths[sample, 0]]

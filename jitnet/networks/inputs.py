@@ -1,0 +1,142 @@
+"""A network's inputs, checked."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jitnet.core import checks
+from jitnet.core.checks import Shape
+from jitnet.core.errors import ShapeError
+from jitnet.data import arrays, sequences
+from jitnet.data.sequences import Spans
+from jitnet.engine.pool import capacity_for, steps_for
+from jitnet.layers.base import TimeUse
+from jitnet.networks.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """An array for each input, with a row for each sample; or, where it has spans, for each step."""
+
+    arrays: list[np.ndarray]
+    spans: list[Spans | None]
+    output_spans: list[Spans | None]
+    count: int
+
+    @property
+    def lengths(self) -> np.ndarray | None:
+        """Of each sample's longest input."""
+        return np.max([each.lengths for each in self.spans if each], 0) if any(self.spans) else None
+
+    def check_like_outputs(self, name: str, given: Any, shapes: Sequence[Shape]) -> list[np.ndarray]:
+        checked = []
+        members = arrays.one_for_each(name, given, len(shapes), "outputs")
+        for (label, member), shape, spans in zip(members, shapes, self.output_spans, strict=True):
+            if spans:
+                checked.append(
+                    arrays.as_batch(
+                        f"The steps of {label}", sequences.as_matching_steps(label, member, spans), shape[1:]
+                    )
+                )
+                continue
+            checked.append(arrays.as_batch(label, member, shape))
+            if len(checked[-1]) != self.count:
+                raise ShapeError(f"{label} must have {self.count} samples, as forward had, got {len(checked[-1])}.")
+        return checked
+
+
+def batches_of(
+    inputs: Inputs, default_size: Callable[[int | None], int], size: int | None
+) -> Iterator[tuple[Any, int, int, int | None]]:
+    """The rows, their count, and the capacity and steps of a plan for them. Sequences of like length go together."""
+    size, lengths = size if size is None else checks.integer("batch_size", size), inputs.lengths
+    if lengths is None:
+        batch = min(inputs.count, size or default_size(None))
+        for start in range(0, inputs.count, batch):
+            yield slice(start, start + batch), min(batch, inputs.count - start), capacity_for(batch), None
+        return
+    order = np.argsort(-lengths, kind="stable")
+    while len(order):
+        steps = int(steps_for(lengths[order[0]]))
+        batch = min(inputs.count, size or default_size(steps))
+        rows, order = order[:batch], order[batch:]
+        yield rows, len(rows), capacity_for(batch), steps
+
+
+def check_values(name: str, array: np.ndarray, limit: int | None, dtype: np.dtype | None) -> None:
+    """Indices below `limit`; or else numbers that are finite in `dtype`, if that is given."""
+    if limit is not None:
+        arrays.require_indices(name, array, limit, "embedding indices")
+    elif dtype:
+        arrays.require_finite(name, array, dtype)
+
+
+def check_inputs(
+    timeline: Timeline,
+    limits: Sequence[int | None],
+    dtype: np.dtype | None,
+    name: str,
+    x: Any,
+    lengths: Any,
+    in_steps: bool,
+) -> Inputs:
+    """Sequences get spans if their lengths may differ, and always with `in_steps`."""
+    members, nodes = arrays.one_for_each(name, x, len(timeline.inputs), "inputs"), timeline.inputs
+    in_steps = in_steps or timeline.is_open or lengths is not None
+    in_steps = in_steps or (timeline.has_sequences and any(sequences.is_ragged(member) for _, member in members))
+    if in_steps:
+        timeline.require(
+            TimeUse.ALL_STEPS, "Sequences of different lengths", "Sum them up with a recurrent layer or GlobalAvgPool."
+        )
+    is_per_input = len(nodes) > 1 and isinstance(lengths, list | tuple) and not any(map(np.isscalar, lengths))
+    own_lengths = (
+        [each for _, each in arrays.one_for_each("lengths", lengths, len(nodes), "inputs")]
+        if is_per_input
+        else [lengths] * len(nodes)
+    )
+    checked: list[tuple[np.ndarray, Spans | None]] = []
+    for (label, member), node, limit, own in zip(members, nodes, limits, own_lengths, strict=True):
+        if in_steps and node in timeline.sequences:
+            checked.append(_check_sequences(label, member, own, node.shape, limit, dtype))
+        else:
+            checked.append((arrays.as_batch(label, member, node.shape), None))
+            check_values(label, checked[-1][0], limit, dtype)
+    rows = [
+        (label, spans.lengths if spans else array) for (label, _), (array, spans) in zip(members, checked, strict=True)
+    ]
+    arrays.require_same_length(rows)
+    spans = [each for _, each in checked]
+    output_spans: Any = _output_spans(timeline, spans) if in_steps else [None] * len(timeline.outputs)
+    return Inputs([array for array, _ in checked], spans, output_spans, len(rows[0][1]))
+
+
+def _check_sequences(
+    name: str, given: Any, lengths: Any, shape: Shape, limit: int | None, dtype: np.dtype | None
+) -> tuple[np.ndarray, Spans]:
+    steps, spans = sequences.as_steps(name, given, lengths)
+    most = shape[0] or np.inf
+    if steps.shape[1:] != shape[1:] or (spans.padded_to or spans.lengths.max()) > most:
+        if spans.padded_to:
+            got = (len(spans.lengths), spans.padded_to, *steps.shape[1:])
+            raise ShapeError(
+                f"{name} must have shape {arrays.describe_batch(shape)}, got {got}.{arrays.hint(got, shape)}"
+            )
+        index = np.argmax(spans.lengths)
+        raise ShapeError(
+            f"The network takes sequences of {shape}, but {name}[{index}] is "
+            f"{(int(spans.lengths[index]), *steps.shape[1:])}."
+        )
+    spans.checked(name, lambda label, part: check_values(label, steps[part], limit, dtype))
+    return steps, spans
+
+
+def _output_spans(timeline: Timeline, spans: Sequence[Spans | None]) -> list[Spans | None]:
+    lengths = timeline.output_lengths([each and each.lengths for each in spans])
+    padded = [each.padded_to or 0 for each in spans if each]
+    sizes = timeline.output_lengths([np.array([max(padded)])] * len(spans)) if all(padded) else [None] * len(lengths)
+    return [
+        None if own is None else Spans.in_a_row(own, None if size is None else int(size[0]))
+        for own, size in zip(lengths, sizes, strict=True)
+    ]

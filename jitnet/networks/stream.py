@@ -1,0 +1,102 @@
+"""Prediction one input at a time."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitnet.core.errors import DataError, ShapeError
+from jitnet.data import arrays
+from jitnet.layers.base import TimeUse
+from jitnet.networks.inputs import check_values
+
+if TYPE_CHECKING:
+    from jitnet.networks.network import Network
+
+
+def _is_surely_small(array: np.ndarray) -> bool:
+    """The quickest look for NaN and huge values. Only what fails it needs the exact check."""
+    size = math.hypot(*array.tolist()) if array.ndim == 1 and len(array) <= 16 else np.vdot(array, array)
+    return size < 1e30
+
+
+def as_one(name: str, given: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A copy of one step or sample. A lone number will do for a shape of (1,), and the other way round."""
+    array = given if type(given) is np.ndarray and given.dtype == dtype else arrays.as_numbers(name, given)
+    if array.shape != shape:
+        if array.size != 1 or array.ndim > 1 or len(shape) > 1 or math.prod(shape) != 1:
+            raise ShapeError(
+                f"{name} must have shape {shape}, without an axis for the batch or for time, got {array.shape}."
+            )
+        array = array.reshape(shape)
+    if not _is_surely_small(array):
+        arrays.require_finite(name, np.atleast_1d(array), dtype)
+    return array.astype(dtype)
+
+
+class Stream:
+    """One sequence on its way through a network. `net.stream()` makes one.
+
+    It holds only the recurrent layers' state, so it is cheap, and it always uses the network's present weights.
+    Each thread may step streams of its own.
+    """
+
+    def __init__(self, net: "Network") -> None:
+        timeline = net.timeline
+        if timeline.has_sequences:
+            timeline.require(TimeUse.PAST, "A stream", "Give predict the latest steps as a whole.")
+        self.net, self._steps = net, 1 if timeline.has_sequences else None
+        self.input_shapes, self.output_shapes = (
+            [timeline.step_shape(node) if self._steps else node.shape for node in nodes]
+            for nodes in (timeline.inputs, timeline.outputs)
+        )
+        self._only_shape = self.input_shapes[0] if net.index_limits == [None] else None
+        self.state = np.zeros(timeline.state_size, net.dtype)
+
+    def step(self, x: Any) -> Any:
+        """The output for one more step, which has no batch axis. A bad input raises and changes nothing."""
+        outputs, self.state = self.look_ahead(self.check(x))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def reset(self) -> None:
+        """Begin a new sequence."""
+        self.state = np.zeros_like(self.state)
+
+    def copy(self) -> "Stream":
+        """A stream that goes on from here by itself, on the same weights."""
+        twin = Stream(self.net)
+        twin.state = self.state.copy()
+        return twin
+
+    def check(self, x: Any) -> list[np.ndarray]:
+        if self._only_shape is not None:
+            return [as_one("x", x, self._only_shape, self.net.dtype)]
+        checked = []
+        members = arrays.one_for_each("x", x, len(self.input_shapes), "inputs")
+        for (name, member), shape, limit in zip(members, self.input_shapes, self.net.index_limits, strict=True):
+            checked.append(as_one(name, member, shape, self.net.dtype))
+            if limit is not None:
+                check_values(name, np.atleast_1d(checked[-1]), limit, None)
+        return checked
+
+    def look_ahead(self, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+        """The outputs and the next state for checked inputs."""
+        with self.net.prediction(1, self._steps, carries=True) as plan:
+            assert plan.carry
+            for port, array in zip(plan.inputs, inputs, strict=True):
+                port.array[0] = array
+                if port.lengths is not None:
+                    port.lengths[0] = 1
+            plan.carry.before[:] = self.state
+            plan.run(1)
+            outputs = [
+                port.array.reshape(shape).copy() for port, shape in zip(plan.outputs, self.output_shapes, strict=True)
+            ]
+            return outputs, require_finite_state(plan.carry.after.copy())
+
+
+def require_finite_state(state: np.ndarray) -> np.ndarray:
+    if not _is_surely_small(state) and not np.isfinite(state).all():
+        raise DataError("This input would make the recurrent state overflow, so it was not taken. Scale the inputs.")
+    return state

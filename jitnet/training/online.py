@@ -1,0 +1,307 @@
+"""Learning from a stream, one step at a time."""
+
+import math
+from collections import deque
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jitnet.core import checks
+from jitnet.core.errors import ArgumentError, FileFormatError, StateError
+from jitnet.data import arrays
+from jitnet.engine.memory import aligned_zeros
+from jitnet.layers.custom import CustomLayer
+from jitnet.layers.dropout import Dropout
+from jitnet.layers.norms import BatchNorm
+from jitnet.networks.inputs import check_values
+from jitnet.networks.loading import damage_explained, rebuild
+from jitnet.networks.network import Network, one_or_list, require_network
+from jitnet.storage.archive import read_archive, write_archive
+from jitnet.storage.files import PathLike
+from jitnet.training import rtrl, saving
+from jitnet.training.losses import LOSSES, LossLike
+from jitnet.training.objective import Objective
+from jitnet.training.online_plan import OnlinePlan, Step
+from jitnet.training.optimizer import OptimizerLike, as_optimizer
+from jitnet.training.runner import divergence
+from jitnet.training.windows import windowing_for
+
+_OPTIONS = ("algorithm", "truncate", "delay", "update_every")
+
+
+class _Seen(NamedTuple):
+    inputs: Step
+    state: np.ndarray  # that the stream had before them
+
+
+class OnlineLearner:
+    """Predicts each step of a stream, and learns from its targets as they come.
+
+    An input is one step of a sequence or, for a network without recurrent layers, one sample. It has no batch axis.
+    A call that raises leaves the learner as it was.
+
+    Args:
+        algorithm: "rtrl", which is exact, or "bptt", which goes back `truncate` steps from each target.
+        delay: A target belongs to the input of this many steps ago. Those that come before any such input are ignored.
+        update_every: Update once in this many targets, with their mean gradient; or only at `end_sequence`, with
+            "sequence".
+    """
+
+    def __init__(
+        self,
+        net: Network,
+        loss: LossLike | Sequence[LossLike] = "mse",
+        optimizer: OptimizerLike = "adam",
+        algorithm: str = "rtrl",
+        delay: int = 0,
+        *,
+        truncate: int | None = None,
+        update_every: int | str = 1,
+        loss_weights: Sequence[float] | None = None,
+    ) -> None:
+        self._net, self._objective = require_network(net), Objective(net, loss, loss_weights, [])
+        self._windowing, self._stream = windowing_for(net, algorithm, truncate), net.stream()
+        if net.timeline.has_sequences:
+            if not self._windowing:
+                raise ArgumentError('algorithm="bptt" needs truncate=k here: how many steps to go back from a target.')
+            rtrl.require_steps_apart(net.timeline, "Learning online")
+        self._delay = checks.integer("delay", delay, 0)
+        if isinstance(update_every, str):
+            self._period: float = math.inf if checks.choice("update_every", update_every, ("sequence",)) else 0
+        else:
+            self._period = update_every = checks.integer("update_every", update_every)
+        self._options = dict(
+            zip(_OPTIONS, (algorithm, truncate and int(truncate), self._delay, update_every), strict=True)
+        )
+        self._optimizer = as_optimizer(optimizer)
+        self._optimizer.attach(net)
+        self._is_rtrl, self._window = bool(self._windowing and self._windowing.is_rtrl), int(truncate or 1)
+        # Then the pass that learns from an input also gives its prediction.
+        self._predicts_as_it_learns = not (
+            self._delay
+            or self._window > 1
+            or any(self._objective.absorbs_final)
+            or any(isinstance(node.layer, Dropout | BatchNorm | CustomLayer) for node in net.timeline.nodes)
+        )
+        self._history: deque[_Seen] = deque(maxlen=self._delay + self._window)
+        self._awaits_target = False  # and, with RTRL, is not yet in the sensitivities
+        self._gathered = None if self._period == 1 else aligned_zeros(net.flat(net.store.values).size, net.dtype)
+        self._gathered_targets = 0
+        self._plan: OnlinePlan | None = None
+        self._plan_key: Hashable = None
+        self._carried: dict[str, np.ndarray] = {}  # for the next plan to take over
+        self.steps = 0  # inputs taken
+        self.last_loss = math.nan
+
+    @property
+    def net(self) -> Network:
+        return self._net
+
+    @property
+    def optimizer(self) -> Any:
+        return self._optimizer
+
+    def step(self, x: Any, y: Any = None) -> Any:
+        """Take one input, and perhaps a target. Returns the prediction for x that was made before learning from y."""
+        return one_or_list(self._step(self._stream.check(x), None if y is None else self._check_targets(y)))
+
+    def learn(self, y: Any) -> float:
+        """Give the latest step its target afterwards. Returns the loss, or NaN if `delay` reaches before the start."""
+        targets = self._check_targets(y)
+        if self._history and len(self._history) <= self._delay:
+            return math.nan
+        if not self._awaits_target:
+            raise StateError(
+                "learn gives the latest step its target, but that has one already, or there is none. Call step(x) "
+                "first."
+            )
+        self._learn(self._window_of([*self._history]), targets)
+        return self.last_loss
+
+    def run(self, xs: Any, ys: Any = None) -> Any:
+        """`step` for each row of xs and ys, after checking them all. A target that is all NaN means none.
+
+        Returns the predictions. The sequence goes on afterwards.
+        """
+        net, stream, inputs = self._net, self._stream, []
+        members = arrays.one_for_each("xs", xs, len(stream.input_shapes), "inputs")
+        for (name, member), shape, limit in zip(members, stream.input_shapes, net.index_limits, strict=True):
+            array = arrays.as_numbers(name, member)
+            inputs.append(
+                (name, arrays.as_batch(name, array[:, None] if (array.ndim, shape) == (1, (1,)) else array, shape))
+            )
+            check_values(*inputs[-1], limit, net.dtype)
+        targets, has_target = ([], np.zeros(len(inputs[0][1]), bool)) if ys is None else self._check_all_targets(ys)
+        arrays.require_same_length([*inputs, ("ys", has_target)])
+        results = [np.empty((len(has_target), *shape), net.dtype) for shape in stream.output_shapes]
+        for index, has in enumerate(has_target):
+            own = [each[index] for each in targets] if has else None
+            for result, output in zip(
+                results, self._step([np.array(x[index], net.dtype) for _, x in inputs], own), strict=True
+            ):
+                result[index] = output
+        return one_or_list(results)
+
+    def reset(self) -> None:
+        """Begin a new sequence: clear the state and the sensitivities. Weights and gathered gradients stay."""
+        self._stream.reset()
+        self._history.clear()
+        self._awaits_target, self._carried = False, {}
+        if self._plan:
+            self._plan.forget()
+
+    def end_sequence(self) -> None:
+        """Update with the gradients gathered since the last update, if there are any, and then `reset`."""
+        if self._gathered_targets:
+            plan = self._prepare_update(self._gathered_targets)
+            plan.apply.run(1)
+            self._finish_update(plan)
+        self.reset()
+
+    def _check_targets(self, y: Any) -> Step:
+        shapes, dtype = self._stream.output_shapes, self._net.dtype
+        if len(shapes) == 1:
+            return [self._objective.losses[0].check_one("y", y, shapes[0], dtype)]
+        members = zip(arrays.one_for_each("y", y, len(shapes), "outputs"), self._objective.losses, shapes, strict=True)
+        return [loss.check_one(name, member, shape, dtype) for (name, member), loss, shape in members]
+
+    def _check_all_targets(self, ys: Any) -> tuple[list[np.ndarray], np.ndarray]:
+        shapes = self._stream.output_shapes
+        given = [
+            (name, np.atleast_1d(arrays.as_numbers(name, each)))
+            for name, each in arrays.one_for_each("ys", ys, len(shapes), "outputs")
+        ]
+        arrays.require_same_length(given)
+        has_target = ~np.all([np.isnan(each).all(tuple(range(1, each.ndim))) for _, each in given], 0)
+        if not has_target.any():
+            return [], has_target
+        outputs = zip(given, self._objective.losses, shapes, strict=True)
+        return [
+            loss.prepare(*named, has_target, shape, self._net.dtype).values for named, loss, shape in outputs
+        ], has_target
+
+    def _step(self, inputs: Step, targets: Step | None) -> list[np.ndarray]:
+        stream, history = self._stream, self._history
+        is_shortcut = self._predicts_as_it_learns and targets is not None
+        if not is_shortcut:
+            outputs, state = stream.look_ahead(inputs)
+        if self._awaits_target and self._is_rtrl:
+            self._current_plan().take([history[-1 - self._delay].inputs], None)
+            self._awaits_target = False
+        is_due, seen = len(history) >= self._delay, _Seen(inputs, stream.state)
+        if is_due and targets is not None:
+            plan = self._learn([seen] if is_shortcut else self._window_of([*history, seen]), targets)
+            if is_shortcut:
+                outputs, state = list(map(np.ndarray.copy, plan.outputs)), plan.carry.after.copy()
+        history.append(seen)
+        stream.state, self._awaits_target = state, is_due and targets is None
+        self.steps += 1
+        return outputs
+
+    def _window_of(self, history: list[_Seen]) -> list[_Seen]:
+        """The steps that lead up to the one that a target now belongs to."""
+        return history[: len(history) - self._delay][-self._window :]
+
+    def _learn(self, window: list[_Seen], targets: Step) -> OnlinePlan:
+        count = self._gathered_targets + 1
+        applies = count >= self._period
+        plan = self._prepare_update(count) if applies else self._current_plan()
+        if not self._is_rtrl:
+            plan.carry.before[:] = window[0].state
+        loss = plan.take([seen.inputs for seen in window], targets, applies)
+        if not math.isfinite(loss):
+            raise divergence(f"the loss is not finite after {self.steps} steps, so this target was not learned")
+        self.last_loss, self._gathered_targets, self._awaits_target = loss, count, False
+        if applies:
+            self._finish_update(plan)
+        return plan
+
+    def _prepare_update(self, targets: int) -> OnlinePlan:
+        plan = self._current_plan()
+        assert plan.update
+        if self._gathered is not None:
+            plan.scale[0] = 1 / targets
+        plan.update.prepare(1, None, flush=False)
+        return plan
+
+    def _finish_update(self, plan: OnlinePlan) -> None:
+        assert plan.update
+        plan.update.finish(1)
+        self._gathered_targets, self._net.store.has_gradients = 0, True
+
+    def _current_plan(self) -> OnlinePlan:
+        """A plan is replaced when layers are frozen or the optimizer or the thread count changes."""
+        key = self._optimizer.plan_key()
+        if self._plan is None or key != self._plan_key:
+            carried = self._carried_arrays()
+            plan = OnlinePlan(self._net, self._objective, self._optimizer, self._windowing, self._gathered)
+            if "@carried" in carried:
+                plan.carry.before[:] = saving.stored(carried, "@carried", plan.carry.before.shape)
+            for name, (block, memory) in plan.sensitivities_by_key().items():
+                if name in carried:
+                    memory[...] = block.packed(saving.stored(carried, name, (block.rows, block.inputs, block.columns)))
+            self._plan, self._plan_key, self._carried = plan, key, {}
+            self._net.links = [loss.link for loss in self._objective.losses]
+        return self._plan
+
+    def _carried_arrays(self) -> dict[str, np.ndarray]:
+        if self._plan is None:
+            return self._carried
+        blocks = {name: block.unpacked(memory) for name, (block, memory) in self._plan.sensitivities_by_key().items()}
+        return blocks | {"@carried": self._plan.carry.before.copy()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_plan": None, "_plan_key": None, "_carried": self._carried_arrays()}
+
+    def save(self, path: PathLike) -> None:
+        """Write everything to one file, from which `OnlineLearner.load` goes on exactly. `jitnet.load` opens it too."""
+        net = self._net
+        held, optimizer = saving.optimizer_state(self._optimizer, net)
+        held |= self._carried_arrays() | {"@state": self._stream.state}
+        held |= {} if self._gathered is None else saving.by_key("gathered", net, self._gathered)
+        if self._history:
+            held["@history/states"] = np.array([seen.state for seen in self._history])
+            columns = zip(*(seen.inputs for seen in self._history), strict=True)
+            held |= {f"@history/input{index}": np.array(column) for index, column in enumerate(columns)}
+        contents = {
+            "options": self._options | {"loss_weights": self._objective.loss_weights},
+            "loss": [{"type": LOSSES.name_of(loss), **loss.options()} for loss in self._objective.losses],
+            "optimizer": saving.optimizer_spec(self._optimizer, net),
+            "counts": [self.steps, len(self._history), self._gathered_targets, self._awaits_target],
+            "last_loss": None if math.isnan(self.last_loss) else self.last_loss,
+        }
+        write_archive(path, net.state_dict() | held, net.description() | {"learner": contents, "optimizer": optimizer})
+
+    @classmethod
+    def load(cls, path: PathLike, optimizer: OptimizerLike | None = None) -> Self:
+        """The learner that `save` wrote. If its rate was a Python function, pass a new `optimizer` like the old."""
+        held, contents = read_archive(path)
+        net = rebuild(path, held, contents)
+        if "learner" not in contents:
+            raise FileFormatError(f"{path} holds a network but no learner. Use OnlineLearner(jn.load(path), ...).")
+        with damage_explained(path):
+            own = contents["learner"]
+            if optimizer is None and own["optimizer"] is None:
+                raise FileFormatError("its optimizer holds Python code, which a file cannot. Pass one as optimizer=")
+            learner = cls(net, own["loss"], optimizer or own["optimizer"], **own["options"])
+            saving.restore_optimizer(learner.optimizer, net, held, contents["optimizer"])
+            learner._restore(held, own)
+        return learner
+
+    def _restore(self, held: dict[str, np.ndarray], contents: dict[str, Any]) -> None:
+        stream = self._stream
+        self.steps, seen, self._gathered_targets, self._awaits_target = contents["counts"]
+        self.last_loss = math.nan if contents["last_loss"] is None else contents["last_loss"]
+        stream.state = saving.stored(held, "@state", stream.state.shape)
+        if self._gathered is not None:
+            self._gathered = saving.as_flat("gathered", self._net, held)
+        if seen:
+            states = saving.stored(held, "@history/states", (seen, stream.state.size))
+            inputs = [
+                saving.stored(held, f"@history/input{i}", (seen, *shape)) for i, shape in enumerate(stream.input_shapes)
+            ]
+            self._history.extend(
+                _Seen(stream.check(one_or_list(step)), state) for state, *step in zip(states, *inputs, strict=True)
+            )
+        self._carried = {key: array for key, array in held.items() if key.startswith(("@carried", "@sensitivity"))}

@@ -1,0 +1,108 @@
+"""The plan behind an `OnlineLearner`: a window of one sequence, fed from arrays of its own."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jitnet.data.sequences import Spans
+from jitnet.layers.base import Node
+from jitnet.networks.network import Network
+from jitnet.training import rtrl
+from jitnet.training.heads import Targets
+from jitnet.training.objective import Objective
+from jitnet.training.optimizer import Optimizer
+from jitnet.training.samples import Samples
+from jitnet.training.windows import Windowing, WindowPlan
+
+Step = Sequence[np.ndarray]  # an array for each input or output
+
+
+class OnlinePlan(WindowPlan):
+    def __init__(
+        self,
+        net: Network,
+        objective: Objective,
+        optimizer: Optimizer,
+        windowing: Windowing | None,
+        gathered: np.ndarray | None,
+    ) -> None:
+        timeline, steps, self._net = net.timeline, windowing.steps if windowing else 1, net
+        if windowing:
+            rtrl.require_steps_apart(timeline, "Learning online")
+
+        def room(node: Node) -> tuple[np.ndarray, Spans | None]:
+            is_timed = windowing and node in timeline.sequences
+            size = math.prod(node.shape[1:] if is_timed else node.shape)
+            spans = Spans.in_a_row(np.array([steps]), steps) if is_timed else None
+            return np.zeros((steps if is_timed else 1, size), net.dtype), spans
+
+        inputs, outputs = [room(node) for node in timeline.inputs], [room(node) for node in timeline.outputs]
+        self._inputs = [array for array, _ in inputs]
+        self._targets = [Targets(array, np.zeros((len(array), 1), net.dtype), spans) for array, spans in outputs]
+        samples = Samples(self._inputs, [spans for _, spans in inputs], self._targets, [], np.zeros(1, np.int64))
+        super().__init__(net, objective, optimizer, samples, 1, windowing, gathered, keeps=True, most_steps=1)
+        self.pipeline.lend(samples)
+        self.pipeline.pick(samples, samples.rows)
+        factors = [
+            weight / head.terms_per_weight
+            for weight, head in zip(objective.loss_weights, self.pipeline.heads, strict=True)
+        ]
+        for head, factor in zip(self.pipeline.heads, factors, strict=True):
+            head.scale_by(factor, np.ones(1), 1)
+        self._totals = list(zip(factors, (head.totals for head in self.pipeline.heads), strict=True))
+        shapes = net.stream().output_shapes
+        self.outputs = [
+            kept[0, : math.prod(shape)].reshape(shape) for kept, shape in zip(self.pipeline.kept, shapes, strict=True)
+        ]
+        self._use_first(1)
+
+    def _use_first(self, count: int) -> None:
+        """Make ready for a window of `count` steps, with views of the rows to fill. A step's time goes by in Python."""
+        self.pipeline.pick_first(count)
+        self._count, self._target_rows = count, []
+        self._input_rows = [array[step % len(array)] for step in range(count) for array in self._inputs]
+        for each in self._targets:
+            assert each.weights is not None
+            last = (count - 1) % len(each.values)
+            each.weights[:, 0] = np.arange(len(each.values)) == last
+            self._target_rows.append(each.values[last])
+
+    def take(self, window: Sequence[Step], targets: Step | None, applies: bool = False) -> float:
+        """Go through the window from the carried state, learning from the targets of its last step.
+
+        Returns the loss. If that is not finite, nothing has changed.
+        """
+        if self._count != len(window):
+            self._use_first(len(window))
+        rows = iter(self._input_rows)
+        for step in window:
+            for array in step:
+                next(rows)[:] = array.ravel()
+        rows = iter(self._target_rows)
+        for array in targets or ():
+            row = next(rows)
+            if array.dtype.kind == "i":
+                row.fill(0)
+                row.reshape(len(array), -1)[np.arange(len(array)), array] = 1
+            else:
+                row[:] = array.ravel()
+        self.random_state[0] = self._net.random_state
+        if not self.run(1, 1, has_targets=targets is not None, applies=applies):
+            return math.nan
+        self._net.random_state += 1
+        loss = 0.0
+        for factor, totals in self._totals if targets else ():
+            loss += factor * totals.item()
+        return loss
+
+    def sensitivities_by_key(self) -> dict[str, tuple[rtrl.Block, np.ndarray]]:
+        """Each block with its memory, by the number of the recurrent layer and the key of the parameter."""
+        if not self.sensitivities:
+            return {}
+        keys = {parameter: key for key, parameter in self._net.named_parameters()}
+        return {
+            f"@sensitivity{number}/{keys[parameter]}": (block, self.sensitivities.arrays[node, parameter][0])
+            for number, (node, blocks) in enumerate(self.sensitivities.blocks.items())
+            for parameter, block in blocks.items()
+        }

@@ -1,0 +1,192 @@
+"""Sequences a window at a time, with the state carried on: truncated BPTT, and RTRL's windows of one step."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from jitnet.core import checks
+from jitnet.core.errors import ArgumentError
+from jitnet.engine.memory import aligned_zeros
+from jitnet.engine.operands import HERE
+from jitnet.kernels import copies
+from jitnet.layers.base import TimeUse
+from jitnet.networks.network import Network
+from jitnet.training import rtrl
+from jitnet.training.objective import Objective
+from jitnet.training.optimizer import Optimizer
+from jitnet.training.pipeline import Keeper, Pipeline, Window
+from jitnet.training.samples import Samples
+from jitnet.training.stepper import Burst, Pace
+from jitnet.training.update import Update
+
+_STEPS_WITHOUT_GRADIENT = 64  # in a window, when RTRL's trainer only evaluates
+
+
+@dataclass(frozen=True)
+class Windowing:
+    steps: int
+    is_rtrl: bool
+
+    def for_evaluation(self) -> "Windowing":
+        return Windowing(_STEPS_WITHOUT_GRADIENT, False) if self.is_rtrl else self
+
+
+def windowing_for(net: Network, algorithm: str, truncate: int | None) -> Windowing | None:
+    """None if sequences are taken whole, or there are none. Raises if the network does not allow the choice."""
+    is_rtrl = checks.choice("algorithm", algorithm, ("bptt", "rtrl")) == "rtrl"
+    if truncate is not None:
+        if is_rtrl:
+            raise ArgumentError('truncate goes with algorithm="bptt". RTRL is exact over the whole sequence.')
+        if not net.timeline.has_sequences:
+            raise ArgumentError("truncate needs a network with a recurrent layer.")
+    if not net.timeline.has_sequences or not (is_rtrl or truncate is not None):
+        return None
+    mend = 'Train it on whole sequences, with a Trainer and algorithm="bptt" without truncate.'
+    net.timeline.require(TimeUse.PAST, "RTRL" if is_rtrl else "Truncation", mend)
+    if is_rtrl:
+        rtrl.check_feasible(net.timeline, 1)
+    return Windowing(1 if is_rtrl else checks.integer("truncate", truncate), is_rtrl)
+
+
+class WindowPlan:
+    """The programs for one window. Without `windowing`, the window is a whole sample.
+
+    `pass_on` takes the state through a window that has no targets. `learn` also adds the window's gradient to
+    `gathered`, and `apply` updates the weights with `scale[0]` times that and clears it. `learn_and_apply` is both.
+    Without `gathered`, that is the only one of the three that makes sense.
+    """
+
+    def __init__(
+        self,
+        net: Network,
+        objective: Objective,
+        optimizer: Optimizer | None,
+        like: Samples,
+        capacity: int,
+        windowing: Windowing | None,
+        gathered: np.ndarray | None,
+        **for_pipeline: int,
+    ) -> None:
+        learns, is_rtrl = optimizer is not None, windowing and windowing.is_rtrl
+        trace = net.begin_trace(
+            capacity,
+            training=learns,
+            with_backward=learns,
+            before_final=objective.absorbs_final,
+            steps=windowing and windowing.steps,
+            carries=True,
+            rtrl_work=rtrl.check_feasible(net.timeline, capacity) if is_rtrl else 0,
+        )
+        plan, gradients, self.scale = trace.plan, net.flat(net.store.gradients), np.ones(1, net.dtype)
+        assert plan.carry
+        self.carry, self.random_state, blocks = plan.carry, plan.random_state, -(-gradients.size // copies.SUM_BLOCK)
+        self.pipeline = Pipeline(trace, objective, like, **for_pipeline)  # type: ignore[arg-type]
+        self.sensitivities = rtrl.Sensitivities(trace) if is_rtrl else None
+
+        plan.new_section(plan.work)
+        self.pipeline.finish_forward()
+        self.pipeline.add_losses(learns)
+        plan.run_deferred()
+        if gathered is not None:
+            plan.across(copies.add_blocks, blocks, HERE, gradients, gathered, work=4 * gradients.size)
+
+        plan.new_section(plan.work)
+        if self.sensitivities:
+            self.sensitivities.advance(gradients if gathered is None else gathered, net.flat_offset)
+        plan.defer(copies.copy, 1, self.carry.after, self.carry.before)
+        plan.run_deferred()
+
+        plan.new_section(trace.work)
+        if gathered is not None:
+            plan.across(copies.move_blocks, blocks, HERE, gathered, self.scale, gradients, work=4 * gradients.size)
+        self.update = optimizer and Update(plan, optimizer, net, 1)
+        self._pass_on, self._learn, self._learn_and_apply, self.apply = plan.link(
+            joins=[(0, 2), (0, 1, 2), (0, 1, 2, 3), (3,)]
+        )
+
+    def run(self, batch: int, windows: int, *, has_targets: bool, applies: bool = False) -> bool:
+        """False if a loss was not finite. That window then changed nothing."""
+        if self.sensitivities:
+            self.sensitivities.has_error[0] = has_targets
+        program = self._learn_and_apply if applies else self._learn if has_targets else self._pass_on
+        return program.run(batch, windows)
+
+    def forget(self) -> None:
+        self.carry.before.fill(0)
+        if self.sensitivities:
+            self.sensitivities.clear()
+
+
+class WindowStepper:
+    """Like `Stepper`, a batch at a time. There is one update for each batch, with the gradient of all its windows.
+
+    If an output has one target for a whole sequence, the windows are counted from the end, so that the last is full.
+    """
+
+    def __init__(
+        self,
+        net: Network,
+        objective: Objective,
+        optimizer: Optimizer | None,
+        like: Samples,
+        capacity: int,
+        keeps: bool,
+        windowing: Windowing,
+    ) -> None:
+        self._net, self._loss_weights, self._steps = net, objective.loss_weights, windowing.steps
+        self._gathered = aligned_zeros(net.flat(net.store.gradients).size, net.dtype) if optimizer else None
+        self._plan = WindowPlan(net, objective, optimizer, like, capacity, windowing, self._gathered, keeps=keeps)
+        self._is_timed = [targets.spans is not None for targets in like.targets]
+        self._pace = Pace(self._plan.pipeline.most_steps)
+
+    def burst(self, samples: Samples, batch: int, most_steps: int, keeper: Keeper | None, *, flush: bool) -> Burst:
+        plan, rows = self._plan, samples.rows[:batch]
+        plan.forget()
+        if self._gathered is not None:
+            self._gathered.fill(0)
+        outputs = zip(plan.pipeline.heads, samples.targets, strict=True)
+        divisors = [head.divisors(targets, rows, 1) for head, targets in outputs]
+        plan.pipeline.lend(samples)
+        try:
+            totals = self._run_windows(samples, rows, divisors, keeper)
+        finally:
+            plan.pipeline.lend(None)
+        if totals is None:
+            return Burst(rows[:0], [each[:0] for each in divisors], [each[:0] for each in divisors], diverged=True)
+        if plan.update:
+            plan.update.prepare(1, divisors[0], flush=flush and len(rows) == len(samples.rows))
+            plan.apply.run(1)
+            plan.update.finish(1)
+            self._net.store.has_gradients = True
+        return Burst(rows, list(totals[:, None]), divisors, diverged=False)
+
+    def _run_windows(
+        self, samples: Samples, rows: np.ndarray, divisors: list[np.ndarray], keeper: Keeper | None
+    ) -> np.ndarray | None:
+        """The weighted sum of each output's losses, or None if one is not finite."""
+        plan, pipeline, from_end = self._plan, self._plan.pipeline, not all(self._is_timed)
+        assert samples.lengths is not None
+        windows, done, totals = -(-int(samples.lengths[rows].max()) // self._steps), 0, np.zeros(len(divisors))
+        while done < windows:
+            # Where only the last window has targets, or is the only one to have some of them, it goes by itself.
+            count = max(1, min(self._pace.steps, windows - done - from_end))
+            counted, began = [is_timed or done + count == windows for is_timed in self._is_timed], time.perf_counter()
+            offsets = (np.arange(done, done + count) - windows * from_end) * self._steps
+            pipeline.pick(samples, np.tile(rows, count), Window(np.repeat(offsets, len(rows)), self._steps, from_end))
+            for head, divisor, weight, counts in zip(
+                pipeline.heads, divisors, self._loss_weights, counted, strict=True
+            ):
+                head.scale_by(weight * counts, divisor, count)
+            plan.random_state[0] = self._net.random_state
+            if not plan.run(len(rows), count, has_targets=any(counted)):
+                return None
+            self._net.random_state += count * bool(plan.update)
+            self._pace.learn(count, began)
+            totals += [
+                head.totals[:count].sum() if counts else 0 for head, counts in zip(pipeline.heads, counted, strict=True)
+            ]
+            if keeper:
+                pipeline.hand_over(keeper, samples, [slice(count * len(rows) * counts) for counts in counted])
+            done += count
+        return totals
