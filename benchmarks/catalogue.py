@@ -79,7 +79,7 @@ _LAYERS = {
     **{kind: _piece(kind, _MAPS[2], 2) for kind in ("add", "multiply")},
     # PyTorch's backward pass of a concatenation makes views, which leaves the work to the layers before it.
     "concat of two ReLUs": Piece([{"type": "concat"}], _MAPS[2], 2, rectifies_inputs=True),
-    **{kind: _piece(kind, (32, 50, 32), units=64, return_sequences=True) for kind in ("rnn", "gru", "lstm")},
+    **{kind: _piece(kind, (32, 50, 32), units=64, return_sequences=True) for kind in ("rnn", "gru", "lstm", "lru")},
     "bidirectional lstm": _piece("bidirectional", (32, 50, 32), layer={"type": "lstm", "units": 64}),
     "layer_norm": _piece("layer_norm", (32, 64, 256)),
     "embedding": _piece("embedding", (32, 100), vocabulary=10_000, size=64),

@@ -21,11 +21,12 @@ _CHECKED_STEPS = 20
 def run(
     only: Sequence[str], threads: int, rounds: int, memory_steps: int, say: Callable[[str], None]
 ) -> dict[str, Any]:
-    stream = np.random.default_rng(0).standard_normal((_STREAM_STEPS, INPUTS + 1), np.float32)
+    xs = np.random.default_rng(0).standard_normal((_STREAM_STEPS, INPUTS), np.float32)
+    ys = (xs[:, :1] + np.roll(xs[:, 1:2], 2, 0)) / 2
     results, memory = {}, None
     for cell in turns.select(CELLS, only, operator.eq):
         say(f"Timing {cell}")
-        task = (cell, network(cell).state_dict(), stream[:, :-1].copy(), stream[:, -1:].copy())
+        task = (cell, network(cell).state_dict(), xs, ys)
         with Process("online_jitnet", threads) as ours, Process("online_numpy", threads) as theirs:
             engines = {"jitnet": ours, "NumPy": theirs}
             predictions = [process.call("start", *task, _CHECKED_STEPS) for process in engines.values()]

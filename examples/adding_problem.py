@@ -26,8 +26,8 @@ def draw(rng, count):
 
 def sequences_needed(seed):
     rng = np.random.default_rng(seed)
-    net = jn.Sequential([jn.GRU(32), jn.Dense(1)], (None, 2), seed=seed)
-    trainer = jn.Trainer(net, "mse", jn.Adam(jn.TimeBasedDecay(0.02, 1e-3), clip_norm=1))
+    net = jn.Sequential([jn.LSTM(32, timescale=LENGTH), jn.Dense(1)], (None, 2), seed=seed)
+    trainer = jn.Trainer(net, "mse", jn.Adam(0.03))
     for seen in range(2000, 200_001, 2000):
         x, y, lengths = draw(rng, 2000)
         errors = np.abs(net.predict(x, lengths=lengths)[:, 0] - y)
@@ -38,5 +38,5 @@ def sequences_needed(seed):
 
 
 needed = [sequences_needed(seed) for seed in range(5)]
-print(f"sequences until success: {needed}")
-print(f"mean {np.mean(needed):.0f}")
+print(f"Sequences until success: {needed}")
+print(f"Mean: {np.mean(needed):.0f}")

@@ -32,5 +32,5 @@ while len(written) < 300:
 print("".join(alphabet[written]))
 
 shares = np.bincount(codes) / len(codes)
-print(f"\nbits for each character: {-shares @ np.log2(shares):.2f} by frequency alone")
-print(f"on the last tenth of the text {history['val_loss'][-1] / np.log(2):.2f}")
+print(f"\nBits a character, by frequency alone: {-shares @ np.log2(shares):.2f}")
+print(f"Bits a character, on the last tenth: {history['val_loss'][-1] / np.log(2):.2f}")

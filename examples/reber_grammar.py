@@ -62,5 +62,5 @@ def strings_needed(seed):
 
 
 needed = [strings_needed(seed) for seed in range(10)]
-print(f"strings until all 512 were right: {needed}")
-print(f"mean {np.mean(needed):.0f}")
+print(f"Strings until all 512 were right: {needed}")
+print(f"Mean: {np.mean(needed):.0f}")

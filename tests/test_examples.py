@@ -11,6 +11,12 @@ import jitnet as jn
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXPECTED = {
+    "adding_problem": lambda said: said["Mean"] < 74_000,
+    "character_model": lambda said: (
+        said["Bits a character, on the last tenth"] < 0.8 * said["Bits a character, by frequency alone"]
+    ),
+    "long_delay": lambda said: said["Accuracy of RTRL"] > 0.95 and said["Accuracy of BPTT truncated at 10"] < 0.6,
+    "reber_grammar": lambda said: said["Mean"] < 8440,
     "autoencoder": lambda said: said["Test RMSE"] < 0.6 * said["RMSE of the mean image"],
     "gan": lambda said: said["Median distance from the ring"] < 0.2 and said["Share of the emptiest eighth"] > 0.05,
     "own_formulas": lambda said: said["Validation accuracy"] > 0.95,
@@ -19,7 +25,8 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
-def test_example(path, capsys):
+def test_example(path, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", [str(path)])
     runpy.run_path(str(path))
     said = {
         name: float(value) for name, value in re.findall(r"^(.+): ([\d.e+-]+)$", capsys.readouterr().out, re.MULTILINE)

@@ -129,14 +129,15 @@ class Plan:
         self._sections[-1].clearing.append(Call(copies.clear_rows, (HERE, rows), self.lanes))
         return PerLane(rows, shape)
 
-    def gradient_sums(self, parameter: Parameter, shape: Shape | None = None) -> PerLane:
-        """Like `lane_sums`; `run_deferred` adds them up into the parameter's gradient."""
+    def gradient_sums(
+        self, parameter: Parameter, shape: Shape | None = None, twins: Sequence[Parameter] = ()
+    ) -> PerLane:
+        """Like `lane_sums`; `run_deferred` adds them up into the parameter's gradient, and into those of its twins."""
         if parameter not in self._gradient_sums:
             sums = self._gradient_sums[parameter] = self.lane_sums((parameter.size,))
             blocks = -(-parameter.size // copies.SUM_BLOCK)
-            self.defer(
-                copies.sum_rows, blocks, HERE, sums.rows, parameter.gradient.reshape(-1), work=8 * sums.rows.size
-            )
+            for each in (parameter, *twins):
+                self.defer(copies.sum_rows, blocks, HERE, sums.rows, each.gradient.reshape(-1), work=8 * sums.rows.size)
         return PerLane(self._gradient_sums[parameter].rows, shape or parameter.value.shape)
 
     def sums_or_discard(self, parameter: Parameter) -> PerLane | Scratch:

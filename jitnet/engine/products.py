@@ -233,3 +233,9 @@ class Convolution:
 def bias_gradient(plan: Plan, bias: Parameter | None, dy: Tensor) -> None:
     if bias is not None and bias.trainable:
         plan.each(product.add_column_sums, dy, plan.gradient_sums(bias))
+
+
+def same_bias_gradient(plan: Plan, biases: list[Parameter], dy: Tensor) -> None:
+    """For biases that are always added together, and so can share their sums."""
+    if trainable := [bias for bias in biases if bias.trainable]:
+        plan.each(product.add_column_sums, dy, plan.gradient_sums(trainable[0], twins=trainable[1:]))

@@ -95,10 +95,18 @@ def expm1(x: Scalar) -> Scalar:
 
 @_in_float32(math.tanh, np.tanh)
 def tanh(x: Scalar) -> Scalar:
-    n, r = _split_exponent(2 * clip(x, -10.0, 10.0))
-    scale = _power_of_two(n)
-    grown = scale * _expm1_near_zero(r) + (scale - 1)
-    return grown / (grown + 2)
+    """A minimax fit up to 9. From there it climbs past 1, so that the result saturates exactly."""
+    x = clip(x, -11.0, 11.0)
+    u = x * x
+    above = 1 + u * (0.133839804 + u * (0.00349899623 + u * (2.06612651e-05 + u * 1.34198254e-08)))
+    below = 1 + u * (0.467173019 + u * (0.025890207 + u * (0.000329103862 + u * 7.8047308e-07)))
+    return clip(x * above / below, -1.0, 1.0)
+
+
+@formula
+def gate(x: Scalar) -> Scalar:
+    """The sigmoid in half the time, with an error that is small next to 1 but not next to a result near 0."""
+    return 0.5 + 0.5 * tanh(0.5 * x)
 
 
 @formula

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from numpy import ndarray
 
 from jitnet.core.compile import helper
-from jitnet.formulas.math import sigmoid, tanh
+from jitnet.formulas.math import gate, tanh
 from jitnet.kernels.vector import lanes, load_first, splat, store_first
 
 
@@ -28,7 +28,7 @@ class Cell:
 @helper
 def _sigmoid_of_sum(a: ndarray, b: ndarray, y: ndarray, first: int, last: int) -> None:
     for i in range(first, last):
-        y.flat[i] = sigmoid(a.flat[i] + b.flat[i])
+        y.flat[i] = gate(a.flat[i] + b.flat[i])
 
 
 @helper

@@ -11,8 +11,9 @@ from numpy import ndarray
 from jitnet.core.compile import Kernel, helper, kernel, kernel_of
 from jitnet.core.entry import Here
 from jitnet.formulas.losses import LossFormula
+from jitnet.kernels.copies import SUM_BLOCK
 from jitnet.kernels.driver import HALT, NOT_FINITE
-from jitnet.kernels.sums import row_sum
+from jitnet.kernels.sums import row_dot, row_sum
 
 _SUM_BLOCK = 256  # values summed in the network's precision before they go into float64
 
@@ -64,3 +65,11 @@ def record_loss(here: Here, lane_totals: ndarray, totals: ndarray, counters: nda
         totals[here.step] += lane_totals[lane, 0]
     if not math.isfinite(totals[here.step]):
         counters[HALT] = NOT_FINITE
+
+
+@kernel
+def halt_if_huge(here: Here, gradients: ndarray, counters: ndarray) -> None:
+    """Halt the replay if the squares in one of blocks `start` to `stop` overflow, as they would in an optimizer."""
+    for start in range(here.start * SUM_BLOCK, here.stop * SUM_BLOCK, SUM_BLOCK):
+        if not math.isfinite(row_dot(gradients, start, gradients, start, min(SUM_BLOCK, len(gradients) - start))):
+            counters[HALT] = NOT_FINITE

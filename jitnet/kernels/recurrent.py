@@ -26,12 +26,12 @@ class StepProduct(NamedTuple):
 
 
 @helper
-def _multiply(tile: int, x: ndarray, start: int, product: StepProduct, y: ndarray, flags: int) -> None:
+def _multiply(tile: int, x: ndarray, start: int, product: StepProduct, y: ndarray, flags: int, is_zero: bool) -> None:
     packed, panels, bias, x_rows, x_depth, y_rows = product
     for panel in range(len(panels)):
         weights, column = (packed, panel * packed.shape[1] * packed.shape[2]), panels[panel, Y_OFFSET]
         places = ((x, start), (x_rows, 0), (x_depth, 0), weights, (bias, column), (y, column), (y_rows, 0))
-        call_routine(tile, places, (len(x), len(x_depth), panels[panel, WIDTH], flags))
+        call_routine(tile, places, (len(x), 0 if is_zero else len(x_depth), panels[panel, WIDTH], flags))
 
 
 class TimeLoops(NamedTuple):
@@ -48,7 +48,8 @@ def time_loops(cell: Cell) -> TimeLoops:
     @kernel_of(step_forward)
     def recur(
         tile: int, x: ndarray, lengths: ndarray, from_input: StepProduct, from_state: StepProduct, reverse: int,
-        given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, before: ndarray, kept: ndarray, y: ndarray,
+        is_carried: int, given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, before: ndarray, kept: ndarray,
+        y: ndarray,
     ) -> None:  # fmt: skip
         """`h` and `c` go in as the first state and come out as the last. `before` gets h before each step."""
         units, features = h.shape[1], len(from_input.x_depth)
@@ -59,8 +60,8 @@ def time_loops(cell: Cell) -> TimeLoops:
         longest = longest_of(lengths, steps)
         for turn in range(longest):
             step = longest - 1 - turn if reverse else turn
-            _multiply(tile, x, step * features, from_input, given, ADD_BIAS)
-            _multiply(tile, h, 0, from_state, fed_back, ADD_BIAS)
+            _multiply(tile, x, step * features, from_input, given, ADD_BIAS, False)
+            _multiply(tile, h, 0, from_state, fed_back, ADD_BIAS, turn == 0 and not is_carried)
             for sample in range(len(x)):
                 if step < length_of(lengths, sample, steps):
                     place = (sample * steps + step) * units
@@ -72,10 +73,10 @@ def time_loops(cell: Cell) -> TimeLoops:
 
     @kernel_of(step_backward)
     def recur_backward(
-        tile: int, dy: ndarray, lengths: ndarray, to_state: StepProduct, reverse: int, before: ndarray, kept: ndarray,
-        dh: ndarray, dc: ndarray, d_given: ndarray, d_fed_back: ndarray,
+        tile: int, dy: ndarray, lengths: ndarray, to_state: StepProduct, reverse: int, is_carried: int,
+        before: ndarray, kept: ndarray, dh: ndarray, dc: ndarray, d_given: ndarray, d_fed_back: ndarray,
     ) -> None:  # fmt: skip
-        """`dh` and `dc` go in as the last state's gradients and come out as the first's."""
+        """`dh` and `dc` go in as the last state's gradients and, if the state `is_carried`, come out as the first's."""
         units = dh.shape[1]
         steps = before.shape[1] // units
         for sample in range(len(dh)):
@@ -98,7 +99,8 @@ def time_loops(cell: Cell) -> TimeLoops:
                     d_given[sample, step * gates * units :],
                     d_fed_back[sample, step * gates * units :],
                 )
-            _multiply(tile, d_fed_back, step * gates * units, to_state, dh, ACCUMULATE)
+            if turn < longest - 1 or is_carried:
+                _multiply(tile, d_fed_back, step * gates * units, to_state, dh, ACCUMULATE, False)
 
     @kernel_of(step_backward)
     def step_slopes(

@@ -11,9 +11,9 @@ from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, ShapeError
 from jitnet.engine.carry import Recurrence, Slopes, Term
 from jitnet.engine.operands import Tensor
-from jitnet.engine.parameters import Parameter
+from jitnet.engine.parameters import Initializer, Parameter
 from jitnet.engine.plan import Plan
-from jitnet.engine.products import Convolution, bias_gradient
+from jitnet.engine.products import Convolution, bias_gradient, same_bias_gradient
 from jitnet.engine.windows import Window
 from jitnet.kernels import cells, copies
 from jitnet.kernels.recurrent import StepProduct, time_loops
@@ -72,6 +72,11 @@ def _open_forget_gate(rng: np.random.Generator, shape: Shape) -> np.ndarray:
     return np.repeat(np.array([0, 1, 0, 0], np.float32), shape[0] // 4)
 
 
+def _spread_timescales(signs: tuple[int, ...], longest: int, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    """The chrono initialisation of Tallec and Ollivier (2018): a gate with bias log(t) keeps its state for t steps."""
+    return np.outer(signs, np.log(rng.uniform(1, longest, shape[0] // len(signs)))).reshape(shape)
+
+
 def _step_product(product: Convolution, bias: Parameter, x_size: int, y_size: int, transposed: bool) -> StepProduct:
     packed, tables = product.packed_for_rows(transposed)
     samples = np.arange(product.plan.share)
@@ -81,13 +86,15 @@ def _step_product(product: Convolution, bias: Parameter, x_size: int, y_size: in
 class _WithCell(Recurrent):
     cell: cells.Cell
 
+    def first_bias(self) -> Initializer:
+        return initializers.zeros
+
     def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         features, rows = shapes[0][-1], self.cell.gates * self.units
-        first_bias = _open_forget_gate if self.cell is cells.LSTM else initializers.zeros
         return {
             "weight_ih": Parameter((rows, features), initializers.Named("glorot", features, rows), axes=(1, 0)),
             "weight_hh": Parameter((rows, self.units), _orthogonal_for_each_gate, axes=(1, 0)),
-            "bias_ih": Parameter((rows,), first_bias, is_weight=False),
+            "bias_ih": Parameter((rows,), self.first_bias(), is_weight=False),
             "bias_hh": Parameter((rows,), initializers.zeros, is_weight=False),
         }
 
@@ -109,8 +116,9 @@ class _WithCell(Recurrent):
             _step_product(from_state, bias_hh, units, width, transposed=False),
         )
         sums, (h, c) = (plan.tensor((width,)), plan.tensor((width,))), self.first_state(plan, x)
+        manner = self.reverse, bool(plan.carry and x.lengths)
         sequence = plan.tensor((steps, units)) if self.return_sequences else nothing
-        each(loops.forward, from_input.tile, x, lengths, *products, self.reverse, *sums, h, c, before, kept, sequence)
+        each(loops.forward, from_input.tile, x, lengths, *products, *manner, *sums, h, c, before, kept, sequence)
 
         def sums_gradients(rows: int) -> tuple[Tensor, Tensor]:
             d_given = plan.tensor((rows, width))
@@ -129,13 +137,14 @@ class _WithCell(Recurrent):
             # The loop changes dh in place, and dy may have other readers.
             d_state[:] = plan.zeros(h.shape) if self.return_sequences else plan.copy(dy), plan.zeros(c.shape)
             to_state = _step_product(from_state, bias_hh, d_given.size, units, transposed=True)
-            given = (from_state.tile, dy if self.return_sequences else nothing, lengths, to_state, self.reverse)
+            given = (from_state.tile, dy if self.return_sequences else nothing, lengths, to_state, *manner)
             each(loops.backward, *given, before, kept, *d_state, d_given, d_fed_back)
-            for product, bias, factor, gradient in [
-                (from_input, bias_ih, x, d_given),
-                (from_state, bias_hh, before, d_fed_back),
-            ]:
-                bias_gradient(plan, bias, gradient)
+            if d_given is d_fed_back:
+                same_bias_gradient(plan, [bias_ih, bias_hh], d_given)
+            else:
+                bias_gradient(plan, bias_ih, d_given)
+                bias_gradient(plan, bias_hh, d_fed_back)
+            for product, factor, gradient in [(from_input, x, d_given), (from_state, before, d_fed_back)]:
                 if product.weight.trainable:
                     product.weight_gradient(factor, gradient)
             return [from_input.scatter(d_given) if x.needs_gradient else None]
@@ -158,18 +167,35 @@ class RNN(_WithCell):
         return cells.TANH if self.nonlinearity == "tanh" else cells.RELU
 
 
+class _Gated(_WithCell):
+    """With `timescale`, the units start out keeping their state for anything from 1 to that many steps."""
+
+    keeping_signs: ClassVar[tuple[int, ...]]  # of each gate's bias, for a unit that keeps its state
+
+    def __init__(
+        self, units: int, *, return_sequences: bool = False, timescale: int | None = None, name: str | None = None
+    ) -> None:
+        super().__init__(units, return_sequences=return_sequences, name=name)
+        self.timescale = None if timescale is None else checks.integer("timescale", timescale)
+
+    def first_bias(self) -> Initializer:
+        if self.timescale:
+            return functools.partial(_spread_timescales, self.keeping_signs, self.timescale)
+        return _open_forget_gate if self.cell is cells.LSTM else initializers.zeros
+
+
 @LAYERS.register("gru")
-class GRU(_WithCell):
+class GRU(_Gated):
     """n = tanh(W_in x + b_in + r (W_hn h + b_hn)) and h = (1 − z) n + z h, with sigmoid gates r and z."""
 
-    cell = cells.GRU
+    cell, keeping_signs = cells.GRU, (0, 1, 0)
 
 
 @LAYERS.register("lstm")
-class LSTM(_WithCell):
+class LSTM(_Gated):
     """c = f c + i g and h = o tanh c, with sigmoid gates i, f and o and a tanh candidate g."""
 
-    cell, parts = cells.LSTM, 2
+    cell, parts, keeping_signs = cells.LSTM, 2, (-1, 1, 0, 0)
 
 
 @LAYERS.register("bidirectional")

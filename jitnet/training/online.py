@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jitnet.core import checks
-from jitnet.core.errors import ArgumentError, FileFormatError, StateError
+from jitnet.core.errors import ArgumentError, DivergenceError, FileFormatError, StateError
 from jitnet.data import arrays
 from jitnet.engine.memory import aligned_zeros
 from jitnet.layers.custom import CustomLayer
@@ -39,7 +39,7 @@ class OnlineLearner:
     """Predicts each step of a stream, and learns from its targets as they come.
 
     An input is one step of a sequence or, for a network without recurrent layers, one sample. It has no batch axis.
-    A call that raises leaves the learner as it was.
+    A bad sample raises and leaves the learner as it was.
 
     Args:
         algorithm: "rtrl", which is exact, or "bptt", which goes back `truncate` steps from each target.
@@ -155,7 +155,8 @@ class OnlineLearner:
         """Update with the gradients gathered since the last update, if there are any, and then `reset`."""
         if self._gathered_targets:
             plan = self._prepare_update(self._gathered_targets)
-            plan.apply.run(1)
+            if not plan.apply.run(1):
+                raise self._explosion()
             self._finish_update(plan)
         self.reset()
 
@@ -211,11 +212,25 @@ class OnlineLearner:
             plan.carry.before[:] = window[0].state
         loss = plan.take([seen.inputs for seen in window], targets, applies)
         if not math.isfinite(loss):
-            raise divergence(f"the loss is not finite after {self.steps} steps, so this target was not learned")
+            if plan.has_exploded():
+                raise self._explosion()
+            raise divergence(
+                f"the loss or its gradient overflows after {self.steps} steps, so this target was not learned"
+            )
         self.last_loss, self._gathered_targets, self._awaits_target = loss, count, False
         if applies:
             self._finish_update(plan)
         return plan
+
+    def _explosion(self) -> DivergenceError:
+        self.reset()
+        if self._gathered is not None:
+            self._gathered[:], self._gathered_targets = 0, 0
+        return DivergenceError(
+            f"RTRL's sensitivities have overflowed after {self.steps} steps, as they do when a network turns chaotic. "
+            "The weights are intact, and the learner has been reset. Use a GRU, LSTM or LRU, weight_decay, or a lower "
+            "rate."
+        )
 
     def _prepare_update(self, targets: int) -> OnlinePlan:
         plan = self._current_plan()

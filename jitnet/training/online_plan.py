@@ -71,7 +71,7 @@ class OnlinePlan(WindowPlan):
     def take(self, window: Sequence[Step], targets: Step | None, applies: bool = False) -> float:
         """Go through the window from the carried state, learning from the targets of its last step.
 
-        Returns the loss. If that is not finite, nothing has changed.
+        Returns the loss, or NaN if it or the gradient overflowed. Unless `has_exploded`, nothing has changed then.
         """
         if self._count != len(window):
             self._use_first(len(window))
@@ -87,7 +87,7 @@ class OnlinePlan(WindowPlan):
                 row.reshape(len(array), -1)[np.arange(len(array)), array] = 1
             else:
                 row[:] = array.ravel()
-        self.random_state[0] = self._net.random_state
+        self.random_state[0], self.has_moved_on[0] = self._net.random_state, 0
         if not self.run(1, 1, has_targets=targets is not None, applies=applies):
             return math.nan
         self._net.random_state += 1
@@ -95,6 +95,10 @@ class OnlinePlan(WindowPlan):
         for factor, totals in self._totals if targets else ():
             loss += factor * totals.item()
         return loss
+
+    def has_exploded(self) -> bool:
+        """Whether a failed step got as far as moving the state on, so that the fault lies with the sensitivities."""
+        return self.sensitivities is not None and bool(self.has_moved_on[0])
 
     def sensitivities_by_key(self) -> dict[str, tuple[rtrl.Block, np.ndarray]]:
         """Each block with its memory, by the number of the recurrent layer and the key of the parameter."""

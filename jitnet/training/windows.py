@@ -9,7 +9,7 @@ from jitnet.core import checks
 from jitnet.core.errors import ArgumentError
 from jitnet.engine.memory import aligned_zeros
 from jitnet.engine.operands import HERE
-from jitnet.kernels import copies
+from jitnet.kernels import copies, losses
 from jitnet.layers.base import TimeUse
 from jitnet.networks.network import Network
 from jitnet.training import rtrl
@@ -79,6 +79,7 @@ class WindowPlan:
             rtrl_work=rtrl.check_feasible(net.timeline, capacity) if is_rtrl else 0,
         )
         plan, gradients, self.scale = trace.plan, net.flat(net.store.gradients), np.ones(1, net.dtype)
+        total = gradients if gathered is None else gathered
         assert plan.carry
         self.carry, self.random_state, blocks = plan.carry, plan.random_state, -(-gradients.size // copies.SUM_BLOCK)
         self.pipeline = Pipeline(trace, objective, like, **for_pipeline)  # type: ignore[arg-type]
@@ -88,16 +89,22 @@ class WindowPlan:
         self.pipeline.finish_forward()
         self.pipeline.add_losses(learns)
         plan.run_deferred()
+        if learns:
+            plan.across(losses.halt_if_huge, blocks, HERE, gradients, plan.counters, work=2 * gradients.size)
         if gathered is not None:
             plan.across(copies.add_blocks, blocks, HERE, gradients, gathered, work=4 * gradients.size)
 
         plan.new_section(plan.work)
         if self.sensitivities:
-            self.sensitivities.advance(gradients if gathered is None else gathered, net.flat_offset)
+            self.sensitivities.advance(total, net.flat_offset)
         plan.defer(copies.copy, 1, self.carry.after, self.carry.before)
+        self.has_moved_on = np.zeros(1, plan.dtype)
+        plan.defer(copies.fill, 1, 1.0, self.has_moved_on)
         plan.run_deferred()
 
         plan.new_section(trace.work)
+        if self.sensitivities:
+            plan.across(losses.halt_if_huge, blocks, HERE, total, plan.counters, work=2 * total.size)
         if gathered is not None:
             plan.across(copies.move_blocks, blocks, HERE, gathered, self.scale, gradients, work=4 * gradients.size)
         self.update = optimizer and Update(plan, optimizer, net, 1)
@@ -106,7 +113,7 @@ class WindowPlan:
         )
 
     def run(self, batch: int, windows: int, *, has_targets: bool, applies: bool = False) -> bool:
-        """False if a loss was not finite. That window then changed nothing."""
+        """False if a loss or a gradient overflowed. The weights are then as they were."""
         if self.sensitivities:
             self.sensitivities.has_error[0] = has_targets
         program = self._learn_and_apply if applies else self._learn if has_targets else self._pass_on
@@ -147,16 +154,18 @@ class WindowStepper:
             self._gathered.fill(0)
         outputs = zip(plan.pipeline.heads, samples.targets, strict=True)
         divisors = [head.divisors(targets, rows, 1) for head, targets in outputs]
+        diverged = Burst(rows[:0], [each[:0] for each in divisors], [each[:0] for each in divisors], diverged=True)
         plan.pipeline.lend(samples)
         try:
             totals = self._run_windows(samples, rows, divisors, keeper)
         finally:
             plan.pipeline.lend(None)
         if totals is None:
-            return Burst(rows[:0], [each[:0] for each in divisors], [each[:0] for each in divisors], diverged=True)
+            return diverged
         if plan.update:
             plan.update.prepare(1, divisors[0], flush=flush and len(rows) == len(samples.rows))
-            plan.apply.run(1)
+            if not plan.apply.run(1):
+                return diverged
             plan.update.finish(1)
             self._net.store.has_gradients = True
         return Burst(rows, list(totals[:, None]), divisors, diverged=False)

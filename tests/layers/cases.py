@@ -62,6 +62,7 @@ def cases(draw, name):
     if name in ("rnn", "gru", "lstm", "lru"):
         options = {"units": draw(WIDTHS), "return_sequences": draw(st.booleans())}
         options |= {"nonlinearity": draw(st.sampled_from(["tanh", "relu"]))} if name == "rnn" else {}
+        options |= {"timescale": draw(st.sampled_from([None, 50]))} if name in ("gru", "lstm") else {}
         return options, (draw(st.integers(1, 9)), draw(WIDTHS))
     axes = draw(st.integers(1 if name in ("upsample", "global_avg_pool") else 0, 3))
     shape = (*(_spatial(draw, axes) if axes else ()), draw(WIDTHS))

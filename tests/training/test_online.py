@@ -166,6 +166,19 @@ def test_an_input_that_would_overflow_the_state_is_refused():
     assert learner.step([1, 1, 1]).tolist() == [3, 3]
 
 
+@pytest.mark.parametrize("every", [1, 2])
+def test_exploding_sensitivities_leave_the_weights_intact(every):
+    net = jn.Sequential([jn.RNN(2)], (None, 1))
+    net.load_state_dict({"0.weight_hh": 3 * np.eye(2)}, strict=False)  # an unstable rest at zero
+    learner, before = jn.OnlineLearner(net, update_every=every), net.state_dict()
+    learner.run(np.zeros(100))
+    with pytest.raises(jn.DivergenceError, match="sensitivities"):
+        learner.run([0, 0], np.ones((2, 2)))
+    assert_same_state(net.state_dict(), before)
+    learner.run([0, 0], np.ones((2, 2)))
+    assert np.isfinite(net.predict([[[1]]])).all()
+
+
 def test_reset_and_a_new_thread_count():
     learner = jn.OnlineLearner(stack("lstm"))
     xs, ys = stream_for(learner.net)
