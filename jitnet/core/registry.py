@@ -34,7 +34,7 @@ def options_of(instance: object) -> dict[str, Any]:
 
 
 @functools.cache
-def _fixed_names(cls: type) -> frozenset[str]:
+def _fixed_names(cls: Any) -> frozenset[str]:
     return frozenset(inspect.signature(cls).parameters) - {"name"}
 
 
@@ -42,7 +42,7 @@ class FixedOptions:
     """Refuses a new value for a constructor argument: plans have the old one built in, and would ignore it."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _fixed_names(type(self)) and name in vars(self):
+        if name in _fixed_names(type(self)) and name in vars(self):  # type: ignore[arg-type]
             raise StateError(f"{name} is fixed once a {type(self).__name__} is made. Make a new one.")
         super().__setattr__(name, value)
 

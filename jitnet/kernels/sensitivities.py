@@ -1,8 +1,13 @@
-"""Real-time recurrent learning: the derivatives of a layer's state by one parameter, carried from step to step.
+"""Real-time recurrent learning: the derivatives of the state by the parameters, carried from step to step.
 
-They form a matrix with a row for each value of the state and a column for each cell of the parameter (inputs, columns).
-Each row of the parameter is padded to whole vectors, and the matrix is stored as the tile's packed panels, so that the
-tile reads and writes it where it lies. No panel depends on another: they are the items that lanes share out.
+Multiplying them by the state's Jacobian at every step would cost most of the time, so they are held in two factors:
+
+    S = A × settled + the sum over the recent steps t of G[t] ⊗ factors[t]
+
+A is the derivative by the state before those steps, and G[t] that by the layers' sums at step t. Side by side they make
+the narrow matrix `recent`, which alone is multiplied at each step. After `RECENT_STEPS` steps, S becomes `settled`.
+Both matrices have a row for each value of the state, and are stored as the tile's packed panels. No panel depends on
+another, so they are the items that lanes share out.
 """
 
 from typing import NamedTuple
@@ -17,84 +22,84 @@ from jitnet.kernels.steps import clear_from
 from jitnet.kernels.tile import ACCUMULATE
 from jitnet.kernels.vector import lanes, load, load_first, splat, store, store_first
 
+RECENT_STEPS = 8  # a multiple of four
+
 
 class Layout(NamedTuple):
-    vectors: ndarray  # (panels, vectors in a panel, 2): the input and the first column of each, or −1 past the end
-    rows: ndarray  # where each row starts in a panel, and where one more would
-    columns: int
-    panel_width: int
-
-
-class Product(NamedTuple):
-    """A matrix for each sample, with the tile's tables for it."""
-
+    clock: ndarray  # the steps taken before this replay
     tile: int
-    matrix: ndarray
+    row_starts: ndarray  # in a panel, and where one more row would start
+    width: int  # of a panel
+    first: int  # the column of `recent` where G[0] begins
+    slot: int  # the columns of each G[t]; like `first`, whole panels
+
+
+class Matrix(NamedTuple):
+    """One for each sample, with the tile's tables for it."""
+
+    values: ndarray
     rows: ndarray
     depth: ndarray
 
 
 @helper
-def _multiply(product: Product, sample: int, b: tuple, layout: Layout, c: tuple, flags: int) -> None:
+def _phase(here: Here, layout: Layout) -> int:
+    return (layout.clock[0] + here.step) % RECENT_STEPS
+
+
+@helper
+def _place(layout: Layout, row: int, column: int) -> int:
+    return (column // layout.width * (len(layout.row_starts) - 1) + row) * layout.width + column % layout.width
+
+
+@helper
+def _multiply(layout: Layout, a: Matrix, sample: int, b: tuple, c: tuple, flags: int) -> None:
     """`b` and `c` are panels, each given as an array and an offset."""
-    tile, matrix, rows, depth = product
-    places = ((matrix, sample * matrix.shape[1]), (rows, 0), (depth, 0), b, c, c, (layout.rows, 0))
-    call_routine(tile, places, (len(rows), len(depth), layout.panel_width, flags))
+    places = ((a.values, sample * a.values.shape[1]), (a.rows, 0), (a.depth, 0), b, c, c, (layout.row_starts, 0))
+    call_routine(layout.tile, places, (len(a.rows), len(a.depth), layout.width, flags))
 
 
 @helper
-def _factor(factor: ndarray, sample: int, index: int) -> object:
-    return splat(factor, factor[sample, index] if factor.shape[1] else factor.dtype.type(1))
-
-
-@helper
-def _add_gradient(gradient: ndarray, at: int, passed: object, count: int) -> None:
-    store_first(gradient, at, load_first(gradient, at, count) + passed, count)
+def _own_panels(here: Here, layout: Layout) -> tuple[int, int]:
+    """The lane's share of the panels of `recent` that are in use after this step."""
+    panels = (layout.first + RECENT_STEPS * layout.slot) // layout.width
+    used = (layout.first + (_phase(here, layout) + 1) * layout.slot) // layout.width
+    return used * here.start // panels, used * here.stop // panels
 
 
 @kernel
-def advance(
-    here: Here, lengths: ndarray, has_error: ndarray, dc: ndarray, within_unit: ndarray, by_state: Product,
-    slopes: ndarray, factor: ndarray, layout: Layout, mixed: ndarray, s: ndarray, gradient: ndarray,
-) -> None:  # fmt: skip
-    """Add to the gradient what passes through the old state, and then move the matrices `s` on by a step.
+def begin_step(here: Here, layout: Layout, recent: ndarray) -> None:
+    for sample in range(len(recent) if _phase(here, layout) == 0 else 0):
+        clear_from(recent, sample, 0)
+        for row in range(len(layout.row_starts) - 1):
+            recent[sample, _place(layout, row, row)] = 1
 
-    `by_state` (see `join_by_state`) takes the first part of the state into the scratch panel `mixed`, and what the
-    second part `dc` does stays within each unit. `slopes` and `factor` are a term; `slopes` has no columns if the
-    parameter acts only through other states.
-    """
-    vectors, _, columns, width = layout
-    rows, n = len(mixed) - 1, len(by_state.depth)
-    for sample in range(len(s)):
-        for panel in range(here.start, here.stop if lengths[sample, 0] else 0):
-            start = sample * s.shape[1] + panel * rows * width
-            _multiply(by_state, sample, (s, start), layout, (mixed, 0), 0)
-            for vector in range(vectors.shape[1]):
-                index, column, offset = vectors[panel, vector, 0], vectors[panel, vector, 1], vector * lanes(s)
-                if index < 0:
-                    break
-                scale, term = _factor(factor, sample, index), sample * slopes.shape[1] + column
-                count, passed = columns - column if slopes.shape[1] else 0, load(mixed, rows * width + offset)
-                if rows == n:
-                    for j in range(n):
-                        new = load(mixed, j * width + offset) + scale * load_first(slopes, term + j * columns, count)
-                        store(s, start + j * width + offset, new)
-                else:
-                    for j in range(n):
-                        c = load(s, start + (n + j) * width + offset)
-                        passed += splat(s, dc.flat[sample * n + j]) * c
-                        for part in range(2):
-                            row, slope = part * n + j, splat(s, within_unit.flat[(4 * sample + 2 * part + 1) * n + j])
-                            new = load(mixed, row * width + offset) + slope * c
-                            new += scale * load_first(slopes, term + row * columns, count)
-                            store(s, start + row * width + offset, new)
-                if has_error[0]:
-                    _add_gradient(gradient, index * columns + column, passed, columns - column)
+
+@kernel
+def put_slopes(here: Here, lengths: ndarray, layout: Layout, slopes: ndarray, corner: tuple, recent: ndarray) -> None:
+    """Put a block into this step's G. `corner` is its first row, its first column and its width."""
+    top, left, columns = corner
+    for sample in range(len(recent)):
+        for column in range(0, columns if lengths[sample, 0] else 0, lanes(recent)):
+            at = sample * recent.shape[1] + _place(
+                layout, top, layout.first + _phase(here, layout) * layout.slot + left + column
+            )
+            for row in range(slopes.shape[1] // columns):
+                slope = load_first(slopes, sample * slopes.shape[1] + row * columns + column, columns - column)
+                store(recent, at + row * layout.width, slope)
+
+
+@kernel
+def put_factor(here: Here, layout: Layout, factor: ndarray, start: int, factors: ndarray) -> None:
+    """`factors` is (values, recent steps)."""
+    for sample in range(len(factors)):
+        for i in range(factor.shape[1]):
+            factors[sample, (start + i) * RECENT_STEPS + _phase(here, layout)] = factor[sample, i]
 
 
 @kernel
 def join_by_state(through_weights: ndarray, within_unit: ndarray, dh: ndarray, by_state: ndarray) -> None:
-    """The derivatives (rows + 1, units) by the first part of the old state: the new state's, and then the loss's.
+    """The derivatives (rows + 1, units) by the first part of a layer's old state: its new state's, and the loss's.
 
     `through_weights` may have no columns.
     """
@@ -111,28 +116,114 @@ def join_by_state(through_weights: ndarray, within_unit: ndarray, dh: ndarray, b
 
 
 @kernel
-def add_term(here: Here, lengths: ndarray, slopes: ndarray, factor: ndarray, layout: Layout, s: ndarray) -> None:
-    """For the further uses of a shared parameter."""
-    (vectors, _, columns, width), rows = layout, len(layout.rows) - 1
-    for sample in range(len(s)):
-        for panel in range(here.start, here.stop if lengths[sample, 0] else 0):
-            for vector in range(vectors.shape[1]):
-                index, column = vectors[panel, vector, 0], vectors[panel, vector, 1]
-                for row in range(rows if index >= 0 else 0):
-                    at = sample * s.shape[1] + (panel * rows + row) * width + vector * lanes(s)
-                    slope = load_first(slopes, sample * slopes.shape[1] + row * columns + column, columns - column)
-                    store(s, at, load(s, at) + _factor(factor, sample, index) * slope)
+def advance(
+    here: Here, lengths: ndarray, layout: Layout, top: int, by_state: Matrix, within_unit: ndarray, dc: ndarray,
+    mixed: ndarray, recent: ndarray, passed: ndarray,
+) -> None:  # fmt: skip
+    """Multiply one layer's rows of `recent`, from `top` on, by its Jacobian. `mixed` is a panel of scratch.
+
+    `passed` gains the loss's derivatives through the old rows. What the second part of the state does, whose gradient
+    is `dc`, stays within each unit.
+    """
+    width, rows, n = layout.width, len(mixed) - 1, len(by_state.depth)
+    first, last = _own_panels(here, layout)
+    last = min(last, (layout.first + _phase(here, layout) * layout.slot) // width)
+    for sample in range(len(recent)):
+        for panel in range(first, last if lengths[sample, 0] else 0):
+            start = sample * recent.shape[1] + _place(layout, top, panel * width)
+            _multiply(layout, by_state, sample, (recent, start), (mixed, 0), 0)
+            for offset in range(0, width, lanes(recent)):
+                through = load(mixed, rows * width + offset)
+                for j in range(n):
+                    at = j * width + offset
+                    if rows == n:
+                        store(recent, start + at, load(mixed, at))
+                        continue
+                    c = load(recent, start + at + n * width)
+                    through += splat(dc, dc.flat[sample * n + j]) * c
+                    for part in range(2):
+                        slope = splat(dc, within_unit.flat[(4 * sample + 2 * part + 1) * n + j])
+                        store(recent, start + at + part * n * width, load(mixed, at + part * n * width) + slope * c)
+                at = sample * passed.shape[1] + panel * width + offset
+                store(passed, at, load(passed, at) + through)
 
 
 @kernel
-def add_from_below(here: Here, lengths: ndarray, by_below: Product, below: ndarray, layout: Layout, s: ndarray) -> None:
-    """Add what the parameter does through the new state of an earlier layer, whose matrices are `below`."""
-    panels = len(layout.vectors)
-    for sample in range(len(s)):
-        for panel in range(here.start, here.stop if lengths[sample, 0] else 0):
-            place = sample * panels + panel
-            b, c = (below, place * (below.shape[1] // panels)), (s, place * (s.shape[1] // panels))
-            _multiply(by_below, sample, b, layout, c, ACCUMULATE)
+def add_from_below(
+    here: Here, lengths: ndarray, layout: Layout, top: int, by_below: Matrix, below: int, recent: ndarray
+) -> None:
+    """Add to one layer's rows what comes through the new output of an earlier one, whose rows begin at `below`."""
+    first, last = _own_panels(here, layout)
+    for sample in range(len(recent)):
+        for panel in range(first, last if lengths[sample, 0] else 0):
+            start = sample * recent.shape[1] + _place(layout, 0, panel * layout.width)
+            b, c = (recent, start + below * layout.width), (recent, start + top * layout.width)
+            _multiply(layout, by_below, sample, b, c, ACCUMULATE)
+
+
+@helper
+def _weigh_rows(weights: ndarray, first: int, panel: ndarray, at: int, rows: int, width: int) -> object:
+    """The weighted sum of a vector from each row. Four running sums hide the adder's latency."""
+    a = b = c = d = splat(panel, 0)
+    for row in range(0, rows - 3, 4):
+        a += splat(panel, weights.flat[first + row]) * load(panel, at + row * width)
+        b += splat(panel, weights.flat[first + row + 1]) * load(panel, at + (row + 1) * width)
+        c += splat(panel, weights.flat[first + row + 2]) * load(panel, at + (row + 2) * width)
+        d += splat(panel, weights.flat[first + row + 3]) * load(panel, at + (row + 3) * width)
+    for row in range(rows - rows % 4, rows):
+        a += splat(panel, weights.flat[first + row]) * load(panel, at + row * width)
+    return (a + b) + (c + d)
+
+
+@helper
+def _add_four(weights: ndarray, first: int, source: tuple, panel: ndarray, offset: int) -> None:
+    """Add to a vector of each row those of four panels. `source` is their array, the first's place and their gap."""
+    values, at, gap = source
+    a, b = splat(panel, weights.flat[first]), splat(panel, weights.flat[first + 1])
+    c, d = splat(panel, weights.flat[first + 2]), splat(panel, weights.flat[first + 3])
+    for row in range(0, panel.size, panel.shape[1]):
+        total = load(panel, offset + row) + a * load(values, at + row) + b * load(values, at + gap + row)
+        store(panel, offset + row, total + c * load(values, at + 2 * gap + row) + d * load(values, at + 3 * gap + row))
+
+
+@kernel
+def settle(
+    here: Here, has_error: ndarray, layout: Layout, vectors: ndarray, terms: ndarray, passed: ndarray,
+    recent: Matrix, factors: ndarray, mixed: ndarray, settled: ndarray, gradients: ndarray,
+) -> None:  # fmt: skip
+    """Add to the gradients what passes through the old state, and after the last recent step fold those steps in.
+
+    For each vector of each panel, `vectors` has its offset in the gradients, its count of values, and its first and
+    last term. A term is the index of a factor and a column of G[0]. The tables of `recent` are those of A.
+    """
+    width, rows, phase = layout.width, len(mixed), _phase(here, layout)
+    for sample in range(len(settled)):
+        for panel in range(here.start, here.stop):
+            start, own = sample * settled.shape[1] + panel * rows * width, sample * factors.shape[1]
+            if has_error[0]:
+                for vector in range(vectors.shape[1]):
+                    at, count = vectors[panel, vector, 0], vectors[panel, vector, 1]
+                    total = _weigh_rows(
+                        passed, sample * passed.shape[1], settled, start + vector * lanes(mixed), rows, width
+                    )
+                    for term in range(vectors[panel, vector, 2], vectors[panel, vector, 3]):
+                        factor, column = (
+                            own + terms[term, 0] * RECENT_STEPS,
+                            sample * passed.shape[1] + terms[term, 1],
+                        )
+                        for t in range(phase):
+                            total += splat(mixed, factors.flat[factor + t]) * load(passed, column + t * layout.slot)
+                    store_first(gradients, at, load_first(gradients, at, count) + total, count)
+            if phase == RECENT_STEPS - 1:
+                _multiply(layout, recent, sample, (settled, start), (mixed, 0), 0)
+                for vector in range(vectors.shape[1]):
+                    for term in range(vectors[panel, vector, 2], vectors[panel, vector, 3]):
+                        factor = own + terms[term, 0] * RECENT_STEPS
+                        slopes = sample * recent.values.shape[1] + _place(layout, 0, terms[term, 1])
+                        for t in range(0, RECENT_STEPS, 4):
+                            source = (recent.values, slopes + t * layout.slot * rows, layout.slot * rows)
+                            _add_four(factors, factor + t, source, mixed, vector * lanes(mixed))
+                copy_cells(mixed, 0, settled, start, rows * width)
 
 
 @kernel
@@ -140,15 +231,15 @@ def advance_apart(
     here: Here, lengths: ndarray, has_error: ndarray, first_gradient: tuple, within_unit: ndarray, slopes: ndarray,
     factor: ndarray, s: ndarray, gradient: ndarray,
 ) -> None:  # fmt: skip
-    """`advance` for units of two parts that never meet, so that `s` is only (inputs, parts, columns).
+    """All of RTRL for a parameter of units that have two parts and never meet: `s` is only (inputs, parts, columns).
 
-    The items are the parameter's inputs.
+    The items are the parameter's inputs. `factor` has no columns if there is just one.
     """
     dh, dc = first_gradient
     n, columns = dh.shape[1], slopes.shape[1] // 2
     for sample in range(len(s)):
         for index in range(here.start, here.stop if lengths[sample, 0] else 0):
-            scale = _factor(factor, sample, index)
+            scale = splat(s, factor[sample, index] if factor.shape[1] else s.dtype.type(1))
             for block in range(0, columns, n):
                 for j in range(0, n, lanes(s)):
                     count, at = n - j, sample * s.shape[1] + 2 * index * columns + block + j
@@ -156,7 +247,7 @@ def advance_apart(
                     if has_error[0]:
                         cell, own = index * columns + block + j, sample * n + j
                         passed = load_first(dh, own, count) * h + load_first(dc, own, count) * c
-                        _add_gradient(gradient, cell, passed, count)
+                        store_first(gradient, cell, load_first(gradient, cell, count) + passed, count)
                     for part in range(2):
                         unit = (2 * sample + part) * 2 * n + j
                         new = load_first(within_unit, unit, count) * h + load_first(within_unit, unit + n, count) * c
@@ -181,8 +272,7 @@ def repeat_row(row: ndarray, rows: ndarray) -> None:
     width = row.shape[1]
     for sample in range(len(row)):
         for start in range(sample * rows.shape[1], (sample + 1) * rows.shape[1], width):
-            for j in range(width):
-                rows.flat[start + j] = row.flat[sample * width + j]
+            copy_cells(row, sample * width, rows, start, width)
 
 
 @kernel

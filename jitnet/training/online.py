@@ -251,20 +251,13 @@ class OnlineLearner:
         if self._plan is None or key != self._plan_key:
             carried = self._carried_arrays()
             plan = OnlinePlan(self._net, self._objective, self._optimizer, self._windowing, self._gathered)
-            if "@carried" in carried:
-                plan.carry.before[:] = saving.stored(carried, "@carried", plan.carry.before.shape)
-            for name, (block, memory) in plan.sensitivities_by_key().items():
-                if name in carried:
-                    memory[...] = block.packed(saving.stored(carried, name, (block.rows, block.inputs, block.columns)))
+            plan.take_over(carried)
             self._plan, self._plan_key, self._carried = plan, key, {}
             self._net.links = [loss.link for loss in self._objective.losses]
         return self._plan
 
     def _carried_arrays(self) -> dict[str, np.ndarray]:
-        if self._plan is None:
-            return self._carried
-        blocks = {name: block.unpacked(memory) for name, (block, memory) in self._plan.sensitivities_by_key().items()}
-        return blocks | {"@carried": self._plan.carry.before.copy()}
+        return self._plan.carried() if self._plan else self._carried
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_plan": None, "_plan_key": None, "_carried": self._carried_arrays()}
@@ -319,4 +312,4 @@ class OnlineLearner:
             self._history.extend(
                 _Seen(stream.check(one_or_list(step)), state) for state, *step in zip(states, *inputs, strict=True)
             )
-        self._carried = {key: array for key, array in held.items() if key.startswith(("@carried", "@sensitivity"))}
+        self._carried = {key: array for key, array in held.items() if key.startswith("@carried/")}

@@ -1,7 +1,7 @@
 """The plan behind an `OnlineLearner`: a window of one sequence, fed from arrays of its own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from jitnet.training.heads import Targets
 from jitnet.training.objective import Objective
 from jitnet.training.optimizer import Optimizer
 from jitnet.training.samples import Samples
+from jitnet.training.saving import stored
 from jitnet.training.windows import Windowing, WindowPlan
 
 Step = Sequence[np.ndarray]  # an array for each input or output
@@ -100,13 +101,17 @@ class OnlinePlan(WindowPlan):
         """Whether a failed step got as far as moving the state on, so that the fault lies with the sensitivities."""
         return self.sensitivities is not None and bool(self.has_moved_on[0])
 
-    def sensitivities_by_key(self) -> dict[str, tuple[rtrl.Block, np.ndarray]]:
-        """Each block with its memory, by the number of the recurrent layer and the key of the parameter."""
-        if not self.sensitivities:
-            return {}
-        keys = {parameter: key for key, parameter in self._net.named_parameters()}
-        return {
-            f"@sensitivity{number}/{keys[parameter]}": (block, self.sensitivities.arrays[node, parameter][0])
-            for number, (node, blocks) in enumerate(self.sensitivities.blocks.items())
-            for parameter, block in blocks.items()
-        }
+    def _held(self) -> Iterator[rtrl.Held]:
+        yield "state", self.carry.before, np.arange(self.carry.before.size)
+        if self.sensitivities:
+            yield from self.sensitivities.held({parameter: key for key, parameter in self._net.named_parameters()})
+
+    def carried(self) -> dict[str, np.ndarray]:
+        """Copies of the state and the sensitivities, in a form that does not depend on the processor."""
+        return {f"@carried/{name}": flat[indices] for name, flat, indices in self._held()}
+
+    def take_over(self, carried: Mapping[str, np.ndarray]) -> None:
+        """What is missing, as after unfreezing a layer, starts from zero."""
+        for name, flat, indices in self._held():
+            if f"@carried/{name}" in carried:
+                flat[indices] = stored(carried, f"@carried/{name}", indices.shape)

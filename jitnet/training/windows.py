@@ -45,7 +45,7 @@ def windowing_for(net: Network, algorithm: str, truncate: int | None) -> Windowi
     mend = 'Train it on whole sequences, with a Trainer and algorithm="bptt" without truncate.'
     net.timeline.require(TimeUse.PAST, "RTRL" if is_rtrl else "Truncation", mend)
     if is_rtrl:
-        rtrl.check_feasible(net.timeline, 1)
+        rtrl.check_feasible(net.timeline, 1, net.dtype)
     return Windowing(1 if is_rtrl else checks.integer("truncate", truncate), is_rtrl)
 
 
@@ -76,7 +76,7 @@ class WindowPlan:
             before_final=objective.absorbs_final,
             steps=windowing and windowing.steps,
             carries=True,
-            rtrl_work=rtrl.check_feasible(net.timeline, capacity) if is_rtrl else 0,
+            rtrl_work=rtrl.check_feasible(net.timeline, capacity, net.dtype) if is_rtrl else 0,
         )
         plan, gradients, self.scale = trace.plan, net.flat(net.store.gradients), np.ones(1, net.dtype)
         total = gradients if gathered is None else gathered
@@ -114,10 +114,13 @@ class WindowPlan:
 
     def run(self, batch: int, windows: int, *, has_targets: bool, applies: bool = False) -> bool:
         """False if a loss or a gradient overflowed. The weights are then as they were."""
-        if self.sensitivities:
-            self.sensitivities.has_error[0] = has_targets
         program = self._learn_and_apply if applies else self._learn if has_targets else self._pass_on
-        return program.run(batch, windows)
+        if not self.sensitivities:
+            return program.run(batch, windows)
+        self.sensitivities.has_error[0] = has_targets
+        if is_done := program.run(batch, windows):
+            self.sensitivities.clock[0] += windows
+        return is_done
 
     def forget(self) -> None:
         self.carry.before.fill(0)

@@ -13,7 +13,7 @@ CELLS = {
     "lru": jn.LRU,
 }
 FEATURES, OUTPUTS = 3, 2
-LENGTHS = np.array([7, 1, 11, 4, 11, 9])
+LENGTHS = np.array([7, 1, 19, 4, 19, 9])
 
 
 def network(layers, input_shape=(None, FEATURES), dtype="float64"):

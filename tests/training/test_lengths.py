@@ -99,7 +99,7 @@ def test_matches_pytorchs_packed_sequences(cell):
 def test_batch_norm_counts_only_real_steps():
     layers = [jn.Dense(4), jn.BatchNorm(), jn.ReLU(), jn.Dense(OUTPUTS)]
     net, flat = network([each.copy() for each in layers]), network(layers, (FEATURES,))
-    (x, y, weights), is_data = data(net), np.arange(11) < LENGTHS[:, None]
+    (x, y, weights), is_data = data(net), np.arange(LENGTHS.max()) < LENGTHS[:, None]
     expected = gradients_of(flat, x[is_data], y[is_data], weights[is_data])
     with guarded_memory():
         assert_same_gradients(gradients_of(net, x, y, weights, LENGTHS), expected, 1e-11)

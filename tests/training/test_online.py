@@ -12,7 +12,7 @@ from jitnet.training.optimizer import OPTIMIZERS
 from tests.support import assert_close, assert_same_state, blobs, small_classifier
 from tests.training.sequences import CELLS, FEATURES, OUTPUTS, assert_same_gradients, data, gradients_of, network, stack
 
-STEPS = 14
+STEPS = 26
 BUILT_IN = [name for name in OPTIMIZERS.names() if OPTIMIZERS[name].__module__.startswith("jitnet.")]
 SETTINGS = [{}, {"delay": 2}, {"update_every": 3}, {"algorithm": "bptt", "truncate": 4, "delay": 1, "update_every": 2}]
 
@@ -113,7 +113,7 @@ def test_resumes_exactly(options, how, tmp_path):
     optimizer = jn.AdamW(jn.CosineDecay(0.01, 20), clip_norm=1, per_layer={-1: jn.SGD(0.1, 0.9)})
     learner = jn.OnlineLearner(network(layers, dtype="float32"), jn.Huber(0.5), optimizer, **options)
     xs, ys = stream_for(stack("gru"))
-    learner.run(xs[:8], ys[:8])
+    learner.run(xs[:11], ys[:11])
     learner.save(tmp_path / "learner")
     assert_same_state(jn.load(tmp_path / "learner").state_dict(), learner.net.state_dict())
     twin = {
@@ -122,7 +122,7 @@ def test_resumes_exactly(options, how, tmp_path):
         "deepcopy": lambda: copy.deepcopy(learner),
     }[how]()
     assert twin.learn([1, 2]) == learner.learn([1, 2])
-    np.testing.assert_array_equal(twin.run(xs[8:], ys[8:]), learner.run(xs[8:], ys[8:]))
+    np.testing.assert_array_equal(twin.run(xs[11:], ys[11:]), learner.run(xs[11:], ys[11:]))
     assert_same_state(twin.net.state_dict(), learner.net.state_dict())
 
 

@@ -80,7 +80,7 @@ def test_rtrl_with_dropout_is_the_derivative_of_its_loss():
     assert slope == pytest.approx((at(1e-6)[0] - at(-1e-6)[0]) / 2e-6, rel=1e-6)
 
 
-@pytest.mark.parametrize("options", [{"algorithm": "rtrl"}, {"truncate": 11}])
+@pytest.mark.parametrize("options", [{"algorithm": "rtrl"}, {"truncate": 19}])
 @pytest.mark.parametrize("sequences", [True, False])
 def test_whole_fits_agree(options, sequences):
     tail = [jn.Dense(OUTPUTS)] if sequences else [jn.BatchNorm(), jn.Dense(OUTPUTS)]
@@ -140,8 +140,7 @@ def test_plans_do_not_grow_with_the_length(options):
 
 def test_one_lru_needs_two_values_for_each_parameter():
     net = network([jn.LRU(64), jn.Dense(OUTPUTS)])
-    (blocks,) = rtrl.blocks_of(net.timeline.recurrent)
-    assert [np.prod(block.shape) for block in blocks.values()] == [2 * 128 * FEATURES, 128, 128, 128]
+    assert rtrl.Needs(net.timeline.recurrent).values == 2 * (128 * FEATURES + 3 * 64)
 
 
 class Doubled(jn.CustomLayer):
