@@ -70,6 +70,8 @@ def shape(name: str, value: Any) -> Shape:
 
 def open_shape(name: str, value: Any) -> Shape:
     """Like `shape`, but the first size may be None."""
+    if isinstance(value, list | tuple) and any(size is None for size in value[1:]):
+        raise ArgumentError(f"Only the first size in {name}, the number of steps, may be None, got {value!r}.")
     if not (isinstance(value, list | tuple) and value and value[0] is None):
         return shape(name, value)
     return opened([integer(f"Each size after the first in {name}", size) for size in value[1:]])

@@ -20,6 +20,8 @@ def as_numbers(name: str, given: Any) -> np.ndarray:
         raise DataError(f"{name} has masked values. Fill them or drop their rows.")
     try:
         array = np.asarray(given.detach() if hasattr(given, "detach") else given)
+        if array.dtype.kind == "O" and array.ndim == 1 and len(array) and np.ndim(array[0]):
+            array = np.asarray(list(array))
         if array.dtype.kind == "O" and array.ndim and not any(isinstance(cell, str) for cell in array.flat):
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:

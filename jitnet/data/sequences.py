@@ -55,16 +55,22 @@ def is_data(lengths: np.ndarray, steps: int) -> np.ndarray:
     return np.arange(steps) < lengths[:, None]
 
 
+def _members(given: Any) -> list[Any]:
+    """Those of a list, or of an array or a data frame's column that holds objects."""
+    holds_objects = getattr(given, "dtype", None) == object and np.ndim(given) == 1  # noqa: E721
+    return list(given) if holds_objects or isinstance(given, list | tuple) else []
+
+
 def is_ragged(given: Any) -> bool:
-    is_list = isinstance(given, list | tuple) or (
-        isinstance(given, np.ndarray) and given.dtype == object and given.ndim
-    )
-    return bool(is_list and len({operator.length_hint(each) for each in given}) > 1)
+    return len(set(map(operator.length_hint, _members(given)))) > 1
 
 
-def _is_list_of_sequences(given: Any) -> bool:
-    is_of_arrays = isinstance(given, list | tuple) and len(given) > 0 and getattr(given[0], "ndim", 0) > 0
-    return is_of_arrays or is_ragged(given)
+def is_list_of_sequences(given: Any) -> bool:
+    """As opposed to an array, or to nested lists that are one."""
+    members = _members(given)
+    if not members or not np.iterable(members[0]):
+        return False
+    return hasattr(members[0], "ndim") or hasattr(given, "dtype") or is_ragged(members)
 
 
 def check_lengths(name: str, given: Any, count: int) -> np.ndarray:
@@ -79,7 +85,7 @@ def check_lengths(name: str, given: Any, count: int) -> np.ndarray:
 
 def as_steps(name: str, given: Any, lengths: Any = None, lengths_name: str = "lengths") -> tuple[np.ndarray, Spans]:
     """From a list of sequences or an array (n, steps, ...). Steps beyond `lengths` are left out, unread."""
-    if _is_list_of_sequences(given):
+    if is_list_of_sequences(given):
         members = [arrays.as_numbers(f"{name}[{index}]", each) for index, each in enumerate(given)]
         for index, member in enumerate(members):
             if not member.ndim or not len(member) or member.shape[1:] != members[0].shape[1:]:
@@ -106,6 +112,11 @@ def as_steps(name: str, given: Any, lengths: Any = None, lengths_name: str = "le
 
 def as_matching_steps(name: str, given: Any, spans: Spans) -> np.ndarray:
     """Targets, weights or gradients with one entry for each step of an output, padded as it is or not at all."""
+    if not is_list_of_sequences(given) and np.ndim(given) == 1:
+        raise ShapeError(
+            f"{name} has one value for each sequence, but the output has one for each step. Give one for each step, or "
+            "end with a recurrent layer without return_sequences."
+        )
     steps, own = as_steps(name, given)
     if len(own.lengths) != len(spans.lengths):
         raise ShapeError(f"{name} must have {len(spans.lengths)} samples, as the input has, got {len(own.lengths)}.")
@@ -113,7 +124,6 @@ def as_matching_steps(name: str, given: Any, spans: Spans) -> np.ndarray:
     if is_wrong.any():
         index = np.argmax(is_wrong)
         raise ShapeError(
-            f"{name}[{index}] must have {spans.lengths[index]} steps, as the output has, got {own.lengths[index]}. For "
-            "one target for each sequence, end with a recurrent layer that does not return sequences."
+            f"{name}[{index}] must have {spans.lengths[index]} steps, as the output has, got {own.lengths[index]}."
         )
     return steps if (own.lengths == spans.lengths).all() else steps[steps_in(own.starts, spans.lengths)]

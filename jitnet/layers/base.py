@@ -56,7 +56,7 @@ class Input(Node):
     """An input of a `Graph`, given the shape of one sample. A first size of None allows sequences of any length."""
 
     def __init__(self, shape: int | Sequence[int | None]) -> None:
-        super().__init__(None, (), checks.open_shape("The input shape", shape))
+        super().__init__(None, (), checks.open_shape("the input shape", shape))
 
 
 def in_order(outputs: Sequence[Node]) -> list[Node]:
@@ -104,7 +104,8 @@ class Layer(FixedOptions, ABC):
         closed = closed_shapes(shapes)
         if self.time_use(*closed) is TimeUse.FIXED_LENGTH:
             raise ShapeError(
-                "it needs a fixed length, not None. A recurrent layer or GlobalAvgPool sums up a sequence."
+                "it needs a fixed length, not None. Sum up the sequence first, with a recurrent layer or "
+                "GlobalAvgPool; or, in a strided convolution, give padding as a number."
             )
         shape = self.output_shape(*closed)
         return shape if self.output_steps(_LONG) is None else checks.opened(shape[1:])
@@ -176,7 +177,7 @@ class Layer(FixedOptions, ABC):
             where = f"Layer {self.name!r}, {self!r}," if self.name else repr(self)
             given = " and ".join(str(node.shape) for node in nodes)
             raise ShapeError(f"{where} cannot take samples of shape {given}: {error}") from None
-        return Node(self, nodes, checks.open_shape(f"The output shape of {type(self).__name__}", shape))
+        return Node(self, nodes, checks.open_shape(f"the output shape of {type(self).__name__}", shape))
 
     def connect(self, inputs: tuple[Node, ...]) -> None:
         """Called when the layer joins a graph, for one that needs a partner among the nodes before it."""

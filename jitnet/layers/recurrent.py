@@ -38,7 +38,10 @@ class Recurrent(Layer):
 
     def output_shape(self, *shapes: Shape) -> Shape:
         if len(shapes[0]) != 2:
-            raise ShapeError("it needs (steps, features). A recurrent layer before it needs return_sequences=True.")
+            raise ShapeError(
+                "it needs (steps, features). One signal is (steps, 1), indices need an Embedding, and a recurrent "
+                "layer before it needs return_sequences=True."
+            )
         return (shapes[0][0], self.units) if self.return_sequences else (self.units,)
 
     def time_use(self, *shapes: Shape) -> TimeUse:

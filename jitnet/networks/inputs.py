@@ -85,7 +85,11 @@ def check_inputs(
     """Sequences get spans if their lengths may differ, and always with `in_steps`."""
     members, nodes = arrays.one_for_each(name, x, len(timeline.inputs), "inputs"), timeline.inputs
     in_steps = in_steps or timeline.is_open or lengths is not None
-    in_steps = in_steps or (timeline.has_sequences and any(sequences.is_ragged(member) for _, member in members))
+    in_steps = in_steps or any(
+        _is_shorter(member, node.shape)
+        for (_, member), node in zip(members, nodes, strict=True)
+        if node in timeline.sequences and (timeline.has_sequences or len(node.shape) == 2)
+    )
     if in_steps:
         timeline.require(
             TimeUse.ALL_STEPS, "Sequences of different lengths", "Sum them up with a recurrent layer or GlobalAvgPool."
@@ -100,6 +104,8 @@ def check_inputs(
     for (label, member), node, limit, own in zip(members, nodes, limits, own_lengths, strict=True):
         if in_steps and node in timeline.sequences:
             checked.append(_check_sequences(label, member, own, node.shape, limit, dtype))
+        elif is_per_input and own is not None:
+            raise ShapeError(f"{label} is not a sequence of any length, so its entry in lengths must be None.")
         else:
             checked.append((arrays.as_batch(label, member, node.shape), None))
             check_values(label, checked[-1][0], limit, dtype)
@@ -110,6 +116,16 @@ def check_inputs(
     spans = [each for _, each in checked]
     output_spans: Any = _output_spans(timeline, spans) if in_steps else [None] * len(timeline.outputs)
     return Inputs([array for array, _ in checked], spans, output_spans, len(rows[0][1]))
+
+
+def _is_shorter(given: Any, shape: Shape) -> bool:
+    """Whether it lists sequences of which some have fewer steps than the fixed shape."""
+    is_list = not isinstance(given, np.ndarray) or given.dtype == object
+    return (
+        is_list
+        and sequences.is_list_of_sequences(given)
+        and any(len(each) < shape[0] for each in given if np.iterable(each))
+    )
 
 
 def _check_sequences(
@@ -123,10 +139,11 @@ def _check_sequences(
             raise ShapeError(
                 f"{name} must have shape {arrays.describe_batch(shape)}, got {got}.{arrays.hint(got, shape)}"
             )
-        index = np.argmax(spans.lengths)
+        index = np.argmax(spans.lengths > most)
+        hint = " Add the last axis with [:, None]." if (*steps.shape[1:], 1) == shape[1:] else ""
         raise ShapeError(
             f"The network takes sequences of {shape}, but {name}[{index}] is "
-            f"{(int(spans.lengths[index]), *steps.shape[1:])}."
+            f"{(int(spans.lengths[index]), *steps.shape[1:])}.{hint}"
         )
     spans.checked(name, lambda label, part: check_values(label, steps[part], limit, dtype))
     return steps, spans

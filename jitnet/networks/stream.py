@@ -11,6 +11,8 @@ from jitnet.data import arrays
 from jitnet.layers.base import TimeUse
 from jitnet.networks.inputs import check_values
 
+_MODERATE = 1e15
+
 if TYPE_CHECKING:
     from jitnet.networks.network import Network
 
@@ -18,10 +20,16 @@ if TYPE_CHECKING:
 def _is_surely_small(array: np.ndarray) -> bool:
     """The quickest look for NaN and huge values. Only what fails it needs the exact check."""
     size = math.hypot(*array.tolist()) if array.ndim == 1 and len(array) <= 16 else np.vdot(array, array)
-    return size < 1e30
+    return size < _MODERATE
 
 
-def as_one(name: str, given: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def require_moderate(name: str, targets: np.ndarray, dtype: np.dtype) -> None:
+    """A target whose squared error would overflow must be refused before a learner has moved on."""
+    limit = _MODERATE if dtype == np.float32 else 1e150
+    arrays.require_range(name, targets, -limit, limit, f"finite numbers of at most {limit:g} in size")
+
+
+def as_one(name: str, given: Any, shape: tuple[int, ...], dtype: np.dtype, is_target: bool = False) -> np.ndarray:
     """A copy of one step or sample. A lone number will do for a shape of (1,), and the other way round."""
     array = given if type(given) is np.ndarray and given.dtype == dtype else arrays.as_numbers(name, given)
     if array.shape != shape:
@@ -31,7 +39,7 @@ def as_one(name: str, given: Any, shape: tuple[int, ...], dtype: np.dtype) -> np
             )
         array = array.reshape(shape)
     if not _is_surely_small(array):
-        arrays.require_finite(name, np.atleast_1d(array), dtype)
+        (require_moderate if is_target else arrays.require_finite)(name, np.atleast_1d(array), dtype)
     return array.astype(dtype)
 
 

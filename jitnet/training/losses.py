@@ -198,7 +198,7 @@ class ElementwiseLoss(Loss):
         arrays.require_finite(name, y, dtype)
 
     def check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
-        return super().check_one(name, y, shape, dtype) if self.classifies else as_one(name, y, shape, dtype)
+        return super().check_one(name, y, shape, dtype) if self.classifies else as_one(name, y, shape, dtype, True)
 
     def trace(
         self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray

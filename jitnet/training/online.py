@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,16 +18,19 @@ from jitnet.layers.norms import BatchNorm
 from jitnet.networks.inputs import check_values
 from jitnet.networks.loading import damage_explained, rebuild
 from jitnet.networks.network import Network, one_or_list, require_network
+from jitnet.networks.stream import require_moderate
 from jitnet.storage.archive import read_archive, write_archive
 from jitnet.storage.files import PathLike
 from jitnet.training import rtrl, saving
 from jitnet.training.losses import LOSSES, LossLike
 from jitnet.training.objective import Objective
-from jitnet.training.online_plan import OnlinePlan, Step
+from jitnet.training.online_plan import OnlinePlan, Step, Targets
 from jitnet.training.optimizer import OptimizerLike, as_optimizer
 from jitnet.training.runner import divergence
+from jitnet.training.schedules import ReduceOnPlateau
 from jitnet.training.windows import windowing_for
 
+_FIRST_ROOM = 64
 _OPTIONS = ("algorithm", "truncate", "delay", "update_every")
 
 
@@ -67,14 +71,20 @@ class OnlineLearner:
                 raise ArgumentError('algorithm="bptt" needs truncate=k here: how many steps to go back from a target.')
             rtrl.require_steps_apart(net.timeline, "Learning online")
         self._delay = checks.integer("delay", delay, 0)
-        if isinstance(update_every, str):
-            self._period: float = math.inf if checks.choice("update_every", update_every, ("sequence",)) else 0
+        if update_every == "sequence":
+            self._period: float = math.inf
         else:
-            self._period = update_every = checks.integer("update_every", update_every)
+            self._period = update_every = checks.integer('update_every, unless it is "sequence",', update_every)
         self._options = dict(
             zip(_OPTIONS, (algorithm, truncate and int(truncate), self._delay, update_every), strict=True)
         )
         self._optimizer = as_optimizer(optimizer)
+        if self._optimizer.accumulate > 1:
+            raise ArgumentError("Give the learner update_every, instead of giving its optimizer accumulate.")
+        for schedule in self._optimizer.schedules():
+            if isinstance(schedule, ReduceOnPlateau):
+                raise ArgumentError("ReduceOnPlateau watches epochs, and a stream has none.")
+            schedule(0, None)  # which raises if it needs to know the length of a run
         self._optimizer.attach(net)
         self._is_rtrl, self._window = bool(self._windowing and self._windowing.is_rtrl), int(truncate or 1)
         # Then the pass that learns from an input also gives its prediction.
@@ -88,6 +98,7 @@ class OnlineLearner:
         self._awaits_target = False  # and, with RTRL, is not yet in the sensitivities
         self._gathered = None if self._period == 1 else aligned_zeros(net.flat(net.store.values).size, net.dtype)
         self._gathered_targets = 0
+        self._room = min(self._window, _FIRST_ROOM)  # steps in the plan's window, which grows as it is needed
         self._plan: OnlinePlan | None = None
         self._plan_key: Hashable = None
         self._carried: dict[str, np.ndarray] = {}  # for the next plan to take over
@@ -132,11 +143,13 @@ class OnlineLearner:
                 (name, arrays.as_batch(name, array[:, None] if (array.ndim, shape) == (1, (1,)) else array, shape))
             )
             check_values(*inputs[-1], limit, net.dtype)
-        targets, has_target = ([], np.zeros(len(inputs[0][1]), bool)) if ys is None else self._check_all_targets(ys)
-        arrays.require_same_length([*inputs, ("ys", has_target)])
-        results = [np.empty((len(has_target), *shape), net.dtype) for shape in stream.output_shapes]
-        for index, has in enumerate(has_target):
-            own = [each[index] for each in targets] if has else None
+        count = len(inputs[0][1])
+        targets = [] if ys is None else self._check_all_targets(ys)
+        arrays.require_same_length([*inputs, *(("ys", has) for _, has in targets)])
+        results = [np.empty((count, *shape), net.dtype) for shape in stream.output_shapes]
+        for index in range(count):
+            has_any = any(has[index] for _, has in targets)
+            own = [values[index] if has[index] else None for values, has in targets] if has_any else None
             for result, output in zip(
                 results, self._step([np.array(x[index], net.dtype) for _, x in inputs], own), strict=True
             ):
@@ -160,29 +173,34 @@ class OnlineLearner:
             self._finish_update(plan)
         self.reset()
 
-    def _check_targets(self, y: Any) -> Step:
+    def _check_targets(self, y: Any) -> Targets:
         shapes, dtype = self._stream.output_shapes, self._net.dtype
         if len(shapes) == 1:
             return [self._objective.losses[0].check_one("y", y, shapes[0], dtype)]
         members = zip(arrays.one_for_each("y", y, len(shapes), "outputs"), self._objective.losses, shapes, strict=True)
-        return [loss.check_one(name, member, shape, dtype) for (name, member), loss, shape in members]
-
-    def _check_all_targets(self, ys: Any) -> tuple[list[np.ndarray], np.ndarray]:
-        shapes = self._stream.output_shapes
-        given = [
-            (name, np.atleast_1d(arrays.as_numbers(name, each)))
-            for name, each in arrays.one_for_each("ys", ys, len(shapes), "outputs")
+        targets = [
+            None if member is None else loss.check_one(name, member, shape, dtype)
+            for (name, member), loss, shape in members
         ]
-        arrays.require_same_length(given)
-        has_target = ~np.all([np.isnan(each).all(tuple(range(1, each.ndim))) for _, each in given], 0)
-        if not has_target.any():
-            return [], has_target
-        outputs = zip(given, self._objective.losses, shapes, strict=True)
-        return [
-            loss.prepare(*named, has_target, shape, self._net.dtype).values for named, loss, shape in outputs
-        ], has_target
+        if all(each is None for each in targets):
+            raise ArgumentError("y has None for every output. For no target at all, leave it out.")
+        return targets
 
-    def _step(self, inputs: Step, targets: Step | None) -> list[np.ndarray]:
+    def _check_all_targets(self, ys: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each output, the targets and which steps have one."""
+        shapes, checked = self._stream.output_shapes, []
+        for (name, given), loss, shape in zip(
+            arrays.one_for_each("ys", ys, len(shapes), "outputs"), self._objective.losses, shapes, strict=True
+        ):
+            values = np.atleast_1d(arrays.as_numbers(name, given))
+            has_target = ~np.isnan(values).all(tuple(range(1, values.ndim)))
+            if has_target.any():
+                values = loss.prepare(name, values, has_target, shape, self._net.dtype).values
+                require_moderate(name, values, self._net.dtype)
+            checked.append((values, has_target))
+        return checked
+
+    def _step(self, inputs: Step, targets: Targets | None) -> list[np.ndarray]:
         stream, history = self._stream, self._history
         is_shortcut = self._predicts_as_it_learns and targets is not None
         if not is_shortcut:
@@ -204,7 +222,9 @@ class OnlineLearner:
         """The steps that lead up to the one that a target now belongs to."""
         return history[: len(history) - self._delay][-self._window :]
 
-    def _learn(self, window: list[_Seen], targets: Step) -> OnlinePlan:
+    def _learn(self, window: list[_Seen], targets: Targets) -> OnlinePlan:
+        if len(window) > self._room:
+            self._room, self._plan_key = min(self._window, 2 * len(window)), None
         count = self._gathered_targets + 1
         applies = count >= self._period
         plan = self._prepare_update(count) if applies else self._current_plan()
@@ -250,7 +270,12 @@ class OnlineLearner:
         key = self._optimizer.plan_key()
         if self._plan is None or key != self._plan_key:
             carried = self._carried_arrays()
-            plan = OnlinePlan(self._net, self._objective, self._optimizer, self._windowing, self._gathered)
+            windowing = self._windowing and replace(self._windowing, steps=self._room)
+            plan = OnlinePlan(self._net, self._objective, self._optimizer, windowing, self._gathered)
+            if self._gathered is not None:
+                views = saving.by_key("gathered", self._net, self._gathered).values()
+                for view, (_, parameter) in zip(views, self._net.named_parameters(), strict=True):
+                    view *= parameter.trainable
             plan.take_over(carried)
             self._plan, self._plan_key, self._carried = plan, key, {}
             self._net.links = [loss.link for loss in self._objective.losses]
@@ -276,7 +301,7 @@ class OnlineLearner:
             "options": self._options | {"loss_weights": self._objective.loss_weights},
             "loss": [{"type": LOSSES.name_of(loss), **loss.options()} for loss in self._objective.losses],
             "optimizer": saving.optimizer_spec(self._optimizer, net),
-            "counts": [self.steps, len(self._history), self._gathered_targets, self._awaits_target],
+            "counts": [self.steps, len(self._history), self._gathered_targets, self._awaits_target, self._room],
             "last_loss": None if math.isnan(self.last_loss) else self.last_loss,
         }
         write_archive(path, net.state_dict() | held, net.description() | {"learner": contents, "optimizer": optimizer})
@@ -299,7 +324,7 @@ class OnlineLearner:
 
     def _restore(self, held: dict[str, np.ndarray], contents: dict[str, Any]) -> None:
         stream = self._stream
-        self.steps, seen, self._gathered_targets, self._awaits_target = contents["counts"]
+        self.steps, seen, self._gathered_targets, self._awaits_target, self._room = contents["counts"]
         self.last_loss = math.nan if contents["last_loss"] is None else contents["last_loss"]
         stream.state = saving.stored(held, "@state", stream.state.shape)
         if self._gathered is not None:

@@ -9,14 +9,15 @@ from jitnet.data.sequences import Spans
 from jitnet.layers.base import Node
 from jitnet.networks.network import Network
 from jitnet.training import rtrl
-from jitnet.training.heads import Targets
+from jitnet.training.heads import Targets as Weighted
 from jitnet.training.objective import Objective
 from jitnet.training.optimizer import Optimizer
 from jitnet.training.samples import Samples
 from jitnet.training.saving import stored
 from jitnet.training.windows import Windowing, WindowPlan
 
-Step = Sequence[np.ndarray]  # an array for each input or output
+Step = Sequence[np.ndarray]  # an array for each input
+Targets = Sequence[np.ndarray | None]  # for each output
 
 
 class OnlinePlan(WindowPlan):
@@ -40,7 +41,7 @@ class OnlinePlan(WindowPlan):
 
         inputs, outputs = [room(node) for node in timeline.inputs], [room(node) for node in timeline.outputs]
         self._inputs = [array for array, _ in inputs]
-        self._targets = [Targets(array, np.zeros((len(array), 1), net.dtype), spans) for array, spans in outputs]
+        self._targets = [Weighted(array, np.zeros((len(array), 1), net.dtype), spans) for array, spans in outputs]
         samples = Samples(self._inputs, [spans for _, spans in inputs], self._targets, [], np.zeros(1, np.int64))
         super().__init__(net, objective, optimizer, samples, 1, windowing, gathered, keeps=True, most_steps=1)
         self.pipeline.lend(samples)
@@ -61,15 +62,15 @@ class OnlinePlan(WindowPlan):
     def _use_first(self, count: int) -> None:
         """Make ready for a window of `count` steps, with views of the rows to fill. A step's time goes by in Python."""
         self.pipeline.pick_first(count)
-        self._count, self._target_rows = count, []
+        self._count, self._target_rows = count, list[tuple[np.ndarray, np.ndarray]]()
         self._input_rows = [array[step % len(array)] for step in range(count) for array in self._inputs]
         for each in self._targets:
             assert each.weights is not None
             last = (count - 1) % len(each.values)
             each.weights[:, 0] = np.arange(len(each.values)) == last
-            self._target_rows.append(each.values[last])
+            self._target_rows.append((each.values[last], each.weights[last]))
 
-    def take(self, window: Sequence[Step], targets: Step | None, applies: bool = False) -> float:
+    def take(self, window: Sequence[Step], targets: Targets | None, applies: bool = False) -> float:
         """Go through the window from the carried state, learning from the targets of its last step.
 
         Returns the loss, or NaN if it or the gradient overflowed. Unless `has_exploded`, nothing has changed then.
@@ -80,14 +81,17 @@ class OnlinePlan(WindowPlan):
         for step in window:
             for array in step:
                 next(rows)[:] = array.ravel()
-        rows = iter(self._target_rows)
-        for array in targets or ():
-            row = next(rows)
-            if array.dtype.kind == "i":
+        target_rows = iter(self._target_rows)
+        for target in targets or ():
+            row, weight = next(target_rows)
+            weight[0] = target is not None
+            if target is None:
+                continue
+            if target.dtype.kind == "i":
                 row.fill(0)
-                row.reshape(len(array), -1)[np.arange(len(array)), array] = 1
+                row.reshape(len(target), -1)[np.arange(len(target)), target] = 1
             else:
-                row[:] = array.ravel()
+                row[:] = target.ravel()
         self.random_state[0], self.has_moved_on[0] = self._net.random_state, 0
         if not self.run(1, 1, has_targets=targets is not None, applies=applies):
             return math.nan

@@ -199,21 +199,18 @@ class _Dense:
 
     def held(self, keys: Mapping[Parameter, str], numbers: Mapping[Node, int]) -> Iterator[Held]:
         layout, (recent, settled, factors) = self._layout, (array[0].reshape(-1) for array in self._arrays)
-        prefix = "+".join(str(numbers[node]) for node in self._steps)
-        yield f"{prefix}/by_state", recent, self._places(np.arange(self._needs.rows))
-        for parameter, start in self._starts.items():
-            columns, name = np.arange(parameter.value.shape[-1]), f"{prefix}/{keys[parameter]}"
-            inputs, slots = (
-                np.arange(parameter.size // len(columns)),
-                layout.first + np.arange(RECENT_STEPS) * layout.slot,
-            )
-            yield (
-                f"{name}/settled",
-                settled,
-                self._places(np.add.outer(start + inputs * round_up(len(columns), self._lanes), columns)),
-            )
+        # Layer by layer, so that the names stay when freezing changes which layers are followed
+        rows = {numbers[node]: self._needs.tops[node] + np.arange(step.rows) for node, step in self._steps.items()}
+        for (number, own), (other, columns) in itertools.product(rows.items(), repeat=2):
+            yield f"{number}/by_state{other}", recent, self._places(columns)[own]
+        slots = layout.first + np.arange(RECENT_STEPS) * layout.slot
+        for (number, own), (parameter, start) in itertools.product(rows.items(), self._starts.items()):
+            columns, name = np.arange(parameter.value.shape[-1]), f"{number}/{keys[parameter]}"
+            inputs = np.arange(parameter.size // len(columns))
+            cells = np.add.outer(start + inputs * round_up(len(columns), self._lanes), columns)
+            yield f"{name}/settled", settled, self._places(cells)[own]
             for use, (factor, column) in enumerate(self._terms[parameter].values()):
-                yield f"{name}/slopes{use}", recent, self._places(np.add.outer(slots + column, columns))
+                yield f"{name}/slopes{use}", recent, self._places(np.add.outer(slots + column, columns))[own]
                 yield (
                     f"{name}/factors{use}",
                     factors,

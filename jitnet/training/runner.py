@@ -33,7 +33,9 @@ def _padding(part: Part, lengths: np.ndarray) -> tuple[int, int]:
 class Runner:
     def __init__(self, net: Network, objective: Objective, optimizer: Optimizer, windowing: Windowing | None) -> None:
         self.net, self.objective, self.optimizer, self.windowing = net, objective, optimizer, windowing
-        self._steppers: Pool[Stepper | WindowStepper] = Pool(24 if net.timeline.has_sequences and not windowing else 4)
+        self._steppers: Pool[Stepper | WindowStepper] = Pool(
+            24 if net.timeline.has_sequences and not (windowing and windowing.is_rtrl) else 4
+        )
 
     def burst(self, part: Part, *, learns: bool, tally: Tally | None = None, most_steps: int = sys.maxsize) -> Burst:
         """Do the part's first batches, and add them to the tally. The result's arrays last until the next call."""
@@ -47,11 +49,14 @@ class Runner:
         if samples.lengths is not None and not self.windowing:
             steps, alike = _padding(part, samples.lengths)
             most_steps = min(most_steps, alike)
+        elif samples.lengths is not None and self.windowing:
+            windowing = self.windowing if learns else self.windowing.for_evaluation()
+            steps = min(windowing.steps, _padding(part, samples.lengths)[0])
 
         def build() -> Stepper | WindowStepper:
             given = (self.net, self.objective, optimizer, samples, part.capacity, bool(keeper))
-            if self.windowing:
-                return WindowStepper(*given, self.windowing if learns else self.windowing.for_evaluation())
+            if self.windowing and steps:
+                return WindowStepper(*given, Windowing(steps, windowing.is_rtrl))
             return Stepper(*given, steps)
 
         key = (
@@ -70,9 +75,10 @@ class Runner:
         return burst
 
     def evaluation_batch(self, samples: Samples) -> int:
-        if self.windowing:
-            return self.net.prediction_batch(self.windowing.for_evaluation().steps)
-        return self.net.prediction_batch(None if samples.lengths is None else int(samples.lengths.max()))
+        if samples.lengths is None:
+            return self.net.prediction_batch()
+        most = self.windowing.for_evaluation().steps if self.windowing else sys.maxsize
+        return self.net.prediction_batch(min(most, int(samples.lengths.max())))
 
     def evaluate(self, source: Source) -> dict[str, Any]:
         tally = Tally(self.objective)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.checks import Shape
-from jitnet.core.errors import ArgumentError, ArgumentTypeError, DataError
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
 from jitnet.data import arrays, sequences, splits
 from jitnet.data.sequences import Spans
 from jitnet.networks.network import Network
@@ -70,12 +70,17 @@ def _check_step_targets(
     values = sequences.as_matching_steps(name, y, spans)
     if given_weights is None:
         weights = np.ones(len(values), dtype)
-    elif not sequences.is_ragged(given_weights) and np.ndim(given_weights) < 2:
+    elif not sequences.is_list_of_sequences(given_weights) and np.ndim(given_weights) < 2:
         weights = np.repeat(check_weights(given_weights, name, len(spans.lengths), (1,), dtype), spans.lengths)
     else:
-        weights = check_weights(
-            sequences.as_matching_steps("sample_weight", given_weights, spans), name, len(values), shape, dtype
+        weights = sequences.as_matching_steps("sample_weight", given_weights, spans)
+        if weights.shape[1:] not in ((), shape[:-1]):
+            raise ShapeError(f"sample_weight must have one number for each step, got {weights.shape[1:]} for each.")
+        spans.checked(
+            "sample_weight",
+            lambda label, part: arrays.require_range(label, weights[part], 0, np.inf, "numbers of at least 0"),
         )
+        weights = check_weights(weights, name, len(values), shape, dtype)
     targets = spans.checked(
         name, lambda label, part: loss.prepare_weighted(label, values[part], weights[part], shape, dtype)
     )

@@ -166,6 +166,14 @@ def test_inputs_with_lengths_of_their_own_beside_one_that_is_no_sequence(tmp_pat
     assert_close(jn.load(tmp_path / "net").predict([a, b, c], lengths=[[5, 2], [1, 9], None]), expected)
 
 
+def test_every_way_to_list_short_sequences():
+    net, short = build("gru both ways", 5), np.random.default_rng(0).normal(size=(2, 3, FEATURES))
+    objects = np.empty(2, object)
+    objects[:] = list(short)
+    for given in (list(short), objects):
+        assert_close(net.predict(given), build("gru both ways").predict(short))
+
+
 def test_a_few_plans_serve_every_length():
     lengths = np.arange(1, 5000)
     assert (lengths <= steps_for(lengths)).all()

@@ -179,6 +179,38 @@ def test_exploding_sensitivities_leave_the_weights_intact(every):
     assert np.isfinite(net.predict([[[1]]])).all()
 
 
+def test_freezing_in_mid_stream_leaves_the_other_gradients_exact():
+    net = stack("gru")
+    xs, y = stream_for(net)[0], np.ones(OUTPUTS)
+    learner, last = jn.OnlineLearner(net, "mse", jn.SGD(0.0)), np.arange(STEPS) == STEPS - 1
+    learner.run(xs[:13])
+    net.freeze(0, 1, 2)
+    learner.run(xs[13:])
+    actual = learner.learn(y), net.gradients()
+    assert_same_gradients(actual, gradients_of(net, xs[None], np.ones((1, STEPS, OUTPUTS)), last[None]))
+
+
+def test_a_huge_truncation_goes_all_the_way_back():
+    net, xs, y = network([jn.LRU(OUTPUTS)]), np.random.default_rng(0).normal(size=(150, FEATURES)), np.ones(OUTPUTS)
+    expected, learner = (
+        gradients_of(net, xs[None], y[None]),
+        jn.OnlineLearner(net, "mse", jn.SGD(0.0), "bptt", truncate=10**9),
+    )
+    assert_same_gradients(gradients_of(net, xs[None], y[None], truncate=10**9), expected)
+    learner.run(xs)
+    assert_same_gradients((learner.learn(y), net.gradients()), expected)
+
+
+def test_one_output_may_go_without_a_target():
+    x = jn.Input((None, 1))
+    net = jn.Graph(x, [jn.Dense(1, name=name)(jn.GRU(2)(x)) for name in "ab"], seed=0)
+    learner = jn.OnlineLearner(net, "mse", jn.SGD(0.0))
+    learner.step(1, [5, None])
+    assert net.gradients()["a.bias"].any() > net.gradients()["b.bias"].any()
+    learner.run([1], [[np.nan], [5]])
+    assert net.gradients()["a.bias"].any() < net.gradients()["b.bias"].any()
+
+
 def test_reset_and_a_new_thread_count():
     learner = jn.OnlineLearner(stack("lstm"))
     xs, ys = stream_for(learner.net)
