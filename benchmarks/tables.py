@@ -99,3 +99,12 @@ def online_table(results: dict[str, Any]) -> str:
             f"{sizes[-1] / 1e6:.1f} MB after"
         )
     return "\n\n".join(parts)
+
+
+def estimators_table(results: dict[str, Any]) -> str:
+    rows = [["Task, data", "jitnet", "scikit-learn", "Speed-up", "Training scores"]]
+    for name, each in results["tasks"].items():
+        scores = " and ".join(f"{score:.3f}" for score in each["scores"])
+        rows.append([name, *map(_with_spread, each["fit_ms"].values()), _ratio(each["speedup"]), scores])
+    legend = "Milliseconds a fit: the median, ± half the distance between the quartiles"
+    return "\n\n".join([_heading(results), legend, _markdown(rows), _verdict(results)])

@@ -2,35 +2,27 @@
 
 import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
+from jitnet.cli import options
 
 from jitnet.core.threads import get_threads
 from jitnet.storage.files import write_atomically
 
-
-def _check_writable(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
-    if path and not path.parent.is_dir():
-        raise click.BadParameter(f"there is no folder {path.parent}.")
-    return path
-
-
-def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    json_file = click.Path(dir_okay=False, writable=True, path_type=Path)
-    options = [
-        click.option("--only", metavar="NAME", multiple=True, help="Run just this one. May be repeated."),
-        click.option(
-            "--json", "json_file", type=json_file, callback=_check_writable, help="Also write the results here."
-        ),
-        click.option("--threads", type=click.IntRange(1), help="For every engine. [default: all cores]"),
-        click.option("--rounds", type=click.IntRange(1), default=9, show_default=True, help="Turns for each engine."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_shared_options = options.together(
+    click.option("--only", metavar="NAME", multiple=True, help="Run just this one. May be repeated."),
+    click.option(
+        "--json",
+        "json_file",
+        type=options.OUTPUT_FILE,
+        callback=options.in_a_folder,
+        help="Also write the results here.",
+    ),
+    options.threads,
+    click.option("--rounds", type=click.IntRange(1), default=9, show_default=True, help="Turns for each engine."),
+)
 
 
 def _say(line: str) -> None:
@@ -86,3 +78,13 @@ def online(only: tuple[str, ...], json_file: Path | None, threads: int | None, r
 
     results = online.run(only, threads or get_threads(), rounds, memory_steps, _say)
     _finish(results, tables.online_table(results), json_file)
+
+
+@bench.command()
+@_shared_options
+def sklearn(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int) -> None:
+    """Time the estimators' fit beside scikit-learn's MLP."""
+    from jitnet.benchmarks import estimators, tables
+
+    results = estimators.run(only, threads or get_threads(), rounds, _say)
+    _finish(results, tables.estimators_table(results), json_file)

@@ -4,32 +4,63 @@ from pathlib import Path
 from typing import Any
 
 import click
+from jitnet.cli import options
 
 from jitnet.training.progress import format_figures
 
 
 @click.command()
 @click.argument("config", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--data", metavar="digits|FOLDER", help="The built-in digits (the default), or a folder of IDX files.")
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="The run folder. [default: runs/NAME]")
-@click.option("--overwrite", is_flag=True, help="Replace the files of an earlier run in that folder.")
+@click.option("--data", metavar="digits|PATH", help="A table, NumPy arrays, or a folder of images, IDX or CIFAR files.")
+@click.option("--target", metavar="COLUMN", help="What to predict: a name, or a position from 0. -1 is the last.")
+@click.option("--test", metavar="PATH", help="Data to test the finished model on.")
+@click.option("--task", type=click.Choice(["classification", "regression"]), help="[default: as the target suggests]")
+@click.option("--drop", metavar="COLUMN", multiple=True, help="Leave this column out. May be repeated.")
+@click.option("--categorical", metavar="COLUMN", multiple=True, help="Take this column as categories. May be repeated.")
+@click.option("--group", metavar="COLUMN", help="Keep rows with one value on one side of the split, or in one series.")
+@click.option("--window", type=int, help="Take the table as a time series, and forecast from this many rows.")
+@click.option("--horizon", type=int, help="How many rows ahead to forecast. [default: 1]")
+@options.text_style
+@click.option("--image-size", type=int, help="The side that image files are scaled to.")
+@click.option("--validation", type=float, help="The fraction to hold out.")
+@click.option("--class-weight", type=click.Choice(["balanced"]), help="Make rare classes count as much as common ones.")
 @click.option("--epochs", type=int, help="Passes over the data.")
 @click.option("--batch-size", type=int, help="Samples in each step.")
 @click.option("--lr", type=float, help="The learning rate, or a schedule's highest.")
 @click.option("--seed", type=int, help="Fixes the first weights, the split and the shuffling.")
 @click.option("--device", help="Where to train: cpu.")
-@click.option("--threads", type=int, help="[default: all cores]")
-def train(config: Path | None, out: Path | None, overwrite: bool, **options: Any) -> None:
+@options.threads
+@click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any key, such as model.0.units=64.")
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="The run folder. [default: runs/NAME]")
+@click.option("--overwrite", is_flag=True, help="Replace the files of an earlier run in that folder.")
+@click.option("--resume", is_flag=True, help="Go on with the run in that folder, or with the latest one.")
+@click.option("--print-config", is_flag=True, help="Print the complete config instead of training.")
+def train(
+    config: Path | None,
+    assignments: tuple[str, ...],
+    out: Path | None,
+    overwrite: bool,
+    resume: bool,
+    print_config: bool,
+    **given: Any,
+) -> None:
     """Train a model and write a run folder.
 
     Options replace the settings in the YAML file CONFIG. What neither gives is chosen to suit the data.
     """
     from jitnet.runs import run  # here, so that the other commands start without pydantic
-    from jitnet.runs.config import load_config
+    from jitnet.runs.request import make_request
 
-    settings = load_config(config, {key: value for key, value in options.items() if value is not None})
-    folder, metrics = run.train(settings, out, overwrite)
-    for part in ("validation", "test"):
+    if overwrite and resume:
+        raise click.UsageError("--overwrite starts again and --resume goes on. Choose one.")
+    request = make_request(config, options.given(given), assignments, out, resume)
+    if print_config:
+        click.echo(run.prepare(request)[0].to_yaml().encode(), nl=False)
+        return
+    if resume and not request.earlier:
+        click.echo("There is no run to resume, so this one starts from the beginning.", err=True)
+    folder, metrics = run.train(request, overwrite)
+    for part in ("validation", "test", "baseline"):
         if part in metrics:
             click.echo(f"{part}: {format_figures(metrics[part])}")
     click.echo(f"Wrote {folder}")

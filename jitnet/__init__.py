@@ -1,17 +1,22 @@
 """A neural-network engine in Python and Numba. The names in `__all__` are its public interface."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from jitnet import math
 from jitnet.core.compile import formula
 from jitnet.core.errors import (
     ArgumentError,
     ArgumentTypeError,
     ConfigError,
+    ConversionError,
     DataError,
     DivergenceError,
     FileAccessError,
     FileFormatError,
     GradientError,
     JitnetError,
+    MissingExtraError,
     MissingFileError,
     ShapeError,
     StateError,
@@ -21,6 +26,7 @@ from jitnet.core.threads import get_threads, set_threads
 from jitnet.core.version import VERSION
 from jitnet.data.digits import load_digits
 from jitnet.data.idx import read_idx
+from jitnet.data.images import read_images
 from jitnet.engine.parameters import Parameter
 from jitnet.layers.activations import (
     ELU,
@@ -61,8 +67,9 @@ from jitnet.layers.linear import Conv1D, Conv2D, Conv3D, ConvTranspose1D, ConvTr
 from jitnet.layers.lru import LRU
 from jitnet.layers.norms import BatchNorm, LayerNorm
 from jitnet.layers.pooling import AvgPool1D, AvgPool2D, AvgPool3D, GlobalAvgPool, MaxPool1D, MaxPool2D, MaxPool3D
+from jitnet.layers.preparing import Augment, OneHot, Standardize
 from jitnet.layers.recurrent import GRU, LSTM, RNN, Bidirectional
-from jitnet.layers.shapes import Add, Concat, Flatten, Multiply, Reshape
+from jitnet.layers.shapes import Add, Concat, Flatten, LastStep, Multiply, Reshape
 from jitnet.layers.unpooling import (
     AvgUnpool1D,
     AvgUnpool2D,
@@ -75,11 +82,12 @@ from jitnet.layers.unpooling import (
 from jitnet.networks.graph import Graph
 from jitnet.networks.loading import load
 from jitnet.networks.network import Network
+from jitnet.networks.resnet import resnet18
 from jitnet.networks.sequential import Sequential
 from jitnet.networks.stream import Stream
 from jitnet.training.callbacks import Callback, EarlyStopping, StopOnLossChange, StopOnWeightChange, TimeLimit
 from jitnet.training.gradient_check import check_gradients
-from jitnet.training.losses import MAE, MSE, BinaryCrossEntropy, CrossEntropy, Hinge, Huber, KLDivergence, loss
+from jitnet.training.losses import MAE, MSE, BinaryCrossEntropy, CrossEntropy, Hinge, Huber, KLDivergence, Poisson, loss
 from jitnet.training.online import OnlineLearner
 from jitnet.training.optimizer import Optimizer
 from jitnet.training.optimizers import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, NAdam, RMSprop, Rprop, update_rule
@@ -96,7 +104,27 @@ from jitnet.training.schedules import (
 )
 from jitnet.training.trainer import Trainer
 
+if TYPE_CHECKING:
+    from jitnet.interop.onnx_export import export_onnx
+    from jitnet.interop.torch_import import from_torch
+    from jitnet.runs.predictor import Predictor, load_predictor
+
 __version__ = VERSION
+
+# These bring in further libraries, so they are imported when they are first used.
+_ON_DEMAND = {
+    "Predictor": "runs.predictor",
+    "load_predictor": "runs.predictor",
+    "export_onnx": "interop.onnx_export",
+    "from_torch": "interop.torch_import",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module 'jitnet' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jitnet.{_ON_DEMAND[name]}"), name)
+
 
 __all__ = [
     "ELU",
@@ -120,6 +148,7 @@ __all__ = [
     "ArcTan",
     "ArgumentError",
     "ArgumentTypeError",
+    "Augment",
     "AvgPool1D",
     "AvgPool2D",
     "AvgPool3D",
@@ -139,6 +168,7 @@ __all__ = [
     "ConvTranspose1D",
     "ConvTranspose2D",
     "ConvTranspose3D",
+    "ConversionError",
     "CosineDecay",
     "CrossEntropy",
     "CustomLayer",
@@ -164,6 +194,7 @@ __all__ = [
     "Input",
     "JitnetError",
     "KLDivergence",
+    "LastStep",
     "Layer",
     "LayerNorm",
     "LeCunTanh",
@@ -178,16 +209,20 @@ __all__ = [
     "MaxUnpool2D",
     "MaxUnpool3D",
     "Mish",
+    "MissingExtraError",
     "MissingFileError",
     "MultiStepDecay",
     "Multiply",
     "NAdam",
     "Network",
     "OneCycle",
+    "OneHot",
     "OnlineLearner",
     "Optimizer",
     "Parameter",
+    "Poisson",
     "PolynomialDecay",
+    "Predictor",
     "RMSprop",
     "ReLU",
     "ReLUTanh",
@@ -204,6 +239,7 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Softsign",
+    "Standardize",
     "StateError",
     "StepDecay",
     "StopOnLossChange",
@@ -219,14 +255,19 @@ __all__ = [
     "activation",
     "check_gradients",
     "create_layer",
+    "export_onnx",
     "formula",
+    "from_torch",
     "get_threads",
     "load",
     "load_digits",
+    "load_predictor",
     "loss",
     "math",
     "read_idx",
+    "read_images",
     "register_layer",
+    "resnet18",
     "set_threads",
     "update_rule",
 ]

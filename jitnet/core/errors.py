@@ -53,3 +53,11 @@ class MissingFileError(FileAccessError, FileNotFoundError):
 
 class ConfigError(JitnetError, ValueError):
     """A config has an unknown key or a bad value."""
+
+
+class MissingExtraError(JitnetError, ImportError):
+    """A feature needs a library that is not installed."""
+
+
+class ConversionError(JitnetError, ValueError):
+    """A model holds something that has no counterpart where it is going."""

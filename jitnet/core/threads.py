@@ -1,7 +1,10 @@
 """How many threads a step uses."""
 
+import contextlib
 import math
 import os
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 from numba import config
@@ -10,6 +13,7 @@ from jitnet.core import checks
 
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _chosen: int | None = None
+_chosen_here: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 def _default_threads() -> int:
@@ -30,10 +34,20 @@ def get_threads() -> int:
     global _chosen
     if _chosen is None:
         _chosen = _default_threads()
-    return _chosen
+    return _chosen_here.get() or _chosen
 
 
 def set_threads(threads: int) -> None:
     """Divide work among `threads` threads from now on. No more than `NUMBA_NUM_THREADS` run at once."""
     global _chosen
     _chosen = checks.integer("threads", threads)
+
+
+@contextlib.contextmanager
+def using_threads(threads: int | None) -> Iterator[None]:
+    """Within the block, and only in this thread. None changes nothing."""
+    token = _chosen_here.set(_chosen_here.get() if threads is None else checks.integer("threads", threads))
+    try:
+        yield
+    finally:
+        _chosen_here.reset(token)

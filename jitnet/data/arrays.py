@@ -11,6 +11,7 @@ from jitnet.core.errors import DataError, ShapeError
 
 # Kernels convert these while they make a batch, so a large array of them is never copied.
 _TAKEN_AS_IS = tuple(map(np.dtype, (np.float32, np.float64, np.uint8)))
+_INPUTS_TAKEN_AS_IS = (*_TAKEN_AS_IS, *map(np.dtype, (np.int8, np.int16, np.uint16, np.int32, np.int64)))
 _SCAN_BLOCK = 1 << 16  # values; the second look at a block finds it in cache
 
 
@@ -66,7 +67,15 @@ def as_matrix(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """One row for each sample, in a form that kernels can read."""
     with np.errstate(over="ignore"):
         array = np.asarray(array, array.dtype if array.dtype in _TAKEN_AS_IS else dtype, order="C")
-    return (array if array.flags.aligned else array.copy()).reshape(len(array), -1)
+    return array.reshape(len(array), -1)
+
+
+def as_rows(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Like `as_matrix`, for inputs. Their rows may lie apart or overlap, as those of a sliding window do."""
+    is_in_order = array[0, ...].flags.c_contiguous and array.strides[0] >= 0 and not array.strides[0] % array.itemsize
+    return (
+        array.reshape(len(array), -1) if is_in_order and array.dtype in _INPUTS_TAKEN_AS_IS else as_matrix(array, dtype)
+    )
 
 
 def value_range(array: np.ndarray) -> tuple[float, float]:

@@ -1,19 +1,18 @@
-"""A data set as a reader returns it."""
+"""A data set of arrays, as a reader returns it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Images as they are stored, their class indices, and the pixel value of white."""
+    """Samples as they are stored. If there are `classes`, y holds indices into them."""
 
     x: np.ndarray
     y: np.ndarray
-    brightest: float
+    brightest: float | None = None  # the value of white, for images
     test: tuple[np.ndarray, np.ndarray] | None = None
-
-    @property
-    def classes(self) -> int:
-        return int(max(self.y.max(), self.test[1].max() if self.test else 0)) + 1
+    classes: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)  # that each sample came from
+    notes: list[str] = field(default_factory=list)

@@ -53,7 +53,7 @@ def _parse(file: io.BufferedIOBase, path: PathLike) -> np.ndarray:
 
 def read_idx_folder(folder: PathLike) -> Dataset:
     """The training pair of an MNIST-style folder, and its t10k pair as the test set if that is there."""
-    files = _find_files(Path(folder))
+    files = find_files(Path(folder))
     x, y = _read_pair(folder, files, "train")
     test = _read_pair(folder, files, "t10k") if any(part == "t10k" for part, _ in files) else None
     if test and test[0].shape[1:] != x.shape[1:]:
@@ -62,7 +62,7 @@ def read_idx_folder(folder: PathLike) -> Dataset:
     return Dataset(x, y, brightest, test)
 
 
-def _find_files(folder: Path) -> dict[tuple[str, str], Path]:
+def find_files(folder: Path) -> dict[tuple[str, str], Path]:
     with explained("read the folder", folder):
         entries = sorted(folder.iterdir(), reverse=True)
     files: dict[tuple[str, str], Path] = {}

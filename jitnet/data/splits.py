@@ -1,8 +1,12 @@
 """Dividing rows into a training and a validation set."""
 
+from typing import Any
+
 import numpy as np
 
-from jitnet.core.errors import DataError
+from jitnet.core import checks
+from jitnet.core.errors import ArgumentError, DataError
+from jitnet.data.arrays import require_indices
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -15,6 +19,34 @@ def _held_out_count(rows: int, fraction: float) -> int:
 
 def _from_mask(is_held_out: np.ndarray) -> Split:
     return np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+
+
+def split_rng(seed: int) -> np.random.Generator:
+    return np.random.default_rng([seed, 1])
+
+
+def choose_split(
+    rows: int, fraction: Any, split: str, groups: Any, rng: np.random.Generator, labels: np.ndarray | None
+) -> Split:
+    fraction = checks.number("validation", fraction, above=0, below=1)
+    if checks.choice("split", split, ("random", "last")) == "last":
+        if groups is not None:
+            raise ArgumentError('groups cannot go with split="last".')
+        return split_last(rows, fraction)
+    if groups is None:
+        return split_at_random(rows, fraction, rng, labels)
+    if np.shape(groups) != (rows,):
+        raise DataError(f"groups must have shape ({rows},), one for each sample, got {np.shape(groups)}.")
+    return split_by_group(np.asarray(groups).astype(str), fraction, rng)
+
+
+def split_at_rows(rows: int, held_out: np.ndarray) -> Split:
+    if len(held_out):
+        require_indices("validation", held_out, rows, "row numbers")
+    parts = _from_mask(np.isin(np.arange(rows), held_out))
+    if not all(map(len, parts)):
+        raise DataError(f"validation must name some of the {rows} rows but not all, got {len(parts[1])}.")
+    return parts
 
 
 def split_last(rows: int, fraction: float) -> Split:

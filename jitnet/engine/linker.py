@@ -18,8 +18,8 @@ _PAGE = 4096
 
 
 @functools.cache
-def _array_type(dtype: np.dtype, rank: int) -> types.Array:
-    return types.Array(from_dtype(dtype), rank, "C")
+def _array_type(dtype: np.dtype, rank: int, aligned: bool = True) -> types.Array:
+    return types.Array(from_dtype(dtype), rank, "C", aligned=aligned)
 
 
 class Workspace:
@@ -89,7 +89,7 @@ class Workspace:
             if isinstance(value, Borrowed):
                 borrowed.append((value, len(words)))
                 words.extend([0] * 6)
-                return _array_type(value.dtype, 2)
+                return _array_type(value.dtype, 2, aligned=False)  # as one that is mapped from an .npz file may not be
             if isinstance(value, np.ndarray):
                 assert value.flags.c_contiguous
                 words.extend([value.ctypes.data, 0, 0, 0, *value.shape])

@@ -66,7 +66,11 @@ class Borrowed:
     records: list[np.ndarray] = field(default_factory=list)
 
     def point_at(self, array: np.ndarray | None) -> None:
-        """Use `array`, which is C-contiguous and of this dtype, or let go of the last one."""
+        """Use `array`, whose rows are contiguous and of this dtype, or let go of the last one.
+
+        A kernel sees the distance between the rows as their length.
+        """
         self.array = array
+        distance = 0 if array is None else array.strides[0] // array.itemsize if len(array) > 1 else array.size
         for record in self.records:
-            record[:] = 0 if array is None else (array.ctypes.data, 0, 0, 0, len(array), array.size // len(array))
+            record[:] = 0 if array is None else (array.ctypes.data, 0, 0, 0, len(array), distance)

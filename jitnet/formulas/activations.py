@@ -28,7 +28,7 @@ from jitnet.formulas.math import (
 )
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
-_ARCSINH_SCALE = 1.2567348023993685
+ARCSINH_SCALE = 1.2567348023993685
 
 
 @dataclass(frozen=True)
@@ -169,10 +169,10 @@ def gaussian(x: Scalar) -> Scalar:
     return exp(-x * x)
 
 
-@with_derivative(lambda x: 0.5 * _ARCSINH_SCALE / sqrt(1 + x * x))
+@with_derivative(lambda x: 0.5 * ARCSINH_SCALE / sqrt(1 + x * x))
 def arcsinh(x: Scalar) -> Scalar:
     """1.2567348023993685 × (asinh x + 1) / 2"""
-    return 0.5 * _ARCSINH_SCALE * (asinh(x) + 1)
+    return 0.5 * ARCSINH_SCALE * (asinh(x) + 1)
 
 
 @with_derivative(lambda y: 1.0 if y > 0 else 0.001)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jitnet.core.compile import formula
-from jitnet.formulas.math import Scalar, clip, sigmoid, sign, softplus
+from jitnet.formulas.math import Scalar, clip, exp, sigmoid, sign, softplus
 
 
 @dataclass(frozen=True)
@@ -48,3 +48,8 @@ def _side(target: Scalar) -> Scalar:
 def hinge(output: Scalar, target: Scalar) -> Scalar:
     shortfall = 1 - _side(target) * output
     return 0.0 if shortfall < 0 else shortfall
+
+
+@with_derivative(lambda output, target: exp(output) - target)
+def poisson(output: Scalar, target: Scalar) -> Scalar:
+    return exp(output) - target * output

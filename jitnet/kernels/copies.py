@@ -99,9 +99,9 @@ def split_rows(joined: ndarray, rows: int, left: ndarray, right: ndarray) -> Non
 def take_samples(here: Here, source: ndarray, order: ndarray, batch: ndarray) -> None:
     """Fill the batch with this step's rows of the source, converted to the batch's type."""
     for sample in range(len(batch)):
-        row = source[order[here.step * here.batch + here.start + sample]]
+        first = order[here.step * here.batch + here.start + sample] * source.shape[1]
         for i in range(batch.shape[1]):
-            batch[sample, i] = row[i]
+            batch[sample, i] = source.flat[first + i]
 
 
 @kernel

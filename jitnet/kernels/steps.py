@@ -4,6 +4,7 @@ from numpy import ndarray
 
 from jitnet.core.compile import helper, kernel
 from jitnet.core.entry import Here
+from jitnet.kernels.copies import copy_cells
 
 
 @helper
@@ -52,3 +53,21 @@ def mask_steps(x: ndarray, lengths: ndarray, width: int, divides: int, y: ndarra
 def map_lengths(lengths: ndarray, table: ndarray, mapped: ndarray) -> None:
     for sample in range(len(lengths)):
         mapped[sample, 0] = table[lengths[sample, 0]]
+
+
+@kernel
+def take_last_step(x: ndarray, lengths: ndarray, y: ndarray) -> None:
+    width = y.shape[1]
+    for sample in range(len(x)):
+        last = length_of(lengths, sample, x.shape[1] // width) - 1
+        copy_cells(x, sample * x.shape[1] + last * width, y, sample * width, width)
+
+
+@kernel
+def put_last_step(y: ndarray, lengths: ndarray, x: ndarray) -> None:
+    """The adjoint of `take_last_step`."""
+    width = y.shape[1]
+    for sample in range(len(x)):
+        clear_from(x, sample, 0)
+        last = length_of(lengths, sample, x.shape[1] // width) - 1
+        copy_cells(y, sample * width, x, sample * x.shape[1] + last * width, width)

@@ -7,6 +7,12 @@ from jitnet.kernels import elementwise
 from jitnet.layers.base import LAYERS, Backward, Layer
 
 
+def new_random_stream(plan: Plan) -> int:
+    """A number that keeps one use of a layer from drawing the same bits as another."""
+    plan.notes[new_random_stream] = plan.notes.get(new_random_stream, 0) + 1
+    return plan.notes[new_random_stream]
+
+
 @LAYERS.register("dropout")
 class Dropout(Layer):
     """In training, zeroes each value with probability `rate` and divides the rest by 1 − rate."""
@@ -20,7 +26,7 @@ class Dropout(Layer):
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         if not plan.training or self.rate == 0:
             return x, lambda dy: [dy]
-        stream = plan.notes[Dropout] = plan.notes.get(Dropout, 0) + 1
+        stream = new_random_stream(plan)
 
         def drop(values: Tensor) -> Tensor:
             kept = plan.tensor(values.shape)

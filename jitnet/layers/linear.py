@@ -128,7 +128,7 @@ class _Sliding(Linear):
         if shape[-1] % self.groups:
             raise ShapeError(f"its {shape[-1]} channels are not a multiple of groups ({self.groups}).")
 
-    def _window(self, size: Shape) -> Window:
+    def window_for(self, size: Shape) -> Window:
         """On the side with the larger `size`. For "same", an odd cell of padding goes at the end."""
         if not isinstance(self.padding, str):
             return Window(self.kernel_size, self.stride, self.dilation, self.padding, self.padding)
@@ -149,7 +149,7 @@ class Conv(_Sliding):
 
     def output_shape(self, *shapes: Shape) -> Shape:
         self._check(shapes[0])
-        window = self._window(shapes[0][:-1])
+        window = self.window_for(shapes[0][:-1])
         positions = window.positions(shapes[0][:-1])
         if min(positions) < 1:
             raise ShapeError(f"its window spans {window.span}, which is more than the padded input.")
@@ -160,7 +160,7 @@ class Conv(_Sliding):
         return TimeUse.FIXED_LENGTH if pads_by_length else TimeUse.NEIGHBOURS
 
     def output_steps(self, steps: Any) -> Any:
-        return self._window((1,) * self.axes).positions((steps,) * self.axes)[0]
+        return self.window_for((1,) * self.axes).positions((steps,) * self.axes)[0]
 
     def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         channels, taps = shapes[0][-1] // self.groups, math.prod(self.kernel_size)
@@ -171,7 +171,7 @@ class Conv(_Sliding):
         return positions_in(self.output_shape(*shapes)) * self.parameters["weight"].size
 
     def product(self, plan: Plan, shape: Shape) -> Convolution:
-        given = (plan, self.parameters["weight"], shape, self._window(shape[:-1]), self.groups)
+        given = (plan, self.parameters["weight"], shape, self.window_for(shape[:-1]), self.groups)
         return Winograd(*given) if Winograd.pays(*given) else Convolution(*given)
 
     def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
@@ -213,7 +213,7 @@ class ConvTranspose(_Sliding):
         size = shapes[0][:-1]
         if isinstance(self.padding, str):
             return (*(n * s for n, s in zip(size, self.stride, strict=True)), self.filters)
-        axes = zip(size, self.stride, self.padding, self._window(size).span, self.output_padding, strict=True)
+        axes = zip(size, self.stride, self.padding, self.window_for(size).span, self.output_padding, strict=True)
         larger = [(n - 1) * s - 2 * p + span + extra for n, s, p, span, extra in axes]
         if min(larger) < 1:
             raise ShapeError("its padding leaves no output.")
@@ -230,7 +230,7 @@ class ConvTranspose(_Sliding):
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         shape, bias = self.output_shape(x.shape), self.parameters.get("bias")
         adjoint = Convolution(
-            plan, self.parameters["weight"], shape, self._window(shape[:-1]), self.groups, x.shape[:-1]
+            plan, self.parameters["weight"], shape, self.window_for(shape[:-1]), self.groups, x.shape[:-1]
         )
         y = adjoint.scatter(x)
         if bias is not None:

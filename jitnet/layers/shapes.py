@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from jitnet.core.compile import Kernel
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
-from jitnet.kernels import copies, elementwise, sensitivities
+from jitnet.kernels import copies, elementwise, sensitivities, steps
 from jitnet.layers.base import LAYERS, Backward, Layer, TimeUse
 
 
@@ -77,6 +78,33 @@ class Reshape(Layer):
 
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         return x.reshaped(self.output_shape(x.shape)), lambda dy: [dy.reshaped(x.shape)]
+
+
+@LAYERS.register("last_step")
+class LastStep(Layer):
+    """Each sequence's last step: (steps, ...) to (...)."""
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if len(shapes[0]) < 2:
+            raise ShapeError("it needs (steps, features).")
+        return shapes[0][1:]
+
+    def time_use(self, *shapes: Shape) -> TimeUse:
+        return TimeUse.ALL_STEPS
+
+    def output_steps(self, steps: Any) -> None:
+        return None
+
+    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        y, lengths = plan.tensor(x.shape[1:]), plan.lengths_of(x)
+        plan.each(steps.take_last_step, x, lengths, y)
+
+        def backward(dy: Tensor) -> list[Tensor]:
+            dx = plan.tensor(x.shape)
+            plan.each(steps.put_last_step, dy, lengths, dx)
+            return [dx]
+
+        return y, backward
 
 
 class _SameShapes(Layer):

@@ -113,6 +113,11 @@ class AvgUnpool(Unpool):
             raise ArgumentError("stride, padding and output_size go with a size, not with a pooling layer.")
         self.stride, self.padding = stride, padding
 
+    @property
+    def undone(self) -> Any:
+        """The pooling whose adjoint this is."""
+        return self._own_pool or self.partner
+
     def connect(self, inputs: tuple[Node, ...]) -> None:
         if self._own_pool is None:
             super().connect(inputs)
@@ -129,7 +134,7 @@ class AvgUnpool(Unpool):
         return (*size, shapes[0][-1])
 
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        pool: Any = self._own_pool or self.partner
+        pool = self.undone
         windows, scale = Windows(plan, pool.window, self.output_shape(x.shape)), 1 / math.prod(pool.size)
         return windows.spread(x, scale), lambda dy: [windows.sums(dy, scale)]
 

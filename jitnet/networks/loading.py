@@ -6,16 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.core.errors import FileFormatError, JitnetError, UnknownNameError
+from jitnet.core.errors import ArgumentError, FileFormatError, JitnetError, UnknownNameError
 from jitnet.layers.specs import as_layer
 from jitnet.networks.network import Network
 from jitnet.storage.archive import read_archive
 from jitnet.storage.files import PathLike
 
 
-def load(path: PathLike) -> Network:
-    """The network that `save` wrote. Layers and activations of your own must have been imported first."""
-    return rebuild(path, *read_archive(path))
+def load(path: PathLike, *, raw: bool = False) -> Network:
+    """The network that `save` wrote. Layers and activations of your own must have been imported first.
+
+    A model that came with preprocessing is refused, unless `raw` asks for its bare network.
+    """
+    net = rebuild(path, *read_archive(path))
+    if net.recipe and net.recipe.get("preprocesses") and not raw:
+        raise ArgumentError(
+            f"{path} comes with preprocessing, without which its predictions would be wrong. Open it with "
+            "jn.load_predictor(path), or get the bare network with jn.load(path, raw=True)."
+        )
+    return net
 
 
 @contextlib.contextmanager
@@ -34,17 +43,22 @@ def damage_explained(path: PathLike) -> Iterator[None]:
 def rebuild(path: PathLike, state_dict: dict[str, np.ndarray], contents: dict[str, Any]) -> Network:
     with damage_explained(path):
         net = as_layer(contents.get("architecture", {}))
-    links, frozen = contents.get("links"), contents.get("frozen")
-    if not (isinstance(net, Network) and isinstance(frozen, list) and isinstance(links, list)) or len(links) != len(
-        net.links
-    ):
-        raise FileFormatError(f"Cannot load {path}: it does not describe a network.")
-    try:
-        own = dict(net.named_parameters())
-        net.load_state_dict({key: array for key, array in state_dict.items() if key in own or not key.startswith("@")})
-    except JitnetError as error:
-        raise FileFormatError(f"Cannot load {path}: its weights do not fit its architecture. {error}") from None
-    net.links = links
-    for key, parameter in net.named_parameters():
-        parameter.frozen = key in frozen
+        if not isinstance(net, Network):
+            raise FileFormatError("it does not describe a network")
+        take_weights(net, state_dict, contents)
+        net.recipe = dict(contents["recipe"]) if "recipe" in contents else None
     return net
+
+
+def take_weights(net: Network, arrays: dict[str, np.ndarray], contents: dict[str, Any]) -> None:
+    links, frozen, own = contents.get("links"), contents.get("frozen"), dict(net.named_parameters())
+    if not (isinstance(frozen, list) and isinstance(links, list) and len(links) == len(net.links)):
+        raise FileFormatError("it does not describe this kind of network")
+    try:
+        net.load_state_dict({key: array for key, array in arrays.items() if key in own or not key.startswith("@")})
+    except JitnetError as error:
+        raise FileFormatError(f"its weights do not fit the architecture. {error}") from None
+    net.links = links
+    for key, parameter in own.items():
+        parameter.frozen = key in frozen
+    net.store.freezes += 1

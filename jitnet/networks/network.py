@@ -79,6 +79,7 @@ class Network(Composite):
         for layer in layers.values():
             layer.in_network = True
         self.random_state = int(rng.integers(2**62))  # counts training passes, for dropout
+        self.recipe: dict[str, Any] | None = None  # how `jitnet train` got from raw files to it and back
         # How the training loss made probabilities of each output
         self.links: list[str | None] = [y.layer.links[0] if isinstance(y.layer, Network) else None for y in outputs]
 
@@ -386,7 +387,9 @@ class Network(Composite):
     def description(self) -> dict[str, Any]:
         """Everything but the weights, as JSON can hold it."""
         frozen = [key for key, parameter in self.named_parameters() if parameter.frozen]
-        return {"architecture": to_spec(self), "links": self.links, "frozen": frozen}
+        return {"architecture": to_spec(self), "links": self.links, "frozen": frozen} | (
+            {"recipe": self.recipe} if self.recipe else {}
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the architecture and the weights to one safetensors file, which `jitnet.load` reads."""

@@ -3,12 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jitnet.core.checks import Shape
-from jitnet.core.errors import ArgumentError, ArgumentTypeError
-from jitnet.layers.specs import as_layer
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, ConfigError
+from jitnet.core.registry import suggest
+from jitnet.data.tables.cells import category_key
+from jitnet.layers.base import LAYERS
+from jitnet.layers.specs import as_layer, to_spec
+from jitnet.networks import resnet
 from jitnet.networks.assembly import layer_at
-from jitnet.networks.network import Network
+from jitnet.networks.network import Network, one_or_list
 from jitnet.runs.config import Config, at_key
+from jitnet.runs.problem import Problem
+from jitnet.runs.recipe import Target
+from jitnet.runs.scoring import ABOUT_THE_POSITIVE_CLASS, Scores
 from jitnet.training.callbacks import CALLBACKS, Callback
 from jitnet.training.losses import as_loss
 from jitnet.training.optimizer import Optimizer, as_optimizer
@@ -22,23 +28,62 @@ def _as_mapping(given: Any) -> dict[str, Any]:
     return dict(given) if isinstance(given, Mapping) else {"type": given}
 
 
-def build_network(config: Config, shape: Shape) -> Network:
-    """The model behind a layer named "input" that scales the data, so that the saved file takes raw values."""
+def _is_resnet(config: Config) -> bool:
+    return "resnet18" in (config.model, isinstance(config.model, Mapping) and config.model.get("type"))
+
+
+def with_model_needs(config: Config) -> Config:
+    return config.model_copy(update={"image_size": config.image_size or 224}) if _is_resnet(config) else config
+
+
+def _model_spec(config: Config, data: Problem) -> Mapping[str, Any]:
+    if _is_resnet(config):
+        options = {key: value for key, value in _as_mapping(config.model).items() if key != "type"}
+        for key in options.keys() - {"weights"}:
+            raise ArgumentTypeError(f"resnet18 has no option {key!r}, only weights.")
+        shape, outputs = (*data.x.shape[1:-1], 3), len(data.recipe.target.classes or data.recipe.target.center)
+        if data.x.shape[1:] != shape or len(shape) != 3:
+            raise ArgumentError(f"resnet18 takes colour images, but these have shape {data.x.shape[1:]}.")
+        net = resnet.resnet18(
+            **options, classes=outputs, input_shape=shape, seed=config.seed, dtype=config.dtype, name="resnet"
+        )
+        return {"layers": [{"type": "standardize", "mean": resnet.MEAN, "std": resnet.STD}, net]}
+    spec = {"layers": config.model} if isinstance(config.model, list) else config.model
+    if not (isinstance(spec, Mapping) and isinstance(spec.get("layers"), list) and spec["layers"]):
+        raise ArgumentTypeError("expected a list of layers, resnet18, or a mapping with `type: graph` and `layers`.")
+    return spec
+
+
+def build_network(config: Config, data: Problem) -> Network:
+    """The model behind the layers that prepare its input, the last of which is named "input"."""
+    layers: list[Any] = [data.first_layer]
+    with at_key("augment"):
+        layers += [to_spec(LAYERS.create("augment", config.augment))] if config.augment else []
+    layers = [layer | {"name": name} for layer, name in zip(layers, ("scaled", "input")[-len(layers) :], strict=True)]
     with at_key("model"):
-        spec = {"type": "sequential", "layers": config.model} if isinstance(config.model, list) else config.model
-        if not (isinstance(spec, Mapping) and isinstance(spec.get("layers"), list) and spec["layers"]):
-            raise ArgumentTypeError("expected a list of layers, or a mapping with `type: graph` and `layers`.")
-        layers = [{"type": "rescale", "scale": config.scale, "name": "input"}]
+        spec, shape = _model_spec(config, data), data.x.shape[1:]
         for position, given in enumerate(spec["layers"]):
-            layer = given if isinstance(given, Mapping) else {"type": given}
-            if "reuse" not in layer:
+            layer = given if isinstance(given, Mapping | Network) else {"type": given}
+            if isinstance(layer, Mapping) and "reuse" not in layer:
                 layer_at(position, {key: layer[key] for key in layer if key != "from"})  # errors count as the user does
-            layers.append({"name": str(position), **layer})
+            layers.append({"name": str(position), **layer} if isinstance(layer, Mapping) else layer)
         inputs = {"inputs": {"raw": shape}} if spec.get("type") == "graph" else {"input_shape": shape}
         settings = {"seed": config.seed, "dtype": config.dtype, "device": config.device}
         net = as_layer({"type": "sequential", **spec, **inputs, **settings, "layers": layers})
         assert isinstance(net, Network)
-        return net
+    _require_fitting_output(net, data.recipe.target)
+    with at_key("freeze"):
+        return net.freeze(*map(str, config.freeze)) if config.freeze else net
+
+
+def _require_fitting_output(net: Network, target: Target) -> None:
+    wanted = len(target.classes or target.center)
+    (shape, *others) = net.output_shapes
+    if others or len(shape) > 1 or (max(shape[0], 2) < wanted if target.classes else shape[0] != wanted):
+        raise ConfigError(
+            f"The data has {wanted} {'classes' if target.classes else 'target(s)'}, so the model must end in a dense "
+            f"layer of {wanted} unit(s) on flat values, but its output has shape {one_or_list(net.output_shapes)}."
+        )
 
 
 def _build_optimizer(config: Config) -> Optimizer:
@@ -58,13 +103,37 @@ def _refuse_own_rate(spec: Mapping[str, Any], key: str) -> None:
         raise ArgumentError(f"give the rate as `lr: {spec[key]}` at the top level, where --lr can replace it.")
 
 
-def build_trainer(config: Config, shape: Shape) -> Trainer:
-    net, optimizer = build_network(config, shape), _build_optimizer(config)
+def build_trainer(config: Config, data: Problem) -> Trainer:
+    net, optimizer, target = build_network(config, data), _build_optimizer(config), data.recipe.target
     with at_key("loss"):
         loss = as_loss(config.loss)
-    return Trainer(net, loss, optimizer, metrics=config.metrics)
+        if loss.classifies != target.classifies:
+            raise ArgumentError(f"{loss!r} does not suit {target.task}. Choose another, or another --task.")
+    with at_key("metrics"):
+        Scores(target, config.metrics or [])
+    # Others would come out in the network's units, or about the wrong class; they are reported at the end.
+    unsuited = ABOUT_THE_POSITIVE_CLASS if target.rare == 0 and len(target.classes) == 2 else ()
+    each_epoch = [
+        name
+        for name in config.metrics or []
+        if name not in unsuited and (target.classifies or (name == "r2" and target.last is None))
+    ]
+    return Trainer(net, loss, optimizer, metrics=each_epoch, algorithm=config.algorithm, truncate=config.truncate)
 
 
 def build_callbacks(config: Config) -> list[Callback]:
     with at_key("callbacks"):
-        return [CALLBACKS.resolve(given, ()) for given in config.callbacks]
+        return [CALLBACKS.resolve(given, ()) for given in config.callbacks or []]
+
+
+def class_weights(config: Config, target: Target) -> Any:
+    """As `fit` takes them: a mapping from labels becomes one from their indices."""
+    if not isinstance(config.class_weight, Mapping):
+        return config.class_weight
+    indices = {category_key(name): index for index, name in enumerate(target.classes)}
+    for label in config.class_weight:
+        if category_key(str(label)) not in indices:
+            raise ConfigError(
+                f"In the config's class_weight: there is no class {label!r}. {suggest(label, target.classes)}"
+            )
+    return {indices[category_key(str(label))]: weight for label, weight in config.class_weight.items()}

@@ -11,10 +11,24 @@ from pydantic import Field
 
 from jitnet.core.errors import ConfigError, JitnetError
 from jitnet.core.registry import suggest
-from jitnet.runs.yaml_files import read_yaml
+from jitnet.data.sources import BUILT_IN_DATA
+from jitnet.data.tables.cells import TextStyle
+from jitnet.runs.yaml_files import parse_yaml, read_yaml
 from jitnet.storage.files import PathLike
 
-BUILT_IN_DATA = "digits"
+TABLE_KEYS = (
+    "drop",
+    "categorical",
+    "group",
+    "window",
+    "horizon",
+    "encoding",
+    "header",
+    "decimal",
+    "date_order",
+    "missing",
+)
+_LISTS = ("drop", "categorical", "missing", "metrics", "callbacks")
 
 
 class Config(pydantic.BaseModel):
@@ -23,46 +37,116 @@ class Config(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
     data: str = BUILT_IN_DATA
+    test: str | None = None
+    target: str | int | None = None
+    task: Literal["classification", "regression"] | None = None
+    drop: list[str | int] = []
+    categorical: list[str | int] = []
+    group: str | int | None = None
+    window: int | None = Field(None, ge=1)
+    horizon: int | None = Field(None, ge=1)
+    encoding: str = "utf-8"
+    header: bool | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    missing: list[str | int | float] = []
+    image_size: int | list[int] | None = None
     scale: float | None = Field(None, gt=0)
+    augment: dict[str, Any] | Literal[False] | None = None
     validation: float | None = Field(None, ge=0, lt=1)
     model: Any = None
-    loss: Any = "cross_entropy"
-    optimizer: Any = "adam"
+    freeze: list[str | int] = []
+    loss: Any = None
+    optimizer: Any = None
     lr: float | None = Field(None, gt=0)
     schedule: Any = "one_cycle"
+    algorithm: Literal["bptt", "rtrl"] = "bptt"
+    truncate: int | None = Field(None, ge=1)
     epochs: int | None = Field(None, ge=1)
     batch_size: int | None = Field(None, ge=1)
     class_weight: Any = None
     metrics: list[str] | None = None
-    callbacks: list[Any] = []
+    callbacks: list[Any] | None = None
     seed: int = Field(0, ge=0)
     dtype: Literal["float32", "float64"] = "float32"
     device: str = "cpu"
     threads: int | None = Field(None, ge=1)
 
+    def text_style(self) -> TextStyle:
+        return TextStyle(self.encoding, self.header, self.decimal, self.date_order, tuple(map(str, self.missing)))
+
     def to_yaml(self) -> str:
-        return yaml.safe_dump(
-            self.model_dump(), sort_keys=False, default_flow_style=None, allow_unicode=True, width=120
-        )
+        """Without the keys that are empty."""
+        settings = {
+            key: value
+            for key, value in self.model_dump().items()
+            if value is not None and (value != [] or key in ("callbacks", "metrics"))
+        }
+        return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
 
 
-def load_config(path: PathLike | None, overrides: Mapping[str, Any]) -> Config:
-    """The file's settings with the overrides on top. A path in the file is relative to the file."""
-    settings = {} if path is None else read_yaml(path)
+def with_absolute_paths(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    def is_path(key: str, value: Any) -> bool:
+        is_file = key in ("data", "test") or (key == "target" and str(value).lower().endswith(".npy"))
+        return is_file and isinstance(value, str) and value != BUILT_IN_DATA
+
+    return {
+        key: str((folder / Path(value).expanduser()).resolve()) if is_path(key, value) else value
+        for key, value in settings.items()
+    }
+
+
+def read_settings(path: PathLike) -> dict[str, Any]:
+    """A path in the file is relative to the file."""
+    settings = read_yaml(path)
     if not isinstance(settings, dict):
         got = "nothing" if settings is None else f"a {type(settings).__name__}"
-        raise ConfigError(f"{path} must hold lines of `key: value`, but holds {got}.")
-    if path is not None and isinstance(settings.get("data"), str) and settings["data"] != BUILT_IN_DATA:
-        settings["data"] = str(Path(path).parent / Path(settings["data"]).expanduser())
+        raise ConfigError(f"{path} must hold lines of `key: value`, but holds {got}. For data, use --data.")
+    return with_absolute_paths(settings, Path(path).parent)
+
+
+def checked(settings: Mapping[str, Any], places: Mapping[str, str]) -> Config:
+    """`places` says where each key was given, as the start of a sentence about its value."""
+    listed = {
+        key: [value] for key, value in settings.items() if key in _LISTS and isinstance(value, str | int | float | dict)
+    }
     try:
-        return Config.model_validate({**settings, **overrides})
+        return Config.model_validate({**settings, **listed})
     except pydantic.ValidationError as errors:
         error = errors.errors()[0]
     key = str(error["loc"][0])
     if error["type"] in ("extra_forbidden", "invalid_key"):
-        raise ConfigError(f"{path} has an unknown key {key!r}. {suggest(key, Config.model_fields)}")
-    where = f"--{key.replace('_', '-')}" if key in overrides else f"{path}: {key}"
-    raise ConfigError(f"{where} {error['msg'].removeprefix('Input ')}, got {error['input']!r}.")
+        where = places.get(key, "The config").removesuffix(key).rstrip(": ")
+        raise ConfigError(f"{where} has an unknown key {key!r}. {suggest(key, Config.model_fields)}")
+    raise ConfigError(f"{places.get(key, key)} {error['msg'].removeprefix('Input ')}, got {error['input']!r}.")
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not (equals and key.strip()):
+        raise ConfigError(f"--set takes KEY=VALUE, such as optimizer.weight_decay=1e-4, got {text!r}.")
+    return key.strip(), parse_yaml(value, f"--set {key}")
+
+
+def with_inner_values(config: Config, assignments: Mapping[str, Any]) -> Config:
+    """With values such as "model.0.units" replaced."""
+    settings = config.model_dump()
+    for dotted, value in assignments.items():
+        holder: Any = settings
+        for depth, part in enumerate(parts := dotted.split("."), 1):
+            key: Any = part
+            if isinstance(holder, list):
+                if not (part.removeprefix("-").isdecimal() and -len(holder) <= int(part) < len(holder)):
+                    raise ConfigError(f"--set {dotted}: expected a position from 0 to {len(holder) - 1}, got {part!r}.")
+                key = int(part)
+            if depth == len(parts):
+                holder[key] = value
+                break
+            inner = holder[key] if isinstance(holder, list) else holder.get(key)
+            if not isinstance(inner, dict | list):
+                holder[key] = {"type": inner} if isinstance(inner, str) else {}
+            holder = holder[key]
+    return checked(settings, {key.split(".")[0]: f"--set {key.split('.')[0]}" for key in assignments})
 
 
 @contextlib.contextmanager

@@ -1,43 +1,74 @@
 """What is chosen for the keys that a config leaves out."""
 
-from pathlib import Path
 from typing import Any
 
 from jitnet.core.threads import get_threads
-from jitnet.data.dataset import Dataset
-from jitnet.runs.config import BUILT_IN_DATA, Config
+from jitnet.runs.config import Config
+from jitnet.runs.problem import Problem, is_small, validation_fraction
 
-_SMALL_SET = 10_000  # samples
 _SMALLEST_MAP = 7  # pooling stops before the image gets smaller than this
+_FEWEST_STEPS = 600  # which a small set makes up with more epochs
 
 
-def _image_model(shape: tuple[int, ...], classes: int) -> list[Any]:
+def _dense(units: int) -> dict[str, Any]:
+    return {"type": "dense", "units": units, "activation": "relu"}
+
+
+def _image_model(shape: tuple[int, ...]) -> list[Any]:
     layers: list[Any] = []
-    side, filters = min(shape[:2]), 32
-    while len(layers) < 3 or side // 2 >= _SMALLEST_MAP:
-        layers.append({"type": "conv2d", "filters": filters, "kernel_size": 3, "padding": 1, "activation": "relu"})
+    side, filters, is_colour = min(shape[:2]), 32, shape[2] > 1
+    while len(layers) < 3 or side // 2 >= _SMALLEST_MAP or (is_colour and side // 2 >= 4):
+        conv = {"type": "conv2d", "filters": filters, "kernel_size": 3, "padding": 1}
+        layers += [conv | {"bias": False}, "batch_norm", "relu"] if is_colour else [conv | {"activation": "relu"}]
         if side // 2 >= _SMALLEST_MAP or (len(layers) > 1 and side > 1):
             layers.append({"type": "max_pool2d", "size": 2})
             side //= 2
         filters = min(2 * filters, 128)
-    dropout = {"type": "dropout", "rate": 0.25}
-    hidden = {"type": "dense", "units": 128, "activation": "relu"}
-    return [*layers, "flatten", dropout, hidden, {"type": "dense", "units": classes}]
+    return [*layers, "flatten", {"type": "dropout", "rate": 0.25}, _dense(128)]
 
 
-def complete(config: Config, data: Dataset) -> Config:
+def _for_shape(shape: tuple[int, ...], rows: int) -> dict[str, Any]:
+    """The model without its last layer, and how to train it."""
+    batch = 32 if is_small(rows) else 128
+    if len(shape) == 3:
+        epochs = 30 if shape[2] > 1 else 20 if is_small(rows) else 6
+        epochs = max(epochs, min(100, _FEWEST_STEPS * batch // rows))
+        return {"model": _image_model(shape), "optimizer": "adam", "lr": 4e-3, "epochs": epochs, "batch_size": batch}
+    if len(shape) == 2:
+        model = [{"type": "gru", "units": 32 if rows < 2000 else 64, "timescale": shape[0]}]
+        optimizer = {"type": "adamw", "clip_norm": 1.0}
+        return {
+            "model": model,
+            "optimizer": optimizer,
+            "lr": 1e-2,
+            "epochs": min(100, max(5, 300_000 // rows)),
+            "batch_size": batch,
+        }
+    hidden = [_dense(128), _dense(64)] if is_small(rows) else [_dense(256), _dense(128)]
+    return {
+        "model": ["flatten"] * (len(shape) > 1) + hidden,
+        "optimizer": {"type": "adamw", "weight_decay": 0.1 if is_small(rows) else 0.01},
+        "lr": 5e-3,
+        "epochs": min(100, max(10, 2_000_000 // rows)),
+        "batch_size": batch if rows < 200_000 else 512,
+    }
+
+
+def complete(config: Config, data: Problem) -> Config:
     """The config with every choice made, so that it repeats the run."""
-    is_small = len(data.x) < _SMALL_SET
-    chosen = {
-        "scale": 1 / data.brightest,
-        "validation": 0.2 if is_small else 0.05,
-        "model": _image_model(data.x.shape[1:], data.classes),
-        "lr": 4e-3,
-        "epochs": 20 if is_small else 5,
-        "batch_size": 32 if is_small else 128,
+    target, chosen = data.recipe.target, _for_shape(data.x.shape[1:], data.rows)
+    chosen["model"].append({"type": "dense", "units": len(target.classes or target.center)})
+    for_rare = ["roc_auc", "average_precision"] * (target.rare is not None)
+    patience = max(10, (config.epochs or chosen["epochs"]) // 2)
+    chosen |= {
+        "task": target.task,
+        "scale": data.first_layer.get("scale"),
+        "augment": data.default_augment,
+        "validation": validation_fraction(config, data.rows),
+        "loss": "cross_entropy" if target.classifies else "mse",
+        "metrics": ["accuracy", *for_rare] if target.classifies else ["rmse", "mae", "r2"],
+        "callbacks": [{"type": "early_stopping", "patience": patience}]
+        * bool(len(data.split[1]) and config.model is None),
         "threads": get_threads(),
     }
-    update = {key: value for key, value in chosen.items() if getattr(config, key) is None}
-    if config.data != BUILT_IN_DATA:
-        update["data"] = str(Path(config.data).resolve())
-    return config.model_copy(update=update)
+    return config.model_copy(update={key: value for key, value in chosen.items() if getattr(config, key) is None})

@@ -1,71 +1,119 @@
-"""One run of `jitnet train`, from the config to the run folder."""
+"""One run of `jitnet train`, from the request to the run folder."""
 
 import sys
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jitnet.core.errors import ConfigError
 from jitnet.core.threads import set_threads
-from jitnet.data.dataset import Dataset
-from jitnet.data.digits import load_digits
-from jitnet.data.idx import read_idx_folder
-from jitnet.runs import building, defaults
-from jitnet.runs.config import BUILT_IN_DATA, Config
-from jitnet.runs.folder import RunFolder
-from jitnet.storage.files import PathLike
+from jitnet.data.sources import kind_of
+from jitnet.runs import building, defaults, report
+from jitnet.runs.array_problem import array_problem
+from jitnet.runs.config import TABLE_KEYS, Config, with_inner_values
+from jitnet.runs.examples import Examples, parts_of
+from jitnet.runs.folder import CHECKPOINT, MODEL, RunFolder, run_name
+from jitnet.runs.output import printable
+from jitnet.runs.predictor import Predictor
+from jitnet.runs.problem import Problem
+from jitnet.runs.request import Request
+from jitnet.runs.table_problem import table_problem
 from jitnet.training.callbacks import Callback, Run
+from jitnet.training.trainer import Trainer
 
 
-def read_data(source: str) -> Dataset:
-    return Dataset(*load_digits(), brightest=16) if source == BUILT_IN_DATA else read_idx_folder(source)
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
 
 
-class _Preparations(Callback):
+def prepare(request: Request) -> tuple[Config, Problem, Trainer]:
+    """The complete config, the data and the trainer. All is checked, and nothing is written."""
+    config, is_table = request.config, kind_of(request.config.data) == "table"
+    for key in ("image_size", "scale", "augment") if is_table else TABLE_KEYS:
+        if getattr(config, key) != getattr(Config(), key):
+            raise ConfigError(f"{key} is for {'images' if is_table else 'tables'}, and {config.data} is not that.")
+    if config.horizon and not config.window:
+        raise ConfigError("--horizon needs --window: how many rows each forecast is made from.")
+    if config.threads:
+        set_threads(config.threads)
+    data = table_problem(config) if is_table else array_problem(building.with_model_needs(config))
+    config = with_inner_values(defaults.complete(config, data), request.inner_values)
+    request.require_unchanged(config)
+    data.recipe.loss, data.recipe.metrics = config.loss, config.metrics or []
+    trainer = building.build_trainer(config, data)
+    trainer.net.recipe = data.recipe.model_dump(mode="json")
+    return config, data, trainer
+
+
+class _Beginning(Callback):
     """Makes the folder once the data has passed its checks, and before any time is spent."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: RunFolder, config: Config, is_resumed: bool) -> None:
+        self._folder, self._config, self._is_resumed = folder, config, is_resumed
 
     def on_fit_begin(self, run: Run) -> None:
-        self._folder.create()
+        if not self._is_resumed:
+            self._folder.begin(self._config.to_yaml(), is_resumed=False)
 
 
-def train(config: Config, out: PathLike | None, overwrite: bool) -> tuple[Path, dict[str, Any]]:
+def _rows_of(data: Problem, rows: np.ndarray) -> Iterator[Examples]:
+    for part in parts_of(len(rows), data.x.shape[1:]):
+        yield Examples(data.x[rows[part]], data.y[rows[part]], np.ones(len(rows[part]), bool))
+
+
+def train(request: Request, overwrite: bool) -> tuple[Path, dict[str, Any]]:
     """Returns the run folder and what its metrics.json holds."""
-    folder = RunFolder(out, Path(config.data).resolve().name, overwrite)
-    data = read_data(config.data)
-    config = defaults.complete(config, data)
-    assert config.threads
+    is_resumed = request.earlier is not None
+    folder = RunFolder(request.out, run_name(request.config.data), overwrite or is_resumed)
+    config, data, trainer = prepare(request)
     assert config.epochs
     assert config.batch_size
-    set_threads(config.threads)
-    trainer, shape = building.build_trainer(config, data.x.shape[1:]), data.x.shape[1:]
-    (output, *others) = trainer.net.output_shapes
-    if others or len(output) > 1 or max(output[0], 2) < data.classes:
-        raise ConfigError(
-            f"The data has {data.classes} classes, so the model must end in a dense layer of {data.classes} units on "
-            f"flattened values, but its output has shape {output}."
-        )
-    callbacks = [_Preparations(folder), *building.build_callbacks(config)]
-    test = f", and {len(data.test[0]):,} to test on" if data.test else ""
-    print(f"{len(data.x):,} images of shape {shape} in {data.classes} classes{test}", file=sys.stderr)
-    print(trainer.net.summary(), file=sys.stderr)
+    predictor, (training_rows, validation_rows) = Predictor(trainer.net, data.recipe), data.split
+    test = (config.test, config.target if kind_of(config.test) == "numpy" else None) if config.test else data.test
+    style = asdict(config.text_style())
 
-    history = trainer.fit(
-        data.x,
-        data.y,
-        epochs=config.epochs,
-        batch_size=config.batch_size,
-        validation=config.validation,
-        class_weight=config.class_weight,
-        callbacks=callbacks,
-    )
-    metrics: dict[str, Any] = {"task": "classification", "rows": len(data.x)}
-    if config.validation:
+    def test_examples() -> Iterator[Examples]:
+        return predictor.examples(test[0], style, with_targets=True, y=(*test, None)[1])
+
+    deque(test_examples() if test else (), 0)  # a fault in them should not wait for the end of training
+    callbacks = [_Beginning(folder, config, is_resumed), *building.build_callbacks(config)]
+    _say("\n".join([*data.notes, trainer.net.summary()]))
+    try:
+        history = trainer.fit(
+            data.x,
+            data.recipe.encode(data.y, data.x),
+            epochs=config.epochs,
+            batch_size=config.batch_size,
+            validation=validation_rows if len(validation_rows) else None,
+            sample_weight=None
+            if data.rows == len(data.x)
+            else np.isin(np.arange(len(data.x)), np.concatenate(data.split)),
+            class_weight=building.class_weights(config, data.recipe.target),
+            callbacks=callbacks,
+            checkpoint=folder.path / CHECKPOINT,
+            resume=is_resumed,
+        )
+    except (KeyboardInterrupt, SystemExit):
+        if (folder.path / CHECKPOINT).exists():
+            _say(f"Stopped. To go on: jitnet train --resume --out {folder.path}")
+        raise
+    folder.begin(config.to_yaml(), is_resumed=True)
+    trainer.net.save(folder.path / MODEL)
+
+    metrics: dict[str, Any] = {"task": config.task, "rows": data.rows}
+    if len(validation_rows):
         # Measured again, since early stopping may have gone back to an earlier epoch's weights
-        rows = trainer.validation_rows
-        metrics["validation"] = trainer.evaluate(data.x[rows], data.y[rows])
-    if data.test:
-        metrics["test"] = trainer.evaluate(*data.test)
-    folder.write(config, trainer.net, history, metrics)
+        metrics["validation"] = predictor.score(_rows_of(data, validation_rows))
+    if test:
+        metrics["test"] = predictor.score(test_examples())
+    shown_rows = validation_rows if len(validation_rows) else training_rows
+    answers = np.concatenate([predictor.answers(part.x) for part in _rows_of(data, shown_rows)])
+    baseline_name, metrics["baseline"] = report.baseline(data, shown_rows)
+    folder.write_figures(history, metrics)
+    page = report.Report(run_name(config.data), data, shown_rows, answers)
+    folder.write("report.html", page.html(history, metrics, baseline_name, trainer.net.summary(), config.to_yaml()))
     return folder.path, metrics

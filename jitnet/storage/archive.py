@@ -23,17 +23,24 @@ def write_archive(path: PathLike, arrays: Mapping[str, np.ndarray], contents: Ma
     write_atomically(path, safetensors.numpy.save(contiguous, metadata))
 
 
-def read_archive(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def read_tensors(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The arrays and the metadata of any safetensors file."""
     with explained("read", path):
         open(path, "rb").close()  # for the system's own reason, which safetensors does not pass on
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            _check_format(path, metadata.pop("format", None), metadata.pop("format_version", ""))
-            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is not a mapping)
-        return arrays, {key: json.loads(value) for key, value in metadata.items()}
-    except (safetensors.SafetensorError, json.JSONDecodeError, TypeError, RecursionError) as error:
+            return {key: file.get_tensor(key) for key in file.keys()}, file.metadata() or {}  # noqa: SIM118 (not a mapping)
+    except (safetensors.SafetensorError, TypeError) as error:
         raise FileFormatError(f"{path} is damaged or is not a safetensors file: {error}") from error
+
+
+def read_archive(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    arrays, metadata = read_tensors(path)
+    _check_format(path, metadata.pop("format", None), metadata.pop("format_version", ""))
+    try:
+        return arrays, {key: json.loads(value) for key, value in metadata.items()}
+    except (ValueError, RecursionError) as error:
+        raise FileFormatError(f"{path} is damaged: {error}") from error
 
 
 def _check_format(path: PathLike, name: str | None, version: str) -> None:

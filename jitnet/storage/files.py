@@ -1,10 +1,12 @@
 """Writing a file so that a crash leaves the old one or the new one, never a part."""
 
 import contextlib
+import glob
 import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from jitnet.core.errors import FileAccessError, MissingFileError
 
@@ -23,15 +25,28 @@ def explained(action: str, path: PathLike) -> Iterator[None]:
         raise kind(f"Cannot {action} {os.fspath(path)}: {error.strerror or error}.") from error
 
 
-def write_atomically(path: PathLike, contents: bytes) -> None:
+@contextlib.contextmanager
+def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` when the block ends without an error."""
     target = Path(path)
     draft = target.parent / f".{target.name}.{uuid.uuid4().hex[:8]}.part"
     with explained("write", path):
         try:
             with draft.open("xb") as file:
-                file.write(contents)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: PathLike, contents: bytes) -> None:
+    with atomic_file(path) as file:
+        file.write(contents)
+
+
+def remove_drafts(path: PathLike) -> None:
+    """Those that a killed process left while it wrote `path`."""
+    for draft in Path(path).parent.glob(f".{glob.escape(Path(path).name)}.????????.part"):
+        draft.unlink(missing_ok=True)

@@ -58,6 +58,12 @@ class Callback:
     def on_fit_end(self, run: Run) -> None:
         """Called however the run ends: also after an error or Ctrl-C."""
 
+    def memory(self) -> Any:
+        """What a checkpoint is to keep of it: numbers, text, arrays, and lists and dicts of those."""
+
+    def remember(self, memory: Any) -> None:
+        """Is given that after `on_fit_begin`, when a run is resumed."""
+
 
 def wants_each_step(callback: Callback) -> bool:
     methods = ("on_step_begin", "on_step_end")
@@ -90,22 +96,27 @@ class EarlyStopping(Callback):
     def _forget(self) -> None:
         self.watched = Monitor(self.monitor, self.mode, absolute_gain=self.min_delta)
         self.best_epoch: int | None = None
-        self.best_weights: np.ndarray | None = None
+        self.best_weights: dict[str, np.ndarray] | None = None
 
     def on_fit_begin(self, run: Run) -> None:
         self._forget()
 
+    def memory(self) -> Any:
+        return [self.watched.best, self.watched.epochs_since_best, self.best_epoch, self.best_weights]
+
+    def remember(self, memory: Any) -> None:
+        self.watched.best, self.watched.epochs_since_best, self.best_epoch, self.best_weights = memory
+
     def on_epoch_end(self, run: Run) -> None:
         if self.watched.improves(run.figures):
             self.best_epoch = run.epoch
-            self.best_weights = run.net.flat(run.net.store.values).copy() if self.restore_best else None
+            self.best_weights = run.net.state_dict() if self.restore_best else None
         elif self.watched.epochs_since_best >= self.patience:
             run.stop(f"{look_up(run.figures, self.monitor)[0]} has not improved since epoch {self.best_epoch}")
 
     def on_fit_end(self, run: Run) -> None:
         if self.best_weights is not None:
-            run.net.flat(run.net.store.values)[...] = self.best_weights
-            run.net.store.version += 1
+            run.net.load_state_dict(self.best_weights)
 
 
 @CALLBACKS.register("stop_on_loss_change")
@@ -128,12 +139,20 @@ class StopOnWeightChange(Callback):
 
     def __init__(self, tolerance: float) -> None:
         self.tolerance = checks.number("tolerance", tolerance, above=0)
+        self._before: dict[str, np.ndarray] = {}
 
     def on_epoch_begin(self, run: Run) -> None:
-        self._before = {each: each.value.copy() for _, each in run.net.named_parameters() if each.learned}
+        self._before = run.net.state_dict()
+
+    def memory(self) -> Any:
+        return self._before
+
+    def remember(self, memory: Any) -> None:
+        self._before = memory
 
     def on_epoch_end(self, run: Run) -> None:
-        if max(np.abs(each.value - before).max() for each, before in self._before.items()) < self.tolerance:
+        now, learned = run.net.state_dict(), [key for key, each in run.net.named_parameters() if each.learned]
+        if max(np.abs(now[key] - self._before[key]).max() for key in learned) < self.tolerance:
             run.stop(f"no weight changed by as much as {self.tolerance:g}")
 
 

@@ -4,18 +4,23 @@ import contextlib
 import math
 import sys
 from collections.abc import Sequence
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
 
 from jitnet.core import native
 from jitnet.data.arrays import value_range
+from jitnet.networks.loading import damage_explained
 from jitnet.training.callbacks import Callback, Run, wants_each_step
+from jitnet.training.checkpoint import Checkpoint
 from jitnet.training.objective import Tally
 from jitnet.training.progress import Progress
 from jitnet.training.runner import Runner, divergence
 from jitnet.training.schedules import Fit
 from jitnet.training.sources import Part, Source
+
+_SAVED = ("epoch", "step", "loss", "figures", "history", "stop_reason")
 
 
 class Fitting:
@@ -30,15 +35,20 @@ class Fitting:
         callbacks: Sequence[Callback],
         shuffle_seed: Sequence[int] | None,
         show_progress: bool,
+        checkpoint: Checkpoint | None,
     ) -> None:
         self._runner, self._run, self._training, self._validation = runner, run, training, validation
         self._callbacks, self._shuffle_seed, self._optimizer = callbacks, shuffle_seed, runner.optimizer
         self._progress = Progress(show_progress, run.epochs, training.sample_count)
         self._most_steps = 1 if any(map(wants_each_step, callbacks)) else sys.maxsize
+        self._checkpoint = checkpoint
+        self._tally: Tally | None = None  # while an epoch is under way
 
     def run_epochs(self) -> None:
         run, optimizer, batches = self._run, self._optimizer, self._training.batch_count
         with contextlib.ExitStack() as stack:
+            if self._checkpoint:
+                stack.enter_context(self._checkpoint.holding_signals())
             stack.enter_context(native.on_compile(self._progress.compiling))
             stack.callback(self._progress.close)
             stack.callback(setattr, optimizer, "fit", None)
@@ -48,24 +58,55 @@ class Fitting:
             for callback in self._callbacks:
                 callback.on_fit_begin(run)
                 stack.callback(callback.on_fit_end, run)
-            while run.epoch < run.epochs and not run.stop_reason:
-                run.epoch += 1
+            self._resume()
+            while self._tally or (run.epoch < run.epochs and not run.stop_reason):
+                self._save()
                 self._run_epoch()
+                self._tally = None
+            self._save(is_last=True)
             if run.stop_reason:
                 self._progress.say(f"Stopped in epoch {run.epoch}: {run.stop_reason}.")
+
+    def _save(self, *, is_last: bool = False) -> None:
+        if self._checkpoint and (is_last or self._checkpoint.is_due):
+            progress = {name: getattr(self._run, name) for name in _SAVED} | {
+                "fit": self._optimizer.fit and astuple(self._optimizer.fit),
+                "tally": self._tally and self._tally.memory(),
+                "callbacks": [callback.memory() for callback in self._callbacks],
+            }
+            self._checkpoint.save(self._run.net, self._optimizer, progress)
+
+    def _resume(self) -> None:
+        run = self._run
+        if not self._checkpoint or not (progress := self._checkpoint.restore(run.net, self._optimizer)):
+            return
+        with damage_explained(self._checkpoint.path):
+            run.history.update(progress.pop("history"))
+            vars(run).update({name: progress[name] for name in _SAVED if name != "history"})
+            self._optimizer.fit = progress["fit"] and replace(Fit(*progress["fit"]), epochs=run.epochs)
+            for callback, memory in zip(self._callbacks, progress["callbacks"], strict=True):
+                callback.remember(memory)
+            if progress["tally"]:
+                self._tally = Tally(self._runner.objective)
+                self._tally.remember(progress["tally"])
+        self._progress.say(f"Resuming after step {run.step:,}.")
 
     def _tell(self, event: str) -> None:
         for callback in self._callbacks:
             getattr(callback, event)(self._run)
 
     def _run_epoch(self) -> None:
-        run, state, tally = self._run, self._optimizer.state, Tally(self._runner.objective)
-        self._tell("on_epoch_begin")
+        run = self._run
+        if self._tally is None:
+            run.epoch, self._tally = run.epoch + 1, Tally(self._runner.objective)
+            self._tell("on_epoch_begin")
+        state, tally, done = self._optimizer.state, self._tally, self._tally.samples
         self._progress.begin_epoch(run.epoch)
         # Seeded by the optimizer's count of epochs, so that two fits of one epoch equal one fit of two
         rng = None if self._shuffle_seed is None else np.random.default_rng([*self._shuffle_seed, state.epochs])
         for part in self._training.parts(rng):
-            self._train_on(part, tally)
+            self._train_on(part.after(done), tally)
+            done = max(0, done - len(part.samples.rows))
             if run.stop_reason:
                 break
         if not tally.samples:
@@ -95,6 +136,7 @@ class Fitting:
             part, run.loss = part.after(len(burst.rows)), burst.last_loss(self._runner.objective.loss_weights)
             self._progress.update(run.epoch, tally.samples, tally.loss)
             self._tell("on_step_end")
+            self._save()
 
     def _validate(self) -> dict[str, Any]:
         if self._validation is None:

@@ -233,6 +233,13 @@ class Huber(ElementwiseLoss):
         self.delta = checks.number("delta", delta, above=0)
 
 
+@LOSSES.register("poisson")
+class Poisson(ElementwiseLoss):
+    """exp(z) − t z for counts t, where the output z is the logarithm of their rate."""
+
+    formula = formulas.poisson
+
+
 @LOSSES.register("binary_cross_entropy", "bce")
 class BinaryCrossEntropy(ElementwiseLoss):
     """−t log σ(z) − (1 − t) log(1 − σ(z)) for each logit z, with targets from 0 to 1."""

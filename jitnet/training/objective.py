@@ -64,6 +64,12 @@ class Tally:
         self._sums = np.zeros((len(objective.losses), 2))
         self._parts: list[list[list[Any]]] = [[[] for _ in metrics] for metrics in objective.metrics]
 
+    def memory(self) -> Any:
+        return [self.samples, self._sums, self._parts]
+
+    def remember(self, memory: Any) -> None:
+        self.samples, self._sums, self._parts = memory
+
     def add(self, burst: "Burst") -> None:
         self.samples += len(burst.rows)
         self._sums += [

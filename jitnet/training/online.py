@@ -15,6 +15,7 @@ from jitnet.engine.memory import aligned_zeros
 from jitnet.layers.custom import CustomLayer
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.norms import BatchNorm
+from jitnet.layers.preparing import Augment
 from jitnet.networks.inputs import check_values
 from jitnet.networks.loading import damage_explained, rebuild
 from jitnet.networks.network import Network, one_or_list, require_network
@@ -92,7 +93,7 @@ class OnlineLearner:
             self._delay
             or self._window > 1
             or any(self._objective.absorbs_final)
-            or any(isinstance(node.layer, Dropout | BatchNorm | CustomLayer) for node in net.timeline.nodes)
+            or any(isinstance(node.layer, Dropout | Augment | BatchNorm | CustomLayer) for node in net.timeline.nodes)
         )
         self._history: deque[_Seen] = deque(maxlen=self._delay + self._window)
         self._awaits_target = False  # and, with RTRL, is not yet in the sensitivities

@@ -60,7 +60,10 @@ def check_samples(
             )
         targets.append(loss.prepare(name, given, weight, shape, net.dtype))
         arrays.require_same_length([(f"{prefix}x", rows), (name, targets[-1].values)])
-    matrices = [arrays.as_matrix(each, net.dtype) for each in inputs.arrays]
+    matrices = [
+        (arrays.as_matrix if spans else arrays.as_rows)(each, net.dtype)
+        for each, spans in zip(inputs.arrays, inputs.spans, strict=True)
+    ]
     return Samples(matrices, inputs.spans, targets, [each.weights for each in targets], rows, inputs.lengths)
 
 
@@ -100,22 +103,14 @@ def _classes(targets: Targets, loss: Loss, outputs: int) -> np.ndarray | None:
 def hold_out(
     samples: Samples, net: Network, loss: Loss, fraction: Any, split: str, groups: Any, rng: np.random.Generator
 ) -> tuple[Samples, Samples]:
-    """The training and the validation part."""
-    fraction, count = checks.number("validation", fraction, above=0, below=1), len(samples.rows)
-    if checks.choice("split", split, ("random", "last")) == "last":
-        if groups is not None:
-            raise ArgumentError('groups cannot go with split="last".')
-        parts = splits.split_last(count, fraction)
-    elif groups is not None:
-        if np.shape(groups) != (count,):
-            raise DataError(f"groups must have shape ({count},), one for each sample, got {np.shape(groups)}.")
-        parts = splits.split_by_group(np.asarray(groups).astype(str), fraction, rng)
+    """The training and the validation part. In place of a fraction there may be the rows themselves."""
+    count = len(samples.rows)
+    if not np.isscalar(fraction):
+        parts = splits.split_at_rows(count, fraction)
     else:
         classes = _classes(samples.targets[0], loss, net.output_shapes[0][-1])
-        labels = (
-            classes[:, 0] if classes is not None and classes.shape[1] == 1 and not samples.targets[0].spans else None
-        )
-        parts = splits.split_at_random(count, fraction, rng, labels)
+        has_labels = classes is not None and classes.shape[1] == 1 and not samples.targets[0].spans
+        parts = splits.choose_split(count, fraction, split, groups, rng, classes[:, 0] if has_labels else None)  # type: ignore[index]
     return replace(samples, rows=parts[0]), replace(samples, rows=parts[1])
 
 

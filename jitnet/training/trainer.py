@@ -8,9 +8,12 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError
+from jitnet.data.splits import split_rng
 from jitnet.engine.pool import capacity_for
 from jitnet.networks.network import Network, one_or_list, require_network
+from jitnet.storage.files import PathLike
 from jitnet.training.callbacks import CALLBACKS, Callback, Run
+from jitnet.training.checkpoint import Checkpoint, fingerprint
 from jitnet.training.fitting import Fitting
 from jitnet.training.losses import LossLike
 from jitnet.training.objective import Objective
@@ -20,7 +23,7 @@ from jitnet.training.samples import Samples, check_samples, hold_out, weigh_clas
 from jitnet.training.sources import Arrays, Batches, Part, Source, is_iterable_of_batches, is_one_data_set, members_of
 from jitnet.training.windows import windowing_for
 
-_SPLIT_STREAM, _SHUFFLE_STREAM = 1, 2
+_SHUFFLE_STREAM = 2
 
 
 class Trainer:
@@ -102,18 +105,23 @@ class Trainer:
         lengths: Any = None,
         groups: Any = None,
         split: str = "random",
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
     ) -> dict[str, list[Any]]:
         """Train, and return each figure's value for each epoch.
 
         Args:
             x: The inputs; or, without `y`, an iterable of batches. A batch is `(x, y[, sample_weight[, lengths]])`, or
                 a mapping with those keys.
-            validation: A fraction to hold out, data in the form of a batch, or an iterable of batches.
+            validation: A fraction or an array of row numbers to hold out, data in the form of a batch, or an iterable
+                of batches.
             sample_weight: One weight for each sample, or for each position of each sample's output.
             class_weight: A list, a mapping from classes, or "balanced". It stays out of validation and metrics.
             lengths: Of each sequence, if x is padded. A list of arrays needs none.
             groups: A label for each sample. A held-out fraction takes whole groups.
             split: "random" (stratified for a classifier) or "last", for data in time order.
+            checkpoint: A file to keep the run's state in: often, at the end, and after Ctrl-C or SIGTERM.
+            resume: Go on from that file, if it exists. The other arguments must be as they were, but for `epochs`.
         """
         epochs, batch_size = checks.integer("epochs", epochs), checks.integer("batch_size", batch_size)
         callbacks = callbacks if isinstance(callbacks, list | tuple) else [callbacks]  # type: ignore[list-item]
@@ -121,9 +129,14 @@ class Trainer:
         is_fraction = np.isscalar(validation) and validation != 0
         if not is_fraction and (groups is not None or split != "random"):
             raise ArgumentError("groups and split say how to hold out a fraction, so they need one: validation=0.1.")
+        is_fraction |= isinstance(validation, np.ndarray) and validation.ndim == 1 and validation.dtype.kind in "iu"
+        if checks.flag("resume", resume) and checkpoint is None:
+            raise ArgumentError("resume=True needs the file to go on from: checkpoint=path.")
+        keeper = None if checkpoint is None else Checkpoint(checkpoint, resume)
+        self.seed = keeper.saved_seed(self.seed) if keeper else self.seed
         held_out = (
             None
-            if validation is None or np.isscalar(validation)
+            if validation is None or is_fraction or np.isscalar(validation)
             else self._validation_source(validation, epochs, lengths is not None)
         )
 
@@ -146,7 +159,7 @@ class Trainer:
         else:
             samples = self._check(x, y, sample_weight, lengths)
             if is_fraction:
-                rng = np.random.default_rng([self.seed, _SPLIT_STREAM])
+                rng = split_rng(self.seed)
                 samples, rest = hold_out(samples, self.net, self._objective.losses[0], validation, split, groups, rng)
                 held_out, self.validation_rows = self._for_evaluation(rest), rest.rows
             training = Arrays(weigh(samples), batch_size)
@@ -154,7 +167,15 @@ class Trainer:
         run = Run(self, self.net, epochs)
         self.history = run.history
         shuffle_seed = (self.seed, _SHUFFLE_STREAM) if checks.flag("shuffle", shuffle) else None
-        Fitting(self._runner, run, training, held_out, listeners, shuffle_seed, progress).run_epochs()
+        if keeper:
+            kinds = ", ".join(type(each).__name__ for each in listeners)
+            keeper.identity = {
+                "seed": self.seed,
+                "shuffling": shuffle,
+                "the list of callbacks": kinds,
+                **fingerprint(training),
+            }
+        Fitting(self._runner, run, training, held_out, listeners, shuffle_seed, progress, keeper).run_epochs()
         return run.history
 
     def _check(self, x: Any, y: Any, sample_weight: Any, lengths: Any, prefix: str = "") -> Samples:

@@ -44,6 +44,12 @@ def test_online_learning_beside_numpy(tmp_path):
     assert "| lstm" in table
 
 
+def test_the_estimators_beside_scikit_learn(tmp_path):
+    table, results = bench(tmp_path, "sklearn", "--only", "regress")
+    assert [list(each["fit_ms"]) for each in results["tasks"].values()] == [["jitnet", "scikit-learn"]] * 2
+    assert "| regress, float32" in table
+
+
 def test_every_layer_that_computes_is_timed():
     built_in = {name for name in LAYERS.names() if LAYERS[name].__module__.startswith("jitnet.layers")}
     assert built_in - {spec["type"] for piece in PIECES.values() for spec in piece.layers} == {

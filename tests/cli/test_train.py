@@ -1,12 +1,10 @@
 import csv
-import json
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
-from jitnet.cli.main import main
 
 import jitnet as jn
+from tests.cli.support import jitnet, metrics
 from tests.data.idx_files import write_folder
 from tests.support import assert_same_state
 
@@ -14,32 +12,16 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 SMALL = "model: [flatten, {type: dense, units: 10}]\nepochs: 1\nlr: 1e-2\n"
 
 
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def jitnet(*arguments, config=None, code=0):
-    if config is not None:
-        Path("config.yaml").write_bytes(config if isinstance(config, bytes) else config.encode())
-        arguments = (*arguments, "config.yaml")
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
-
-
-def metrics(folder):
-    return json.loads(Path(folder, "metrics.json").read_text())
-
-
 def test_with_no_arguments_it_learns_the_digits():
     result, figures = jitnet("train"), metrics("runs/digits")
     assert (figures["task"], figures["rows"]) == ("classification", 1797)
     assert figures["validation"]["accuracy"] >= 0.97
     assert result.stdout.startswith("validation: loss")
-    assert "Epoch 20/20" in result.stderr
+    assert "Epoch 11/20" in result.stderr
     with open("runs/digits/history.csv") as file:
-        assert float(list(csv.DictReader(file))[-1]["val_accuracy"]) == figures["validation"]["accuracy"]
+        assert min(float(row["val_loss"]) for row in csv.DictReader(file)) == pytest.approx(
+            figures["validation"]["loss"]
+        )
     x, y = jn.load_digits()
     assert (jn.load("runs/digits/model.safetensors").predict(x).argmax(1) == y).mean() > 0.99
 
@@ -50,7 +32,7 @@ def test_the_example_on_idx_files_and_its_run_again(tmp_path):
         "train", EXAMPLES / "fashion_cnn.yaml", "--data", "images", "--batch-size", 16, "--seed", 3, "--out", "first"
     )
     net = jn.load("first/model.safetensors")
-    assert metrics("first")["test"] == jn.Trainer(net).evaluate(x, y)
+    assert metrics("first")["test"] == pytest.approx(jn.Trainer(net).evaluate(x, y))
     assert (metrics("first")["rows"], metrics("first")["test"]["accuracy"]) == (120, 1)
     jitnet("train", "first/config.yaml", "--out", "second")
     assert_same_state(jn.load("second/model.safetensors").state_dict(), net.state_dict())
@@ -122,7 +104,7 @@ def test_a_config_as_windows_saves_it(saved):
         ("schedule: {type: step}", [], "missing a required argument: 'every'"),
         (None, ["--epochs", 0], "--epochs should be greater than or equal to 1, got 0"),
         (None, ["--data", "absent"], "absent: No such file or directory"),
-        (None, ["--data", "."], "no file train-images-idx3-ubyte"),
+        (None, ["--data", "."], "is not a data set. A folder must hold"),
         (None, ["--device", "tpu"], "device cannot be 'tpu'"),
     ],
 )

@@ -64,7 +64,7 @@ def cases(draw, name):
         options |= {"nonlinearity": draw(st.sampled_from(["tanh", "relu"]))} if name == "rnn" else {}
         options |= {"timescale": draw(st.sampled_from([None, 50]))} if name in ("gru", "lstm") else {}
         return options, (draw(st.integers(1, 9)), draw(WIDTHS))
-    axes = draw(st.integers(1 if name in ("upsample", "global_avg_pool") else 0, 3))
+    axes = draw(st.integers(1 if name in ("upsample", "global_avg_pool", "last_step") else 0, 3))
     shape = (*(_spatial(draw, axes) if axes else ()), draw(WIDTHS))
     if name in activations.FORMULAS:
         numbers = st.sampled_from([0.25, 1.5, 3.0])
@@ -72,6 +72,11 @@ def cases(draw, name):
     options = {
         "dense": {"units": WIDTHS, "bias": st.booleans()},
         "embedding": {"vocabulary": st.sampled_from([1, 7, 300]), "size": WIDTHS},
+        "one_hot": {"sizes": st.lists(st.integers(1, 3), min_size=1, max_size=min(3, shape[-1]))},
+        "standardize": {
+            "mean": st.sampled_from([0.1, np.arange(shape[-1]) / 7]),
+            "std": st.sampled_from([3, 1 + np.arange(shape[-1])]),
+        },
         "flatten": {"channels_first": st.booleans()},
         "reshape": {"shape": st.sampled_from([(-1,), (shape[-1], -1), (1, *shape[::-1])])},
         "upsample": {"scale": st.sampled_from([2, _each_axis(draw, axes, 1, 3)])},

@@ -15,7 +15,16 @@ from tests.reference import layers as reference
 from tests.support import assert_close, guarded_memory, needs_torch, random_values, randomize
 
 BUILT_IN = [name for name in LAYERS.names() if LAYERS[name].__module__.startswith("jitnet.")]
-TESTED_APART = {"add", "multiply", "concat", "dropout", "graph", "sequential", *(f"max_unpool{n}d" for n in (1, 2, 3))}
+TESTED_APART = {
+    "add",
+    "augment",
+    "multiply",
+    "concat",
+    "dropout",
+    "graph",
+    "sequential",
+    *(f"max_unpool{n}d" for n in (1, 2, 3)),
+}
 NAMES = [name for name in BUILT_IN if name not in TESTED_APART]
 
 
@@ -58,6 +67,7 @@ def test_survives_a_file(name, data, tmp_path_factory):
 
 def torch_has(name):
     lacking = "arcsinh gaussian identity leaky_relu_shifted lecun_tanh relu_tanh rescale sine reshape flatten lru"
+    lacking += " last_step one_hot standardize"
     return name not in lacking.split() and "unpool" not in name
 
 

@@ -188,6 +188,19 @@ def flatten(layer, weights, x, training):
     return moved.reshape(len(x), -1), lambda dy: (np.moveaxis(dy.reshape(moved.shape), 1, -1), {})
 
 
+def last_step(layer, weights, x, training):
+    return x[:, -1], lambda dy: (np.concatenate([0 * x[:, 1:], dy[:, None]], 1), {})
+
+
+def one_hot(layer, weights, x, training):
+    plain = x.shape[-1] - len(layer.sizes)
+    columns = [np.floor(x[..., plain + i, None]) == np.arange(size) for i, size in enumerate(layer.sizes)]
+    return np.concatenate([x[..., :plain], *columns], -1), lambda dy: (
+        np.concatenate([dy[..., :plain], 0 * x[..., plain:]], -1),
+        {},
+    )
+
+
 def _elementwise(formula, layer, weights, x, training):
     function = functools.partial(formula, **layer.options())
     return function(x), lambda dy: (dy * activations.derivative(function, x), {})
@@ -196,6 +209,9 @@ def _elementwise(formula, layer, weights, x, training):
 LAYERS = {
     "dense": dense,
     **dict.fromkeys(["rnn", "gru", "lstm"], recurrent.recurrent),
+    "last_step": last_step,
+    "one_hot": one_hot,
+    "standardize": lambda layer, _, x, __: ((x - layer.mean) / layer.std, lambda dy: (dy / layer.std, {})),
     "lru": recurrent.lru,
     "bidirectional": recurrent.bidirectional,
     "batch_norm": batch_norm,

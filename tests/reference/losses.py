@@ -29,6 +29,7 @@ LOSSES = {
     "binary_cross_entropy": lambda z, t: (t * np.logaddexp(0, -z) + (1 - t) * np.logaddexp(0, z), sigmoid(z) - t),
     "mse": lambda z, t: ((z - t) ** 2, 2 * (z - t)),
     "mae": lambda z, t: (np.abs(z - t), np.sign(z - t)),
+    "poisson": lambda z, t: (np.exp(z) - t * z, np.exp(z) - t),
     "huber": _huber,
     "hinge": _hinge,
 }

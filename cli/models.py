@@ -1,0 +1,73 @@
+"""`jitnet predict`, `evaluate` and `export`: the commands that take a trained model."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+from jitnet.cli import options
+
+import jitnet as jn
+from jitnet.core.threads import using_threads
+from jitnet.storage.files import atomic_file
+from jitnet.training.progress import format_figures
+
+_model = click.argument("model", type=click.Path(exists=True, path_type=Path))
+_model_and_data = options.together(_model, click.argument("data"), options.text_style, options.threads)
+
+
+def _refuse_to_replace(out: Path | None, *inputs: str | Path) -> None:
+    if out and out.exists() and any(Path(path).exists() and out.samefile(path) for path in inputs):
+        raise click.UsageError(f"{out} is one of the inputs, and would be lost. Choose another file to write.")
+
+
+@click.command()
+@_model_and_data
+@click.option("--out", type=options.OUTPUT_FILE, callback=options.in_a_folder, help="[default: standard output]")
+@click.option("--probabilities", "--proba", is_flag=True, help="Add a column for each class.")
+def predict(model: Path, data: str, out: Path | None, probabilities: bool, threads: int | None, **style: Any) -> None:
+    """Write a CSV with one prediction for each row or image in DATA.
+
+    MODEL is a model file or a run folder.
+    """
+    from jitnet.runs.output import predictions_as_csv, printable
+
+    _refuse_to_replace(out, model, data)
+    predictor, is_shown = jn.load_predictor(model), out is None and sys.stdout.isatty()
+    if probabilities and not predictor.classes:
+        raise click.UsageError("This is a regression model, which has no probabilities.")
+    with using_threads(threads), atomic_file(out) if out else contextlib.nullcontext() as file:
+        for text in predictions_as_csv(predictor, data, options.given(style), probabilities):
+            click.echo((printable(text) if is_shown else text).encode("utf-8", "replace"), file, nl=False)
+
+
+@click.command()
+@_model_and_data
+@click.option("--target", metavar="FILE|COLUMN", help="For a .npy file: its targets' file or column.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads: int | None, **style: Any) -> None:
+    """Print the model's loss and metrics on DATA, which holds the targets too."""
+    from jitnet.runs.folder import plain
+
+    predictor = jn.load_predictor(model)
+    with using_threads(threads):
+        figures = predictor.evaluate(
+            data, None if predictor.recipe.inputs.kind == "table" else target, **options.given(style)
+        )
+    click.echo(json.dumps(plain(figures), indent=2) if as_json else format_figures(figures))
+
+
+@click.command()
+@_model
+@click.argument("out", type=options.OUTPUT_FILE, callback=options.in_a_folder)
+def export(model: Path, out: Path) -> None:
+    """Write MODEL as the ONNX file OUT."""
+    from jitnet.runs.folder import model_file
+    from jitnet.runs.predictor import predictor_for
+
+    _refuse_to_replace(out, model_file(model))
+    net = jn.load(model_file(model), raw=True)
+    jn.export_onnx(predictor_for(model, net) if net.recipe else net, out)
+    click.echo(f"Wrote {out}")

@@ -1,0 +1,47 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., None]
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Without those that were left out."""
+    return {
+        key: list(value) if isinstance(value, tuple) else value
+        for key, value in options.items()
+        if value not in (None, ())
+    }
+
+
+def in_a_folder(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {path.parent}.")
+    return path
+
+
+OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+
+text_style = together(
+    click.option("--encoding", help="Of a table's text. [default: utf-8]"),
+    click.option("--header/--no-header", default=None, help="Whether a table's first row holds names."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark."),
+    click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read dates such as 01/02/2024."),
+    click.option(
+        "--missing", metavar="TEXT", multiple=True, help="One more spelling of a missing value. May be repeated."
+    ),
+)
+threads = click.option("--threads", type=click.IntRange(1), help="[default: all cores]")

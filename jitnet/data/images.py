@@ -1,0 +1,134 @@
+"""Image files, and folders with one folder for each class."""
+
+import os
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jitnet.core import checks
+from jitnet.core.checks import Shape
+from jitnet.core.errors import DataError, FileFormatError, MissingFileError
+from jitnet.core.threads import get_threads
+from jitnet.data.dataset import Dataset
+from jitnet.storage.files import PathLike, explained
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".pbm")
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")  # none of which starts another program
+_LARGEST_DEFAULT = 64
+_SMALLEST_DEFAULT = 8
+
+
+def visible(folder: Path) -> list[Path]:
+    with explained("read the folder", folder):
+        return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX", "@eaDir")))
+
+
+def files_in(folder: Path) -> list[Path]:
+    """At any depth."""
+    return [file for entry in visible(folder) for file in (files_in(entry) if entry.is_dir() else [entry])]
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def _with_image(path: PathLike, use: Any) -> Any:
+    from PIL import Image
+
+    with explained("read", path):
+        file = open(path, "rb")  # noqa: SIM115 (closed below)
+    try:
+        with file, Image.open(file, formats=_FORMATS) as image:
+            return use(image)
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        reason = "it is in no known format" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise FileFormatError(f"{path} cannot be read as an image: {reason}. Replace it or remove it.") from None
+
+
+def fitted(image: Any, shape: Shape) -> np.ndarray:
+    """A Pillow image as uint8 of this shape: upright, on white, scaled to cover it, and cut evenly to it."""
+    from PIL import Image, ImageOps
+
+    height, width, channels = shape
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) / 257).round().astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("L" if channels == 1 else "RGB")
+    return np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)).reshape(shape)
+
+
+def load_images(sources: Sequence[Any], shape: Shape) -> np.ndarray:
+    """From paths or Pillow images."""
+    if shape[2] not in (1, 3):
+        raise DataError(f"Image files have 1 or 3 channels, but the model takes {shape[2]}.")
+    images = np.empty((len(sources), *shape), np.uint8)
+
+    def from_file(image: Any) -> np.ndarray:
+        image.draft(None, (2 * max(shape[:2]),) * 2)  # a large JPEG is decoded at a fraction of its size
+        return fitted(image, shape)
+
+    def load(index: int) -> None:
+        source = sources[index]
+        images[index] = (
+            _with_image(source, from_file) if isinstance(source, str | os.PathLike) else fitted(source, shape)
+        )
+
+    with ThreadPoolExecutor(get_threads()) as pool, warnings.catch_warnings(action="ignore"):
+        list(pool.map(load, range(len(sources))))
+    return images
+
+
+def labelled_files(folder: Path) -> tuple[list[Path], list[str], int]:
+    """The images in the class folders, their classes, and the number of other files."""
+    entries = visible(folder)
+    found = [(file, entry.name) for entry in entries if entry.is_dir() for file in files_in(entry)]
+    images = [(file, unicodedata.normalize("NFC", name)) for file, name in found if is_image(file)]
+    if not images:
+        raise MissingFileError(f"{folder} has no folders of images. Put each class's images in a folder of its name.")
+    others = len(found) - len(images) + sum(not entry.is_dir() for entry in entries)
+    return [file for file, _ in images], [name for _, name in images], others
+
+
+def _usual_shape(files: list[Path], size: int | Sequence[int] | None) -> Shape:
+    from PIL import ExifTags
+
+    def describe(image: Any) -> tuple[tuple[int, int], bool]:
+        is_turned = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        return image.size if is_turned else image.size[::-1], image.mode in ("1", "L", "LA") or image.mode[0] == "I"
+
+    with warnings.catch_warnings(action="ignore"):
+        sizes, is_grey = zip(*(_with_image(file, describe) for file in files), strict=True)
+    if size is None:
+        (usual, count), middle = Counter(sizes).most_common(1)[0], int(np.median(np.min(sizes, 1)))
+        sides = np.array(usual if 2 * count > len(sizes) else (max(middle, _SMALLEST_DEFAULT),) * 2)
+        size = np.ceil(sides * min(1, _LARGEST_DEFAULT / sides.max())).astype(int).tolist()
+    return (*checks.per_axis("size", size, 2), 1 if all(is_grey) else 3)
+
+
+def read_image_folder(folder: Path, size: int | Sequence[int] | None, channels: int | None = None) -> Dataset:
+    files, labels, others = labelled_files(folder)
+    classes, y = np.unique(labels, return_inverse=True)
+    shape = _usual_shape(files, size)
+    notes = [f"Skipped {others:,} file(s) that are not images in a class's folder"] * bool(others)
+    x = load_images(files, (*shape[:2], channels or shape[2]))
+    return Dataset(x, y, 255.0, None, classes.tolist(), [str(file.relative_to(folder)) for file in files], notes)
+
+
+def read_images(
+    folder: PathLike, size: int | Sequence[int] | None = None, *, channels: int | None = None
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The uint8 images of a folder that has one folder for each class, their class indices, and the classes' names.
+
+    `size` is a side or (height, width); by default the images' usual one, up to 64. There is one channel if all the
+    images are grey, and otherwise three.
+    """
+    data = read_image_folder(Path(folder), size, channels and checks.integer("channels", channels))
+    return data.x, data.y, data.classes

@@ -1,0 +1,1 @@
+"""Tables: reading them, working out what their columns are, and turning those into numbers."""

@@ -1,0 +1,118 @@
+"""What the text of one cell means."""
+
+import calendar
+import datetime
+import math
+import re
+import unicodedata
+from dataclasses import dataclass
+
+_MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", "."})
+# These may be categories, but among numbers or dates they can only be gaps.
+_GAP = re.compile(r"[\W_]*|none|nil|missing|unknown", re.IGNORECASE)
+
+_AROUND_DIGITS = re.compile(r"(?P<before>[-+($€£¥₹₩ ]*)(?P<digits>[\d.,'’ ]+(?:[eE][-+]?\d+)?)(?P<after>[)%$€£¥₹₩ ]*)")
+_GROUPED = {
+    mark: re.compile(rf"[1-9]\d{{0,2}}(?:[{other}'’ ]\d{{3}})+(?:[{mark}]\d*)?") for mark, other in (".,", ",.")
+}
+
+_MONTHS = {
+    name: number
+    for number, name in enumerate(
+        ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"], 1
+    )
+}
+_DATE = re.compile(
+    r"(\d{1,4}|[a-z]{3,9})\.?[-/. ](\d{1,2}|[a-z]{3,9})(?:\.?,?[-/. ](\d{1,4}))?"
+    r"(?:,?[ t](\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?)?"
+)
+_EPOCH = datetime.date(1970, 1, 1).toordinal()
+DATE_ORDERS = ("dmy", "mdy")
+
+
+@dataclass(frozen=True)
+class TextStyle:
+    """How a file is written. None stands for what the file itself shows."""
+
+    encoding: str = "utf-8"
+    header: bool | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    missing: tuple[str, ...] = ()  # besides the usual spellings
+
+
+def is_missing(text: str, others: tuple[str, ...] = ()) -> bool:
+    return text.lower() in _MISSING or text in others
+
+
+def is_gap(text: str, others: tuple[str, ...] = ()) -> bool:
+    return is_missing(text, others) or bool(_GAP.fullmatch(text))
+
+
+def plain_number(text: str) -> float:
+    """NaN unless Python would take it for a finite number."""
+    try:
+        number = float(text)
+    except ValueError:
+        return math.nan
+    return number if math.isfinite(number) else math.nan
+
+
+def parse_number(text: str, decimal: str) -> float:
+    """As a spreadsheet shows one: with groups of thousands, a currency sign, a per cent sign or brackets. Or NaN."""
+    found = _AROUND_DIGITS.fullmatch(unicodedata.normalize("NFKC", text).replace("−", "-"))
+    if not found:
+        return math.nan
+    digits, around = found["digits"].strip(), found["before"] + found["after"]
+    if _GROUPED[decimal].fullmatch(digits):
+        digits = re.sub(rf"[^\d{decimal}]", "", digits)
+    number = plain_number(digits.replace(decimal, "."))
+    return number * (-1 if "-" in around or "(" in around else 1) / (100 if "%" in around else 1)
+
+
+def decimal_mark_in(text: str) -> str | None:
+    """The mark, if this number can be read in only one way; "?" if it can be read in two."""
+    point, comma = parse_number(text, "."), parse_number(text, ",")
+    if math.isnan(point) or math.isnan(comma):
+        return None if math.isnan(point) and math.isnan(comma) else "," if math.isnan(point) else "."
+    return "?" if point != comma else "." if "." in text else None
+
+
+def parse_date(text: str, order: str) -> float:
+    """Days since 1970 by the clock shown, or NaN. `order` settles whether 01/02/2024 has the day or the month first."""
+    found = _DATE.fullmatch(text.lower())
+    if not found:
+        return math.nan
+    first, second, third, hour, minute, seconds, half = found.groups()
+    if first.isdigit() and len(first) == 4:
+        year, month, day = first, second, third or ("1" if len(second) > 1 and "-" in text else "")
+    else:
+        is_day_first = not second.isdigit() or (first.isdigit() and order == "dmy")
+        year, (day, month) = third or "", (first, second) if is_day_first else (second, first)
+    if not (day.isdigit() and len(year) in (2, 4)):
+        return math.nan
+    full_year = int(year) + (len(year) == 2) * (2000 if int(year) < 69 else 1900)
+    month_number = int(month) if month.isdigit() else _MONTHS.get(month[:3], 0)
+    if not (full_year and 1 <= month_number <= 12 and 1 <= int(day) <= calendar.monthrange(full_year, month_number)[1]):
+        return math.nan
+    hours = int(hour or 0) % 12 + 12 * (half == "pm") if half else int(hour or 0)
+    days = datetime.date(full_year, month_number, int(day)).toordinal() - _EPOCH
+    return days + (hours + (int(minute or 0) + float(seconds or 0) / 60) / 60) / 24
+
+
+def number_text(number: float) -> str:
+    return repr(float(number) + 0.0).removesuffix(".0")
+
+
+def category_key(text: str) -> str:
+    """What spellings of one category have in common. Case counts only in short codes, such as "aa" and "Aa"."""
+    if not math.isnan(number := plain_number(text)) and abs(number) < 2**53:
+        return number_text(number)
+    key = " ".join(unicodedata.normalize("NFKC", text).split())
+    key = key.removesuffix(".") or key
+    return key.casefold() if len(key) > 2 or key.casefold() == "no" else key
+
+
+def name_key(name: str) -> str:
+    """What spellings of one column's name have in common."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())

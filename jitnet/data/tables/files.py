@@ -1,0 +1,270 @@
+"""Tables from CSV and Parquet files, a piece at a time, through DuckDB.
+
+Columns are known to SQL only by their positions, and all else that comes from the user is a parameter.
+"""
+
+import codecs
+import contextlib
+import glob
+import gzip
+import itertools
+import re
+import tempfile
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from jitnet.core.errors import ArgumentError, FileFormatError, UnknownNameError
+from jitnet.core.threads import get_threads
+from jitnet.data.tables import cells
+from jitnet.data.tables.cells import TextStyle
+from jitnet.data.tables.layout import Layout, find_layout, records
+from jitnet.data.tables.table import Column, Table, position_of
+from jitnet.storage.files import PathLike, explained
+
+_PIECE_CHARACTERS = 1 << 23
+_SAMPLE_CHARACTERS = 1 << 20
+_PIECE_CELLS = 1 << 21
+_MOST_READERS = 4
+_NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)")
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+
+
+def _connect() -> Any:
+    import duckdb
+
+    settings = {"threads": 1, "autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    return duckdb.connect(config=settings)  # type: ignore[arg-type]
+
+
+def _fetch(
+    connection: Any,
+    source: str,
+    parameters: dict[str, Any],
+    numbers: list[str],
+    as_text: list[int],
+    names: list[str],
+    more: str = "",
+) -> tuple[list[Column], dict[str, Any]]:
+    """`source` has the columns c0, c1 and so on, and `numbers` the SQL for each one's number."""
+    inner = ", ".join(f"{number} AS n{i}" for i, number in enumerate(numbers))
+    outer = ", ".join(
+        f"if(isfinite(n{i}), n{i}, 'nan'::DOUBLE) AS n{i}, "
+        f"CASE WHEN {'true' if i in as_text else f'NOT coalesce(isfinite(n{i}), false)'} THEN "
+        f"nullif(trim(c{i}::VARCHAR), '') END AS t{i}"
+        for i in range(len(numbers))
+    )
+    connection.execute("SET enable_progress_bar = false")
+    result = connection.execute(f"SELECT {outer}{more} FROM (SELECT *, {inner} FROM {source})", parameters).fetchnumpy()
+    columns = []
+    for i, name in enumerate(names):
+        texts = result.pop(f"t{i}")
+        rows = np.flatnonzero(~np.ma.getmaskarray(texts))
+        columns.append(Column.of(name, result.pop(f"n{i}"), rows, np.ma.getdata(texts)[rows]))
+    return columns, result
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """`as_text` are columns whose numbers are to keep their spelling too. For the last two, see `find_layout`."""
+
+    path: PathLike
+    style: TextStyle
+    as_text: Sequence[str | int] = ()
+    known_names: Sequence[str] = ()
+    usual_decimal: str | None = None
+
+    def pieces(self) -> Iterator[Table]:
+        """At least one, and each of bounded size."""
+        import duckdb
+
+        with explained("read", self.path), open(self.path, "rb") as file:
+            magic = file.read(4)
+        if magic in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
+            raise FileFormatError(f"{self.path} is a workbook or a zip archive. Save the table as CSV, or unpack it.")
+        try:
+            yield from self._parquet_pieces() if magic == b"PAR1" else self._text_pieces(magic[:2] == b"\x1f\x8b")
+        except duckdb.Error as error:
+            raise FileFormatError(f"{self.path} cannot be read as a table: {str(error).splitlines()[0]}") from None
+
+    def _text_positions(self, names: list[str]) -> list[int]:
+        found = []
+        for wanted in self.as_text:
+            with contextlib.suppress(UnknownNameError):  # for whoever needs the column to say
+                found.append(position_of(wanted, names, str(self.path)))
+        return found
+
+    def _parquet_pieces(self) -> Iterator[Table]:
+        path = {"path": glob.escape(str(Path(self.path).resolve()))}
+        whole = "read_parquet($path, hive_partitioning = false)"
+        with _connect() as connection:
+            described = connection.execute(f"DESCRIBE SELECT * FROM {whole}", path).fetchall()
+            ((count,),) = connection.execute(f"SELECT count(*) FROM {whole}", path).fetchall()
+            if not count:
+                raise FileFormatError(f"{self.path} has no rows of data.")
+            names = [" ".join(name.split()) for name, *_ in described]
+            numbers = [
+                f"c{i}::DOUBLE" if _NUMERIC_TYPE.fullmatch(kind) else f"TRY_CAST(c{i}::VARCHAR AS DOUBLE)"
+                for i, (_, kind, *_) in enumerate(described)
+            ]
+            as_text = [i for i in self._text_positions(names) if not _NUMERIC_TYPE.fullmatch(described[i][1])]
+            source = (
+                f"(SELECT * FROM {whole} LIMIT $rows OFFSET $start) t({', '.join(f'c{i}' for i in range(len(names)))})"
+            )
+            for start in range(0, count, rows := max(1, _PIECE_CELLS // len(names))):
+                columns, _ = _fetch(connection, source, path | {"rows": rows, "start": start}, numbers, as_text, names)
+                yield Table(
+                    str(self.path), columns, start + np.arange(len(columns[0].numbers)), lambda row: f"row {row + 1}"
+                )
+
+    @contextlib.contextmanager
+    def _opened(self, is_packed: bool) -> Iterator[IO[str]]:
+        encoding, opener = self.style.encoding, gzip.open if is_packed else open
+        try:
+            codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        except LookupError:
+            raise ArgumentError(
+                f"There is no encoding {encoding!r}. Common ones are utf-8, cp1252 and utf-16."
+            ) from None
+        try:
+            with explained("read", self.path), opener(self.path, "rt", encoding=codec) as file:
+                yield file
+        except UnicodeError as error:
+            raise FileFormatError(
+                f"{self.path} is not {encoding.upper()} text ({getattr(error, 'reason', error)}). Name its encoding "
+                "with "
+                "--encoding, such as --encoding cp1252 for Western European Windows or --encoding utf-16."
+            ) from None
+        except (EOFError, zlib.error) as error:
+            raise FileFormatError(f"{self.path} is a damaged or incomplete gzip file ({error}).") from None
+
+    def _text_pieces(self, is_packed: bool) -> Iterator[Table]:
+        with self._opened(is_packed) as file:
+            layout = find_layout(
+                str(self.path),
+                _whole_records(file, _SAMPLE_CHARACTERS),
+                self.style,
+                self.known_names,
+                self.usual_decimal,
+            )
+
+        def place(record: int) -> str:
+            with self._opened(is_packed) as file:
+                found = records(itertools.islice(file, layout.first_line, None), layout.separator)
+                lines = (line for line, row in found if row)
+                return f"line {layout.first_line + 1 + next(itertools.islice(lines, record, None), record)}"
+
+        done = 0
+        for columns, flags in self._parsed(layout, is_packed):
+            count = len(flags["is_long"])
+            table = Table(str(self.path), columns, done + np.arange(count), place, layout.has_header, layout.decimal)
+            yield _without_other_rows(
+                table, layout, flags["is_short"], flags["is_long"], layout.rows_above * (done == 0)
+            )
+            done += count
+
+    def _parsed(self, layout: Layout, is_packed: bool) -> Iterator[tuple[list[Column], dict[str, Any]]]:
+        """DuckDB gets plain UTF-8 with plain line ends, in files of its own. Several are read at once."""
+        width, as_text, readers = (
+            len(layout.names),
+            self._text_positions(layout.names),
+            min(get_threads(), _MOST_READERS),
+        )
+        # With decimal commas a point may group thousands, which is left to `cells.parse_number`.
+        text = "c{0}" if layout.decimal == "." else "if(contains(c{0}, '.'), NULL, replace(c{0}, ',', '.'))"
+        numbers = [f"TRY_CAST({text.format(i)} AS DOUBLE)" for i in range(width)]
+        source = (
+            "read_csv($path, auto_detect = false, header = false, delim = $separator, quote = '\"', escape = '\"', "
+            "new_line = '\\n', nullstr = chr(1), null_padding = true, strict_mode = false, parallel = false, "
+            f"buffer_size = {4 * _PIECE_CHARACTERS}, columns = { ({f'c{i}': 'VARCHAR' for i in range(width + 1)}) })"
+        )
+        flags = f", c{width - 1} IS NULL AS is_short, coalesce(trim(c{width}) != '', false) AS is_long"
+
+        def parse(path: Path, piece: str) -> tuple[list[Column], dict[str, Any]]:
+            with explained("write", path):
+                path.write_bytes(piece.encode())
+            with connection.cursor() as cursor:
+                parameters = {"path": glob.escape(str(path)), "separator": layout.separator}
+                parsed = _fetch(cursor, source, parameters, numbers, as_text, layout.names, flags)
+            path.unlink()
+            return parsed
+
+        with (
+            self._opened(is_packed) as file,
+            tempfile.TemporaryDirectory() as folder,
+            _connect() as connection,
+            ThreadPoolExecutor(readers) as pool,
+        ):
+            deque(itertools.islice(file, layout.first_line), 0)
+            waiting: deque[Future[Any]] = deque()
+            for number, piece in enumerate(iter(lambda: _whole_records(file, _PIECE_CHARACTERS), "")):
+                waiting.append(pool.submit(parse, Path(folder, f"{number}.csv"), piece))
+                if len(waiting) > readers:
+                    yield waiting.popleft().result()
+            yield from (each.result() for each in waiting)
+
+
+def _whole_records(file: IO[str], size: int) -> str:
+    """About this many characters, up to the end of a line that is not inside quotes."""
+    parts = [file.read(size), file.readline()]
+    quotes = sum(part.count('"') for part in parts)
+    while quotes % 2 and parts[-1] and len(parts) < 1000:  # a lone quote, as in 5", is never closed
+        parts.append(file.readline())
+        quotes += parts[-1].count('"')
+    return "".join(parts)
+
+
+def _without_other_rows(
+    table: Table, layout: Layout, is_short: np.ndarray, is_long: np.ndarray, rows_above: int
+) -> Table:
+    """Leave out empty rows, titles, totals and repeats of the header, and refuse rows of another width."""
+    first, width = table.columns[0], len(table.columns)
+
+    def in_every(test: Callable[[Column], np.ndarray], columns: Sequence[Column]) -> np.ndarray:
+        result = np.ones(len(table), bool)
+        for column in columns:
+            result &= test(column)
+            if not result.any():
+                break
+        return result
+
+    def is_empty(column: Column) -> np.ndarray:
+        return np.isnan(column.numbers) & column.each_text(lambda text: not text, True)
+
+    def repeats_name(column: Column) -> np.ndarray:
+        return column.each_text(lambda text: cells.name_key(text) == cells.name_key(column.name), False)
+
+    is_lone, is_words = in_every(is_empty, table.columns[1:]) & ~is_long, np.isnan(first.numbers) & (first.codes >= 0)
+    if is_lone.any() and width > 1:
+        is_words &= is_short | (
+            layout.starts_with_figures & first.each_text(lambda text: not text[:1].isdigit(), False)
+        )
+    is_last = np.arange(len(table)) == len(table) - 1
+    kinds = {
+        "empty": is_lone & is_empty(first),
+        "a title or a note": is_lone & is_words & ~is_empty(first) & (width > 1),
+        "the header again": in_every(repeats_name, table.columns) & layout.has_header,
+        "a total": is_last & bool(len(table) and _TOTAL.fullmatch(first.text_at(len(table) - 1))),
+    }
+    is_other = np.any(list(kinds.values()), 0)
+    if (is_wrong := (is_short | is_long) & ~is_other).any():
+        row = int(np.argmax(is_wrong))
+        mend = (
+            f"Put quotes around cells that hold {layout.separator!r}."
+            if is_long[row]
+            else "Complete the row or delete it, and see that no quote is left open."
+        )
+        raise FileFormatError(
+            f"In {table.source}, {table.place(int(table.records[row]))} has {'more' if is_long[row] else 'fewer'} "
+            f"cells than the table's {width} columns. {mend}"
+        )
+    skipped = {kind: int(rows.sum()) + rows_above * kind.startswith("a title") for kind, rows in kinds.items()}
+    return replace(
+        table.take(~is_other) if is_other.any() else table, skipped={kind: n for kind, n in skipped.items() if n}
+    )

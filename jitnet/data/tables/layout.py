@@ -1,0 +1,171 @@
+"""Where the table lies in a text file, judged by its first lines."""
+
+import csv
+import io
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from jitnet.core.errors import FileFormatError
+from jitnet.data.tables import cells
+from jitnet.data.tables.cells import TextStyle
+
+_SEPARATORS = "\t;,|"  # in order of preference, since a file with semicolons may have a comma in each number
+_MOST_ROWS = 500
+_MOST_ROWS_ABOVE = 50
+
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    first_line: int  # of the data, from 0
+    names: list[str]
+    has_header: bool
+    decimal: str
+    starts_with_figures: bool  # whether the first column holds numbers or dates
+    rows_above: int  # other than the header and empty ones
+
+
+def records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, Row]]:
+    """Each record, with the number of lines before it."""
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+    try:
+        for row in reader:
+            yield line, row
+            line = reader.line_num
+    except csv.Error as error:
+        raise FileFormatError(
+            f"The record at line {line + 1} cannot be read ({error}). Is a quote left open?"
+        ) from None
+
+
+def _first_rows(text: str, separator: str) -> list[tuple[int, Row]]:
+    trimmed = ((line, [cell.strip() for cell in row]) for line, row in records(io.StringIO(text), separator))
+    return list(itertools.islice(((line, row) for line, row in trimmed if any(row)), _MOST_ROWS))
+
+
+def _choose_separator(text: str) -> str:
+    def agreement(separator: str) -> float:
+        widths = Counter(len(row) for _, row in _first_rows(text, separator))
+        return max((count for width, count in widths.items() if width > 1), default=0) / max(1, widths.total())
+
+    shares = {separator: agreement(separator) for separator in _SEPARATORS}
+    best = next(separator for separator, share in shares.items() if share >= 0.9 * max(shares.values()))
+    return best if shares[best] >= 0.3 else "," if "," not in text else ";"
+
+
+def _is_figure(cell: str) -> bool:
+    readings = (
+        cells.parse_number(cell, "."),
+        cells.parse_number(cell, ","),
+        *(cells.parse_date(cell, order) for order in cells.DATE_ORDERS),
+    )
+    return not math.isnan(cells.plain_number(cell)) or not all(map(math.isnan, readings))
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def _used_width(row: Row) -> int:
+    return max(position for position, cell in enumerate(row, 1) if cell)
+
+
+class _Sample:
+    def __init__(self, rows: list[Row], known_names: Sequence[str]) -> None:
+        self.rows, self._known = rows, set(map(cells.name_key, known_names))
+        usual = max(Counter(map(len, rows)).items(), key=lambda pair: (pair[1], pair[0]))[0]
+        self.width = max(_used_width(row) for row in rows if len(row) == usual)
+        later = rows[min(len(rows) // 2, _MOST_ROWS_ABOVE) :][:40]
+        columns = [[row[c] for row in later if c < len(row) and not cells.is_gap(row[c])] for c in range(self.width)]
+        self.figures = [c for c, column in enumerate(columns) if 2 * sum(map(_is_figure, column)) > len(column)]
+
+    def is_sparse(self, row: Row) -> bool:
+        return _filled(row) < self.width and (2 * _filled(row) <= self.width or _filled(row) <= 2)
+
+    def holds_known_names(self, row: Row) -> bool:
+        return 2 * len(self._known.intersection(map(cells.name_key, row))) >= max(
+            1, min(len(self._known), _filled(row))
+        )
+
+    def holds_names(self, index: int) -> bool:
+        row = self.rows[index] + [""] * self.width
+        if self.holds_known_names(row):
+            return True
+        if self.is_sparse(row) and not (self.width == 2 and row[1]):
+            return False
+        if not self.figures:
+            return not any(
+                row[c] == other[c] for other in self.rows[index + 1 :] for c in range(min(self.width, len(other)))
+            )
+        above_figures = [row[c] for c in self.figures if not cells.is_gap(row[c])]
+        numbers = [cells.plain_number(cell) for cell in above_figures if _is_figure(cell)]
+        # Such as 0, 1, 2 or a run of years
+        counts_up = index == 0 and len(numbers) >= 3 and all(b - a == 1 for a, b in itertools.pairwise(numbers))
+        is_like_next = len(self.rows) > 1 and all(cell.isdigit() for cell in self.rows[1])
+        return (counts_up and (not is_like_next or len(numbers) > 5)) or 2 * len(numbers) < len(above_figures)
+
+    def find_header(self, wanted: bool | None) -> tuple[int | None, int]:
+        """The index of the header, if there is one, and that of the first row of data."""
+        above = range(min(len(self.rows), _MOST_ROWS_ABOVE))
+        first_full = next((index for index in above if not self.is_sparse(self.rows[index])), 0)
+        first = next(
+            (index for index in range(first_full + 1) if wanted is not False and self.holds_names(index)), None
+        )
+        if first is None:
+            start = next((index for index in range(first_full) if _filled(self.rows[index]) > 1), first_full)
+            return (first_full, first_full + 1) if wanted else (None, start)
+        # A row of groups may come before the names, or one of units after them.
+        block, following = [first], first + 1
+        if self.figures and following < len(self.rows) - 1 and self.holds_names(following):
+            block.append(following)
+        best = max(block, key=lambda i: (self.holds_known_names(self.rows[i]), len(set(self.rows[i]) - {""}), -i))
+        return best, block[-1] + 1
+
+
+def _decimal_mark(source: str, data: list[tuple[int, Row]], separator: str, usual: str | None) -> str:
+    marks, doubtful = Counter[str | None](), None
+    marked = ((line, cell) for line, row in data for cell in row if "," in cell or "." in cell)
+    for line, cell in itertools.islice(marked, 5000):
+        marks[mark := cells.decimal_mark_in(cell)] += 1
+        doubtful = doubtful or ((line, cell) if mark == "?" and "," in cell else None)
+    if marks[","] or marks["."]:
+        return "," if marks[","] > marks["."] else "."
+    if doubtful and not usual and separator != ",":
+        raise FileFormatError(
+            f"In {source}, line {doubtful[0] + 1} has {doubtful[1]!r}, and no number shows whether the comma marks "
+            'decimals or thousands. Say which marks decimals, with --decimal "," or --decimal ".".'
+        )
+    return usual or "."
+
+
+def find_layout(
+    source: str, text: str, style: TextStyle, known_names: Sequence[str], usual_decimal: str | None
+) -> Layout:
+    """`known_names` and `usual_decimal` are those of the file that a model was trained on."""
+    declared = re.match(r'"?sep=(.)"?\n', text)
+    separator = declared[1] if declared else _choose_separator(text)
+    numbered = [
+        (line, row) for line, row in _first_rows(text, separator)[bool(declared) :] if not row[0].startswith("```")
+    ]
+    if not numbered:
+        raise FileFormatError(f"{source} is empty.")
+    sample = _Sample([row for _, row in numbered], known_names)
+    header, start = sample.find_header(style.header)
+    if start == len(numbered):
+        raise FileFormatError(f"{source} has names for its columns, but no rows of data.")
+    given = [] if header is None else sample.rows[header]
+    if given and len(given) < sample.width:
+        raise FileFormatError(
+            f"In {source}, line {numbered[start - 1][0] + 1} has {len(given)} names, but the rows have {sample.width} "
+            f"cells. Name every column, and put quotes around cells that hold {separator!r}."
+        )
+    width = max(sample.width, _used_width(given) if given else 0)
+    names = [" ".join(name.split()) or f"column{index}" for index, name in enumerate((given + [""] * width)[:width])]
+    decimal = style.decimal or _decimal_mark(source, numbered[start:], separator, usual_decimal)
+    return Layout(separator, numbered[start][0], names, bool(given), decimal, 0 in sample.figures, start - bool(given))

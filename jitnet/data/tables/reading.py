@@ -1,0 +1,82 @@
+"""A column's cells as numbers, dates or known categories. Cells that do not fit are named."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jitnet.core.errors import DataError
+from jitnet.data.tables import cells
+from jitnet.data.tables.table import Column, Table
+
+
+class Reading(NamedTuple):
+    values: np.ndarray  # NaN where a cell is missing or odd
+    is_odd: np.ndarray
+
+    def required(self, table: Table, column: Column, kind: str, more_mends: str = "") -> np.ndarray:
+        if self.is_odd.any():
+            raise DataError(
+                f"In {table.source}, the column {column.name!r} holds {kind}, but "
+                f"{table.name_cells(column, self.is_odd)}. "
+                f"Correct that, or name what stands for a missing value with --missing TEXT{more_mends}."
+            )
+        return self.values
+
+
+def _reading(column: Column, values: np.ndarray, missing: tuple[str, ...]) -> Reading:
+    is_marked = np.isin(column.numbers, [cells.plain_number(text) for text in missing]) if missing else False
+    unread = np.isnan(values)
+    is_gap = np.isnan(column.numbers) | is_marked
+    if column.texts:  # only the texts that could not be read are looked at again
+        codes = np.unique(column.codes[unread & (column.codes >= 0)])
+        is_gap &= ~np.isin(column.codes, [code for code in codes if not cells.is_gap(column.texts[code], missing)])
+    return Reading(np.where(is_marked, math.nan, values) if missing else values, unread & ~is_gap)
+
+
+def as_numbers(column: Column, decimal: str, missing: tuple[str, ...]) -> Reading:
+    values = column.numbers
+    if column.texts:
+        parsed = np.full(len(column.texts) + 1, math.nan)
+        for code in np.unique(column.codes[np.isnan(values) & (column.codes >= 0)]).tolist():
+            parsed[code] = (
+                math.nan if column.texts[code] in missing else cells.parse_number(column.texts[code], decimal)
+            )
+        values = np.where(np.isnan(values), parsed[column.codes], values)
+    return _reading(column, values, missing)
+
+
+def as_dates(column: Column, order: str, missing: tuple[str, ...]) -> Reading:
+    return _reading(column, column.each_text(functools.partial(cells.parse_date, order=order), math.nan), missing)
+
+
+def date_order_of(table: Table, column: Column, usual: str | None) -> str:
+    """The order under which more cells are dates. If both read all alike but differently, `usual` must say."""
+    doubtful = [text for text in column.texts if not text[:4].isdigit()]
+    day_first, month_first = (
+        np.array([cells.parse_date(text, order) for text in doubtful]) for order in cells.DATE_ORDERS
+    )
+    unread = np.isnan(day_first).sum() - np.isnan(month_first).sum()
+    if unread:
+        return "mdy" if unread > 0 else "dmy"
+    differs = np.abs(day_first - month_first) > 0
+    if differs.any() and not usual:
+        example = column.codes == column.texts.index(doubtful[np.argmax(differs)])
+        raise DataError(
+            f"In {table.source}, {table.name_cells(column, example & (np.cumsum(example) == 1))} in the column "
+            f"{column.name!r}, and no date there "
+            "shows whether the day or the month comes first. Say so with --date-order dmy or --date-order mdy."
+        )
+    return usual or "dmy"
+
+
+def as_indices(column: Column, known: Sequence[str | None], missing: tuple[str, ...]) -> Reading:
+    """Each cell's position in `known`, where None stands for a missing value. Others are −1, and odd if not missing."""
+    positions = {name and cells.category_key(name): position for position, name in enumerate(known)}
+    codes, names = column.categories(missing)
+    indices = np.array([*(positions.get(cells.category_key(name), -1) for name in names), positions.get(None, -1)])[
+        codes
+    ]
+    return Reading(indices, (indices < 0) & (codes >= 0))

@@ -1,0 +1,82 @@
+"""Working out what each column is."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from jitnet.data.tables import cells, reading
+from jitnet.data.tables.cells import TextStyle
+from jitnet.data.tables.table import Column, Table
+
+_NAMES_AN_ID = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index|index_level_\d+_*)$|^unnamed: ?\d+$)|[a-z]I[dD]$")
+_NAMES_PROSE = re.compile(r"(?i)comment|note|remark|description")
+_FEW_VALUES = 20
+_TEXTS_TRIED = 200
+_OTHER_MENDS = "; or use --categorical or --drop on the column"
+
+
+@dataclass(frozen=True)
+class Role:
+    kind: Literal["number", "date", "category", "left out"]
+    remark: str = ""
+    date_order: str = ""
+
+
+def holds_numbers(table: Table, column: Column, style: TextStyle, mends: str = _OTHER_MENDS) -> bool:
+    """Raises if it does but for a few odd cells."""
+    tried = column.texts[:_TEXTS_TRIED]
+    if np.isnan(column.numbers).all() and all(np.isnan(cells.parse_number(text, table.decimal)) for text in tried):
+        return False
+    read = reading.as_numbers(column, table.decimal, style.missing)
+    numbers, odd = read.values[~np.isnan(read.values)], read.is_odd.sum()
+    if odd and len(numbers) < 4 * odd and (len(numbers) < odd or (odd > 2 and len(np.unique(numbers)) <= _FEW_VALUES)):
+        return False
+    read.required(table, column, "numbers", mends)
+    return len(numbers) > 0
+
+
+def _holds_dates(column: Column, style: TextStyle) -> bool:
+    tried = [text for text in column.texts[:_TEXTS_TRIED] if not cells.is_gap(text, style.missing)]
+    dates = sum(any(not np.isnan(cells.parse_date(text, order)) for order in cells.DATE_ORDERS) for text in tried)
+    return 2 * dates > len(tried)
+
+
+def role_of(table: Table, column: Column, style: TextStyle) -> Role:
+    if holds_numbers(table, column, style):
+        return _role_of_numbers(column, reading.as_numbers(column, table.decimal, style.missing).values)
+    if _holds_dates(column, style):
+        order = style.date_order or reading.date_order_of(table, column, None)
+        days = reading.as_dates(column, order, style.missing).required(table, column, "dates", _OTHER_MENDS)
+        return Role("left out", "constant") if np.ptp(days) == 0 else Role("date", date_order=order)
+    codes, names = column.categories(style.missing)
+    present = np.count_nonzero(codes >= 0)
+    if not present or (len(names) == 1 and present == len(codes)):
+        return Role("left out", "constant" if present else "empty")
+    is_wordy = np.mean([len(name.split()) for name in names[:_TEXTS_TRIED]]) >= 4
+    is_varied = len(names) > max(_FEW_VALUES, present / 2) or len(names) == present >= _FEW_VALUES / 2
+    if is_wordy and (is_varied or _NAMES_PROSE.search(column.name)):
+        return Role("left out", "free text")
+    if is_varied:
+        return Role("left out", f"an ID, with {len(names):,} values in {present:,} rows")
+    spellings = len({text for text in column.texts if not cells.is_missing(text, style.missing)})
+    is_mixed = not np.isnan(column.numbers).all()
+    return Role(
+        "category", "numbers and text" if is_mixed else f"from {spellings} spellings" * (spellings > len(names))
+    )
+
+
+def _role_of_numbers(column: Column, values: np.ndarray) -> Role:
+    low, high = np.nanmin(values), np.nanmax(values)
+    if low == high and not np.isnan(values).any():
+        return Role("left out", "constant")
+    may_count_rows = low in (0, 1) and high - low + 1 == len(values) >= _FEW_VALUES
+    is_named_so = bool(_NAMES_AN_ID.search(column.name))
+    if (may_count_rows or is_named_so) and np.array_equal(values, np.rint(values), equal_nan=True):
+        distinct = len(np.unique(values))
+        if distinct == len(values) or (is_named_so and distinct > max(_FEW_VALUES, len(values) / 2)):
+            return Role("left out", f"an ID, with {distinct:,} values in {len(values):,} rows")
+        if is_named_so and not column.name.lower().endswith("index"):
+            return Role("category", "named like an ID")
+    return Role("number")

@@ -1,0 +1,180 @@
+"""A table in memory, before anything is known about its columns."""
+
+import itertools
+import math
+import numbers
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from jitnet.core.errors import DataError, UnknownNameError
+from jitnet.core.registry import suggest
+from jitnet.data.tables import cells
+
+_CELLS_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Column:
+    """A cell is a plain number, an index into `texts`, both or, if it is empty, neither (NaN and −1)."""
+
+    name: str
+    numbers: np.ndarray
+    codes: np.ndarray
+    texts: list[str]
+
+    @classmethod
+    def of(cls, name: str, values: np.ndarray, rows: np.ndarray, texts: Iterable[str]) -> "Column":
+        """From the numbers, and the texts of some rows."""
+        if not len(rows):
+            return cls(name, values, np.broadcast_to(np.int32(-1), values.shape), [])
+        index: dict[str, int] = defaultdict(itertools.count().__next__)
+        codes = np.full(len(values), -1, np.int32)
+        codes[rows] = np.fromiter(map(index.__getitem__, texts), np.int32, len(rows))
+        return cls(name, values, codes, [text.strip() for text in index])
+
+    def take(self, rows: Any) -> "Column":
+        """With only the texts that these rows use."""
+        if not self.texts:
+            return Column.of(self.name, self.numbers[rows], np.zeros(0, int), [])
+        used, codes = np.unique(np.r_[-1, self.codes[rows]], return_inverse=True)
+        return Column(
+            self.name, self.numbers[rows], (codes[1:] - 1).astype(np.int32), [self.texts[i] for i in used[1:]]
+        )
+
+    def each_text(self, function: Callable[[str], Any], otherwise: Any) -> np.ndarray:
+        """The function's value for each cell that has text."""
+        if not self.texts:
+            return np.broadcast_to(otherwise, self.codes.shape)
+        return np.array([*map(function, self.texts), otherwise])[self.codes]
+
+    def text_at(self, row: int) -> str:
+        number, code = self.numbers[row], self.codes[row]
+        return self.texts[code] if code >= 0 else "" if math.isnan(number) else cells.number_text(number)
+
+    def categories(self, missing: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:
+        """Each cell's category, or −1 if it is missing, and each category's most frequent spelling."""
+        is_number = (self.codes < 0) & ~np.isnan(self.numbers)
+        values, inverse = np.unique(self.numbers[is_number], return_inverse=True)
+        spellings, codes = [*self.texts, *map(cells.number_text, values)], self.codes.copy()
+        codes[is_number] = len(self.texts) + inverse
+        found: dict[str, int] = {}
+        names, mapping = [], np.full(len(spellings) + 1, -1, np.int32)
+        for index in np.argsort(-np.bincount(codes + 1, minlength=len(mapping))[1:], kind="stable").tolist():
+            if not cells.is_missing(spellings[index], missing):
+                mapping[index] = found.setdefault(cells.category_key(spellings[index]), len(found))
+                names += [spellings[index]] * (len(found) > len(names))
+        return mapping[codes], names
+
+
+@dataclass(frozen=True)
+class Table:
+    """`records` numbers each row within its source, and `place` turns such a number into words, such as "line 7"."""
+
+    source: str
+    columns: list[Column]
+    records: np.ndarray
+    place: Callable[[int], str]
+    has_header: bool = True
+    decimal: str = "."
+    skipped: Mapping[str, int] = field(default_factory=dict)  # the rows that hold no data, by kind
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def __getitem__(self, wanted: str | int) -> Column:
+        return self.columns[position_of(wanted, self.names, self.source, self.has_header)]
+
+    def take(self, rows: Any) -> "Table":
+        return replace(self, columns=[column.take(rows) for column in self.columns], records=self.records[rows])
+
+    def name_cells(self, column: Column, is_named: np.ndarray) -> str:
+        """As in "line 7 has 'x', line 9 has 'y'"."""
+        rows = np.flatnonzero(is_named)
+        named = [
+            f"{self.place(int(self.records[row]))} has {column.text_at(row)[:60]!r}" for row in rows[:_CELLS_NAMED]
+        ]
+        return ", ".join(named) + (
+            f" and {len(rows) - len(named):,} more are like these" if len(rows) > len(named) else ""
+        )
+
+
+def position_of(wanted: str | int, names: Sequence[str], source: str, has_header: bool = True) -> int:
+    """Of the column with this name, however it is spaced or cased; or else at this position."""
+    for key in (str, cells.name_key):
+        found = [position for position, name in enumerate(names) if key(name) == key(str(wanted).strip())]
+        if len(found) > 1:
+            raise DataError(f"{source} has {len(found)} columns named {wanted!r}. Give each a name of its own.")
+        if found and not isinstance(wanted, int):
+            return found[0]
+    if str(wanted).removeprefix("-").isdecimal() and -len(names) <= int(wanted) < len(names):
+        return int(wanted) % len(names)
+    by_position = f"It has no header, so give a position from 0 to {len(names) - 1}, or -1 for the last."
+    mend = suggest(wanted, names) if has_header else f"{by_position} If its first row does hold names, add --header."
+    raise UnknownNameError(f"{source} has no column {wanted!r}. {mend}")
+
+
+def joined(pieces: Iterable[Table]) -> Table:
+    """One table from its pieces. Each column's parts are let go as it is joined."""
+    parts: list[list[Column]] = []
+    records, skipped = [], defaultdict[str, int](int)
+    for piece in pieces:
+        parts = parts or [[] for _ in piece.columns]
+        for own, column in zip(parts, piece.columns, strict=True):
+            own.append(column)
+        records.append(piece.records)
+        for kind, count in piece.skipped.items():
+            skipped[kind] += count
+    columns = [_joined_column(parts.pop(0)) for _ in range(len(parts))]
+    return replace(piece, columns=columns, records=np.concatenate(records), skipped=dict(skipped))
+
+
+def _joined_column(parts: list[Column]) -> Column:
+    values = np.concatenate([part.numbers for part in parts])
+    if not any(part.texts for part in parts):
+        return Column.of(parts[0].name, values, np.zeros(0, int), [])
+    index: dict[str, int] = defaultdict(itertools.count().__next__)
+    codes = np.concatenate([part.each_text(index.__getitem__, -1) for part in parts]).astype(np.int32)
+    return Column(parts[0].name, values, codes, list(index))
+
+
+def from_python(given: Any) -> Table:
+    """From a data frame, a mapping of columns, or one or more mappings that are each a row."""
+    if hasattr(given, "columns"):
+        given = {name: given[name] for name in given.columns}
+    elif hasattr(given, "to_dict"):
+        given = given.to_dict()
+    if isinstance(given, Mapping):
+        is_one_row = all(np.ndim(each) == 0 for each in given.values())
+        columns = {name: [each] if is_one_row else each for name, each in given.items()}
+    elif all(isinstance(row, Mapping) for row in given):
+        columns = {name: [row.get(name) for row in given] for name in dict.fromkeys(itertools.chain(*given))}
+    else:
+        rows = given if isinstance(given, np.ndarray) else np.array(given, object)
+        if rows.ndim != 2:
+            raise DataError(f"Expected a data frame, dicts, a path or rows of equal length, got shape {rows.shape}.")
+        return replace(from_python({f"column{index}": each for index, each in enumerate(rows.T)}), has_header=False)
+    counts = {len(each) if np.ndim(each) == 1 else -1 for each in columns.values()}
+    if len(counts) != 1 or min(counts) < 1:
+        raise DataError("The data must have at least one row, and columns that are all equally long.")
+    made = [_python_column(str(name).strip(), values) for name, values in columns.items()]
+    return Table("The data", made, np.arange(counts.pop()), "row {}".format)
+
+
+def _python_column(name: str, given: Any) -> Column:
+    array = np.asarray(given) if hasattr(given, "dtype") else np.array(given, object)
+    if array.dtype.kind in "fiu" and not np.isinf(array).any():
+        return Column.of(name, array.astype(np.float64), np.zeros(0, int), [])
+    is_number = np.array(
+        [isinstance(cell, numbers.Real) and not isinstance(cell, bool) and math.isfinite(cell) for cell in array]
+    )
+    values, rows = np.full(len(array), math.nan), np.flatnonzero(~is_number)
+    values[is_number] = array[is_number] if is_number.any() else 0
+    return Column.of(name, values, rows, ("" if cell is None else str(cell) for cell in array[rows]))

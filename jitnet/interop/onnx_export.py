@@ -1,0 +1,83 @@
+"""A network, or a model with its preprocessing, as an ONNX file."""
+
+import json
+
+import numpy as np
+
+from jitnet.data.tables.features import FARTHEST, TableInputs
+from jitnet.interop.onnx_graph import OnnxGraph
+from jitnet.interop.onnx_layers import add_network
+from jitnet.networks.network import Network, require_network
+from jitnet.runs.predictor import Predictor
+from jitnet.storage.files import PathLike, write_atomically
+
+
+def export_onnx(model: Network | Predictor, path: PathLike) -> None:
+    """Write a float32 graph for any batch size, whose arrays are channels last like jitnet's.
+
+    A `Predictor`'s graph also scales a table's numbers and a regression's output, and its recipe goes in the metadata.
+    """
+    g = OnnxGraph()
+    metadata = _add_predictor(g, model) if isinstance(model, Predictor) else _add_bare(g, require_network(model))
+    write_atomically(path, g.file_contents(metadata))
+
+
+def _numbered(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name}{index}" for index in range(count)]
+
+
+def _add_bare(g: OnnxGraph, net: Network) -> dict[str, str]:
+    described = zip(_numbered("input", net.input_count), net.input_shapes, net.index_limits, strict=True)
+    outputs = add_network(g, net, [g.input(name, shape, limit is not None) for name, shape, limit in described])
+    for name, value, shape in zip(_numbered("output", len(outputs)), outputs, net.output_shapes, strict=True):
+        g.output(name, value, shape)
+    return {}
+
+
+def _add_predictor(g: OnnxGraph, predictor: Predictor) -> dict[str, str]:
+    net, inputs, target = predictor.net, predictor.recipe.inputs, predictor.recipe.target
+    metadata = {"recipe": predictor.recipe.model_dump_json(), "classes": json.dumps(predictor.classes)}
+    if isinstance(inputs, TableInputs):
+        columns = [each.column + f":{each.part}" * (each.part != "number") for each in inputs.numbers]
+        columns += [each.column for each in inputs.categories]
+        metadata["columns"] = json.dumps(columns)
+        x = _scaled_table(g, g.input("input", (*net.input_shape[:-1], len(columns))), inputs)
+    else:
+        x = g.input("input", net.input_shape)
+    (y,), (shape,) = add_network(g, net, [x]), net.output_shapes
+    if target.classifies:
+        link, used = net.probability_links()[0], g.last_axis(y, 0, len(target.classes))
+        shares = g("Softmax", used, axis=-1) if link == "softmax" else g("Sigmoid", used) if link else used
+        g.output("output", y, shape)
+        g.output(
+            "probabilities",
+            g("Concat", g("Sub", 1.0, shares), shares, axis=-1) if shape == (1,) else shares,
+            [len(target.classes)],
+        )
+        return metadata
+    y = g("Add", g("Mul", y, target.scale), target.center)
+    if target.last is not None and isinstance(inputs, TableInputs):
+        last, number = (
+            g.last_axis(g("Gather", x, -1, axis=1), target.last, target.last + 1),
+            inputs.numbers[target.last],
+        )
+        y = g("Add", y, g("Add", g("Mul", last, number.scale), number.center))
+    g.output("output", y, shape)
+    return metadata
+
+
+def _scaled_table(g: OnnxGraph, raw: str, inputs: TableInputs) -> str:
+    count, parts = len(inputs.numbers), []
+    if count:
+        numbers = g.last_axis(raw, 0, count)
+        center, scale = np.array([(each.center, each.scale) for each in inputs.numbers]).T
+        scaled, is_missing = (
+            g("Clip", g("Div", g("Sub", numbers, center), scale), -FARTHEST, FARTHEST),
+            g("IsNaN", numbers),
+        )
+        parts.append(g("Where", is_missing, 0.0, scaled))
+        if flagged := [index for index, each in enumerate(inputs.numbers) if each.flagged]:
+            parts.append(g("Gather", g.as_floats(is_missing), flagged, axis=-1))
+    if inputs.categories:
+        parts.append(g.last_axis(raw, count, count + len(inputs.categories)))
+    return g("Concat", *parts, axis=-1)

@@ -1,0 +1,178 @@
+"""Each layer in ONNX's operations. Those that want channels first are wrapped in transposes, which runtimes cancel."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitnet.core.checks import Shape
+from jitnet.core.errors import ConversionError
+from jitnet.engine.windows import Window
+from jitnet.interop.onnx_activations import ACTIVATIONS
+from jitnet.interop.onnx_graph import OnnxGraph
+from jitnet.layers import linear, lru, norms, pooling, preparing, recurrent, shapes, unpooling
+from jitnet.layers.base import Layer, Node, closed_shapes
+from jitnet.layers.dropout import Dropout
+from jitnet.layers.embedding import Embedding
+from jitnet.networks.network import Network
+
+# For each cell: ONNX's name, and which of PyTorch's gates comes at each of its places
+_CELLS: dict[type, tuple[str, list[int]]] = {
+    recurrent.RNN: ("RNN", [0]),
+    recurrent.GRU: ("GRU", [1, 0, 2]),
+    recurrent.LSTM: ("LSTM", [0, 3, 1, 2]),
+}
+
+
+def add_network(g: OnnxGraph, net: Network, inputs: Sequence[str]) -> list[str]:
+    """In prediction mode. Returns the outputs."""
+    writer, values = _Writer(g), dict(zip(net.timeline.inputs, inputs, strict=True))
+    for node in net.timeline.nodes:
+        if node.layer:
+            values[node] = writer.write(node.layer, node, [values[source] for source in node.inputs])
+    return [values[node] for node in net.timeline.outputs]
+
+
+class _Writer:
+    def __init__(self, g: OnnxGraph) -> None:
+        self._g, self._winners = g, dict[Layer | None, str]()
+
+    def write(self, layer: Any, node: Node, inputs: list[str]) -> str:
+        g, x, shape = self._g, inputs[0], closed_shapes([node.inputs[0].shape])[0]
+        weights = {key: each.outside_view(each.value) for key, each in layer.parameters.items()}
+        if type(layer) in ACTIVATIONS:
+            return ACTIVATIONS[type(layer)](g, x, **layer.options())
+        match layer if type(layer).__module__.startswith("jitnet.") else None:
+            case Dropout() | preparing.Augment():
+                return x
+            case linear.Dense():
+                return self._with_bias(g("MatMul", x, weights["weight"].T), weights)
+            case Embedding():
+                return g("Gather", weights["weight"], g.as_integers(x))
+            case norms.LayerNorm():
+                return g("LayerNormalization", x, weights["weight"], weights["bias"], epsilon=layer.eps)
+            case preparing.Standardize():
+                return g("Div", g("Sub", x, layer.mean), layer.std)
+            case preparing.OneHot():
+                plain = shape[-1] - len(layer.sizes)
+                codes = (g("Floor", g.last_axis(x, plain + i, plain + i + 1)) for i in range(len(layer.sizes)))
+                columns = [
+                    g.as_floats(g("Equal", code, np.arange(float(size))))
+                    for code, size in zip(codes, layer.sizes, strict=True)
+                ]
+                return g("Concat", *([g.last_axis(x, 0, plain)] if plain else []), *columns, axis=-1)
+            case shapes.Flatten() | shapes.Reshape():
+                ordered = self._channels_first(x, shape) if getattr(layer, "channels_first", False) else x
+                return g("Reshape", ordered, [0, *node.shape])
+            case shapes.LastStep():
+                return g("Gather", x, -1, axis=1)
+            case shapes.Add() | shapes.Multiply():
+                return functools.reduce(functools.partial(g, "Add" if isinstance(layer, shapes.Add) else "Mul"), inputs)
+            case shapes.Concat():
+                return g("Concat", *inputs, axis=layer.axis)
+            case pooling.GlobalAvgPool():
+                return g("ReduceMean", x, list(range(1, len(shape))), keepdims=0)
+            case unpooling.Upsample():
+                scales = [1.0, *np.divide(node.shape, shape)]
+                return g("Resize", x, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+            case lru.Modes():
+                return self._modes(layer, x, weights)
+            case recurrent.Recurrent():
+                return self._cell(layer, x, weights)
+            case linear.Linear() | pooling.Pool() | unpooling.Unpool() | norms.BatchNorm():
+                y = self._spatial(layer, self._channels_first(x, shape), shape, node.shape, weights)
+                y = g("Transpose", y, perm=[0, *range(2, len(shape) + 1), 1])
+                return self._with_bias(y, weights) if isinstance(layer, linear.ConvTranspose) else y
+        raise ConversionError(
+            f"Layer {layer.name!r}, {layer!r}, is not built in, so there is no way to write it in ONNX."
+        )
+
+    def _with_bias(self, y: str, weights: dict[str, np.ndarray]) -> str:
+        return self._g("Add", y, weights["bias"]) if "bias" in weights else y
+
+    def _channels_first(self, x: str, shape: Shape) -> str:
+        return self._g("Transpose", x, perm=[0, len(shape), *range(1, len(shape))])
+
+    def _spatial(self, layer: Any, x: str, shape: Shape, output_shape: Shape, weights: dict[str, np.ndarray]) -> str:
+        g = self._g
+        match layer:
+            case norms.BatchNorm():
+                return g("BatchNormalization", x, *weights.values(), epsilon=layer.eps)
+            case linear.Conv():
+                window = layer.window_for(shape[:-1])
+                return g(
+                    "Conv", x, *weights.values(), group=layer.groups, dilations=window.dilation, **_geometry(window)
+                )
+            case linear.ConvTranspose():
+                return self._spread(
+                    x, weights["weight"], layer.groups, layer.window_for(output_shape[:-1]), shape, output_shape
+                )
+            case pooling.MaxPool():
+                y, self._winners[layer] = g.several(2, "MaxPool", x, **_geometry(layer.window))
+                return y
+            case pooling.AvgPool():
+                return g("AveragePool", x, count_include_pad=1, **_geometry(layer.window))
+            case unpooling.AvgUnpool():
+                window = layer.undone.window
+                shares = np.full((shape[-1], 1, *window.kernel), 1 / math.prod(window.kernel))
+                return self._spread(x, shares, shape[-1], window, shape, output_shape)
+        # ONNX's own MaxUnpool would not add where windows overlap. The winners are counted through the whole batch.
+        cells = g.zeros(g("Mul", g("Shape", x, end=1), math.prod(output_shape)))
+        winners, values = (g("Reshape", each, [-1]) for each in (self._winners[layer.partner], x))
+        return g(
+            "Reshape",
+            g("ScatterElements", cells, winners, values, reduction="add"),
+            [-1, shape[-1], *output_shape[:-1]],
+        )
+
+    def _spread(
+        self, x: str, weight: np.ndarray, groups: int, window: Window, shape: Shape, output_shape: Shape
+    ) -> str:
+        """A transposed convolution without padding, which is then cut, or filled with zeros, to the output's size."""
+        g, axes = self._g, list(range(2, len(shape) + 1))
+        whole = g("ConvTranspose", x, weight, group=groups, strides=window.stride, dilations=window.dilation)
+        ends = np.add(window.before, output_shape[:-1])
+        lacking = np.maximum(0, ends - (np.subtract(shape[:-1], 1) * window.stride + window.span))
+        return g("Slice", g("Pad", whole, [*[0] * len(axes), *lacking], "", axes), window.before, ends, axes)
+
+    def _cell(self, layer: Any, x: str, weights: dict[str, np.ndarray]) -> str:
+        g, (kind, order) = self._g, _CELLS[type(layer)]
+        w, r, *biases = (
+            each.reshape(len(order), layer.units, -1)[order].reshape(1, *each.shape) for each in weights.values()
+        )
+        options: dict[str, Any] = {"hidden_size": layer.units, "direction": "reverse" if layer.reverse else "forward"}
+        if kind != "LSTM":
+            options |= {"linear_before_reset": 1} if kind == "GRU" else {"activations": [layer.nonlinearity.title()]}
+        steps, last = g.several(2, kind, g("Transpose", x, perm=[1, 0, 2]), w, r, np.hstack(biases), **options)
+        return (
+            g("Transpose", g("Squeeze", steps, [1]), perm=[1, 0, 2])
+            if layer.return_sequences
+            else g("Squeeze", last, [0])
+        )
+
+    def _modes(self, layer: Any, x: str, weights: dict[str, np.ndarray]) -> str:
+        g, n = self._g, layer.units
+        weight, *rates = (each.astype(np.float64) for each in weights.values())
+        decay, phase, gain = np.exp(rates)
+        turn, body = np.exp(-decay + 1j * phase), OnnxGraph(g.new_name() + "_")
+        state, driven = (body.input(body.new_name(), [2 * n]) for _ in range(2))
+        swapped = body("Gather", state, np.roll(np.arange(2 * n), n), axis=1)
+        turned = body(
+            "Add", body("Mul", state, np.tile(turn.real, 2)), body("Mul", swapped, np.r_[-turn.imag, turn.imag])
+        )
+        for new in [body("Add", turned, driven)] * 2:
+            body.output(body.new_name(), new, [2 * n])
+        first = g.zeros(g("Concat", g("Shape", x, end=1), [2 * n], axis=0))
+        ways = {
+            f"scan_{side}_{what}": [value]
+            for side in ("input", "output")
+            for what, value in (("axes", 1), ("directions", int(layer.reverse)))
+        }
+        given = g("MatMul", x, weight.T * np.tile(gain, 2))
+        return g.several(2, "Scan", first, given, body=body.graph(), num_scan_inputs=1, **ways)[layer.return_sequences]
+
+
+def _geometry(window: Window) -> dict[str, Any]:
+    return {"kernel_shape": window.kernel, "strides": window.stride, "pads": [*window.before, *window.after]}

@@ -1,0 +1,63 @@
+"""Kernels that prepare inputs: codes to indicator columns, and random changes to images."""
+
+import numpy as np
+from numpy import ndarray
+
+from jitnet.core.compile import helper, kernel
+from jitnet.core.entry import Here
+from jitnet.formulas.random import random_bits, stream_key
+from jitnet.kernels.copies import copy_cells
+from jitnet.kernels.steps import clear_from
+
+
+@kernel
+def expand_codes(x: ndarray, plain: int, starts: ndarray, y: ndarray) -> None:
+    """A row of x is `plain` values and then codes. Those of code i get the columns from `starts[i]` to the next."""
+    width, columns = plain + len(starts) - 1, starts[-1]
+    for i in range(y.size):
+        y.flat[i] = 0
+    for row in range(x.size // width):
+        copy_cells(x, row * width, y, row * columns, plain)
+        for i in range(len(starts) - 1):
+            code = x.flat[row * width + plain + i]
+            if 0 <= code < starts[i + 1] - starts[i]:
+                y.flat[row * columns + starts[i] + int(code)] = 1
+
+
+@kernel
+def keep_plain(dy: ndarray, plain: int, starts: ndarray, dx: ndarray) -> None:
+    """The gradient of `expand_codes`."""
+    width = plain + len(starts) - 1
+    for i in range(dx.size):
+        dx.flat[i] = 0
+    for row in range(dx.size // width):
+        copy_cells(dy, row * starts[-1], dx, row * width, plain)
+
+
+@helper
+def _draw(key: int, position: int, choices: int) -> int:
+    return np.int64(random_bits(key, position)) * choices >> 32
+
+
+@kernel
+def augment(
+    here: Here, state: ndarray, stream: int, shape: tuple, options: tuple, adjoint: int, x: ndarray, y: ndarray
+) -> None:
+    """Mirror, shift and cut a square out of each image. Cells that come from nowhere are zero."""
+    (height, width, channels), (flip, shift, cutout) = shape, options
+    for sample in range(len(x)):
+        key, first = stream_key(state[0] + here.step, stream, here.start + sample), sample * x.shape[1]
+        is_mirrored = flip * _draw(key, 0, 2)
+        down, right = _draw(key, 1, 2 * shift + 1) - shift, _draw(key, 2, 2 * shift + 1) - shift
+        top, left = _draw(key, 3, height) - cutout // 2, _draw(key, 4, width) - cutout // 2
+        clear_from(y, sample, 0)
+        for row in range(max(0, down), min(height, height + down)):
+            for column in range(max(0, right), min(width, width + right)):
+                if not (top <= row < top + cutout and left <= column < left + cutout):
+                    origin = width - 1 - (column - right) if is_mirrored else column - right
+                    old, new = (
+                        first + ((row - down) * width + origin) * channels,
+                        first + (row * width + column) * channels,
+                    )
+                    source, target = (new, old) if adjoint else (old, new)
+                    copy_cells(x, source, y, target, channels)

@@ -1,0 +1,59 @@
+"""The report's charts, as SVG."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+# Text stays text: the browser draws it, and a dollar sign does not start a formula.
+_STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "jitnet", "font.size": 10}
+_MOST_POINTS = 2000
+
+
+def _svg(draw: Callable[[Any], None], width: float = 4.8) -> str:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # of glyphs that only the browser has
+        figure, text = Figure((width, 3.4), layout="constrained"), io.StringIO()
+        axes = figure.subplots()
+        axes.spines[["top", "right"]].set_visible(False)
+        draw(axes)
+        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def curves(history: Mapping[str, list[Any]], name: str) -> str:
+    def draw(axes: Any) -> None:
+        for label, key in (("training", name), ("validation", f"val_{name}")):
+            if key in history:
+                axes.plot(
+                    range(1, len(history[key]) + 1), history[key], ".-" if len(history[key]) < 25 else "-", label=label
+                )
+        axes.set(xlabel="epoch", ylabel=name)
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.legend(frameon=False)
+
+    return _svg(draw)
+
+
+def predicted_against_true(true: np.ndarray, predicted: np.ndarray, name: str) -> str:
+    def draw(axes: Any) -> None:
+        every = -(-len(true) // _MOST_POINTS)
+        axes.plot(true[::every], predicted[::every], ".", markersize=4, alpha=0.5)
+        axes.axline((true[0], true[0]), slope=1, color="grey", linewidth=1)
+        axes.set(xlabel=f"true {name}", ylabel="predicted")
+
+    return _svg(draw)
+
+
+def forecast(true: np.ndarray, predicted: np.ndarray, name: str) -> str:
+    def draw(axes: Any) -> None:
+        axes.plot(true[-300:], label="true")
+        axes.plot(predicted[-300:], label="forecast")
+        axes.set(xlabel="the last rows", ylabel=name)
+        axes.legend(frameon=False)
+
+    return _svg(draw)

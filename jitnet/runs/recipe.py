@@ -1,0 +1,69 @@
+"""What a model file holds besides the network: how raw data becomes its input, and its output an answer."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pydantic
+
+from jitnet.data.tables import cells
+from jitnet.data.tables.features import Stored, TableInputs
+
+
+class ArrayInputs(Stored):
+    """Arrays as they are; the network scales them itself. For "images", files are fitted to its input shape."""
+
+    kind: Literal["arrays", "images"]
+
+
+class Target(Stored):
+    """For regression, the answer is center + scale × output, for each output.
+
+    In a time series it is a change: `last` is the index of the target among the inputs' numbers, whose value in the
+    window's last row is added.
+    """
+
+    task: Literal["classification", "regression"]
+    name: str
+    classes: list[str] = []
+    center: list[float] = []
+    scale: list[float] = []
+    last: int | None = pydantic.Field(None, ge=0)
+    rare: int | None = pydantic.Field(None, ge=0)  # the rarest class, if it is rare
+
+    @property
+    def classifies(self) -> bool:
+        return self.task == "classification"
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The classes as Python gets them: numbers if all are written plainly as numbers."""
+        numbers = np.array([cells.plain_number(name) for name in self.classes])
+        is_plain = [
+            name in (cells.number_text(value), repr(float(value)))
+            for name, value in zip(self.classes, numbers, strict=True)
+        ]
+        if not all(is_plain) or np.isnan(numbers).any():
+            return np.array(self.classes)
+        return numbers.astype(np.int64) if (numbers == np.rint(numbers)).all() else numbers
+
+
+class Recipe(Stored):
+    inputs: Annotated[TableInputs | ArrayInputs, pydantic.Field(discriminator="kind")]
+    target: Target
+    preprocesses: bool = True  # False if the bare network takes the raw data and its outputs are numbered as the labels
+    loss: Any = None
+    metrics: list[str] = []
+
+    def last_values(self, x: np.ndarray) -> Any:
+        """What a forecast adds its change to, as (n, 1); otherwise zero."""
+        if self.target.last is None or not isinstance(self.inputs, TableInputs):
+            return 0.0
+        number = self.inputs.numbers[self.target.last]
+        return number.center + number.scale * x[:, -1, self.target.last, None].astype(np.float64)
+
+    def encode(self, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Class indices, or values (n, outputs), as the network is to learn them."""
+        return y if self.target.classifies else (y - self.last_values(x) - self.target.center) / self.target.scale
+
+    def decode(self, outputs: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return outputs.astype(np.float64) * self.target.scale + self.target.center + self.last_values(x)

@@ -1,0 +1,54 @@
+"""What the command line asks of a run, before the data has been seen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jitnet.core.errors import ConfigError
+from jitnet.runs import config as configs
+from jitnet.runs.config import Config
+from jitnet.runs.folder import CHECKPOINT, CONFIG, latest_run, run_name
+
+_MAY_CHANGE = ("epochs", "threads", "device", "test", "data")  # the checkpoint itself notices other data
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    inner_values: dict[str, Any]  # from --set with dotted keys, which apply once the defaults are filled in
+    out: Path | None
+    earlier: Config | None  # of the run that is resumed
+
+    def require_unchanged(self, config: Config) -> None:
+        for key in Config.model_fields if self.earlier else ():
+            if key not in _MAY_CHANGE and (then := getattr(self.earlier, key)) != (now := getattr(config, key)):
+                raise ConfigError(f"The run in {self.out} began with {key}: {then}, so it cannot go on with {now}.")
+
+
+def make_request(
+    file: Path | None, options: Mapping[str, Any], assignments: Sequence[str], out: Path | None, resume: bool
+) -> Request:
+    """Options win over --set, that over the file, and the file over the config of a run that is resumed."""
+    assigned = dict(map(configs.parse_assignment, assignments))
+    inner = {key: assigned.pop(key) for key in list(assigned) if "." in key}
+    in_file = configs.read_settings(file) if file else {}
+    settings = in_file | configs.with_absolute_paths({**assigned, **options}, Path())
+    places = {key: f"{file}: {key}" for key in in_file} | {key: f"--set {key}" for key in assigned}
+    places |= {key: f"--{key.replace('_', '-')}" for key in options}
+    config, earlier = configs.checked(settings, places), None
+    if resume and out is None:
+        out = (
+            file.parent
+            if file and (file.parent / CHECKPOINT).exists()
+            else latest_run(run_name(config.data) if "data" in settings else None)
+        )
+    if resume and out and (out / CONFIG).exists():
+        stored = configs.read_settings(out / CONFIG)
+        earlier = configs.checked(stored, {key: f"{out / CONFIG}: {key}" for key in stored})
+        # A value that --set reaches into is stored with that change made.
+        changed = {key.split(".")[0] for key in inner}
+        config = configs.checked(
+            stored | {key: value for key, value in settings.items() if key not in changed and value is not None}, places
+        )
+    return Request(config, inner, out, earlier)

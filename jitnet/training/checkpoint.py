@@ -1,0 +1,122 @@
+"""The file from which an interrupted `fit` goes on."""
+
+import contextlib
+import hashlib
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jitnet.core.errors import ArgumentError, FileFormatError
+from jitnet.networks.loading import damage_explained, take_weights
+from jitnet.networks.network import Network
+from jitnet.storage.archive import read_archive, write_archive
+from jitnet.storage.files import PathLike, remove_drafts
+from jitnet.training import saving
+from jitnet.training.optimizer import Optimizer
+from jitnet.training.sources import Arrays, Source
+
+_LEAST_SECONDS = 1.0
+_SECONDS_FOR_EACH_SAVING = 50
+_ROWS_COMPARED = 64
+
+
+def fingerprint(training: Source) -> dict[str, Any]:
+    """What must be the same for a run to go on. The data is known by its rows and by some of its values."""
+    if not isinstance(training, Arrays):
+        return {"the number of batches": training.batch_count}
+    samples, digest = training.samples, hashlib.sha256(training.samples.rows.astype("<i8").tobytes())
+    for matrix in (*samples.inputs, *(targets.values for targets in samples.targets)):
+        digest.update(matrix[:: max(1, len(matrix) // _ROWS_COMPARED)].astype("<f4").tobytes())
+    return {
+        "the batch size": training.batch,
+        "the number of samples": training.sample_count,
+        "the data or its split": digest.hexdigest()[:16],
+    }
+
+
+def _packed(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """Nested values as JSON can hold them, with their arrays moved out."""
+    if isinstance(value, np.ndarray):
+        arrays[key := f"@progress/{len(arrays)}"] = value
+        return {"@array": key}
+    if isinstance(value, Mapping):
+        return {key: _packed(member, arrays) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_packed(member, arrays) for member in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _unpacked(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(value, dict):
+        return (
+            arrays[value["@array"]]
+            if "@array" in value
+            else {key: _unpacked(each, arrays) for key, each in value.items()}
+        )
+    return [_unpacked(member, arrays) for member in value] if isinstance(value, list) else value
+
+
+class Checkpoint:
+    """Saves at most once a second, and spends at most a fiftieth of the time on it."""
+
+    def __init__(self, path: PathLike, resume: bool) -> None:
+        self.path, self._next_time, self.signal = path, 0.0, 0
+        self._saved = read_archive(path) if resume and Path(path).exists() else None
+        if self._saved and "progress" not in self._saved[1]:
+            raise FileFormatError(f"{path} holds a network, but is not a checkpoint.")
+        self.identity: dict[str, Any] = {}
+        remove_drafts(path)
+
+    def saved_seed(self, otherwise: int) -> int:
+        with damage_explained(self.path):
+            return int(self._saved[1]["identity"]["seed"]) if self._saved else otherwise
+
+    def restore(self, net: Network, optimizer: Optimizer) -> dict[str, Any] | None:
+        """Returns the progress that was saved, or None if there is nothing to resume."""
+        if self._saved is None:
+            return None
+        (arrays, contents), self._saved = self._saved, None
+        for what, now in self.identity.items():
+            if now != (then := contents["identity"].get(what)):
+                raise ArgumentError(f"Cannot resume from {self.path}: {what} has changed, from {then} to {now}.")
+        with damage_explained(self.path):
+            take_weights(net, arrays, contents)
+            saving.restore_optimizer(optimizer, net, arrays, contents["optimizer"])
+            return _unpacked(contents["progress"], arrays)
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self.signal) or time.monotonic() >= self._next_time
+
+    def save(self, net: Network, optimizer: Optimizer, progress: Mapping[str, Any]) -> None:
+        """And then act on a signal that has been held back."""
+        began, (arrays, state) = time.monotonic(), saving.optimizer_state(optimizer, net)
+        contents = {"identity": self.identity, "optimizer": state, "progress": _packed(progress, arrays)}
+        write_archive(self.path, net.state_dict() | arrays, net.description() | contents)
+        self._next_time = time.monotonic() + max(_LEAST_SECONDS, _SECONDS_FOR_EACH_SAVING * (time.monotonic() - began))
+        self._act_on_signal()
+
+    def _act_on_signal(self) -> None:
+        if self.signal:
+            raise KeyboardInterrupt if self.signal == signal.SIGINT else SystemExit(128 + self.signal)
+
+    @contextlib.contextmanager
+    def holding_signals(self) -> Iterator[None]:
+        """Ctrl-C and SIGTERM wait for the next save, unless they come twice or the program handles them itself."""
+
+        def hold(number: int, _: object) -> None:
+            self._act_on_signal()
+            self.signal = number
+
+        usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+        with contextlib.ExitStack() as stack:
+            for number, handler in usual.items():
+                if threading.current_thread() is threading.main_thread() and signal.getsignal(number) is handler:
+                    stack.callback(signal.signal, number, signal.signal(number, hold))
+            yield
+        self._act_on_signal()
