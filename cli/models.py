@@ -11,14 +11,14 @@ from jitnet.cli import options
 
 import jitnet as jn
 from jitnet.core.threads import using_threads
-from jitnet.storage.files import atomic_file
+from jitnet.storage.files import PathLike, atomic_file
 from jitnet.training.progress import format_figures
 
 _model = click.argument("model", type=click.Path(exists=True, path_type=Path))
 _model_and_data = options.together(_model, click.argument("data"), options.text_style, options.threads)
 
 
-def _refuse_to_replace(out: Path | None, *inputs: str | Path) -> None:
+def _refuse_to_replace(out: Path | None, *inputs: PathLike) -> None:
     if out and out.exists() and any(Path(path).exists() and out.samefile(path) for path in inputs):
         raise click.UsageError(f"{out} is one of the inputs, and would be lost. Choose another file to write.")
 

@@ -72,7 +72,9 @@ class _Perceptron(BaseEstimator):
         threads: int | None = None,
         loss: str | None = None,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name not in ("self", "__class__")})
+        for name, value in locals().copy().items():
+            if name != "self":
+                setattr(self, name, value)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -101,7 +101,10 @@ def _read_numpy(path: Path, target: str | int | None) -> Dataset:
     test = None if test_x is None or test_y is None else (test_x, test_y)
     for inputs, targets in filter(None, ((x, y), test)):
         if not inputs.ndim or (targets is not None and targets.shape[:1] != inputs.shape[:1]):
-            raise DataError(f"In {path}, the inputs have shape {inputs.shape} and the targets {np.shape(targets)}.")
+            raise DataError(
+                f"In {path}, the inputs have shape {inputs.shape} and the targets "
+                f"{getattr(targets, 'shape', 'are missing')}."
+            )
     return _shaped(Dataset(x, _NOTHING if y is None else y, test=test))
 
 

@@ -35,7 +35,7 @@ def keep_plain(dy: ndarray, plain: int, starts: ndarray, dx: ndarray) -> None:
 
 
 @helper
-def _draw(key: int, position: int, choices: int) -> int:
+def _draw(key: int, position: int, choices: int) -> np.int64:
     return np.int64(random_bits(key, position)) * choices >> 32
 
 

@@ -1,5 +1,6 @@
 """A network's inputs, checked."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -124,7 +125,7 @@ def _is_shorter(given: Any, shape: Shape) -> bool:
     return (
         is_list
         and sequences.is_list_of_sequences(given)
-        and any(len(each) < shape[0] for each in given if np.iterable(each))
+        and any(operator.length_hint(each) < shape[0] for each in given)
     )
 
 

@@ -40,8 +40,10 @@ def resnet18(
         weights: A safetensors file; "timm/resnet18.a1_in1k", to download those (extra `hub`); or None for random ones.
         classes: With another number than the file has, the last layer, "fc", starts at random.
     """
-    x = image = Input(input_shape)
-    x = MaxPool2D(3, stride=2, padding=1, name="maxpool")(ReLU(name="act1")(_normed_conv(x, 64, 7, 2, "conv1", "bn1")))
+    image = Input(input_shape)
+    x = MaxPool2D(3, stride=2, padding=1, name="maxpool")(
+        ReLU(name="act1")(_normed_conv(image, 64, 7, 2, "conv1", "bn1"))
+    )
     for stage, filters in enumerate((64, 128, 256, 512), 1):
         x = _block(_block(x, filters, 1 if stage == 1 else 2, f"layer{stage}.0"), filters, 1, f"layer{stage}.1")
     net = Graph(image, Dense(classes, name="fc")(GlobalAvgPool(name="global_pool")(x)), **options)

@@ -43,34 +43,34 @@ class Config(pydantic.BaseModel):
     drop: list[str | int] = []
     categorical: list[str | int] = []
     group: str | int | None = None
-    window: int | None = Field(None, ge=1)
-    horizon: int | None = Field(None, ge=1)
+    window: int | None = Field(default=None, ge=1)
+    horizon: int | None = Field(default=None, ge=1)
     encoding: str = "utf-8"
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     missing: list[str | int | float] = []
     image_size: int | list[int] | None = None
-    scale: float | None = Field(None, gt=0)
+    scale: float | None = Field(default=None, gt=0)
     augment: dict[str, Any] | Literal[False] | None = None
-    validation: float | None = Field(None, ge=0, lt=1)
+    validation: float | None = Field(default=None, ge=0, lt=1)
     model: Any = None
     freeze: list[str | int] = []
     loss: Any = None
     optimizer: Any = None
-    lr: float | None = Field(None, gt=0)
+    lr: float | None = Field(default=None, gt=0)
     schedule: Any = "one_cycle"
     algorithm: Literal["bptt", "rtrl"] = "bptt"
-    truncate: int | None = Field(None, ge=1)
-    epochs: int | None = Field(None, ge=1)
-    batch_size: int | None = Field(None, ge=1)
+    truncate: int | None = Field(default=None, ge=1)
+    epochs: int | None = Field(default=None, ge=1)
+    batch_size: int | None = Field(default=None, ge=1)
     class_weight: Any = None
     metrics: list[str] | None = None
     callbacks: list[Any] | None = None
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     dtype: Literal["float32", "float64"] = "float32"
     device: str = "cpu"
-    threads: int | None = Field(None, ge=1)
+    threads: int | None = Field(default=None, ge=1)
 
     def text_style(self) -> TextStyle:
         return TextStyle(self.encoding, self.header, self.decimal, self.date_order, tuple(map(str, self.missing)))

@@ -98,9 +98,9 @@ def table_examples(
     if is_path(data) or _are_paths(data):
         known = inputs.columns if inputs.has_header else ()
         files = (
-            TableFile(path, style, [inputs.group] * bool(inputs.group), known, inputs.decimal)
+            TableFile(path, style, [inputs.group] if inputs.group else [], known, inputs.decimal)
             for path in ([data] if is_path(data) else data)
-        )  # type: ignore[list-item]
+        )
         tables = (piece for file in files for piece in file.pieces())
     else:
         tables = [from_python(data)]

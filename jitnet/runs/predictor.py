@@ -49,7 +49,10 @@ class Predictor:
         if not self.recipe.target.classifies:
             return answers[:, 0] if answers.shape[1] == 1 else answers
         labels, is_lacking = self.recipe.target.labels[answers.argmax(1)], np.isnan(answers[:, 0])
-        return np.where(is_lacking, None, labels.astype(object)) if is_lacking.any() else labels  # type: ignore[call-overload]
+        if is_lacking.any():
+            labels = labels.astype(object)
+            labels[is_lacking] = None
+        return labels
 
     def predict_proba(self, data: Any, **style: Any) -> np.ndarray:
         if not self.recipe.target.classifies:
@@ -83,10 +86,8 @@ class Predictor:
                 raise ArgumentTypeError(f"There is no option {key!r}. {suggest(key, vars(TextStyle()))}")
         inputs, target = self.recipe.inputs, self.recipe.target
         if isinstance(inputs, TableInputs):
-            missing = tuple(map(str, np.atleast_1d(style.get("missing", ()))))
-            return table_examples(
-                data, inputs, target, TextStyle(**style | {"missing": missing}), self.net.dtype, with_targets, y
-            )
+            style = style | {"missing": tuple(map(str, np.atleast_1d(style.get("missing", ()))))}
+            return table_examples(data, inputs, target, TextStyle(**style), self.net.dtype, with_targets, y)
         return array_examples(data, self.net.input_shape, inputs.kind == "images", target, with_targets, y)
 
     def answers(self, x: np.ndarray) -> np.ndarray:

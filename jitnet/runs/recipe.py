@@ -27,8 +27,8 @@ class Target(Stored):
     classes: list[str] = []
     center: list[float] = []
     scale: list[float] = []
-    last: int | None = pydantic.Field(None, ge=0)
-    rare: int | None = pydantic.Field(None, ge=0)  # the rarest class, if it is rare
+    last: int | None = pydantic.Field(default=None, ge=0)
+    rare: int | None = pydantic.Field(default=None, ge=0)  # the rarest class, if it is rare
 
     @property
     def classifies(self) -> bool:

@@ -105,7 +105,7 @@ class Fitting:
         # Seeded by the optimizer's count of epochs, so that two fits of one epoch equal one fit of two
         rng = None if self._shuffle_seed is None else np.random.default_rng([*self._shuffle_seed, state.epochs])
         for part in self._training.parts(rng):
-            self._train_on(part.after(done), tally)
+            self._train_on(part.after(done) if done else part, tally)
             done = max(0, done - len(part.samples.rows))
             if run.stop_reason:
                 break
@@ -134,7 +134,8 @@ class Fitting:
             if burst.diverged:
                 raise divergence(f"the loss is not finite at step {run.step + 1} (epoch {run.epoch})")
             part, run.loss = part.after(len(burst.rows)), burst.last_loss(self._runner.objective.loss_weights)
-            self._progress.update(run.epoch, tally.samples, tally.loss)
+            if self._progress.enabled:
+                self._progress.update(run.epoch, tally.samples, tally.loss)
             self._tell("on_step_end")
             self._save()
 

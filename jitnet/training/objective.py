@@ -1,5 +1,6 @@
 """What a network is trained for: a loss, a weight and some metrics for each of its outputs."""
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,6 @@ from jitnet.core.errors import ArgumentError
 from jitnet.data.arrays import one_for_each
 from jitnet.layers.activations import Sigmoid, Softmax
 from jitnet.networks.network import Network
-from jitnet.training.heads import safe_ratio
 from jitnet.training.losses import as_loss
 from jitnet.training.metrics import Metric, Outcomes, as_metric
 from jitnet.training.samples import Samples
@@ -61,7 +61,7 @@ class Tally:
 
     def __init__(self, objective: Objective) -> None:
         self._objective, self.samples = objective, 0
-        self._sums = np.zeros((len(objective.losses), 2))
+        self._sums = [[0.0, 0.0] for _ in objective.losses]  # of the terms, and of what their mean divides by
         self._parts: list[list[list[Any]]] = [[[] for _ in metrics] for metrics in objective.metrics]
 
     def memory(self) -> Any:
@@ -72,9 +72,8 @@ class Tally:
 
     def add(self, burst: "Burst") -> None:
         self.samples += len(burst.rows)
-        self._sums += [
-            (totals.sum(), divisors.sum()) for totals, divisors in zip(burst.totals, burst.divisors, strict=True)
-        ]
+        for sums, totals, divisors in zip(self._sums, burst.totals, burst.divisors, strict=True):
+            sums[:] = sums[0] + sum(totals.tolist()), sums[1] + sum(divisors.tolist())
 
     def add_outputs(self, samples: Samples, index: int, rows: np.ndarray, outputs: np.ndarray) -> None:
         """What the output numbered `index` gave for some rows of its targets."""
@@ -96,12 +95,15 @@ class Tally:
 
     @property
     def loss(self) -> float:
-        return float(np.dot(self._objective.loss_weights, safe_ratio(*self._sums.T)))
+        return sum(map(operator.mul, self._objective.loss_weights, self._means()))
+
+    def _means(self) -> list[float]:
+        return [total / divisor if divisor else 0.0 for total, divisor in self._sums]
 
     def figures(self) -> dict[str, Any]:
         figures: dict[str, Any] = {"loss": self.loss}
         for index, prefix in enumerate(self._objective.prefixes):
-            figures.setdefault(f"{prefix}loss", float(safe_ratio(*self._sums[index])))
+            figures.setdefault(f"{prefix}loss", self._means()[index])
             for metric, parts in zip(self._objective.metrics[index], self._parts[index], strict=True):
                 figures[prefix + metric.name] = metric.combine(parts)
         return figures

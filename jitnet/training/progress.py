@@ -23,7 +23,7 @@ class Progress:
     """`samples` is the number in one epoch, or None if that is not known."""
 
     def __init__(self, enabled: bool, epochs: int, samples: int | None) -> None:
-        self._enabled, self._epochs, self._samples = enabled, epochs, samples
+        self.enabled, self._epochs, self._samples = enabled, epochs, samples
         self._has_said_compiling = False
         self._live: Any = None
         self._first_epoch: int | None = None
@@ -33,7 +33,7 @@ class Progress:
     def say(self, line: str) -> None:
         if self._live:
             self._live.console.print(line, markup=False, highlight=False, soft_wrap=True)
-        elif self._enabled:
+        elif self.enabled:
             print(line, file=sys.stderr, flush=True)
         self._last_line = time.monotonic()
 
@@ -46,7 +46,7 @@ class Progress:
         self._epoch_began = time.monotonic()
         if self._first_epoch is None:
             self._first_epoch, self._began = epoch, self._epoch_began
-            if self._enabled and sys.stderr.isatty():
+            if self.enabled and sys.stderr.isatty():
                 from rich.console import Console
                 from rich.live import Live
 
@@ -65,6 +65,8 @@ class Progress:
                 self.say(f"{self._title(epoch)}  {'' if share is None else f'{share:.0%}  '}{text}")
 
     def end_epoch(self, epoch: int, figures: Mapping[str, Any]) -> None:
+        if not self.enabled:
+            return
         left = self._time_left(epoch, 1.0) if epoch < self._epochs else ""
         self.say(f"{self._title(epoch)}  {format_figures(figures)}  {self._speed:,.0f} samples/s{left}")
 

@@ -30,6 +30,9 @@ class Samples:
     rows: np.ndarray
     lengths: np.ndarray | None = None  # of each sample's longest input
 
+    def at(self, rows: np.ndarray) -> "Samples":
+        return Samples(self.inputs, self.spans, self.targets, self.metric_weights, rows, self.lengths)
+
     @property
     def kind(self) -> Hashable:
         return *(x.dtype for x in self.inputs), *(each.kind for each in self.targets)
@@ -111,7 +114,7 @@ def hold_out(
         classes = _classes(samples.targets[0], loss, net.output_shapes[0][-1])
         has_labels = classes is not None and classes.shape[1] == 1 and not samples.targets[0].spans
         parts = splits.choose_split(count, fraction, split, groups, rng, classes[:, 0] if has_labels else None)  # type: ignore[index]
-    return replace(samples, rows=parts[0]), replace(samples, rows=parts[1])
+    return samples.at(parts[0]), samples.at(parts[1])
 
 
 def weigh_classes(samples: Samples, net: Network, losses: Sequence[Loss], class_weight: Any) -> Samples:

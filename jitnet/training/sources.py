@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ class Part:
     longest: int = sys.maxsize  # no sequence is padded beyond this
 
     def after(self, done: int) -> "Part":
-        return replace(self, samples=replace(self.samples, rows=self.samples.rows[done:]))
+        return Part(self.samples.at(self.samples.rows[done:]), self.batch, self.capacity, self.is_last, self.longest)
 
 
 class Arrays:
@@ -43,7 +43,7 @@ class Arrays:
         """With `rng`, in a random order."""
         rows = self.samples.rows if rng is None else rng.permutation(self.samples.rows)
         longest = sys.maxsize if self.samples.lengths is None else int(self.samples.lengths.max())
-        yield Part(replace(self.samples, rows=rows), self.batch, self.batch, is_last=True, longest=longest)
+        yield Part(self.samples.at(rows), self.batch, self.batch, is_last=True, longest=longest)
 
 
 class Batches:

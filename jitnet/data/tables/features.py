@@ -1,6 +1,7 @@
 """From a table's columns to a network's inputs, with figures that are fitted on the training rows."""
 
 import difflib
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -17,6 +18,7 @@ from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table, position_of
 
 MOST_CATEGORIES = 100
+_COLUMNS_AT_ONCE = 8  # one at a time would go through the whole matrix for each
 _PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 FARTHEST = 1e6  # in standard deviations, which keeps float32 sums finite
 
@@ -34,7 +36,7 @@ class Number(Stored):
     """
 
     column: str
-    part: str = pydantic.Field("number", pattern=r"^(number|days|(year|week|day)_(sin|cos))$")
+    part: str = pydantic.Field(default="number", pattern=r"^(number|days|(year|week|day)_(sin|cos))$")
     center: float
     scale: float = pydantic.Field(gt=0)
     flagged: bool = False
@@ -71,8 +73,8 @@ class TableInputs(Stored):
     date_orders: dict[str, str]
     numbers: list[Number]
     categories: list[Category]
-    window: int | None = pydantic.Field(None, ge=1)
-    horizon: int = pydantic.Field(1, ge=1)
+    window: int | None = pydantic.Field(default=None, ge=1)
+    horizon: int = pydantic.Field(default=1, ge=1)
     group: str | None = None  # of a time series
 
     @classmethod
@@ -175,20 +177,22 @@ class TableInputs(Stored):
                     values = self.dates(table, name, style)
             yield _date_part(values, number.part)
 
-    def matrix(self, table: Table, style: TextStyle, dtype: Any) -> np.ndarray:
-        by_column, flags = np.empty((self.width, len(table)), dtype), iter(range(len(self.numbers), self.width))
-        for index, (number, values) in enumerate(zip(self.numbers, self._values(table, style), strict=True)):
+    def _columns(self, table: Table, style: TextStyle) -> Iterator[np.ndarray]:
+        flags = []
+        for number, values in zip(self.numbers, self._values(table, style), strict=True):
             is_missing = np.isnan(values)
-            by_column[index] = np.where(
-                is_missing, 0, np.clip((values - number.center) / number.scale, -FARTHEST, FARTHEST)
-            )
-            if number.flagged:
-                by_column[next(flags)] = is_missing
-        for index, category in zip(flags, self.categories, strict=True):
-            by_column[index] = reading.as_indices(
-                table[category.column], category.values, self.missing + style.missing
-            ).values
-        return np.ascontiguousarray(by_column.T)
+            flags += [is_missing] * number.flagged
+            yield np.where(is_missing, 0, np.clip((values - number.center) / number.scale, -FARTHEST, FARTHEST))
+        yield from flags
+        for category in self.categories:
+            yield reading.as_indices(table[category.column], category.values, self.missing + style.missing).values
+
+    def matrix(self, table: Table, style: TextStyle, dtype: Any) -> np.ndarray:
+        matrix, columns = np.empty((len(table), self.width), dtype), self._columns(table, style)
+        for first in range(0, self.width, _COLUMNS_AT_ONCE):
+            block = [column.astype(dtype) for column in itertools.islice(columns, _COLUMNS_AT_ONCE)]
+            matrix[:, first : first + len(block)] = np.array(block).T
+        return matrix
 
 
 def _parts_of(days: np.ndarray, window: int | None) -> list[str]:

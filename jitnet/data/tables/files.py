@@ -28,10 +28,10 @@ from jitnet.data.tables.layout import Layout, find_layout, records
 from jitnet.data.tables.table import Column, Table, position_of
 from jitnet.storage.files import PathLike, explained
 
-_PIECE_CHARACTERS = 1 << 23
+_PIECE_CHARACTERS = 12 << 20
 _SAMPLE_CHARACTERS = 1 << 20
 _PIECE_CELLS = 1 << 21
-_MOST_READERS = 4
+_MOST_READERS = 3
 _NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)")
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 

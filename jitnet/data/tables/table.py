@@ -3,7 +3,7 @@
 import itertools
 import math
 import numbers
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -62,7 +62,7 @@ class Column:
         spellings, codes = [*self.texts, *map(cells.number_text, values)], self.codes.copy()
         codes[is_number] = len(self.texts) + inverse
         found: dict[str, int] = {}
-        names, mapping = [], np.full(len(spellings) + 1, -1, np.int32)
+        names, mapping = list[str](), np.full(len(spellings) + 1, -1, np.int32)
         for index in np.argsort(-np.bincount(codes + 1, minlength=len(mapping))[1:], kind="stable").tolist():
             if not cells.is_missing(spellings[index], missing):
                 mapping[index] = found.setdefault(cells.category_key(spellings[index]), len(found))
@@ -121,28 +121,41 @@ def position_of(wanted: str | int, names: Sequence[str], source: str, has_header
     raise UnknownNameError(f"{source} has no column {wanted!r}. {mend}")
 
 
+class _GrowingColumn:
+    """Grows in place. Keeping the pieces until the end would take twice the memory, which the system never gets back."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._numbers, self._codes = name, bytearray(), bytearray()
+        self._index: dict[str, int] = defaultdict(itertools.count().__next__)
+
+    def add(self, part: Column) -> None:
+        self._numbers += part.numbers.data
+        if part.texts:
+            self._add_codes(part.each_text(self._index.__getitem__, -1).astype(np.int32))
+
+    def _add_codes(self, latest: np.ndarray) -> None:
+        """After those of any rows without text."""
+        self._codes += np.full(len(self._numbers) // 8 - len(self._codes) // 4 - len(latest), -1, np.int32).data
+        self._codes += latest.data
+
+    def finished(self) -> Column:
+        if not self._index:
+            return Column.of(self._name, np.frombuffer(self._numbers), np.zeros(0, int), [])
+        self._add_codes(np.zeros(0, np.int32))
+        return Column(self._name, np.frombuffer(self._numbers), np.frombuffer(self._codes, np.int32), list(self._index))
+
+
 def joined(pieces: Iterable[Table]) -> Table:
-    """One table from its pieces. Each column's parts are let go as it is joined."""
-    parts: list[list[Column]] = []
-    records, skipped = [], defaultdict[str, int](int)
+    columns, records, skipped = list[_GrowingColumn](), [], Counter[str]()
     for piece in pieces:
-        parts = parts or [[] for _ in piece.columns]
-        for own, column in zip(parts, piece.columns, strict=True):
-            own.append(column)
+        columns = columns or [_GrowingColumn(name) for name in piece.names]
+        for column, part in zip(columns, piece.columns, strict=True):
+            column.add(part)
         records.append(piece.records)
-        for kind, count in piece.skipped.items():
-            skipped[kind] += count
-    columns = [_joined_column(parts.pop(0)) for _ in range(len(parts))]
-    return replace(piece, columns=columns, records=np.concatenate(records), skipped=dict(skipped))
-
-
-def _joined_column(parts: list[Column]) -> Column:
-    values = np.concatenate([part.numbers for part in parts])
-    if not any(part.texts for part in parts):
-        return Column.of(parts[0].name, values, np.zeros(0, int), [])
-    index: dict[str, int] = defaultdict(itertools.count().__next__)
-    codes = np.concatenate([part.each_text(index.__getitem__, -1) for part in parts]).astype(np.int32)
-    return Column(parts[0].name, values, codes, list(index))
+        skipped.update(piece.skipped)
+    return replace(
+        piece, columns=[each.finished() for each in columns], records=np.concatenate(records), skipped=skipped
+    )
 
 
 def from_python(given: Any) -> Table:
