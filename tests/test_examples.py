@@ -18,6 +18,7 @@ EXPECTED = {
     "long_delay": lambda said: said["Accuracy of RTRL"] > 0.95 and said["Accuracy of BPTT truncated at 10"] < 0.6,
     "reber_grammar": lambda said: said["Mean"] < 8440,
     "autoencoder": lambda said: said["Test RMSE"] < 0.6 * said["RMSE of the mean image"],
+    "fine_tune_resnet": lambda said: said["Validation accuracy"] > 0.85,
     "gan": lambda said: said["Median distance from the ring"] < 0.2 and said["Share of the emptiest eighth"] > 0.05,
     "own_formulas": lambda said: said["Validation accuracy"] > 0.95,
     "residual_net": lambda said: said["Validation accuracy"] > 0.97,
@@ -27,7 +28,12 @@ EXPECTED = {
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_example(path, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", [str(path)])
-    runpy.run_path(str(path))
+    try:
+        runpy.run_path(str(path))
+    except jn.FileAccessError as error:
+        if "Cannot download" not in str(error):
+            raise
+        pytest.skip(str(error))
     said = {
         name: float(value) for name, value in re.findall(r"^(.+): ([\d.e+-]+)$", capsys.readouterr().out, re.MULTILINE)
     }

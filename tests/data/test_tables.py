@@ -55,6 +55,8 @@ SAVED = {
     "spaces": as_text([[f" {cell}  " for cell in row] for row in (NAMES, *ROWS)]),
     "spaces after commas": "\n".join(", ".join(f'"{cell}"' for cell in row) for row in (NAMES, *ROWS)),
     **{f"{mark!r} for missing": CLEAN.replace("NA", mark) for mark in ("", "?", "***", "null", "-")},
+    "one column with decimal commas": as_text(changed(3, lambda cell: cell.replace(".", ",")), ";"),
+    "units": as_text(changed(3, lambda cell: f"{cell} m²")),
     "currency": as_text(changed(6, lambda cell: f"${float(cell):,.2f}")),
     "day-first dates": as_text(changed(1, lambda cell: ".".join(cell.split("-")[::-1]))),
     "month-first dates": as_text(changed(1, lambda cell: f"{int(cell[5:7])}/{int(cell[8:])}/{cell[2:4]}")),

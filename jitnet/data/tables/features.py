@@ -71,6 +71,7 @@ class TableInputs(Stored):
     decimal: Literal[".", ","]
     missing: tuple[str, ...]
     date_orders: dict[str, str]
+    units: dict[str, str]
     numbers: list[Number]
     categories: list[Category]
     window: int | None = pydantic.Field(default=None, ge=1)
@@ -94,7 +95,7 @@ class TableInputs(Stored):
                 read = (
                     reading.as_dates(column, role.date_order, style.missing)
                     if is_date
-                    else reading.as_numbers(column, table.decimal, style.missing)
+                    else reading.as_numbers(column, table.decimal, style.missing, role.unit)
                 )
                 own = read.values[rows]
                 for index, part in enumerate(_parts_of(own, in_time.get("window")) if is_date else ["number"]):
@@ -107,6 +108,7 @@ class TableInputs(Stored):
             decimal=table.decimal,  # type: ignore[arg-type]
             missing=style.missing,
             date_orders={name: role.date_order for name, role in roles.items() if role.kind == "date"},
+            units={name: role.unit for name, role in roles.items() if role.unit},
             numbers=numbers,
             categories=categories,
             **in_time,
@@ -170,9 +172,9 @@ class TableInputs(Stored):
                     else position_of(name, table.names, table.source)
                 ]
                 if number.part == "number":
-                    values = reading.as_numbers(column, table.decimal, self.missing + style.missing).required(
-                        table, column, "numbers"
-                    )
+                    values = reading.as_numbers(
+                        column, table.decimal, self.missing + style.missing, self.units.get(name, "")
+                    ).required(table, column, "numbers")
                 else:
                     values = self.dates(table, name, style)
             yield _date_part(values, number.part)

@@ -5,6 +5,7 @@ Columns are known to SQL only by their positions, and all else that comes from t
 
 import codecs
 import contextlib
+import functools
 import glob
 import gzip
 import itertools
@@ -154,23 +155,32 @@ class TableFile:
                 self.usual_decimal,
             )
 
-        def place(record: int) -> str:
+        @functools.cache
+        def all_lines() -> np.ndarray:
             with self._opened(is_packed) as file:
                 found = records(itertools.islice(file, layout.first_line, None), layout.separator)
-                lines = (line for line, row in found if row)
-                return f"line {layout.first_line + 1 + next(itertools.islice(lines, record, None), record)}"
+                return np.fromiter((line for line, row in found if row or len(layout.names) == 1), np.int64)
 
-        done = 0
-        for columns, flags in self._parsed(layout, is_packed):
+        def place(record: int) -> str:
+            """Until a record spans lines or an empty line is passed over, there is no need to read the file again."""
+            line = record if record < one_to_a_line or record >= len(all_lines()) else all_lines()[record]
+            return f"line {layout.first_line + 1 + line}"
+
+        done = one_to_a_line = 0
+        for columns, flags, lines in self._parsed(layout, is_packed):
             count = len(flags["is_long"])
+            one_to_a_line += count * (one_to_a_line == done and lines == count)
             table = Table(str(self.path), columns, done + np.arange(count), place, layout.has_header, layout.decimal)
             yield _without_other_rows(
                 table, layout, flags["is_short"], flags["is_long"], layout.rows_above * (done == 0)
             )
             done += count
 
-    def _parsed(self, layout: Layout, is_packed: bool) -> Iterator[tuple[list[Column], dict[str, Any]]]:
-        """DuckDB gets plain UTF-8 with plain line ends, in files of its own. Several are read at once."""
+    def _parsed(self, layout: Layout, is_packed: bool) -> Iterator[tuple[list[Column], dict[str, Any], int]]:
+        """DuckDB gets plain UTF-8 with plain line ends, in files of its own. Several are read at once.
+
+        Yields the columns of each, which of its rows are short or long, and its count of lines.
+        """
         width, as_text, readers = (
             len(layout.names),
             self._text_positions(layout.names),
@@ -186,14 +196,14 @@ class TableFile:
         )
         flags = f", c{width - 1} IS NULL AS is_short, coalesce(trim(c{width}) != '', false) AS is_long"
 
-        def parse(path: Path, piece: str) -> tuple[list[Column], dict[str, Any]]:
+        def parse(path: Path, piece: str) -> tuple[list[Column], dict[str, Any], int]:
             with explained("write", path):
                 path.write_bytes(piece.encode())
             with connection.cursor() as cursor:
                 parameters = {"path": glob.escape(str(path)), "separator": layout.separator}
                 parsed = _fetch(cursor, source, parameters, numbers, as_text, layout.names, flags)
             path.unlink()
-            return parsed
+            return *parsed, piece.count("\n") + (not piece.endswith("\n"))
 
         with (
             self._opened(is_packed) as file,

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from jitnet.core.errors import DataError
 from jitnet.data.tables import cells
 from jitnet.data.tables.table import Column, Table
+
+TEXTS_TRIED = 200  # to see what kind a column is
 
 
 class Reading(NamedTuple):
@@ -36,14 +38,23 @@ def _reading(column: Column, values: np.ndarray, missing: tuple[str, ...]) -> Re
     return Reading(np.where(is_marked, math.nan, values) if missing else values, unread & ~is_gap)
 
 
-def as_numbers(column: Column, decimal: str, missing: tuple[str, ...]) -> Reading:
+def text_reader(texts: Sequence[str], decimal: str, unit: str = "") -> Callable[[str], float]:
+    """For one column's numbers. Where they plainly use the other decimal mark than the file, that holds."""
+    marks = {cells.decimal_mark_in(text.removesuffix(unit)) for text in texts[:TEXTS_TRIED]} & {".", ","}
+    mark = marks.pop() if len(marks) == 1 else decimal
+    return lambda text: cells.parse_number(text.removesuffix(unit), mark)
+
+
+def as_numbers(column: Column, decimal: str, missing: tuple[str, ...], unit: str = "") -> Reading:
     values = column.numbers
     if column.texts:
-        parsed = np.full(len(column.texts) + 1, math.nan)
-        for code in np.unique(column.codes[np.isnan(values) & (column.codes >= 0)]).tolist():
-            parsed[code] = (
-                math.nan if column.texts[code] in missing else cells.parse_number(column.texts[code], decimal)
-            )
+        parsed, codes = (
+            np.full(len(column.texts) + 1, math.nan),
+            np.unique(column.codes[np.isnan(values) & (column.codes >= 0)]),
+        )
+        texts = [column.texts[code] for code in codes.tolist()]
+        read = text_reader(texts, decimal, unit)
+        parsed[codes] = [math.nan if text in missing else read(text) for text in texts]
         values = np.where(np.isnan(values), parsed[column.codes], values)
     return _reading(column, values, missing)
 

@@ -1,6 +1,7 @@
 """Working out what each column is."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +14,7 @@ from jitnet.data.tables.table import Column, Table
 _NAMES_AN_ID = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index|index_level_\d+_*)$|^unnamed: ?\d+$)|[a-z]I[dD]$")
 _NAMES_PROSE = re.compile(r"(?i)comment|note|remark|description")
 _FEW_VALUES = 20
-_TEXTS_TRIED = 200
+_WITH_A_UNIT = re.compile(r"[-+]?[\d.,]*\d ?((?:[^\W\d_]|°)[^\d\s]{0,7})")
 _OTHER_MENDS = "; or use --categorical or --drop on the column"
 
 
@@ -22,12 +23,13 @@ class Role:
     kind: Literal["number", "date", "category", "left out"]
     remark: str = ""
     date_order: str = ""
+    unit: str = ""
 
 
 def holds_numbers(table: Table, column: Column, style: TextStyle, mends: str = _OTHER_MENDS) -> bool:
     """Raises if it does but for a few odd cells."""
-    tried = column.texts[:_TEXTS_TRIED]
-    if np.isnan(column.numbers).all() and all(np.isnan(cells.parse_number(text, table.decimal)) for text in tried):
+    tried = column.texts[: reading.TEXTS_TRIED]
+    if np.isnan(column.numbers).all() and np.isnan([*map(reading.text_reader(tried, table.decimal), tried)]).all():
         return False
     read = reading.as_numbers(column, table.decimal, style.missing)
     numbers, odd = read.values[~np.isnan(read.values)], read.is_odd.sum()
@@ -38,12 +40,22 @@ def holds_numbers(table: Table, column: Column, style: TextStyle, mends: str = _
 
 
 def _holds_dates(column: Column, style: TextStyle) -> bool:
-    tried = [text for text in column.texts[:_TEXTS_TRIED] if not cells.is_gap(text, style.missing)]
+    tried = [text for text in column.texts[: reading.TEXTS_TRIED] if not cells.is_gap(text, style.missing)]
     dates = sum(any(not np.isnan(cells.parse_date(text, order)) for order in cells.DATE_ORDERS) for text in tried)
     return 2 * dates > len(tried)
 
 
+def _unit_of(column: Column, style: TextStyle) -> str:
+    """The unit that follows nearly all of many numbers, as in "36.7 mm", or nothing."""
+    tried = [text for text in column.texts[: reading.TEXTS_TRIED] if not cells.is_gap(text, style.missing)]
+    units = Counter(found[1] for text in tried if (found := _WITH_A_UNIT.fullmatch(text)))
+    return next((unit for unit, count in units.items() if count >= max(_FEW_VALUES, 0.8 * len(tried))), "")
+
+
 def role_of(table: Table, column: Column, style: TextStyle) -> Role:
+    if unit := _unit_of(column, style):
+        reading.as_numbers(column, table.decimal, style.missing, unit).required(table, column, "numbers", _OTHER_MENDS)
+        return Role("number", f"in {unit}", unit=unit)
     if holds_numbers(table, column, style):
         return _role_of_numbers(column, reading.as_numbers(column, table.decimal, style.missing).values)
     if _holds_dates(column, style):
@@ -54,7 +66,7 @@ def role_of(table: Table, column: Column, style: TextStyle) -> Role:
     present = np.count_nonzero(codes >= 0)
     if not present or (len(names) == 1 and present == len(codes)):
         return Role("left out", "constant" if present else "empty")
-    is_wordy = np.mean([len(name.split()) for name in names[:_TEXTS_TRIED]]) >= 4
+    is_wordy = np.mean([len(name.split()) for name in names[: reading.TEXTS_TRIED]]) >= 4
     is_varied = len(names) > max(_FEW_VALUES, present / 2) or len(names) == present >= _FEW_VALUES / 2
     if is_wordy and (is_varied or _NAMES_PROSE.search(column.name)):
         return Role("left out", "free text")

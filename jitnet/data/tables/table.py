@@ -122,7 +122,7 @@ def position_of(wanted: str | int, names: Sequence[str], source: str, has_header
 
 
 class _GrowingColumn:
-    """Grows in place. Keeping the pieces until the end would take twice the memory, which the system never gets back."""
+    """Grows in place. Keeping the pieces would take twice the memory, which the system never gets back."""
 
     def __init__(self, name: str) -> None:
         self._name, self._numbers, self._codes = name, bytearray(), bytearray()
