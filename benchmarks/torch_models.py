@@ -83,6 +83,7 @@ def equivalent(layer: Any, shape: tuple[int, ...], *, after_channels_first: bool
         jn.Embedding: lambda _: nn.Embedding(layer.vocabulary, layer.size),
         jn.GlobalAvgPool: lambda _: _Function(lambda x: x.mean(tuple(range(2, x.ndim)))),
         jn.LayerNorm: lambda _: nn.LayerNorm(channels, layer.eps),
+        jn.LogSoftmax: lambda _: nn.LogSoftmax(-1),
         jn.Softmax: lambda _: nn.Softmax(-1),
         jn.Upsample: lambda _: nn.Upsample(scale_factor=layer.scale),
         jn.Add: lambda _: _Function(torch.add),

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +39,14 @@ def predict(model: Path, data: str, out: Path | None, probabilities: bool, threa
     predictor, is_shown = jn.load_predictor(model), out is None and sys.stdout.isatty()
     if probabilities and not predictor.classes:
         raise click.UsageError("This is a regression model, which has no probabilities.")
+    skipped = Counter[str]()
     with using_threads(threads), atomic_file(out) if out else contextlib.nullcontext() as file:
-        for text in predictions_as_csv(predictor, data, options.given(style), probabilities):
+        for text in predictions_as_csv(predictor, data, options.given(style), probabilities, skipped):
             click.echo((printable(text) if is_shown else text).encode("utf-8", "replace"), file, nl=False)
+    if skipped:
+        click.echo(
+            f"Lines without a prediction: {', '.join(f'{n:,} ({kind})' for kind, n in skipped.items())}", err=True
+        )
 
 
 @click.command()
@@ -52,10 +58,12 @@ def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads:
     from jitnet.runs.folder import plain
 
     predictor = jn.load_predictor(model)
-    with using_threads(threads):
-        figures = predictor.evaluate(
-            data, None if predictor.recipe.inputs.kind == "table" else target, **options.given(style)
+    if target and predictor.recipe.inputs.kind == "table":
+        raise click.UsageError(
+            f"--target is for NumPy files. This model's is the column {predictor.recipe.target.name!r}."
         )
+    with using_threads(threads):
+        figures = predictor.evaluate(data, target, **options.given(style))
     click.echo(json.dumps(plain(figures), indent=2) if as_json else format_figures(figures))
 
 

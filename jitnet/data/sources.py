@@ -1,5 +1,6 @@
 """Which reader a path calls for."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -38,13 +39,15 @@ def kind_of(source: str) -> str:
 
 
 def image_parts(folder: Path) -> tuple[Path, Path | None]:
-    """The folders to train and to test on. They are the given one and None, unless it has a folder named train."""
-    named = {entry.name.lower(): entry for entry in images.visible(folder) if entry.is_dir()}
-    parts = {"train", "test", "val", "valid", "validation"}
-    if "train" not in named or not parts.issuperset(named):
-        return folder, None
-    tests = (named[name] for name in ("test", "val", "valid", "validation") if name in named)
-    return named["train"], next((test for test in tests if any(map(Path.is_dir, images.visible(test)))), None)
+    """The folders to train and to test on: those of class folders that are named so, or the given one and None."""
+    nested = [
+        entry for entry in images.visible(folder) if entry.is_dir() and any(map(Path.is_dir, images.visible(entry)))
+    ]
+    training, test, other = (
+        [entry for entry in nested if re.search(rf"(^|[\W_]){word}($|[\W_]|set)", entry.name.lower())]
+        for word in ("train(ing)?", "test(ing)?", "val(id|idation)?")
+    )
+    return (training[0], next(iter(test + other), None)) if training else (folder, None)
 
 
 def read_dataset(

@@ -19,6 +19,7 @@ ACTIVATIONS: dict[type, Callable[..., str]] = {
     layers.LeakyReLU: lambda g, x, slope: g("LeakyRelu", x, alpha=slope),
     layers.LeakyReLUShifted: lambda g, x: g("LeakyRelu", g("Add", x, 0.5), alpha=0.001),
     layers.LeCunTanh: lambda g, x: g("Mul", g("Tanh", g("Mul", x, 2 / 3)), 1.7159),
+    layers.LogSoftmax: lambda g, x: g("LogSoftmax", x, axis=-1),
     layers.MaxMinusOne: lambda g, x: g("Max", x, -1.0),
     layers.Mish: lambda g, x: g("Mul", x, g("Tanh", g("Softplus", x))),
     layers.ReLU: lambda g, x: g("Relu", x),

@@ -73,7 +73,9 @@ class Translation:
                 else:
                     values[node] = self._function(self._name().strip("_"), *arguments, **named)
             except (JitnetError, TypeError) as error:
-                raise ConversionError(f"Cannot convert {self._describe()}: {str(error).rstrip('.')}.") from None
+                raise ConversionError(
+                    f"Cannot convert {self._describe()}: {error}" + "." * (str(error)[-1] not in ".?")
+                ) from None
             self.steps_done += 1
 
     def _default(self, arguments: tuple[Any, ...]) -> Any:
@@ -138,12 +140,12 @@ class Translation:
         if isinstance(module, nn.Unflatten):
             axis = self._axis(x, module.dim)
             return self._reshaped(x, (-1, *x.shape[: axis - 1], *module.unflattened_size, *x.shape[axis:]))
-        if isinstance(module, nn.Softmax):
+        if isinstance(module, nn.Softmax | nn.LogSoftmax):
             axis = self._axis(x, 1 if module.dim is None else module.dim)
             if axis not in (1, len(x.shape)):
                 raise ConversionError("it is over a middle axis")
             x = self._laid_out(x, axis == 1)
-            return Value(self._apply("softmax", x.node), x.channels_first)
+            return Value(self._apply(kind, x.node), x.channels_first)
         if kind.startswith("AdaptiveAvgPool"):
             require_option(module, "output_size", 1)
             mean = self._apply("global_avg_pool", self._laid_out(x, True).node)
@@ -162,7 +164,10 @@ class Translation:
     def _keep_weights(self, layer: Layer, state: dict[str, Any], shape: Shape) -> None:
         for key, parameter in layer.make_parameters(shape).items():
             if key in state and tuple(state[key].shape) != parameter.shape:
-                raise ConversionError(f"its {key} is {tuple(state[key].shape)}, which does not suit the input {shape}")
+                raise ConversionError(
+                    f"its {key} is {tuple(state[key].shape)}, which does not suit the input {shape}. Is input_shape "
+                    "channels last?"
+                )
         self.weights |= {f"{layer.name}.{key}": value.detach().double().numpy() for key, value in state.items()}
 
     def _recurrent(self, module: Any, path: str, x: Value, hx: Any = None) -> Any:
@@ -261,8 +266,6 @@ class Translation:
                 axes = {self._axis(x, dim) for dim in (dims if isinstance(dims, tuple | list) else [dims])}
                 if axes in (set(range(2, rank + 1)), set(range(1, rank))):
                     return Value(self._apply("global_avg_pool", self._laid_out(x, 1 not in axes).node), False)
-            case "log_softmax", _:
-                raise ConversionError("jitnet has no such layer. Return the logits, which its cross-entropy takes")
         raise ConversionError("jitnet has no such operation" + " with these arguments" * bool(given))
 
     def _concat(self, parts: Any, dim: int = 0) -> Value:

@@ -118,6 +118,10 @@ MODULES: dict[type, Callable[[Any], Counterpart]] = {
 def module_for(function: str) -> type | None:
     """The module that does what a function of this name does."""
     wanted = {"interpolate": "upsample"}.get(function, function.replace("_", ""))
-    others = [nn.Softmax, *(getattr(nn, f"{kind}{n}d") for kind in ("AdaptiveAvgPool", "MaxUnpool") for n in (1, 2, 3))]
+    others = [
+        nn.Softmax,
+        nn.LogSoftmax,
+        *(getattr(nn, f"{kind}{n}d") for kind in ("AdaptiveAvgPool", "MaxUnpool") for n in (1, 2, 3)),
+    ]
     stateless = [kind for kind in (*MODULES, *others) if not hasattr(kind, "reset_parameters")]
     return next((kind for kind in stateless if kind.__name__.lower() == wanted), None)

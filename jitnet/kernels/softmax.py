@@ -40,6 +40,25 @@ def softmax_gradient(y: ndarray, dy: ndarray, classes: int, dx: ndarray) -> None
 
 
 @kernel
+def log_softmax(x: ndarray, classes: int, exponentials: ndarray, y: ndarray) -> None:
+    _shifted_exponentials(x, classes, y, exponentials)
+    for row in range(0, x.size, classes):
+        normalizer = log(row_sum(exponentials, row, classes))
+        for c in range(classes):
+            y.flat[row + c] -= normalizer
+
+
+@kernel
+def log_softmax_gradient(y: ndarray, dy: ndarray, classes: int, dx: ndarray) -> None:
+    for i in range(y.size):
+        dx.flat[i] = exp(y.flat[i])
+    for row in range(0, y.size, classes):
+        total = row_sum(dy, row, classes)
+        for c in range(classes):
+            dx.flat[row + c] = dy.flat[row + c] - dx.flat[row + c] * total
+
+
+@kernel
 def cross_entropy(
     here: Here, logits: ndarray, labels: ndarray, weights: ndarray, scales: ndarray, smoothing: float,
     shifted: ndarray, losses: ndarray, gradient: ndarray,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from jitnet.core import checks
+from jitnet.core.compile import Kernel
 from jitnet.core.errors import ArgumentTypeError
 from jitnet.core.formula_classes import formula_class, formula_options
 from jitnet.engine.operands import Tensor
@@ -114,22 +115,34 @@ class Identity(Activation):
         return x, lambda dy: [dy]
 
 
-@LAYERS.register("softmax")
-class Softmax(Activation):
-    """exp(x) / Σ exp(x) over the last axis"""
-
+class _OverLastAxis(Activation):
     axes_mixed = 1
+    kernels: ClassVar[tuple[Kernel, Kernel]]
 
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         y = plan.tensor(x.shape)
-        plan.each(softmax.softmax, x, x.shape[-1], plan.tensor(x.shape), y)
+        plan.each(self.kernels[0], x, x.shape[-1], plan.tensor(x.shape), y)
 
         def backward(dy: Tensor) -> list[Tensor]:
             dx = plan.tensor(x.shape)
-            plan.each(softmax.softmax_gradient, y, dy, x.shape[-1], dx)
+            plan.each(self.kernels[1], y, dy, x.shape[-1], dx)
             return [dx]
 
         return y, backward
+
+
+@LAYERS.register("softmax")
+class Softmax(_OverLastAxis):
+    """exp(x) / Σ exp(x) over the last axis"""
+
+    kernels = softmax.softmax, softmax.softmax_gradient
+
+
+@LAYERS.register("log_softmax")
+class LogSoftmax(_OverLastAxis):
+    """x − log Σ exp(x) over the last axis"""
+
+    kernels = softmax.log_softmax, softmax.log_softmax_gradient
 
 
 ActivationLike = str | Mapping[str, Any] | Activation | type[Activation] | None

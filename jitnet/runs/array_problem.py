@@ -29,7 +29,10 @@ def array_problem(config: Config) -> Problem:
     split = problem.split_rows(config, len(y), y if classes else None)
     target = for_classes or problem.value_target("y", y[split[0]])
     is_numbered = classes == [str(index) for index in range(len(classes))]
-    inputs = ArrayInputs(kind="images" if data.brightest else "arrays")
+    inputs = ArrayInputs(
+        kind="images" if data.brightest else "arrays",
+        target_column=int(str(config.target)) if str(config.target).lstrip("-").isdecimal() else None,
+    )
     recipe = Recipe(inputs=inputs, target=target, preprocesses=kind == "images" or not (classes and is_numbered))
 
     test: Any = data.test and (data.test[0], target.labels[data.test[1]] if data.classes else data.test[1])

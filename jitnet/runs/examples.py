@@ -1,7 +1,7 @@
 """Raw data as a trained model's inputs, in parts of bounded size."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.files import TableFile
 from jitnet.data.tables.table import Table, from_python
 from jitnet.runs.array_problem import is_one_hot
-from jitnet.runs.recipe import Target
+from jitnet.runs.recipe import ArrayInputs, Target
 
 _VALUES = 1 << 22  # in one part
 
@@ -30,6 +30,7 @@ class Examples:
     y: Any
     is_used: np.ndarray
     files: list[str] = field(default_factory=list)
+    skipped: Mapping[str, int] = field(default_factory=dict)  # lines of a table that are not rows of data
 
 
 def parts_of(count: int, shape: Shape) -> Iterator[slice]:
@@ -118,7 +119,10 @@ def table_examples(
             values, has_target = _targets(own, target.name, target, inputs.missing + style.missing)
             is_used, done = is_used & has_target, done + len(table)
         for part in parts_of(len(table), x.shape[1:]):
-            yield Examples(x[index[part][is_used[part]]], values[part][is_used[part]], is_used[part])
+            skipped = {} if part.start else table.skipped
+            yield Examples(x[index[part][is_used[part]]], values[part][is_used[part]], is_used[part], skipped=skipped)
+    if labels and len(labels) != done:
+        raise DataError(f"y must have {done} values, one for each row, got {len(labels)}.")
 
 
 def _array_targets(y: Any, target: Target) -> np.ndarray:
@@ -146,16 +150,18 @@ def _image_sources(data: Any, with_labels: bool) -> tuple[Sequence[Any], Any] | 
 
 
 def array_examples(
-    data: Any, shape: Shape, takes_files: bool, target: Target, with_targets: bool, y: Any
+    data: Any, shape: Shape, inputs: ArrayInputs, target: Target, with_targets: bool, y: Any
 ) -> Iterator[Examples]:
     files = _image_sources(data, with_targets and y is None)
     x: Any
-    if files and not takes_files:
+    if files and inputs.kind != "images":
         raise DataError(f"The model takes arrays of shape {arrays.describe_batch(shape)}, not image files.")
     if files:
         x, y = files[0], files[1] if y is None else y
     elif is_path(data):
         read = sources.read_dataset(os.fspath(data), y if is_path(y) or isinstance(y, int) else None)
+        if inputs.target_column is not None and read.x.shape[1:] == (shape[0] + 1,):
+            read = sources.read_dataset(os.fspath(data), inputs.target_column)
         x, own = read.test or (read.x, read.y)
         if y is None or is_path(y) or isinstance(y, int):
             y = (np.array(read.classes)[own] if read.classes else own) if len(own) else None
@@ -164,7 +170,10 @@ def array_examples(
         x = x[..., None] if (*x.shape[1:], 1) == shape else x
     if with_targets:
         if y is None:
-            raise DataError("The data has no targets to compare with. Give them too, or a folder for each class.")
+            raise DataError(
+                "The data has no targets to compare with. Name their file with --target, or put images in a folder for "
+                "each class."
+            )
         y = _array_targets(y, target)
         arrays.require_same_length([("x", x), ("y", y)])
     for part in parts_of(len(x if files else arrays.as_batch("x", x, shape)), shape):

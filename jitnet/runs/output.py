@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -37,12 +38,13 @@ def _figures(values: np.ndarray) -> list[str]:
 
 
 def predictions_as_csv(
-    predictor: "Predictor", data: Any, style: dict[str, Any], with_probabilities: bool
+    predictor: "Predictor", data: Any, style: dict[str, Any], with_probabilities: bool, skipped: Counter[str]
 ) -> Iterator[str]:
-    """The text, a part at a time."""
+    """The text, a part at a time. `skipped` gets the count of each kind of line that is not a row of data."""
     labels = np.array([*map(inert, predictor.recipe.target.classes), ""], object)
     for number, part in enumerate(predictor.examples(data, style)):
         answers, columns = predictor.answers_by_row(part), dict[str, Any]()
+        skipped.update(part.skipped)
         if part.files:
             columns["file"] = map(inert, part.files)
         if predictor.recipe.target.classifies:

@@ -88,7 +88,7 @@ class Predictor:
         if isinstance(inputs, TableInputs):
             style = style | {"missing": tuple(map(str, np.atleast_1d(style.get("missing", ()))))}
             return table_examples(data, inputs, target, TextStyle(**style), self.net.dtype, with_targets, y)
-        return array_examples(data, self.net.input_shape, inputs.kind == "images", target, with_targets, y)
+        return array_examples(data, self.net.input_shape, inputs, target, with_targets, y)
 
     def answers(self, x: np.ndarray) -> np.ndarray:
         """For the network's inputs: the probability of each class, or the values."""

@@ -13,6 +13,7 @@ class ArrayInputs(Stored):
     """Arrays as they are; the network scales them itself. For "images", files are fitted to its input shape."""
 
     kind: Literal["arrays", "images"]
+    target_column: int | None = None  # in a matrix that holds the targets too
 
 
 class Target(Stored):

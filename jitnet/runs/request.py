@@ -51,4 +51,6 @@ def make_request(
         config = configs.checked(
             stored | {key: value for key, value in settings.items() if key not in changed and value is not None}, places
         )
+    elif resume and not (file or "data" in settings):
+        raise ConfigError(f"There is no run to resume in {out or 'runs'}.")
     return Request(config, inner, out, earlier)

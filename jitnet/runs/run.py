@@ -36,6 +36,10 @@ def prepare(request: Request) -> tuple[Config, Problem, Trainer]:
     for key in ("image_size", "scale", "augment") if is_table else TABLE_KEYS:
         if getattr(config, key) != getattr(Config(), key):
             raise ConfigError(f"{key} is for {'images' if is_table else 'tables'}, and {config.data} is not that.")
+    if config.target is not None and kind_of(config.data) not in ("table", "numpy"):
+        raise ConfigError(
+            f"--target is for tables and NumPy files, but the data is {config.data}. Name yours with --data."
+        )
     if config.horizon and not config.window:
         raise ConfigError("--horizon needs --window: how many rows each forecast is made from.")
     if config.threads:

@@ -1,11 +1,14 @@
 """From a table to something to train on."""
 
+import math
+
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, DataError
 from jitnet.core.registry import suggest
 from jitnet.data import splits
 from jitnet.data.tables import reading, series
+from jitnet.data.tables.cells import plain_number
 from jitnet.data.tables.features import MOST_CATEGORIES, TableInputs
 from jitnet.data.tables.files import TableFile
 from jitnet.data.tables.roles import Role, holds_numbers, role_of
@@ -21,9 +24,14 @@ _FEWEST_ROWS = 5
 
 def table_problem(config: Config) -> Problem:
     style = config.text_style()
-    table = joined(
-        TableFile(config.data, style, [each for each in (config.target, config.group) if each is not None]).pieces()
-    )
+    as_text = [each for each in (config.target, config.group) if each is not None]
+    is_named = isinstance(config.target, str) and math.isnan(plain_number(config.target))
+    table = joined(TableFile(config.data, style, as_text, [str(config.target)] * is_named).pieces())
+    if len(table.columns) == 1 and not config.window:
+        raise DataError(
+            f"{table.source} has just one column. Separate cells with commas, semicolons, tabs or bars; or, to "
+            "forecast it, add --window."
+        )
     if config.target is None:
         raise ArgumentError(f"Name the column to predict with --target; -1 is the last. {suggest('', table.names)}")
     skipped, name = dict(table.skipped), table[config.target].name
@@ -36,6 +44,8 @@ def table_problem(config: Config) -> Problem:
             f"{table.source} has {len(table)} rows with a value for {name!r}, and training needs {_FEWEST_ROWS}."
         )
     groups = None if config.group is None else table[config.group].categories(())[0]
+    if groups is not None and not config.window:
+        groups = np.where(groups < 0, -1 - np.arange(len(groups)), groups)  # rows without one have nothing in common
     if config.window and groups is not None:
         table, groups = table.take(order := np.argsort(groups, kind="stable")), groups[order]
     y, classes, is_numeric = _read_target(table, config)
@@ -58,6 +68,8 @@ def table_problem(config: Config) -> Problem:
     x, used = inputs.matrix(table, style, config.dtype), np.concatenate(split)
     if config.window:
         inputs.require_time_order(table, style, np.zeros(len(table), int) if groups is None else groups)
+        if groups is None:
+            _refuse_mixed_series(table, inputs, config)
         x = series.windows_of(x, config.window, inputs.horizon)
 
     if target:
@@ -77,6 +89,12 @@ def table_problem(config: Config) -> Problem:
         *problem.describe_target(recipe.target, y[used], config, is_numeric and bool((y[used] % 1 == 0).all())),
         *_describe_columns(roles, inputs),
     ]
+    if classes and len(spellings := set(table[name].take(y >= 0).texts)) > len(classes):
+        notes.append(
+            f"Taken as other spellings of those classes: {', '.join(sorted(spellings - set(classes))[:_NAMES_SHOWN])}"
+        )
+    if classes and len(split[1]) and (absent := np.setdiff1d(y[split[0]], y[split[1]])).size:
+        notes.append(f"No validation row has the class {classes[absent[0]]}, so the figures say nothing about it.")
     sizes = [len(category.values) for category in inputs.categories]
     first_layer = {"type": "one_hot", "sizes": sizes} if sizes else {"type": "identity"}
     return Problem(x, y, recipe, split, first_layer, notes, describe)
@@ -153,6 +171,19 @@ def _split_in_time(table: Table, config: Config, has_target: np.ndarray, groups:
     if not (is_used & ~is_late).any():
         raise DataError(f"The series in {table.source} are too short to hold out their ends. Use a smaller --window.")
     return np.flatnonzero(is_used & ~is_late), np.flatnonzero(is_used & is_late)
+
+
+def _refuse_mixed_series(table: Table, inputs: TableInputs, config: Config) -> None:
+    """Where each date comes once for each value of a category, there are several series."""
+    for name in list(inputs.date_orders)[:1]:
+        dates = np.unique(inputs.dates(table, name, config.text_style()), return_inverse=True)[1]
+        for category in inputs.categories if 2 * (dates.max() + 1) <= len(table) else ():
+            codes = table[category.column].categories(())[0] + 1
+            if len(np.unique(dates * (codes.max() + 1) + codes)) == len(table):
+                raise DataError(
+                    f"{table.source} has a row for each {name!r} and {category.column!r}, which makes several series. "
+                    f"Add --group {category.column!r}, or --drop that column."
+                )
 
 
 def _describe_rows(table: Table, split: splits.Split, skipped: dict[str, int], config: Config) -> str:

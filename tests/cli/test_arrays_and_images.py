@@ -32,13 +32,13 @@ def write_images(folder, count):
 
 
 def test_a_folder_of_images():
-    write_images("photos/train", 60)
+    write_images("photos/seg_train", 60)
     write_images("photos/test", 10)
     for junk in (
-        "photos/train/.DS_Store",
-        "photos/train/top/._1.png",
-        "photos/train/top/Thumbs.db",
-        "photos/train/.cache/0.png",
+        "photos/seg_train/.DS_Store",
+        "photos/seg_train/top/._1.png",
+        "photos/seg_train/top/Thumbs.db",
+        "photos/seg_train/.cache/0.png",
     ):
         Path(junk).parent.mkdir(exist_ok=True)
         Path(junk).write_text("no image")
@@ -100,6 +100,7 @@ def test_numpy_files(form):
     }
     jitnet("train", "--data", *given.get(form, ["data.npz"]), "--out", "run", "--epochs", 20)
     assert np.mean([int(row["prediction"]) for row in predictions("run", "arrays/x.npy")] == labels) > 0.95
+    assert form != "last column" or predictions("run", "both.npy") == predictions("run", "arrays/x.npy")
     assert ("test" in metrics("run")) == (form not in given)
 
 

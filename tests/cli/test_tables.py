@@ -57,6 +57,8 @@ def test_regression_in_the_targets_own_units():
         np.testing.assert_allclose(predictor.predict(given), predicted, rtol=1e-6)
     assert 4000 < predictor.predict({"shop": "never seen", "size": 3, "weight": None})[0] < 9000
     assert predictor.evaluate(frame.drop(columns="price"), frame["price"]) == pytest.approx(figures["test"])
+    with pytest.raises(jn.DataError, match="y must have 20 values"):
+        predictor.evaluate(frame[10:], frame["price"])
     with pytest.raises(jn.ArgumentError, match="load_predictor"):
         jn.load("run/model.safetensors")
     assert jn.load("run/model.safetensors", raw=True).input_shape == (4,)
@@ -143,6 +145,9 @@ def test_time_series(monkeypatch):
         "train", "--data", write("back.csv", [rows[0], *rows[:0:-2]]), "--target", 2, "--window", 3, code=1
     )
     assert "goes back in time where line 3" in newest_first.stderr
+    years = write("years.csv", [["Year", "y"], *([2020 - index, index % 7 / 2] for index in range(30))])
+    assert "goes back in time" in jitnet("train", "--data", years, "--target", "y", "--window", 3, code=1).stderr
+    assert "Add --group 'site'" in jitnet("train", "--data", "data.csv", "--target", 2, "--window", 3, code=1).stderr
 
 
 def test_users_text_stays_text():

@@ -105,6 +105,8 @@ def test_a_config_as_windows_saves_it(saved):
         (None, ["--epochs", 0], "--epochs should be greater than or equal to 1, got 0"),
         (None, ["--data", "absent"], "absent: No such file or directory"),
         (None, ["--data", "."], "is not a data set. A folder must hold"),
+        (None, ["--target", "price"], "Name yours with --data"),
+        (None, ["--resume", "--out", "mistyped"], "no run to resume in mistyped"),
         (None, ["--device", "tpu"], "device cannot be 'tpu'"),
     ],
 )

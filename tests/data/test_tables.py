@@ -40,7 +40,7 @@ SAVED = {
     "BOM": CLEAN.encode("utf-8-sig"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "tabs": as_text([NAMES, *ROWS], "\t"),
     "quotes": as_text([NAMES, *ROWS], quoting=csv.QUOTE_ALL),
     "semicolons and decimal commas": as_text([NAMES, *ROWS], ";").replace(".", ","),
@@ -92,6 +92,9 @@ def test_a_table_without_a_header_keeps_its_first_row(tmp_path):
     assert (table.has_header, len(table), table[-1].name) == (False, len(ROWS), "column7")
     assert not read(tmp_path, "a,x\nb,y\na,y\n").has_header
     assert read(tmp_path, "kind,colour\nb,y\na,y\n").names == ["kind", "colour"]
+    assert read(tmp_path, "400,402,kind\n0.5,0.7,u\n0.1,0.2,v\n").names[0] == "400"
+    assert read(tmp_path, "sky,wind,play\nsun,wind,no\nsun,calm,no\n").names[0] == "sky"
+    assert len(read(tmp_path, "1,\n2,3\n4,5\n")) == len(read(tmp_path, "k,n\nTotal,1\nPartial,2\nTotal,3\n")) == 3
     assert read(tmp_path, "name,2019,2020,2021\nx,1.5,2,3\ny,2,1,5\n").names[1] == "2019"
 
 
@@ -100,6 +103,10 @@ def test_the_features_are_what_the_docs_say(tmp_path):
     roles = {column.name: role_of(table, column, style) for column in table.columns}
     fitted_on_three = TableInputs.fit(table, roles, np.arange(3), style)
     assert fitted_on_three.matrix(table, style, "float64").tolist() == [[-1, 0, 1], [1, 0, 0], [0, 1, 0], [98, 0, -1]]
+
+
+def test_na_is_a_region_among_regions():
+    assert from_python({"a": ["EU", "NA", "AS", ""]})[0].categories(())[0].tolist() == [0, 1, 2, -1]
 
 
 def test_roles():
@@ -116,11 +123,13 @@ def test_roles():
             "store_id": np.arange(count) % 4,
             "doors": ["2", "4", "5more", "3"] * 10,
             "when": [f"{1 + index % 28} Feb 2021 3:{index:02} PM" for index in range(count)],
+            "clock": [f"{index // 2}:{index:02}" for index in range(count)],
+            "month": [f"Jan-{index:02}" for index in range(count)],
         }
     )
     roles = [role_of(table, column, TextStyle()) for column in table.columns]
     assert [role.remark.split(",")[0] for role in roles[:6]] == ["an ID"] * 3 + ["free text", "constant", "empty"]
-    assert [role.kind for role in roles[6:]] == ["number", "category", "category", "date"]
+    assert [role.kind for role in roles[6:]] == ["number", "category", "category", *["date"] * 3]
 
 
 @pytest.mark.parametrize(
@@ -134,9 +143,11 @@ def test_roles():
         (CLEAN.replace('"', "", 2), "has more cells than the table's 8 columns. Put quotes"),
         (CLEAN[:-12], "line 61 has fewer cells"),
         (CLEAN.encode("latin-1"), "not UTF-8 text.*--encoding"),
-        (gzip.compress(CLEAN.encode())[:-30], "damaged or incomplete gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-30], "damaged or incomplete gzip"),
         ("a;b\n1,234;1\n987;2\n", "line 2 has '1,234'.*--decimal"),
         ("a,b\n01/02/2024,1\n03/04/2024,2\n", "line 2 has '01/02/2024'.*--date-order"),
+        ("a;b\n987;1\n1.234;2\n", "line 3 has '1.234'.*--decimal"),
+        ('a,b\n1,x\n2,"\n3,x\n4,x\n5,"\n6,x\n', "quote in line 3 swallows"),
         (LINES[0], "no rows of data"),
         ("", "is empty"),
         (b"PK\3\4", "Save the table as CSV"),
@@ -160,7 +171,7 @@ def test_options_settle_what_is_unclear(tmp_path):
         ("1.234,5", ",", 1234.5),
         ("1 234,5 €", ",", 1234.5),
         ("(12)", ".", -12),
-        ("−7%", ".", -0.07),
+        ("−7%", ".", -7),
     ],
 )
 def test_numbers_as_spreadsheets_show_them(text, decimal, number):

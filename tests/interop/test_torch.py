@@ -78,7 +78,13 @@ MODELS = {
     "one layer": (lambda: nn.Linear(3, 2), (3,), False, False),
     "activations": (
         lambda: nn.Sequential(
-            nn.Linear(3, 4), nn.LayerNorm(4), nn.BatchNorm1d(4), *ACTIVATIONS, nn.Dropout(), nn.Softmax(1)
+            nn.Linear(3, 4),
+            nn.LayerNorm(4),
+            nn.BatchNorm1d(4),
+            *ACTIVATIONS,
+            nn.Dropout(),
+            nn.Softmax(1),
+            nn.LogSoftmax(-1),
         ),
         (3,),
         False,

@@ -181,6 +181,12 @@ def softmax(layer, weights, x, training):
     return y, lambda dy: ((jacobian @ dy[..., None])[..., 0], {})
 
 
+def log_softmax(layer, weights, x, training):
+    y = x - np.logaddexp.reduce(x, -1, keepdims=True)
+    jacobian = np.eye(x.shape[-1]) - np.exp(y)[..., None]
+    return y, lambda dy: ((jacobian @ dy[..., None])[..., 0], {})
+
+
 def flatten(layer, weights, x, training):
     if not layer.channels_first:
         return x.reshape(len(x), -1), lambda dy: (dy.reshape(x.shape), {})
@@ -218,6 +224,7 @@ LAYERS = {
     "layer_norm": lambda layer, weights, x, training: _norm(layer, weights, x, -1),
     "embedding": embedding,
     "softmax": softmax,
+    "log_softmax": log_softmax,
     "flatten": flatten,
     "reshape": lambda layer, weights, x, _: (x.reshape(len(x), *layer.shape), lambda dy: (dy.reshape(x.shape), {})),
     "upsample": upsample,

@@ -16,16 +16,12 @@ _GROUPED = {
     mark: re.compile(rf"[1-9]\d{{0,2}}(?:[{other}'’ ]\d{{3}})+(?:[{mark}]\d*)?") for mark, other in (".,", ",.")
 }
 
-_MONTHS = {
-    name: number
-    for number, name in enumerate(
-        ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"], 1
-    )
-}
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _DATE = re.compile(
     r"(\d{1,4}|[a-z]{3,9})\.?[-/. ](\d{1,2}|[a-z]{3,9})(?:\.?,?[-/. ](\d{1,4}))?"
     r"(?:,?[ t](\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?)?"
 )
+_CLOCK, _MONTH_AND_YEAR = re.compile(r"\d{1,2}:\d\d"), re.compile(r"([a-z]{3,9})[- ](\d\d|\d{4})")
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 DATE_ORDERS = ("dmy", "mdy")
 
@@ -67,7 +63,7 @@ def parse_number(text: str, decimal: str) -> float:
     if _GROUPED[decimal].fullmatch(digits):
         digits = re.sub(rf"[^\d{decimal}]", "", digits)
     number = plain_number(digits.replace(decimal, "."))
-    return number * (-1 if "-" in around or "(" in around else 1) / (100 if "%" in around else 1)
+    return number * (-1 if "-" in around or "(" in around else 1)
 
 
 def decimal_mark_in(text: str) -> str | None:
@@ -80,7 +76,12 @@ def decimal_mark_in(text: str) -> str | None:
 
 def parse_date(text: str, order: str) -> float:
     """Days since 1970 by the clock shown, or NaN. `order` settles whether 01/02/2024 has the day or the month first."""
-    found = _DATE.fullmatch(text.lower())
+    text = text.lower()
+    if _CLOCK.match(text):
+        text = f"1970-01-01 {text}"
+    elif found := _MONTH_AND_YEAR.fullmatch(text):
+        text = f"1 {found[1]} {found[2]}"
+    found = _DATE.fullmatch(text)
     if not found:
         return math.nan
     first, second, third, hour, minute, seconds, half = found.groups()
@@ -92,7 +93,9 @@ def parse_date(text: str, order: str) -> float:
     if not (day.isdigit() and len(year) in (2, 4)):
         return math.nan
     full_year = int(year) + (len(year) == 2) * (2000 if int(year) < 69 else 1900)
-    month_number = int(month) if month.isdigit() else _MONTHS.get(month[:3], 0)
+    month_number = (
+        int(month) if month.isdigit() else next((n for n, name in enumerate(_MONTHS, 1) if name.startswith(month)), 0)
+    )
     if not (full_year and 1 <= month_number <= 12 and 1 <= int(day) <= calendar.monthrange(full_year, month_number)[1]):
         return math.nan
     hours = int(hour or 0) % 12 + 12 * (half == "pm") if half else int(hour or 0)

@@ -3,6 +3,7 @@
 import difflib
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal
@@ -19,6 +20,7 @@ from jitnet.data.tables.table import Table, position_of
 
 MOST_CATEGORIES = 100
 _COLUMNS_AT_ONCE = 8  # one at a time would go through the whole matrix for each
+_NAMES_A_TIME = re.compile(r"year|date|time|timestamp|period|step", re.IGNORECASE)
 _PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 FARTHEST = 1e6  # in standard deviations, which keeps float32 sums finite
 
@@ -129,9 +131,7 @@ class TableInputs(Stored):
 
     def matched(self, table: Table, target: str) -> Table:
         """The table with its columns named as in training. Without names on either side, they go by position."""
-        if not (table.has_header and self.has_header) and not set(self.used) <= set(
-            table.names if table.has_header else ()
-        ):
+        if not table.has_header or not (self.has_header or set(self.used) & set(table.names)):
             choices = (self.columns, [name for name in self.columns if name != target], self.used)
             names = next((each for each in choices if len(each) == len(table.columns)), None)
             if names is None:
@@ -157,9 +157,16 @@ class TableInputs(Stored):
         return reading.as_dates(column, order, self.missing + style.missing).required(table, column, "dates")
 
     def require_time_order(self, table: Table, style: TextStyle, groups: np.ndarray) -> None:
-        """By the first column of dates, if there is one."""
-        for name in list(self.date_orders)[:1]:
-            series.require_time_order(table, name, self.dates(table, name, style), groups)
+        """By the first column of dates; or else by one of numbers that is named like a time and only ever falls."""
+        for name in self.date_orders:
+            if (
+                not np.nanmax(days := self.dates(table, name, style), initial=-np.inf) < 1 or (days < 0).any()
+            ):  # not just a clock
+                return series.require_time_order(table, name, days, groups)
+        for name in (each.column for each in self.numbers if _NAMES_A_TIME.fullmatch(each.column)):
+            if (np.diff(times := table[name].numbers) <= 0).all():
+                series.require_time_order(table, name, times, groups)
+        return None
 
     def _values(self, table: Table, style: TextStyle) -> Iterator[np.ndarray]:
         name, positions = None, {name: index for index, name in enumerate(table.names)}

@@ -171,6 +171,8 @@ class TableFile:
             count = len(flags["is_long"])
             one_to_a_line += count * (one_to_a_line == done and lines == count)
             table = Table(str(self.path), columns, done + np.arange(count), place, layout.has_header, layout.decimal)
+            if lines > count:
+                _refuse_swallowed_rows(table, layout.separator)
             yield _without_other_rows(
                 table, layout, flags["is_short"], flags["is_long"], layout.rows_above * (done == 0)
             )
@@ -230,6 +232,20 @@ def _whole_records(file: IO[str], size: int) -> str:
     return "".join(parts)
 
 
+def _refuse_swallowed_rows(table: Table, separator: str) -> None:
+    def holds_rows(text: str) -> bool:
+        are_rows = [line.count(separator) == len(table.columns) - 1 > 0 for line in text.split("\n")]
+        return sum(are_rows) >= 3 and all(are_rows[1:-1])
+
+    for column in table.columns:
+        if (found := column.each_text(holds_rows, False)).any():
+            place = table.place(int(table.records[np.argmax(found)]))
+            raise FileFormatError(
+                f"In {table.source}, a quote in {place} swallows the rows after it. Remove it, or put quotes around "
+                "the cell and double it."
+            )
+
+
 def _without_other_rows(
     table: Table, layout: Layout, is_short: np.ndarray, is_long: np.ndarray, rows_above: int
 ) -> Table:
@@ -255,12 +271,13 @@ def _without_other_rows(
         is_words &= is_short | (
             layout.starts_with_figures & first.each_text(lambda text: not text[:1].isdigit(), False)
         )
+    is_total = first.each_text(lambda text: bool(_TOTAL.fullmatch(text)), False)
     is_last = np.arange(len(table)) == len(table) - 1
     kinds = {
         "empty": is_lone & is_empty(first),
         "a title or a note": is_lone & is_words & ~is_empty(first) & (width > 1),
         "the header again": in_every(repeats_name, table.columns) & layout.has_header,
-        "a total": is_last & bool(len(table) and _TOTAL.fullmatch(first.text_at(len(table) - 1))),
+        "a total": is_last & is_total & (is_total.sum() == 1),
     }
     is_other = np.any(list(kinds.values()), 0)
     if (is_wrong := (is_short | is_long) & ~is_other).any():

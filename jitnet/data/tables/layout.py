@@ -88,9 +88,14 @@ class _Sample:
     def is_sparse(self, row: Row) -> bool:
         return _filled(row) < self.width and (2 * _filled(row) <= self.width or _filled(row) <= 2)
 
+    def _may_be_data(self, row: Row) -> bool:
+        return _filled(row) > 1 or (len(row) >= self.width and _is_figure("".join(row)))
+
     def holds_known_names(self, row: Row) -> bool:
-        return 2 * len(self._known.intersection(map(cells.name_key, row))) >= max(
-            1, min(len(self._known), _filled(row))
+        return (
+            2 * len(self._known.intersection(map(cells.name_key, row))) >= max(1, min(len(self._known), _filled(row)))
+            and _filled(row) >= min(2, len(self._known), self.width)
+            and (len(self._known) > 1 or not self.is_sparse(row))
         )
 
     def holds_names(self, index: int) -> bool:
@@ -100,15 +105,25 @@ class _Sample:
         if self.is_sparse(row) and not (self.width == 2 and row[1]):
             return False
         if not self.figures:
-            return not any(
-                row[c] == other[c] for other in self.rows[index + 1 :] for c in range(min(self.width, len(other)))
-            )
+            recurring = [
+                c for c in range(self.width) if any(other[c : c + 1] == [row[c]] for other in self.rows[index + 1 :])
+            ]
+            return 2 * len(recurring) < self.width
         above_figures = [row[c] for c in self.figures if not cells.is_gap(row[c])]
         numbers = [cells.plain_number(cell) for cell in above_figures if _is_figure(cell)]
-        # Such as 0, 1, 2 or a run of years
-        counts_up = index == 0 and len(numbers) >= 3 and all(b - a == 1 for a, b in itertools.pairwise(numbers))
-        is_like_next = len(self.rows) > 1 and all(cell.isdigit() for cell in self.rows[1])
-        return (counts_up and (not is_like_next or len(numbers) > 5)) or 2 * len(numbers) < len(above_figures)
+        return 2 * len(numbers) < len(above_figures) or (index == 0 and self._counts_up(numbers))
+
+    def _counts_up(self, numbers: list[float]) -> bool:
+        """Whether the first row's numbers are names, as 0, 1, 2 or every fifth year would be."""
+        steps = {b - a for a, b in itertools.pairwise(numbers)}
+        if len(steps) != 1 or not steps.pop() > 0 or any(number % 1 for number in numbers):
+            return False
+        below = [row[c] for row in self.rows[1:20] for c in self.figures if c < len(row)]
+        return (
+            len(numbers) > 5
+            or (len(numbers) > 2 and numbers[0] > 1000)
+            or 2 * sum(not cell.isdigit() for cell in below) > len(below) > 0
+        )
 
     def find_header(self, wanted: bool | None) -> tuple[int | None, int]:
         """The index of the header, if there is one, and that of the first row of data."""
@@ -118,7 +133,7 @@ class _Sample:
             (index for index in range(first_full + 1) if wanted is not False and self.holds_names(index)), None
         )
         if first is None:
-            start = next((index for index in range(first_full) if _filled(self.rows[index]) > 1), first_full)
+            start = next((index for index in range(first_full) if self._may_be_data(self.rows[index])), first_full)
             return (first_full, first_full + 1) if wanted else (None, start)
         # A row of groups may come before the names, or one of units after them.
         block, following = [first], first + 1
@@ -133,12 +148,12 @@ def _decimal_mark(source: str, data: list[tuple[int, Row]], separator: str, usua
     marked = ((line, cell) for line, row in data for cell in row if "," in cell or "." in cell)
     for line, cell in itertools.islice(marked, 5000):
         marks[mark := cells.decimal_mark_in(cell)] += 1
-        doubtful = doubtful or ((line, cell) if mark == "?" and "," in cell else None)
+        doubtful = doubtful or ((line, cell) if mark == "?" and ("," in cell or separator == ";") else None)
     if marks[","] or marks["."]:
         return "," if marks[","] > marks["."] else "."
     if doubtful and not usual and separator != ",":
         raise FileFormatError(
-            f"In {source}, line {doubtful[0] + 1} has {doubtful[1]!r}, and no number shows whether the comma marks "
+            f"In {source}, line {doubtful[0] + 1} has {doubtful[1]!r}, and no number shows whether that marks "
             'decimals or thousands. Say which marks decimals, with --decimal "," or --decimal ".".'
         )
     return usual or "."
@@ -147,7 +162,7 @@ def _decimal_mark(source: str, data: list[tuple[int, Row]], separator: str, usua
 def find_layout(
     source: str, text: str, style: TextStyle, known_names: Sequence[str], usual_decimal: str | None
 ) -> Layout:
-    """`known_names` and `usual_decimal` are those of the file that a model was trained on."""
+    """`known_names` and `usual_decimal` are those of the file that a model was trained on, or the target's name."""
     declared = re.match(r'"?sep=(.)"?\n', text)
     separator = declared[1] if declared else _choose_separator(text)
     numbered = [

@@ -41,7 +41,7 @@ def _reading(column: Column, values: np.ndarray, missing: tuple[str, ...]) -> Re
 def text_reader(texts: Sequence[str], decimal: str, unit: str = "") -> Callable[[str], float]:
     """For one column's numbers. Where they plainly use the other decimal mark than the file, that holds."""
     marks = {cells.decimal_mark_in(text.removesuffix(unit)) for text in texts[:TEXTS_TRIED]} & {".", ","}
-    mark = marks.pop() if len(marks) == 1 else decimal
+    mark = str(marks.pop()) if len(marks) == 1 else decimal
     return lambda text: cells.parse_number(text.removesuffix(unit), mark)
 
 
@@ -86,7 +86,7 @@ def date_order_of(table: Table, column: Column, usual: str | None) -> str:
 def as_indices(column: Column, known: Sequence[str | None], missing: tuple[str, ...]) -> Reading:
     """Each cell's position in `known`, where None stands for a missing value. Others are −1, and odd if not missing."""
     positions = {name and cells.category_key(name): position for position, name in enumerate(known)}
-    codes, names = column.categories(missing)
+    codes, names = column.categories(missing, known)
     indices = np.array([*(positions.get(cells.category_key(name), -1) for name in names), positions.get(None, -1)])[
         codes
     ]

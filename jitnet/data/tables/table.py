@@ -4,7 +4,7 @@ import itertools
 import math
 import numbers
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -55,16 +55,23 @@ class Column:
         number, code = self.numbers[row], self.codes[row]
         return self.texts[code] if code >= 0 else "" if math.isnan(number) else cells.number_text(number)
 
-    def categories(self, missing: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:
+    def categories(self, missing: tuple[str, ...], known: Container[str | None] = ()) -> tuple[np.ndarray, list[str]]:
         """Each cell's category, or −1 if it is missing, and each category's most frequent spelling."""
         is_number = (self.codes < 0) & ~np.isnan(self.numbers)
         values, inverse = np.unique(self.numbers[is_number], return_inverse=True)
         spellings, codes = [*self.texts, *map(cells.number_text, values)], self.codes.copy()
         codes[is_number] = len(self.texts) + inverse
         found: dict[str, int] = {}
+        # Among codes such as EU and AS, NA is one more.
+        others = {text for text in spellings if not cells.is_missing(text)}
+        keeps_na = "NA" in known or (
+            len(others) > 1
+            and "NA" not in missing
+            and all(len(text) == 2 and text.isupper() and text.isalpha() for text in others)
+        )
         names, mapping = list[str](), np.full(len(spellings) + 1, -1, np.int32)
         for index in np.argsort(-np.bincount(codes + 1, minlength=len(mapping))[1:], kind="stable").tolist():
-            if not cells.is_missing(spellings[index], missing):
+            if not cells.is_missing(spellings[index], missing) or (keeps_na and spellings[index] == "NA"):
                 mapping[index] = found.setdefault(cells.category_key(spellings[index]), len(found))
                 names += [spellings[index]] * (len(found) > len(names))
         return mapping[codes], names
@@ -164,7 +171,11 @@ def from_python(given: Any) -> Table:
         given = {name: given[name] for name in given.columns}
     elif hasattr(given, "to_dict"):
         given = given.to_dict()
+    if not isinstance(given, Iterable):
+        raise DataError(f"Expected a data frame, dicts or a path, got {type(given).__name__}.")
+    given = list(given) if isinstance(given, Iterator) else given
     if isinstance(given, Mapping):
+        given = {name: list(each.values()) if isinstance(each, Mapping) else each for name, each in given.items()}
         is_one_row = all(np.ndim(each) == 0 for each in given.values())
         columns = {name: [each] if is_one_row else each for name, each in given.items()}
     elif all(isinstance(row, Mapping) for row in given):

@@ -1,0 +1,23 @@
+data: sales.csv
+target: grade
+task: classification
+encoding: utf-8
+validation: 0.2
+model:
+- {type: dense, units: 4, activation: relu}
+- {type: dense, units: 4, activation: relu}
+- {type: dense, units: 2}
+loss: cross_entropy
+optimizer: {type: adamw, weight_decay: 0.1}
+lr: 0.005
+schedule: one_cycle
+algorithm: bptt
+epochs: 30
+batch_size: 32
+metrics: [accuracy]
+callbacks:
+- {type: early_stopping, patience: 15}
+seed: 0
+dtype: float32
+device: cpu
+threads: 2
