@@ -7,8 +7,10 @@ import re
 from pathlib import Path
 
 from jitnet.core import cache, cpu
+from jitnet.core.errors import JitnetError
 from jitnet.core.threads import get_threads
 from jitnet.core.version import VERSION
+from jitnet.engine.devices import device_named
 from jitnet.engine.program import threading_layer
 
 _CPU_INFO, _STATUS = Path("/proc/cpuinfo"), Path("/proc/self/status")
@@ -30,6 +32,16 @@ def _processor() -> str:
     return next(names, platform.processor() or platform.machine())
 
 
+def _gpu() -> str:
+    try:
+        device_named("cuda")
+    except JitnetError as error:
+        return f"none: {error}"
+    from jitnet.cuda.runtime import gpu_name
+
+    return gpu_name()
+
+
 def describe_machine() -> dict[str, str]:
     unit, libraries = cpu.vector_unit(), ("numba", "numpy", "torch", "jax")
     return {
@@ -41,6 +53,6 @@ def describe_machine() -> dict[str, str]:
         "vector width": f"{unit.name}, {unit.lanes(4)} float32 values",
         "threads": str(get_threads()),
         "threading layer": threading_layer(),
-        "gpu": "not supported",
+        "gpu": _gpu(),
         "cache folder": str(cache.folder()),
     }

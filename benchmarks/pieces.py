@@ -12,24 +12,29 @@ from jitnet.benchmarks.machine import describe_machine, is_installed
 from jitnet.benchmarks.processes import Process
 
 from jitnet.core.errors import StateError
+from jitnet.engine.devices import device_named
 
 ENGINES = {"jitnet": ("pieces_jitnet",), "PyTorch": ("pieces_torch", "torch")}
 _TOLERANCE = 1e-3  # between two float32 engines; an optimizer's change is a thousandth of the weight it rounds with
 
 
-def run(only: Sequence[str], threads: int, rounds: int, say: Callable[[str], None]) -> dict[str, Any]:
+def run(
+    only: Sequence[str], threads: int, rounds: int, say: Callable[[str], None], device: str = "cpu"
+) -> dict[str, Any]:
+    device_named(device)
     names, results = turns.select(PIECES, only, lambda wanted, name: wanted in name), {}
     with contextlib.ExitStack() as stack:
         processes = {
-            engine: stack.enter_context(Process(module, threads))
+            engine: stack.enter_context(Process(module, threads, device=device))
             for engine, (module, *needs) in ENGINES.items()
             if is_installed(*needs)
         }
         for name in names:
             say(f"Timing {name}")
             results[name] = _compare(name, PIECES[name], processes, rounds)
+            results[name]["device"] = device
     return {
-        "machine": describe_machine() | {"threads": str(threads)},
+        "machine": describe_machine() | {"threads": str(threads), "device": device},
         "pieces": results,
         "geometric_mean": turns.geometric_mean(result["speedup"] for result in results.values()),
     }
@@ -45,7 +50,7 @@ def _compare(name: str, piece: Piece, processes: dict[str, Process], rounds: int
             )
             contestants[engine, variant] = functools.partial(process.call, "time", variant)
 
-    result: dict[str, Any] = {"device": "cpu"}
+    result: dict[str, Any] = {}
     totals: dict[str, float] = {}
     for (engine, variant), times in turns.take_turns(contestants, rounds).items():
         parts = {part: turns.summarize([each[part] for each in times]) for part in times[0]}

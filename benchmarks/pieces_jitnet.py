@@ -15,9 +15,11 @@ from jitnet.training.optimizer import as_optimizer
 
 
 class Engine:
+    device = "cpu"
+
     def load(self, piece: Piece) -> dict[str, list[np.ndarray]]:
         """For each way in which the engine can run the piece, the results by which to check it."""
-        net, batch = piece.network(), piece.shape[0]
+        net, batch = piece.network().to(self.device), piece.shape[0]
         inputs, dy = piece.arrays(net)
         self.parts: dict[str, Callable[[], object]]
         if piece.optimizer:

@@ -22,12 +22,14 @@ SETTLING_SECONDS = 0.03  # for one engine's threads to fall asleep before the ne
 class Process:
     """A child that serves the functions of `jitnet.benchmarks.<module>`, on the same cores as all the others."""
 
-    def __init__(self, module: str, threads: int, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, module: str, threads: int, environment: Mapping[str, str] | None = None, device: str = "cpu"
+    ) -> None:
         self.module, self.started = module, time.perf_counter()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed on exit)
         counts = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), str(threads))
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, module, str(threads)],
+            [sys.executable, "-P", "-m", __name__, module, str(threads), device],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
@@ -56,12 +58,13 @@ class Process:
             self._child.communicate()
 
 
-def _serve(module: str, threads: int) -> None:
+def _serve(module: str, threads: int, device: str) -> None:
     if hasattr(os, "sched_setaffinity"):  # the only limit on its threads that JAX heeds
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must stay out of the replies
     engine = importlib.import_module(f"jitnet.benchmarks.{module}").Engine()
+    engine.device = device
     with contextlib.suppress(EOFError):
         while True:
             method, arguments = pickle.load(sys.stdin.buffer)
@@ -70,4 +73,4 @@ def _serve(module: str, threads: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1], int(sys.argv[2]))
+    _serve(sys.argv[1], int(sys.argv[2]), sys.argv[3])

@@ -27,6 +27,10 @@ def _ratio(value: float | None) -> str:
 
 def _heading(results: dict[str, Any]) -> str:
     machine = results["machine"]
+    if machine.get("device") == "cuda":
+        return (
+            f"{machine['gpu']}. PyTorch has its default TF32: on in convolutions and recurrent layers. jitnet has none."
+        )
     return (
         f"{machine['cpu']}, {machine['vector width']}; {machine['threads']} thread(s) on {machine['threading layer']}"
     )

@@ -113,3 +113,8 @@ def layouts(rank: int) -> dict[str, Any]:
 def in_layout(tensor: torch.Tensor, layout: Any) -> torch.Tensor:
     """A copy with that format's own strides, which `contiguous` does not give a tensor with one channel."""
     return torch.empty(tensor.shape, dtype=tensor.dtype, memory_format=layout).copy_(tensor)
+
+
+def wait(device: str) -> None:
+    if device == "cuda":
+        torch.cuda.synchronize()

@@ -1,6 +1,8 @@
 """PyTorch's side of `jitnet bench train`: fused Adam, each memory layout, and no reading of the loss."""
 
+import itertools
 import time
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,32 +23,66 @@ def _build(workload: Workload) -> nn.Module:
 
 
 class Engine:
+    device = "cpu"
+
     def load(self, workload: Workload, weights: dict[str, np.ndarray], x: np.ndarray, y: np.ndarray) -> list[str]:
+        is_gpu = self.device == "cuda"
+        if is_gpu and not torch.cuda.is_available():
+            return []
         torch.set_flush_denormal(True)
-        self.batch, self.weights, self.y = workload.batch, weights, torch.from_numpy(y)
+        torch.backends.cudnn.benchmark = True
+        self.batch, self.weights, self.y = workload.batch, weights, torch.from_numpy(y).to(self.device)
         inputs = torch.from_numpy(x).movedim(-1, 1) if x.ndim == 4 else torch.from_numpy(x)
-        self.variants = {}
-        for name, layout in torch_models.layouts(x.ndim).items():
-            model = _build(workload).to(memory_format=layout)
-            optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True)
-            self.variants[name] = model, optimizer, torch_models.in_layout(inputs, layout)
+        self.variants, self.graphs = {}, dict[str, Any]()
+        for (name, layout), graphed in itertools.product(
+            torch_models.layouts(x.ndim).items(), (False, True)[: 1 + is_gpu]
+        ):
+            model, name = _build(workload).to(self.device, memory_format=layout), name + ", CUDA graph" * graphed
+            optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True, capturable=graphed)
+            self.variants[name] = model, optimizer, torch_models.in_layout(inputs, layout).to(self.device)
+            if graphed:
+                self._record(name)
         return list(self.variants)
+
+    def _record(self, variant: str) -> None:
+        rows, graph, side = torch.arange(self.batch, device=self.device), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            for _ in range(3):
+                self._step(variant, rows)
+        torch.cuda.synchronize()
+        self.variants[variant][1].zero_grad()
+        with torch.cuda.graph(graph):
+            loss = self._step(variant, rows)
+        self.graphs[variant] = graph, rows, loss
 
     def first_losses(self, variant: str, steps: int) -> list[float]:
         model, optimizer, _ = self.variants[variant]
         torch_models.load_weights(model, self.weights)
-        optimizer.state.clear()
-        return [self._step(variant, rows).item() for rows in torch.arange(steps * self.batch).split(self.batch)]
+        for state in optimizer.state.values():  # in place, since a graph holds their addresses
+            for tensor in state.values():
+                tensor.zero_()
+        return [
+            self._step(variant, rows).item()
+            for rows in torch.arange(steps * self.batch, device=self.device).split(self.batch)
+        ]
 
     def time_epochs(self, variant: str, epochs: int) -> float:
         torch_models.load_weights(self.variants[variant][0], self.weights)
+        torch_models.wait(self.device)
         began = time.perf_counter()
         for _ in range(epochs):
-            for rows in torch.randperm(len(self.y)).split(self.batch):
+            for rows in torch.randperm(len(self.y), device=self.device).split(self.batch):
                 self._step(variant, rows)
+        torch_models.wait(self.device)
         return time.perf_counter() - began
 
     def _step(self, variant: str, rows: torch.Tensor) -> torch.Tensor:
+        if variant in self.graphs:
+            graph, recorded_rows, loss = self.graphs[variant]
+            recorded_rows.copy_(rows)
+            graph.replay()
+            return loss
         model, optimizer, x = self.variants[variant]
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(model(x[rows]), self.y[rows])

@@ -17,6 +17,7 @@ from jitnet.benchmarks.workloads import LEARNING_RATE, WORKLOADS, Workload
 
 import jitnet as jn
 from jitnet.core.errors import StateError
+from jitnet.engine.devices import device_named
 
 ENGINES = {"jitnet": ("train_jitnet",), "PyTorch": ("train_torch", "torch"), "JAX": ("train_jax", "jax", "optax")}
 _CHECKED_STEPS = 3
@@ -25,21 +26,37 @@ _TURN_SECONDS = 0.5
 _HOPELESS = 2.0  # a variant this many times slower than its engine's best, at its best of three, is not timed further
 
 
-def run(only: Sequence[str], threads: int, rounds: int, cold: bool, say: Callable[[str], None]) -> dict[str, Any]:
+def run(
+    only: Sequence[str],
+    threads: int,
+    rounds: int,
+    cold: bool,
+    say: Callable[[str], None],
+    device: str = "cpu",
+    graphs: bool = False,
+) -> dict[str, Any]:
+    """With `graphs`, jitnet is timed with CUDA graphs too."""
+    device_named(device)
     names = turns.select(WORKLOADS, only, operator.eq)
-    modules = {engine: module for engine, (module, *needs) in ENGINES.items() if is_installed(*needs)}
+    modules = {
+        engine: module
+        for engine, (module, *needs) in ENGINES.items()
+        if is_installed(*needs) and (device == "cpu" or engine != "JAX")
+    }
     results = {}
     for name in names:
         say(f"Timing {name} with {', '.join(modules)}")
-        results[name] = _compare(WORKLOADS[name], modules, threads, rounds, cold)
+        results[name] = _compare(WORKLOADS[name], modules, threads, rounds, cold, device, graphs)
     return {
-        "machine": describe_machine() | {"threads": str(threads)},
+        "machine": describe_machine() | {"threads": str(threads), "device": device},
         "workloads": results,
         "geometric_mean": turns.geometric_mean(result["speedup"] for result in results.values()),
     }
 
 
-def _compare(workload: Workload, modules: dict[str, str], threads: int, rounds: int, cold: bool) -> dict[str, Any]:
+def _compare(
+    workload: Workload, modules: dict[str, str], threads: int, rounds: int, cold: bool, device: str, graphs: bool
+) -> dict[str, Any]:
     net, (x, y) = jn.Sequential(workload.layers, workload.input_shape, seed=0), workload.data()
     task = (workload, net.state_dict(), x, y)
     exact = jn.Trainer(net.astype("float64"), "cross_entropy", jn.Adam(LEARNING_RATE))
@@ -51,9 +68,12 @@ def _compare(workload: Workload, modules: dict[str, str], threads: int, rounds: 
     contestants = {}
     with contextlib.ExitStack() as stack:
         for engine, module in modules.items():
-            process, variants, seconds = _start(stack, module, threads, task)
+            process, variants, seconds = _start(stack, module, threads, device, task)
+            if not variants:  # PyTorch was built without CUDA
+                continue
             if engine == "jitnet" and process.call("compiled"):
-                process, variants, seconds = _start(stack, module, threads, task)
+                process, variants, seconds = _start(stack, module, threads, device, task)
+            variants += ["graphs"] * (graphs and engine == "jitnet")
             engines[engine] = {"startup_seconds": seconds}
             for variant in variants:
                 check_losses(f"{engine} ({variant})", process.call("first_losses", variant, _CHECKED_STEPS), expected)
@@ -62,7 +82,8 @@ def _compare(workload: Workload, modules: dict[str, str], threads: int, rounds: 
         timings = turns.take_turns(contestants, rounds)
         if cold:
             empty = {"NUMBA_CACHE_DIR": stack.enter_context(tempfile.TemporaryDirectory())}
-            engines["jitnet"]["cold_startup_seconds"] = _start(stack, modules["jitnet"], threads, task, empty)[2]
+            *_, seconds = _start(stack, modules["jitnet"], threads, device, task, empty)
+            engines["jitnet"]["cold_startup_seconds"] = seconds
 
     for engine, result in engines.items():
         own = {variant: turns.summarize(times) for (owner, variant), times in timings.items() if owner == engine}
@@ -74,12 +95,13 @@ def _compare(workload: Workload, modules: dict[str, str], threads: int, rounds: 
 
 
 def _start(
-    stack: contextlib.ExitStack, module: str, threads: int, task: tuple[Any, ...], environment: Any = None
+    stack: contextlib.ExitStack, module: str, threads: int, device: str, task: tuple[Any, ...], environment: Any = None
 ) -> tuple[Process, list[str], float]:
     """A loaded engine, its variants, and the seconds from starting its process to the end of its first step."""
-    process = stack.enter_context(Process(module, threads, environment))
+    process = stack.enter_context(Process(module, threads, environment, device))
     variants = process.call("load", *task)
-    process.call("first_losses", variants[0], 1)
+    for variant in variants[:1]:
+        process.call("first_losses", variant, 1)
     return process, variants, time.perf_counter() - process.started
 
 

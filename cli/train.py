@@ -28,7 +28,7 @@ from jitnet.training.progress import format_figures
 @click.option("--batch-size", type=int, help="Samples in each step.")
 @click.option("--lr", type=float, help="The learning rate, or a schedule's highest.")
 @click.option("--seed", type=int, help="Fixes the first weights, the split and the shuffling.")
-@click.option("--device", help="Where to train: cpu.")
+@click.option("--device", metavar="cpu|cuda", help="[default: cpu]")
 @options.threads
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any key, such as model.0.units=64.")
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="The run folder. [default: runs/NAME]")

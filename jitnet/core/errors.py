@@ -61,3 +61,11 @@ class MissingExtraError(JitnetError, ImportError):
 
 class ConversionError(JitnetError, ValueError):
     """A model holds something that has no counterpart where it is going."""
+
+
+class DeviceError(JitnetError, RuntimeError):
+    """There is no GPU to be had, or it has failed."""
+
+
+class DeviceMemoryError(DeviceError, MemoryError):
+    """The GPU's memory is full."""

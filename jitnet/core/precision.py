@@ -26,7 +26,7 @@ def _constant_in(function: Any, expression: Any) -> Any:
     return None
 
 
-def _narrow(value: Any) -> np.generic | None:
+def narrowed(value: Any) -> np.generic | None:
     if isinstance(value, float):
         with np.errstate(over="ignore"):
             return np.float32(value)
@@ -48,7 +48,7 @@ class NarrowConstants(FunctionPass):
         function._definitions = build_definitions(function.blocks)
         for block in function.blocks.values():
             for assignment in block.find_insts(ir.Assign):
-                narrow = _narrow(_constant_in(function, assignment.value))
+                narrow = narrowed(_constant_in(function, assignment.value))
                 if narrow is not None:
                     assignment.value = ir.Global("constant", narrow, assignment.loc)
         function._definitions = build_definitions(function.blocks)

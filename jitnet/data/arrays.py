@@ -8,6 +8,7 @@ import numpy as np
 
 from jitnet.core.checks import Shape
 from jitnet.core.errors import DataError, ShapeError
+from jitnet.core.extras import require
 
 # Kernels convert these while they make a batch, so a large array of them is never copied.
 _TAKEN_AS_IS = tuple(map(np.dtype, (np.float32, np.float64, np.uint8)))
@@ -19,8 +20,14 @@ def as_numbers(name: str, given: Any) -> np.ndarray:
     """Any array-like of real numbers, without a copy if it is an array already."""
     if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
         raise DataError(f"{name} has masked values. Fill them or drop their rows.")
+    given = given.detach() if hasattr(given, "detach") else given
+    if hasattr(given, "__cuda_array_interface__"):
+        require("numba_cuda", "cuda", "An array on a GPU")
+        from jitnet.cuda.runtime import to_host
+
+        given = to_host(given)
     try:
-        array = np.asarray(given.detach() if hasattr(given, "detach") else given)
+        array = np.asarray(given)
         if array.dtype.kind == "O" and array.ndim == 1 and len(array) and np.ndim(array[0]):
             array = np.asarray(list(array))
         if array.dtype.kind == "O" and array.ndim and not any(isinstance(cell, str) for cell in array.flat):

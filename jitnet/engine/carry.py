@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitnet.engine.memory import aligned_zeros
+from jitnet.engine.devices import Device
 from jitnet.engine.operands import Buffer, Tensor
 from jitnet.engine.parameters import Parameter
 
@@ -43,8 +43,8 @@ class Recurrence(NamedTuple):
 class Carry:
     """The states of all the plan's recurrent layers, as they were before a replay and as they are after it."""
 
-    def __init__(self, size: int, capacity: int, dtype: np.dtype) -> None:
-        self.before, self.after = aligned_zeros(size * capacity, dtype), aligned_zeros(size * capacity, dtype)
+    def __init__(self, size: int, capacity: int, dtype: np.dtype, device: Device) -> None:
+        self.before, self.after = device.zeros(size * capacity, dtype), device.zeros(size * capacity, dtype)
         self.recurrences: list[Recurrence] = []
         self._capacity, self._taken = capacity, 0
 

@@ -63,6 +63,7 @@ class Borrowed:
 
     dtype: np.dtype
     array: np.ndarray | None = None
+    distance: int = 0
     records: list[np.ndarray] = field(default_factory=list)
 
     def point_at(self, array: np.ndarray | None) -> None:
@@ -71,6 +72,8 @@ class Borrowed:
         A kernel sees the distance between the rows as their length.
         """
         self.array = array
-        distance = 0 if array is None else array.strides[0] // array.itemsize if len(array) > 1 else array.size
+        distance = self.distance = (
+            0 if array is None else array.strides[0] // array.itemsize if len(array) > 1 else array.size
+        )
         for record in self.records:
             record[:] = 0 if array is None else (array.ctypes.data, 0, 0, 0, len(array), distance)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.checks import Shape
-from jitnet.engine.memory import ALIGNMENT, aligned_zeros, round_up
+from jitnet.engine.devices import CPU, Device
+from jitnet.engine.memory import ALIGNMENT, round_up
 
 Initializer = Callable[[np.random.Generator, Shape], np.ndarray]
 
@@ -52,14 +53,14 @@ class Parameter:
 class ParameterStore:
     """The flat buffers. Each parameter starts on a cache line; the gaps stay zero."""
 
-    def __init__(self, parameters: list[Parameter], dtype: np.dtype) -> None:
+    def __init__(self, parameters: list[Parameter], dtype: np.dtype, device: Device = CPU) -> None:
         """Move the parameters in, with the values and gradients that they already have."""
-        self.dtype = dtype
+        self.dtype, self.device = dtype, device
         size = 0
         for parameter in parameters:
             parameter.offset = size
             size += round_up(parameter.size, ALIGNMENT // dtype.itemsize)
-        self.values, self.gradients = aligned_zeros(size, dtype), aligned_zeros(size, dtype)
+        self.values, self.gradients = device.zeros(size, dtype), device.zeros(size, dtype)
         for parameter in parameters:
             shape = tuple(parameter.shape[axis] for axis in parameter.axes or range(len(parameter.shape)))
             for name, flat in (("value", self.values), ("gradient", self.gradients)):
@@ -83,5 +84,5 @@ class ParameterStore:
         """Room for a rearranged copy of a parameter, shared by all the plans that ask with the same key."""
         with self._lock:
             if key not in self._packed:
-                self._packed[key] = aligned_zeros(shape, self.dtype)
+                self._packed[key] = self.device.zeros(shape, self.dtype)
             return self._packed[key]

@@ -13,8 +13,8 @@ from jitnet.core.compile import Kernel
 from jitnet.core.entry import WHOLE_BATCH
 from jitnet.core.threads import get_threads
 from jitnet.engine.carry import Carry
-from jitnet.engine.linker import Workspace
-from jitnet.engine.memory import aligned_zeros, round_up
+from jitnet.engine.devices import CPU
+from jitnet.engine.memory import round_up
 from jitnet.engine.operands import HERE, Buffer, PerLane, Scratch, Tensor
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.engine.program import Program
@@ -68,19 +68,19 @@ class Plan:
         shared: Collection[Parameter] = (),
         side_work: int = 0,
     ) -> None:
-        self.store = store
+        self.store, self.device, self.on_cpu = store, store.device, store.device is CPU
         self.dtype = store.dtype
         self.capacity = capacity
         self.training = training
         self.shared = shared
         self.work = work + side_work
-        self.threads, self._usual_threads = _threads_for(self.work), _threads_for(work)
+        self.threads, self._usual_threads = (_threads_for(each) if self.on_cpu else 1 for each in (self.work, work))
         self.lanes = _lanes_within(self._usual_threads, min(work // _WORK_PER_EXTRA_SAMPLE_LANE, capacity))
         self.share = -(-capacity // self.lanes)
-        self.counters = aligned_zeros(
+        self.counters = self.device.zeros(
             driver.FIRST_LANE + self.threads * _MOST_LANES_PER_THREAD * driver.SPACING, np.int64
         )
-        self.random_state = np.zeros(1, np.int64)  # of the replay's first step; each step counts one on
+        self.random_state = self.device.zeros(1, np.int64)  # of the replay's first step; each step counts one on
         self.notes: dict[Any, Any] = {}  # what one layer leaves for its partner
         self.carry: Carry | None = None  # set before tracing, for sequences that are taken in parts
         self._sections = [_Section(self.work)]
@@ -117,7 +117,7 @@ class Plan:
         """The tensor as an array of (capacity, *shape) that Python may read and write between replays."""
         buffer = tensor.buffer
         if buffer.array is None:
-            buffer.array = aligned_zeros((self.capacity, buffer.size), buffer.dtype)
+            buffer.array = self.device.zeros((self.capacity, buffer.size), buffer.dtype)
         return buffer.array.reshape(self.capacity, *tensor.shape)
 
     def scratch(self, *shape: int, dtype: DTypeLike | None = None) -> Scratch:
@@ -125,7 +125,7 @@ class Plan:
 
     def lane_sums(self, shape: Shape, dtype: DTypeLike | None = None) -> PerLane:
         """An array for each lane to add into, which is zero when a replay begins."""
-        rows = aligned_zeros((self.lanes, round_up(math.prod(shape), 32)), dtype or self.dtype)
+        rows = self.device.zeros((self.lanes, round_up(math.prod(shape), 32)), dtype or self.dtype)
         self._sections[-1].clearing.append(Call(copies.clear_rows, (HERE, rows), self.lanes))
         return PerLane(rows, shape)
 
@@ -201,12 +201,11 @@ class Plan:
             opening = [section.clearing] if packing_apart else [section.deriving, section.packing + section.clearing]
             scripts.append((section.work, self._schedule([*opening, *section.steps])))
         stages = [step for _, steps in scripts for step in steps if isinstance(step, Stage)]
-        workspace = Workspace(stages, self.capacity, self.threads, self.dtype)
         if joins is not None:
             scripts = [
                 (max(scripts[i][0] for i in join), [step for i in join for step in scripts[i][1]]) for join in joins
             ]
-        return [Program(steps, workspace, self.counters, self.threads, work) for work, steps in scripts]
+        return self.device.link(stages, scripts, self)
 
     def _schedule(self, steps: list[list[Call] | HostCall]) -> list[Stage | HostCall]:
         return [self._stage(step) if isinstance(step, list) else step for step in steps if step]

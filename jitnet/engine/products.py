@@ -50,8 +50,8 @@ class Convolution:
         self.output_shape = (*self.positions, self.filters + spare)
         self.matrix = weight.value.reshape(-1, self.filters)
         unit = cpu.vector_unit()
-        self.panel_width, self.tile_rows = unit.panel_width(plan.dtype.itemsize), unit.tile_rows(unit.tile_vectors)
-        self.tile = tile.Tile.address(plan.dtype)
+        self.panel_width, self.tile_rows = plan.device.panel_width(plan.dtype), unit.tile_rows(unit.tile_vectors)
+        self.tile = plan.device.tile(plan.dtype)
 
         self.rows = math.prod(self.positions)  # for each sample
         self.samples = min(max(1, _ROWS // self.rows), plan.capacity)
@@ -66,7 +66,7 @@ class Convolution:
         self.origins, self.work = origins, plan.capacity * self.rows * self.matrix.size
         self.is_depthwise = 1 < groups == self.channels == self.filters
         is_dense = groups == 1 and window == Window.pointwise(len(size))
-        self.stays_unpacked = is_dense and plan.capacity * self.rows <= _UNPACKED_ROWS
+        self.stays_unpacked = is_dense and plan.on_cpu and plan.capacity * self.rows <= _UNPACKED_ROWS
 
     def gather(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
         plan, x = self.plan, self.pad(x)
@@ -114,7 +114,7 @@ class Convolution:
         panel_bytes = pack_rows * self.panel_width * plan.dtype.itemsize
         at_once = max(1, _PACKED_BYTES // panel_bytes)
         lane_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) // 2
-        by_blocks = lane_copies_cost_more and self.weight not in plan.shared
+        by_blocks = plan.on_cpu and lane_copies_cost_more and self.weight not in plan.shared
         # A block reads some columns of X and some of dY, so a grid of blocks that is nearly square reads least.
         wanted, panels = plan.lanes_for(self.work) if by_blocks else 1, len(tables.panels)
         at_once = equal_parts(panels, min(at_once, -(-panels // math.isqrt(wanted))))
@@ -134,7 +134,9 @@ class Convolution:
         """Threads share out the samples; or the panels, if large weights would otherwise meet few rows at a time."""
         plan, panels, depth = self.plan, len(tables.panels), len(tables.x_depth)
         has_few_rows = plan.capacity < plan.threads or (plan.share < self.fewest_samples and panels >= plan.threads)
-        by_panels = has_few_rows and self.matrix.nbytes > _SMALL_WEIGHT_BYTES and not flags & tile.ACCUMULATE
+        by_panels = (
+            plan.on_cpu and has_few_rows and self.matrix.nbytes > _SMALL_WEIGHT_BYTES and not flags & tile.ACCUMULATE
+        )
         if by_panels and plan.training:
             at_once = max(1, _PACKED_BYTES // (depth * self.panel_width * plan.dtype.itemsize))
             arguments: tuple[Any, ...] = (

@@ -141,11 +141,7 @@ class Program:
 
     def _run_part(self, part: _Compiled | HostCall, batch: int, first: int, last: int) -> bool:
         if isinstance(part, HostCall):
-            arrays = [tensor.buffer.array for tensor in part.tensors]
-            pairs = zip(arrays, part.tensors, strict=True)
-            part.function(
-                *(array[:batch].reshape(batch, *tensor.shape) for array, tensor in pairs if array is not None)
-            )
+            part(batch)
             return True
         self._counters.fill(0)
         if last - first >= self._fewest_parallel_steps and _team.lock.acquire(blocking=False):

@@ -38,6 +38,10 @@ class HostCall:
     function: Callable[..., None]
     tensors: tuple[Tensor, ...]
 
+    def __call__(self, batch: int) -> None:
+        pairs = ((tensor.buffer.array, tensor.shape) for tensor in self.tensors)
+        self.function(*(array[:batch].reshape(batch, *shape) for array, shape in pairs if array is not None))
+
 
 @dataclass
 class Run:

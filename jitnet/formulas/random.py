@@ -23,3 +23,9 @@ def random_bits(key: Any, position: int) -> Any:
     bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
     bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
     return np.uint32(bits ^ (bits >> np.uint32(16)))
+
+
+@helper
+def draw(key: Any, position: int, choices: int) -> Any:
+    """A whole number below `choices`."""
+    return np.int64(random_bits(key, position)) * choices >> 32

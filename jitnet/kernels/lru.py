@@ -15,12 +15,17 @@ from jitnet.kernels.vector import lanes, load_first, splat, store_first
 REAL, IMAGINARY, GAIN, DECAY, PHASE, TABLE_ROWS = range(6)
 
 
+@helper
+def fill_column(nu_log: ndarray, theta_log: ndarray, gamma_log: ndarray, table: ndarray, j: int) -> None:
+    decay, phase = math.exp(float64(nu_log[j])), math.exp(float64(theta_log[j]))
+    table[REAL, j], table[IMAGINARY, j] = math.exp(-decay) * math.cos(phase), math.exp(-decay) * math.sin(phase)
+    table[GAIN, j], table[DECAY, j], table[PHASE, j] = math.exp(float64(gamma_log[j])), decay, phase
+
+
 @kernel
 def fill_table(nu_log: ndarray, theta_log: ndarray, gamma_log: ndarray, table: ndarray) -> None:
     for j in range(len(nu_log)):
-        decay, phase = math.exp(float64(nu_log[j])), math.exp(float64(theta_log[j]))
-        table[REAL, j], table[IMAGINARY, j] = math.exp(-decay) * math.cos(phase), math.exp(-decay) * math.sin(phase)
-        table[GAIN, j], table[DECAY, j], table[PHASE, j] = math.exp(float64(gamma_log[j])), decay, phase
+        fill_column(nu_log, theta_log, gamma_log, table, j)
 
 
 @helper
@@ -96,20 +101,25 @@ def scan_backward(
         clear_from(d_given, sample, 2 * n * length)
 
 
+@helper
+def mode_slopes(table: ndarray, given: ndarray, before: ndarray, results: tuple, sample: int, j: int) -> None:
+    (within_unit, by_given, by_nu, by_theta, by_gamma), n = results, table.shape[1]
+    a, b, gain = table[REAL, j], table[IMAGINARY, j], table[GAIN, j]
+    x, z = a * before[sample, j] - b * before[sample, n + j], a * before[sample, n + j] + b * before[sample, j]
+    for block, slope in enumerate((a, -b, b, a)):
+        within_unit[sample, block * n + j] = slope
+        by_given[sample, block * n + j] = gain if block % 3 == 0 else table.dtype.type(0)
+    by_nu[sample, j], by_nu[sample, n + j] = -table[DECAY, j] * x, -table[DECAY, j] * z
+    by_theta[sample, j], by_theta[sample, n + j] = -table[PHASE, j] * z, table[PHASE, j] * x
+    by_gamma[sample, j], by_gamma[sample, n + j] = gain * given[sample, j], gain * given[sample, n + j]
+
+
 @kernel
 def step_slopes(
     table: ndarray, given: ndarray, before: ndarray, within_unit: ndarray, by_given: ndarray, by_nu: ndarray,
     by_theta: ndarray, by_gamma: ndarray,
 ) -> None:  # fmt: skip
     """The derivatives of a single step, as `engine.carry.Slopes` has them."""
-    n = table.shape[1]
     for sample in range(len(given)):
-        for j in range(n):
-            a, b, gain = table[REAL, j], table[IMAGINARY, j], table[GAIN, j]
-            x, z = a * before[sample, j] - b * before[sample, n + j], a * before[sample, n + j] + b * before[sample, j]
-            for block, slope in enumerate((a, -b, b, a)):
-                within_unit[sample, block * n + j] = slope
-                by_given[sample, block * n + j] = gain if block % 3 == 0 else 0
-            by_nu[sample, j], by_nu[sample, n + j] = -table[DECAY, j] * x, -table[DECAY, j] * z
-            by_theta[sample, j], by_theta[sample, n + j] = -table[PHASE, j] * z, table[PHASE, j] * x
-            by_gamma[sample, j], by_gamma[sample, n + j] = gain * given[sample, j], gain * given[sample, n + j]
+        for j in range(table.shape[1]):
+            mode_slopes(table, given, before, (within_unit, by_given, by_nu, by_theta, by_gamma), sample, j)

@@ -61,9 +61,7 @@ def add_moments(x: ndarray, lengths: ndarray, width: int, sums: ndarray, moments
 
 
 @helper
-def _fill_column(
-    table: ndarray, c: int, mean: float, variance: float, weight: float, bias: float, share: float
-) -> None:
+def fill_column(table: ndarray, c: int, mean: float, variance: float, weight: float, bias: float, share: float) -> None:
     inverse_std = 1 / math.sqrt(variance)
     table[CENTER, c], table[INVERSE_STD, c], table[SHARE, c] = mean, inverse_std, share
     table[CENTER_ERROR, c] = mean - table[CENTER, c]
@@ -75,7 +73,7 @@ def _fill_column(
 def use_running_statistics(parameters: tuple, eps: float, table: ndarray) -> None:
     weight, bias, running_mean, running_var = parameters
     for c in range(table.shape[1]):
-        _fill_column(table, c, running_mean[c], float64(running_var[c]) + eps, weight[c], bias[c], 0.0)
+        fill_column(table, c, running_mean[c], float64(running_var[c]) + eps, weight[c], bias[c], 0.0)
 
 
 @kernel
@@ -92,9 +90,9 @@ def use_batch_statistics(lane_moments: ndarray, parameters: tuple, eps: float, m
         count, mean = moments[COUNT * channels + c], moments[MEAN * channels + c]
         squares = max(moments[SQUARES * channels + c], 0.0)
         if count == 1:
-            _fill_column(table, c, running_mean[c], float64(running_var[c]) + eps, weight[c], bias[c], 0.0)
+            fill_column(table, c, running_mean[c], float64(running_var[c]) + eps, weight[c], bias[c], 0.0)
             continue
-        _fill_column(table, c, mean, squares / count + eps, weight[c], bias[c], 1 / count)
+        fill_column(table, c, mean, squares / count + eps, weight[c], bias[c], 1 / count)
         if math.isfinite(mean + squares):
             running_mean[c] += momentum * (mean - running_mean[c])
             running_var[c] += momentum * (squares / (count - 1) - running_var[c])

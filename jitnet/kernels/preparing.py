@@ -1,11 +1,10 @@
 """Kernels that prepare inputs: codes to indicator columns, and random changes to images."""
 
-import numpy as np
 from numpy import ndarray
 
-from jitnet.core.compile import helper, kernel
+from jitnet.core.compile import kernel
 from jitnet.core.entry import Here
-from jitnet.formulas.random import random_bits, stream_key
+from jitnet.formulas.random import draw, stream_key
 from jitnet.kernels.copies import copy_cells
 from jitnet.kernels.steps import clear_from
 
@@ -34,11 +33,6 @@ def keep_plain(dy: ndarray, plain: int, starts: ndarray, dx: ndarray) -> None:
         copy_cells(dy, row * starts[-1], dx, row * width, plain)
 
 
-@helper
-def _draw(key: int, position: int, choices: int) -> np.int64:
-    return np.int64(random_bits(key, position)) * choices >> 32
-
-
 @kernel
 def augment(
     here: Here, state: ndarray, stream: int, shape: tuple, options: tuple, adjoint: int, x: ndarray, y: ndarray
@@ -47,9 +41,9 @@ def augment(
     (height, width, channels), (flip, shift, cutout) = shape, options
     for sample in range(len(x)):
         key, first = stream_key(state[0] + here.step, stream, here.start + sample), sample * x.shape[1]
-        is_mirrored = flip * _draw(key, 0, 2)
-        down, right = _draw(key, 1, 2 * shift + 1) - shift, _draw(key, 2, 2 * shift + 1) - shift
-        top, left = _draw(key, 3, height) - cutout // 2, _draw(key, 4, width) - cutout // 2
+        is_mirrored = flip * draw(key, 0, 2)
+        down, right = draw(key, 1, 2 * shift + 1) - shift, draw(key, 2, 2 * shift + 1) - shift
+        top, left = draw(key, 3, height) - cutout // 2, draw(key, 4, width) - cutout // 2
         clear_from(y, sample, 0)
         for row in range(max(0, down), min(height, height + down)):
             for column in range(max(0, right), min(width, width + right)):

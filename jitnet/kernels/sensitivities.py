@@ -48,7 +48,7 @@ def _phase(here: Here, layout: Layout) -> int:
 
 
 @helper
-def _place(layout: Layout, row: int, column: int) -> int:
+def place(layout: Layout, row: int, column: int) -> int:
     return (column // layout.width * (len(layout.row_starts) - 1) + row) * layout.width + column % layout.width
 
 
@@ -72,7 +72,7 @@ def begin_step(here: Here, layout: Layout, recent: ndarray) -> None:
     for sample in range(len(recent) if _phase(here, layout) == 0 else 0):
         clear_from(recent, sample, 0)
         for row in range(len(layout.row_starts) - 1):
-            recent[sample, _place(layout, row, row)] = 1
+            recent[sample, place(layout, row, row)] = 1
 
 
 @kernel
@@ -81,7 +81,7 @@ def put_slopes(here: Here, lengths: ndarray, layout: Layout, slopes: ndarray, co
     top, left, columns = corner
     for sample in range(len(recent)):
         for column in range(0, columns if lengths[sample, 0] else 0, lanes(recent)):
-            at = sample * recent.shape[1] + _place(
+            at = sample * recent.shape[1] + place(
                 layout, top, layout.first + _phase(here, layout) * layout.slot + left + column
             )
             for row in range(slopes.shape[1] // columns):
@@ -130,7 +130,7 @@ def advance(
     last = min(last, (layout.first + _phase(here, layout) * layout.slot) // width)
     for sample in range(len(recent)):
         for panel in range(first, last if lengths[sample, 0] else 0):
-            start = sample * recent.shape[1] + _place(layout, top, panel * width)
+            start = sample * recent.shape[1] + place(layout, top, panel * width)
             _multiply(layout, by_state, sample, (recent, start), (mixed, 0), 0)
             for offset in range(0, width, lanes(recent)):
                 through = load(mixed, rows * width + offset)
@@ -156,7 +156,7 @@ def add_from_below(
     first, last = _own_panels(here, layout)
     for sample in range(len(recent)):
         for panel in range(first, last if lengths[sample, 0] else 0):
-            start = sample * recent.shape[1] + _place(layout, 0, panel * layout.width)
+            start = sample * recent.shape[1] + place(layout, 0, panel * layout.width)
             b, c = (recent, start + below * layout.width), (recent, start + top * layout.width)
             _multiply(layout, by_below, sample, b, c, ACCUMULATE)
 
@@ -219,7 +219,7 @@ def settle(
                 for vector in range(vectors.shape[1]):
                     for term in range(vectors[panel, vector, 2], vectors[panel, vector, 3]):
                         factor = own + terms[term, 0] * RECENT_STEPS
-                        slopes = sample * recent.values.shape[1] + _place(layout, 0, terms[term, 1])
+                        slopes = sample * recent.values.shape[1] + place(layout, 0, terms[term, 1])
                         for t in range(0, RECENT_STEPS, 4):
                             source = (recent.values, slopes + t * layout.slot * rows, layout.slot * rows)
                             _add_four(factors, factor + t, source, mixed, vector * lanes(mixed))

@@ -44,7 +44,9 @@ class Embedding(Layer):
         plan.each(embedding.look_up, x, weight.value, y)
 
         def backward(dy: Tensor) -> list[None]:
-            if weight.trainable and (weight in plan.shared or weight.size < plan.share * y.size // 4):
+            if weight.trainable and (
+                weight in plan.shared or not plan.on_cpu or weight.size < plan.share * y.size // 4
+            ):
                 plan.each(embedding.add_table_gradient, x, dy, plan.gradient_sums(weight))
             elif weight.trainable:
                 plan.defer(embedding.table_gradient_rows, self.vocabulary, HERE, x, dy, weight.gradient)

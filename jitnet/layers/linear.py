@@ -172,7 +172,7 @@ class Conv(_Sliding):
 
     def product(self, plan: Plan, shape: Shape) -> Convolution:
         given = (plan, self.parameters["weight"], shape, self.window_for(shape[:-1]), self.groups)
-        return Winograd(*given) if Winograd.pays(*given) else Convolution(*given)
+        return Winograd(*given) if plan.on_cpu and Winograd.pays(*given) else Convolution(*given)
 
     def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
         return self.trace_product(plan, self.product(plan, x.shape), x, rectify)

@@ -8,7 +8,6 @@ import numpy as np
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.engine.carry import Slopes, Term
-from jitnet.engine.memory import aligned_zeros
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -36,7 +35,7 @@ class Modes(Recurrent):
 
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         weight, *rates = self.parameters.values()
-        table, lengths = aligned_zeros((lru.TABLE_ROWS, self.units), plan.dtype), plan.lengths_of(x)
+        table, lengths = plan.device.zeros((lru.TABLE_ROWS, self.units), plan.dtype), plan.lengths_of(x)
         plan.prepare(lru.fill_table, 1, *(each.value for each in rates), table)
         product = Convolution(plan, weight, x.shape, Window.pointwise(1))
         given, state, nothing = product.gather(x), self.first_state(plan, x), plan.tensor((0,))

@@ -7,7 +7,6 @@ import numpy as np
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.engine.carry import Term
-from jitnet.engine.memory import aligned_zeros
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -51,7 +50,7 @@ class BatchNorm(Layer):
     def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
         weight, bias, channels = self.parameters["weight"], self.parameters["bias"], x.shape[-1]
         values = tuple(parameter.value for parameter in self.parameters.values())
-        table = aligned_zeros((norms.TABLE_ROWS, channels), plan.dtype)
+        table = plan.device.zeros((norms.TABLE_ROWS, channels), plan.dtype)
         is_live = plan.training and not weight.frozen
         if is_live:
             moments = plan.lane_sums((norms.MOMENT_ROWS * channels,), np.float64)

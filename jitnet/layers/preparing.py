@@ -8,7 +8,6 @@ import numpy as np
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ShapeError
-from jitnet.engine.memory import aligned_zeros
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.plan import Plan
 from jitnet.kernels import norms, preparing
@@ -37,7 +36,7 @@ class Standardize(Layer):
 
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         def scaled(values: Tensor, mean: Sequence[float]) -> Tensor:
-            table, result = aligned_zeros((norms.TABLE_ROWS, x.shape[-1]), plan.dtype), plan.tensor(x.shape)
+            table, result = plan.device.zeros((norms.TABLE_ROWS, x.shape[-1]), plan.dtype), plan.tensor(x.shape)
             table[norms.CENTER], table[norms.SCALE] = mean, np.reciprocal(self.std)
             table[norms.SHIFT] = (table[norms.CENTER] - np.array(mean)) / self.std
             plan.each(norms.scale_channels, values, table, -math.inf, result)

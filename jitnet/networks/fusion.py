@@ -66,7 +66,7 @@ class PooledConv(Layer):
         y, winners = windows.maxima(cells)
 
         def backward(dy: Tensor) -> Sequence[Tensor | None]:
-            if not SparseBackward.pays(product, self.pool.window):
+            if not (plan.on_cpu and SparseBackward.pays(product, self.pool.window)):
                 return dense_backward(windows.to_winners(dy, winners))
             sparse = SparseBackward(product, windows.windows, windows.taps)
             bias_gradient(plan, self.parameters.get("bias"), dy)

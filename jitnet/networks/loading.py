@@ -13,7 +13,7 @@ from jitnet.storage.archive import read_archive
 from jitnet.storage.files import PathLike
 
 
-def load(path: PathLike, *, raw: bool = False) -> Network:
+def load(path: PathLike, *, raw: bool = False, device: str = "cpu") -> Network:
     """The network that `save` wrote. Layers and activations of your own must have been imported first.
 
     A model that came with preprocessing is refused, unless `raw` asks for its bare network.
@@ -24,7 +24,7 @@ def load(path: PathLike, *, raw: bool = False) -> Network:
             f"{path} comes with preprocessing, without which its predictions would be wrong. Open it with "
             "jn.load_predictor(path), or get the bare network with jn.load(path, raw=True)."
         )
-    return net
+    return net.to(device)
 
 
 @contextlib.contextmanager

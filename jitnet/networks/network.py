@@ -15,6 +15,7 @@ from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError, UnknownNameError
 from jitnet.core.registry import suggest
 from jitnet.core.threads import get_threads
+from jitnet.engine.devices import device_named
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.engine.pool import Loan, Pool, capacity_for, steps_for
 from jitnet.layers.activations import Sigmoid, Softmax
@@ -49,6 +50,8 @@ def require_network(net: Any) -> "Network":
 class Network(Composite):
     """Layers with their weights. Where there are several inputs or outputs, every method takes and gives lists."""
 
+    device: str
+
     def __init__(
         self,
         layers: dict[str, Layer],
@@ -61,7 +64,7 @@ class Network(Composite):
     ) -> None:
         super().__init__(name=name)
         self.dtype = assembly.as_dtype(dtype)
-        self.device = checks.choice("device", device, ("cpu",))
+        device_named(device)
         self.seed = int(np.random.default_rng().integers(2**63)) if seed is None else checks.integer("seed", seed, 0)
         self._nodes = in_order([*inputs, *outputs])  # first, so that pickle meets each node before its users
         self._inputs, self._outputs, self._layers = list(inputs), list(outputs), layers
@@ -72,7 +75,7 @@ class Network(Composite):
                 raise ArgumentError(f"The network {layer.name!r} is {layer.dtype}, but this one is {self.dtype}.")
 
         fresh = assembly.make_parameters(self._nodes)
-        self._move_into(ParameterStore([parameter for _, parameter in self.named_parameters()], self.dtype))
+        self._move_to(device)
         rng = np.random.default_rng(self.seed)
         for parameter in fresh:
             parameter.outside_view(parameter.value)[...] = parameter.initializer(rng, parameter.shape)
@@ -83,8 +86,21 @@ class Network(Composite):
         # How the training loss made probabilities of each output
         self.links: list[str | None] = [y.layer.links[0] if isinstance(y.layer, Network) else None for y in outputs]
 
+    def _move_to(self, device: str) -> None:
+        self._move_into(ParameterStore([each for _, each in self.named_parameters()], self.dtype, device_named(device)))
+
+    def to(self, device: str) -> Self:
+        """Move to "cpu" or "cuda", in place. Trainers and optimizers follow."""
+        if device_named(device) is not self.store.device:
+            if self.in_network:
+                raise StateError("This network shares its weights with the one around it. Move that one.")
+            has_gradients = self.store.has_gradients
+            self._move_to(device)
+            self.store.has_gradients = has_gradients
+        return self
+
     def _move_into(self, store: ParameterStore) -> None:
-        self.store = store
+        self.store, vars(self)["device"] = store, store.device.name
         self._predictions: Pool[Prediction] = Pool(32)
         self._round_trips: Pool[RoundTrip] = Pool(4)
         self._awaiting_backward: tuple[Hashable, RoundTrip, int] | None = None
@@ -98,7 +114,7 @@ class Network(Composite):
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         self.__dict__.update(attributes)
-        self._move_into(ParameterStore([parameter for _, parameter in self.named_parameters()], self.dtype))
+        self._move_to(self.device)
 
     # Structure
 

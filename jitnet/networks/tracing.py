@@ -51,7 +51,7 @@ class Trace:
         shared = {parameter for parameter, count in uses.items() if count > 1}
         self.plan = Plan(store, capacity, self.work, training=training, shared=shared, side_work=capacity * rtrl_work)
         if carries:
-            self.plan.carry = Carry(timeline.state_size, capacity, store.dtype)
+            self.plan.carry = Carry(timeline.state_size, capacity, store.dtype, store.device)
         self.tensors: dict[Node, Tensor] = {}
         self.backwards: dict[Node, Backward] = {}
 

@@ -141,6 +141,6 @@ def predictor_for(path: PathLike, net: Network) -> Predictor:
         ) from None
 
 
-def load_predictor(path: PathLike) -> Predictor:
+def load_predictor(path: PathLike, *, device: str = "cpu") -> Predictor:
     """From the model file of a run, or from the run's folder."""
-    return predictor_for(path, load(model_file(path), raw=True))
+    return predictor_for(path, load(model_file(path), raw=True, device=device))

@@ -92,7 +92,7 @@ class Head:
         self._weights, weights = None, plan.tensor((0,))
         if like.weights is not None:
             self._weights, weights = feed(plan, like.weights, picks, (rows, like.weights.shape[1]))
-        self._scales, self.totals = np.zeros(steps, plan.dtype), np.zeros(steps)
+        self._scales, self.totals = plan.device.zeros(steps, plan.dtype), plan.device.zeros(steps, np.float64)
         terms, self.gradient = trace_loss(plan, output, targets, weights, self._scales)
         self.terms_per_weight = math.prod(terms.shape) // max(weights.size, 1)
         running = plan.lane_sums((1,), np.float64)

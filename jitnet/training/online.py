@@ -271,6 +271,7 @@ class OnlineLearner:
         key = self._optimizer.plan_key()
         if self._plan is None or key != self._plan_key:
             carried = self._carried_arrays()
+            self._gathered = None if self._gathered is None else self._net.store.device.adopt(self._gathered)
             windowing = self._windowing and replace(self._windowing, steps=self._room)
             plan = OnlinePlan(self._net, self._objective, self._optimizer, windowing, self._gathered)
             if self._gathered is not None:

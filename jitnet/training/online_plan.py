@@ -37,11 +37,13 @@ class OnlinePlan(WindowPlan):
             is_timed = windowing and node in timeline.sequences
             size = math.prod(node.shape[1:] if is_timed else node.shape)
             spans = Spans.in_a_row(np.array([steps]), steps) if is_timed else None
-            return np.zeros((steps if is_timed else 1, size), net.dtype), spans
+            return net.store.device.zeros((steps if is_timed else 1, size), net.dtype), spans
 
         inputs, outputs = [room(node) for node in timeline.inputs], [room(node) for node in timeline.outputs]
         self._inputs = [array for array, _ in inputs]
-        self._targets = [Weighted(array, np.zeros((len(array), 1), net.dtype), spans) for array, spans in outputs]
+        self._targets = [
+            Weighted(array, net.store.device.zeros((len(array), 1), net.dtype), spans) for array, spans in outputs
+        ]
         samples = Samples(self._inputs, [spans for _, spans in inputs], self._targets, [], np.zeros(1, np.int64))
         super().__init__(net, objective, optimizer, samples, 1, windowing, gathered, keeps=True, most_steps=1)
         self.pipeline.lend(samples)

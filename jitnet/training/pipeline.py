@@ -38,7 +38,7 @@ class Pipeline:
         self._trace, self._objective, self._like, self._keeps, plan = trace, objective, like, keeps, trace.plan
         kept_per_step = plan.capacity * (1 + keeps * sum(math.prod(node.shape) for node in trace.outputs))
         self.most_steps = max(1, min(most_steps, _MOST_KEPT_VALUES // kept_per_step))
-        self._order = np.zeros(self.most_steps * plan.capacity, np.int64)
+        self._order = plan.device.zeros(self.most_steps * plan.capacity, np.int64)
         self._input_picks = [self._picks(spans) for spans in like.spans]
         self._target_picks = [self._picks(targets.spans) for targets in like.targets]
         feeds = [
@@ -49,11 +49,13 @@ class Pipeline:
         trace.forward_in_time([tensor for _, tensor in feeds])
 
     def _picks(self, spans: Spans | None) -> np.ndarray:
-        return self._order if spans is None else np.zeros((len(self._order), 2), np.int64)
+        return self._order if spans is None else self._trace.plan.device.zeros((len(self._order), 2), np.int64)
 
     def finish_forward(self) -> None:
         plan, self._outputs = self._trace.plan, self._trace.finish_forward()
-        self.kept = [np.zeros((len(self._order), output.size), plan.dtype) for output in self._outputs if self._keeps]
+        self.kept = [
+            plan.device.zeros((len(self._order), output.size), plan.dtype) for output in self._outputs if self._keeps
+        ]
         for output, kept in zip(self._outputs, self.kept, strict=False):
             plan.each(copies.keep_samples, HERE, output, kept)
 

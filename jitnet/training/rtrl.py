@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.core import cpu
 from jitnet.core.errors import ArgumentError
 from jitnet.core.memory_limit import describe_bytes, memory_limit
 from jitnet.engine.carry import Term
@@ -21,7 +20,6 @@ from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.kernels import sensitivities
 from jitnet.kernels.sensitivities import RECENT_STEPS, Layout, Matrix
-from jitnet.kernels.tile import Tile
 from jitnet.layers.base import Node, in_order
 from jitnet.layers.custom import CustomLayer
 from jitnet.layers.lru import Modes
@@ -95,9 +93,9 @@ class _Dense:
     """The two factors that `kernels.sensitivities` describes."""
 
     def __init__(self, plan: Plan, needs: Needs, steps: Mapping[Node, LayerStep], clock: np.ndarray) -> None:
-        unit, self._plan, self._needs = cpu.vector_unit(), plan, needs
+        self._plan, self._needs = plan, needs
         self._steps = {node: steps[node] for node in needs.tops}
-        self._lanes, width = unit.lanes(plan.dtype.itemsize), unit.panel_width(plan.dtype.itemsize)
+        self._lanes, width = plan.device.lanes(plan.dtype), plan.device.panel_width(plan.dtype)
         self._slot, self._factor_count = 0, 1  # the first factor is always one
         self._factors: dict[Tensor, int] = {}
         self._slopes: dict[tuple[Node, Node, int], tuple[Tensor, int]] = {}  # by layer and source, with their column
@@ -120,7 +118,9 @@ class _Dense:
                     if source not in self._terms[term.parameter]:
                         self._terms[term.parameter][source] = self._factor_of(term), columns[site]
         first, slot = round_up(needs.rows, width), round_up(self._slot, width)
-        self._layout = Layout(clock, Tile.address(plan.dtype), np.arange(needs.rows + 1) * width, width, first, slot)
+        self._layout = Layout(
+            clock, plan.device.tile(plan.dtype), np.arange(needs.rows + 1) * width, width, first, slot
+        )
         padded = [
             len(each.value.reshape(-1, each.value.shape[-1])) * round_up(each.value.shape[-1], self._lanes)
             for each in needs.dense
@@ -165,7 +165,7 @@ class _Dense:
             for below, by_below in step.below.items():
                 plan.defer(sensitivities.add_from_below, *common, _matrix(by_below), tops[below], recent, work=work)
         plan.run_deferred()
-        by_settled = Matrix(recent, layout.row_starts[:-1], self._places(np.arange(rows))[0])  # type: ignore[arg-type]
+        by_settled = Matrix(recent, layout.row_starts[:-1].copy(), self._places(np.arange(rows))[0])  # type: ignore[arg-type]
         given = (
             *self._tables(base),
             passed,
@@ -225,8 +225,8 @@ class Sensitivities:
         plan = self._plan = trace.plan
         assert plan.carry
         recurrent = {node: node.layer for node in trace.tensors if isinstance(node.layer, Recurrent)}
-        self.has_error = np.zeros(1, np.int64)  # whether the replay includes the backward pass
-        self.clock = np.zeros(1, np.int64)  # to be moved on by the steps of each replay
+        self.has_error = plan.device.zeros(1, np.int64)  # whether the replay includes the backward pass
+        self.clock = plan.device.zeros(1, np.int64)  # to be moved on by the steps of each replay
         self._numbers, needs = {node: number for number, node in enumerate(recurrent)}, Needs(recurrent)
         self._steps = {
             node: LayerStep(trace, node, layer, recurrence)

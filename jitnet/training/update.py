@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitnet.core.errors import StateError
-from jitnet.engine.memory import aligned_zeros
 from jitnet.engine.operands import HERE
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -69,17 +68,18 @@ class Update:
         self._groups = []
         for choice, missed in members:
             owner, schedule = (optimizer, choice) if isinstance(choice, Schedule | None) else (choice, None)
-            table = np.zeros((steps, updates.COEFFICIENTS + len(owner.coefficients(1.0, 1))), plan.dtype)
+            table = plan.device.zeros((steps, updates.COEFFICIENTS + len(owner.coefficients(1.0, 1))), plan.dtype)
             self._groups.append(_Group(owner, schedule, missed, table))
 
         everything = _segments([parameter for group in members.values() for parameter in group], base)
         lines = int(everything[-1, 1])
         if optimizer.accumulate > 1:
             if state.accumulated is None:
-                state.accumulated = aligned_zeros(values.size, plan.dtype)
+                state.accumulated = plan.device.zeros(values.size, plan.dtype)
+            state.accumulated = plan.device.adopt(state.accumulated)
             plan.defer(updates.accumulate, lines, HERE, everything, self._groups[0].table, gradients, state.accumulated)
             gradients = state.accumulated
-        squares = np.zeros((0, 1))
+        squares, state.slots = np.zeros((0, 1)), list(map(plan.device.adopt, state.slots))
         if optimizer.clip_norm is not None:
             running = plan.lane_sums((1,), np.float64)
             plan.defer(updates.add_squares, lines, HERE, everything, gradients, running)
@@ -88,7 +88,7 @@ class Update:
         for group, parameters in zip(self._groups, members.values(), strict=True):
             rule, coefficients = group.optimizer.rule(), group.table.shape[1] - updates.COEFFICIENTS
             slots = len(inspect.signature(rule).parameters) - 2 - coefficients
-            state.slots += [aligned_zeros(values.size, plan.dtype) for _ in range(len(state.slots), slots)]
+            state.slots += [plan.device.zeros(values.size, plan.dtype) for _ in range(len(state.slots), slots)]
             segments, kernel = _segments(parameters, base), updates.update_kernel(rule, coefficients)
             arrays = (values, *state.slots[:slots])
             plan.defer(

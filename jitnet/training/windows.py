@@ -7,7 +7,6 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError
-from jitnet.engine.memory import aligned_zeros
 from jitnet.engine.operands import HERE
 from jitnet.kernels import copies, losses
 from jitnet.layers.base import TimeUse
@@ -78,7 +77,11 @@ class WindowPlan:
             carries=True,
             rtrl_work=rtrl.check_feasible(net.timeline, capacity, net.dtype) if is_rtrl else 0,
         )
-        plan, gradients, self.scale = trace.plan, net.flat(net.store.gradients), np.ones(1, net.dtype)
+        plan, gradients, self.scale = (
+            trace.plan,
+            net.flat(net.store.gradients),
+            net.store.device.adopt(np.ones(1, net.dtype)),
+        )
         total = gradients if gathered is None else gathered
         assert plan.carry
         self.carry, self.random_state, blocks = plan.carry, plan.random_state, -(-gradients.size // copies.SUM_BLOCK)
@@ -98,7 +101,7 @@ class WindowPlan:
         if self.sensitivities:
             self.sensitivities.advance(total, net.flat_offset)
         plan.defer(copies.copy, 1, self.carry.after, self.carry.before)
-        self.has_moved_on = np.zeros(1, plan.dtype)
+        self.has_moved_on = plan.device.zeros(1, plan.dtype)
         plan.defer(copies.fill, 1, 1.0, self.has_moved_on)
         plan.run_deferred()
 
@@ -145,7 +148,7 @@ class WindowStepper:
         windowing: Windowing,
     ) -> None:
         self._net, self._loss_weights, self._steps = net, objective.loss_weights, windowing.steps
-        self._gathered = aligned_zeros(net.flat(net.store.gradients).size, net.dtype) if optimizer else None
+        self._gathered = net.store.device.zeros(net.flat(net.store.gradients).size, net.dtype) if optimizer else None
         self._plan = WindowPlan(net, objective, optimizer, like, capacity, windowing, self._gathered, keeps=keeps)
         self._is_timed = [targets.spans is not None for targets in like.targets]
         self._pace = Pace(self._plan.pipeline.most_steps)

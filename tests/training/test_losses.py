@@ -72,6 +72,7 @@ def test_matches_pytorch(name, as_indices):
         "binary_cross_entropy": lambda: f.binary_cross_entropy_with_logits(z, t),
         "mse": lambda: f.mse_loss(z, t),
         "mae": lambda: f.l1_loss(z, t),
+        "poisson": lambda: f.poisson_nll_loss(z, t),
         "huber": lambda: f.huber_loss(z, t, delta=0.5),
         "hinge": lambda: f.margin_ranking_loss(z, 0 * z, 2.0 * (t > 0) - 1, margin=1),
     }[name]()

@@ -1,0 +1,137 @@
+"""Batch norm and layer norm. Batch moments are plain sums, which float64 keeps accurate and atomics can add up."""
+
+import math
+
+import numpy as np
+from numpy import ndarray
+
+from jitnet.cuda.losses import PARTIAL_SUMS
+from jitnet.cuda.runtime import add_at, all_threads, first_item, helper, kernel
+from jitnet.kernels import norms
+from jitnet.kernels.norms import (
+    CENTER,
+    CENTER_ERROR,
+    COUNT,
+    DX_SHIFT,
+    DX_SLOPE,
+    INVERSE_STD,
+    MEAN,
+    SCALE,
+    SHARE,
+    SHIFT,
+    SQUARES,
+)
+
+_fill_column = helper(norms.fill_column)
+
+
+@kernel
+def add_moments(x: ndarray, lengths: ndarray, width: int, sums: ndarray, moments: ndarray) -> None:
+    channels = len(moments) // 3
+    for first in range(first_item(), min(x.size, PARTIAL_SUMS * channels), all_threads()):
+        count = total = squares = 0.0
+        for i in range(first, x.size, PARTIAL_SUMS * channels):
+            if not lengths.shape[1] or i % x.shape[1] < lengths[i // x.shape[1], 0] * width:
+                value = np.float64(x.flat[i])
+                count, total, squares = count + 1, total + value, squares + value * value
+        add_at(moments, COUNT * channels + first % channels, count)
+        add_at(moments, MEAN * channels + first % channels, total)
+        add_at(moments, SQUARES * channels + first % channels, squares)
+
+
+@kernel
+def use_running_statistics(parameters: tuple, eps: float, table: ndarray) -> None:
+    weight, bias, running_mean, running_var = parameters
+    for c in range(first_item(), table.shape[1], all_threads()):
+        _fill_column(table, c, running_mean[c], np.float64(running_var[c]) + eps, weight[c], bias[c], 0.0)
+
+
+@kernel
+def use_batch_statistics(lane_moments: ndarray, parameters: tuple, eps: float, momentum: float, table: ndarray) -> None:
+    weight, bias, running_mean, running_var = parameters
+    channels = table.shape[1]
+    for c in range(first_item(), channels, all_threads()):
+        count = lane_moments[0, COUNT * channels + c]
+        mean = lane_moments[0, MEAN * channels + c] / count
+        squares = max(lane_moments[0, SQUARES * channels + c] - count * mean * mean, 0.0)
+        if count == 1:
+            _fill_column(table, c, running_mean[c], np.float64(running_var[c]) + eps, weight[c], bias[c], 0.0)
+            continue
+        _fill_column(table, c, mean, squares / count + eps, weight[c], bias[c], 1 / count)
+        if math.isfinite(mean + squares):
+            running_mean[c] += momentum * (mean - running_mean[c])
+            running_var[c] += momentum * (squares / (count - 1) - running_var[c])
+
+
+@kernel
+def scale_channels(x: ndarray, table: ndarray, floor: float, y: ndarray) -> None:
+    for i in range(first_item(), x.size, all_threads()):
+        c = i % table.shape[1]
+        value = (x.flat[i] - table[CENTER, c]) * table[SCALE, c] + table[SHIFT, c]
+        y.flat[i] = floor if value < floor else value
+
+
+@kernel
+def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, sums: ndarray) -> None:
+    channels = table.shape[1]
+    for start in range(first_item(), min(x.size, PARTIAL_SUMS * channels), all_threads()):
+        first = second = x.dtype.type(0)
+        for i in range(start, x.size, PARTIAL_SUMS * channels):
+            first += dy.flat[i]
+            second += dy.flat[i] * (x.flat[i] - table[CENTER, start % channels])
+        add_at(sums, (0, start % channels), first)
+        add_at(sums, (1, start % channels), second)
+
+
+@kernel
+def finish_gradient_moments(lane_sums: ndarray, table: ndarray, dweight: ndarray, dbias: ndarray) -> None:
+    for c in range(first_item(), table.shape[1], all_threads()):
+        first, share = lane_sums[0, c], table[SHARE, c] * table[SCALE, c]
+        second = (lane_sums[0, table.shape[1] + c] - first * table[CENTER_ERROR, c]) * table[INVERSE_STD, c]
+        dbias[c] += first
+        dweight[c] += second
+        table[DX_SLOPE, c] = -share * second * table[INVERSE_STD, c]
+        table[DX_SHIFT, c] = -share * first - table[DX_SLOPE, c] * table[CENTER_ERROR, c]
+
+
+@kernel
+def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, dx: ndarray) -> None:
+    for i in range(first_item(), x.size, all_threads()):
+        c = i % table.shape[1]
+        dx.flat[i] = (
+            dy.flat[i] * table[SCALE, c] + (x.flat[i] - table[CENTER, c]) * table[DX_SLOPE, c] + table[DX_SHIFT, c]
+        )
+
+
+@kernel
+def layer_norm(
+    x: ndarray, weight: ndarray, bias: ndarray, eps: float, normal: ndarray, inverse_std: ndarray, y: ndarray
+) -> None:
+    width, real = len(weight), x.dtype.type
+    for index in range(first_item(), inverse_std.size, all_threads()):
+        row, mean, variance = index * width, real(0), real(0)
+        for i in range(row, row + width):
+            mean += (x.flat[i] - x.flat[row]) / real(width)
+        for i in range(row, row + width):
+            normal.flat[i] = x.flat[i] - x.flat[row] - mean
+            variance += normal.flat[i] * normal.flat[i] / real(width)
+        inverse_std.flat[index] = real(1) / math.sqrt(variance + eps)
+        for c in range(width):
+            normal.flat[row + c] *= inverse_std.flat[index]
+            y.flat[row + c] = normal.flat[row + c] * weight[c] + bias[c]
+
+
+@kernel
+def layer_norm_gradient(
+    normal: ndarray, inverse_std: ndarray, weight: ndarray, dy: ndarray, dx: ndarray, dweight: ndarray
+) -> None:
+    width, real = len(weight), dy.dtype.type
+    for index in range(first_item(), inverse_std.size, all_threads()):
+        row, mean, slope = index * width, real(0), real(0)
+        for c in range(width):
+            add_at(dweight, c, dy.flat[row + c] * normal.flat[row + c])
+            mean += dy.flat[row + c] * weight[c] / real(width)
+            slope += dy.flat[row + c] * weight[c] * normal.flat[row + c] / real(width)
+        for c in range(width):
+            centered = dy.flat[row + c] * weight[c] - mean - normal.flat[row + c] * slope
+            dx.flat[row + c] = centered * inverse_std.flat[index]

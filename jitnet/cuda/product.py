@@ -1,0 +1,148 @@
+"""Products of a table-addressed matrix with weights: dense layers, and convolutions as implicit matrix products.
+
+A block works out a square tile of the result. Its threads bring a slice of each operand into shared memory, and each
+keeps CELLS × CELLS sums in registers.
+"""
+
+from numpy import ndarray
+
+from jitnet.cuda.losses import PARTIAL_SUMS
+from jitnet.cuda.runtime import (
+    CELLS,
+    SIDE,
+    TILE,
+    add_at,
+    add_flat,
+    all_blocks,
+    all_threads,
+    barrier,
+    block,
+    first_item,
+    helper,
+    kernel,
+    thread,
+)
+from jitnet.kernels.product import WEIGHT_OFFSET, WIDTH, X_OFFSET, Y_OFFSET, Tables
+from jitnet.kernels.tile import ACCUMULATE, ADD_BIAS, RECTIFY
+
+_ROWS_IN_A_SUM = 32 * SIDE  # of a weight gradient, for one block, so that a long batch keeps many blocks busy
+
+
+@kernel
+def pack(here: ndarray, weight: ndarray, panels: ndarray, packed: ndarray) -> None:
+    for i in range(first_item(), packed.size, all_threads()):
+        (panel, k), j = divmod(i // TILE, packed.shape[1]), i % TILE
+        packed.flat[i] = (
+            weight[k, panels[panel, WEIGHT_OFFSET] + j] if j < panels[panel, WIDTH] else weight.dtype.type(0)
+        )
+
+
+@kernel
+def pack_transposed(here: ndarray, weight: ndarray, panels: ndarray, packed: ndarray) -> None:
+    for i in range(first_item(), packed.size, all_threads()):
+        (panel, k), j = divmod(i // TILE, packed.shape[1]), i % TILE
+        at = panels[panel, WEIGHT_OFFSET] + j * weight.shape[1] + k
+        packed.flat[i] = weight.flat[at] if j < panels[panel, WIDTH] else weight.dtype.type(0)
+
+
+@helper
+def _row_start(row: int, starts: ndarray, samples: int, array: ndarray) -> int:
+    return row // len(starts) * samples * array.shape[1] + starts[row % len(starts)]
+
+
+@helper
+def _clear(sums: ndarray) -> None:
+    for p in range(CELLS):
+        for q in range(CELLS):
+            sums[p, q] = 0
+
+
+@helper
+def _add_slice(left: ndarray, right: ndarray, sums: ndarray) -> None:
+    """A thread's cells are SIDE apart, so that neighbouring threads read neighbouring cells."""
+    down, across = divmod(thread(), SIDE)
+    barrier()
+    for k in range(SIDE):
+        for p in range(CELLS):
+            for q in range(CELLS):
+                sums[p, q] += left[k, down + p * SIDE] * right[k, across + q * SIDE]
+    barrier()
+
+
+@kernel
+def multiply(
+    room: tuple, tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int
+) -> None:
+    (left, right, sums, starts), (x_rows, x_depth, y_rows, panels, samples, _, _) = room, tables
+    rows, depth, zero = len(x) * (len(x_rows) // samples), len(x_depth), x.dtype.type(0)
+    down, across = divmod(thread(), SIDE)
+    for item in range(block(), -(-rows // TILE) * len(panels), all_blocks()):
+        top, panel = item // len(panels) * TILE + down, item % len(panels)
+        _clear(sums)
+        for p in range(CELLS):
+            starts[p] = _row_start(min(top + p * SIDE, rows - 1), x_rows, samples, x) + panels[panel, X_OFFSET]
+        for k in range(0, depth, SIDE):
+            for p in range(CELLS):
+                left[across, down + p * SIDE] = x.flat[starts[p] + x_depth[k + across]] if k + across < depth else zero
+                right[down, across + p * SIDE] = (
+                    packed[panel, k + down, across + p * SIDE] if k + down < depth else zero
+                )
+            _add_slice(left, right, sums)
+        for p in range(CELLS):
+            start = _row_start(min(top + p * SIDE, rows - 1), y_rows, samples, y)
+            for q in range(CELLS):
+                if top + p * SIDE < rows and across + q * SIDE < panels[panel, WIDTH]:
+                    column = panels[panel, Y_OFFSET] + across + q * SIDE
+                    value = sums[p, q] + (bias[column] if flags & ADD_BIAS else zero)
+                    if flags & ACCUMULATE:  # where windows overlap
+                        add_flat(y, start + column, value)
+                    else:
+                        y.flat[start + column] = zero if flags & RECTIFY and value < zero else value
+
+
+@kernel
+def add_weight_gradient(
+    room: tuple,
+    tile: int,
+    x: ndarray,
+    tables: Tables,
+    dy: ndarray,
+    dw: ndarray,
+    dw_rows: ndarray,
+    packed: ndarray,
+    blocks: ndarray,
+) -> None:
+    (left, right, sums, starts), (x_rows, x_depth, _, panels, samples, _, _) = room, tables
+    rows, depth, zero = len(x) * (len(x_rows) // samples), len(x_depth), x.dtype.type(0)
+    tiles, columns = -(-depth // TILE) * len(panels), dy.size // rows
+    down, across = divmod(thread(), SIDE)
+    for item in range(block(), -(-rows // _ROWS_IN_A_SUM) * tiles, all_blocks()):
+        first, top, panel = item // tiles * _ROWS_IN_A_SUM, item % tiles // len(panels) * TILE, item % len(panels)
+        _clear(sums)
+        for p in range(CELLS):
+            starts[p] = x_depth[min(top + across + p * SIDE, depth - 1)] + panels[panel, X_OFFSET]
+        for slice_start in range(first, min(first + _ROWS_IN_A_SUM, rows), SIDE):
+            row = slice_start + down
+            start = _row_start(min(row, rows - 1), x_rows, samples, x)
+            for p in range(CELLS):
+                j = across + p * SIDE
+                left[down, j] = x.flat[start + starts[p]] if row < rows else zero
+                right[down, j] = (
+                    dy.flat[row * columns + panels[panel, Y_OFFSET] + j]
+                    if row < rows and j < panels[panel, WIDTH]
+                    else zero
+                )
+            _add_slice(left, right, sums)
+        for p in range(CELLS):
+            for q in range(CELLS):
+                if top + down + p * SIDE < depth and across + q * SIDE < panels[panel, WIDTH]:
+                    add_at(dw, (top + down + p * SIDE, panels[panel, WEIGHT_OFFSET] + across + q * SIDE), sums[p, q])
+
+
+@kernel
+def add_column_sums(x: ndarray, sums: ndarray) -> None:
+    for first in range(first_item(), min(x.size, PARTIAL_SUMS * len(sums)), all_threads()):
+        total = x.dtype.type(0)
+        for i in range(first, x.size, PARTIAL_SUMS * len(sums)):
+            total += x.flat[i]
+        add_at(sums, first % len(sums), total)

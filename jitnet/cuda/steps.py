@@ -1,0 +1,51 @@
+"""Kernels for sequences that are padded to one length."""
+
+from numpy import ndarray
+
+from jitnet.cuda.runtime import STEP, all_threads, first_item, helper, kernel
+
+
+@helper
+def length_of(lengths: ndarray, sample: int, steps: int) -> int:
+    return lengths[sample, 0] if lengths.shape[1] else steps
+
+
+@kernel
+def take_steps(here: ndarray, source: ndarray, spans: ndarray, batch: ndarray, lengths: ndarray) -> None:
+    for i in range(first_item(), batch.size, all_threads()):
+        sample, j = divmod(i, batch.shape[1])
+        span = here[STEP] * len(batch) + sample
+        batch.flat[i] = 0
+        if j < spans[span, 1] * source.shape[1]:
+            batch.flat[i] = source.flat[spans[span, 0] * source.shape[1] + j]
+        if j == 0:
+            lengths[sample, 0] = spans[span, 1]
+
+
+@kernel
+def mask_steps(x: ndarray, lengths: ndarray, width: int, divides: int, y: ndarray) -> None:
+    real = x.dtype.type
+    for i in range(first_item(), x.size, all_threads()):
+        length = lengths[i // x.shape[1], 0]
+        y.flat[i] = x.flat[i] / real(length if divides else 1) if i % x.shape[1] < length * width else real(0)
+
+
+@kernel
+def map_lengths(lengths: ndarray, table: ndarray, mapped: ndarray) -> None:
+    for sample in range(first_item(), len(lengths), all_threads()):
+        mapped[sample, 0] = table[lengths[sample, 0]]
+
+
+@kernel
+def take_last_step(x: ndarray, lengths: ndarray, y: ndarray) -> None:
+    for i in range(first_item(), y.size, all_threads()):
+        sample, j = divmod(i, y.shape[1])
+        y.flat[i] = x[sample, (length_of(lengths, sample, x.shape[1] // y.shape[1]) - 1) * y.shape[1] + j]
+
+
+@kernel
+def put_last_step(y: ndarray, lengths: ndarray, x: ndarray) -> None:
+    for i in range(first_item(), x.size, all_threads()):
+        sample, (step, j) = i // x.shape[1], divmod(i % x.shape[1], y.shape[1])
+        is_last = step == length_of(lengths, sample, x.shape[1] // y.shape[1]) - 1
+        x.flat[i] = y[sample, j] if is_last else x.dtype.type(0)

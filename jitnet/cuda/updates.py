@@ -1,0 +1,104 @@
+"""An optimizer's step as one kernel over the flat buffers."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from jitnet.cuda.formulas import on_gpu
+from jitnet.cuda.runtime import STEP, THREADS, Kernel, add_at, all_threads, first_item, helper, kernel
+from jitnet.formulas import math as formulas
+from jitnet.kernels.updates import (
+    APPLY,
+    CARRY,
+    CLIP_NORM,
+    CLIP_VALUE,
+    COEFFICIENTS,
+    DECAY_BIASES,
+    L1,
+    L2,
+    SCALE,
+    SHARE,
+    SHRINK,
+)
+
+
+def _argument_builder(slots: int, coefficients: int) -> Callable[..., tuple]:
+    """Makes a rule's arguments. A tuple cannot grow in a loop, so each member has a function that adds it."""
+
+    def first_two(w: Any, g: Any, arrays: tuple, i: int, settings: ndarray) -> tuple:
+        return w, g
+
+    def longer(shorter: Callable[..., tuple], position: int) -> Callable[..., tuple]:
+        def with_slot(w: Any, g: Any, arrays: tuple, i: int, settings: ndarray) -> tuple:
+            return shorter(w, g, arrays, i, settings) + (arrays[1 + position][i],)  # noqa: RUF005
+
+        def with_coefficient(w: Any, g: Any, arrays: tuple, i: int, settings: ndarray) -> tuple:
+            return shorter(w, g, arrays, i, settings) + (settings[COEFFICIENTS + position - slots],)  # noqa: RUF005
+
+        return helper(with_slot if position < slots else with_coefficient)
+
+    return functools.reduce(longer, range(slots + coefficients), helper(first_two))
+
+
+def _result_storer(slots: int) -> Callable[..., None]:
+    def only_weight(arrays: tuple, i: int, results: Any) -> None:
+        arrays[0][i] = results
+
+    def none(arrays: tuple, i: int, results: tuple) -> None:
+        pass
+
+    def longer(shorter: Callable[..., None], position: int) -> Callable[..., None]:
+        def store(arrays: tuple, i: int, results: tuple) -> None:
+            shorter(arrays, i, results)
+            arrays[position][i] = results[position]
+
+        return helper(store)
+
+    return functools.reduce(longer, range(1 + slots), helper(none)) if slots else helper(only_weight)
+
+
+def update(dtype: np.dtype, rule: Callable[..., Any], coefficient_count: int) -> Kernel:
+    slots = len(inspect.signature(rule).parameters) - 2 - coefficient_count
+    formula, clip, sign = (on_gpu(each, dtype) for each in (rule, formulas.clip, formulas.sign))
+    arguments_for, store = _argument_builder(slots, coefficient_count), _result_storer(slots)
+
+    @kernel
+    def update(
+        here: ndarray, segments: ndarray, table: ndarray, squares: ndarray, gradients: ndarray, arrays: tuple
+    ) -> None:
+        settings, real = table[here[STEP]], gradients.dtype.type
+        scale, limit = settings[SCALE], settings[CLIP_VALUE]
+        if len(squares):
+            scale *= min(real(1), settings[CLIP_NORM] / (real(math.sqrt(squares[0, 0])) * scale + real(1e-6)))
+        for index in range(len(segments) if settings[APPLY] else 0):
+            decays = real(1) if segments[index, 4] else settings[DECAY_BIASES]
+            l1, l2, shrink = decays * settings[L1], decays * settings[L2], decays * settings[SHRINK]
+            for i in range(segments[index, 2] + first_item(), segments[index, 2] + segments[index, 3], all_threads()):
+                w = arrays[0][i]
+                gradient = clip(scale * gradients[i], -limit, limit) + l2 * w + l1 * sign(w)
+                store(arrays, i, formula(*arguments_for(w - shrink * w, gradient, arrays, i, settings)))
+
+    return update
+
+
+@kernel
+def accumulate(here: ndarray, segments: ndarray, table: ndarray, gradients: ndarray, sums: ndarray) -> None:
+    carry, share = table[here[STEP], CARRY], table[here[STEP], SHARE]
+    for index in range(len(segments)):
+        for i in range(segments[index, 2] + first_item(), segments[index, 2] + segments[index, 3], all_threads()):
+            sums[i] = share * gradients[i] + (sums[i] if carry else carry)
+
+
+@kernel
+def add_squares(here: ndarray, segments: ndarray, gradients: ndarray, running: ndarray) -> None:
+    total, threads = 0.0, min(all_threads(), 16 * THREADS)  # each of which ends in an atomic addition
+    for index in range(len(segments) if first_item() < threads else 0):
+        for i in range(segments[index, 2] + first_item(), segments[index, 2] + segments[index, 3], threads):
+            total += np.float64(gradients[i]) * np.float64(gradients[i])
+    if total:
+        add_at(running, 0, total)

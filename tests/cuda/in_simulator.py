@@ -1,0 +1,176 @@
+"""Tests that need NUMBA_ENABLE_CUDASIM=1 before Numba is imported. test_cuda.py runs them in processes of their own."""
+
+import importlib
+import inspect
+import pickle
+import pkgutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from jitnet.benchmarks import gpu, pieces, tables, training
+from jitnet.benchmarks.catalogue import Piece
+from jitnet.benchmarks.gpu_cases import cases
+from jitnet.benchmarks.workloads import Workload
+
+import jitnet as jn
+from jitnet import kernels
+from jitnet.core.compile import Kernel as CpuKernel
+from jitnet.cuda import runtime
+from jitnet.cuda.catalogue import counterpart
+from tests.cli.support import jitnet, metrics
+from tests.networks.test_own_formulas import SquaredGain
+from tests.support import assert_close, assert_same_state, blobs, small_classifier
+
+CASES = cases(small=True)
+# Fused, or ways to divide work among a CPU's cores
+CPU_ONLY = {
+    "behind_pooling",
+    "driver",
+    "few_rows",
+    "winograd",
+    "multiply_panels",
+    "pack_and_multiply_panels",
+    "table_gradient_rows",
+    "weight_gradient_blocks",
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_agrees_with_the_cpu(name, monkeypatch):
+    launched, launch = [], runtime.Kernel.launch
+    monkeypatch.setattr(runtime.Kernel, "launch", lambda *arguments: launched.append(launch(*arguments)))
+    for actual, expected in zip(CASES[name]("cuda"), CASES[name]("cpu"), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
+    assert launched
+
+
+def test_a_difference_is_noticed():
+    assert gpu.worst_error([np.array([1.001, 0])], [np.array([1.0, 0])], small=True) > 1
+    assert gpu.worst_error([np.array([np.nan])], [np.array([1.0])], small=False) > 1
+
+
+def test_the_back_ends_have_the_same_kernels_and_arguments():
+    modules = [
+        importlib.import_module(f"jitnet.kernels.{each.name}")
+        for each in pkgutil.iter_modules(kernels.__path__)
+        if each.name not in CPU_ONLY
+    ]
+    found = [
+        each
+        for module in modules
+        for name, each in vars(module).items()
+        if isinstance(each, CpuKernel) and name not in CPU_ONLY
+    ]
+    assert len(found) > 60
+    for kernel in found:
+        own = inspect.signature(counterpart(kernel, np.dtype("float32")).body).parameters
+        assert [name for name in own if name != "room"] == list(inspect.signature(kernel.body).parameters)
+
+
+def test_models_checkpoints_and_optimizers_move_between_devices(tmp_path):
+    (x, y), options = blobs(6), {"batch_size": 3, "progress": False}
+    expected = small_classifier(dtype="float64")
+    jn.Trainer(expected).fit(x, y, epochs=4, **options)
+    for epochs, device in enumerate(("cuda", "cpu", "cuda"), 1):
+        trainer = jn.Trainer(small_classifier(dtype="float64", device=device))
+        trainer.fit(x, y, epochs=epochs, checkpoint=tmp_path / "checkpoint", resume=True, **options)
+    assert pickle.loads(pickle.dumps(trainer.net)).device == "cuda"
+    trainer.net.to("cpu")
+    trainer.fit(x, y, **options)
+    assert_same_state(trainer.net.state_dict(), expected.state_dict(), 1e-10)
+    trainer.net.to("cuda").save(tmp_path / "model")
+    assert jn.load(tmp_path / "model").device == "cpu"
+    assert_close(jn.load(tmp_path / "model", device="cuda").predict(x), expected.predict(x), 1e-10)
+
+
+def test_a_custom_layer_runs_on_the_host_between_launches():
+    (x, y), nets = (
+        blobs(6),
+        [jn.Sequential([jn.Dense(3), SquaredGain(), jn.Dense(3)], 5, seed=0, device=each) for each in ("cuda", "cpu")],
+    )
+    for net in nets:
+        jn.Trainer(net).fit(x, y, batch_size=2, epochs=2, progress=False)
+    assert_same_state(nets[0].state_dict(), nets[1].state_dict(), 1e-5)
+
+
+def test_a_burst_of_steps_waits_once_and_halts_before_a_bad_update(monkeypatch):
+    monkeypatch.setattr("jitnet.training.stepper._BURST_SECONDS", 1e9)
+    net, x = jn.Sequential([jn.Dense(1)], 1, seed=0, device="cuda"), np.ones((6, 1))
+    trainer, waits = jn.Trainer(net, "mse", jn.SGD(0.1)), []
+    trainer.fit(x, x, batch_size=1, progress=False)
+    monkeypatch.setattr(runtime, "wait", lambda: waits.append(1))
+    expected = jn.Trainer(net.copy().to("cpu"), "mse", jn.SGD(0.1))
+    expected.fit(x[:3], x[:3], batch_size=1, progress=False)
+    with pytest.raises(jn.DivergenceError, match="step 4"):
+        trainer.fit(x, [1, 1, 1, 1e30, 1, 1], batch_size=1, shuffle=False, progress=False)
+    assert len(waits) == 1
+    assert_same_state(net.state_dict(), expected.net.state_dict(), 1e-6)
+
+
+def test_data_is_uploaded_once_a_fit_and_anew_after_it_changes(monkeypatch):
+    uploads, upload = [], runtime.DeviceBytes
+    monkeypatch.setattr(runtime, "DeviceBytes", lambda size, *contents: uploads.append(size) or upload(size, *contents))
+    x, y = np.random.default_rng(0).normal(size=(7, 11)).astype("float32"), np.ones((7, 1), "float32")
+    trainers = [jn.Trainer(jn.Sequential([jn.Dense(1)], 11, seed=0, device=each), "mse") for each in ("cuda", "cpu")]
+    for fits in (1, 2):
+        for trainer in trainers:
+            trainer.fit(x, y, batch_size=4, epochs=2, progress=False)
+        assert uploads.count(x.nbytes) == fits
+        x += 1
+        y -= 3
+    assert_same_state(trainers[0].net.state_dict(), trainers[1].net.state_dict(), 1e-5)
+    for _ in range(2):
+        assert_close(trainers[0].net.predict(x), trainers[1].net.predict(x), 1e-5)
+        x *= 2
+
+
+def test_streams_and_their_copies():
+    net, xs = jn.Sequential([jn.LSTM(2), jn.Dense(1)], (None, 2), seed=0), np.random.default_rng(0).normal(size=(3, 2))
+    expected, stream = net.predict(xs[None])[0], net.to("cuda").stream()
+    stream.step(xs[0])
+    for each in (stream.copy(), stream):
+        each.step(xs[1])
+        assert_close(each.step(xs[2]), expected, 1e-5)
+
+
+def test_an_array_on_the_gpu_is_accepted(monkeypatch):
+    """The simulator has no such arrays, so the copy is a mock."""
+    net, x = small_classifier(), blobs(2)[0]
+    foreign = SimpleNamespace(__cuda_array_interface__={})
+    monkeypatch.setattr(runtime, "to_host", lambda array: x if array is foreign else None)
+    np.testing.assert_array_equal(net.predict(foreign), net.predict(x))
+
+
+def test_the_benchmarks_time_the_device(monkeypatch):
+    monkeypatch.setitem(training.WORKLOADS, "tiny", Workload([{"type": "dense", "units": 10}], (2,), 2, 3))
+    monkeypatch.setitem(pieces.PIECES, "tiny", Piece([{"type": "relu"}], (2, 3)))
+    trained, passed = training.run(["tiny"], 1, 1, False, print, "cuda"), pieces.run(["tiny"], 1, 1, print, "cuda")
+    for table in (tables.training_table(trained), tables.pieces_table(passed)):
+        assert all(text in table for text in ("CUDA simulator", "TF32", "tiny"))
+
+
+def test_full_memory_gets_a_clear_error():
+    with pytest.raises(jn.DeviceMemoryError, match="smaller batch"):
+        runtime.DeviceBytes(1 << 60)
+
+
+def test_the_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("data.npz", x=blobs(12)[0], y=blobs(12)[1])
+    for device in ("cuda", "cpu"):
+        jitnet(
+            "train",
+            "--data",
+            "data.npz",
+            "--device",
+            device,
+            "--epochs",
+            2,
+            "--out",
+            device,
+            "--set",
+            "model=[{type: dense, units: 3}]",
+        )
+    assert metrics("cuda")["validation"] == pytest.approx(metrics("cpu")["validation"], rel=1e-4)
+    assert "1 of 1" in jitnet("bench", "gpu", "--small", "--only", "loss mse", "--json", "results.json").stdout
