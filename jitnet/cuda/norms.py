@@ -15,6 +15,7 @@ from jitnet.kernels.norms import (
     DX_SHIFT,
     DX_SLOPE,
     INVERSE_STD,
+    LONE_VALUE,
     MEAN,
     SCALE,
     SHARE,
@@ -41,26 +42,18 @@ def add_moments(x: ndarray, lengths: ndarray, width: int, sums: ndarray, moments
 
 @kernel
 def use_running_statistics(parameters: tuple, eps: float, table: ndarray) -> None:
-    weight, bias, running_mean, running_var = parameters
     for c in range(first_item(), table.shape[1], all_threads()):
-        _fill_column(table, c, running_mean[c], np.float64(running_var[c]) + eps, weight[c], bias[c], 0.0)
+        _fill_column(table, c, LONE_VALUE, parameters, eps, 0.0)
 
 
 @kernel
 def use_batch_statistics(lane_moments: ndarray, parameters: tuple, eps: float, momentum: float, table: ndarray) -> None:
-    weight, bias, running_mean, running_var = parameters
     channels = table.shape[1]
     for c in range(first_item(), channels, all_threads()):
         count = lane_moments[0, COUNT * channels + c]
         mean = lane_moments[0, MEAN * channels + c] / count
         squares = max(lane_moments[0, SQUARES * channels + c] - count * mean * mean, 0.0)
-        if count == 1:
-            _fill_column(table, c, running_mean[c], np.float64(running_var[c]) + eps, weight[c], bias[c], 0.0)
-            continue
-        _fill_column(table, c, mean, squares / count + eps, weight[c], bias[c], 1 / count)
-        if math.isfinite(mean + squares):
-            running_mean[c] += momentum * (mean - running_mean[c])
-            running_var[c] += momentum * (squares / (count - 1) - running_var[c])
+        _fill_column(table, c, (count, mean, squares), parameters, eps, momentum)
 
 
 @kernel

@@ -16,6 +16,7 @@ _ROWS = 64  # that stay in cache while each vector of channels takes its turn
 CENTER, SCALE, SHIFT, CENTER_ERROR, INVERSE_STD, SHARE, DX_SLOPE, DX_SHIFT, TABLE_ROWS = range(9)
 # Rows of a lane's moments, in float64
 COUNT, MEAN, SQUARES, MOMENT_ROWS = range(4)
+LONE_VALUE = (1.0, 0.0, 0.0)  # as moments
 
 
 @helper
@@ -61,25 +62,35 @@ def add_moments(x: ndarray, lengths: ndarray, width: int, sums: ndarray, moments
 
 
 @helper
-def fill_column(table: ndarray, c: int, mean: float, variance: float, weight: float, bias: float, share: float) -> None:
-    inverse_std = 1 / math.sqrt(variance)
+def fill_column(table: ndarray, c: int, moments: tuple, parameters: tuple, eps: float, momentum: float) -> None:
+    """From a channel's count, mean and squared deviations, which also update its running statistics.
+
+    A lone value has no variance: it gets the running statistics.
+    """
+    (count, mean, squares), (weight, bias, running_mean, running_var) = moments, parameters
+    if count == 1:
+        mean, variance, share = float64(running_mean[c]), float64(running_var[c]), 0.0
+    else:
+        variance, share = squares / count, 1 / count
+        if math.isfinite(mean + squares):
+            running_mean[c] += momentum * (mean - running_mean[c])
+            running_var[c] += momentum * (squares / (count - 1) - running_var[c])
+    inverse_std = 1 / math.sqrt(variance + eps)
     table[CENTER, c], table[INVERSE_STD, c], table[SHARE, c] = mean, inverse_std, share
     table[CENTER_ERROR, c] = mean - table[CENTER, c]
-    table[SCALE, c] = weight * inverse_std
-    table[SHIFT, c] = bias - table[CENTER_ERROR, c] * table[SCALE, c]
+    table[SCALE, c] = weight[c] * inverse_std
+    table[SHIFT, c] = bias[c] - table[CENTER_ERROR, c] * table[SCALE, c]
 
 
 @kernel
 def use_running_statistics(parameters: tuple, eps: float, table: ndarray) -> None:
-    weight, bias, running_mean, running_var = parameters
     for c in range(table.shape[1]):
-        fill_column(table, c, running_mean[c], float64(running_var[c]) + eps, weight[c], bias[c], 0.0)
+        fill_column(table, c, LONE_VALUE, parameters, eps, 0.0)
 
 
 @kernel
 def use_batch_statistics(lane_moments: ndarray, parameters: tuple, eps: float, momentum: float, table: ndarray) -> None:
-    """Fill the table and update the running statistics. A lone value has no variance: it gets the running ones."""
-    weight, bias, running_mean, running_var = parameters
+    """Fill the table and update the running statistics."""
     channels, moments = table.shape[1], lane_moments[0]
     for c in range(channels):
         for lane in range(1, len(lane_moments)):
@@ -89,13 +100,7 @@ def use_batch_statistics(lane_moments: ndarray, parameters: tuple, eps: float, m
                 _merge(moments, channels, c, count, mean, other[SQUARES * channels + c])
         count, mean = moments[COUNT * channels + c], moments[MEAN * channels + c]
         squares = max(moments[SQUARES * channels + c], 0.0)
-        if count == 1:
-            fill_column(table, c, running_mean[c], float64(running_var[c]) + eps, weight[c], bias[c], 0.0)
-            continue
-        fill_column(table, c, mean, squares / count + eps, weight[c], bias[c], 1 / count)
-        if math.isfinite(mean + squares):
-            running_mean[c] += momentum * (mean - running_mean[c])
-            running_var[c] += momentum * (squares / (count - 1) - running_var[c])
+        fill_column(table, c, (count, mean, squares), parameters, eps, momentum)
 
 
 @kernel

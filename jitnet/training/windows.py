@@ -77,11 +77,8 @@ class WindowPlan:
             carries=True,
             rtrl_work=rtrl.check_feasible(net.timeline, capacity, net.dtype) if is_rtrl else 0,
         )
-        plan, gradients, self.scale = (
-            trace.plan,
-            net.flat(net.store.gradients),
-            net.store.device.adopt(np.ones(1, net.dtype)),
-        )
+        plan, gradients = trace.plan, net.flat(net.store.gradients)
+        self.scale = plan.device.adopt(np.ones(1, net.dtype))
         total = gradients if gathered is None else gathered
         assert plan.carry
         self.carry, self.random_state, blocks = plan.carry, plan.random_state, -(-gradients.size // copies.SUM_BLOCK)
