@@ -28,6 +28,7 @@ from jitnet.training.progress import format_figures
 @click.option("--batch-size", type=int, help="Samples in each step.")
 @click.option("--lr", type=float, help="The learning rate, or a schedule's highest.")
 @click.option("--seed", type=int, help="Fixes the first weights, the split and the shuffling.")
+@click.option("--precision", type=click.Choice(["full", "bf16"]), help="Of training's products. [default: full]")
 @click.option("--device", metavar="cpu|cuda", help="[default: cpu]")
 @options.threads
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any key, such as model.0.units=64.")

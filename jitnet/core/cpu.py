@@ -57,3 +57,7 @@ def vector_unit() -> VectorUnit:
     if "+avx2" in enabled:
         return AVX2
     return NEON if architecture() == "aarch64" else BASELINE
+
+
+def has_bfloat16() -> bool:
+    return vector_unit() is AVX512 and "+avx512bf16" in features().split(",")

@@ -64,7 +64,7 @@ class ConversionError(JitnetError, ValueError):
 
 
 class DeviceError(JitnetError, RuntimeError):
-    """There is no GPU to be had, or it has failed."""
+    """There is no GPU to be had, it has failed, or the processor lacks what was asked for."""
 
 
 class DeviceMemoryError(DeviceError, MemoryError):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,9 @@ class Plan:
         capacity: The most samples in one replay.
         work: A rough count of the multiply-adds in one full replay, which decides how many threads share it.
         training: Whether dropout drops and batch norm uses the batch's statistics.
+        with_backward: Whether a backward pass will be traced.
+        in_bfloat16: Whether products may round their factors to it.
+        fewest_samples: In a lane, for its kernels to be efficient.
         shared: The parameters that more than one node uses.
         side_work: Multiply-adds in a few large `across` calls, which alone are worth the threads that they bring.
     """
@@ -65,28 +68,36 @@ class Plan:
         work: int,
         *,
         training: bool,
+        with_backward: bool = False,
+        in_bfloat16: bool = False,
+        fewest_samples: int = 1,
         shared: Collection[Parameter] = (),
         side_work: int = 0,
     ) -> None:
         self.store, self.device, self.on_cpu = store, store.device, store.device is CPU
         self.dtype = store.dtype
         self.capacity = capacity
-        self.training = training
-        self.shared = shared
+        self.training, self.with_backward = training, with_backward
+        self.in_bfloat16, self.shared = in_bfloat16 and self.on_cpu, shared
         self.work = work + side_work
         self.threads, self._usual_threads = (_threads_for(each) if self.on_cpu else 1 for each in (self.work, work))
-        self.lanes = _lanes_within(self._usual_threads, min(work // _WORK_PER_EXTRA_SAMPLE_LANE, capacity))
+        self.lanes = _lanes_within(
+            self._usual_threads, min(work // _WORK_PER_EXTRA_SAMPLE_LANE, capacity // fewest_samples)
+        )
         self.share = -(-capacity // self.lanes)
         self.counters = self.device.zeros(
             driver.FIRST_LANE + self.threads * _MOST_LANES_PER_THREAD * driver.SPACING, np.int64
         )
         self.random_state = self.device.zeros(1, np.int64)  # of the replay's first step; each step counts one on
         self.notes: dict[Any, Any] = {}  # what one layer leaves for its partner
+        self.layer = ""  # the name of the one being traced
         self.carry: Carry | None = None  # set before tracing, for sequences that are taken in parts
         self._sections = [_Section(self.work)]
-        self._deferred: list[list[Call]] = [[], []]
+        self._deferred: list[Call] = []
         self._gradient_sums: dict[Parameter, PerLane] = {}
         self._packed: set[Any] = set()
+        self._recipes: dict[Buffer, Call] = {}
+        self._latest: dict[Buffer, tuple[list[Call], Buffer]] = {}  # the stage that last made it, and where
 
     def lanes_for(self, work: int) -> int:
         """Of a stage without per-sample calls."""
@@ -157,17 +168,43 @@ class Plan:
     def prepare(self, kernel: Kernel, items: int, *arguments: Any, before_others: bool = False) -> None:
         """Call a kernel that reads only parameters. It runs first, and in prediction only after they have changed."""
         section = self._sections[-1]
-        (section.deriving if before_others else section.packing).append(Call(kernel, arguments, items))
+        (section.deriving if before_others else section.packing).append(
+            Call(kernel, arguments, items, layer=self.layer)
+        )
 
-    def each(self, kernel: Kernel, *arguments: Any, fewest_samples: int = 1) -> None:
+    def each(self, kernel: Kernel, *arguments: Any, fewest_samples: int = 1, multiply_adds: int = 0) -> None:
         """Call a kernel that treats each sample by itself. Its tensors hold just the samples that are its to do."""
+        arguments = tuple(map(self._at_hand, arguments))
+        self._open_stage.append(Call(kernel, arguments, WHOLE_BATCH, fewest_samples, 0, multiply_adds, self.layer))
+
+    def cheaply(self, kernel: Kernel, *arguments: Any) -> None:
+        """Like `each`, for a quick kernel that fills its last argument from others that will stay as they are.
+
+        After a barrier, that tensor is made again where it is needed, so it takes no memory for the whole batch.
+        """
+        self.each(kernel, *arguments)
+        if self.on_cpu:
+            buffer = arguments[-1].buffer
+            self._recipes[buffer], self._latest[buffer] = Call(kernel, arguments), (self._open_stage, buffer)
+
+    @property
+    def _open_stage(self) -> list[Call]:
         stage = self._sections[-1].steps[-1]
         assert isinstance(stage, list)
-        stage.append(Call(kernel, arguments, fewest_samples=fewest_samples))
+        return stage
 
-    def across(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0) -> None:
+    def _at_hand(self, operand: Any) -> Any:
+        if not (isinstance(operand, Tensor) and (recipe := self._recipes.get(operand.buffer))):
+            return operand
+        if self._latest[operand.buffer][0] is not self._open_stage:
+            again = self.tensor(operand.shape)
+            self.each(recipe.kernel, *recipe.arguments[:-1], again)
+            self._latest[operand.buffer] = self._open_stage, again.buffer
+        return replace(operand, buffer=self._latest[operand.buffer][1])
+
+    def across(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0, multiply_adds: int = 0) -> None:
         """Call a kernel on the whole batch, between barriers, with `items` divided among the lanes."""
-        self._sections[-1].steps += [[Call(kernel, arguments, items, work=work)], []]
+        self._sections[-1].steps += [[Call(kernel, arguments, items, 1, work, multiply_adds, self.layer)], []]
 
     def on_host(self, function: Callable[..., None], *tensors: Tensor) -> None:
         """Call a Python function with the tensors as arrays of (batch, *shape)."""
@@ -175,13 +212,13 @@ class Plan:
             self.expose(tensor)
         self._sections[-1].steps += [HostCall(function, tensors), []]
 
-    def defer(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0, after_others: bool = False) -> None:
+    def defer(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0, multiply_adds: int = 0) -> None:
         """Like `across`, but left until `run_deferred`, where all such calls share one barrier."""
-        self._deferred[after_others].append(Call(kernel, arguments, items, work=work))
+        self._deferred.append(Call(kernel, arguments, items, 1, work, multiply_adds, self.layer))
 
     def run_deferred(self) -> None:
-        self._sections[-1].steps += [*self._deferred, []]
-        self._deferred = [[], []]
+        self._sections[-1].steps += [self._deferred, []]
+        self._deferred = []
 
     def new_section(self, work: int) -> None:
         """Put the calls that follow into another program, which may use the tensors of this one."""
@@ -213,7 +250,7 @@ class Plan:
     def _stage(self, calls: list[Call]) -> Stage:
         runs, lanes = group_into_runs(calls, self.share), self.lanes
         if runs[0].items != WHOLE_BATCH:
-            lanes = self.lanes_for(sum(call.work for call in calls))
+            lanes = self.lanes_for(sum(call.work + call.multiply_adds for call in calls))
             if any(isinstance(operand, PerLane) for call in calls for operand in call.operands()):
                 lanes = min(lanes, self.lanes)
         return Stage(runs, lanes)

@@ -13,7 +13,7 @@ from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.engine.windows import Window, grid_offsets
-from jitnet.kernels import copies, depthwise, few_rows, product, tile
+from jitnet.kernels import bfloat16, copies, depthwise, few_rows, product, tile
 from jitnet.kernels.product import Tables
 
 _ROWS = 192  # of one strip: a multiple of every tile's height
@@ -22,6 +22,7 @@ _PACKED_BYTES = 128 * 1024
 _GRADIENT_ROWS = 48  # of dW in one block
 _SMALL_WEIGHT_BYTES = 96 * 1024
 _FEW_ROWS = 24
+_FEWEST_PAIRED = 24  # rows and columns of X, to repay rounding the factors to bfloat16
 _UNPACKED_ROWS = 4  # up to here, packing the weights costs more than the tile saves
 
 
@@ -29,7 +30,6 @@ class Convolution:
     """`Y = X W`, where a row of X is one window of x (*size, channels) and W is (taps × channels / groups, filters).
 
     `gather` is that product, `scatter` its adjoint. A transposed convolution uses them the other way round.
-    `spare` unused cells follow the channels at each position of x and y.
     """
 
     def __init__(
@@ -40,14 +40,13 @@ class Convolution:
         window: Window,
         groups: int = 1,
         positions: Shape | None = None,
-        spare: int = 0,
     ) -> None:
         self.plan, self.weight, self.shape, self.window, self.groups = plan, weight, shape, window, groups
-        size, self.channels = shape[:-1], shape[-1] - spare
+        size, self.channels = shape[:-1], shape[-1]
         self.positions = positions or window.positions(size)
         self.padded_shape = (*window.padded(size), shape[-1])
         self.filters = weight.value.shape[-1]
-        self.output_shape = (*self.positions, self.filters + spare)
+        self.output_shape = (*self.positions, self.filters)
         self.matrix = weight.value.reshape(-1, self.filters)
         unit = cpu.vector_unit()
         self.panel_width, self.tile_rows = plan.device.panel_width(plan.dtype), unit.tile_rows(unit.tile_vectors)
@@ -68,30 +67,47 @@ class Convolution:
         is_dense = groups == 1 and window == Window.pointwise(len(size))
         self.stays_unpacked = is_dense and plan.on_cpu and plan.capacity * self.rows <= _UNPACKED_ROWS
 
+    def tile_for(self, offsets: np.ndarray, transposed: bool = False) -> int:
+        """The bfloat16 tile, if the plan asks for it, it pays, and X's `offsets` let it read whole vectors."""
+        plan, lanes = self.plan, self.plan.device.lanes(self.plan.dtype)
+        if not plan.in_bfloat16 or min(len(offsets), plan.capacity * self.rows) < _FEWEST_PAIRED:
+            return self.tile
+        has_gaps = ((np.flatnonzero(np.diff(offsets) != 1) + 1) % lanes).any()
+        return self.tile if has_gaps else bfloat16.Bfloat16Tile.address(plan.dtype, transposed)
+
     def gather(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
         plan, x = self.plan, self.pad(x)
         y = plan.tensor(self.output_shape)
-        offsets, floor = bias.value if bias else np.zeros(0, plan.dtype), 0.0 if rectify else -math.inf
+        (offsets, flags), floor = finish(plan, bias, rectify), 0.0 if rectify else -math.inf
         if self.is_depthwise:
-            plan.each(depthwise.gather, x, self.origins, self.taps, self.matrix, offsets, floor, y)
+            plan.each(
+                depthwise.gather, x, self.origins, self.taps, self.matrix, offsets, floor, y, multiply_adds=self.work
+            )
         elif self.stays_unpacked:
             blocks = -(-self.filters // few_rows.COLUMNS)
-            plan.across(few_rows.multiply, blocks, HERE, x, self.matrix, offsets, floor, y)
+            plan.across(few_rows.multiply, blocks, HERE, x, self.matrix, offsets, floor, y, multiply_adds=self.work)
         else:
-            flags = tile.ADD_BIAS * (bias is not None) + tile.RECTIFY * rectify
-            self._multiply(x, self._gather_tables(), offsets, y, flags, transposed=False)
+            self._multiply(x, self.gather_tables(), offsets, y, flags, transposed=False)
         return y
 
     def scatter(self, y: Tensor) -> Tensor:
         x = self.plan.tensor(self.padded_shape)
         if self.is_depthwise:
             self.plan.each(copies.clear, x)
-            self.plan.each(depthwise.scatter, y, self.origins, self.taps, self.matrix, x)
+            self.plan.each(depthwise.scatter, y, self.origins, self.taps, self.matrix, x, multiply_adds=self.work)
         elif self.stays_unpacked:
-            self.plan.across(few_rows.multiply_transposed, len(self.matrix), HERE, y, self.matrix, x)
+            self.plan.across(
+                few_rows.multiply_transposed, len(self.matrix), HERE, y, self.matrix, x, multiply_adds=self.work
+            )
         else:
             self._scatter_with_tile(y, x)
         return self.crop(x)
+
+    def backward(self, x: Tensor, dy: Tensor) -> Tensor | None:
+        """The gradients of `gather`, as far as they are needed."""
+        if self.weight.trainable:
+            self.weight_gradient(x, dy)
+        return self.scatter(dy) if x.needs_gradient else None
 
     def _scatter_with_tile(self, y: Tensor, x: Tensor) -> None:
         window = self.window
@@ -107,9 +123,11 @@ class Convolution:
         plan, depth = self.plan, len(self.matrix)
         if self.is_depthwise:
             sums = plan.gradient_sums(self.weight, self.matrix.shape)
-            plan.each(depthwise.add_weight_gradient, self.pad(x), self.origins, self.taps, dy, sums)
+            plan.each(
+                depthwise.add_weight_gradient, self.pad(x), self.origins, self.taps, dy, sums, multiply_adds=self.work
+            )
             return
-        tables = self._gather_tables()._replace(row_block=_GRADIENT_ROWS)
+        tables = self.gather_tables()._replace(row_block=_GRADIENT_ROWS)
         pack_rows = equal_parts(self.samples * self.rows, 256)
         panel_bytes = pack_rows * self.panel_width * plan.dtype.itemsize
         at_once = max(1, _PACKED_BYTES // panel_bytes)
@@ -119,16 +137,23 @@ class Convolution:
         wanted, panels = plan.lanes_for(self.work) if by_blocks else 1, len(tables.panels)
         at_once = equal_parts(panels, min(at_once, -(-panels // math.isqrt(wanted))))
         spans = [(first, min(first + at_once, panels)) for first in range(0, panels, at_once)]
-        height = round_up(-(-depth // -(-wanted // len(spans))), self.tile_rows)
+        height = round_up(-(-depth // -(-wanted // len(spans))), bfloat16.ROWS if plan.in_bfloat16 else self.tile_rows)
         blocks = np.array([(top, min(top + height, depth), *span) for top in range(0, depth, height) for span in spans])
-        given = (self.tile, self.pad(x), tables, dy)
+        given = (self.tile_for(self.x_depth, transposed=True), self.pad(x), tables, dy)
         layout = (np.arange(depth) * self.filters, plan.scratch(at_once, pack_rows, self.panel_width), blocks)
         if by_blocks:
             dw = self.weight.gradient.reshape(self.matrix.shape)
-            plan.defer(product.weight_gradient_blocks, len(blocks), HERE, *given, dw, *layout, work=self.work)
+            plan.defer(product.weight_gradient_blocks, len(blocks), HERE, *given, dw, *layout, multiply_adds=self.work)
         else:
             sums = plan.gradient_sums(self.weight, self.matrix.shape)
-            plan.each(product.add_weight_gradient, *given, sums, *layout, fewest_samples=self.fewest_samples)
+            plan.each(
+                product.add_weight_gradient,
+                *given,
+                sums,
+                *layout,
+                fewest_samples=self.fewest_samples,
+                multiply_adds=self.work,
+            )
 
     def _multiply(self, x: Tensor, tables: Tables, bias: np.ndarray, y: Tensor, flags: int, transposed: bool) -> None:
         """Threads share out the samples; or the panels, if large weights would otherwise meet few rows at a time."""
@@ -140,7 +165,7 @@ class Convolution:
         if by_panels and plan.training:
             at_once = max(1, _PACKED_BYTES // (depth * self.panel_width * plan.dtype.itemsize))
             arguments: tuple[Any, ...] = (
-                self.tile,
+                self.tile_for(tables.x_depth),
                 x,
                 tables,
                 plan.scratch(at_once, depth, self.panel_width),
@@ -149,16 +174,22 @@ class Convolution:
                 flags,
             )
             plan.across(
-                product.pack_and_multiply_panels, panels, HERE, *arguments, self.matrix, transposed, work=self.work
+                product.pack_and_multiply_panels,
+                panels,
+                HERE,
+                *arguments,
+                self.matrix,
+                transposed,
+                multiply_adds=self.work,
             )
             return
-        arguments = (self.tile, x, tables, self._packed(tables, transposed), bias, y, flags)
+        arguments = (self.tile_for(tables.x_depth), x, tables, self.packed(tables, transposed), bias, y, flags)
         if by_panels:
-            plan.across(product.multiply_panels, panels, HERE, *arguments, work=self.work)
+            plan.across(product.multiply_panels, panels, HERE, *arguments, multiply_adds=self.work)
         else:
-            plan.each(product.multiply, *arguments, fewest_samples=self.fewest_samples)
+            plan.each(product.multiply, *arguments, fewest_samples=self.fewest_samples, multiply_adds=self.work)
 
-    def _packed(self, tables: Tables, transposed: bool) -> np.ndarray:
+    def packed(self, tables: Tables, transposed: bool) -> np.ndarray:
         panels, depth = len(tables.panels), len(tables.x_depth)
         key = (self.weight, transposed, tables.panels[:, product.WEIGHT_OFFSET].tobytes())
         packing = (product.pack_transposed, panels) if transposed else (product.pack, depth)
@@ -166,18 +197,21 @@ class Convolution:
 
     def packed_for_rows(self, transposed: bool) -> tuple[np.ndarray, Tables]:
         """For a kernel that calls the tile itself, on rows of its own choice."""
-        tables = self._scatter_tables() if transposed else self._gather_tables()
-        return self._packed(tables, transposed), tables
+        tables = self._scatter_tables() if transposed else self.gather_tables()
+        return self.packed(tables, transposed), tables
 
     def _tables(self, x_rows: np.ndarray, x_depth: np.ndarray, y_rows: np.ndarray, panels: list[Shape]) -> Tables:
         most_depth = max(128, _PANEL_BYTES // (self.panel_width * self.plan.dtype.itemsize))
-        blocks = (_ROWS + _FEW_ROWS, equal_parts(len(x_depth), most_depth))
+        blocks = (
+            _ROWS + _FEW_ROWS,
+            round_up(equal_parts(len(x_depth), most_depth), 32 if self.plan.in_bfloat16 else 1),
+        )
         return Tables(x_rows.reshape(-1), x_depth, y_rows.reshape(-1), np.array(panels), self.samples, *blocks)
 
     def _cut_into_panels(self, first: int, last: int) -> list[tuple[int, int]]:
         return [(start, min(self.panel_width, last - start)) for start in range(first, last, self.panel_width)]
 
-    def _gather_tables(self) -> Tables:
+    def gather_tables(self) -> Tables:
         channels, filters = self.channels // self.groups, self.filters // self.groups
         panels: list[Shape] = [
             (group * channels, column, column, width)
@@ -188,7 +222,9 @@ class Convolution:
 
     def adjacent_rows(self) -> list[tuple[int, int]]:
         """The stretches of W's rows whose cells lie side by side in x: usually one row of the window each."""
-        return list(itertools.pairwise([0, *(np.flatnonzero(np.diff(self.x_depth) != 1) + 1), len(self.x_depth)]))
+        return list(
+            itertools.pairwise([0, *(np.flatnonzero(np.diff(self.x_depth) != 1) + 1).tolist(), len(self.x_depth)])
+        )
 
     def _scatter_tables(self) -> Tables:
         channels, filters = self.channels // self.groups, self.filters // self.groups
@@ -230,6 +266,11 @@ class Convolution:
         plain_rows, padded_rows, length = self._row_offsets()
         self.plan.each(copies.copy_rows, padded, padded_rows, x, plain_rows, length)
         return x
+
+
+def finish(plan: Plan, bias: Parameter | None, rectify: bool) -> tuple[np.ndarray, int]:
+    """The bias, which may be empty, and the tile's flags."""
+    return bias.value if bias else np.zeros(0, plan.dtype), tile.ADD_BIAS * (bias is not None) + tile.RECTIFY * rectify
 
 
 def bias_gradient(plan: Plan, bias: Parameter | None, dy: Tensor) -> None:

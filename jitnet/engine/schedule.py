@@ -11,6 +11,7 @@ from jitnet.engine.operands import Tensor
 
 # What one call may read and write for a chunk of samples, so that the next finds it in the core's own cache
 _CHUNK_BYTES = 96 * 1024
+_MOST_CHUNK_BYTES = 1024 * 1024  # if a neighbouring call needs more samples
 
 
 @dataclass(eq=False)
@@ -20,6 +21,8 @@ class Call:
     items: int = WHOLE_BATCH
     fewest_samples: int = 1  # in a chunk, for the kernel to be efficient
     work: int = 0  # in multiply-adds, if it is not a per-sample call
+    multiply_adds: int = 0  # of its products at full capacity, and
+    layer: str = ""  # whose call it is: both for profiles
 
     def operands(self) -> Iterator[Any]:
         pending = list(self.arguments)
@@ -59,20 +62,21 @@ class Stage:
 def group_into_runs(calls: list[Call], share: int) -> list[Run]:
     """Join neighbouring per-sample calls that agree on a chunk size. `share` is the most samples a lane gets."""
     runs: list[Run] = []
-    fewest = 1
+    fewest = most = 1
     for call in calls:
         if call.items != WHOLE_BATCH:
             runs.append(Run([call], call.items, call.items))
             continue
         touched = sum(each.size * each.buffer.dtype.itemsize for each in call.operands() if isinstance(each, Tensor))
         low = min(call.fewest_samples, share)
-        high = min(max(low, _CHUNK_BYTES // max(touched, 1)), share)
-        if runs and runs[-1].items == WHOLE_BATCH and max(low, fewest) <= min(high, runs[-1].chunk):
+        best, high = (min(max(low, size // max(touched, 1)), share) for size in (_CHUNK_BYTES, _MOST_CHUNK_BYTES))
+        if runs and runs[-1].items == WHOLE_BATCH and max(low, fewest) <= min(high, most):
+            fewest, most = max(low, fewest), min(high, most)
             runs[-1].calls.append(call)
-            runs[-1].chunk, fewest = min(high, runs[-1].chunk), max(low, fewest)
+            runs[-1].chunk = max(fewest, min(best, runs[-1].chunk))
         else:
-            runs.append(Run([call], WHOLE_BATCH, high))
-            fewest = low
+            runs.append(Run([call], WHOLE_BATCH, best))
+            fewest, most = low, high
     for run in runs:
         if run.items == WHOLE_BATCH:
             run.chunk = equal_parts(share, run.chunk)  # so that no small chunk is left over

@@ -1,96 +1,84 @@
 """Tables and calls for a convolution's backward pass behind max pooling (see `kernels.behind_pooling`)."""
 
-import itertools
 import math
+from typing import Any
 
 import numpy as np
 
-from jitnet.core import cpu
-from jitnet.engine.memory import equal_parts, round_up
+from jitnet.engine.memory import equal_parts
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.products import Convolution
-from jitnet.engine.windows import Window
-from jitnet.kernels import behind_pooling, copies
+from jitnet.kernels import behind_pooling
+from jitnet.kernels.behind_pooling import MOST_PIECES, MOST_VECTORS, WORD_BITS, InputSums, Lists, Pieces, WeightSums
+from jitnet.kernels.routine import Routine
 
 _FEWEST_CELLS = 4  # in a pooling window; with fewer, the dense product is as fast
-_FEWEST_WINDOWS = 32  # for each lane, to pay for reading and writing its sums
-_LIST_ENTRIES = 4096  # made at a time, to stay in cache
+_FEWEST_WINDOWS = 32  # at a time, to pay for reading and writing the sums
+_LISTED_WINDOWS = 48
 
 
 class SparseBackward:
     @staticmethod
-    def pays(product: Convolution, pool: Window) -> bool:
-        cells, plan = math.prod(pool.kernel), product.plan
-        lie_edge_to_edge = pool.kernel == pool.stride and not any(pool.before)
-        is_simple = lie_edge_to_edge and product.groups == 1 and product.weight not in plan.shared
+    def pays(product: Convolution, cells: int) -> bool:
+        plan = product.plan
+        is_simple = product.groups == 1 and product.weight not in plan.shared
         return is_simple and cells >= _FEWEST_CELLS and plan.share * product.rows >= _FEWEST_WINDOWS * cells
 
-    def __init__(self, product: Convolution, windows: np.ndarray, taps: np.ndarray) -> None:
-        """`windows` and `taps` are the pooling's tables."""
+    def __init__(self, product: Convolution, positions: np.ndarray) -> None:
+        """`positions` (windows, cells) says which of the product's rows each pooling window holds."""
         self.product, self.plan, self.filters = product, product.plan, product.filters
-        self.lanes = cpu.vector_unit().lanes(self.plan.dtype.itemsize)
-        self.row_sums = behind_pooling.RowSums.address(self.plan.dtype)
-        # For each cell of each pooling window, the offset in x of the convolution's window
-        self.origins = product.origins[(windows[:, :1] + taps) // self.filters]
+        self.positions = positions
+        self.origins = product.origins[self.positions]
+        self.work = self.plan.capacity * len(positions) * product.matrix.size
 
-        pieces, places, self.row_length = [], [], 0
-        for first, last in product.adjacent_rows():
-            vectors = -(-(last - first) // self.lanes)
-            step = equal_parts(vectors, behind_pooling.MOST_VECTORS) * self.lanes
-            for start, stop in itertools.pairwise([*range(first, last, step), last]):
-                pieces.append((product.x_depth[start], self.row_length, stop - start))
-                places.append(self.row_length + np.arange(stop - start))
-                self.row_length += round_up(stop - start, self.lanes)
-        self.pieces, self.places = np.array(pieces), np.concatenate(places)
-        # A piece's last vector may reach beyond the sample.
-        self.slack = self.lanes if self.row_length > len(self.places) else 0
+        lanes, stretches = self.plan.device.lanes(self.plan.dtype), product.adjacent_rows()
+        self.vectors = equal_parts(-(-max(last - first for first, last in stretches) // lanes), MOST_VECTORS)
+        self.width = self.vectors * lanes
+        spans = [
+            range(at, min(at + self.width, last)) for first, last in stretches for at in range(first, last, self.width)
+        ]
+        self.offsets = product.x_depth[[span.start for span in spans]]
+        self.places = np.concatenate([piece * self.width + np.arange(len(span)) for piece, span in enumerate(spans)])
+        self.row_length = len(spans) * self.width
+        self.slack = self.width - min(map(len, spans))  # a piece may reach this far beyond the sample
 
-    def _lists(self, count: int, length: int) -> behind_pooling.Lists:
-        plan, stride = self.plan, length | 1  # an odd stride spreads the lists over the cache's sets
-        scratch = (
-            plan.scratch(count, stride),
-            plan.scratch(count, stride, dtype=np.int64),
-            plan.scratch(count, dtype=np.int64),
-        )
-        return behind_pooling.Lists(*scratch)  # type: ignore[arg-type]
+    def _pieces(self, routine: type[Routine]) -> Pieces:
+        count = len(self.offsets)
+        step = equal_parts(count, min(MOST_PIECES, MOST_VECTORS // self.vectors))
+        passes = [
+            (routine.address(self.plan.dtype, min(step, count - first), self.vectors), first, first * self.width)
+            for first in range(0, count, step)
+        ]
+        return Pieces(self.offsets, np.array(passes))
 
     def weight_gradient(self, x: Tensor, dy: Tensor, winners: Tensor) -> None:
         plan, product, windows = self.plan, self.product, len(self.origins)
-        sums = plan.lane_sums((self.filters, self.row_length))
-        lists = self._lists(self.filters, min(256, max(64, _LIST_ENTRIES // self.filters)))
-        tables = (self.origins[:, 0].copy(), self.origins[0] - self.origins[0, 0], self.pieces)
-        arguments = (
-            product.pad(x, self.slack),
-            dy,
-            winners,
-            *tables,
-            lists,
-            sums,
-            np.arange(self.filters) * self.row_length,
-        )
+        x, sums = product.pad(x, self.slack), plan.lane_sums((self.filters, self.row_length))
+        origins = np.add.outer(np.arange(plan.share) * x.size, self.origins[:, 0]).reshape(-1)
+        stride = equal_parts(max(windows, _LISTED_WINDOWS), _LISTED_WINDOWS) | 1  # odd, to spread over the cache's sets
+        lists: Any = [plan.scratch(self.filters, stride, dtype=dtype) for dtype in (plan.dtype, np.int64)]
+        lists = Lists(*lists, plan.scratch(self.filters, dtype=np.int64))  # type: ignore[call-arg]
+        tables = (origins, self.origins[0] - self.origins[0, 0], self._pieces(WeightSums), lists)
         plan.each(
-            behind_pooling.add_weight_gradient, self.row_sums, *arguments, fewest_samples=-(-_FEWEST_WINDOWS // windows)
+            behind_pooling.add_weight_gradient,
+            *(x, dy, winners, *tables, sums),
+            fewest_samples=-(-_FEWEST_WINDOWS // windows),
+            multiply_adds=self.work,
         )
-        dw = product.weight.gradient.reshape(product.matrix.shape)
-        plan.defer(
-            behind_pooling.unpack_sums,
-            self.filters,
-            HERE,
-            sums.rows,
-            self.places,
-            self.row_length,
-            dw,
-            work=8 * sums.rows.size,
-        )
+        layout = (self.places, self.row_length, product.weight.gradient.reshape(product.matrix.shape))
+        plan.defer(behind_pooling.unpack_sums, self.filters, HERE, sums.rows, *layout, work=8 * sums.rows.size)
 
     def input_gradient(self, dy: Tensor, winners: Tensor) -> Tensor:
         plan, product, (windows, cells) = self.plan, self.product, self.origins.shape
-        key, shape = (product.weight, "sparse", self.pieces[:, 1:].tobytes()), (self.filters, self.row_length)
+        key, shape = (product.weight, "sparse", self.places.tobytes()), (self.filters, self.row_length)
         packed = plan.packed(key, shape, behind_pooling.pack, len(self.places), product.matrix, self.places)
-        lists = self._lists(min(windows, max(8, _LIST_ENTRIES // self.filters)) * cells, self.filters)
-        dx = plan.tensor((math.prod(product.padded_shape) + self.slack,))
-        plan.each(copies.clear, dx)
-        plan.each(
-            behind_pooling.add_input_gradient, self.row_sums, dy, winners, self.origins, self.pieces, lists, packed, dx
-        )
+        words, index = -(-self.filters // WORD_BITS), np.arange(windows * cells)
+        places = np.stack([self.origins.reshape(-1), index // cells * self.filters, index * words], 1)
+        if self.width % product.channels or self.slack:
+            # Adding into cells that straddle the previous store stalls the core, so go down each column in turn.
+            places = places[np.argsort(self.positions.reshape(-1) % product.positions[-1], kind="stable")]
+        bits = plan.scratch(windows, cells, words, dtype=np.int64)
+        dx = plan.zeros((math.prod(product.padded_shape) + self.slack,))
+        given = (dy, winners, bits, places, self._pieces(InputSums), packed, dx)
+        plan.each(behind_pooling.add_input_gradient, *given, multiply_adds=self.work)
         return product.crop(dx)

@@ -34,6 +34,10 @@ class Window:
     def span(self) -> Shape:
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
 
+    @property
+    def lies_edge_to_edge(self) -> bool:
+        return self.kernel == self.span == self.stride and not any(self.before + self.after)
+
     def padded(self, size: Shape) -> Shape:
         return tuple(map(sum, zip(size, self.before, self.after, strict=True)))
 

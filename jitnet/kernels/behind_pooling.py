@@ -1,11 +1,10 @@
 """A convolution's backward pass behind max pooling, where at most one gradient in each window is not zero.
 
-Both gradients are sums of a few scaled rows. The kernels list the values that are not zero, and `RowSums` adds up the
-rows. A row is a *piece* of a window: cells that lie side by side in x, filled up to whole vectors. A table of pieces
-has (offset in the window, offset in the packed weights, width).
+Both gradients are sums of a few scaled windows. A window is cut into *pieces*: cells that lie side by side in x, filled
+up to whole vectors. One call of a routine keeps the sums of a few pieces in registers. A table of such passes has (the
+routine, its first piece, where that begins in a row of the packed weights).
 """
 
-import functools
 from typing import Any, NamedTuple
 
 from numpy import ndarray
@@ -15,119 +14,145 @@ from jitnet.core.entry import Here
 from jitnet.kernels import emit
 from jitnet.kernels.emit import I64
 from jitnet.kernels.routine import Routine, call_routine
+from jitnet.kernels.vector import bits_where, lanes, load_first, load_indices, splat_index
 
-MOST_VECTORS = 12
+MOST_VECTORS, MOST_PIECES = 12, 5  # that fit the registers
+WORD_BITS = 64
 
 
-class RowSums(Routine):
-    """For each list l:  out[out_rows[l] + j] += sum over i < counts[l] of  values[l, i] * source[rows[l, i] + j]
+class _PieceSums(Routine):
+    def add_scaled(self, factor: Any, places: list[Any], sums: list[Any]) -> list[Any]:
+        factor = emit.splat(self.builder, factor, self.lanes)
+        pairs = zip(places, sums, strict=True)
+        return [self.multiply_add(factor, emit.load(self.builder, place, self.vector), total) for place, total in pairs]
 
-    for j below `width` rounded up to whole vectors, at most `MOST_VECTORS`. Lists are `stride` entries apart.
-    """
+    def add_into(self, places: list[Any], sums: list[Any]) -> None:
+        for place, total in zip(places, sums, strict=True):
+            emit.store(self.builder, place, self.builder.fadd(total, emit.load(self.builder, place, self.vector)))
 
-    pointers, integers = "dttddt", 3
+    def vectors_from(self, starts: list[Any], offset: Any, count: int) -> list[Any]:
+        return [self.at(self.at(start, offset), j * self.lanes) for start in starts for j in range(count)]
 
-    def write(self) -> None:
-        self.for_each_width(self.builder.function.args[-1], MOST_VECTORS, self.all_lists)
 
-    def all_lists(self, vectors: int) -> None:
-        builder = self.builder
-        values, rows, counts, source, out, out_rows, lists, stride, _ = builder.function.args
-        chains = 2 if vectors <= 4 else 1  # independent sums, to hide the adder's latency
+class WeightSums(_PieceSums):
+    """For each filter f:  dw[f] += sum over i < counts[f] of  values[f, i] × the pieces at x[origins[f, i]]"""
 
-        def add_entries(count: int, first: Any, sums: list[Any]) -> list[Any]:
-            for chain in range(count):
-                entry = builder.add(first, I64(chain))
-                factor = emit.splat(builder, self.look_up(values, entry), self.lanes)
-                row = self.at(source, self.look_up(rows, entry))
-                for j in range(vectors):
-                    cells = emit.load(builder, self.at(row, j * self.lanes), self.vector)
-                    sums[chain * vectors + j] = self.multiply_add(factor, cells, sums[chain * vectors + j])
-            return sums
+    pointers, integers = "dtdttd", 3
 
-        def one_list(index: Any, _: Any) -> None:
-            first, count = builder.mul(index, stride), self.look_up(counts, index)
-            middle, last = builder.add(first, builder.and_(count, I64(-chains))), builder.add(first, count)
+    def write(self, pieces: int, vectors: int) -> None:  # type: ignore[override]
+        builder, size = self.builder, pieces * vectors
+        x, offsets, values, origins, counts, dw, filters, stride, row_length = builder.function.args
+        starts = [self.at(x, self.look_up(offsets, piece)) for piece in range(pieces)]
+
+        def add_entry(entry: Any, sums: list[Any]) -> list[Any]:
+            places = self.vectors_from(starts, self.look_up(origins, entry), vectors)
+            return self.add_scaled(self.look_up(values, entry), places, sums)
+
+        def one_filter(f: Any, _: Any) -> None:
+            first = builder.mul(f, stride)
             sums = self.loop(
-                first, middle, chains, [self.vector(None)] * chains * vectors, functools.partial(add_entries, chains)
+                first, builder.add(first, self.look_up(counts, f)), 1, [self.vector(None)] * size, add_entry
             )
-            if chains > 1:
-                sums = self.loop(middle, last, 1, sums, functools.partial(add_entries, 1))
-            target = self.at(out, self.look_up(out_rows, index))
-            for j in range(vectors):
-                pointer = self.at(target, j * self.lanes)
-                total = functools.reduce(builder.fadd, sums[j::vectors], emit.load(builder, pointer, self.vector))
-                emit.store(builder, pointer, total)
+            self.add_into(self.vectors_from([dw], builder.mul(f, row_length), size), sums)
 
-        self.loop(I64(0), lists, 1, [], one_list)
+        self.loop(I64(0), filters, 1, [], one_filter)
+
+
+class InputSums(_PieceSums):
+    """For each place (origin, row of dy, row of bits):  the pieces of dx += sum over set bits f of  dy[f] × w[f]"""
+
+    pointers, integers = "dtttdd", 3
+
+    def write(self, pieces: int, vectors: int) -> None:  # type: ignore[override]
+        builder = self.builder
+        dx, offsets, places, bits, dy, weights, count, words, row_length = builder.function.args
+
+        def one_place(index: Any, _: Any) -> None:
+            origin, row, first_word = (self.look_up(self.at(places, builder.mul(index, I64(3))), j) for j in range(3))
+
+            def one_word(word: Any, sums: list[Any]) -> list[Any]:
+                mask, first = self.look_up(bits, builder.add(first_word, word)), builder.mul(word, I64(WORD_BITS))
+
+                def one_filter(_: Any, carried: list[Any]) -> list[Any]:
+                    left, *sums = carried
+                    f = builder.add(first, builder.cttz(left, emit.TRUE))
+                    factors = self.vectors_from([weights], builder.mul(f, row_length), len(sums))
+                    sums = self.add_scaled(self.look_up(dy, builder.add(row, f)), factors, sums)
+                    return [builder.and_(left, builder.sub(left, I64(1))), *sums]
+
+                return self.loop(I64(0), builder.ctpop(mask), 1, [mask, *sums], one_filter)[1:]
+
+            sums = self.loop(I64(0), words, 1, [self.vector(None)] * pieces * vectors, one_word)
+            starts = [self.at(dx, self.look_up(offsets, piece)) for piece in range(pieces)]
+            self.add_into(self.vectors_from(starts, origin, vectors), sums)
+
+        self.loop(I64(0), count, 1, [], one_place)
+
+
+class Pieces(NamedTuple):
+    offsets: ndarray  # in a window
+    passes: ndarray
 
 
 class Lists(NamedTuple):
-    """Scratch for `RowSums`."""
+    """Scratch for `WeightSums`."""
 
     values: ndarray
-    rows: ndarray
+    origins: ndarray
     counts: ndarray
 
 
 @kernel
 def add_weight_gradient(
-    row_sums: int, x: ndarray, dy: ndarray, winners: ndarray, origins: ndarray, taps: ndarray, pieces: ndarray,
-    lists: Lists, dw: ndarray, dw_rows: ndarray,
-) -> None:  # fmt: skip
-    """A list for each filter. The window that won lies at `origins[pooling window] + taps[winner]` in x."""
-    values, rows, counts = lists
-    filters, stride = values.shape
-    windows, total = len(origins), len(x) * len(origins)
+    x: ndarray,
+    dy: ndarray,
+    winners: ndarray,
+    origins: ndarray,
+    taps: ndarray,
+    pieces: Pieces,
+    lists: Lists,
+    dw: ndarray,
+) -> None:
+    """`origins` has the first cell of each pooling window, in all the samples, and `taps` the others from there."""
+    (filters, stride), total = lists.values.shape, dy.size // len(dw)
     for first in range(0, total, stride):
         for f in range(filters):
-            counts[f] = 0
-        for index in range(first, min(first + stride, total)):
-            origin = index // windows * x.shape[1] + origins[index % windows]
-            for f in range(filters):
+            entry = f * stride
+            for window in range(first, min(first + stride, total)):
                 # Written in any case and kept only if it counts: a branch here would be mispredicted half the time.
-                value, count = dy.flat[index * filters + f], counts.flat[f]
-                values.flat[f * stride + count] = value
-                rows.flat[f * stride + count] = origin + taps.flat[winners.flat[index * filters + f]]
-                counts.flat[f] = count + (value != 0)
-        for piece in range(len(pieces)):
-            places = ((values, 0), (rows, 0), (counts, 0), (x, pieces[piece, 0]), (dw, pieces[piece, 1]), (dw_rows, 0))
-            call_routine(row_sums, places, (filters, stride, pieces[piece, 2]))
+                lists.values.flat[entry] = value = dy.flat[window * filters + f]
+                lists.origins.flat[entry] = origins.flat[window] + taps.flat[winners.flat[window * filters + f]]
+                entry += value != 0
+            lists.counts[f] = entry - f * stride
+        for routine, piece, column in pieces.passes:
+            listed = (lists.values, 0), (lists.origins, 0), (lists.counts, 0)
+            places = ((x, 0), (pieces.offsets, piece), listed[0], listed[1], listed[2], (dw, column))
+            call_routine(routine, places, (filters, stride, dw.shape[1]))
 
 
 @kernel
 def add_input_gradient(
-    row_sums: int, dy: ndarray, winners: ndarray, origins: ndarray, pieces: ndarray, lists: Lists, packed: ndarray,
-    dx: ndarray,
-) -> None:  # fmt: skip
-    """A list for each cell of each pooling window. `origins` (windows, cells) has their windows' offsets in dx."""
-    values, rows, counts = lists
-    (windows, cells), filters, stride = origins.shape, len(packed), values.shape[1]
-    at_once = len(counts) // cells
+    dy: ndarray, winners: ndarray, bits: ndarray, places: ndarray, pieces: Pieces, packed: ndarray, dx: ndarray
+) -> None:
+    """`bits` (windows, cells, words) is scratch: for each cell of a pooling window, the filters for which it counts."""
+    (windows, cells, words), (filters, row_length) = bits.shape, packed.shape
     for sample in range(len(dy)):
-        for first in range(0, windows, at_once):
-            count = min(at_once, windows - first)
-            for index in range(count * cells):
-                counts[index] = 0
-            # Filters outside, so that one list's count is not read straight after it was written
-            for f in range(filters):
-                for w in range(count):
-                    at = sample * dy.shape[1] + (first + w) * filters + f
-                    value, own = dy.flat[at], w * cells + winners.flat[at]
-                    entry = own * stride + counts.flat[own]
-                    values.flat[entry], rows.flat[entry] = value, f * packed.shape[1]
-                    counts.flat[own] += value != 0
-            for piece in range(len(pieces)):
-                target = (dx, sample * dx.shape[1] + pieces[piece, 0])
-                places = (
-                    (values, 0),
-                    (rows, 0),
-                    (counts, 0),
-                    (packed, pieces[piece, 1]),
-                    target,
-                    (origins, first * cells),
-                )
-                call_routine(row_sums, places, (count * cells, stride, pieces[piece, 2]))
+        for w in range(windows):
+            row = (sample * windows + w) * filters
+            for cell in range(cells):
+                for word in range(words):
+                    mask = 0
+                    for f in range(word * WORD_BITS, min((word + 1) * WORD_BITS, filters), lanes(dy)):
+                        values, won = (
+                            load_first(dy, row + f, filters - f),
+                            load_indices(dy, winners, row + f, filters - f),
+                        )
+                        mask |= bits_where(won, splat_index(dy, cell), values) << (f & (WORD_BITS - 1))
+                    bits.flat[(w * cells + cell) * words + word] = mask
+        for routine, piece, column in pieces.passes:
+            own = (dx, sample * dx.shape[1]), (dy, sample * dy.shape[1])
+            given = (own[0], (pieces.offsets, piece), (places, 0), (bits, 0), own[1], (packed, column))
+            call_routine(routine, given, (len(places), words, row_length))
 
 
 @kernel

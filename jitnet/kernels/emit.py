@@ -6,6 +6,7 @@ from numba.core import cgutils
 from jitnet.core import cpu
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
+TRUE = ir.IntType(1)(1)
 
 
 def call_intrinsic(builder: ir.IRBuilder, name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
@@ -19,6 +20,11 @@ def type_suffix(vector: ir.VectorType) -> str:
 
 def smaller(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
     return builder.select(builder.icmp_signed("<", left, right), left, right)
+
+
+def beats(builder: ir.IRBuilder, candidate: ir.Value, best: ir.Value) -> ir.Value:
+    """Whether the candidate is greater, or is NaN."""
+    return builder.or_(builder.fcmp_ordered(">", candidate, best), builder.fcmp_unordered("uno", candidate, candidate))
 
 
 def _lane_numbers(first: int, count: int) -> ir.Constant:

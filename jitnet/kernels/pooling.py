@@ -6,10 +6,12 @@ from jitnet.core.compile import helper, kernel
 from jitnet.kernels.vector import (
     lanes,
     load_first,
+    load_indices,
     splat,
     splat_index,
     store,
     store_first,
+    where_equal,
     where_greater,
 )
 
@@ -56,6 +58,20 @@ def scatter_to_winners(y: ndarray, windows: ndarray, taps: ndarray, winners: nda
             out, start = sample * y.shape[1] + w * channels, sample * x.shape[1] + windows[w, 0]
             for c in range(channels):
                 x.flat[start + taps.flat[winners.flat[out + c]] + c] += y.flat[out + c]
+
+
+@kernel
+def fill_from_winners(y: ndarray, windows: ndarray, taps: ndarray, winners: ndarray, x: ndarray) -> None:
+    """`scatter_to_winners` into zeros, for windows that hold each cell of x once."""
+    channels, step, zero = y.shape[1] // len(windows), lanes(x), splat(x, 0)
+    for sample in range(len(x)):
+        for w in range(len(windows)):
+            for c in range(0, channels, step):
+                at, start = sample * y.shape[1] + w * channels + c, sample * x.shape[1] + windows[w, 0] + c
+                value, winner = load_first(y, at, channels - c), load_indices(x, winners, at, channels - c)
+                for tap in range(len(taps)):
+                    chosen = where_equal(winner, splat_index(x, tap), value, zero)
+                    store_first(x, start + taps.flat[tap], chosen, channels - c)
 
 
 @kernel

@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 
 from jitnet.core import cpu, native
 from jitnet.kernels import emit
-from jitnet.kernels.emit import I64
+from jitnet.kernels.emit import I32, I64
 from jitnet.kernels.vector import element_pointer
 
 
@@ -36,23 +36,26 @@ def call_routine(_: Any, address: Any, places: Any, integers: Any) -> Any:
 class Routine(ABC):
     """Writes one function in SSA form, so that it needs no optimiser to keep its sums in registers."""
 
-    pointers: ClassVar[str]  # a letter for each: "d" to data, "t" to a table of int64
+    pointers: ClassVar[str]  # a letter for each: "d" to data, "t" to a table of int64, "i" to int32
     integers: ClassVar[int]
 
     @classmethod
-    def address(cls, dtype: np.dtype) -> int:
-        symbol = f"{cls.__name__.lower()}_{dtype.name}"
-        return native.address_of(symbol, lambda: cls(symbol, dtype, cpu.vector_unit()).module)
+    def address(cls, dtype: np.dtype, *options: int) -> int:
+        """Of the variant that `write` makes of the options."""
+        symbol = "_".join(map(str, (cls.__name__.lower(), dtype.name, *options)))
+        return native.address_of(symbol, lambda: cls(symbol, dtype, cpu.vector_unit(), *options).module)
 
-    def __init__(self, symbol: str, dtype: np.dtype, unit: cpu.VectorUnit) -> None:
+    def __init__(self, symbol: str, dtype: np.dtype, unit: cpu.VectorUnit, *options: int) -> None:
         element = ir.FloatType() if dtype == np.float32 else ir.DoubleType()
         self.unit, self.lanes = unit, unit.lanes(dtype.itemsize)
         self.vector = ir.VectorType(element, self.lanes)
-        kinds = [(element if letter == "d" else I64).as_pointer() for letter in self.pointers] + [I64] * self.integers
+        kinds = [{"d": element, "t": I64, "i": I32}[letter].as_pointer() for letter in self.pointers] + [
+            I64
+        ] * self.integers
         function = ir.Function(ir.Module(symbol), ir.FunctionType(ir.VoidType(), kinds), symbol)
         function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(function.append_basic_block())
-        self.write()
+        self.write(*options)
         self.builder.ret_void()
         self.module = binding.parse_assembly(str(function.module))
 
@@ -88,6 +91,15 @@ class Routine(ABC):
 
     def look_up(self, table: Any, index: Any) -> ir.Value:
         return self.builder.load(self.at(table, index))
+
+    def has(self, flags: Any, flag: int) -> ir.Value:
+        return self.builder.icmp_signed("!=", self.builder.and_(flags, I64(flag)), I64(0))
+
+    def rectified(self, value: Any, is_wanted: Any) -> ir.Value:
+        """By an ordered comparison, so that NaN passes."""
+        builder, element = self.builder, self.vector.element
+        floor = emit.splat(builder, builder.select(is_wanted, element(0.0), element(-np.inf)), self.lanes)
+        return builder.select(builder.fcmp_ordered(">", floor, value), floor, value)
 
     def multiply_add(self, a: Any, b: Any, total: Any) -> ir.Value:
         name = f"llvm.fmuladd.{emit.type_suffix(self.vector)}"

@@ -13,9 +13,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-from llvmlite import ir
-
 from jitnet.kernels import emit
 from jitnet.kernels.emit import I64
 from jitnet.kernels.routine import Routine
@@ -28,7 +25,7 @@ RECTIFY = 4
 _UNROLL = 4
 
 
-class _Arguments(NamedTuple):
+class Arguments(NamedTuple):
     a: Any
     a_rows: Any
     a_depth: Any
@@ -46,23 +43,24 @@ class Tile(Routine):
     pointers, integers = "dttdddt", 4
 
     def write(self) -> None:
-        self.given = _Arguments(*self.builder.function.args)
+        self.given = Arguments(*self.builder.function.args)
         self.spill = self.builder.alloca(self.vector, self.unit.tile_rows(1) * self.unit.tile_vectors)
         self.for_each_width(self.given.width, self.unit.tile_vectors, self.strip)
 
-    def has(self, flag: int) -> ir.Value:
-        return self.builder.icmp_signed("!=", self.builder.and_(self.given.flags, I64(flag)), I64(0))
+    def bias(self, vectors: int) -> list[Any]:
+        builder, given = self.builder, self.given
+        width = builder.select(self.has(given.flags, ADD_BIAS), given.width, I64(0))
+        return [
+            emit.load(builder, self.at(given.bias, first), self.vector, builder.sub(width, I64(first)))
+            for first in range(0, vectors * self.lanes, self.lanes)
+        ]
 
     def strip(self, vectors: int) -> None:
         """All rows: whole tiles straight from the registers, then ragged ones by way of the stack."""
         builder, given = self.builder, self.given
         height = self.unit.tile_rows(vectors)
         unroll = _UNROLL if height < 8 else 1  # LLVM's schedule for eight unrolled rows spills registers
-        bias_width = builder.select(self.has(ADD_BIAS), given.width, I64(0))
-        bias = [
-            emit.load(builder, self.at(given.bias, first), self.vector, builder.sub(bias_width, I64(first)))
-            for first in range(0, vectors * self.lanes, self.lanes)
-        ]
+        bias = self.bias(vectors)
 
         def whole_tile(top: Any, _: Any) -> None:
             sums = self.sums([builder.add(top, I64(i)) for i in range(height)], bias, unroll)
@@ -102,7 +100,7 @@ class Tile(Routine):
         self.for_either_accumulate(lambda add: self.loop(I64(0), rows, 1, [], functools.partial(finish, add)))
 
     def for_either_accumulate(self, body: Callable[[bool], Any]) -> None:
-        with self.builder.if_else(self.has(ACCUMULATE)) as branches:
+        with self.builder.if_else(self.has(self.given.flags, ACCUMULATE)) as branches:
             for accumulate, branch in zip((True, False), branches, strict=True):
                 with branch:
                     body(accumulate)
@@ -131,12 +129,10 @@ class Tile(Routine):
         return [sums[first : first + vectors] for first in range(0, len(sums), vectors)]
 
     def finish_row(self, row: Any, sums: list[Any], accumulate: bool, last_lanes: Any) -> None:
-        builder, element = self.builder, self.vector.element
+        builder, rectifies = self.builder, self.has(self.given.flags, RECTIFY)
         start = self.at(self.given.c, self.look_up(self.given.c_rows, row))
-        floor = emit.splat(builder, builder.select(self.has(RECTIFY), element(0.0), element(-np.inf)), self.lanes)
         for j, value in enumerate(sums):
             pointer, count = self.at(start, j * self.lanes), last_lanes if j == len(sums) - 1 else None
             if accumulate:
                 value = builder.fadd(value, emit.load(builder, pointer, self.vector, count))
-            # An ordered comparison, so that NaN passes
-            emit.store(builder, pointer, builder.select(builder.fcmp_ordered(">", floor, value), floor, value), count)
+            emit.store(builder, pointer, self.rectified(value, rectifies), count)

@@ -63,18 +63,28 @@ def load(_: Any, array: Any, offset: Any) -> Any:
     return vector(array, types.int64), generate
 
 
+def _masked_load(kind: types.Array, vector: Vector) -> Callable[..., ir.Value]:
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+        array, offset, count = values[-3:]
+        pointer = _checked_pointer(
+            context, builder, kind, array, offset, emit.smaller(builder, count, emit.I64(vector.lanes))
+        )
+        return emit.load(builder, pointer, context.get_value_type(vector), count)
+
+    return generate
+
+
 @intrinsic
 def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
     """A vector of up to `count` elements, filled up with zeros."""
-    vector = _vector_for(array)
+    return _vector_for(array)(array, types.int64, types.int64), _masked_load(array, _vector_for(array))
 
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
-        pointer = _checked_pointer(
-            context, builder, array, values[0], values[1], emit.smaller(builder, values[2], emit.I64(vector.lanes))
-        )
-        return emit.load(builder, pointer, context.get_value_type(vector), values[2])
 
-    return vector(array, types.int64, types.int64), generate
+@intrinsic
+def load_indices(_: Any, like: Any, array: Any, offset: Any, count: Any) -> Any:
+    """The same from an array of int32, with as many lanes as the vectors of `like` have."""
+    vector = Vector(types.int32, _vector_for(like).lanes)
+    return vector(like, array, types.int64, types.int64), _masked_load(array, vector)
 
 
 @intrinsic
@@ -119,10 +129,31 @@ def where_greater(_: Any, candidate: Any, best: Any, chosen: Any, otherwise: Any
     """Lane by lane, `chosen` if `candidate` is greater than `best` or is NaN, else `otherwise`."""
 
     def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-        greater = builder.fcmp_ordered(">", values[0], values[1])
-        return builder.select(builder.or_(greater, builder.fcmp_unordered("uno", values[0], values[0])), *values[2:])
+        return builder.select(emit.beats(builder, *values[:2]), *values[2:])
 
     return chosen(candidate, best, chosen, otherwise), generate
+
+
+@intrinsic
+def where_equal(_: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
+    """Lane by lane, for two vectors of indices."""
+
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        return builder.select(builder.icmp_signed("==", *values[:2]), *values[2:])
+
+    return chosen(left, right, chosen, otherwise), generate
+
+
+@intrinsic
+def bits_where(_: Any, left: Any, right: Any, values: Any) -> Any:
+    """An integer with a bit for each lane in which the two indices are equal and the value is not zero."""
+
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, given: Any) -> ir.Value:
+        counts = builder.fcmp_unordered("!=", given[2], given[2].type(None))
+        chosen = builder.and_(builder.icmp_signed("==", *given[:2]), counts)
+        return builder.zext(builder.bitcast(chosen, ir.IntType(values.lanes)), emit.I64)
+
+    return types.int64(left, right, values), generate
 
 
 @intrinsic

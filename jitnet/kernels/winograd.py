@@ -1,184 +1,121 @@
-"""Winograd's F(2 × 2, 3 × 3): four outputs from 16 products instead of 36.
+"""Convolution on Winograd's terms (see `kernels.terms`): one matrix product for each term, with a row for each patch.
 
-A 4 × 4 patch of the input and a 3 × 3 filter each become 16 *terms*. Terms are multiplied in pairs and summed over the
-channels, which is 16 matrix products, and the 16 sums become a 2 × 2 patch of the output. All three changes are linear,
-so the backward pass is made of their adjoints. Each is a rule for one line of a patch, used on rows and then columns.
-
-A sample of terms has one row for each patch: 16 groups of channels, and perhaps some unused cells.
+`convolve` and its gradient take a block of patches through all the steps while it is in cache. Where a thread has too
+few patches to repay reading the filters' terms, the steps are stages of their own, and threads share out the terms.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 from numpy import ndarray
 
 from jitnet.core.compile import helper, kernel
 from jitnet.core.entry import Here
-from jitnet.kernels.vector import lanes, load_first, splat, store_first, where_greater
-
-Line = tuple[Any, ...]  # of vectors
-
-
-@helper
-def _load_line(array: ndarray, start: int, step: int, count: int) -> Line:
-    return (
-        load_first(array, start, count),
-        load_first(array, start + step, count),
-        load_first(array, start + 2 * step, count),
-        load_first(array, start + 3 * step, count),
-    )
+from jitnet.kernels.routine import call_routine
+from jitnet.kernels.tile import ACCUMULATE
+from jitnet.kernels.vector import lanes
 
 
-@helper
-def _store_line(array: ndarray, start: int, step: int, count: int, line: Line) -> None:
-    for i in range(len(line)):
-        store_first(array, start + i * step, line[i], count)
+class Terms(NamedTuple):
+    """A matrix for each term, cut into panels as the tile wants its right operand."""
+
+    values: ndarray
+    rows: ndarray  # their offsets
+    columns: ndarray
+    panel_stride: int
+    term_stride: int
+    count: int
 
 
-@helper
-def _input_terms(a: Any, b: Any, c: Any, d: Any) -> Line:
-    return a - c, b + c, c - b, d - b
+class Patches(NamedTuple):
+    """The routines that change a sample's patches to terms and back, and the offsets of their cells."""
 
-
-@helper
-def _input_terms_adjoint(a: Any, b: Any, c: Any, d: Any) -> Line:
-    return a, b - c - d, b + c - a, d
+    to_terms: int
+    from_terms: int
+    cells: ndarray
+    panel_stride: int
 
 
 @helper
-def _outputs(a: Any, b: Any, c: Any, d: Any) -> Line:
-    return a + b + c, b - c + d
-
-
-@helper
-def _outputs_adjoint(a: Any, b: Any) -> Line:
-    return a, a + b, a - b, b
-
-
-@helper
-def _filter_terms(a: Any, b: Any, c: Any, half: Any) -> Line:
-    return a, (a + c + b) * half, (a + c - b) * half, c
-
-
-@helper
-def _filter_terms_adjoint(a: Any, b: Any, c: Any, d: Any, half: Any) -> Line:
-    return a + (b + c) * half, (b - c) * half, d + (b + c) * half
-
-
-@kernel
-def input_to_terms(x: ndarray, patches: ndarray, line: int, channels: int, terms: ndarray) -> None:
-    """`patches` has each patch's offset in a sample, and `line` is the length of a row of the image."""
-    row = terms.shape[1] // len(patches)
-    for sample in range(len(x)):
-        for patch in range(len(patches)):
-            for c in range(0, channels, lanes(x)):
-                at, count = sample * x.shape[1] + patches[patch] + c, channels - c
-                p = _input_terms(*_load_line(x, at, channels, count))
-                q = _input_terms(*_load_line(x, at + line, channels, count))
-                r = _input_terms(*_load_line(x, at + 2 * line, channels, count))
-                s = _input_terms(*_load_line(x, at + 3 * line, channels, count))
-                to = sample * terms.shape[1] + patch * row + c
-                for j in range(4):
-                    _store_line(terms, to + j * channels, 4 * channels, count, _input_terms(p[j], q[j], r[j], s[j]))
-
-
-@kernel
-def add_terms_to_input(terms: ndarray, patches: ndarray, line: int, channels: int, x: ndarray) -> None:
-    """The adjoint of `input_to_terms`. Patches overlap, so it adds."""
-    row = terms.shape[1] // len(patches)
-    for sample in range(len(x)):
-        for patch in range(len(patches)):
-            for c in range(0, channels, lanes(x)):
-                at, count = sample * terms.shape[1] + patch * row + c, channels - c
-                p = _input_terms_adjoint(*_load_line(terms, at, channels, count))
-                q = _input_terms_adjoint(*_load_line(terms, at + 4 * channels, channels, count))
-                r = _input_terms_adjoint(*_load_line(terms, at + 8 * channels, channels, count))
-                s = _input_terms_adjoint(*_load_line(terms, at + 12 * channels, channels, count))
-                for j in range(4):
-                    to = sample * x.shape[1] + patches[patch] + j * channels + c
-                    old, new = _load_line(x, to, line, count), _input_terms_adjoint(p[j], q[j], r[j], s[j])
-                    _store_line(
-                        x, to, line, count, (old[0] + new[0], old[1] + new[1], old[2] + new[2], old[3] + new[3])
-                    )
-
-
-@kernel
-def terms_to_output(
-    terms: ndarray, patches: ndarray, line: int, filters: int, bias: ndarray, floor: float, y: ndarray
+def _change(
+    routine: int, x: ndarray, patches: Patches, first: int, last: int, terms: Terms, row: int, bias: ndarray, flags: int
 ) -> None:
-    """`bias` may be empty."""
-    row, lowest = terms.shape[1] // len(patches), splat(y, floor)
-    for sample in range(len(y)):
-        for patch in range(len(patches)):
-            for f in range(0, filters, lanes(y)):
-                at, count = sample * terms.shape[1] + patch * row + f, filters - f
-                p = _outputs(*_load_line(terms, at, filters, count))
-                q = _outputs(*_load_line(terms, at + 4 * filters, filters, count))
-                r = _outputs(*_load_line(terms, at + 8 * filters, filters, count))
-                s = _outputs(*_load_line(terms, at + 12 * filters, filters, count))
-                to, offset = sample * y.shape[1] + patches[patch] + f, load_first(bias, f, len(bias) - f)
-                for j in range(2):
-                    column = _outputs(p[j], q[j], r[j], s[j])
-                    for i in range(2):
-                        value = column[i] + offset
-                        store_first(y, to + i * line + j * filters, where_greater(value, lowest, value, lowest), count)
-
-
-@kernel
-def output_to_terms(y: ndarray, patches: ndarray, line: int, filters: int, terms: ndarray) -> None:
-    """The adjoint of `terms_to_output`."""
-    row = terms.shape[1] // len(patches)
-    for sample in range(len(y)):
-        for patch in range(len(patches)):
-            for f in range(0, filters, lanes(y)):
-                at, count = sample * y.shape[1] + patches[patch] + f, filters - f
-                p = _outputs_adjoint(load_first(y, at, count), load_first(y, at + filters, count))
-                q = _outputs_adjoint(load_first(y, at + line, count), load_first(y, at + line + filters, count))
-                to = sample * terms.shape[1] + patch * row + f
-                for j in range(4):
-                    _store_line(terms, to + j * filters, 4 * filters, count, _outputs_adjoint(p[j], q[j]))
+    """Between patches `first` to `last`, counted through the samples of x, and the terms from `row` on."""
+    each, size = patches.cells.shape
+    while first < last:
+        sample, patch = first // each, first % each
+        count = min(last - first, each - patch)
+        places = ((x, sample * x.shape[1]), (patches.cells, patch * size), (terms.values, terms.rows[row]), (bias, 0))
+        strides = patches.panel_stride, terms.panel_stride, terms.term_stride
+        call_routine(routine, places, (count, len(terms.columns), strides[0], strides[1], strides[2], flags))
+        first, row = first + count, row + count
 
 
 @helper
-def _filter_row(weight: ndarray, at: int, step: int, count: int) -> Line:
-    cells = (
-        load_first(weight, at, count),
-        load_first(weight, at + step, count),
-        load_first(weight, at + 2 * step, count),
+def _multiply(
+    tile: int, a: Terms, rows: ndarray, depth: ndarray, b: Terms, c: Terms, first: int, last: int, flags: int
+) -> None:
+    """C = A B for terms `first` to `last`. With its columns as `rows`, A is transposed."""
+    step, panel_width = lanes(a.values), c.rows[1]
+    width = (len(c.columns) + step - 1) // step * step
+    for term in range(first, last):
+        for panel in range((width + panel_width - 1) // panel_width):
+            right = (b.values, term * b.term_stride + panel * b.panel_stride)
+            result = (c.values, term * c.term_stride + panel * c.panel_stride)
+            places = ((a.values, term * a.term_stride), (rows, 0), (depth, 0), right, right, result, (c.rows, 0))
+            call_routine(tile, places, (len(rows), len(depth), min(panel_width, width - panel * panel_width), flags))
+
+
+@kernel
+def convolve(
+    tile: int, block: int, x: ndarray, in_x: Patches, x_terms: Terms, filters: Terms, y_terms: Terms, in_y: Patches,
+    bias: ndarray, flags: int, y: ndarray,
+) -> None:  # fmt: skip
+    total = len(x) * len(in_x.cells)
+    for first in range(0, total, block):
+        last = min(first + block, total)
+        _change(in_x.to_terms, x, in_x, first, last, x_terms, 0, bias, 0)
+        _multiply(tile, x_terms, x_terms.rows[: last - first], x_terms.columns, filters, y_terms, 0, filters.count, 0)
+        _change(in_y.from_terms, y, in_y, first, last, y_terms, 0, bias, flags)
+
+
+@kernel
+def convolve_backward(
+    tile: int, block: int, x: ndarray, in_x: Patches, x_terms: Terms, transposed: Terms, dy_terms: Terms, in_y: Patches,
+    dy: ndarray, dw_terms: Terms, in_w: Patches, dw: ndarray, dx: ndarray,
+) -> None:  # fmt: skip
+    """Adds to dw and dx, unless they are empty. The terms of x are made again, since they are larger than it."""
+    total = len(x) * len(in_x.cells)
+    for first in range(0, total, block):
+        last = min(first + block, total)
+        rows = x_terms.rows[: last - first]
+        _change(in_y.to_terms, dy, in_y, first, last, dy_terms, 0, dy, 0)
+        if dw.size:
+            _change(in_x.to_terms, x, in_x, first, last, x_terms, 0, x, 0)
+        for term in range(x_terms.count):
+            if dw.size:
+                flags = ACCUMULATE if first else 0
+                _multiply(tile, x_terms, x_terms.columns, rows, dy_terms, dw_terms, term, term + 1, flags)
+            if dx.size:
+                _multiply(tile, dy_terms, rows, dy_terms.columns, transposed, x_terms, term, term + 1, 0)
+        if dx.size:
+            _change(in_x.from_terms, dx, in_x, first, last, x_terms, 0, dx, ACCUMULATE)
+    if dw.size:
+        _change(in_w.from_terms, dw, in_w, 0, len(in_w.cells), dw_terms, 0, dw, ACCUMULATE)
+
+
+@kernel
+def change(
+    here: Here, routine: int, x: ndarray, patches: Patches, grain: int, terms: Terms, bias: ndarray, flags: int
+) -> None:
+    """Groups `start` to `stop` of `grain` patches, of the whole batch or of the filters."""
+    first, last = here.start * grain, min(here.stop * grain, len(x) * len(patches.cells))
+    _change(routine, x, patches, first, last, terms, first, bias, flags)
+
+
+@kernel
+def multiply_terms(here: Here, tile: int, patches: int, transposed: int, a: Terms, b: Terms, c: Terms) -> None:
+    """Terms `start` to `stop` of C = A B or Aᵀ B, where A has a row for each of the batch's patches."""
+    rows = a.rows[: here.batch * patches]
+    _multiply(
+        tile, a, a.columns if transposed else rows, rows if transposed else a.columns, b, c, here.start, here.stop, 0
     )
-    return _filter_terms(cells[0], cells[1], cells[2], splat(weight, 0.5))
-
-
-@kernel
-def filter_to_terms(here: Here, weight: ndarray, terms: ndarray) -> None:
-    """Channels `start` to `stop` of terms (channels, 16 × filters), from weight (3, 3, channels, filters)."""
-    filters, tap, half = weight.shape[3], weight.size // 9, splat(weight, 0.5)
-    for c in range(here.start, here.stop):
-        for f in range(0, filters, lanes(weight)):
-            at, count = c * filters + f, filters - f
-            p, q = _filter_row(weight, at, tap, count), _filter_row(weight, at + 3 * tap, tap, count)
-            r = _filter_row(weight, at + 6 * tap, tap, count)
-            for j in range(4):
-                _store_line(
-                    terms, (16 * c + j) * filters + f, 4 * filters, count, _filter_terms(p[j], q[j], r[j], half)
-                )
-
-
-@helper
-def _terms_row(terms: ndarray, at: int, step: int, count: int) -> Line:
-    a, b, c, d = _load_line(terms, at, step, count)
-    return _filter_terms_adjoint(a, b, c, d, splat(terms, 0.5))
-
-
-@kernel
-def terms_to_filter(here: Here, terms: ndarray, weight: ndarray) -> None:
-    """The adjoint of `filter_to_terms`."""
-    filters, tap, half = weight.shape[3], weight.size // 9, splat(weight, 0.5)
-    for c in range(here.start, here.stop):
-        for f in range(0, filters, lanes(weight)):
-            at, count = 16 * c * filters + f, filters - f
-            p, q = _terms_row(terms, at, filters, count), _terms_row(terms, at + 4 * filters, filters, count)
-            r = _terms_row(terms, at + 8 * filters, filters, count)
-            s = _terms_row(terms, at + 12 * filters, filters, count)
-            for j in range(3):
-                column = _filter_terms_adjoint(p[j], q[j], r[j], s[j], half)
-                _store_line(weight, j * tap + c * filters + f, 3 * tap, count, column)

@@ -80,6 +80,7 @@ class Layer(FixedOptions, ABC):
 
     input_count: ClassVar[int | None] = 1  # None for two or more
     can_rectify: ClassVar[bool] = False  # whether `trace` takes `rectify=True`, to apply ReLU in the same pass
+    fewest_samples: ClassVar[int] = 1  # that a thread should take at a time
     # How many of the last axes it mixes, if it treats all positions along the others alike, as steps of a sequence need
     axes_mixed: ClassVar[int | None] = None
 

@@ -13,7 +13,7 @@ from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.engine.products import Convolution, bias_gradient
 from jitnet.engine.windows import Window
-from jitnet.engine.winograd import Winograd
+from jitnet.engine.winograd import Winograd, best_side
 from jitnet.kernels import copies
 from jitnet.layers import initializers
 from jitnet.layers.activations import ActivationLike, as_activation
@@ -49,9 +49,7 @@ class Linear(Layer):
 
         def backward(dy: Tensor) -> list[Tensor | None]:
             bias_gradient(plan, bias, dy)
-            if product.weight.trainable:
-                product.weight_gradient(x, dy)
-            return [product.scatter(dy) if x.needs_gradient else None]
+            return [product.backward(x, dy)]
 
         return product.gather(x, bias, rectify), backward
 
@@ -171,8 +169,9 @@ class Conv(_Sliding):
         return positions_in(self.output_shape(*shapes)) * self.parameters["weight"].size
 
     def product(self, plan: Plan, shape: Shape) -> Convolution:
-        given = (plan, self.parameters["weight"], shape, self.window_for(shape[:-1]), self.groups)
-        return Winograd(*given) if plan.on_cpu and Winograd.pays(*given) else Convolution(*given)
+        given = (plan, self.parameters["weight"], shape, self.window_for(shape[:-1]))
+        side = plan.on_cpu and best_side(*given, self.groups)
+        return Winograd(*given, side) if side else Convolution(*given, self.groups)
 
     def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
         return self.trace_product(plan, self.product(plan, x.shape), x, rectify)

@@ -61,7 +61,7 @@ class BatchNorm(Layer):
         else:
             plan.prepare(norms.use_running_statistics, 1, values, self.eps, table)
         y = plan.tensor(x.shape)
-        plan.each(norms.scale_channels, x, table, 0.0 if rectify else -math.inf, y)
+        plan.cheaply(norms.scale_channels, x, table, 0.0 if rectify else -math.inf, y)
 
         def backward(dy: Tensor) -> list[Tensor | None]:
             if not weight.frozen:

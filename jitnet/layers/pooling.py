@@ -26,6 +26,9 @@ class Windows:
         self.plan, self.shape = plan, shape
         self.pooled_shape = (*window.positions(shape[:-1]), shape[-1])
         self.windows, self.taps = window.clipped(shape[:-1], shape[-1])
+        self._hold_each_cell_once = window.lies_edge_to_edge and len(self.windows) * len(self.taps) == positions_in(
+            shape
+        )
 
     def maxima(self, x: Tensor) -> tuple[Tensor, Tensor]:
         y, winners = self.plan.tensor(self.pooled_shape), self.plan.tensor(self.pooled_shape, np.int32)
@@ -33,6 +36,10 @@ class Windows:
         return y, winners
 
     def to_winners(self, y: Tensor, winners: Tensor) -> Tensor:
+        if self._hold_each_cell_once and self.plan.on_cpu:
+            x = self.plan.tensor(self.shape)
+            self.plan.cheaply(pooling.fill_from_winners, y, self.windows, self.taps, winners, x)
+            return x
         x = self.plan.zeros(self.shape)
         self.plan.each(pooling.scatter_to_winners, y, self.windows, self.taps, winners, x)
         return x

@@ -22,8 +22,6 @@ from jitnet.layers.base import LAYERS, Backward, Composite, Layer, Node, TimeUse
 from jitnet.layers.shapes import Concat
 from jitnet.layers.specs import LayerLike, as_layer, to_spec
 
-_FEWEST_SAMPLES = 16  # that share each step's visit to the weights
-
 
 class Recurrent(Layer):
     """From (steps, features) to the last output (units,), or with `return_sequences` to all of them (steps, units)."""
@@ -88,6 +86,7 @@ def _step_product(product: Convolution, bias: Parameter, x_size: int, y_size: in
 
 class _WithCell(Recurrent):
     cell: cells.Cell
+    fewest_samples = 16  # which share each step's visit to the weights
 
     def first_bias(self) -> Initializer:
         return initializers.zeros
@@ -108,12 +107,13 @@ class _WithCell(Recurrent):
     def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         weight_ih, weight_hh, bias_ih, bias_hh = self.parameters.values()
         steps, units, width = x.shape[0], self.units, self.cell.gates * self.units
-        loops, each = time_loops(self.cell), functools.partial(plan.each, fewest_samples=_FEWEST_SAMPLES)
+        loops, each = time_loops(self.cell), functools.partial(plan.each, fewest_samples=self.fewest_samples)
         nothing, lengths = plan.tensor((0,)), plan.lengths_of(x)
         before = plan.tensor((steps, units))
         kept = plan.tensor((steps, self.cell.kept * units))
         from_input = Convolution(plan, weight_ih, x.shape, Window.pointwise(1))
         from_state = Convolution(plan, weight_hh, before.shape, Window.pointwise(1))
+        tile = from_state.tile_for(from_state.x_depth)
         products = (
             _step_product(from_input, bias_ih, x.size, width, transposed=False),
             _step_product(from_state, bias_hh, units, width, transposed=False),
@@ -121,7 +121,21 @@ class _WithCell(Recurrent):
         sums, (h, c) = (plan.tensor((width,)), plan.tensor((width,))), self.first_state(plan, x)
         manner = self.reverse, bool(plan.carry and x.lengths)
         sequence = plan.tensor((steps, units)) if self.return_sequences else nothing
-        each(loops.forward, from_input.tile, x, lengths, *products, *manner, *sums, h, c, before, kept, sequence)
+        each(
+            loops.forward,
+            tile,
+            x,
+            lengths,
+            *products,
+            *manner,
+            *sums,
+            h,
+            c,
+            before,
+            kept,
+            sequence,
+            multiply_adds=from_input.work + from_state.work,
+        )
 
         def sums_gradients(rows: int) -> tuple[Tensor, Tensor]:
             d_given = plan.tensor((rows, width))
@@ -140,8 +154,8 @@ class _WithCell(Recurrent):
             # The loop changes dh in place, and dy may have other readers.
             d_state[:] = plan.zeros(h.shape) if self.return_sequences else plan.copy(dy), plan.zeros(c.shape)
             to_state = _step_product(from_state, bias_hh, d_given.size, units, transposed=True)
-            given = (from_state.tile, dy if self.return_sequences else nothing, lengths, to_state, *manner)
-            each(loops.backward, *given, before, kept, *d_state, d_given, d_fed_back)
+            given = (tile, dy if self.return_sequences else nothing, lengths, to_state, *manner)
+            each(loops.backward, *given, before, kept, *d_state, d_given, d_fed_back, multiply_adds=from_state.work)
             if d_given is d_fed_back:
                 same_bias_gradient(plan, [bias_ih, bias_hh], d_given)
             else:

@@ -8,8 +8,8 @@ from typing import Any
 from jitnet.core.checks import Shape
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
+from jitnet.engine.pooled import PooledProduct
 from jitnet.engine.products import bias_gradient
-from jitnet.engine.sparse import SparseBackward
 from jitnet.layers.activations import ReLU
 from jitnet.layers.base import Backward, Layer, Node, TimeUse, in_order
 from jitnet.layers.linear import Conv
@@ -24,7 +24,7 @@ class Rectified(Layer):
     """A layer that applies the ReLU after it as it writes its output."""
 
     def __init__(self, layer: Any) -> None:
-        super().__init__()
+        super().__init__(name=layer.name)
         self.layer, self.parameters = layer, layer.parameters
 
     def operations(self, *shapes: Shape) -> int:
@@ -47,7 +47,7 @@ class PooledConv(Layer):
     can_rectify = True
 
     def __init__(self, conv: Conv, pool: MaxPool) -> None:
-        super().__init__()
+        super().__init__(name=conv.name)
         self.conv, self.pool, self.parameters = conv, pool, conv.parameters
 
     def operations(self, *shapes: Shape) -> int:
@@ -60,19 +60,20 @@ class PooledConv(Layer):
         return self.pool.output_steps(self.conv.output_steps(steps))
 
     def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
-        product = self.conv.product(plan, x.shape)
-        cells, dense_backward = self.conv.trace_product(plan, product, x, rectify)
-        windows = Windows(plan, self.pool.window, cells.shape)
-        y, winners = windows.maxima(cells)
+        product, bias = self.conv.product(plan, x.shape), self.parameters.get("bias")
+        windows = Windows(plan, self.pool.window, product.output_shape)
+        is_simple = plan.on_cpu and self.pool.window.lies_edge_to_edge
+        pooled = PooledProduct(product, windows.windows, windows.taps) if is_simple else None
+        if pooled and pooled.suits_forward:
+            y, winners = pooled.maxima(x, bias, rectify, windows.pooled_shape)
+        else:
+            y, winners = windows.maxima(product.gather(x, bias, rectify))
 
         def backward(dy: Tensor) -> Sequence[Tensor | None]:
-            if not (plan.on_cpu and SparseBackward.pays(product, self.pool.window)):
-                return dense_backward(windows.to_winners(dy, winners))
-            sparse = SparseBackward(product, windows.windows, windows.taps)
-            bias_gradient(plan, self.parameters.get("bias"), dy)
-            if product.weight.trainable:
-                sparse.weight_gradient(x, dy, winners)
-            return [sparse.input_gradient(dy, winners) if x.needs_gradient else None]
+            bias_gradient(plan, bias, dy)
+            if pooled and pooled.suits_backward:
+                return [pooled.backward(x, dy, winners)]
+            return [product.backward(x, windows.to_winners(dy, winners))]
 
         return y, backward
 

@@ -39,6 +39,7 @@ class Trace:
         steps: int | None = None,
         carries: bool = False,
         rtrl_work: int = 0,
+        in_bfloat16: bool = False,
     ) -> None:
         self.inputs, outputs = timeline.padded_to(steps) if steps else (timeline.inputs, timeline.outputs)
         self.outputs = list(outputs) if rtrl_work else fuse(outputs)
@@ -49,7 +50,18 @@ class Trace:
         values = capacity * sum(math.prod(node.shape) for node in self._nodes) + sum(each.size for each in uses)
         self.work = (capacity * operations + _WORK_PER_VALUE * values) * (3 if with_backward else 1)
         shared = {parameter for parameter, count in uses.items() if count > 1}
-        self.plan = Plan(store, capacity, self.work, training=training, shared=shared, side_work=capacity * rtrl_work)
+        fewest = max((node.layer.fewest_samples for node in self._nodes if node.layer), default=1)
+        self.plan = Plan(
+            store,
+            capacity,
+            self.work,
+            training=training,
+            with_backward=with_backward,
+            in_bfloat16=in_bfloat16,
+            fewest_samples=fewest,
+            shared=shared,
+            side_work=capacity * rtrl_work,
+        )
         if carries:
             self.plan.carry = Carry(timeline.state_size, capacity, store.dtype, store.device)
         self.tensors: dict[Node, Tensor] = {}
@@ -75,7 +87,7 @@ class Trace:
     def _trace(self, node: Node) -> None:
         assert node.layer
         plan, given = self.plan, [self.tensors[source] for source in node.inputs]
-        x = given[0]
+        x, plan.layer = given[0], node.layer.name or ""
         if x.lengths and node.layer.time_use(*(each.shape for each in given)) is TimeUse.NEIGHBOURS:
             y, backward = node.layer.trace(plan, replace(x, buffer=masked(plan, x, x.lengths).buffer))
             self.backwards[node] = lambda dy: [
@@ -86,6 +98,7 @@ class Trace:
         learns = any(parameter.trainable for parameter in node.layer.parameters.values())
         needs_gradient = learns or any(each.needs_gradient for each in given)
         self.tensors[node] = replace(y, needs_gradient=needs_gradient, lengths=output_lengths(plan, node.layer, x))
+        plan.layer = ""
 
     def backward(self, output_gradients: Sequence[Tensor]) -> list[Tensor | None]:
         """The inputs' gradients. The parameters' are complete after `plan.run_deferred`."""
@@ -99,8 +112,10 @@ class Trace:
             return None
 
         for node in reversed(self._nodes):
+            self.plan.layer = node.layer.name or "" if node.layer else ""
             if dy := total(node):
                 for source, dx in zip(node.inputs, self.backwards[node](dy), strict=True):
                     if dx:
                         parts[source].append(dx)
+        self.plan.layer = ""
         return [total(node) for node in self.inputs]

@@ -118,7 +118,15 @@ def build_trainer(config: Config, data: Problem) -> Trainer:
         for name in config.metrics or []
         if name not in unsuited and (target.classifies or (name == "r2" and target.last is None))
     ]
-    return Trainer(net, loss, optimizer, metrics=each_epoch, algorithm=config.algorithm, truncate=config.truncate)
+    return Trainer(
+        net,
+        loss,
+        optimizer,
+        metrics=each_epoch,
+        algorithm=config.algorithm,
+        truncate=config.truncate,
+        precision=config.precision,
+    )
 
 
 def build_callbacks(config: Config) -> list[Callback]:

@@ -12,7 +12,7 @@ _STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt":
 _MOST_POINTS = 2000
 
 
-def _svg(draw: Callable[[Any], None], width: float = 4.8) -> str:
+def as_svg(draw: Callable[[Any], None], width: float = 4.8) -> str:
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -36,7 +36,7 @@ def curves(history: Mapping[str, list[Any]], name: str) -> str:
         axes.xaxis.get_major_locator().set_params(integer=True)
         axes.legend(frameon=False)
 
-    return _svg(draw)
+    return as_svg(draw)
 
 
 def predicted_against_true(true: np.ndarray, predicted: np.ndarray, name: str) -> str:
@@ -46,7 +46,7 @@ def predicted_against_true(true: np.ndarray, predicted: np.ndarray, name: str) -
         axes.axline((true[0], true[0]), slope=1, color="grey", linewidth=1)
         axes.set(xlabel=f"true {name}", ylabel="predicted")
 
-    return _svg(draw)
+    return as_svg(draw)
 
 
 def forecast(true: np.ndarray, predicted: np.ndarray, name: str) -> str:
@@ -56,4 +56,4 @@ def forecast(true: np.ndarray, predicted: np.ndarray, name: str) -> str:
         axes.set(xlabel="the last rows", ylabel=name)
         axes.legend(frameon=False)
 
-    return _svg(draw)
+    return as_svg(draw)

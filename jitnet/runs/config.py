@@ -69,6 +69,7 @@ class Config(pydantic.BaseModel):
     callbacks: list[Any] | None = None
     seed: int = Field(default=0, ge=0)
     dtype: Literal["float32", "float64"] = "float32"
+    precision: Literal["full", "bf16"] = "full"
     device: str = "cpu"
     threads: int | None = Field(default=None, ge=1)
 

@@ -10,7 +10,8 @@ from jitnet.runs import config as configs
 from jitnet.runs.config import Config
 from jitnet.runs.folder import CHECKPOINT, CONFIG, latest_run, run_name
 
-_MAY_CHANGE = ("epochs", "threads", "device", "test", "data")  # the checkpoint itself notices other data
+# The checkpoint itself notices other data.
+_MAY_CHANGE = ("epochs", "threads", "device", "precision", "test", "data")
 
 
 @dataclass(frozen=True)

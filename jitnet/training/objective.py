@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jitnet.core import checks
-from jitnet.core.errors import ArgumentError
+from jitnet.core import checks, cpu
+from jitnet.core.errors import ArgumentError, DeviceError
 from jitnet.data.arrays import one_for_each
 from jitnet.layers.activations import Sigmoid, Softmax
 from jitnet.networks.network import Network
@@ -18,8 +18,21 @@ if TYPE_CHECKING:
     from jitnet.training.stepper import Burst
 
 
+def _require_bfloat16(net: Network) -> None:
+    if net.dtype != np.float32 or net.device != "cpu":
+        raise ArgumentError(f'precision="bf16" needs a float32 network on the CPU, got {net.dtype} on {net.device}.')
+    if not cpu.has_bfloat16():
+        raise DeviceError(
+            f'precision="bf16" needs a processor with AVX512-BF16, such as AMD Zen 4 or Intel Sapphire Rapids. This '
+            f"one, {cpu.name()}, has none, so leave precision out."
+        )
+
+
 class Objective:
-    def __init__(self, net: Network, loss: Any, loss_weights: Any, metrics: Any) -> None:
+    def __init__(self, net: Network, loss: Any, loss_weights: Any, metrics: Any, precision: str = "full") -> None:
+        self.in_bfloat16 = checks.choice("precision", precision, ("full", "bf16")) == "bf16"
+        if self.in_bfloat16:
+            _require_bfloat16(net)
         count, self.columns = len(net.output_shapes), [shape[-1] for shape in net.output_shapes]
 
         def for_each(name: str, given: Any, is_list: bool) -> list[Any]:

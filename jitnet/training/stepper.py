@@ -55,7 +55,12 @@ class Stepper:
     ) -> None:
         self._net, self._loss_weights, learns = net, objective.loss_weights, optimizer is not None
         trace = net.begin_trace(
-            capacity, training=learns, with_backward=learns, before_final=objective.absorbs_final, steps=steps
+            capacity,
+            training=learns,
+            with_backward=learns,
+            before_final=objective.absorbs_final,
+            in_bfloat16=learns and objective.in_bfloat16,
+            steps=steps,
         )
         plan = self._plan = trace.plan
         pipeline = self._pipeline = Pipeline(trace, objective, like, keeps)

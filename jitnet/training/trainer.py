@@ -38,6 +38,7 @@ class Trainer:
         seed: Fixes shuffling and the validation split. The default is the network's.
         algorithm: "bptt", or "rtrl", which gives the same gradient with memory that does not grow with the length.
         truncate: Let BPTT's gradient flow only within windows of this many steps. The state carries on.
+        precision: "bf16" rounds the factors of training's matrix products to bfloat16. Sums and weights stay float32.
     """
 
     def __init__(
@@ -51,10 +52,11 @@ class Trainer:
         seed: int | None = None,
         algorithm: str = "bptt",
         truncate: int | None = None,
+        precision: str = "full",
     ) -> None:
         require_network(net)
         self.seed = net.seed if seed is None else checks.integer("seed", seed, 0)
-        self._objective = Objective(net, loss, loss_weights, metrics)
+        self._objective = Objective(net, loss, loss_weights, metrics, precision)
         self._runner = Runner(net, self._objective, as_optimizer(optimizer), windowing_for(net, algorithm, truncate))
         self.optimizer.attach(net)
         self.history: dict[str, list[Any]] = {}  # of the latest `fit`, also if that was cut short

@@ -73,6 +73,7 @@ class WindowPlan:
             training=learns,
             with_backward=learns,
             before_final=objective.absorbs_final,
+            in_bfloat16=learns and objective.in_bfloat16,
             steps=windowing and windowing.steps,
             carries=True,
             rtrl_work=rtrl.check_feasible(net.timeline, capacity, net.dtype) if is_rtrl else 0,

@@ -28,7 +28,9 @@ CPU_ONLY = {
     "behind_pooling",
     "driver",
     "few_rows",
+    "pooled_product",
     "winograd",
+    "fill_from_winners",
     "multiply_panels",
     "pack_and_multiply_panels",
     "table_gradient_rows",
@@ -143,9 +145,9 @@ def test_an_array_on_the_gpu_is_accepted(monkeypatch):
 
 
 def test_the_benchmarks_time_the_device(monkeypatch):
-    monkeypatch.setitem(training.WORKLOADS, "tiny", Workload([{"type": "dense", "units": 10}], (2,), 2, 3))
+    tiny = {"tiny": Workload([{"type": "dense", "units": 10}], (2,), 2, 3)}
     monkeypatch.setitem(pieces.PIECES, "tiny", Piece([{"type": "relu"}], (2, 3)))
-    trained, passed = training.run(["tiny"], 1, 1, False, print, "cuda"), pieces.run(["tiny"], 1, 1, print, "cuda")
+    trained, passed = training.run(tiny, training.Setup(1, 1, "cuda"), print), pieces.run(["tiny"], 1, 1, print, "cuda")
     for table in (tables.training_table(trained), tables.pieces_table(passed)):
         assert all(text in table for text in ("CUDA simulator", "TF32", "tiny"))
 

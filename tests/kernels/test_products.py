@@ -1,17 +1,24 @@
 """Sizes that reach the blocked, split and unpacked paths, which the small random layers do not."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from llvmlite import binding
 
 import jitnet as jn
 from jitnet.core import cpu
+from jitnet.engine import winograd
+from jitnet.kernels.bfloat16 import Bfloat16Tile
 from jitnet.kernels.tile import Tile
+from jitnet.layers import linear
 from tests.layers.cases import compare_with_reference
-from tests.support import guarded_memory
+from tests.support import assert_same_state, guarded_memory, random_values
 
+POOL = {"type": "max_pool2d", "size": 2}
 CASES = {
     "several depth blocks": (lambda: [jn.Dense(37), jn.ReLU()], (1031,), 50),
     "several row blocks": (lambda: [jn.Dense(19), jn.ReLU()], (23,), 523),
@@ -21,9 +28,9 @@ CASES = {
     "one large image": (lambda: [jn.Conv2D(5, 3, padding=1), jn.ReLU()], (31, 29, 3), 1),
     "large kernel on one image": (lambda: [jn.Conv2D(67, 3, padding=1), jn.ReLU()], (4, 5, 65), 1),
     "windows edge to edge": (lambda: [jn.ConvTranspose2D(90, 2, stride=2)], (2, 2, 90), 1),
-    "Winograd": (lambda: [jn.Conv2D(37, 3, padding=(1, 2)), jn.ReLU()], (10, 6, 33), 7),
-    "Winograd with large filters": (lambda: [jn.Conv2D(67, 3, bias=False)], (6, 4, 65), 35),
-    "Winograd before pooling": (lambda: [jn.Conv2D(32, 3), jn.ReLU(), jn.MaxPool2D(2)], (14, 14, 32), 9),
+    "pooled as it is made": (lambda: [jn.Conv2D(37, 3, padding=1), jn.ReLU(), jn.MaxPool2D(2)], (15, 19, 1), 9),
+    "pooled in groups": (lambda: [jn.Conv1D(10, 4, groups=2, bias=False), jn.MaxPool1D(4)], (71, 6), 5),
+    "many filters behind pooling": (lambda: [jn.Conv2D(131, (2, 4)), jn.MaxPool2D(2)], (13, 15, 51), 9),
     "depthwise": (lambda: [jn.Conv2D(19, 3, groups=19), jn.ReLU()], (13, 12, 19), 2),
 }
 
@@ -38,6 +45,41 @@ def test_matches_the_reference(case, threads, dtype):
         compare_with_reference(jn.Sequential(layers(), shape, dtype=dtype), batch, False)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("is_fused", [True, False])
+@pytest.mark.parametrize(("kernel", "side"), [(3, 2), (3, 4), (5, 2)])
+@settings(max_examples=12)
+@given(data=st.data(), threads=st.integers(1, 3), after=st.sampled_from([[], ["relu"], ["relu", POOL]]))
+def test_winograd(kernel, side, is_fused, dtype, data, threads, after):
+    def draw(low, high):
+        return data.draw(st.integers(low, high))
+
+    jn.set_threads(threads)
+    conv = jn.Conv2D(draw(1, 70), kernel, padding=(draw(0, 3), draw(0, 2)), bias=bool(draw(0, 1)))
+    with (
+        mock.patch.object(linear, "best_side", return_value=side),
+        mock.patch.object(winograd, "_FEWEST_PATCHES", 1 if is_fused else 10**9),
+        guarded_memory(),
+    ):
+        net = jn.Sequential([conv, *after], (draw(6, 23), draw(6, 23), draw(1, 70)), dtype=dtype)
+        compare_with_reference(net, draw(1, 7), False)
+
+
+@pytest.mark.parametrize("is_fused", [True, False])
+@pytest.mark.parametrize("frozen", [(), (0,), (1,)])
+def test_winograd_does_only_the_gradients_that_are_needed(frozen, is_fused, monkeypatch):
+    def trained(side):
+        monkeypatch.setattr(linear, "best_side", lambda *_: side)
+        net = jn.Sequential([jn.Conv2D(9, 3), jn.Conv2D(5, 3)], (11, 9, 3), seed=0, dtype="float64")
+        net = net.freeze(*frozen) if frozen else net
+        jn.Trainer(net, "mse", jn.SGD(0.01)).fit(x, x[:, 4:, 4:, :1].repeat(5, -1), batch_size=7, progress=False)
+        return net.state_dict()
+
+    x = random_values(np.random.default_rng(0), (10, 11, 9, 3))
+    monkeypatch.setattr(winograd, "_FEWEST_PATCHES", 1 if is_fused else 10**9)
+    assert_same_state(trained(4), trained(None), 1e-12)
+
+
 @pytest.mark.parametrize("batch", [1, 9])
 def test_fused_relu_passes_nan_on(batch):
     assert np.isnan(jn.Sequential([jn.Dense(19), jn.ReLU()], (3,)).forward(np.full((batch, 3), np.nan))).all()
@@ -47,6 +89,7 @@ def test_fused_relu_passes_nan_on(batch):
     ("unit", "triple", "processor", "multiply_add", "vector_spill"),
     [
         (cpu.AVX512, "x86_64-unknown-linux-gnu", "skylake-avx512", r"vfmadd.*zmm", r"zmm.*\(%r[sb]p\)|\(%rsp\).*zmm"),
+        (cpu.AVX512, "x86_64-unknown-linux-gnu", "znver4", r"vdpbf16ps.*zmm", r"zmm.*\(%r[sb]p\)|\(%rsp\).*zmm"),
         (cpu.AVX2, "x86_64-unknown-linux-gnu", "haswell", r"vfmadd.*ymm", r"ymm.*\(%rsp\)|\(%rsp\).*ymm"),
         (cpu.NEON, "aarch64-unknown-linux-gnu", "neoverse-n1", r"fmla\s+v\d+\.4s", r"\bq\d+.*\[sp"),
     ],
@@ -60,7 +103,8 @@ def test_the_tile_fits_the_registers(unit, triple, processor, multiply_add, vect
     except RuntimeError:
         pytest.skip(f"this llvmlite cannot compile for {triple}")
     monkeypatch.setattr(cpu, "vector_unit", lambda: unit)
-    assembly = machine.emit_assembly(Tile("tile", np.dtype(np.float32), unit).module)
+    kind, *options = (Bfloat16Tile, True) if "bf16" in multiply_add else (Tile,)
+    assembly = machine.emit_assembly(kind("tile", np.dtype(np.float32), unit, *options).module)
     loops = re.findall(r"^(\.LBB\w+):[^\n]*\n((?:\t[^\n]*\n)*?)\t(?:j\w+|b\.\w+)\s+\1$", assembly, re.MULTILINE)
     inner_loop = max((body for _, body in loops), key=lambda body: len(re.findall(multiply_add, body)))
     assert len(re.findall(multiply_add, inner_loop)) == 4 * unit.tile_rows(unit.tile_vectors) * unit.tile_vectors

@@ -34,8 +34,8 @@ def test_convolution_behind_max_pooling(axes, dtype, data, channels, filters, th
 
 def test_the_backward_pass_behind_max_pooling_skips_the_zeros():
     with profiling() as programs:
-        jn.Sequential([jn.Conv2D(4, 3, activation="relu"), jn.MaxPool2D(2)], (20, 20, 2)).forward(
-            np.ones((8, 20, 20, 2))
+        jn.Sequential([jn.Conv2D(4, 3, activation="relu"), jn.MaxPool2D(2)], (20, 20, 5)).forward(
+            np.ones((8, 20, 20, 5))
         )
     kernels = {call.kernel for calls, _ in programs for call in calls}
     assert {behind_pooling.add_weight_gradient, behind_pooling.add_input_gradient} <= kernels

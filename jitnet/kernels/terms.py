@@ -1,0 +1,129 @@
+"""The changes between patches and *terms* in Winograd's convolution.
+
+A patch of the input and a filter each become n × n terms. Terms are multiplied in pairs and summed over the channels,
+and the sums become a patch of the output. F(4 × 4, 3 × 3) needs 36 such products where a plain convolution needs 144.
+Each change is `M P Mᵀ` for a small matrix M, and the backward pass is made of the same changes transposed.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from jitnet.kernels import emit
+from jitnet.kernels.emit import I64
+from jitnet.kernels.routine import Routine
+from jitnet.kernels.tile import ACCUMULATE, ADD_BIAS, RECTIFY
+
+OUTSIDE = -1  # in a table of cells: padding, which reads as zero and is not written
+INPUT, FILTER, OUTPUT = range(3)
+# Where the polynomials are evaluated, besides infinity. The usual 0, ±1, ±2 would give twice the error.
+_POINTS = {4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+
+
+def to_terms_matrix(outputs: int, kernel: int, role: int) -> np.ndarray:
+    """Toom and Cook's method: evaluate two polynomials at some points, multiply, and interpolate."""
+    points = np.array(_POINTS[outputs + kernel - 1], float)
+    # For each point the polynomial whose roots are the other points, and for infinity the one with all of them
+    roots = [np.delete(points, index) for index in range(len(points))]
+    if role == INPUT:
+        return np.array([*(np.append(np.poly(each)[::-1], 0) for each in roots), np.poly(points)[::-1]])
+    length = kernel if role == FILTER else outputs
+    scales = [np.prod(point - each) if role == FILTER else 1 for point, each in zip(points, roots, strict=True)]
+    return np.vstack([points[:, None] ** np.arange(length) / np.c_[scales], np.eye(length)[-1]])
+
+
+class Change(Routine):
+    """Changes `patches` patches of `channels` channels to terms, or back with the tile's flags.
+
+    A cell of a patch is `image[cells[patch, cell] + c]`, and a term is `terms[term × term_stride + patch × panel
+    width + c]`. On either side, each panel of channels lies its own stride after the one before. Terms are filled up
+    to whole vectors.
+    """
+
+    pointers, integers = "dtdd", 6
+
+    def write(self, outputs: int, kernel: int, role: int, to_terms: bool) -> None:  # type: ignore[override]
+        builder, matrix = self.builder, to_terms_matrix(outputs, kernel, role)
+        image, cells, terms, self.bias, patches, channels, *strides, self.flags = builder.function.args
+        image_stride, panel_stride, self.term_stride = strides
+        self.matrix, self.count, self.role = matrix if to_terms else matrix.T, matrix.shape[1] ** 2, role
+        self.padding = builder.alloca(self.vector, 1 if to_terms else self.count)
+        builder.store(self.vector(None), self.padding)
+        panel_width, change = I64(self.unit.tile_vectors * self.lanes), self.to_terms if to_terms else self.from_terms
+
+        def one_vector(patch: Any, count: Any, channel: Any, _: Any) -> None:
+            panel, within = builder.udiv(channel, panel_width), builder.urem(channel, panel_width)
+            self.image = self.at(image, builder.add(builder.mul(panel, image_stride), within))
+            row = builder.add(builder.mul(patch, panel_width), within)
+            self.terms = self.at(terms, builder.add(builder.mul(panel, panel_stride), row))
+            self.cells = self.at(cells, builder.mul(patch, I64(self.count)))
+            change(channel, count)
+
+        def one_patch(patch: Any, _: Any) -> None:
+            whole = builder.and_(channels, I64(-self.lanes))
+            self.loop(I64(0), whole, self.lanes, [], functools.partial(one_vector, patch, None))
+            with builder.if_then(builder.icmp_signed("<", whole, channels)):
+                one_vector(patch, builder.sub(channels, whole), whole, None)
+
+        self.loop(I64(0), patches, 1, [], one_patch)
+
+    def cell(self, index: Any, stand_in: Any) -> Any:
+        builder, offset = self.builder, self.look_up(self.cells, index)
+        outside = builder.bitcast(self.at(self.padding, stand_in), self.image.type)
+        return builder.select(
+            builder.icmp_signed("==", offset, I64(OUTSIDE)), outside, builder.gep(self.image, [offset])
+        )
+
+    def term(self, index: int) -> Any:
+        return self.at(self.terms, self.builder.mul(self.term_stride, I64(index)))
+
+    def to_terms(self, channel: Any, count: Any) -> None:
+        self.apply(
+            lambda index: emit.load(self.builder, self.cell(index, 0), self.vector, count),
+            lambda index, value: emit.store(self.builder, self.term(index), value),
+        )
+
+    def from_terms(self, channel: Any, count: Any) -> None:
+        """Only the output takes a bias and ReLU. The others are gradients, and patches of the input overlap."""
+        builder = self.builder
+        if self.role == OUTPUT:
+            width = builder.select(self.has(self.flags, ADD_BIAS), count or I64(self.lanes), I64(0))
+            bias = emit.load(builder, self.at(self.bias, channel), self.vector, width)
+
+        def finish(index: Any, value: Any) -> None:
+            pointer = self.cell(index, index)
+            if self.role == OUTPUT:
+                value = self.rectified(builder.fadd(value, bias), self.has(self.flags, RECTIFY))
+            else:
+                old = emit.load(builder, pointer, self.vector, count)
+                value = builder.fadd(value, builder.select(self.has(self.flags, ACCUMULATE), old, self.vector(None)))
+            emit.store(builder, pointer, value, count)
+
+        def read(index: int) -> Any:
+            return emit.load(builder, self.term(index), self.vector)
+
+        if count is None:
+            self.apply(read, finish)
+        else:  # part of a vector takes much code to store, so that is written once, in a loop
+            self.apply(read, lambda index, value: builder.store(value, self.at(self.padding, index)))
+            self.loop(I64(0), I64(self.count), 1, [], lambda index, _: finish(index, self.look_up(self.padding, index)))
+
+    def apply(self, read: Any, write: Any) -> None:
+        height, width = self.matrix.shape
+        lines = [self.times_matrix([read(i * width + j) for j in range(width)]) for i in range(width)]
+        for j in range(height):
+            for i, value in enumerate(self.times_matrix([line[j] for line in lines])):
+                write(i * height + j, value)
+
+    def times_matrix(self, line: list[Any]) -> list[Any]:
+        results = []
+        for row in self.matrix:
+            (factor, total), *rest = sorted(
+                ((float(a), value) for a, value in zip(row, line, strict=True) if a), key=lambda pair: pair[0] != 1
+            )
+            total = total if factor == 1 else self.builder.fmul(self.vector([factor] * self.lanes), total)
+            for factor, value in rest:
+                total = self.multiply_add(self.vector([factor] * self.lanes), value, total)
+            results.append(total)
+        return results
