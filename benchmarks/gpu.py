@@ -51,9 +51,8 @@ def run(
     gpu.uses_graphs = True
     results["comparisons"]["fit with CUDA graphs"] = _compare(every["fit convolutional"], small)
     gpu.uses_graphs, uses_graphs = False, results["comparisons"]["fit with CUDA graphs"]["agrees"]
-    benchmarks = {
-        name: functools.partial(training.run, [name], threads, 3, False, say, "cuda", uses_graphs) for name in WORKLOADS
-    }
+    setup = training.Setup(threads, 3, "cuda", ["graphs"] * uses_graphs)
+    benchmarks = {name: functools.partial(training.run, {name: each}, setup, say) for name, each in WORKLOADS.items()}
     benchmarks["layers"] = functools.partial(pieces.run, _LAYERS_TIMED, threads, 3, say, "cuda")
     for name, benchmark in benchmarks.items():
         try:

@@ -13,16 +13,17 @@ from jitnet.core.version import VERSION
 from jitnet.engine.devices import device_named
 from jitnet.engine.program import threading_layer
 
-_CPU_INFO, _STATUS = Path("/proc/cpuinfo"), Path("/proc/self/status")
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 def is_installed(*modules: str) -> bool:
     return all(importlib.util.find_spec(module) for module in modules)
 
 
-def resident_bytes(field: str = "VmRSS") -> int | None:
-    """Of this process, now or with "VmHWM" at its peak. Only Linux tells."""
-    found = re.search(rf"{field}:\s*(\d+) kB", _STATUS.read_text()) if _STATUS.exists() else None
+def resident_bytes(field: str = "VmRSS", process: int | str = "self") -> int | None:
+    """Now, or with "VmHWM" at the peak. Only Linux tells."""
+    status = Path(f"/proc/{process}/status")
+    found = re.search(rf"{field}:\s*(\d+) kB", status.read_text()) if status.exists() else None
     return int(found[1]) * 1024 if found else None
 
 
@@ -43,7 +44,7 @@ def _gpu() -> str:
 
 
 def describe_machine() -> dict[str, str]:
-    unit, libraries = cpu.vector_unit(), ("numba", "numpy", "torch", "jax")
+    unit, libraries = cpu.vector_unit(), ("numba", "numpy", "torch", "jax", "onnxruntime")
     return {
         "jitnet": VERSION,
         "python": platform.python_version(),

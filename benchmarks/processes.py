@@ -12,7 +12,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
+
+from jitnet.benchmarks.machine import resident_bytes
 
 from jitnet.core.errors import StateError
 
@@ -48,6 +51,14 @@ class Process:
             self._errors.seek(0)
             last_words = self._errors.read().decode(errors="replace").strip().splitlines()[-3:]
             raise StateError(f"The benchmark's {self.module} process ended: {' '.join(last_words)}") from None
+
+    def resident_bytes(self, field: str = "VmRSS") -> int:
+        return resident_bytes(field, self._child.pid) or 0
+
+    def restart_peak(self) -> int:
+        """Forget the peak so far, and return the resident bytes."""
+        Path(f"/proc/{self._child.pid}/clear_refs").write_text("5")
+        return self.resident_bytes()
 
     def __enter__(self) -> Self:
         return self

@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from jitnet.benchmarks.training import ASIDES
+
+_LEGEND = "the median, ± half the distance between the quartiles"
+
 
 def _markdown(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -36,37 +40,87 @@ def _heading(results: dict[str, Any]) -> str:
     )
 
 
-def _verdict(results: dict[str, Any]) -> str:
+def _verdict(results: dict[str, Any], rivals: str = "PyTorch (torch), or JAX (jax and optax)") -> str:
     if results["geometric_mean"] is None:
-        return "No rival was timed. To compare, install PyTorch (torch), or JAX (jax and optax)."
+        return f"No rival was timed. To compare, install {rivals}."
     return f"Geometric mean of the speed-ups: {_ratio(results['geometric_mean'])}"
 
 
-def training_table(results: dict[str, Any]) -> str:
+def training_table(results: dict[str, Any], *, with_models: bool = False) -> str:
     workloads = results["workloads"]
-    engines = list(next(iter(workloads.values()))["engines"])
-    has_cold = all("cold_startup_seconds" in each["engines"]["jitnet"] for each in workloads.values())
-    steps, starts = [["Workload", *engines, "Speed-up"]], [["Workload", *engines, *["jitnet, empty cache"] * has_cold]]
+    rows = [["Workload", *next(iter(workloads.values()))["engines"], "Speed-up", "GFLOP/s", "Share of peak"]]
     for name, result in workloads.items():
-        own = result["engines"]
         cells = [
             _with_spread(each["step_ms"]) + f" ({each['variant']})" * (engine != "jitnet")
-            for engine, each in own.items()
+            for engine, each in result["engines"].items()
         ]
-        steps.append([name, *cells, _ratio(result["speedup"])])
-        seconds = [each["startup_seconds"] for each in own.values()]
-        seconds += [own["jitnet"]["cold_startup_seconds"]] if has_cold else []
-        starts.append([name, *(f"{each:.1f}" for each in seconds)])
-    return "\n\n".join(
-        [
-            _heading(results),
-            "Milliseconds a step: the median, ± half the distance between the quartiles",
-            _markdown(steps),
-            _verdict(results),
-            "Seconds from the start of the process to the end of the first step",
-            _markdown(starts),
-        ]
-    )
+        gflops, peak = result["gflops"], result["peak_gflops"]
+        share = f"{gflops / peak:.0%} of {peak:.0f}" if peak else ""
+        label = f"{name}: {result['model']}; batch {result['batch']}" if with_models else name
+        rows.append([label, *cells, _ratio(result["speedup"]), _number(gflops), share])
+    parts = [_heading(results), f"Milliseconds a step: {_LEGEND}", _markdown(rows), _verdict(results)]
+    return "\n\n".join([*parts, *_asides(workloads), *_starts(workloads), *_profiles(workloads)])
+
+
+def _asides(workloads: dict[str, Any]) -> list[str]:
+    rows = [
+        [name, f"{engine}, {variant}", _with_spread(timing), _ratio(timing["median"] / usual)]
+        for name, result in workloads.items()
+        for usual in [result["engines"]["jitnet"]["step_ms"]["median"]]
+        for engine, each in result["engines"].items()
+        for variant, timing in each["variants"].items()
+        if variant.endswith((*ASIDES, "compile"))
+    ]
+    return [_markdown([["Workload", "Variant", "Step", "Of jitnet's usual time"], *rows])] if rows else []
+
+
+def _starts(workloads: dict[str, Any]) -> list[str]:
+    engines = next(iter(workloads.values()))["engines"]
+    more = {"cold_startup_seconds": "jitnet, empty cache", "numba_startup_seconds": "Numba alone"}
+    more = {key: title for key, title in more.items() if key in engines["jitnet"]}
+    rows = [["Workload", *engines, *more.values()]]
+    for name, result in workloads.items():
+        seconds = [each["startup_seconds"] for each in result["engines"].values()]
+        rows.append([name, *(f"{each:.1f}" for each in seconds + [result["engines"]["jitnet"][key] for key in more])])
+    return ["Seconds from the start of the process to the end of the first step", _markdown(rows)]
+
+
+def _profiles(workloads: dict[str, Any]) -> list[str]:
+    parts = []
+    for name, result in workloads.items():
+        if calls := result.get("profile"):
+            rows, total = [["Layer", "Kernel", "µs", "Share", "GFLOP/s", "GB/s"]], sum(call["us"] for call in calls)
+            for call in calls:
+                rates = (_number(call[key]) if call[key] else "" for key in ("gflops", "gb_per_s"))
+                rows.append([call["layer"], call["kernel"], f"{call['us']:,.1f}", f"{call['us'] / total:.1%}", *rates])
+            parts += [f"One step of {name}, in the order of its plan", _markdown(rows)]
+    return parts
+
+
+def prediction_table(results: dict[str, Any]) -> str:
+    rows = [["Model", *next(iter(results["models"].values()))["call_us"], "Speed-up"]]
+    for name, each in results["models"].items():
+        rows.append([name, *map(_with_spread, each["call_us"].values()), _ratio(each["speedup"])])
+    verdict = _verdict(results, "onnx and onnxruntime")
+    return "\n\n".join([_heading(results), f"Microseconds a call: {_LEGEND}", _markdown(rows), verdict])
+
+
+def memory_table(results: dict[str, Any]) -> str:
+    rows = [["Workload", "Engine", "Loaded", "Peak", "Added by training", f"Growth in epochs 3 to {results['epochs']}"]]
+    for name, engines in results["workloads"].items():
+        for engine, each in engines.items():
+            sizes = (each["loaded"], each["peak"], each["peak"] - each["loaded"], each["late"] - each["early"])
+            rows.append([name, engine, *(f"{size / 1e6:.1f}" for size in sizes)])
+    return "\n\n".join([_heading(results), "Resident memory in MB", _markdown(rows)])
+
+
+def race_table(results: dict[str, Any]) -> str:
+    rows = [["Engine", "Seconds", "Epochs", "Test accuracy"]]
+    for engine, runs in results["engines"].items():
+        forms = {"seconds": ".1f", "epochs": "d", "accuracy": ".2%"}
+        rows.append([engine, *(", ".join(format(run[key], form) for run in runs) for key, form in forms.items())])
+    legend = f"From the start of the process to {results['goal']:.0%}, once for each seed"
+    return "\n\n".join([_heading(results), legend, _markdown(rows)])
 
 
 def pieces_table(results: dict[str, Any]) -> str:
@@ -80,9 +134,7 @@ def pieces_table(results: dict[str, Any]) -> str:
             for part in ("forward_us", "backward_us")
         ]
         rows.append([name, result["device"], *cells, _ratio(result["speedup"])])
-    legend = (
-        "Microseconds: the median, ± half the distance between the quartiles. A speed-up is of both passes together."
-    )
+    legend = f"Microseconds: {_LEGEND}. A speed-up is of both passes together."
     return "\n\n".join([_heading(results), legend, _markdown(rows), _verdict(results)])
 
 
@@ -94,7 +146,7 @@ def online_table(results: dict[str, Any]) -> str:
     ]
     parts = [
         _heading(results),
-        "Microseconds a step: the median, ± half the distance between the quartiles",
+        f"Microseconds a step: {_LEGEND}",
         _markdown(rows),
     ]
     if (memory := results["memory"]) and all(sizes := memory["resident_bytes"]):
@@ -110,5 +162,5 @@ def estimators_table(results: dict[str, Any]) -> str:
     for name, each in results["tasks"].items():
         scores = " and ".join(f"{score:.3f}" for score in each["scores"])
         rows.append([name, *map(_with_spread, each["fit_ms"].values()), _ratio(each["speedup"]), scores])
-    legend = "Milliseconds a fit: the median, ± half the distance between the quartiles"
+    legend = f"Milliseconds a fit: {_LEGEND}"
     return "\n\n".join([_heading(results), legend, _markdown(rows), _verdict(results)])

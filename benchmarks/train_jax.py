@@ -17,6 +17,8 @@ def _last_state(spec: Spec, weights: Tree, x: Any) -> Any:
     def step(state: tuple[Any, Any], given: Any) -> tuple[tuple[Any, Any], None]:
         h, c = state
         fed_back = h @ weights["weight_hh"] + weights["bias_hh"]
+        if spec["type"] == "rnn":
+            return (jnp.tanh(given + fed_back), c), None
         if spec["type"] == "lstm":
             write, forget, candidate, read = jnp.split(given + fed_back, 4, -1)
             c = jax.nn.sigmoid(forget) * c + jax.nn.sigmoid(write) * jnp.tanh(candidate)
@@ -36,7 +38,9 @@ def _apply(spec: Spec, weights: Tree, x: Any) -> tuple[Any, Tree]:
             return x @ weights["weight"] + weights["bias"], {}
         case "conv2d":
             padding, axes = [(spec["padding"],) * 2] * 2, ("NHWC", "HWIO", "NHWC")
-            y = jax.lax.conv_general_dilated(x, weights["weight"], (1, 1), padding, dimension_numbers=axes)
+            y = jax.lax.conv_general_dilated(
+                x, weights["weight"], (spec["stride"],) * 2, padding, dimension_numbers=axes
+            )
             return y + weights["bias"], {}
         case "max_pool2d":
             window = (1, spec["size"], spec["size"], 1)
@@ -45,7 +49,7 @@ def _apply(spec: Spec, weights: Tree, x: Any) -> tuple[Any, Tree]:
             mean, variance = x.mean((0, 1, 2)), x.var((0, 1, 2))
             y = (x - mean) * (jax.lax.rsqrt(variance + 1e-5) * weights["weight"]) + weights["bias"]
             return y, {"running_mean": mean, "running_var": variance}
-        case "lstm" | "gru":
+        case "rnn" | "lstm" | "gru":
             return _last_state(spec, weights, x), {}
         case "relu":
             return jax.nn.relu(x), {}
@@ -55,7 +59,9 @@ def _apply(spec: Spec, weights: Tree, x: Any) -> tuple[Any, Tree]:
 
 
 class Engine:
-    def load(self, workload: Workload, weights: dict[str, np.ndarray], x: np.ndarray, y: np.ndarray) -> list[str]:
+    def load(
+        self, workload: Workload, weights: dict[str, np.ndarray], x: np.ndarray, y: np.ndarray, also: Any
+    ) -> list[str]:
         self.batch, self.data = workload.batch, (jnp.asarray(x), jnp.asarray(y))
         self.weights = {key: w.transpose(*range(2, w.ndim), 1, 0) if w.ndim > 1 else w for key, w in weights.items()}
         self.optimizer, self.rng = optax.adam(LEARNING_RATE), np.random.default_rng(0)

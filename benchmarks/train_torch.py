@@ -1,7 +1,7 @@
 """PyTorch's side of `jitnet bench train`: fused Adam, each memory layout, and no reading of the loss."""
 
-import itertools
 import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,27 +22,46 @@ def _build(workload: Workload) -> nn.Module:
     return nn.Sequential(*modules)
 
 
+def _channels_first(x: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(x).movedim(-1, 1) if x.ndim == 4 else torch.from_numpy(x)
+
+
 class Engine:
     device = "cpu"
 
-    def load(self, workload: Workload, weights: dict[str, np.ndarray], x: np.ndarray, y: np.ndarray) -> list[str]:
+    def load(
+        self, workload: Workload, weights: dict[str, np.ndarray], x: np.ndarray, y: np.ndarray, also: Sequence[str] = ()
+    ) -> list[str]:
         is_gpu = self.device == "cuda"
         if is_gpu and not torch.cuda.is_available():
             return []
         torch.set_flush_denormal(True)
         torch.backends.cudnn.benchmark = True
         self.batch, self.weights, self.y = workload.batch, weights, torch.from_numpy(y).to(self.device)
-        inputs = torch.from_numpy(x).movedim(-1, 1) if x.ndim == 4 else torch.from_numpy(x)
-        self.variants, self.graphs = {}, dict[str, Any]()
-        for (name, layout), graphed in itertools.product(
-            torch_models.layouts(x.ndim).items(), (False, True)[: 1 + is_gpu]
-        ):
-            model, name = _build(workload).to(self.device, memory_format=layout), name + ", CUDA graph" * graphed
-            optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True, capturable=graphed)
-            self.variants[name] = model, optimizer, torch_models.in_layout(inputs, layout).to(self.device)
-            if graphed:
-                self._record(name)
+        self.variants, self.graphs, self.losses = {}, dict[str, Any](), dict[str, Any]()
+        manners = ["", *["CUDA graph"] * is_gpu, *(each for each in ("compile", "bf16") if each in also)]
+        for name, layout in torch_models.layouts(x.ndim).items():
+            inputs = torch_models.in_layout(_channels_first(x), layout).to(self.device)
+            for manner in manners:
+                model, variant = (
+                    _build(workload).to(self.device, memory_format=layout),
+                    f"{name}, {manner}".rstrip(", "),
+                )
+                torch_models.load_weights(model, weights)
+                graphed = manner == "CUDA graph"
+                optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True, capturable=graphed)
+                self.variants[variant], self.losses[variant] = (model, optimizer, inputs), self._loss(model, manner)
+                if graphed:
+                    self._record(variant)
         return list(self.variants)
+
+    def _loss(self, model: nn.Module, manner: str) -> Callable[..., torch.Tensor]:
+        def loss(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+            return nn.functional.cross_entropy(model(x), y)
+
+        if manner == "bf16":
+            return torch.autocast(self.device, torch.bfloat16)(loss)
+        return torch.compile(loss, dynamic=False) if manner == "compile" else loss
 
     def _record(self, variant: str) -> None:
         rows, graph, side = torch.arange(self.batch, device=self.device), torch.cuda.CUDAGraph(), torch.cuda.Stream()
@@ -72,10 +91,20 @@ class Engine:
         torch_models.wait(self.device)
         began = time.perf_counter()
         for _ in range(epochs):
-            for rows in torch.randperm(len(self.y), device=self.device).split(self.batch):
-                self._step(variant, rows)
+            self.train_on(variant)
         torch_models.wait(self.device)
         return time.perf_counter() - began
+
+    def train_on(self, variant: str) -> None:
+        for rows in torch.randperm(len(self.y), device=self.device).split(self.batch):
+            self._step(variant, rows)
+
+    def accuracy(self, variant: str, x: np.ndarray, y: np.ndarray) -> float:
+        model = self.variants[variant][0].eval()
+        with torch.inference_mode():
+            classes = torch.cat([model(batch).argmax(1) for batch in _channels_first(x).split(self.batch)])
+        model.train()
+        return float(np.mean(classes.numpy() == y))
 
     def _step(self, variant: str, rows: torch.Tensor) -> torch.Tensor:
         if variant in self.graphs:
@@ -83,9 +112,9 @@ class Engine:
             recorded_rows.copy_(rows)
             graph.replay()
             return loss
-        model, optimizer, x = self.variants[variant]
+        _, optimizer, x = self.variants[variant]
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(model(x[rows]), self.y[rows])
+        loss = self.losses[variant](x[rows], self.y[rows])
         loss.backward()
         optimizer.step()
         return loss

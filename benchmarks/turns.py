@@ -12,7 +12,6 @@ from jitnet.core.errors import UnknownNameError
 from jitnet.core.registry import suggest
 
 Key = TypeVar("Key", bound=Hashable)
-_LEAST_SECONDS = 0.015
 
 
 def take_turns(contestants: Mapping[Key, Callable[[], Any]], rounds: int) -> dict[Key, list[Any]]:
@@ -25,11 +24,11 @@ def take_turns(contestants: Mapping[Key, Callable[[], Any]], rounds: int) -> dic
     return results
 
 
-def microseconds(function: Callable[[], object]) -> float:
+def microseconds(function: Callable[[], object], least_seconds: float = 0.015) -> float:
     """The mean time of a call, after one that wakes the threads and fills the caches."""
     function()
     calls, began = 0, time.perf_counter()
-    while not calls or time.perf_counter() - began < _LEAST_SECONDS:
+    while not calls or time.perf_counter() - began < least_seconds:
         function()
         calls += 1
     return 1e6 * (time.perf_counter() - began) / calls

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+import jitnet as jn
+from jitnet.layers.recurrent import Recurrent
+
 Spec = dict[str, Any]
 CLASSES = 10
 LEARNING_RATE = 1e-3
@@ -17,6 +20,29 @@ class Workload:
     batch: int
     batches: int  # in the data set
 
+    def network(self, **options: Any) -> jn.Sequential:
+        return jn.Sequential(self.layers, self.input_shape, **{"seed": 0, **options})
+
+    def multiply_adds(self) -> int:
+        """In the products of one step, if they are done in the plain way. The input needs no gradient."""
+        nodes = [node for node in self.network().timeline.nodes if node.layer and node.layer.parameters]
+        total = 3 * sum(node.layer.operations(node.inputs[0].shape) for node in nodes if node.layer)
+        first = nodes[0].layer
+        assert first
+        if isinstance(first, Recurrent):
+            return self.batch * (total - self.input_shape[0] * first.parameters["weight_ih"].size)
+        return self.batch * (total - first.operations(self.input_shape))
+
+    def describe(self) -> str:
+        def word(spec: Spec) -> str:
+            if spec["type"] == "conv2d":
+                return f"conv{spec['kernel_size']}{'/2' * (spec['stride'] == 2)} {spec['filters']}"
+            words = {"dense": "", "batch_norm": "norm", "max_pool2d": "pool"}
+            return f"{words.get(spec['type'], spec['type'])} {spec.get('units', '')}".strip()
+
+        words = [word(spec) for spec in self.layers if spec not in (RELU, FLATTEN)]
+        return f"{' × '.join(map(str, self.input_shape))} → {', '.join(words)}"
+
     def data(self) -> tuple[np.ndarray, np.ndarray]:
         """Noise with a faint pattern for each class, so that there is something to learn."""
         rng = np.random.default_rng(0)
@@ -25,34 +51,34 @@ class Workload:
         return rng.standard_normal((len(y), *self.input_shape), np.float32) + np.float32(0.1) * patterns[y], y
 
 
-_RELU: Spec = {"type": "relu"}
-_POOL: Spec = {"type": "max_pool2d", "size": 2}
-_FLATTEN: Spec = {"type": "flatten"}
+RELU: Spec = {"type": "relu"}
+POOL: Spec = {"type": "max_pool2d", "size": 2}
+FLATTEN: Spec = {"type": "flatten"}
 
 
-def _dense(*hidden: int) -> list[Spec]:
-    layers = [layer for units in hidden for layer in ({"type": "dense", "units": units}, _RELU)]
+def dense_layers(*hidden: int) -> list[Spec]:
+    layers = [layer for units in hidden for layer in ({"type": "dense", "units": units}, RELU)]
     return [*layers, {"type": "dense", "units": CLASSES}]
 
 
-def _conv(filters: int, size: int, padding: int) -> Spec:
-    return {"type": "conv2d", "filters": filters, "kernel_size": size, "padding": padding}
+def conv(filters: int, size: int, padding: int) -> Spec:
+    return {"type": "conv2d", "filters": filters, "kernel_size": size, "stride": 1, "padding": padding}
 
 
 def _vgg_block(filters: int) -> list[Spec]:
-    return [*[_conv(filters, 3, 1), {"type": "batch_norm"}, _RELU] * 2, _POOL]
+    return [*[conv(filters, 3, 1), {"type": "batch_norm"}, RELU] * 2, POOL]
 
 
 WORKLOADS = {
-    "tabular": Workload(_dense(64, 64), (32,), 32, 512),
-    "mlp": Workload(_dense(256, 128), (784,), 128, 64),
+    "tabular": Workload(dense_layers(64, 64), (32,), 32, 512),
+    "mlp": Workload(dense_layers(256, 128), (784,), 128, 64),
     "lenet": Workload(
-        [_conv(6, 5, 0), _RELU, _POOL, _conv(16, 5, 0), _RELU, _POOL, _FLATTEN, *_dense(120, 84)], (28, 28, 1), 128, 32
+        [conv(6, 5, 0), RELU, POOL, conv(16, 5, 0), RELU, POOL, FLATTEN, *dense_layers(120, 84)], (28, 28, 1), 128, 32
     ),
     "cnn": Workload(
-        [_conv(32, 3, 1), _RELU, _POOL, _conv(64, 3, 1), _RELU, _POOL, _FLATTEN, *_dense(128)], (28, 28, 1), 128, 8
+        [conv(32, 3, 1), RELU, POOL, conv(64, 3, 1), RELU, POOL, FLATTEN, *dense_layers(128)], (28, 28, 1), 128, 8
     ),
-    "vgg": Workload([*_vgg_block(32), *_vgg_block(64), *_vgg_block(128), _FLATTEN, *_dense()], (32, 32, 3), 64, 4),
-    "lstm": Workload([{"type": "lstm", "units": 128}, *_dense()], (28, 28), 64, 16),
-    "gru": Workload([{"type": "gru", "units": 64}, *_dense()], (100, 8), 32, 32),
+    "vgg": Workload([*_vgg_block(32), *_vgg_block(64), *_vgg_block(128), FLATTEN, *dense_layers()], (32, 32, 3), 64, 4),
+    "lstm": Workload([{"type": "lstm", "units": 128}, *dense_layers()], (28, 28), 64, 16),
+    "gru": Workload([{"type": "gru", "units": 64}, *dense_layers()], (100, 8), 32, 32),
 }

@@ -1,6 +1,7 @@
 """`jitnet bench`"""
 
 import json
+import operator
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,31 @@ from jitnet.cli import options
 from jitnet.core.threads import get_threads
 from jitnet.storage.files import write_atomically
 
+_only = click.option("--only", metavar="NAME", multiple=True, help="Run just this one. May be repeated.")
+_json = click.option(
+    "--json", "json_file", type=options.OUTPUT_FILE, callback=options.in_a_folder, help="Also write the results here."
+)
 _shared_options = options.together(
-    click.option("--only", metavar="NAME", multiple=True, help="Run just this one. May be repeated."),
-    click.option(
-        "--json",
-        "json_file",
-        type=options.OUTPUT_FILE,
-        callback=options.in_a_folder,
-        help="Also write the results here.",
-    ),
+    _only,
+    _json,
     options.threads,
     click.option("--rounds", type=click.IntRange(1), default=9, show_default=True, help="Turns for each engine."),
 )
-
-
 _device = click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
+_training_options = options.together(
+    _shared_options,
+    _device,
+    click.option(
+        "--also",
+        type=click.Choice(["compile", "bf16", "one-thread", "denormals"]),
+        multiple=True,
+        help="Also time torch.compile, bfloat16, jitnet on one thread, or jitnet on denormals. May be repeated.",
+    ),
+    click.option("--cold", is_flag=True, help="Also time jitnet's start with an empty kernel cache."),
+    click.option("--profile", is_flag=True, help="Show the time, GFLOP/s and GB/s of each of jitnet's kernels."),
+    click.option("--avx2", is_flag=True, help="Hold all the engines to AVX2."),
+    click.option("--chart", type=options.OUTPUT_FILE, callback=options.in_a_folder, help="Draw the speeds, as SVG."),
+)
 
 
 def _say(line: str) -> None:
@@ -49,18 +60,79 @@ def bench() -> None:
     """Time jitnet beside PyTorch and JAX, where they are installed. Alone, it runs `train`."""
 
 
+def _time_training(
+    workloads: dict[str, Any],
+    with_models: bool,
+    only: tuple[str, ...],
+    json_file: Path | None,
+    chart: Path | None,
+    threads: int | None,
+    **setup: Any,
+) -> None:
+    from jitnet.benchmarks import tables, training, turns
+    from jitnet.benchmarks.chart import training_chart
+
+    if setup["profile"] and setup["device"] != "cpu":
+        raise click.UsageError("--profile times the CPU's kernels only.")
+    chosen = {name: workloads[name] for name in turns.select(workloads, only, operator.eq)}
+    results = training.run(chosen, training.Setup(threads or get_threads(), **setup), _say)
+    _finish(results, tables.training_table(results, with_models=with_models), json_file)
+    if chart:
+        write_atomically(chart, training_chart(results).encode())
+
+
+@bench.command()
+@_training_options
+def train(**given: Any) -> None:
+    """Time training steps of whole models."""
+    from jitnet.benchmarks.workloads import WORKLOADS
+
+    _time_training(WORKLOADS, False, **given)
+
+
+@bench.command()
+@_training_options
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Which models to draw.")
+def shapes(seed: int, **given: Any) -> None:
+    """Time training steps of random models with odd sizes."""
+    from jitnet.benchmarks.shapes import random_workloads
+
+    _time_training(random_workloads(seed), True, **given)
+
+
 @bench.command()
 @_shared_options
-@_device
-@click.option("--cold", is_flag=True, help="Also time jitnet's start with an empty kernel cache.")
-def train(
-    only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int, device: str, cold: bool
-) -> None:
-    """Time training steps of whole models."""
-    from jitnet.benchmarks import tables, training
+def predict(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int) -> None:
+    """Time predict on 1 and 256 samples, beside onnxruntime."""
+    from jitnet.benchmarks import prediction, tables
 
-    results = training.run(only, threads or get_threads(), rounds, cold, _say, device)
-    _finish(results, tables.training_table(results), json_file)
+    results = prediction.run(only, threads or get_threads(), rounds, _say)
+    _finish(results, tables.prediction_table(results), json_file)
+
+
+@bench.command()
+@options.together(_only, _json, options.threads)
+def memory(only: tuple[str, ...], json_file: Path | None, threads: int | None) -> None:
+    """Measure resident memory in training, beside PyTorch's."""
+    from jitnet.benchmarks import memory, tables
+
+    results = memory.run(only, threads or get_threads(), _say)
+    _finish(results, tables.memory_table(results), json_file)
+
+
+@bench.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option(
+    "--accuracy", type=click.FloatRange(0, 1, min_open=True), default=0.91, show_default=True, help="The goal."
+)
+@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True, help="Seeds for each engine.")
+@options.together(_json, options.threads)
+def race(folder: Path, accuracy: float, rounds: int, json_file: Path | None, threads: int | None) -> None:
+    """Time the way to a test accuracy, beside PyTorch. FOLDER has the IDX files of Fashion-MNIST."""
+    from jitnet.benchmarks import race, tables
+
+    results = race.run(folder, accuracy, threads or get_threads(), rounds, _say)
+    _finish(results, tables.race_table(results), json_file)
 
 
 @bench.command()

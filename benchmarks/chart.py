@@ -1,0 +1,28 @@
+"""The speed of each engine on each workload, as a picture."""
+
+from typing import Any
+
+import numpy as np
+
+from jitnet.runs.charts import as_svg
+
+
+def training_chart(results: dict[str, Any]) -> str:
+    """Steps a second, with the fastest rival's as 1."""
+    workloads = results["workloads"]
+    engines = list(next(iter(workloads.values()))["engines"])
+    times = np.array(
+        [[each["step_ms"]["median"] for each in result["engines"].values()] for result in workloads.values()]
+    )
+    speeds = times[:, min(1, len(engines) - 1) :].min(1, keepdims=True) / times
+
+    def draw(axes: Any) -> None:
+        places, width = np.arange(len(workloads)), 0.8 / len(engines)
+        for index, (engine, colour) in enumerate(zip(engines, ("#1f6fb2", "#777777", "#bbbbbb"), strict=False)):
+            bars = axes.bar(places + index * width, speeds[:, index], width, label=engine, color=colour)
+            axes.bar_label(bars, fmt="%.1f", fontsize=8)
+        axes.set_xticks(places + 0.4 - width / 2, list(workloads))
+        axes.set(ylabel="training speed (the fastest rival is 1)")
+        axes.legend(frameon=False)
+
+    return as_svg(draw, 1 + len(workloads))
