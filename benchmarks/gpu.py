@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from jitnet.benchmarks import pieces, training, turns
-from jitnet.benchmarks.gpu_cases import Case, cases
+from jitnet.benchmarks.cases import Case, cases
 from jitnet.benchmarks.machine import describe_machine
 from jitnet.benchmarks.workloads import WORKLOADS
 

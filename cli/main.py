@@ -7,6 +7,7 @@ from jitnet.cli.bench import bench
 from jitnet.cli.info import info
 from jitnet.cli.models import evaluate, export, predict
 from jitnet.cli.train import train
+from jitnet.cli.warmup import warmup
 
 from jitnet.core.errors import JitnetError
 from jitnet.core.version import VERSION
@@ -27,7 +28,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[train, predict, evaluate, export, bench, info],
+    commands=[train, predict, evaluate, export, bench, warmup, info],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(VERSION, prog_name="jitnet")

@@ -56,13 +56,21 @@ def read(name: str) -> bytes | None:
 def write(name: str, code: bytes) -> None:
     """Store code atomically. A folder that cannot be written costs compile time and nothing else."""
     with contextlib.suppress(OSError):
-        if not folder().exists():
-            folder().mkdir(parents=True, exist_ok=True)
-            _prune()
-        with tempfile.TemporaryDirectory(dir=folder()) as scratch:
-            draft = Path(scratch, name)
-            draft.write_bytes(hashlib.sha256(code).digest() + code)
-            os.replace(draft, folder() / name)
+        _write(name, code)
+
+
+def require_writable() -> None:
+    _write("trial", b"")
+
+
+def _write(name: str, code: bytes) -> None:
+    if not folder().exists():
+        folder().mkdir(parents=True, exist_ok=True)
+        _prune()
+    with tempfile.TemporaryDirectory(dir=folder()) as scratch:
+        draft = Path(scratch, name)
+        draft.write_bytes(hashlib.sha256(code).digest() + code)
+        os.replace(draft, folder() / name)
 
 
 def _prune() -> None:

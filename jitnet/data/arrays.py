@@ -13,6 +13,7 @@ from jitnet.core.extras import require
 # Kernels convert these while they make a batch, so a large array of them is never copied.
 _TAKEN_AS_IS = tuple(map(np.dtype, (np.float32, np.float64, np.uint8)))
 _INPUTS_TAKEN_AS_IS = (*_TAKEN_AS_IS, *map(np.dtype, (np.int8, np.int16, np.uint16, np.int32, np.int64)))
+_SMALL = 8192  # values, for which NumPy's BLAS wakes no threads
 _SCAN_BLOCK = 1 << 16  # values; the second look at a block finds it in cache
 
 
@@ -108,6 +109,13 @@ def require_finite(name: str, array: np.ndarray, dtype: np.dtype) -> None:
     """Every value is finite, and stays so in `dtype`."""
     if array.dtype.kind != "f":
         return
+    if (
+        array.dtype == dtype
+        and array.size <= _SMALL
+        and array.flags.c_contiguous
+        and math.isfinite(np.vdot(array, array))
+    ):
+        return  # the quick way for a small batch
     largest = float(np.finfo(dtype).max)
     low, high = value_range(array)
     if not -largest <= low <= high <= largest:

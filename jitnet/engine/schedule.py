@@ -11,7 +11,7 @@ from jitnet.engine.operands import Tensor
 
 # What one call may read and write for a chunk of samples, so that the next finds it in the core's own cache
 _CHUNK_BYTES = 96 * 1024
-_MOST_CHUNK_BYTES = 1024 * 1024  # if a neighbouring call needs more samples
+_MOST_CHUNK_BYTES = 2048 * 1024  # if a neighbouring call needs more samples
 
 
 @dataclass(eq=False)

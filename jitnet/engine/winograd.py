@@ -20,7 +20,7 @@ from jitnet.kernels.winograd import Patches, Terms
 PATCH_SIDES = {(3, 3): (2, 4), (5, 5): (2,)}  # of the output, for each size of kernel
 _BLOCK = 48  # patches at a time
 _FEWEST_PATCHES = 48  # for each lane; with fewer, threads share out the terms instead
-_PATCHES_FOR_GRADIENT = 192  # to repay changing its terms back
+_PATCHES_FOR_GRADIENT = 128  # to repay changing its terms back
 # Costs, in multiply-adds: of changing one value, of a tile's start and end, and of bringing in one weight
 _CHANGE, _TILE, _WEIGHT = 8, 8, 24
 

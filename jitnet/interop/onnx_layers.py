@@ -28,7 +28,7 @@ _CELLS: dict[type, tuple[str, list[int]]] = {
 
 def add_network(g: OnnxGraph, net: Network, inputs: Sequence[str]) -> list[str]:
     """In prediction mode. Returns the outputs."""
-    writer, values = _Writer(g), dict(zip(net.timeline.inputs, inputs, strict=True))
+    writer, values = _Writer(g, net), dict(zip(net.timeline.inputs, inputs, strict=True))
     for node in net.timeline.nodes:
         if node.layer:
             values[node] = writer.write(node.layer, node, [values[source] for source in node.inputs])
@@ -36,8 +36,11 @@ def add_network(g: OnnxGraph, net: Network, inputs: Sequence[str]) -> list[str]:
 
 
 class _Writer:
-    def __init__(self, g: OnnxGraph) -> None:
+    def __init__(self, g: OnnxGraph, net: Network) -> None:
         self._g, self._winners = g, dict[Layer | None, str]()
+        self._undone = {
+            node.layer.partner for node in net.timeline.nodes if isinstance(node.layer, unpooling.MaxUnpool)
+        }
 
     def write(self, layer: Any, node: Node, inputs: list[str]) -> str:
         g, x, shape = self._g, inputs[0], closed_shapes([node.inputs[0].shape])[0]
@@ -109,6 +112,8 @@ class _Writer:
                 return self._spread(
                     x, weights["weight"], layer.groups, layer.window_for(output_shape[:-1]), shape, output_shape
                 )
+            case pooling.MaxPool() if layer not in self._undone:  # without the winners, runtimes are much faster
+                return g("MaxPool", x, **_geometry(layer.window))
             case pooling.MaxPool():
                 y, self._winners[layer] = g.several(2, "MaxPool", x, **_geometry(layer.window))
                 return y

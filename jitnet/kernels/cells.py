@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from numpy import ndarray
 
 from jitnet.core.compile import helper
-from jitnet.formulas.math import gate, tanh
+from jitnet.formulas.math import gate
+from jitnet.kernels.copies import copy_cells
+from jitnet.kernels.squashing import tanh
 from jitnet.kernels.vector import lanes, load_first, splat, store_first
 
 
@@ -26,21 +28,16 @@ class Cell:
 
 
 @helper
-def _sigmoid_of_sum(a: ndarray, b: ndarray, y: ndarray, first: int, last: int) -> None:
-    for i in range(first, last):
-        y.flat[i] = gate(a.flat[i] + b.flat[i])
-
-
-@helper
-def _tanh_of_sum(a: ndarray, b: ndarray, y: ndarray, first: int, last: int) -> None:
-    for i in range(first, last):
-        y.flat[i] = tanh(a.flat[i] + b.flat[i])
+def _squash_sum(a: ndarray, b: ndarray, y: ndarray, first: int, last: int, is_gate: bool) -> None:
+    for i in range(first, last, lanes(y)):
+        total = load_first(a, i, last - i) + load_first(b, i, last - i)
+        store_first(y, i, gate(total) if is_gate else tanh(total), last - i)
 
 
 @helper
 def tanh_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
-    for i in range(len(h)):
-        h[i] = kept[i] = tanh(given[i] + fed_back[i])
+    _squash_sum(given, fed_back, h, 0, len(h), False)
+    copy_cells(h, 0, kept, 0, len(h))
 
 
 @helper
@@ -66,15 +63,14 @@ def relu_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_gi
 def gru_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
     """Keeps the reset gate, the update gate, the candidate and the candidate's sum from the state."""
     n = len(h)
-    _sigmoid_of_sum(given, fed_back, kept, 0, 2 * n)
+    _squash_sum(given, fed_back, kept, 0, 2 * n, True)
     for i in range(0, n, lanes(h)):
-        from_state = load_first(fed_back, 2 * n + i, n - i)
-        store_first(kept, 3 * n + i, from_state, n - i)
-        store_first(fed_back, 2 * n + i, from_state * load_first(kept, i, n - i), n - i)
-    _tanh_of_sum(given, fed_back, kept, 2 * n, 3 * n)
-    for i in range(0, n, lanes(h)):
-        update, candidate = load_first(kept, n + i, n - i), load_first(kept, 2 * n + i, n - i)
-        store_first(h, i, candidate + update * (load_first(h, i, n - i) - candidate), n - i)
+        count = n - i
+        from_state = load_first(fed_back, 2 * n + i, count)
+        candidate = tanh(load_first(given, 2 * n + i, count) + from_state * load_first(kept, i, count))
+        store_first(h, i, candidate + load_first(kept, n + i, count) * (load_first(h, i, count) - candidate), count)
+        store_first(kept, 2 * n + i, candidate, count)
+        store_first(kept, 3 * n + i, from_state, count)
 
 
 @helper
@@ -102,17 +98,18 @@ def gru_backward(
 def lstm_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
     """Keeps the input, forget, candidate and output gates, the cell before the step and tanh of the cell after it."""
     n = len(h)
-    _sigmoid_of_sum(given, fed_back, kept, 0, 2 * n)
-    _tanh_of_sum(given, fed_back, kept, 2 * n, 3 * n)
-    _sigmoid_of_sum(given, fed_back, kept, 3 * n, 4 * n)
+    _squash_sum(given, fed_back, kept, 0, 2 * n, True)
+    _squash_sum(given, fed_back, kept, 2 * n, 3 * n, False)
+    _squash_sum(given, fed_back, kept, 3 * n, 4 * n, True)
     for i in range(0, n, lanes(h)):
-        before, written = load_first(c, i, n - i), load_first(kept, i, n - i) * load_first(kept, 2 * n + i, n - i)
-        store_first(kept, 4 * n + i, before, n - i)
-        store_first(c, i, load_first(kept, n + i, n - i) * before + written, n - i)
-    for i in range(n):
-        kept.flat[5 * n + i] = tanh(c[i])
-    for i in range(0, n, lanes(h)):
-        store_first(h, i, load_first(kept, 3 * n + i, n - i) * load_first(kept, 5 * n + i, n - i), n - i)
+        count = n - i
+        before, written = load_first(c, i, count), load_first(kept, i, count) * load_first(kept, 2 * n + i, count)
+        cell = load_first(kept, n + i, count) * before + written
+        squashed = tanh(cell)
+        store_first(h, i, load_first(kept, 3 * n + i, count) * squashed, count)
+        store_first(c, i, cell, count)
+        store_first(kept, 4 * n + i, before, count)
+        store_first(kept, 5 * n + i, squashed, count)
 
 
 @helper

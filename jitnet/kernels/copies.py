@@ -4,9 +4,10 @@ from numpy import ndarray
 
 from jitnet.core.compile import helper, kernel
 from jitnet.core.entry import Here
-from jitnet.kernels.vector import lanes, load_first, store_first
+from jitnet.kernels.vector import fetch_line, lanes, load_first, store_first
 
 SUM_BLOCK = 512
+_SAMPLES_AHEAD = 2
 
 
 @kernel
@@ -100,6 +101,9 @@ def take_samples(here: Here, source: ndarray, order: ndarray, batch: ndarray) ->
     """Fill the batch with this step's rows of the source, converted to the batch's type."""
     for sample in range(len(batch)):
         first = order[here.step * here.batch + here.start + sample] * source.shape[1]
+        coming = order[min(here.step * here.batch + here.start + sample + _SAMPLES_AHEAD, len(order) - 1)]
+        for i in range(0, min(batch.shape[1], 1024), 16):  # shuffled rows are ones that the processor cannot foresee
+            fetch_line(source, coming * source.shape[1] + i)
         for i in range(batch.shape[1]):
             batch[sample, i] = source.flat[first + i]
 

@@ -6,7 +6,7 @@ from numpy import float64, ndarray
 
 from jitnet.core.compile import helper, kernel
 from jitnet.kernels.sums import row_dot, row_sum
-from jitnet.kernels.vector import lanes, load_first, splat, store_first, where_greater
+from jitnet.kernels.vector import fetch_line, lanes, load_first, splat, store_first, where_greater
 
 _ROWS = 64  # that stay in cache while each vector of channels takes its turn
 
@@ -113,6 +113,7 @@ def scale_channels(x: ndarray, table: ndarray, floor: float, y: ndarray) -> None
             scale = load_first(table, SCALE * channels + c, count)
             shift = load_first(table, SHIFT * channels + c, count)
             for row in range(start + c, min(start + _ROWS * channels, x.size), channels):
+                fetch_line(x, row + _ROWS * channels)
                 value = (load_first(x, row, count) - center) * scale + shift
                 store_first(y, row, where_greater(value, lowest, value, lowest), count)
 
@@ -126,6 +127,7 @@ def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, sums: ndarray)
             count = channels - c
             center, first, second = load_first(table, CENTER * channels + c, count), splat(x, 0), splat(x, 0)
             for row in range(start + c, min(start + _ROWS * channels, x.size), channels):
+                fetch_line(x, row + _ROWS * channels)
                 gradient = load_first(dy, row, count)
                 first += gradient
                 second += gradient * (load_first(x, row, count) - center)
@@ -161,6 +163,8 @@ def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, dx: ndarray) ->
             slope = load_first(table, DX_SLOPE * channels + c, count)
             shift = load_first(table, DX_SHIFT * channels + c, count)
             for row in range(start + c, min(start + _ROWS * channels, x.size), channels):
+                fetch_line(x, row + _ROWS * channels)
+                fetch_line(dy, row + _ROWS * channels)
                 value = load_first(dy, row, count) * scale + (load_first(x, row, count) - center) * slope + shift
                 store_first(dx, row, value, count)
 

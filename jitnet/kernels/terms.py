@@ -48,6 +48,7 @@ class Change(Routine):
         image, cells, terms, self.bias, patches, channels, *strides, self.flags = builder.function.args
         image_stride, panel_stride, self.term_stride = strides
         self.matrix, self.count, self.role = matrix if to_terms else matrix.T, matrix.shape[1] ** 2, role
+        self.is_to_terms = to_terms
         self.padding = builder.alloca(self.vector, 1 if to_terms else self.count)
         builder.store(self.vector(None), self.padding)
         panel_width, change = I64(self.unit.tile_vectors * self.lanes), self.to_terms if to_terms else self.from_terms
@@ -117,13 +118,24 @@ class Change(Routine):
                 write(i * height + j, value)
 
     def times_matrix(self, line: list[Any]) -> list[Any]:
-        results = []
-        for row in self.matrix:
-            (factor, total), *rest = sorted(
-                ((float(a), value) for a, value in zip(row, line, strict=True) if a), key=lambda pair: pair[0] != 1
-            )
-            total = total if factor == 1 else self.builder.fmul(self.vector([factor] * self.lanes), total)
-            for factor, value in rest:
-                total = self.multiply_add(self.vector([factor] * self.lanes), value, total)
-            results.append(total)
+        """Points come as ±p. So two neighbouring rows, or columns, differ only in every other sign, and share sums."""
+        builder, matrix, line = self.builder, self.matrix.copy(), list(line)
+        pairs = [(i, i + 1) for i in range(1, max(matrix.shape) - 1, 2)]
+        for i, j in pairs:
+            if self.is_to_terms:
+                matrix[i], matrix[j] = (matrix[i] + matrix[j]) / 2, (matrix[i] - matrix[j]) / 2
+            else:
+                matrix.T[i], matrix.T[j] = (matrix.T[i] + matrix.T[j]) / 2, (matrix.T[i] - matrix.T[j]) / 2
+                line[i], line[j] = builder.fadd(line[i], line[j]), builder.fsub(line[i], line[j])
+        results = [self.combination(row, line) for row in matrix]
+        for i, j in pairs if self.is_to_terms else ():
+            results[i], results[j] = builder.fadd(results[i], results[j]), builder.fsub(results[i], results[j])
         return results
+
+    def combination(self, factors: np.ndarray, values: list[Any]) -> Any:
+        used = [(factor, value) for factor, value in zip(factors.tolist(), values, strict=True) if abs(factor) > 1e-12]
+        (factor, total), *rest = sorted(used, key=lambda pair: pair[0] != 1)
+        total = total if factor == 1 else self.builder.fmul(self.vector([factor] * self.lanes), total)
+        for factor, value in rest:
+            total = self.multiply_add(self.vector([factor] * self.lanes), value, total)
+        return total

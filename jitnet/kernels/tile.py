@@ -10,6 +10,7 @@ the listed cells of A, C and the bias is touched. Rows of C may overlap; they ar
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -81,13 +82,12 @@ class Tile(Routine):
         builder, given, vectors = self.builder, self.given, len(bias)
         rows = emit.smaller(builder, builder.sub(given.rows, top), I64(height))
         last_row = builder.sub(given.rows, I64(1))
-        # A tile of few rows waits on the adder's latency, so a repeated row costs nothing and saves variants.
-        for fewer, size in ((0, 2), (2, 4), (4, height)):
+        # A repeated row saves variants. One or two rows alone would wait on the adder's latency.
+        for fewer, size in ((0, 1), (1, 2), (2, 4), (4, height)):
             fits = builder.and_(builder.icmp_signed(">", rows, I64(fewer)), builder.icmp_signed("<=", rows, I64(size)))
             with builder.if_then(fits):
-                sums = self.sums(
-                    [emit.smaller(builder, builder.add(top, I64(i)), last_row) for i in range(size)], bias, 1
-                )
+                chosen = [emit.smaller(builder, builder.add(top, I64(i)), last_row) for i in range(size)]
+                sums = self.sums(chosen, bias, 1) if size > 2 else self.sums(chosen, bias, _UNROLL // size, apart=True)
                 for index, value in enumerate(value for row in sums for value in row):
                     builder.store(value, self.at(self.spill, index))
         last_lanes = builder.sub(given.width, I64((vectors - 1) * self.lanes))
@@ -105,26 +105,33 @@ class Tile(Routine):
                 with branch:
                     body(accumulate)
 
-    def sums(self, rows: list[Any], bias: list[Any], unroll: int) -> list[list[Any]]:
-        """The inner loop: one vector of sums for each of the given rows and each vector of the bias."""
+    def sums(self, rows: list[Any], bias: list[Any], unroll: int, apart: bool = False) -> list[list[Any]]:
+        """The inner loop: one vector of sums for each of the given rows and each vector of the bias.
+
+        With `apart`, each unrolled step has sums of its own.
+        """
         builder, given, vectors = self.builder, self.given, len(bias)
         row_starts = [self.at(given.a, self.look_up(given.a_rows, row)) for row in rows]
         panel_width = I64(self.unit.tile_vectors * self.lanes)
 
+        size = len(rows) * vectors
+
         def add_depth(count: int, first: Any, sums: list[Any]) -> list[Any]:
-            for k in (builder.add(first, I64(ahead), flags=["nsw"]) for ahead in range(count)):
+            for ahead in range(count):
+                k, own = builder.add(first, I64(ahead), flags=["nsw"]), itertools.count(ahead * size * apart)
                 b_row, offset = self.at(given.b, builder.mul(k, panel_width)), self.look_up(given.a_depth, k)
                 b = [emit.load(builder, self.at(b_row, j * self.lanes), self.vector) for j in range(vectors)]
-                previous, sums = iter(sums), []
                 for start in row_starts:
                     a = emit.splat(builder, self.look_up(start, offset), self.lanes)
-                    sums += [self.multiply_add(a, v, next(previous)) for v in b]
+                    for v, index in zip(b, own, strict=False):
+                        sums[index] = self.multiply_add(a, v, sums[index])
             return sums
 
         sums, done = bias * len(rows), I64(0)
         if unroll > 1:
-            done = builder.and_(given.depth, I64(-unroll))
-            sums = self.loop(I64(0), done, unroll, sums, functools.partial(add_depth, unroll))
+            done, others = builder.and_(given.depth, I64(-unroll)), [self.vector(None)] * size * (unroll - 1) * apart
+            sums = self.loop(I64(0), done, unroll, sums + others, functools.partial(add_depth, unroll))
+            sums = [functools.reduce(builder.fadd, sums[index::size]) for index in range(size)]
         sums = self.loop(done, given.depth, 1, sums, functools.partial(add_depth, 1))
         return [sums[first : first + vectors] for first in range(0, len(sums), vectors)]
 

@@ -169,19 +169,24 @@ def total(_: Any, vector: Any) -> Any:
     return vector.dtype(vector), generate
 
 
-@intrinsic
-def claim_line(_: Any, array: Any, offset: Any) -> Any:
-    """Start fetching a cache line for writing. The offset may lie outside the array.
+def _prefetch(for_writing: bool) -> Any:
+    @intrinsic
+    def prefetch(_: Any, array: Any, offset: Any) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
+            pointer = builder.bitcast(element_pointer(context, builder, array, *values), ir.IntType(8).as_pointer())
+            keep_close, is_data = emit.I32(3), emit.I32(1)
+            manner = emit.I32(int(for_writing)), keep_close, is_data
+            emit.call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *manner)
 
-    A store to a line that another core has read waits for that core to give it up, and stores wait one at a time.
-    """
+        return types.void(array, types.int64), generate
 
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
-        pointer = builder.bitcast(element_pointer(context, builder, array, *values), ir.IntType(8).as_pointer())
-        for_writing, keep_close, is_data = map(emit.I32, (1, 3, 1))
-        emit.call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_writing, keep_close, is_data)
+    return prefetch
 
-    return types.void(array, types.int64), generate
+
+# Both start to bring in the cache line at an offset, which may lie outside the array.
+fetch_line = _prefetch(for_writing=False)
+# A store to a line that another core has read waits for that core to give it up, and stores wait one at a time.
+claim_line = _prefetch(for_writing=True)
 
 
 @intrinsic
@@ -211,14 +216,23 @@ def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any
 
 
 def _define_arithmetic(instruction: str, *operators: Callable[..., Any]) -> None:
+    """For two vectors, or a vector and a number."""
+
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
-        return left(left, right), lambda _, builder, __, values: getattr(builder, instruction)(
-            *values, flags=["contract"]
-        )
+        vector = left if isinstance(left, Vector) else right
+
+        def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+            operands = [
+                each if isinstance(each.type, ir.VectorType) else emit.splat(builder, each, vector.lanes)
+                for each in values
+            ]
+            return getattr(builder, instruction)(*operands, flags=["contract"])
+
+        return vector(*(vector if isinstance(each, Vector) else vector.dtype for each in (left, right))), generate
 
     def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares the annotations with the lambda's
-        if isinstance(left, Vector) and left == right:
+        if isinstance(left, Vector) or isinstance(right, Vector):
             return lambda left, right: apply(left, right)
 
     for each in operators:
@@ -228,3 +242,4 @@ def _define_arithmetic(instruction: str, *operators: Callable[..., Any]) -> None
 _define_arithmetic("fadd", operator.add, operator.iadd)
 _define_arithmetic("fsub", operator.sub, operator.isub)
 _define_arithmetic("fmul", operator.mul, operator.imul)
+_define_arithmetic("fdiv", operator.truediv)

@@ -23,7 +23,7 @@ from jitnet.layers.base import Composite, Input, Layer, Node, in_order, position
 from jitnet.layers.shapes import Flatten
 from jitnet.layers.specs import to_spec
 from jitnet.networks import assembly, state
-from jitnet.networks.inputs import Inputs, batches_of, check_inputs
+from jitnet.networks.inputs import Inputs, batches_of, check_inputs, check_values
 from jitnet.networks.passes import Prediction, RoundTrip
 from jitnet.networks.probabilities import apply_link
 from jitnet.networks.stream import Stream
@@ -299,7 +299,22 @@ class Network(Composite):
             for final, link, shape in zip(self.final_nodes(), self.links, self.output_shapes, strict=True)
         ]
 
+    @functools.cached_property
+    def _largest_plain_batch(self) -> int:
+        return self.prediction_batch() * (len(self._inputs) == len(self._outputs) == 1)
+
+    def _is_one_plain_batch(self, x: Any) -> bool:
+        """The usual call of a server, in which the general way would take longer than a small network does."""
+        is_plain = type(x) is np.ndarray and x.dtype.kind in "fiu" and x.shape[1:] == self.input_shapes[0]
+        return is_plain and 0 < len(x) <= self._largest_plain_batch
+
     def _predict(self, x: Any, lengths: Any, batch_size: int | None, links: Sequence[str | None]) -> Any:
+        if lengths is None and batch_size is None and self._is_one_plain_batch(x):
+            check_values("x", x, self.index_limits[0], self.dtype)
+            with self.prediction(capacity_for(len(x)), None) as plan:
+                plan.inputs[0].array[: len(x)] = x
+                plan.run(len(x))
+                return apply_link(links[0], plan.outputs[0].array[: len(x)].copy())
         inputs, results = self.check_inputs(x, lengths), list[np.ndarray]()
         for rows, count, capacity, steps in batches_of(inputs, self.prediction_batch, batch_size):
             with self.prediction(capacity, steps) as plan:

@@ -1,17 +1,21 @@
 """The benchmarks run, and their checks can fail. Nothing here asserts a speed."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from jitnet.benchmarks import pieces, training
+from jitnet.benchmarks import memory, pieces, tables, training
 from jitnet.benchmarks.catalogue import PIECES
 from jitnet.benchmarks.machine import is_installed
+from jitnet.benchmarks.shapes import random_workloads
 from jitnet.cli.main import main
 
 import jitnet as jn
 from jitnet.layers.base import LAYERS
+from tests.data.idx_files import idx_bytes
+from tests.support import run_python
 
 
 def bench(tmp_path, *arguments):
@@ -21,13 +25,76 @@ def bench(tmp_path, *arguments):
 
 
 def test_training_beside_each_installed_rival(tmp_path):
-    table, results = bench(tmp_path, "--only", "tabular")
+    table, results = bench(
+        tmp_path,
+        "--only",
+        "tabular",
+        "--also",
+        "one-thread",
+        "--also",
+        "denormals",
+        "--profile",
+        "--chart",
+        str(tmp_path / "chart.svg"),
+    )
     (result,) = results["workloads"].values()
     medians = {name: engine["step_ms"]["median"] for name, engine in result["engines"].items()}
     assert ("PyTorch" in medians, "JAX" in medians) == (is_installed("torch"), is_installed("jax", "optax"))
     ours = medians.pop("jitnet")
     assert result["speedup"] == (min(medians.values()) / ours if medians else None)
-    assert "| tabular" in table
+    assert all(text in table for text in ("| tabular", "jitnet, one-thread", "jitnet, denormals", "updates.update"))
+    assert result["engines"]["jitnet"]["variant"] == "fit"
+    assert result["gflops"] * ours == pytest.approx(2e-6 * 32 * (2 * 32 * 64 + 3 * 64 * 64 + 3 * 64 * 10))
+    products = sum(call["gflops"] * call["us"] for call in result["profile"])
+    assert products == pytest.approx(1e3 * result["gflops"] * ours)
+    assert ">tabular<" in (tmp_path / "chart.svg").read_text()
+
+
+def test_random_shapes_follow_their_seed():
+    assert random_workloads(3) == random_workloads(3) != random_workloads(4)
+    assert all(each.batch % 2 and each.multiply_adds() for seed in range(9) for each in random_workloads(seed).values())
+
+
+def test_prediction_beside_onnxruntime(tmp_path):
+    table, results = bench(tmp_path, "predict", "--only", "lenet")
+    assert [list(each["call_us"]) for each in results["models"].values()] == [["jitnet", "onnxruntime"]] * 2
+    assert "| lenet, batch 256" in table
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a process's memory")
+def test_memory_and_the_race(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "ENGINES", {"jitnet": training.ENGINES["jitnet"]})
+    results = memory.run(["tabular"], 1, print)
+    sizes = results["workloads"]["tabular"]["jitnet"]
+    assert 0 < sizes["loaded"] <= sizes["peak"]
+    assert "| tabular  | jitnet" in tables.memory_table(results)
+    labels = np.arange(256, dtype=np.uint8) % 2
+    for part in ("train", "t10k"):
+        (tmp_path / f"{part}-images-idx3-ubyte").write_bytes(idx_bytes(np.tile(255 * labels[:, None, None], (28, 28))))
+        (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(idx_bytes(labels))
+    table, results = bench(tmp_path, "race", str(tmp_path))
+    assert [run["accuracy"] for run in results["engines"]["jitnet"]] == [1, 1]
+    assert "100.00%" in table
+
+
+def test_after_warmup_a_new_model_needs_no_other_kernel(tmp_path):
+    code = """
+from jitnet.benchmarks.shapes import random_workloads
+from jitnet.benchmarks.workloads import WORKLOADS
+from jitnet.cli.main import main
+from jitnet.core import native
+import jitnet as jn
+
+main(["warmup"], standalone_mode=False)
+warm = set(native._addresses)
+for workload in [*WORKLOADS.values(), *random_workloads(5).values()]:
+    net, (x, y) = workload.network(), workload.data()
+    jn.Trainer(net).fit(x[: workload.batch], y[: workload.batch], batch_size=workload.batch, progress=False)
+    net.predict(x[:1]), net.predict_proba(x[:99])
+main(["train", "--epochs", "1"], standalone_mode=False)
+print(sorted(set(native._addresses) - warm))
+"""
+    assert run_python(code, cwd=tmp_path).splitlines()[-1] == "[]"
 
 
 def test_layers(tmp_path):

@@ -9,7 +9,7 @@ from unittest import mock
 
 import numba
 import numpy as np
-from jitnet.benchmarks.gpu_cases import cases
+from jitnet.benchmarks.cases import cases
 from numba import cuda
 
 import jitnet as jn

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from jitnet.benchmarks import gpu, pieces, tables, training
+from jitnet.benchmarks.cases import cases
 from jitnet.benchmarks.catalogue import Piece
-from jitnet.benchmarks.gpu_cases import cases
 from jitnet.benchmarks.workloads import Workload
 
 import jitnet as jn

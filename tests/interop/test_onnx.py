@@ -122,3 +122,12 @@ def test_a_forecast(tmp_path):
     session, _ = exported(tmp_path, levels, "--target", 0, "--window", 5)
     (forecast,) = session.run(None, {"input": np.array([levels[-5:]], np.float32)})
     assert_close(forecast[0], jn.load_predictor(tmp_path / "run").predict(levels)[-1:])
+
+
+def test_pooling_gives_its_winners_only_to_an_unpooling(tmp_path):
+    """With them, onnxruntime leaves its fast layout at each pooling."""
+    jn.export_onnx(
+        jn.Sequential([jn.MaxPool2D(2), jn.MaxPool2D(2), jn.MaxUnpool2D()], (8, 8, 3)), tmp_path / "net.onnx"
+    )
+    nodes = onnx.load(tmp_path / "net.onnx").graph.node
+    assert [len(node.output) for node in nodes if node.op_type == "MaxPool"] == [1, 2]

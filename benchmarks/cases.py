@@ -1,4 +1,4 @@
-"""What `jitnet bench gpu` runs on both devices. A case takes a device and returns the arrays to compare.
+"""What `jitnet bench gpu` and `jitnet warmup` run. A case takes a device and returns the arrays to compare.
 
 The small ones have awkward shapes, and suit the simulator. Together they reach every GPU kernel.
 """
@@ -17,6 +17,7 @@ from jitnet.training.losses import LOSSES
 from jitnet.training.optimizer import OPTIMIZERS
 
 Case = Callable[[str], list[np.ndarray]]
+OWN_FORMULAS = "fit with your own formulas"
 
 
 def _built_in(registry: Any) -> list[str]:
@@ -143,9 +144,7 @@ def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
         f"optimizer {name}": functools.partial(_fit, [_dense(3)], x, labels, optimizer=spec)
         for name, spec in optimizers.items()
     }
-    cases["fit with your own formulas"] = lambda device: _fit(
-        [_dense(3), "gpu_check_activation"], x, shares, device, **_own_formulas()
-    )
+    cases[OWN_FORMULAS] = lambda device: _fit([_dense(3), "gpu_check_activation"], x, shares, device, **_own_formulas())
 
     images = rng.integers(256, size=(count, width + 1, width, 2), dtype=np.uint8)
     conv = {"type": "conv2d", "filters": width, "kernel_size": 3, "padding": 1, "bias": False}
