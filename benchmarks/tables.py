@@ -123,6 +123,17 @@ def race_table(results: dict[str, Any]) -> str:
     return "\n\n".join([_heading(results), legend, _markdown(rows)])
 
 
+def ranks_table(results: dict[str, Any]) -> str:
+    names = {
+        "all": f"A step on {results['ranks']} ranks",
+        "one": "A step on one rank",
+        "sum": f"Adding up the gradient, {results['gradient_bytes'] / 1e6:.2f} MB",
+    }
+    rows = [[names.get(key, f"A step on one rank, {key}"), _with_spread(each)] for key, each in results["ms"].items()]
+    verdict = f"Speed-up: {_ratio(results['speedup'])}"
+    return "\n\n".join([_heading(results), f"Milliseconds: {_LEGEND}", _markdown([["What", "Time"], *rows]), verdict])
+
+
 def pieces_table(results: dict[str, Any]) -> str:
     rows = [
         ["Piece", "Device", "Forward or step", "Backward", "PyTorch forward or step", "PyTorch backward", "Speed-up"]

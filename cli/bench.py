@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 from jitnet.cli import options
+from jitnet.cli.ranks import on_launched_ranks
 
-from jitnet.core.threads import get_threads
+from jitnet.core.threads import get_threads, using_threads
 from jitnet.storage.files import write_atomically
 
 _only = click.option("--only", metavar="NAME", multiple=True, help="Run just this one. May be repeated.")
@@ -133,6 +134,21 @@ def race(folder: Path, accuracy: float, rounds: int, json_file: Path | None, thr
 
     results = race.run(folder, accuracy, threads or get_threads(), rounds, _say)
     _finish(results, tables.race_table(results), json_file)
+
+
+@bench.command()
+@_shared_options
+def ranks(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int) -> None:
+    """Under mpiexec, time all the ranks beside one. --only chooses the workload, by default cnn."""
+    from jitnet.benchmarks import ranks, tables, turns
+    from jitnet.benchmarks.workloads import WORKLOADS
+
+    with on_launched_ranks() as launched, using_threads(threads):
+        if launched.size == 1:
+            raise click.UsageError("Start it on several ranks: mpiexec -n 2 jitnet bench ranks")
+        results = ranks.run(WORKLOADS[turns.select(WORKLOADS, only or ["cnn"], operator.eq)[0]], launched, rounds)
+    if launched.rank == 0:
+        _finish(results, tables.ranks_table(results), json_file)
 
 
 @bench.command()

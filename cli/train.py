@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 from jitnet.cli import options
+from jitnet.cli.ranks import on_launched_ranks
 
 from jitnet.training.progress import format_figures
 
@@ -49,19 +50,21 @@ def train(
 
     Options replace the settings in the YAML file CONFIG. What neither gives is chosen to suit the data.
     """
+    if overwrite and resume:
+        raise click.UsageError("--overwrite starts again and --resume goes on. Choose one.")
     from jitnet.runs import run  # here, so that the other commands start without pydantic
     from jitnet.runs.request import make_request
 
-    if overwrite and resume:
-        raise click.UsageError("--overwrite starts again and --resume goes on. Choose one.")
-    request = make_request(config, options.given(given), assignments, out, resume)
-    if print_config:
-        click.echo(run.prepare(request)[0].to_yaml().encode(), nl=False)
-        return
-    if resume and not request.earlier:
-        click.echo("There is no run to resume, so this one starts from the beginning.", err=True)
-    folder, metrics = run.train(request, overwrite)
+    with on_launched_ranks() as ranks:
+        request = ranks.on_first(lambda: make_request(config, options.given(given), assignments, out, resume))
+        if resume and not request.earlier and not print_config and ranks.rank == 0:
+            click.echo("There is no run to resume, so this one starts from the beginning.", err=True)
+        if print_config:
+            ranks.on_first(lambda: click.echo(run.prepare(request)[0].to_yaml().encode(), nl=False))
+            return
+        folder, metrics = run.train(request, overwrite, ranks)
     for part in ("validation", "test", "baseline"):
         if part in metrics:
             click.echo(f"{part}: {format_figures(metrics[part])}")
-    click.echo(f"Wrote {folder}")
+    if ranks.rank == 0:
+        click.echo(f"Wrote {folder}")

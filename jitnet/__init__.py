@@ -22,6 +22,7 @@ from jitnet.core.errors import (
     MissingFileError,
     ShapeError,
     StateError,
+    TooLargeError,
     UnknownNameError,
 )
 from jitnet.core.threads import get_threads, set_threads
@@ -255,6 +256,7 @@ __all__ = [
     "Tanh",
     "TimeBasedDecay",
     "TimeLimit",
+    "TooLargeError",
     "Trainer",
     "UnknownNameError",
     "Upsample",

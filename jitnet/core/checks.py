@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.core.errors import ArgumentError, ArgumentTypeError
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from jitnet.core.registry import suggest
 
 Shape = tuple[int, ...]
+MOST_VALUES = 2**31 - 1  # in one sample, anywhere in a network
 
 
 def integer(name: str, value: Any, minimum: int = 1) -> int:
@@ -18,6 +19,13 @@ def integer(name: str, value: Any, minimum: int = 1) -> int:
         raise ArgumentTypeError(f"{name} must be a whole number, got {value!r}.")
     if int(value) < minimum:
         raise ArgumentError(f"{name} must be at least {minimum}, got {value}.")
+    return int(value)
+
+
+def count(name: str, value: Any, most: int = 2**53) -> int:
+    """One that a file has kept."""
+    if integer(name, value, 0) > most:
+        raise ArgumentError(f"{name} must be at most {most}, got {value}.")
     return int(value)
 
 
@@ -57,7 +65,10 @@ def per_axis(name: str, value: Any, axes: int, minimum: int = 1) -> Shape:
     values = list(value) if isinstance(value, list | tuple) else [value] * axes
     if len(values) != axes:
         raise ArgumentError(f"{name} must be one number or {axes}, one for each axis, got {value!r}.")
-    return tuple(integer(name, each, minimum) for each in values)
+    sizes = tuple(integer(name, each, minimum) for each in values)
+    if max(sizes, default=0) > MOST_VALUES:
+        raise ArgumentError(f"{name} can be at most {MOST_VALUES:,}, got {value!r}.")
+    return sizes
 
 
 def shape(name: str, value: Any) -> Shape:
@@ -65,7 +76,10 @@ def shape(name: str, value: Any) -> Shape:
     sizes = tuple(value) if isinstance(value, list | tuple) else (value,)
     if not sizes:
         raise ArgumentError(f"{name} needs at least one axis, got {value!r}.")
-    return tuple(integer(f"Each size in {name}", size) for size in sizes)
+    sizes = tuple(integer(f"Each size in {name}", size) for size in sizes)
+    if len(sizes) > 32 or math.prod(sizes) > MOST_VALUES:
+        raise ShapeError(f"A sample can have 32 axes and {MOST_VALUES:,} values, but {name} is {sizes}.")
+    return sizes
 
 
 def open_shape(name: str, value: Any) -> Shape:
@@ -74,7 +88,7 @@ def open_shape(name: str, value: Any) -> Shape:
         raise ArgumentError(f"Only the first size in {name}, the number of steps, may be None, got {value!r}.")
     if not (isinstance(value, list | tuple) and value and value[0] is None):
         return shape(name, value)
-    return opened([integer(f"Each size after the first in {name}", size) for size in value[1:]])
+    return opened(shape(name, [1, *(integer(f"Each size after the first in {name}", size) for size in value[1:])])[1:])
 
 
 def opened(step: Sequence[int]) -> Any:

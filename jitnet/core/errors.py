@@ -63,6 +63,10 @@ class ConversionError(JitnetError, ValueError):
     """A model holds something that has no counterpart where it is going."""
 
 
+class TooLargeError(JitnetError, MemoryError):
+    """A network, a batch or a file would not fit in memory."""
+
+
 class DeviceError(JitnetError, RuntimeError):
     """There is no GPU to be had, it has failed, or the processor lacks what was asked for."""
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
@@ -13,6 +14,9 @@ from jitnet.core import cache, cpu
 
 _addresses: dict[str, int] = {}
 _listeners: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("compile_listeners", default=())
+if hasattr(os, "register_at_fork"):  # a fork waits for another thread's compilation, which the child could not finish
+    _release = global_compiler_lock.release
+    os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release)
 
 
 @contextlib.contextmanager

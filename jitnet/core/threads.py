@@ -1,6 +1,7 @@
 """How many threads a step uses."""
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -11,30 +12,41 @@ from numba import config
 
 from jitnet.core import checks
 
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+# The quota and its period: in one file under cgroups v2, and in two under v1
+_CPU_QUOTAS = [Path("/sys/fs/cgroup", name) for name in ("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")]
 _chosen: int | None = None
+_sharers = 1
 _chosen_here: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
-def _default_threads() -> int:
+def _default_threads(sharers: int = 1) -> int:
     """Numba counts the cores that this process may use, but knows neither `OMP_NUM_THREADS` nor container quotas."""
-    limits = [config.NUMBA_NUM_THREADS]
+    limits = [config.NUMBA_NUM_THREADS, *[len(usable_cores()) // sharers] * (sharers > 1)]
     requested = os.environ.get("OMP_NUM_THREADS", "")
     if requested.isdigit():
         limits.append(int(requested))
-    if _CPU_QUOTA.exists():
-        quota, period = _CPU_QUOTA.read_text().split()
-        if quota != "max":
-            limits.append(math.ceil(int(quota) / int(period)))
+    quota = [word for path in _CPU_QUOTAS if path.exists() for word in path.read_text().split()]
+    if len(quota) > 1 and quota[0].isdigit():
+        limits.append(math.ceil(int(quota[0]) / int(quota[1]) / sharers))
     return max(1, min(limits))
+
+
+_cached_default = functools.cache(_default_threads)
+
+
+def usable_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def share_cores(processes: int) -> None:
+    """Make the default a fair share, among this many processes on the same cores."""
+    global _sharers
+    _sharers = processes
 
 
 def get_threads() -> int:
     """The number of threads that work is divided among."""
-    global _chosen
-    if _chosen is None:
-        _chosen = _default_threads()
-    return _chosen_here.get() or _chosen
+    return _chosen_here.get() or _chosen or _cached_default(_sharers)
 
 
 def set_threads(threads: int) -> None:

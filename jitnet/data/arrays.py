@@ -105,21 +105,19 @@ def first_of(name: str, array: np.ndarray, is_bad: np.ndarray) -> str:
     return f"{name}[{', '.join(map(str, index))}] is {array[index]}"
 
 
-def require_finite(name: str, array: np.ndarray, dtype: np.dtype) -> None:
-    """Every value is finite, and stays so in `dtype`."""
-    if array.dtype.kind != "f":
-        return
-    if (
-        array.dtype == dtype
-        and array.size <= _SMALL
-        and array.flags.c_contiguous
-        and math.isfinite(np.vdot(array, array))
+def is_finite(array: np.ndarray, dtype: np.dtype) -> bool:
+    """Whether every value is finite, and stays so in `dtype`."""
+    if array.dtype.kind != "f" or (
+        array.dtype == dtype and array.size <= _SMALL and math.isfinite(np.vdot(array, array))
     ):
-        return  # the quick way for a small batch
-    largest = float(np.finfo(dtype).max)
-    low, high = value_range(array)
-    if not -largest <= low <= high <= largest:
-        where = first_of(name, array, ~(np.abs(array) <= np.float64(largest)))
+        return True
+    (low, high), largest = value_range(array), float(np.finfo(dtype).max)
+    return -largest <= low <= high <= largest
+
+
+def require_finite(name: str, array: np.ndarray, dtype: np.dtype) -> None:
+    if not is_finite(array, dtype):
+        where = first_of(name, array, ~(np.abs(array) <= np.float64(np.finfo(dtype).max)))
         raise DataError(f"{name} must hold finite {dtype} numbers, but {where}.")
 
 

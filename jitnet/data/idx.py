@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from jitnet.core.errors import FileFormatError, MissingFileError
+from jitnet.core.memory_limit import require_memory
 from jitnet.data.arrays import require_finite, require_indices
 from jitnet.data.dataset import Dataset
 from jitnet.storage.files import PathLike, explained
@@ -42,6 +43,8 @@ def _parse(file: io.BufferedIOBase, path: PathLike) -> np.ndarray:
     expected = math.prod(shape) * dtype.itemsize
     if expected == 0:
         raise FileFormatError(f"{path} is empty: its header gives the shape {shape}.")
+    if isinstance(file, gzip.GzipFile):  # a small one can unpack to anything
+        require_memory(expected, f"{path}, with the shape {shape} in its header,", "Is it damaged?")
     body = bytearray()
     while len(body) <= expected and (block := file.read(_READ_BLOCK)):  # in blocks, since the header may lie
         body += block

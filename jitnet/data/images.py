@@ -1,5 +1,6 @@
 """Image files, and folders with one folder for each class."""
 
+import math
 import os
 import unicodedata
 import warnings
@@ -14,6 +15,7 @@ import numpy as np
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import DataError, FileFormatError, MissingFileError
+from jitnet.core.memory_limit import require_memory
 from jitnet.core.threads import get_threads
 from jitnet.data.dataset import Dataset
 from jitnet.storage.files import PathLike, explained
@@ -69,6 +71,7 @@ def load_images(sources: Sequence[Any], shape: Shape) -> np.ndarray:
     """From paths or Pillow images."""
     if shape[2] not in (1, 3):
         raise DataError(f"Image files have 1 or 3 channels, but the model takes {shape[2]}.")
+    require_memory(len(sources) * math.prod(shape), f"{len(sources):,} images of {shape}", "Use a smaller size.")
     images = np.empty((len(sources), *shape), np.uint8)
 
     def from_file(image: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 import struct
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -20,7 +21,9 @@ _DAMAGE = (
     EOFError,
     SyntaxError,
     OverflowError,
-    NotImplementedError,
+    TypeError,
+    RuntimeError,  # an encrypted file, or an unknown compression
+    tokenize.TokenError,
     struct.error,
     zipfile.BadZipFile,
     zlib.error,
@@ -70,6 +73,8 @@ def _member(path: Path, raw: IO[bytes], archive: zipfile.ZipFile, member: zipfil
             return _mapped(
                 path, file, member.header_offset + 30 + sum(struct.unpack("<HH", raw.read(4))), member.file_size
             )
+        if member.compress_type != zipfile.ZIP_DEFLATED:
+            raise ValueError(f"{member.filename} is compressed in a way that NumPy does not write")
         if member.file_size > memory_limit():
             raise ValueError(
                 f"{member.filename} unpacks to {describe_bytes(member.file_size)}; save it without compression"

@@ -10,6 +10,7 @@ from numba import from_dtype, types
 
 from jitnet.core.compile import Kernel
 from jitnet.core.entry import HERE_TYPE, OWN_SAMPLES, WHOLE_BATCH
+from jitnet.core.memory_limit import require_memory
 from jitnet.engine.memory import Lifetime, aligned_zeros, place, round_up
 from jitnet.engine.operands import HERE, Borrowed, Buffer, PerLane, Scratch, Tensor
 from jitnet.engine.schedule import Stage
@@ -53,7 +54,9 @@ class Workspace:
         self._thread_offsets, thread_bytes = place(in_thread)
         self._batch_offsets, self._threads_start = place(in_batch)
         self._thread_bytes = round_up(thread_bytes, _PAGE)
-        self.memory = aligned_zeros(self._threads_start + threads * self._thread_bytes, np.uint8)
+        size = self._threads_start + threads * self._thread_bytes
+        require_memory(size, f"A batch of {capacity:,}", "Use a smaller batch or smaller samples.")
+        self.memory = aligned_zeros(size, np.uint8)
 
     def _locate(self, owner: Buffer | Scratch) -> list[int]:
         """The address, and the bytes for each sample, lane and thread."""

@@ -1,7 +1,6 @@
 """Parameters, and the two flat buffers that hold all their values and gradients."""
 
 import math
-import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.checks import Shape
+from jitnet.core.errors import StateError
 from jitnet.engine.devices import CPU, Device
 from jitnet.engine.memory import ALIGNMENT, round_up
 
@@ -36,6 +36,11 @@ class Parameter:
     offset: int = field(default=0, init=False, repr=False)
     value: np.ndarray = field(init=False, repr=False)
     gradient: np.ndarray = field(init=False, repr=False)
+
+    def __setattr__(self, name: str, new: Any) -> None:
+        if name in ("value", "gradient", "shape") and vars(self).get(name, new) is not new:
+            raise StateError(f"A parameter's {name} cannot be replaced. Use load_state_dict or set_gradients.")
+        super().__setattr__(name, new)
 
     @property
     def size(self) -> int:
@@ -67,13 +72,12 @@ class ParameterStore:
                 view = flat[parameter.offset : parameter.offset + parameter.size].reshape(shape)
                 if hasattr(parameter, name):
                     view[...] = getattr(parameter, name)
-                setattr(parameter, name, view)
+                vars(parameter)[name] = view
         self.version = 0  # goes up whenever weights change
         self.training_passes = 0  # of `forward`, which change only running statistics
         self.has_gradients = False
         self.freezes = 0  # goes up whenever `frozen` flags change
         self._packed: dict[Hashable, np.ndarray] = {}
-        self._lock = threading.Lock()
 
     @property
     def changes(self) -> int:
@@ -82,7 +86,6 @@ class ParameterStore:
 
     def packed(self, key: Any, shape: Shape) -> np.ndarray:
         """Room for a rearranged copy of a parameter, shared by all the plans that ask with the same key."""
-        with self._lock:
-            if key not in self._packed:
-                self._packed[key] = self.device.zeros(shape, self.dtype)
+        if key in self._packed:
             return self._packed[key]
+        return self._packed.setdefault(key, self.device.zeros(shape, self.dtype))  # of two threads, both get the first

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from jitnet.core.checks import Shape
 from jitnet.core.compile import Kernel
 from jitnet.core.entry import WHOLE_BATCH
+from jitnet.core.ranks import ALONE
 from jitnet.core.threads import get_threads
 from jitnet.engine.carry import Carry
 from jitnet.engine.devices import CPU
@@ -18,7 +19,7 @@ from jitnet.engine.memory import round_up
 from jitnet.engine.operands import HERE, Buffer, PerLane, Scratch, Tensor
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.engine.program import Program
-from jitnet.engine.schedule import Call, HostCall, Stage, group_into_runs
+from jitnet.engine.schedule import Call, Exchange, HostCall, Stage, group_into_runs
 from jitnet.kernels import copies, driver
 
 _WORK_PER_THREAD = 400_000  # multiply-adds; with fewer, a barrier costs more than another thread saves
@@ -92,6 +93,7 @@ class Plan:
         self.notes: dict[Any, Any] = {}  # what one layer leaves for its partner
         self.layer = ""  # the name of the one being traced
         self.carry: Carry | None = None  # set before tracing, for sequences that are taken in parts
+        self.ranks = ALONE  # set before tracing, if each replay has only this process's share of a batch
         self._sections = [_Section(self.work)]
         self._deferred: list[Call] = []
         self._gradient_sums: dict[Parameter, PerLane] = {}
@@ -211,6 +213,11 @@ class Plan:
         for tensor in tensors:
             self.expose(tensor)
         self._sections[-1].steps += [HostCall(function, tensors), []]
+
+    def exchange(self, function: Callable[[int, int], bool | None]) -> None:
+        """Where there are other ranks, call a Python function that meets them (see `Exchange`)."""
+        if self.ranks.size > 1:
+            self._sections[-1].steps += [Exchange(function, ()), []]
 
     def defer(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0, multiply_adds: int = 0) -> None:
         """Like `across`, but left until `run_deferred`, where all such calls share one barrier."""

@@ -1,5 +1,6 @@
 """Plans that are kept for the next call."""
 
+import os
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
@@ -7,6 +8,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 T = TypeVar("T")
+_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):  # or a child could find it held by a thread that it does not have
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def capacity_for(samples: int) -> int:
@@ -29,16 +33,15 @@ class Pool(Generic[T]):
     def __init__(self, most_keys: int) -> None:
         self._most_keys = most_keys
         self._idle: dict[Hashable, list[T]] = {}
-        self._lock = threading.Lock()
 
     def take(self, key: Hashable, build: Callable[[], T]) -> T:
-        with self._lock:
+        with _lock:
             if idle := self._idle.get(key):
                 return idle.pop()
         return build()
 
     def give_back(self, key: Hashable, plan: T) -> None:
-        with self._lock:
+        with _lock:
             self._idle[key] = [*self._idle.pop(key, []), plan]
             if len(self._idle) > self._most_keys:
                 del self._idle[next(iter(self._idle))]

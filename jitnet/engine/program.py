@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sized
 
 import numba
@@ -16,12 +17,16 @@ from jitnet.core.entry import CallableEntry
 from jitnet.core.errors import StateError
 from jitnet.engine.linker import Workspace
 from jitnet.engine.operands import HERE
-from jitnet.engine.schedule import Call, HostCall, Stage
+from jitnet.engine.schedule import Call, Exchange, HostCall, Stage
 from jitnet.kernels import driver
 
 # Multiply-adds that take about as long as opening a parallel region saves
 _WORTH_A_REGION = {"workqueue": 16_000_000}
 _WORTH_A_FAST_REGION = 600_000
+# Below this much in a step, cores that lie far apart can lose more in passing the weights than they gain.
+_SURELY_WORTH_THREADS = 8_000_000
+_STEPS_TO_COMPARE = 16
+_REPLAYS_BETWEEN_TRIALS = 32
 
 
 class _Team:
@@ -118,6 +123,21 @@ class _Compiled:
             self.together = functools.partial(CallableEntry(entry), record.ctypes.data)
 
 
+class _Trials:
+    """Whether all threads or one have lately been faster. The bits are the same either way."""
+
+    def __init__(self) -> None:
+        self._replays, self.step_seconds = 0, {True: 0.0, False: 0.0}
+
+    def favour_threads(self) -> bool:
+        self._replays += 1
+        is_faster = self.step_seconds[True] <= self.step_seconds[False]
+        # One slow replay may have been chance, so threads get their next trial sooner.
+        return is_faster != (
+            self._replays % (_REPLAYS_BETWEEN_TRIALS if is_faster else _REPLAYS_BETWEEN_TRIALS // 4) == 0
+        )
+
+
 class Program:
     """One section of a plan, ready to replay."""
 
@@ -126,6 +146,7 @@ class Program:
     ) -> None:
         self._counters = counters
         self._fewest_parallel_steps = _team.worthwhile_work / max(work, 1) if threads > 1 else np.inf
+        self._trials = _Trials() if threads > 1 and work < _SURELY_WORTH_THREADS and _profiles is None else None
         self._parts: list[_Compiled | HostCall] = []
         for on_host, group in itertools.groupby(steps, lambda step: isinstance(step, HostCall)):
             if on_host:
@@ -140,17 +161,23 @@ class Program:
         return all(self._run_part(part, batch, step, step + 1) for step in range(steps) for part in self._parts)
 
     def _run_part(self, part: _Compiled | HostCall, batch: int, first: int, last: int) -> bool:
+        if isinstance(part, Exchange):
+            return part.function(batch, first) is not False
         if isinstance(part, HostCall):
             part(batch)
             return True
         self._counters.fill(0)
-        if last - first >= self._fewest_parallel_steps and _team.lock.acquire(blocking=False):
+        trials, began = self._trials if last - first >= _STEPS_TO_COMPARE else None, time.perf_counter()
+        wants_threads = last - first >= self._fewest_parallel_steps and (not trials or trials.favour_threads())
+        if is_together := wants_threads and _team.lock.acquire(blocking=False):
             try:
                 part.together(first, last, 0, 0, batch, 0)
             finally:
                 _team.lock.release()
         else:
             part.alone(first, last, 0, 0, batch, 0)
+        if trials:
+            trials.step_seconds[is_together] = (time.perf_counter() - began) / (last - first)
         halt = self._counters.item(driver.HALT)
         if halt == driver.KERNEL_RAISED:
             raise StateError("A compiled formula or kernel raised an exception. Call it from Python to see which.")

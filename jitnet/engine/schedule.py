@@ -42,8 +42,17 @@ class HostCall:
     tensors: tuple[Tensor, ...]
 
     def __call__(self, batch: int) -> None:
+        if not batch:  # a rank's share of a batch may be empty
+            return
         pairs = ((tensor.buffer.array, tensor.shape) for tensor in self.tensors)
         self.function(*(array[:batch].reshape(batch, *shape) for array, shape in pairs if array is not None))
+
+
+@dataclass(eq=False)
+class Exchange(HostCall):
+    """A meeting with the other ranks. Its function takes the batch and the step, and returns False to halt."""
+
+    function: Callable[..., Any]
 
 
 @dataclass

@@ -10,7 +10,7 @@ from jitnet.core.entry import Here
 def look_up(indices: ndarray, table: ndarray, y: ndarray) -> None:
     width = table.shape[1]
     for position in range(indices.size):
-        row = int(indices.flat[position]) * width
+        row = min(max(int(indices.flat[position]), 0), len(table) - 1) * width  # the caller may since have changed it
         for c in range(width):
             y.flat[position * width + c] = table.flat[row + c]
 

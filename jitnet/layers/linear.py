@@ -149,6 +149,7 @@ class Conv(_Sliding):
         self._check(shapes[0])
         window = self.window_for(shapes[0][:-1])
         positions = window.positions(shapes[0][:-1])
+        checks.shape("its padded input", (*window.padded(shapes[0][:-1]), shapes[0][-1]))
         if min(positions) < 1:
             raise ShapeError(f"its window spans {window.span}, which is more than the padded input.")
         return (*positions, self.filters)
@@ -216,6 +217,7 @@ class ConvTranspose(_Sliding):
         larger = [(n - 1) * s - 2 * p + span + extra for n, s, p, span, extra in axes]
         if min(larger) < 1:
             raise ShapeError("its padding leaves no output.")
+        checks.shape("its padded output", (*self.window_for(size).padded(tuple(larger)), self.filters))
         return (*larger, self.filters)
 
     def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:

@@ -1,11 +1,13 @@
 """Batch norm and layer norm."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.checks import Shape
+from jitnet.core.ranks import Ranks
 from jitnet.engine.carry import Term
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
@@ -23,6 +25,22 @@ def _scale_and_shift(channels: int) -> dict[str, Parameter]:
         "weight": Parameter((channels,), ones, is_weight=False),
         "bias": Parameter((channels,), zeros, is_weight=False),
     }
+
+
+def _share_moments(ranks: Ranks, lanes: np.ndarray, channels: int) -> None:
+    """Leave the moments of the whole batch in the first lane."""
+    size = norms.MOMENT_ROWS * channels
+    counts, means, squares = (
+        np.concatenate(ranks.gather(lanes[:, :size])).reshape(-1, norms.MOMENT_ROWS, channels).swapaxes(0, 1)
+    )
+    with np.errstate(all="ignore"):  # a run that diverges is reported by its loss
+        mean = (counts * means).sum(0) / counts.sum(0)
+        lanes[1:], lanes[0, :size] = 0, np.r_[counts.sum(0), mean, (squares + counts * (means - mean) ** 2).sum(0)]
+
+
+def _share_sums(ranks: Ranks, lanes: np.ndarray) -> None:
+    lanes[0], lanes[1:] = lanes.sum(0), 0
+    ranks.add_up(lanes[0])
 
 
 @LAYERS.register("batch_norm")
@@ -57,6 +75,7 @@ class BatchNorm(Layer):
             plan.each(
                 norms.add_moments, x, plan.lengths_of(x), math.prod(x.shape[1:]), plan.scratch(2, channels), moments
             )
+            plan.exchange(lambda *_: _share_moments(plan.ranks, moments.rows, channels))
             plan.across(norms.use_batch_statistics, 1, moments.rows, values, self.eps, self.momentum, table)
         else:
             plan.prepare(norms.use_running_statistics, 1, values, self.eps, table)
@@ -67,7 +86,10 @@ class BatchNorm(Layer):
             if not weight.frozen:
                 sums = plan.lane_sums((2, channels))
                 plan.each(norms.add_gradient_moments, x, dy, table, sums)
-                gradients = plan.gradient_sums(weight), plan.gradient_sums(bias)
+                plan.exchange(lambda *_: _share_sums(plan.ranks, sums.rows))
+                gradients: Any = plan.gradient_sums(weight), plan.gradient_sums(bias)
+                if plan.ranks.rank:  # the sums are now the whole batch's, so only one rank may count them
+                    gradients = plan.scratch(channels), plan.scratch(channels)
                 plan.across(norms.finish_gradient_moments, 1, sums.rows, table, *gradients)
             if not x.needs_gradient:
                 return [None]

@@ -8,6 +8,7 @@ import numpy as np
 
 from jitnet.core.errors import ArgumentError, FileFormatError, JitnetError, UnknownNameError
 from jitnet.layers.specs import as_layer
+from jitnet.networks.assembly import from_stored_values
 from jitnet.networks.network import Network
 from jitnet.storage.archive import read_archive
 from jitnet.storage.files import PathLike
@@ -36,12 +37,12 @@ def damage_explained(path: PathLike) -> Iterator[None]:
         raise UnknownNameError(f"Cannot load {path}: {error}") from None
     except JitnetError as error:
         raise FileFormatError(f"Cannot load {path}: {str(error).rstrip('.')}.") from None
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
         raise FileFormatError(f"Cannot load {path}: its description is damaged ({error!r}).") from error
 
 
 def rebuild(path: PathLike, state_dict: dict[str, np.ndarray], contents: dict[str, Any]) -> Network:
-    with damage_explained(path):
+    with damage_explained(path), from_stored_values(sum(array.size for array in state_dict.values())):
         net = as_layer(contents.get("architecture", {}))
         if not isinstance(net, Network):
             raise FileFormatError("it does not describe a network")

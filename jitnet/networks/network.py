@@ -3,9 +3,8 @@
 import copy
 import functools
 import numbers
-import warnings
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -19,10 +18,9 @@ from jitnet.engine.devices import device_named
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.engine.pool import Loan, Pool, capacity_for, steps_for
 from jitnet.layers.activations import Sigmoid, Softmax
-from jitnet.layers.base import Composite, Input, Layer, Node, in_order, positions_in
-from jitnet.layers.shapes import Flatten
+from jitnet.layers.base import Input, Layer, Node, in_order
 from jitnet.layers.specs import to_spec
-from jitnet.networks import assembly, state
+from jitnet.networks import assembly
 from jitnet.networks.inputs import Inputs, batches_of, check_inputs, check_values
 from jitnet.networks.passes import Prediction, RoundTrip
 from jitnet.networks.probabilities import apply_link
@@ -30,6 +28,7 @@ from jitnet.networks.stream import Stream
 from jitnet.networks.summary import Summary, summarize
 from jitnet.networks.timeline import Timeline
 from jitnet.networks.tracing import Trace
+from jitnet.networks.weights import Weights
 from jitnet.storage.archive import write_archive
 from jitnet.storage.files import PathLike
 
@@ -47,7 +46,7 @@ def require_network(net: Any) -> "Network":
     return net
 
 
-class Network(Composite):
+class Network(Weights):
     """Layers with their weights. Where there are several inputs or outputs, every method takes and gives lists."""
 
     device: str
@@ -69,12 +68,14 @@ class Network(Composite):
         self._nodes = in_order([*inputs, *outputs])  # first, so that pickle meets each node before its users
         self._inputs, self._outputs, self._layers = list(inputs), list(outputs), layers
         self.input_shapes, self.output_shapes = [x.shape for x in inputs], [y.shape for y in outputs]
+        self._layer_count = assembly.count_layers(self._nodes)
         self.index_limits = assembly.index_limits(inputs, self._expanded_outputs(inputs))
         for layer in layers.values():
             if isinstance(layer, Network) and layer.dtype != self.dtype:
                 raise ArgumentError(f"The network {layer.name!r} is {layer.dtype}, but this one is {self.dtype}.")
 
         fresh = assembly.make_parameters(self._nodes)
+        assembly.require_room(fresh, self.dtype)
         self._move_to(device)
         rng = np.random.default_rng(self.seed)
         for parameter in fresh:
@@ -232,7 +233,7 @@ class Network(Composite):
     # Plans
 
     @functools.cached_property
-    def timeline(self) -> Timeline:
+    def timeline(self) -> Timeline:  # type: ignore[override]
         return Timeline(self._inputs, self._expanded_outputs(self._inputs))
 
     def final_nodes(self) -> list[Node]:
@@ -372,48 +373,7 @@ class Network(Composite):
             self._round_trips.give_back(*self._awaiting_backward[:2])
             self._awaiting_backward = None
 
-    # Weights
-
-    def flat(self, buffer: np.ndarray) -> np.ndarray:
-        """This network's stretch of one of the store's buffers. A nested network shares its parent's store."""
-        parameters = [parameter for _, parameter in self.named_parameters()]
-        return buffer[parameters[0].offset : parameters[-1].offset + parameters[-1].size] if parameters else buffer[:0]
-
-    @property
-    def flat_offset(self) -> int:
-        """Where that stretch begins."""
-        return next((parameter.offset for _, parameter in self.named_parameters()), 0)
-
-    def state_dict(self) -> dict[str, np.ndarray]:
-        """Copies of all parameters and statistics, with PyTorch's keys and layouts."""
-        return state.copies_of(dict(self.named_parameters()), "value")
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> state.SkippedKeys:
-        """Take over arrays or PyTorch tensors. With `strict=False`, missing and unknown keys are skipped."""
-        skipped = state.assign(dict(self.named_parameters()), "value", state_dict, strict)
-        self.store.version += 1
-        if any(type(value).__module__.startswith("torch") for value in state_dict.values()):
-            self._warn_of_flatten_order()
-        return skipped
-
-    def _warn_of_flatten_order(self) -> None:
-        for node in self.timeline.nodes:
-            if isinstance(node.layer, Flatten) and not node.layer.channels_first:
-                shape = node.inputs[0].shape
-                if min(positions_in(shape), shape[-1]) > 1:
-                    message = f"PyTorch flattens channels first, and layer {node.layer.name!r} does not. "
-                    warnings.warn(message + "For its weights, use Flatten(channels_first=True).", stacklevel=3)
-
-    def _learned(self) -> dict[str, Parameter]:
-        return {key: parameter for key, parameter in self.named_parameters() if parameter.learned}
-
-    def gradients(self) -> dict[str, np.ndarray]:
-        """Copies of the latest gradients, keyed and laid out like the state dict. Those of frozen layers are zero."""
-        return state.copies_of(self._learned(), "gradient")
-
-    def set_gradients(self, gradients: Mapping[str, Any]) -> None:
-        state.assign(self._learned(), "gradient", gradients, strict=True)
-        self.store.has_gradients = True
+    # Files
 
     def description(self) -> dict[str, Any]:
         """Everything but the weights, as JSON can hold it."""

@@ -103,7 +103,7 @@ def _refuse_own_rate(spec: Mapping[str, Any], key: str) -> None:
         raise ArgumentError(f"give the rate as `lr: {spec[key]}` at the top level, where --lr can replace it.")
 
 
-def build_trainer(config: Config, data: Problem) -> Trainer:
+def build_trainer(config: Config, data: Problem, comm: Any) -> Trainer:
     net, optimizer, target = build_network(config, data), _build_optimizer(config), data.recipe.target
     with at_key("loss"):
         loss = as_loss(config.loss)
@@ -126,6 +126,7 @@ def build_trainer(config: Config, data: Problem) -> Trainer:
         algorithm=config.algorithm,
         truncate=config.truncate,
         precision=config.precision,
+        comm=comm,
     )
 
 

@@ -133,12 +133,15 @@ def _plain_recipe(path: PathLike, net: Network) -> Recipe:
 
 def predictor_for(path: PathLike, net: Network) -> Predictor:
     try:
-        return Predictor(net, Recipe.model_validate(net.recipe) if net.recipe else _plain_recipe(path, net))
+        recipe = Recipe.model_validate(net.recipe) if net.recipe else _plain_recipe(path, net)
     except pydantic.ValidationError as errors:
         error = errors.errors()[0]
         raise FileFormatError(
             f"Cannot load {path}: in its recipe, {'.'.join(map(str, error['loc']))}: {error['msg']}."
         ) from None
+    if reason := recipe.misfit(net.input_shape, net.output_shapes[0][-1]):
+        raise FileFormatError(f"Cannot load {path}: its recipe is damaged: {reason}.")
+    return Predictor(net, recipe)
 
 
 def load_predictor(path: PathLike, *, device: str = "cpu") -> Predictor:

@@ -55,6 +55,23 @@ class Recipe(Stored):
     loss: Any = None
     metrics: list[str] = []
 
+    def misfit(self, input_shape: Any, outputs: int) -> str | None:
+        """Why it cannot belong to a network with these sizes, if it cannot."""
+        target, inputs = self.target, self.inputs
+        if target.classifies:
+            if not 2 <= len(target.classes) <= max(outputs, 2) or (target.rare or 0) >= len(target.classes):
+                return f"it has {len(target.classes)} classes for {outputs} outputs"
+        elif not len(target.center) == len(target.scale) == outputs:
+            return f"it does not scale {outputs} outputs"
+        if isinstance(inputs, TableInputs):
+            if any(each.part != "number" and each.column not in inputs.date_orders for each in inputs.numbers):
+                return "it does not say how a column of dates is written"
+            if input_shape != (shape := (inputs.window, inputs.width) if inputs.window else (inputs.width,)):
+                return f"it makes inputs of {shape} for a network that takes {input_shape}"
+            if target.last is not None and not (inputs.window and target.last < len(inputs.numbers)):
+                return "it forecasts a column that it does not have"
+        return None
+
     def last_values(self, x: np.ndarray) -> Any:
         """What a forecast adds its change to, as (n, 1); otherwise zero."""
         if self.target.last is None or not isinstance(self.inputs, TableInputs):

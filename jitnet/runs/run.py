@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.errors import ConfigError
+from jitnet.core.ranks import ALONE, Ranks
 from jitnet.core.threads import set_threads
 from jitnet.data.sources import kind_of
 from jitnet.runs import building, defaults, report
@@ -30,7 +31,7 @@ def _say(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def prepare(request: Request) -> tuple[Config, Problem, Trainer]:
+def prepare(request: Request, ranks: Ranks = ALONE) -> tuple[Config, Problem, Trainer]:
     """The complete config, the data and the trainer. All is checked, and nothing is written."""
     config, is_table = request.config, kind_of(request.config.data) == "table"
     for key in ("image_size", "scale", "augment") if is_table else TABLE_KEYS:
@@ -48,7 +49,7 @@ def prepare(request: Request) -> tuple[Config, Problem, Trainer]:
     config = with_inner_values(defaults.complete(config, data), request.inner_values)
     request.require_unchanged(config)
     data.recipe.loss, data.recipe.metrics = config.loss, config.metrics or []
-    trainer = building.build_trainer(config, data)
+    trainer = building.build_trainer(config, data, ranks.comm)
     trainer.net.recipe = data.recipe.model_dump(mode="json")
     return config, data, trainer
 
@@ -56,12 +57,12 @@ def prepare(request: Request) -> tuple[Config, Problem, Trainer]:
 class _Beginning(Callback):
     """Makes the folder once the data has passed its checks, and before any time is spent."""
 
-    def __init__(self, folder: RunFolder, config: Config, is_resumed: bool) -> None:
-        self._folder, self._config, self._is_resumed = folder, config, is_resumed
+    def __init__(self, folder: RunFolder, config: Config, is_resumed: bool, ranks: Ranks) -> None:
+        self._folder, self._config, self._is_resumed, self._ranks = folder, config, is_resumed, ranks
 
     def on_fit_begin(self, run: Run) -> None:
         if not self._is_resumed:
-            self._folder.begin(self._config.to_yaml(), is_resumed=False)
+            self._ranks.on_first(lambda: self._folder.begin(self._config.to_yaml(), is_resumed=False))
 
 
 def _rows_of(data: Problem, rows: np.ndarray) -> Iterator[Examples]:
@@ -69,11 +70,11 @@ def _rows_of(data: Problem, rows: np.ndarray) -> Iterator[Examples]:
         yield Examples(data.x[rows[part]], data.y[rows[part]], np.ones(len(rows[part]), bool))
 
 
-def train(request: Request, overwrite: bool) -> tuple[Path, dict[str, Any]]:
-    """Returns the run folder and what its metrics.json holds."""
+def train(request: Request, overwrite: bool, ranks: Ranks = ALONE) -> tuple[Path, dict[str, Any]]:
+    """Returns the run folder and what its metrics.json holds. Only rank 0 prints, writes and scores."""
     is_resumed = request.earlier is not None
-    folder = RunFolder(request.out, run_name(request.config.data), overwrite or is_resumed)
-    config, data, trainer = prepare(request)
+    folder = ranks.on_first(lambda: RunFolder(request.out, run_name(request.config.data), overwrite or is_resumed))
+    config, data, trainer = prepare(request, ranks)
     assert config.epochs
     assert config.batch_size
     predictor, (training_rows, validation_rows) = Predictor(trainer.net, data.recipe), data.split
@@ -83,9 +84,10 @@ def train(request: Request, overwrite: bool) -> tuple[Path, dict[str, Any]]:
     def test_examples() -> Iterator[Examples]:
         return predictor.examples(test[0], style, with_targets=True, y=(*test, None)[1])
 
-    deque(test_examples() if test else (), 0)  # a fault in them should not wait for the end of training
-    callbacks = [_Beginning(folder, config, is_resumed), *building.build_callbacks(config)]
-    _say("\n".join([*data.notes, trainer.net.summary()]))
+    ranks.on_first(lambda: deque(test_examples() if test else (), 0))  # a fault should not wait for the end of training
+    callbacks = [_Beginning(folder, config, is_resumed, ranks), *building.build_callbacks(config)]
+    if ranks.rank == 0:
+        _say("\n".join([*data.notes, trainer.net.summary()]))
     try:
         history = trainer.fit(
             data.x,
@@ -102,9 +104,11 @@ def train(request: Request, overwrite: bool) -> tuple[Path, dict[str, Any]]:
             resume=is_resumed,
         )
     except (KeyboardInterrupt, SystemExit):
-        if (folder.path / CHECKPOINT).exists():
+        if ranks.rank == 0 and (folder.path / CHECKPOINT).exists():
             _say(f"Stopped. To go on: jitnet train --resume --out {folder.path}")
         raise
+    if ranks.rank:
+        return folder.path, {}
     folder.begin(config.to_yaml(), is_resumed=True)
     trainer.net.save(folder.path / MODEL)
 

@@ -1,7 +1,7 @@
 """Reading YAML as people expect it to be read."""
 
+import itertools
 import re
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -9,9 +9,26 @@ import yaml
 from jitnet.core.errors import ConfigError
 from jitnet.storage.files import PathLike, explained
 
+_MOST_BYTES = 1 << 20
+_MOST_VALUES = 200_000
+
+
+def _count_values(node: yaml.Node, counted: dict[yaml.Node, int]) -> int:
+    """With each alias written out, which can multiply them a billion times in a few lines."""
+    if node not in counted:
+        members = () if isinstance(node, yaml.ScalarNode) else node.value
+        members = itertools.chain(*members) if isinstance(node, yaml.MappingNode) else members
+        counted[node] = 1 + sum(_count_values(member, counted) for member in members)
+    return counted[node]
+
 
 class _Loader(yaml.SafeLoader):
     """Refuses a key that is given twice, where PyYAML would keep the last without a word."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        if _count_values(node, {}) > _MOST_VALUES:
+            raise ValueError(f"with its aliases written out, it has more than {_MOST_VALUES:,} values")
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -43,5 +60,8 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
 
 
 def read_yaml(path: PathLike) -> Any:
-    with explained("read", path):
-        return parse_yaml(Path(path).read_bytes(), str(path))
+    with explained("read", path), open(path, "rb") as file:
+        text = file.read(_MOST_BYTES + 1)
+    if len(text) > _MOST_BYTES:
+        raise ConfigError(f"{path} is larger than the 1 MiB that a config may have. For data, use --data.")
+    return parse_yaml(text, str(path))

@@ -1,6 +1,8 @@
 """Arrays plus JSON in one safetensors file. Reading one never runs code."""
 
+import functools
 import json
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,12 +16,17 @@ from jitnet.storage.files import PathLike, explained, write_atomically
 FORMAT_VERSION = 1
 
 
+def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
+    return functools.reduce(lambda so_far, key: zlib.crc32(arrays[key].data, so_far), sorted(arrays), 0)
+
+
 def write_archive(path: PathLike, arrays: Mapping[str, np.ndarray], contents: Mapping[str, Any]) -> None:
     """Each entry of `contents` becomes one key of the metadata, as JSON."""
     metadata = {key: json.dumps(value) for key, value in contents.items()}
     metadata |= {"format": "jitnet", "format_version": str(FORMAT_VERSION)}
     # safetensors writes an array's memory as it lies, whatever its strides.
     contiguous = {key: np.asarray(array, order="C") for key, array in arrays.items()}
+    metadata["checksum"] = str(_checksum(contiguous))
     write_atomically(path, safetensors.numpy.save(contiguous, metadata))
 
 
@@ -37,6 +44,11 @@ def read_tensors(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, str]]
 def read_archive(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     arrays, metadata = read_tensors(path)
     _check_format(path, metadata.pop("format", None), metadata.pop("format_version", ""))
+    if (checksum := metadata.pop("checksum", None)) and checksum != str(_checksum(arrays)):
+        raise FileFormatError(
+            f"{path} is damaged: its tensors are not those that were saved. If you changed them yourself, remove "
+            "`checksum` from its metadata."
+        )
     try:
         return arrays, {key: json.loads(value) for key, value in metadata.items()}
     except (ValueError, RecursionError) as error:

@@ -105,7 +105,9 @@ class EarlyStopping(Callback):
         return [self.watched.best, self.watched.epochs_since_best, self.best_epoch, self.best_weights]
 
     def remember(self, memory: Any) -> None:
-        self.watched.best, self.watched.epochs_since_best, self.best_epoch, self.best_weights = memory
+        *watched, self.best_epoch, weights = memory
+        self.watched.remember(*watched)
+        self.best_weights = None if weights is None else dict(weights)
 
     def on_epoch_end(self, run: Run) -> None:
         if self.watched.improves(run.figures):
@@ -148,7 +150,7 @@ class StopOnWeightChange(Callback):
         return self._before
 
     def remember(self, memory: Any) -> None:
-        self._before = memory
+        self._before = dict(memory)
 
     def on_epoch_end(self, run: Run) -> None:
         now, learned = run.net.state_dict(), [key for key, each in run.net.named_parameters() if each.learned]

@@ -5,13 +5,15 @@ import hashlib
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, FileFormatError
+from jitnet.core.ranks import Ranks
 from jitnet.networks.loading import damage_explained, take_weights
 from jitnet.networks.network import Network
 from jitnet.storage.archive import read_archive, write_archive
@@ -64,17 +66,18 @@ def _unpacked(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
 class Checkpoint:
     """Saves at most once a second, and spends at most a fiftieth of the time on it."""
 
-    def __init__(self, path: PathLike, resume: bool) -> None:
-        self.path, self._next_time, self.signal = path, 0.0, 0
-        self._saved = read_archive(path) if resume and Path(path).exists() else None
+    def __init__(self, path: PathLike, resume: bool, ranks: Ranks) -> None:
+        self.path, self._next_time, self.signal, self._ranks = path, 0.0, 0, ranks
+        self._saved = ranks.on_first(lambda: read_archive(path) if resume and Path(path).exists() else None)
         if self._saved and "progress" not in self._saved[1]:
             raise FileFormatError(f"{path} holds a network, but is not a checkpoint.")
         self.identity: dict[str, Any] = {}
-        remove_drafts(path)
+        if ranks.rank == 0:
+            remove_drafts(path)
 
     def saved_seed(self, otherwise: int) -> int:
         with damage_explained(self.path):
-            return int(self._saved[1]["identity"]["seed"]) if self._saved else otherwise
+            return checks.integer("seed", self._saved[1]["identity"]["seed"], 0) if self._saved else otherwise
 
     def restore(self, net: Network, optimizer: Optimizer) -> dict[str, Any] | None:
         """Returns the progress that was saved, or None if there is nothing to resume."""
@@ -87,19 +90,22 @@ class Checkpoint:
         with damage_explained(self.path):
             take_weights(net, arrays, contents)
             saving.restore_optimizer(optimizer, net, arrays, contents["optimizer"])
-            return _unpacked(contents["progress"], arrays)
+            return {**_unpacked(contents["progress"], arrays)}
 
-    @property
-    def is_due(self) -> bool:
-        return bool(self.signal) or time.monotonic() >= self._next_time
+    def save_if_due(self, net: Network, optimizer: Optimizer, progress: Callable[[], Any], *, is_last: bool) -> None:
+        """And then act on a signal that has been held back, on any rank."""
+        heard, is_due = zip(*self._ranks.gather((self.signal, time.monotonic() >= self._next_time)), strict=True)
+        if is_last or any(heard) or is_due[0]:
+            self._ranks.on_first(lambda: self._save(net, optimizer, progress()))
+        if any(heard):
+            self.signal = max(heard)
+            self._act_on_signal()
 
-    def save(self, net: Network, optimizer: Optimizer, progress: Mapping[str, Any]) -> None:
-        """And then act on a signal that has been held back."""
+    def _save(self, net: Network, optimizer: Optimizer, progress: Mapping[str, Any]) -> None:
         began, (arrays, state) = time.monotonic(), saving.optimizer_state(optimizer, net)
         contents = {"identity": self.identity, "optimizer": state, "progress": _packed(progress, arrays)}
         write_archive(self.path, net.state_dict() | arrays, net.description() | contents)
         self._next_time = time.monotonic() + max(_LEAST_SECONDS, _SECONDS_FOR_EACH_SAVING * (time.monotonic() - began))
-        self._act_on_signal()
 
     def _act_on_signal(self) -> None:
         if self.signal:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.core import native
+from jitnet.core import checks, native
 from jitnet.data.arrays import value_range
 from jitnet.networks.loading import damage_explained
 from jitnet.training.callbacks import Callback, Run, wants_each_step
@@ -39,7 +39,7 @@ class Fitting:
     ) -> None:
         self._runner, self._run, self._training, self._validation = runner, run, training, validation
         self._callbacks, self._shuffle_seed, self._optimizer = callbacks, shuffle_seed, runner.optimizer
-        self._progress = Progress(show_progress, run.epochs, training.sample_count)
+        self._progress = Progress(show_progress and runner.ranks.rank == 0, run.epochs, training.sample_count)
         self._most_steps = 1 if any(map(wants_each_step, callbacks)) else sys.maxsize
         self._checkpoint = checkpoint
         self._tally: Tally | None = None  # while an epoch is under way
@@ -68,22 +68,31 @@ class Fitting:
                 self._progress.say(f"Stopped in epoch {run.epoch}: {run.stop_reason}.")
 
     def _save(self, *, is_last: bool = False) -> None:
-        if self._checkpoint and (is_last or self._checkpoint.is_due):
-            progress = {name: getattr(self._run, name) for name in _SAVED} | {
+        def progress() -> dict[str, Any]:
+            return {name: getattr(self._run, name) for name in _SAVED} | {
                 "fit": self._optimizer.fit and astuple(self._optimizer.fit),
                 "tally": self._tally and self._tally.memory(),
                 "callbacks": [callback.memory() for callback in self._callbacks],
             }
-            self._checkpoint.save(self._run.net, self._optimizer, progress)
+
+        if self._checkpoint:
+            self._checkpoint.save_if_due(self._run.net, self._optimizer, progress, is_last=is_last)
 
     def _resume(self) -> None:
         run = self._run
-        if not self._checkpoint or not (progress := self._checkpoint.restore(run.net, self._optimizer)):
+        if not self._checkpoint or (progress := self._checkpoint.restore(run.net, self._optimizer)) is None:
             return
         with damage_explained(self._checkpoint.path):
-            run.history.update(progress.pop("history"))
-            vars(run).update({name: progress[name] for name in _SAVED if name != "history"})
-            self._optimizer.fit = progress["fit"] and replace(Fit(*progress["fit"]), epochs=run.epochs)
+            run.history.update({name: [*values] for name, values in progress["history"].items()})
+            run.epoch, run.step = (checks.count(name, progress[name]) for name in ("epoch", "step"))
+            run.loss, run.figures, run.stop_reason = (
+                float(progress["loss"]),
+                {**progress["figures"]},
+                progress["stop_reason"],
+            )
+            if self._optimizer.fit:
+                step, epoch = (checks.count("fit", each) for each in progress["fit"][:2])
+                self._optimizer.fit = replace(self._optimizer.fit, first_step=step, first_epoch=epoch)
             for callback, memory in zip(self._callbacks, progress["callbacks"], strict=True):
                 callback.remember(memory)
             if progress["tally"]:
@@ -94,6 +103,8 @@ class Fitting:
     def _tell(self, event: str) -> None:
         for callback in self._callbacks:
             getattr(callback, event)(self._run)
+        if self._callbacks:  # a time limit, for one, may be reached on one rank only
+            self._run.stop_reason = next(filter(None, self._runner.ranks.gather(self._run.stop_reason)), None)
 
     def _run_epoch(self) -> None:
         run = self._run
@@ -112,6 +123,7 @@ class Fitting:
         if not tally.samples:
             return
         state.epochs += 1
+        self._runner.ranks.take_from_first(run.net.flat(run.net.store.values))  # other hosts may have rounded otherwise
         if not all(map(math.isfinite, value_range(run.net.flat(run.net.store.values)))):
             raise divergence(f"the weights are not finite after step {run.step} (epoch {run.epoch})")
         run.figures = tally.figures() | self._validate()

@@ -32,6 +32,10 @@ class Monitor:
         self.best: float | None = None
         self.epochs_since_best = 0
 
+    def remember(self, best: Any, epochs_since_best: Any) -> None:
+        self.best = None if best is None else float(best)
+        self.epochs_since_best = checks.count("epochs_since_best", epochs_since_best)
+
     def improves(self, figures: Mapping[str, Any]) -> bool:
         name, value = look_up(figures, self.name)
         should_fall = name.endswith(_LOWER_IS_BETTER) if self.mode == "auto" else self.mode == "min"

@@ -1,5 +1,6 @@
 """What a network is trained for: a loss, a weight and some metrics for each of its outputs."""
 
+import itertools
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from jitnet.core import checks, cpu
 from jitnet.core.errors import ArgumentError, DeviceError
+from jitnet.core.ranks import Ranks
 from jitnet.data.arrays import one_for_each
 from jitnet.layers.activations import Sigmoid, Softmax
 from jitnet.networks.network import Network
@@ -81,7 +83,13 @@ class Tally:
         return [self.samples, self._sums, self._parts]
 
     def remember(self, memory: Any) -> None:
-        self.samples, self._sums, self._parts = memory
+        samples, sums, parts = memory
+        self.samples = checks.count("samples", samples)
+        self._sums = np.array(sums, float).reshape(len(self._sums), 2).tolist()
+        for own, saved in zip(itertools.chain(*self._parts), itertools.chain(*parts), strict=True):
+            own += saved
+        if self.samples:
+            self.figures()  # damage shows now, while the file can be named
 
     def add(self, burst: "Burst") -> None:
         self.samples += len(burst.rows)
@@ -94,6 +102,12 @@ class Tally:
             outcomes = self._outcomes(index, samples, rows, outputs)
             for metric, parts in zip(metrics, self._parts[index], strict=True):
                 parts.append(metric.summarize(outcomes))
+
+    def add_summaries(self, own: "Tally", ranks: Ranks) -> None:
+        """Take over what each rank's tally has of its outputs."""
+        for other in ranks.gather(own._parts):
+            for parts, more in zip(itertools.chain(*self._parts), itertools.chain(*other), strict=True):
+                parts += more
 
     def _outcomes(self, index: int, samples: Samples, rows: np.ndarray, kept: np.ndarray) -> Outcomes:
         loss, given = self._objective.losses[index], samples.metric_weights[index]

@@ -326,8 +326,10 @@ class OnlineLearner:
 
     def _restore(self, held: dict[str, np.ndarray], contents: dict[str, Any]) -> None:
         stream = self._stream
-        self.steps, seen, self._gathered_targets, self._awaits_target, self._room = contents["counts"]
-        self.last_loss = math.nan if contents["last_loss"] is None else contents["last_loss"]
+        *counts, awaits_target, room = contents["counts"]
+        self.steps, seen, self._gathered_targets = (checks.count("counts", each) for each in counts)
+        self._awaits_target, self._room = bool(awaits_target), max(1, checks.count("counts", room, self._window))
+        self.last_loss = math.nan if contents["last_loss"] is None else float(contents["last_loss"])
         stream.state = saving.stored(held, "@state", stream.state.shape)
         if self._gathered is not None:
             self._gathered = saving.as_flat("gathered", self._net, held)

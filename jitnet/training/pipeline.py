@@ -62,8 +62,9 @@ class Pipeline:
     def add_losses(self, learns: bool) -> None:
         """If it learns, with the backward pass. The deferred calls are left to be run."""
         outputs = zip(self._objective.losses, self._outputs, self._like.targets, self._target_picks, strict=True)
+        halts = learns and self._trace.plan.ranks.size == 1  # ranks must all halt at once, when they meet
         self.heads = [
-            Head(self._trace.plan, loss.trace, output, targets, picks, steps=self.most_steps, halts=learns)
+            Head(self._trace.plan, loss.trace, output, targets, picks, steps=self.most_steps, halts=halts)
             for loss, output, targets, picks in outputs
         ]
         del self._like  # the plan outlives the data

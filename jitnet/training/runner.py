@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, DivergenceError
+from jitnet.core.ranks import Ranks
 from jitnet.engine.pool import Pool, steps_for
 from jitnet.networks.network import Network
 from jitnet.training.objective import Objective, Tally
@@ -31,7 +32,10 @@ def _padding(part: Part, lengths: np.ndarray) -> tuple[int, int]:
 
 
 class Runner:
-    def __init__(self, net: Network, objective: Objective, optimizer: Optimizer, windowing: Windowing | None) -> None:
+    def __init__(
+        self, net: Network, objective: Objective, optimizer: Optimizer, windowing: Windowing | None, ranks: Ranks
+    ) -> None:
+        self.ranks = ranks
         self.net, self.objective, self.optimizer, self.windowing = net, objective, optimizer, windowing
         self._steppers: Pool[Stepper | WindowStepper] = Pool(
             24 if net.timeline.has_sequences and not (windowing and windowing.is_rtrl) else 4
@@ -40,7 +44,9 @@ class Runner:
     def burst(self, part: Part, *, learns: bool, tally: Tally | None = None, most_steps: int = sys.maxsize) -> Burst:
         """Do the part's first batches, and add them to the tally. The result's arrays last until the next call."""
         samples, optimizer = part.samples, self.optimizer if learns else None
-        keeper = tally.add_outputs if tally and any(self.objective.metrics) else None
+        own = Tally(self.objective) if tally and any(self.objective.metrics) else None
+        keeper = own.add_outputs if own else None
+        self.ranks.require_same({"the number of samples": len(samples.rows), "the batch size": part.batch})
         if learns and self.optimizer.accumulate > 1:
             first, *others = (targets.weights for targets in samples.targets)
             if not all(np.array_equal(first, other) for other in others):  # type: ignore[arg-type]
@@ -54,10 +60,10 @@ class Runner:
             steps = min(windowing.steps, _padding(part, samples.lengths)[0])
 
         def build() -> Stepper | WindowStepper:
-            given = (self.net, self.objective, optimizer, samples, part.capacity, bool(keeper))
+            given = (self.net, self.objective, optimizer, samples, -(-part.capacity // self.ranks.size), bool(keeper))
             if self.windowing and steps:
-                return WindowStepper(*given, Windowing(steps, windowing.is_rtrl))
-            return Stepper(*given, steps)
+                return WindowStepper(*given, Windowing(steps, windowing.is_rtrl), self.ranks)
+            return Stepper(*given, steps, self.ranks)
 
         key = (
             optimizer.plan_key() if optimizer else self.net.plan_key(),
@@ -72,6 +78,8 @@ class Runner:
             burst = stepper.burst(samples, part.batch, most_steps, keeper, flush=part.is_last)
         if tally:
             tally.add(burst)
+        if tally and own:
+            tally.add_summaries(own, self.ranks)
         return burst
 
     def evaluation_batch(self, samples: Samples) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
+from jitnet.core.ranks import ALONE, Ranks
 from jitnet.data import arrays, sequences, splits
 from jitnet.data.sequences import Spans
 from jitnet.networks.network import Network
@@ -39,9 +40,21 @@ class Samples:
 
 
 def check_samples(
-    net: Network, losses: Sequence[Loss], x: Any, y: Any, weights: Any, lengths: Any, prefix: str, in_steps: bool
+    net: Network,
+    losses: Sequence[Loss],
+    x: Any,
+    y: Any,
+    weights: Any,
+    lengths: Any,
+    prefix: str,
+    in_steps: bool,
+    ranks: Ranks = ALONE,
 ) -> Samples:
-    inputs = net.check_inputs(x, lengths, name=f"{prefix}x", in_steps=in_steps)
+    inputs = net.check_inputs(x, lengths, name=f"{prefix}x", in_steps=in_steps, finite=ranks.size == 1)
+    if ranks.size > 1:  # each reads only its share, unless there is a bad value to point out
+        shares = (array[ranks.share(len(array))] for array in inputs.arrays)
+        if not all(ranks.gather(all(arrays.is_finite(share, net.dtype) for share in shares if len(share)))):
+            net.check_inputs(x, lengths, name=f"{prefix}x", in_steps=in_steps)
     if y is None:
         raise ArgumentTypeError(f"{prefix}y is missing. To learn to reproduce the input, pass it as y too.")
     named = arrays.one_for_each(f"{prefix}y", y, len(losses), "outputs")
@@ -131,8 +144,9 @@ def weigh_classes(samples: Samples, net: Network, losses: Sequence[Loss], class_
         totals = np.bincount(classes[rows].ravel(), own[rows].ravel(), count)
         table = totals.sum() / np.count_nonzero(totals) / np.where(totals == 0, np.inf, totals)
     else:
-        given = class_weight if isinstance(class_weight, Mapping) else dict(enumerate(np.ravel(class_weight)))
-        if not set(given) <= set(range(count)) or (given is not class_weight and len(given) != count):
+        is_mapping = isinstance(class_weight, Mapping)
+        given = class_weight if is_mapping else dict(enumerate(arrays.as_numbers("class_weight", class_weight).flat))
+        if not set(given) <= set(range(count)) or (not is_mapping and len(given) != count):
             raise ArgumentError(
                 f"class_weight must have a weight for each of the classes 0 to {count - 1}, got {class_weight!r}."
             )

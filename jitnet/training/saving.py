@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jitnet.core import checks
 from jitnet.core.errors import FileFormatError, UnknownNameError
 from jitnet.engine.memory import aligned_zeros
 from jitnet.networks.network import Network
@@ -81,10 +82,14 @@ def restore_optimizer(optimizer: Optimizer, net: Network, arrays: Arrays, conten
     if contents["rule"] != optimizer.rule().__name__ or len(contents["schedules"]) != len(optimizer.schedules()):
         raise FileFormatError(f"it was trained with another optimizer than {optimizer!r}")
     optimizer.state = State(
-        **{name: contents[name] for name in _COUNTS},
+        steps=checks.count("steps", contents["steps"]),
+        epochs=checks.count("epochs", contents["epochs"]),
+        pending_batches=checks.count("pending_batches", contents["pending_batches"]),
+        pending_weight=checks.number("pending_weight", contents["pending_weight"], minimum=0),
+        missed={key: checks.count("missed", count, contents["steps"]) for key, count in contents["missed"].items()},
         slots=[as_flat(f"slot{index}", net, arrays) for index in range(contents["slots"])],
         accumulated=as_flat("accumulated", net, arrays) if contents["accumulates"] else None,
     )
     for schedule, memory in zip(optimizer.schedules(), contents["schedules"], strict=True):
         schedule.remember(memory)
-    net.random_state = contents["random_state"]
+    net.random_state = checks.count("random_state", contents["random_state"], 2**63 - 2**60)

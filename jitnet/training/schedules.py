@@ -249,7 +249,9 @@ class ReduceOnPlateau(Schedule):
         return [self.rate, self.watched.best, self.watched.epochs_since_best]
 
     def remember(self, memory: Any) -> None:
-        self.rate, self.watched.best, self.watched.epochs_since_best = memory
+        rate, *watched = memory
+        self.rate = float(rate)
+        self.watched.remember(*watched)
 
     def __call__(self, step: int, fit: Fit | None = None) -> float:
         return self.rate

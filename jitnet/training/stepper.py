@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jitnet.core.ranks import Ranks
 from jitnet.networks.network import Network
 from jitnet.training.objective import Objective
 from jitnet.training.optimizer import Optimizer
@@ -28,6 +29,11 @@ class Burst(NamedTuple):
     def last_loss(self, loss_weights: Sequence[float]) -> float:
         parts = zip(loss_weights, self.totals, self.divisors, strict=True)
         return float(sum(weight * totals[-1] / divisors[-1] for weight, totals, divisors in parts if divisors[-1]))
+
+
+def random_state_of(net: Network, ranks: Ranks) -> int:
+    """Far apart for each rank, so that their samples do not share dropout's masks."""
+    return net.random_state + (ranks.rank << 40)
 
 
 class Pace:
@@ -52,6 +58,7 @@ class Stepper:
         capacity: int,
         keeps: bool,
         steps: int | None,
+        ranks: Ranks,
     ) -> None:
         self._net, self._loss_weights, learns = net, objective.loss_weights, optimizer is not None
         trace = net.begin_trace(
@@ -63,43 +70,59 @@ class Stepper:
             steps=steps,
         )
         plan = self._plan = trace.plan
+        plan.ranks = self._ranks = ranks
         pipeline = self._pipeline = Pipeline(trace, objective, like, keeps)
         pipeline.finish_forward()
         pipeline.add_losses(learns)
         plan.run_deferred()
+        plan.exchange(self._add_up)
         self._update = optimizer and Update(plan, optimizer, net, pipeline.most_steps)
         *self._packing, self._program = plan.link(packing_apart=not learns)
         self._pace, self._packed_version = Pace(pipeline.most_steps), -1
+
+    def _add_up(self, batch: int, step: int) -> bool:
+        """The ranks' losses, and their gradients, which are already divided by the whole batch's size."""
+        for head in self._pipeline.heads:
+            self._ranks.add_up(head.totals[step : step + 1])
+        if not self._update:
+            return True
+        gradients = self._net.flat(self._net.store.gradients)
+        if not batch:
+            gradients.fill(0)
+        self._ranks.add_up(gradients)
+        return all(math.isfinite(head.totals[step]) for head in self._pipeline.heads)
 
     def burst(self, samples: Samples, batch: int, most_steps: int, keeper: Keeper | None, *, flush: bool) -> Burst:
         """Do the first batches of the samples. With `flush`, accumulated gradients are applied after their last."""
         if self._packing and self._packed_version != self._net.store.changes:
             self._packing[0].run(1)
             self._packed_version = self._net.store.changes
-        steps = max(1, min(most_steps, self._pace.steps, len(samples.rows) // batch))
+        steps = min(self._ranks.gather(max(1, min(most_steps, self._pace.steps, len(samples.rows) // batch))))
         rows, began = samples.rows[: steps * batch], time.perf_counter()
+        own = rows.reshape(steps, -1)[:, self._ranks.share(len(rows) // steps)]
         self._pipeline.lend(samples)
         try:
-            burst = self._run(samples, rows, steps, flush and len(rows) == len(samples.rows))
+            burst = self._run(samples, rows, own, flush and len(rows) == len(samples.rows))
         finally:
             self._pipeline.lend(None)
         self._pace.learn(steps, began)
         if keeper:
-            self._pipeline.hand_over(keeper, samples, [slice(len(burst.rows))] * len(samples.targets))
+            self._pipeline.hand_over(keeper, samples, [slice(own[: len(burst.totals[0])].size)] * len(samples.targets))
         return burst
 
-    def _run(self, samples: Samples, rows: np.ndarray, steps: int, flush: bool) -> Burst:
-        self._pipeline.pick(samples, rows)
-        heads = self._pipeline.heads
+    def _run(self, samples: Samples, rows: np.ndarray, own: np.ndarray, flush: bool) -> Burst:
+        """`own` (steps, samples) is this rank's share of the rows."""
+        self._pipeline.pick(samples, own.reshape(-1))
+        heads, (steps, batch) = self._pipeline.heads, own.shape
         outputs = zip(heads, samples.targets, self._loss_weights, strict=True)
         divisors = [head.prepare(targets, rows, steps, weight) for head, targets, weight in outputs]
-        self._plan.random_state[0] = self._net.random_state
+        self._plan.random_state[0] = random_state_of(self._net, self._ranks)
         if self._update:
             self._update.prepare(steps, divisors[0], flush=flush)
         for head in heads:
             head.totals[:steps] = math.nan
         try:
-            self._program.run(len(rows) // steps, steps)
+            self._program.run(batch, steps)
         finally:  # also after Ctrl-C or an error in a custom layer, so that the counts match the weights
             done = steps
             if self._update:

@@ -1,15 +1,18 @@
 """Training and evaluation."""
 
+import functools
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError
+from jitnet.core.ranks import ranks_of
 from jitnet.data.splits import split_rng
 from jitnet.engine.pool import capacity_for
+from jitnet.layers.norms import BatchNorm
 from jitnet.networks.network import Network, one_or_list, require_network
 from jitnet.storage.files import PathLike
 from jitnet.training.callbacks import CALLBACKS, Callback, Run
@@ -24,6 +27,16 @@ from jitnet.training.sources import Arrays, Batches, Part, Source, is_iterable_o
 from jitnet.training.windows import windowing_for
 
 _SHUFFLE_STREAM = 2
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _ending_together(method: Method) -> Method:
+    @functools.wraps(method)
+    def guarded(self: "Trainer", *arguments: Any, **options: Any) -> Any:
+        with self._ranks.ending_together():
+            return method(self, *arguments, **options)
+
+    return cast(Method, guarded)
 
 
 class Trainer:
@@ -39,6 +52,7 @@ class Trainer:
         algorithm: "bptt", or "rtrl", which gives the same gradient with memory that does not grow with the length.
         truncate: Let BPTT's gradient flow only within windows of this many steps. The state carries on.
         precision: "bf16" rounds the factors of training's matrix products to bfloat16. Sums and weights stay float32.
+        comm: An mpi4py communicator, whose ranks share out each batch. All make the same calls with the same data.
     """
 
     def __init__(
@@ -53,14 +67,32 @@ class Trainer:
         algorithm: str = "bptt",
         truncate: int | None = None,
         precision: str = "full",
+        comm: Any = None,
     ) -> None:
         require_network(net)
         self.seed = net.seed if seed is None else checks.integer("seed", seed, 0)
         self._objective = Objective(net, loss, loss_weights, metrics, precision)
-        self._runner = Runner(net, self._objective, as_optimizer(optimizer), windowing_for(net, algorithm, truncate))
+        self._ranks, windowing = ranks_of(comm), windowing_for(net, algorithm, truncate)
+        self._runner = Runner(net, self._objective, as_optimizer(optimizer), windowing, self._ranks)
+        self._start_alike()
         self.optimizer.attach(net)
         self.history: dict[str, list[Any]] = {}  # of the latest `fit`, also if that was cut short
         self.validation_rows = np.zeros(0, np.int64)  # those that the latest `fit` held out
+
+    def _start_alike(self) -> None:
+        """Give all ranks the weights and the seed of the first."""
+        net, ranks = self.net, self._ranks
+        if ranks.size == 1:
+            return
+        if net.device != "cpu":
+            raise ArgumentError(f"Training over MPI is for networks on the CPU, and this one is on {net.device}.")
+        if self._runner.windowing and any(isinstance(node.layer, BatchNorm) for node in net.timeline.nodes):
+            raise ArgumentError("Over MPI, BatchNorm cannot go with truncate or RTRL. Use LayerNorm.")
+        values = net.flat(net.store.values)
+        ranks.require_same({"the network's size": f"{values.size} {values.dtype} values"})
+        ranks.take_from_first(values)
+        net.store.version += 1
+        self.seed = ranks.gather(self.seed)[0]
 
     @property
     def net(self) -> Network:
@@ -74,6 +106,7 @@ class Trainer:
     def loss(self) -> Any:
         return one_or_list(self._objective.losses)
 
+    @_ending_together
     def step(self, x: Any, y: Any, sample_weight: Any = None, *, lengths: Any = None) -> float:
         """One update on one batch. Returns the loss before it."""
         samples = self._check(x, y, sample_weight, lengths)
@@ -83,6 +116,7 @@ class Trainer:
             raise divergence(f"the loss is not finite at step {self.optimizer.state.steps + 1}")
         return burst.last_loss(self._objective.loss_weights)
 
+    @_ending_together
     def evaluate(
         self, x: Any, y: Any = None, sample_weight: Any = None, *, lengths: Any = None, batch_size: int | None = None
     ) -> dict[str, Any]:
@@ -91,6 +125,7 @@ class Trainer:
             return self._runner.evaluate(Batches("x", x, 1, self._check))
         return self._runner.evaluate(self._for_evaluation(self._check(x, y, sample_weight, lengths), batch_size))
 
+    @_ending_together
     def fit(
         self,
         x: Any,
@@ -134,7 +169,8 @@ class Trainer:
         is_fraction |= isinstance(validation, np.ndarray) and validation.ndim == 1 and validation.dtype.kind in "iu"
         if checks.flag("resume", resume) and checkpoint is None:
             raise ArgumentError("resume=True needs the file to go on from: checkpoint=path.")
-        keeper = None if checkpoint is None else Checkpoint(checkpoint, resume)
+        self._start_alike()
+        keeper = None if checkpoint is None else Checkpoint(checkpoint, resume, self._ranks)
         self.seed = keeper.saved_seed(self.seed) if keeper else self.seed
         held_out = (
             None
@@ -169,20 +205,26 @@ class Trainer:
         run = Run(self, self.net, epochs)
         self.history = run.history
         shuffle_seed = (self.seed, _SHUFFLE_STREAM) if checks.flag("shuffle", shuffle) else None
-        if keeper:
+        if keeper or self._ranks.size > 1:
             kinds = ", ".join(type(each).__name__ for each in listeners)
-            keeper.identity = {
+            identity = {
                 "seed": self.seed,
                 "shuffling": shuffle,
                 "the list of callbacks": kinds,
                 **fingerprint(training),
             }
+            uses = {"having a checkpoint": bool(keeper), "having validation data": held_out is not None}
+            self._ranks.require_same(identity | uses | {"epochs": epochs})
+            if keeper:
+                keeper.identity = identity
         Fitting(self._runner, run, training, held_out, listeners, shuffle_seed, progress, keeper).run_epochs()
         return run.history
 
     def _check(self, x: Any, y: Any, sample_weight: Any, lengths: Any, prefix: str = "") -> Samples:
         in_steps = self._runner.windowing is not None
-        return check_samples(self.net, self._objective.losses, x, y, sample_weight, lengths, prefix, in_steps)
+        return check_samples(
+            self.net, self._objective.losses, x, y, sample_weight, lengths, prefix, in_steps, self._ranks
+        )
 
     def _for_evaluation(self, samples: Samples, batch: int | None = None) -> Arrays:
         return Arrays(
@@ -196,7 +238,7 @@ class Trainer:
                 message = (
                     "The training data have lengths and the validation data have none, so any padding there counts "
                 )
-                warnings.warn(message + 'as data. Pass validation={"x": x, "y": y, "lengths": lengths}.', stacklevel=3)
+                warnings.warn(message + 'as data. Pass validation={"x": x, "y": y, "lengths": lengths}.', stacklevel=4)
             return self._for_evaluation(self._check(x, y, sample_weight, lengths, "validation "))
         if isinstance(given, tuple) or not is_iterable_of_batches(given):
             raise ArgumentTypeError(f"validation must be a fraction, (x, y) or batches, got {type(given).__name__}.")

@@ -7,6 +7,7 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError
+from jitnet.core.ranks import Ranks
 from jitnet.engine.operands import HERE
 from jitnet.kernels import copies, losses
 from jitnet.layers.base import TimeUse
@@ -16,7 +17,7 @@ from jitnet.training.objective import Objective
 from jitnet.training.optimizer import Optimizer
 from jitnet.training.pipeline import Keeper, Pipeline, Window
 from jitnet.training.samples import Samples
-from jitnet.training.stepper import Burst, Pace
+from jitnet.training.stepper import Burst, Pace, random_state_of
 from jitnet.training.update import Update
 
 _STEPS_WITHOUT_GRADIENT = 64  # in a window, when RTRL's trainer only evaluates
@@ -144,7 +145,9 @@ class WindowStepper:
         capacity: int,
         keeps: bool,
         windowing: Windowing,
+        ranks: Ranks,
     ) -> None:
+        self._ranks = ranks
         self._net, self._loss_weights, self._steps = net, objective.loss_weights, windowing.steps
         self._gathered = net.store.device.zeros(net.flat(net.store.gradients).size, net.dtype) if optimizer else None
         self._plan = WindowPlan(net, objective, optimizer, like, capacity, windowing, self._gathered, keeps=keeps)
@@ -160,13 +163,16 @@ class WindowStepper:
         divisors = [head.divisors(targets, rows, 1) for head, targets in outputs]
         diverged = Burst(rows[:0], [each[:0] for each in divisors], [each[:0] for each in divisors], diverged=True)
         plan.pipeline.lend(samples)
+        own = rows[self._ranks.share(len(rows))]
         try:
-            totals = self._run_windows(samples, rows, divisors, keeper)
+            totals = self._run_windows(samples, own, divisors, keeper) if len(own) else np.zeros(len(divisors))
         finally:
             plan.pipeline.lend(None)
-        if totals is None:
+        if any(self._ranks.gather(totals is None)) or totals is None:
             return diverged
-        if plan.update:
+        self._ranks.add_up(totals)
+        if plan.update and self._gathered is not None:
+            self._ranks.add_up(self._gathered)
             plan.update.prepare(1, divisors[0], flush=flush and len(rows) == len(samples.rows))
             if not plan.apply.run(1):
                 return diverged
@@ -191,7 +197,7 @@ class WindowStepper:
                 pipeline.heads, divisors, self._loss_weights, counted, strict=True
             ):
                 head.scale_by(weight * counts, divisor, count)
-            plan.random_state[0] = self._net.random_state
+            plan.random_state[0] = random_state_of(self._net, self._ranks)
             if not plan.run(len(rows), count, has_targets=any(counted)):
                 return None
             self._net.random_state += count * bool(plan.update)

@@ -65,6 +65,14 @@ def test_a_truncated_file_is_refused(path, length):
         jn.load(path)
 
 
+def test_a_changed_bit_is_noticed(path):
+    contents = bytearray(path.read_bytes())
+    contents[-9] ^= 1
+    path.write_bytes(contents)
+    with pytest.raises(jn.FileFormatError, match="not those that were saved"):
+        jn.load(path)
+
+
 def test_missing_files_and_folders(tmp_path):
     for action in (jn.load, small_classifier().save):
         with pytest.raises(FileNotFoundError, match="No such file") as caught:

@@ -1,0 +1,147 @@
+"""The processes that train one network together over MPI. `ALONE` stands for a process by itself."""
+
+import contextlib
+import os
+import sys
+import time
+import traceback
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jitnet.core import threads
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, JitnetError, StateError
+from jitnet.core.extras import require
+
+T = TypeVar("T")
+_PATIENCE_SECONDS = 3.0  # for the other ranks to meet the same error
+
+
+class Ranks:
+    """All ranks must call the same methods in the same order."""
+
+    rank, size, comm = 0, 1, None
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in the order of the ranks."""
+        return [value]
+
+    def add_up(self, array: np.ndarray) -> None:
+        """Replace the array with the sum of all the ranks' own."""
+
+    def take_from_first(self, array: np.ndarray) -> None:
+        """Replace the array with that of rank 0."""
+
+    def on_first(self, function: Callable[[], T]) -> T:
+        """Call it on rank 0 only. Every rank gets its result, or its error."""
+        return function()
+
+    def ending_together(self) -> contextlib.AbstractContextManager[None]:
+        """An error in the block is raised if all ranks have one. Otherwise it ends the job, lest that hang."""
+        return contextlib.nullcontext()
+
+    def share(self, count: int) -> slice:
+        """This rank's part of `count` things. Rank 0 is the last to go without."""
+        return slice(-(-count * self.rank // self.size), -(-count * (self.rank + 1) // self.size))
+
+    def require_same(self, facts: dict[str, Any]) -> None:
+        for rank, other in enumerate(everyone := self.gather(facts)):
+            for what, first in everyone[0].items():
+                if other.get(what) != first:
+                    raise ArgumentError(
+                        f"Every rank must be given the same network, data and options, but {what} is {first} on rank 0 "
+                        f"and {other.get(what)} on rank {rank}."
+                    )
+
+
+ALONE = Ranks()
+
+
+class _OverMpi(Ranks):
+    def __init__(self, comm: Any, mpi: Any) -> None:
+        self.comm, self.rank, self.size, self._mpi = comm, comm.Get_rank(), comm.Get_size(), mpi
+        self._for_errors = comm.Dup()  # apart from the sums in which other ranks may be waiting
+        weakref.finalize(self, self._for_errors.free)
+        host, cores = comm.Split_type(mpi.COMM_TYPE_SHARED), threads.usable_cores()
+        threads.share_cores(sum(bool(cores & others) for others in host.allgather(cores)))
+        host.Free()
+        if not isinstance(sys.excepthook, _Aborting):
+            sys.excepthook = _Aborting(sys.excepthook, comm)
+
+    def gather(self, value: T) -> list[T]:
+        return self.comm.allgather(value)
+
+    def add_up(self, array: np.ndarray) -> None:
+        self.comm.Allreduce(self._mpi.IN_PLACE, array)
+
+    def take_from_first(self, array: np.ndarray) -> None:
+        self.comm.Bcast(array)
+
+    def on_first(self, function: Callable[[], T]) -> T:
+        try:
+            outcome = function() if self.rank == 0 else None
+        except JitnetError as error:
+            outcome = error  # type: ignore[assignment]
+        if isinstance(outcome := self.comm.bcast(outcome), JitnetError):
+            raise outcome
+        return outcome
+
+    @contextlib.contextmanager
+    def ending_together(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            everyone, deadline = self._for_errors.Ibarrier(), time.monotonic() + _PATIENCE_SECONDS
+            while not everyone.Test():
+                if time.monotonic() > deadline:
+                    reason = str(error) if isinstance(error, JitnetError) else traceback.format_exc()
+                    _abort(self.comm, f"Rank {self.rank} of {self.size} failed, which ends them all: {reason}")
+                time.sleep(0.001)
+            raise
+
+
+def _abort(comm: Any, message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+    time.sleep(0.2)  # for mpiexec to pass that on
+    comm.Abort(1)
+
+
+class _Aborting:
+    """For an error that nothing catches. Python would wait in MPI_Finalize for ranks that wait for this one."""
+
+    def __init__(self, report: Callable[..., Any], comm: Any) -> None:
+        self._report, self._comm = report, comm
+
+    def __call__(self, *error: Any) -> None:
+        self._report(*error)
+        _abort(self._comm, f"Rank {self._comm.Get_rank()} failed, which ends them all.")
+
+
+def ranks_of(comm: Any) -> Ranks:
+    if comm is None:
+        return ALONE
+    require("mpi4py", "mpi", "Training over MPI")
+    from mpi4py import MPI
+
+    if not isinstance(comm, MPI.Intracomm):
+        raise ArgumentTypeError(f"comm must be a communicator of mpi4py, such as MPI.COMM_WORLD, got {comm!r}.")
+    return _OverMpi(comm, MPI) if comm.Get_size() > 1 else ALONE
+
+
+def launched_ranks() -> Ranks:
+    """Those that mpiexec or srun started with this process."""
+    names = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", *["SLURM_STEP_NUM_TASKS"] * ("PMIX_RANK" in os.environ))
+    launched = max(int(os.environ.get(name, 1)) for name in names)
+    if launched == 1:
+        return ALONE
+    require("mpi4py", "mpi", f"Training on {launched} ranks")
+    from mpi4py import MPI
+
+    if MPI.COMM_WORLD.Get_size() != launched:
+        raise StateError(
+            f"{launched} ranks were started, but MPI sees {MPI.COMM_WORLD.Get_size()}. Use the mpiexec of the MPI "
+            "library that mpi4py loads."
+        )
+    return ranks_of(MPI.COMM_WORLD)

@@ -1,0 +1,101 @@
+"""No use of the interface touches memory outside its arrays."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import jitnet as jn
+from tests.support import blobs, guarded_memory, small_classifier
+
+STRANGE = [
+    None, "text", 3, [], [[]], [[1, 2], [3]], {"x": 1}, np.ones(()), np.ones((0, 4)), np.ones((4, 0)),
+    np.ones((0, 4, 2)), np.ones((4, 0, 2)), np.ones(4), np.ones((4, 1)), np.ones((4, 4)),
+    np.ones((3, 4, 2)), np.ones((4, 5, 2)),
+    np.ones((4, 4, 2, 1)), np.zeros(4), np.full(4, -1), np.full(4, 2**40), np.full(4, 0.5), np.full(4, np.nan),
+    np.full((4, 4), -1), np.full((4, 4), 2**63, np.uint64), np.full((4, 4), np.inf), np.ones((4, 4), complex),
+    np.ones((4, 4), ">f4"), np.ones((4, 4), np.float16), np.ones((4, 4), bool), np.ones((4, 8))[::-1, ::2],
+    np.broadcast_to(1.0, (4, 4)), [np.ones((2, 2)), np.ones((0, 2))] * 2,
+]  # fmt: skip
+NETWORKS = {
+    "dense": ([{"type": "dense", "units": 3}], (4,)),
+    "tokens": ([{"type": "embedding", "vocabulary": 3, "size": 2}, {"type": "gru", "units": 3}], (None,)),
+    "signal": ([{"type": "conv1d", "filters": 3, "kernel_size": 2}, "batch_norm", "global_avg_pool"], (4, 2)),
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_strange_arguments_work_or_get_a_clear_error(name):
+    layers, shape = NETWORKS[name]
+    x, y, refused = np.ones((4, 4, *shape[1:])), np.arange(4) % 3, 0
+    with guarded_memory():
+        net = jn.Sequential(layers, shape)
+        trainer = jn.Trainer(net)
+        calls = [
+            net.predict,
+            net.forward,
+            net.load_state_dict,
+            net.set_gradients,
+            lambda given: (net.forward(x), net.backward(given)),
+            lambda given: net.predict(x, lengths=given),
+            lambda given: net.predict(x, batch_size=given),
+            lambda given: net.stream().step(given),
+            lambda given: trainer.step(given, y),
+            lambda given: trainer.step(x, given),
+            lambda given: trainer.step(x, y, given),
+            lambda given: trainer.step(x, y, lengths=given),
+            lambda given: trainer.evaluate(given),
+            lambda given: trainer.fit(x, y, validation=given, progress=False),
+            lambda given: trainer.fit(x, y, class_weight=given, progress=False),
+            lambda given: trainer.fit(x, y, validation=0.5, groups=given, progress=False),
+            lambda given: jn.CrossEntropy().value_and_grad(given, y),
+            lambda given: jn.CrossEntropy().value_and_grad(np.ones((4, 3)), given),
+            lambda given: jn.OnlineLearner(net.copy(), "cross_entropy", "sgd").step(given, 0),
+        ]
+        for call in calls:
+            for given in STRANGE:
+                try:
+                    call(given)
+                except jn.JitnetError:
+                    refused += 1
+        assert np.isfinite(net.predict(x)).all()
+    assert refused > len(calls) * len(STRANGE) // 2
+
+
+@pytest.mark.parametrize("value", [-(2**30), 3, 2**30])
+def test_indices_that_change_after_they_were_checked(value):
+    """`fit` reads the caller's arrays where they lie, and a callback may write to them."""
+
+    class Spoils(jn.Callback):
+        def on_epoch_end(self, run):
+            x[...], y[...] = value, value
+
+    x, y = np.ones((40, 4), np.int32), np.ones(40, np.int32)
+    for vocabulary in (3, 300):
+        x[...] = y[...] = 1
+        with guarded_memory():
+            net = jn.Sequential([jn.Embedding(vocabulary, 2), "flatten", jn.Dense(3)], 4)
+            with contextlib.suppress(jn.DivergenceError):
+                jn.Trainer(net).fit(x, y, epochs=2, callbacks=[Spoils()], progress=False)
+        assert all(np.isfinite(each).all() for each in net.state_dict().values())
+
+
+def test_a_parameter_cannot_be_given_another_array():
+    weight = small_classifier()[0].parameters["weight"]
+    weight.value *= 2
+    with pytest.raises(jn.StateError, match="load_state_dict"):
+        weight.value = np.zeros(1, np.float32)
+
+
+def test_what_cannot_fit_is_refused():
+    with pytest.raises(jn.TooLargeError, match="parameters"):
+        jn.Sequential([jn.Dense(10**7)], 10**7)
+    with pytest.raises(jn.TooLargeError, match="smaller batch"):
+        jn.Sequential([jn.Upsample(10**4), "tanh", "global_avg_pool"], (1, 1000)).forward(
+            np.ones((10**5, 1, 1000), np.uint8)
+        )
+
+
+def test_backward_before_forward():
+    with pytest.raises(jn.StateError, match="forward first"):
+        small_classifier().backward(blobs()[0][:, :3])
