@@ -22,7 +22,8 @@ _PATIENCE_SECONDS = 3.0  # for the other ranks to meet the same error
 class Ranks:
     """All ranks must call the same methods in the same order."""
 
-    rank, size, comm = 0, 1, None
+    rank, size = 0, 1
+    comm: Any = None
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in the order of the ranks."""
@@ -91,6 +92,7 @@ class _OverMpi(Ranks):
     @contextlib.contextmanager
     def ending_together(self) -> Iterator[None]:
         try:
+            self.comm.Barrier()  # so that a mistake in the arguments reaches all at about the same time
             yield
         except BaseException as error:
             everyone, deadline = self._for_errors.Ibarrier(), time.monotonic() + _PATIENCE_SECONDS

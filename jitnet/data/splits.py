@@ -36,7 +36,7 @@ def choose_split(
     if groups is None:
         return split_at_random(rows, fraction, rng, labels)
     if isinstance(groups, list | tuple) and any(isinstance(label, list | tuple | np.ndarray) for label in groups):
-        raise ShapeError("groups must hold one plain label for each sample, such as a number or a name.")
+        raise DataError("groups must hold one plain label for each sample, such as a number or a name.")
     if np.shape(groups) != (rows,):
         raise DataError(f"groups must have shape ({rows},), one for each sample, got {np.shape(groups)}.")
     return split_by_group(np.asarray(groups).astype(str), fraction, rng)

@@ -46,5 +46,5 @@ def _clip_vector(x: Any, low: Any, high: Any) -> Any:
 @overload(tanh, jit_options=_INLINED, strict=False)
 def _tanh_of_vector(x: Any) -> Any:
     if isinstance(x, Vector):
-        return tanh.__wrapped__ if x.dtype == types.float32 else lambda x: _system_tanh(x)  # type: ignore[attr-defined]
+        return tanh.__wrapped__ if x.dtype == types.float32 else lambda x: _system_tanh(x)
     return None

@@ -23,7 +23,7 @@ class Terms(NamedTuple):
     columns: ndarray
     panel_stride: int
     term_stride: int
-    count: int
+    how_many: int
 
 
 class Patches(NamedTuple):
@@ -74,7 +74,9 @@ def convolve(
     for first in range(0, total, block):
         last = min(first + block, total)
         _change(in_x.to_terms, x, in_x, first, last, x_terms, 0, bias, 0)
-        _multiply(tile, x_terms, x_terms.rows[: last - first], x_terms.columns, filters, y_terms, 0, filters.count, 0)
+        _multiply(
+            tile, x_terms, x_terms.rows[: last - first], x_terms.columns, filters, y_terms, 0, filters.how_many, 0
+        )
         _change(in_y.from_terms, y, in_y, first, last, y_terms, 0, bias, flags)
 
 
@@ -91,7 +93,7 @@ def convolve_backward(
         _change(in_y.to_terms, dy, in_y, first, last, dy_terms, 0, dy, 0)
         if dw.size:
             _change(in_x.to_terms, x, in_x, first, last, x_terms, 0, x, 0)
-        for term in range(x_terms.count):
+        for term in range(x_terms.how_many):
             if dw.size:
                 flags = ACCUMULATE if first else 0
                 _multiply(tile, x_terms, x_terms.columns, rows, dy_terms, dw_terms, term, term + 1, flags)

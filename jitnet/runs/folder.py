@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.core.errors import FileAccessError
+from jitnet.core.errors import FileAccessError, MissingFileError
 from jitnet.runs.output import csv_text
 from jitnet.storage.files import PathLike, explained, write_atomically
 
@@ -29,6 +29,8 @@ def plain(value: Any) -> Any:
 
 
 def model_file(path: PathLike) -> PathLike:
+    if Path(path, CHECKPOINT).exists() and not Path(path, MODEL).exists():
+        raise MissingFileError(f"The run in {path} is not finished. Go on with: jitnet train --resume --out {path}")
     return Path(path, MODEL) if Path(path).is_dir() else path
 
 

@@ -1,6 +1,7 @@
 """A model that `jitnet train` made, on raw data."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -88,6 +89,11 @@ class Predictor:
         if isinstance(inputs, TableInputs):
             style = style | {"missing": tuple(map(str, np.atleast_1d(style.get("missing", ()))))}
             return table_examples(data, inputs, target, TextStyle(**style), self.net.dtype, with_targets, y)
+        if inputs.kind == "images" and isinstance(data, np.ndarray) and data.dtype.kind == "f" and data.size:
+            scale = getattr(self.net.layers[0], "scale", 1)
+            if scale < 0.1 and 0 < data.max() <= 1:
+                message = f"These pixels are at most 1, but the model scales them itself and takes 0 to {1 / scale:g}."
+                warnings.warn(message, stacklevel=4)
         return array_examples(data, self.net.input_shape, inputs, target, with_targets, y)
 
     def answers(self, x: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from jitnet.runs.predictor import Predictor
 from jitnet.runs.problem import Problem
 from jitnet.runs.request import Request
 from jitnet.runs.table_problem import table_problem
-from jitnet.training.callbacks import Callback, Run
+from jitnet.training.callbacks import Callback, EarlyStopping, Run
 from jitnet.training.trainer import Trainer
 
 
@@ -111,6 +111,9 @@ def train(request: Request, overwrite: bool, ranks: Ranks = ALONE) -> tuple[Path
         return folder.path, {}
     folder.begin(config.to_yaml(), is_resumed=True)
     trainer.net.save(folder.path / MODEL)
+    for each in callbacks:
+        if isinstance(each, EarlyStopping) and each.best_weights and each.best_epoch != len(history["loss"]):
+            _say(f"The model has the weights of its best epoch, {each.best_epoch}.")
 
     metrics: dict[str, Any] = {"task": config.task, "rows": data.rows}
     if len(validation_rows):

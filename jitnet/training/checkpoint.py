@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import signal
 import threading
 import time
@@ -112,12 +113,14 @@ class Checkpoint:
             raise KeyboardInterrupt if self.signal == signal.SIGINT else SystemExit(128 + self.signal)
 
     @contextlib.contextmanager
-    def holding_signals(self) -> Iterator[None]:
+    def holding_signals(self, *, says: bool) -> Iterator[None]:
         """Ctrl-C and SIGTERM wait for the next save, unless they come twice or the program handles them itself."""
 
         def hold(number: int, _: object) -> None:
             self._act_on_signal()
             self.signal = number
+            if says:  # not through sys.stderr, which the signal may have interrupted
+                os.write(2, b"\nStopping once this step is done and saved. Press Ctrl-C again to stop at once.\n")
 
         usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
         with contextlib.ExitStack() as stack:

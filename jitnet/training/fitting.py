@@ -48,7 +48,7 @@ class Fitting:
         run, optimizer, batches = self._run, self._optimizer, self._training.batch_count
         with contextlib.ExitStack() as stack:
             if self._checkpoint:
-                stack.enter_context(self._checkpoint.holding_signals())
+                stack.enter_context(self._checkpoint.holding_signals(says=self._progress.enabled))
             stack.enter_context(native.on_compile(self._progress.compiling))
             stack.callback(self._progress.close)
             stack.callback(setattr, optimizer, "fit", None)
@@ -59,6 +59,7 @@ class Fitting:
                 callback.on_fit_begin(run)
                 stack.callback(callback.on_fit_end, run)
             self._resume()
+            self._share_stop()
             while self._tally or (run.epoch < run.epochs and not run.stop_reason):
                 self._save()
                 self._run_epoch()
@@ -98,11 +99,17 @@ class Fitting:
             if progress["tally"]:
                 self._tally = Tally(self._runner.objective)
                 self._tally.remember(progress["tally"])
-        self._progress.say(f"Resuming after step {run.step:,}.")
+        is_over = not self._tally and run.epoch >= run.epochs
+        self._progress.say(
+            f"Resuming after step {run.step:,}." + " All epochs are done; ask for more to train on." * is_over
+        )
 
     def _tell(self, event: str) -> None:
         for callback in self._callbacks:
             getattr(callback, event)(self._run)
+        self._share_stop()
+
+    def _share_stop(self) -> None:
         if self._callbacks:  # a time limit, for one, may be reached on one rank only
             self._run.stop_reason = next(filter(None, self._runner.ranks.gather(self._run.stop_reason)), None)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, DataError
+from jitnet.core.ranks import Ranks
 from jitnet.core.registry import suggest
 from jitnet.engine.pool import capacity_for
 from jitnet.training.samples import Samples
@@ -49,19 +50,22 @@ class Arrays:
 class Batches:
     """Each batch is checked as it comes, by `check(x, y, sample_weight, lengths, prefix)`."""
 
-    def __init__(self, name: str, batches: Iterable[Any], passes: int, check: Callable[..., Samples]) -> None:
+    def __init__(
+        self, name: str, batches: Iterable[Any], passes: int, check: Callable[..., Samples], ranks: Ranks
+    ) -> None:
         if passes > 1 and isinstance(batches, Iterator):
             raise ArgumentError(
                 f"{name} is a generator or iterator, which is used up after one epoch, but epochs is {passes}. Pass "
                 "a list, or an object whose __iter__ starts afresh."
             )
-        self._name, self._batches, self._check = name, batches, check
+        self._name, self._batches, self._check, self._ranks = name, batches, check, ranks
         self.sample_count: int | None = None
         self.batch_count = len(batches) or None if isinstance(batches, Sized) else None
 
     def parts(self, rng: np.random.Generator | None = None) -> Iterator[Part]:
         number = 0
         for number, batch in enumerate(self._batches, 1):
+            self._ranks.require_same({f"having more batches in {self._name}": True})
             if not (isinstance(batch, Mapping) or (isinstance(batch, list | tuple) and len(batch) in (2, 3, 4))):
                 raise ArgumentTypeError(
                     f"{self._name} is taken as an iterable of batches (x, y[, sample_weight[, lengths]]), since no "
@@ -70,6 +74,7 @@ class Batches:
             samples = self._check(*members_of(batch), f"In batch {number} of {self._name}, ")
             count = len(samples.rows)
             yield Part(samples, count, capacity_for(count), is_last=number == self.batch_count)
+        self._ranks.require_same({f"having more batches in {self._name}": False})
         if number == 0:
             raise DataError(f"{self._name} is empty: expected at least one batch.")
 

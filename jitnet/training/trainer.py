@@ -23,6 +23,7 @@ from jitnet.training.objective import Objective
 from jitnet.training.optimizer import Optimizer, OptimizerLike, as_optimizer
 from jitnet.training.runner import Runner, divergence
 from jitnet.training.samples import Samples, check_samples, hold_out, weigh_classes
+from jitnet.training.saving import optimizer_spec
 from jitnet.training.sources import Arrays, Batches, Part, Source, is_iterable_of_batches, is_one_data_set, members_of
 from jitnet.training.windows import windowing_for
 
@@ -89,7 +90,14 @@ class Trainer:
         if self._runner.windowing and any(isinstance(node.layer, BatchNorm) for node in net.timeline.nodes):
             raise ArgumentError("Over MPI, BatchNorm cannot go with truncate or RTRL. Use LayerNorm.")
         values = net.flat(net.store.values)
-        ranks.require_same({"the network's size": f"{values.size} {values.dtype} values"})
+        ranks.require_same(
+            {
+                "the network's size": f"{values.size} {values.dtype} values",
+                "what is frozen": [key for key, each in net.named_parameters() if each.frozen],
+                "the loss": repr(self.loss),
+                "the optimizer": optimizer_spec(self.optimizer, net),
+            }
+        )
         ranks.take_from_first(values)
         net.store.version += 1
         self.seed = ranks.gather(self.seed)[0]
@@ -122,7 +130,7 @@ class Trainer:
     ) -> dict[str, Any]:
         """The loss and the metrics, in prediction mode, on arrays or on an iterable of batches."""
         if y is None and sample_weight is None and lengths is None and is_iterable_of_batches(x):
-            return self._runner.evaluate(Batches("x", x, 1, self._check))
+            return self._runner.evaluate(Batches("x", x, 1, self._check, self._ranks))
         return self._runner.evaluate(self._for_evaluation(self._check(x, y, sample_weight, lengths), batch_size))
 
     @_ending_together
@@ -193,7 +201,7 @@ class Trainer:
                     "An iterable of batches cannot go with a validation fraction, sample_weight, lengths or "
                     '"balanced". Pass validation data, and weights and lengths as the last members of each batch.'
                 )
-            training = Batches("x", x, epochs, lambda *batch: weigh(self._check(*batch)))
+            training = Batches("x", x, epochs, lambda *batch: weigh(self._check(*batch)), self._ranks)
         else:
             samples = self._check(x, y, sample_weight, lengths)
             if is_fraction:
@@ -213,7 +221,10 @@ class Trainer:
                 "the list of callbacks": kinds,
                 **fingerprint(training),
             }
-            uses = {"having a checkpoint": bool(keeper), "having validation data": held_out is not None}
+            uses: dict[str, Any] = {"having a checkpoint": bool(keeper), "having validation data": held_out is not None}
+            if isinstance(training, Arrays):
+                weights = (each.sample_weights for each in training.samples.targets)
+                uses["the sum of the weights"] = [None if each is None else f"{each.sum():.6g}" for each in weights]
             self._ranks.require_same(identity | uses | {"epochs": epochs})
             if keeper:
                 keeper.identity = identity
@@ -242,4 +253,4 @@ class Trainer:
             return self._for_evaluation(self._check(x, y, sample_weight, lengths, "validation "))
         if isinstance(given, tuple) or not is_iterable_of_batches(given):
             raise ArgumentTypeError(f"validation must be a fraction, (x, y) or batches, got {type(given).__name__}.")
-        return Batches("validation", given, epochs, self._check)
+        return Batches("validation", given, epochs, self._check, self._ranks)

@@ -171,6 +171,7 @@ class WindowStepper:
         if any(self._ranks.gather(totals is None)) or totals is None:
             return diverged
         self._ranks.add_up(totals)
+        self._net.random_state = max(self._ranks.gather(self._net.random_state))  # it counts windows
         if plan.update and self._gathered is not None:
             self._ranks.add_up(self._gathered)
             plan.update.prepare(1, divisors[0], flush=flush and len(rows) == len(samples.rows))

@@ -24,12 +24,14 @@ def compare(layers, shape, x, y, trainer=None, **fit):
     for comm in (None, WORLD):
         # Ranks that start from other weights get the first's.
         net = jn.Sequential(layers(), shape, seed=RANK if comm else 0, dtype="float64")
+        start = net.random_state
         options = {"optimizer": {"type": "sgd", "lr": 0.05, "momentum": 0.5}} | (trainer or {})
         learner = jn.Trainer(net, comm=comm, **options)
         figures = learner.fit(x, y, epochs=2, progress=False, **fit) | learner.evaluate(
             x, y, lengths=fit.get("lengths")
         )
         if comm:
+            assert len(set(WORLD.allgather(net.random_state - start))) == 1
             assert_same_state(net.state_dict(), WORLD.bcast(net.state_dict()))
         figures["step"] = learner.step(x[:1], y[:1])
         results.append((net.state_dict(), figures))
@@ -71,8 +73,14 @@ def shared_decisions():
             if run.step == 2 and RANK == 1:
                 run.stop()
 
+    class StopsAtOnce(jn.Callback):
+        def on_fit_begin(self, run):
+            if RANK == 1:
+                run.stop()
+
     (x, y), trainer = blobs(), jn.Trainer(small_classifier(), comm=WORLD)
-    trainer.fit(x, y, batch_size=8, epochs=5, callbacks=[StopsOnOneRank()], progress=False)
+    for callback in (StopsOnOneRank(), StopsAtOnce()):
+        trainer.fit(x, y, batch_size=8, epochs=5, callbacks=[callback], progress=False)
     assert trainer.optimizer.state.steps == 2
     with mock.patch.object(arrays, "is_finite", wraps=arrays.is_finite) as scan:
         trainer.evaluate(x, y)
@@ -80,6 +88,12 @@ def shared_decisions():
 
     with pytest.raises(jn.ArgumentError, match=r"same network, data and options.*rank 1"):
         trainer.fit(x + (RANK == 1), y)
+    with pytest.raises(jn.ArgumentError, match="more batches"):
+        trainer.fit(((x, y) for _ in range(2 + RANK)), progress=False)
+    with pytest.raises(jn.ArgumentError, match="sum of the weights"):
+        trainer.fit(x, y, class_weight={0: 1 + RANK})
+    with pytest.raises(jn.ArgumentError, match="the optimizer"):
+        jn.Trainer(small_classifier(), optimizer=jn.SGD(0.1 + RANK), comm=WORLD)
     with pytest.raises(jn.DataError, match=r"x\[89, 4\] is nan"):
         trainer.fit(np.where(x == x[-1, -1], np.nan, x), y)
     with pytest.raises(jn.DivergenceError, match="step 1 "):
