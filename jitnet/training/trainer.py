@@ -81,7 +81,7 @@ class Trainer:
         self.validation_rows = np.zeros(0, np.int64)  # those that the latest `fit` held out
 
     def _start_alike(self) -> None:
-        """Give all ranks the weights and the seed of the first."""
+        """Give all ranks the weights and the seeds of the first."""
         net, ranks = self.net, self._ranks
         if ranks.size == 1:
             return
@@ -100,7 +100,7 @@ class Trainer:
         )
         ranks.take_from_first(values)
         net.store.version += 1
-        self.seed = ranks.gather(self.seed)[0]
+        self.seed, net.random_state = ranks.gather((self.seed, net.random_state))[0]
 
     @property
     def net(self) -> Network:

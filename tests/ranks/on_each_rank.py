@@ -24,14 +24,13 @@ def compare(layers, shape, x, y, trainer=None, **fit):
     for comm in (None, WORLD):
         # Ranks that start from other weights get the first's.
         net = jn.Sequential(layers(), shape, seed=RANK if comm else 0, dtype="float64")
-        start = net.random_state
         options = {"optimizer": {"type": "sgd", "lr": 0.05, "momentum": 0.5}} | (trainer or {})
         learner = jn.Trainer(net, comm=comm, **options)
         figures = learner.fit(x, y, epochs=2, progress=False, **fit) | learner.evaluate(
             x, y, lengths=fit.get("lengths")
         )
         if comm:
-            assert len(set(WORLD.allgather(net.random_state - start))) == 1
+            assert len(set(WORLD.allgather(net.random_state))) == 1
             assert_same_state(net.state_dict(), WORLD.bcast(net.state_dict()))
         figures["step"] = learner.step(x[:1], y[:1])
         results.append((net.state_dict(), figures))
