@@ -18,9 +18,11 @@ def training_chart(results: dict[str, Any]) -> str:
 
     def draw(axes: Any) -> None:
         places, width = np.arange(len(workloads)), 0.8 / len(engines)
-        for index, (engine, colour) in enumerate(zip(engines, ("#1f6fb2", "#777777", "#bbbbbb"), strict=False)):
+        for index, (engine, colour) in enumerate(
+            zip(engines, ("#1f6fb2", "#666666", "#999999", "#cccccc"), strict=False)
+        ):
             bars = axes.bar(places + index * width, speeds[:, index], width, label=engine, color=colour)
-            axes.bar_label(bars, fmt="%.1f", fontsize=8)
+            axes.bar_label(bars, fmt="%.1f", fontsize=7)
         axes.set_xticks(places + 0.4 - width / 2, list(workloads))
         axes.set(ylabel="training speed (the fastest rival is 1)")
         axes.legend(frameon=False)

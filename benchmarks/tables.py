@@ -51,7 +51,7 @@ def training_table(results: dict[str, Any], *, with_models: bool = False) -> str
     rows = [["Workload", *next(iter(workloads.values()))["engines"], "Speed-up", "GFLOP/s", "Share of peak"]]
     for name, result in workloads.items():
         cells = [
-            _with_spread(each["step_ms"]) + f" ({each['variant']})" * (engine != "jitnet")
+            _with_spread(each["step_ms"]) + f" ({each['variant'].removesuffix(', compile')})" * (engine != "jitnet")
             for engine, each in result["engines"].items()
         ]
         gflops, peak = result["gflops"], result["peak_gflops"]
@@ -69,7 +69,7 @@ def _asides(workloads: dict[str, Any]) -> list[str]:
         for usual in [result["engines"]["jitnet"]["step_ms"]["median"]]
         for engine, each in result["engines"].items()
         for variant, timing in each["variants"].items()
-        if variant.endswith((*ASIDES, "compile"))
+        if variant.endswith(ASIDES)
     ]
     return [_markdown([["Workload", "Variant", "Step", "Of jitnet's usual time"], *rows])] if rows else []
 

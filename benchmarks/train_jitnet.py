@@ -25,7 +25,7 @@ class Engine:
     ) -> list[str]:
         """Returns the ways in which this engine can run the workload."""
         self.workload, self.weights, self.x, self.y, self.has_compiled = workload, weights, x, y, False
-        self.trainers = {variant: self._trainer(variant) for variant in ("fit", *also) if variant != "compile"}
+        self.trainers = {variant: self._trainer(variant) for variant in ("fit", *also)}
         return list(self.trainers)
 
     def _trainer(self, variant: str) -> jn.Trainer:

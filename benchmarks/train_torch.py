@@ -39,7 +39,7 @@ class Engine:
         torch.backends.cudnn.benchmark = True
         self.batch, self.weights, self.y = workload.batch, weights, torch.from_numpy(y).to(self.device)
         self.variants, self.graphs, self.losses = {}, dict[str, Any](), dict[str, Any]()
-        manners = ["", *["CUDA graph"] * is_gpu, *(each for each in ("compile", "bf16") if each in also)]
+        manners = ["compile"] if "compile" in also else ["", *["CUDA graph"] * is_gpu, *["bf16"] * ("bf16" in also)]
         for name, layout in torch_models.layouts(x.ndim).items():
             inputs = torch_models.in_layout(_channels_first(x), layout).to(self.device)
             for manner in manners:

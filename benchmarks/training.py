@@ -63,6 +63,8 @@ def run(workloads: Mapping[str, Workload], setup: Setup, say: Callable[[str], No
     if "bf16" in setup.also:
         jn.Trainer(jn.Sequential([jn.Dense(2)], 1, device=setup.device), precision="bf16")  # which may refuse it
     modules, results = installed_engines(setup.device), {}
+    if "compile" in setup.also and "PyTorch" in modules:  # apart, since eager PyTorch is slower in a process with it
+        modules["torch.compile"] = modules["PyTorch"]
     for name, workload in workloads.items():
         say(f"Timing {name} with {', '.join(modules)}")
         results[name] = _compare(workload, modules, setup)
@@ -79,7 +81,7 @@ def run(workloads: Mapping[str, Workload], setup: Setup, say: Callable[[str], No
 
 def _compare(workload: Workload, modules: dict[str, str], setup: Setup) -> dict[str, Any]:
     net, (x, y) = workload.network(), workload.data()
-    task = (workload, net.state_dict(), x, y, setup.also)
+    task = (workload, net.state_dict(), x, y, [each for each in setup.also if each != "compile"])
     exact = jn.Trainer(net.astype("float64"), "cross_entropy", jn.Adam(LEARNING_RATE))
     batches = np.arange(_CHECKED_STEPS * workload.batch).reshape(-1, workload.batch)
     expected = [exact.step(x[rows], y[rows]) for rows in batches]
@@ -89,7 +91,8 @@ def _compare(workload: Workload, modules: dict[str, str], setup: Setup) -> dict[
     contestants: dict[tuple[str, str], Callable[[], float]] = {}
     with contextlib.ExitStack() as stack:
         for engine, module in modules.items():
-            process, variants, seconds = _start(stack, setup.process(module), task)
+            own_task = (*task[:-1], ["compile"]) if engine == "torch.compile" else task
+            process, variants, seconds = _start(stack, setup.process(module), own_task)
             if not variants:  # PyTorch was built without CUDA
                 continue
             if engine == "jitnet":

@@ -71,15 +71,20 @@ def per_axis(name: str, value: Any, axes: int, minimum: int = 1) -> Shape:
     return sizes
 
 
+def sizes(name: str, value: Any) -> Shape:
+    """One or more whole numbers, from a number or a sequence."""
+    values = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not values:
+        raise ArgumentError(f"{name} needs at least one size, got {value!r}.")
+    return tuple(integer(f"Each size in {name}", size) for size in values)
+
+
 def shape(name: str, value: Any) -> Shape:
-    """The shape of one sample, from a number or a sequence."""
-    sizes = tuple(value) if isinstance(value, list | tuple) else (value,)
-    if not sizes:
-        raise ArgumentError(f"{name} needs at least one axis, got {value!r}.")
-    sizes = tuple(integer(f"Each size in {name}", size) for size in sizes)
-    if len(sizes) > 32 or math.prod(sizes) > MOST_VALUES:
-        raise ShapeError(f"A sample can have 32 axes and {MOST_VALUES:,} values, but {name} is {sizes}.")
-    return sizes
+    """The shape of one sample."""
+    axes = sizes(name, value)
+    if len(axes) > 32 or math.prod(axes) > MOST_VALUES:
+        raise ShapeError(f"A sample can have 32 axes and {MOST_VALUES:,} values, but {name} is {axes}.")
+    return axes
 
 
 def open_shape(name: str, value: Any) -> Shape:

@@ -175,7 +175,7 @@ class Program:
             finally:
                 _team.lock.release()
         else:
-            part.alone(first, last, 0, 0, batch, 0)
+            part.alone(first, last, 1, 0, batch, 0)
         if trials:
             trials.step_seconds[is_together] = (time.perf_counter() - began) / (last - first)
         halt = self._counters.item(driver.HALT)

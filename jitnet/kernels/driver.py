@@ -72,9 +72,9 @@ def _run_lane(script: Script, stage: int, lane: int, thread: int, batch: int, st
 
 @kernel
 def work(here: Here, script: Script) -> None:
-    """One thread's part in steps `start` to `stop`. The counters start at zero."""
+    """One thread's part in steps `start` to `stop`. The counters start at zero. `lane` is 1 if it works alone."""
     counters, stages, goal = script.counters, len(script.stages), 0
-    mode = float_mode()
+    patience, mode = 0 if here.lane else _SPINS_BEFORE_HELPING, float_mode()
     set_float_mode(mode | FLUSH_DENORMALS)
     for turn in range((here.stop - here.start) * stages):
         lanes = script.stages[turn % stages, 2]
@@ -83,7 +83,7 @@ def work(here: Here, script: Script) -> None:
         goal += lanes
         tried = spins = 0
         while atomic_read(counters, FINISHED) < goal and atomic_read(counters, HALT) == RUNNING:
-            if tried < own or (tried < lanes and spins >= _SPINS_BEFORE_HELPING):
+            if tried < own or (tried < lanes and spins >= patience):
                 # Others' lanes are taken from their far end, so that each thread keeps those that are in its cache.
                 lane = first + tried if tried < own else (first + own - 1 - tried) % lanes
                 flag = FIRST_LANE + lane * SPACING

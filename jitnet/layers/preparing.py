@@ -59,7 +59,7 @@ class OneHot(Layer):
 
     def __init__(self, sizes: int | Sequence[int], *, name: str | None = None) -> None:
         super().__init__(name=name)
-        self.sizes = checks.shape("sizes", sizes)
+        self.sizes = checks.sizes("sizes", sizes)
 
     def output_shape(self, *shapes: Shape) -> Shape:
         if shapes[0][-1] < len(self.sizes):

@@ -99,3 +99,7 @@ def test_what_cannot_fit_is_refused():
 def test_backward_before_forward():
     with pytest.raises(jn.StateError, match="forward first"):
         small_classifier().backward(blobs()[0][:, :3])
+
+
+def test_many_categories_are_not_taken_for_a_giant_shape():
+    assert jn.Sequential([jn.OneHot([100] * 40)], 40).predict(np.zeros((1, 40))).shape == (1, 4000)
