@@ -145,7 +145,7 @@ class Upsample(Layer):
 
     def __init__(self, scale: PerAxis = 2, *, name: str | None = None) -> None:
         super().__init__(name=name)
-        self.scale = checks.shape("scale", scale) if isinstance(scale, Sequence) else checks.integer("scale", scale)
+        self.scale = checks.sizes("scale", scale) if isinstance(scale, Sequence) else checks.integer("scale", scale)
 
     def _scales(self, shape: Shape) -> Shape:
         scales = (self.scale,) * (len(shape) - 1) if isinstance(self.scale, int) else self.scale

@@ -97,7 +97,7 @@ class MultiStepDecay(Schedule):
 
     def __init__(self, lr: float, milestones: Sequence[int], gamma: float = 0.1, *, unit: str = "steps") -> None:
         super().__init__(lr, unit)
-        self.milestones = sorted(checks.shape("milestones", milestones))
+        self.milestones = sorted(checks.sizes("milestones", milestones))
         self.gamma = checks.number("gamma", gamma, above=0)
 
     def __call__(self, step: int, fit: Fit | None = None) -> float:
