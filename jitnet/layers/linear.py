@@ -126,6 +126,14 @@ class _Sliding(Linear):
         if shape[-1] % self.groups:
             raise ShapeError(f"its {shape[-1]} channels are not a multiple of groups ({self.groups}).")
 
+    def open_output_shape(self, *shapes: Shape) -> Shape:
+        """Padding counts towards the size of a sample. A sequence of any length counts as one step."""
+        output = super().open_output_shape(*shapes)
+        side, (first, *others, channels) = ("input", shapes[0]) if isinstance(self, Conv) else ("output", output)
+        size = (first or 1, *others)
+        checks.shape(f"its padded {side}", (*self.window_for(size).padded(size), channels))
+        return output
+
     def window_for(self, size: Shape) -> Window:
         """On the side with the larger `size`. For "same", an odd cell of padding goes at the end."""
         if not isinstance(self.padding, str):
@@ -149,7 +157,6 @@ class Conv(_Sliding):
         self._check(shapes[0])
         window = self.window_for(shapes[0][:-1])
         positions = window.positions(shapes[0][:-1])
-        checks.shape("its padded input", (*window.padded(shapes[0][:-1]), shapes[0][-1]))
         if min(positions) < 1:
             raise ShapeError(f"its window spans {window.span}, which is more than the padded input.")
         return (*positions, self.filters)
@@ -217,7 +224,6 @@ class ConvTranspose(_Sliding):
         larger = [(n - 1) * s - 2 * p + span + extra for n, s, p, span, extra in axes]
         if min(larger) < 1:
             raise ShapeError("its padding leaves no output.")
-        checks.shape("its padded output", (*self.window_for(size).padded(tuple(larger)), self.filters))
         return (*larger, self.filters)
 
     def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:

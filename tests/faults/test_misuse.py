@@ -103,3 +103,7 @@ def test_backward_before_forward():
 
 def test_many_categories_are_not_taken_for_a_giant_shape():
     assert jn.Sequential([jn.OneHot([100] * 40)], 40).predict(np.zeros((1, 40))).shape == (1, 4000)
+
+
+def test_a_free_length_is_not_taken_for_a_giant_one():
+    assert jn.Sequential([jn.Conv3D(2, 3, padding=1)], (None, 128, 128, 3)).output_shapes == [(None, 128, 128, 2)]
