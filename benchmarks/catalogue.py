@@ -32,14 +32,14 @@ class Piece:
 
     def arrays(self, net: jn.Network) -> tuple[list[np.ndarray], np.ndarray]:
         """The inputs, and a gradient for the output."""
-        rng, limit = np.random.default_rng(0), net.index_limits[0]
+        rng, limit = np.random.default_rng(0), net._index_limits[0]
         inputs = [
             rng.integers(limit, size=self.shape).astype(np.float32)
             if limit
             else rng.standard_normal(self.shape, np.float32)
             for _ in range(self.inputs)
         ]
-        return inputs, rng.standard_normal((self.shape[0], *net.output_shapes[0]), np.float32)
+        return inputs, rng.standard_normal((self.shape[0], *net._output_shapes[0]), np.float32)
 
 
 def _piece(kind: str, shape: tuple[int, ...], inputs: int = 1, /, **options: Any) -> Piece:

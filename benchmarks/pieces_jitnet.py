@@ -28,9 +28,9 @@ class Engine:
             optimizer.step(net)
             self.parts = {"forward_us": lambda: optimizer.step(net)}
             return {"": [after - before[key] for key, after in net.state_dict().items()]}
-        plan = RoundTrip(net.begin_trace(batch, training=True, with_backward=True))
+        plan = RoundTrip(net._plans.begin_trace(batch, training=True, with_backward=True))
         results = [
-            *plan.forward(net.check_inputs(one_or_list(inputs)), 0),
+            *plan.forward(net._check_inputs(one_or_list(inputs)), 0),
             *plan.backward([dy]),
             *net.gradients().values(),
         ]

@@ -55,19 +55,19 @@ _ACTIVATIONS: dict[type, Callable[[Any], nn.Module]] = {
 def is_channels_first(layer: Any, shape: tuple[int, ...]) -> bool:
     """Whether PyTorch wants this layer's input with the channels before the positions."""
     spatial = jn.BatchNorm | jn.GlobalAvgPool | jn.Upsample
-    return len(shape) > 1 and (hasattr(layer, "axes") or isinstance(layer, spatial))
+    return len(shape) > 1 and (hasattr(layer, "_axes") or isinstance(layer, spatial))
 
 
 def equivalent(layer: Any, shape: tuple[int, ...], *, after_channels_first: bool = False) -> nn.Module | None:
     """The module for a layer whose input has `shape`, or None if PyTorch has no such thing."""
-    name, channels = type(layer).__name__.replace("D", "d") if hasattr(layer, "axes") else "", shape[-1]
+    name, channels = type(layer).__name__.replace("D", "d") if hasattr(layer, "_axes") else "", shape[-1]
     if name.startswith("Conv"):
         options = {key: getattr(layer, key) for key in ("stride", "padding", "dilation", "groups", "bias")}
         extra = {"output_padding": layer.output_padding} if "Transpose" in name else {}
         return getattr(nn, name)(channels, layer.filters, layer.kernel_size, **options, **extra)
     if name.startswith("MaxUnpool"):  # with its pooling, which hands it the places of the maxima
-        pool = getattr(nn, name.replace("Unpool", "Pool"))(layer.partner.size, return_indices=True)
-        unpool = getattr(nn, name)(layer.partner.size)
+        pool = getattr(nn, name.replace("Unpool", "Pool"))(layer._partner.size, return_indices=True)
+        unpool = getattr(nn, name)(layer._partner.size)
         return _Function(lambda x: unpool(*pool(x)))
     if "Pool" in name:
         return getattr(nn, name)(layer.size, layer.stride, layer.padding)

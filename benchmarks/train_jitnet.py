@@ -73,10 +73,10 @@ class Engine:
             # Like the end of a long run: the one class is so certain that the others' probabilities are about e⁻⁹⁵.
             last_bias = next(reversed(weights))
             weights[last_bias] = 95 * np.eye(len(weights[last_bias]))[0]
-            for moments in trainer.optimizer.state.slots:
+            for moments in trainer.optimizer._state.slots:
                 moments.fill(_DENORMAL)
         trainer.net.load_state_dict(weights)
-        trainer.net.store.device.uses_graphs = variant == "graphs"
+        trainer.net._store.device.uses_graphs = variant == "graphs"
 
     def _fit(self, variant: str, rows: slice, epochs: int) -> dict[str, list[float]]:
         x, y = self.x[rows], self.y[rows] * (variant != "denormals")

@@ -18,7 +18,7 @@ def _build(workload: Workload) -> nn.Module:
     for layer in map(as_layer, workload.layers):
         module = torch_models.equivalent(layer, shape, after_channels_first=True)
         modules.append(nn.ReLU(inplace=True) if isinstance(module, nn.ReLU) else module)
-        shape = layer.output_shape(shape)
+        shape = layer._output_shape(shape)
     return nn.Sequential(*modules)
 
 

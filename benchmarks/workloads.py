@@ -25,13 +25,13 @@ class Workload:
 
     def multiply_adds(self) -> int:
         """In the products of one step, if they are done in the plain way. The input needs no gradient."""
-        nodes = [node for node in self.network().timeline.nodes if node.layer and node.layer.parameters]
-        total = 3 * sum(node.layer.operations(node.inputs[0].shape) for node in nodes if node.layer)
+        nodes = [node for node in self.network()._timeline.nodes if node.layer and node.layer._parameters]
+        total = 3 * sum(node.layer._operations(node.inputs[0].shape) for node in nodes if node.layer)
         first = nodes[0].layer
         assert first
         if isinstance(first, Recurrent):
-            return self.batch * (total - self.input_shape[0] * first.parameters["weight_ih"].size)
-        return self.batch * (total - first.operations(self.input_shape))
+            return self.batch * (total - self.input_shape[0] * first._parameters["weight_ih"].size)
+        return self.batch * (total - first._operations(self.input_shape))
 
     def describe(self) -> str:
         def word(spec: Spec) -> str:

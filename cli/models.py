@@ -33,15 +33,17 @@ def predict(model: Path, data: str, out: Path | None, probabilities: bool, threa
 
     MODEL is a model file or a run folder.
     """
-    from jitnet.runs.output import predictions_as_csv, printable
+    from jitnet.runs.model import load_model
+    from jitnet.runs.output import printable
+    from jitnet.runs.predictions import predictions_as_csv
 
     _refuse_to_replace(out, model, data)
-    predictor, is_shown = jn.load_predictor(model), out is None and sys.stdout.isatty()
-    if probabilities and not predictor.classes:
+    loaded, is_shown = load_model(model), out is None and sys.stdout.isatty()
+    if probabilities and not loaded.recipe.target.classifies:
         raise click.UsageError("This is a regression model, which has no probabilities.")
     skipped = Counter[str]()
     with using_threads(threads), atomic_file(out) if out else contextlib.nullcontext() as file:
-        for text in predictions_as_csv(predictor, data, options.given(style), probabilities, skipped):
+        for text in predictions_as_csv(loaded, data, options.given(style), probabilities, skipped):
             click.echo((printable(text) if is_shown else text).encode("utf-8", "replace"), file, nl=False)
     if skipped:
         click.echo(
@@ -56,14 +58,15 @@ def predict(model: Path, data: str, out: Path | None, probabilities: bool, threa
 def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads: int | None, **style: Any) -> None:
     """Print the model's loss and metrics on DATA, which holds the targets too."""
     from jitnet.runs.folder import plain
+    from jitnet.runs.model import load_model
 
-    predictor = jn.load_predictor(model)
-    if target and predictor.recipe.inputs.kind == "table":
+    loaded = load_model(model)
+    if target and loaded.recipe.inputs.kind == "table":
         raise click.UsageError(
-            f"--target is for NumPy files. This model's is the column {predictor.recipe.target.name!r}."
+            f"--target is for NumPy files. This model's is the column {loaded.recipe.target.name!r}."
         )
     with using_threads(threads):
-        figures = predictor.evaluate(data, target, **options.given(style))
+        figures = loaded.score(loaded.examples(data, options.given(style), with_targets=True, y=target))
     click.echo(json.dumps(plain(figures), indent=2) if as_json else format_figures(figures))
 
 
@@ -73,9 +76,9 @@ def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads:
 def export(model: Path, out: Path) -> None:
     """Write MODEL as the ONNX file OUT."""
     from jitnet.runs.folder import model_file
-    from jitnet.runs.predictor import predictor_for
+    from jitnet.runs.model import model_of
 
     _refuse_to_replace(out, model_file(model))
     net = jn.load(model_file(model), raw=True)
-    jn.export_onnx(predictor_for(model, net) if net.recipe else net, out)
+    jn.export_onnx(jn.Predictor(model_of(model, net)) if net._recipe else net, out)
     click.echo(f"Wrote {out}")

@@ -30,7 +30,6 @@ from jitnet.core.version import VERSION
 from jitnet.data.digits import load_digits
 from jitnet.data.idx import read_idx
 from jitnet.data.images import read_images
-from jitnet.engine.parameters import Parameter
 from jitnet.layers.activations import (
     ELU,
     GELU,
@@ -64,7 +63,7 @@ from jitnet.layers.activations import (
     activation,
 )
 from jitnet.layers.base import Input, Layer, create_layer
-from jitnet.layers.custom import CustomLayer, register_layer
+from jitnet.layers.custom import CustomLayer, Parameter, register_layer
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.embedding import Embedding
 from jitnet.layers.linear import Conv1D, Conv2D, Conv3D, ConvTranspose1D, ConvTranspose2D, ConvTranspose3D, Dense
@@ -89,9 +88,20 @@ from jitnet.networks.network import Network
 from jitnet.networks.resnet import resnet18
 from jitnet.networks.sequential import Sequential
 from jitnet.networks.stream import Stream
-from jitnet.training.callbacks import Callback, EarlyStopping, StopOnLossChange, StopOnWeightChange, TimeLimit
+from jitnet.training.callbacks import Callback, EarlyStopping, Run, StopOnLossChange, StopOnWeightChange, TimeLimit
 from jitnet.training.gradient_check import check_gradients
-from jitnet.training.losses import MAE, MSE, BinaryCrossEntropy, CrossEntropy, Hinge, Huber, KLDivergence, Poisson, loss
+from jitnet.training.losses import (
+    MAE,
+    MSE,
+    BinaryCrossEntropy,
+    CrossEntropy,
+    Hinge,
+    Huber,
+    KLDivergence,
+    Loss,
+    Poisson,
+    loss,
+)
 from jitnet.training.online import OnlineLearner
 from jitnet.training.optimizer import Optimizer
 from jitnet.training.optimizers import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, NAdam, RMSprop, Rprop, update_rule
@@ -103,6 +113,7 @@ from jitnet.training.schedules import (
     OneCycle,
     PolynomialDecay,
     ReduceOnPlateau,
+    Schedule,
     StepDecay,
     TimeBasedDecay,
 )
@@ -128,6 +139,10 @@ def __getattr__(name: str) -> Any:
     if name not in _ON_DEMAND:
         raise AttributeError(f"module 'jitnet' has no attribute {name!r}")
     return getattr(importlib.import_module(f"jitnet.{_ON_DEMAND[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 __all__ = [
@@ -208,6 +223,7 @@ __all__ = [
     "LeakyReLUShifted",
     "LogSoftmax",
     "Logistic",
+    "Loss",
     "MaxMinusOne",
     "MaxPool1D",
     "MaxPool2D",
@@ -237,7 +253,9 @@ __all__ = [
     "Rescale",
     "Reshape",
     "Rprop",
+    "Run",
     "ScaledELU",
+    "Schedule",
     "Sequential",
     "ShapeError",
     "SiLU",

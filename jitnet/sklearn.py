@@ -122,10 +122,10 @@ class _Perceptron(BaseEstimator):
             else:
                 self._descend(X, targets, weights, batch, 1 if loss == "cross_entropy" else outputs, is_partial)
         self.network_ = self._trainer.net.astype("float64")
-        self.network_.links = [self._trainer.loss.link]
-        dense = [layer.parameters for layer in self.network_ if isinstance(layer, Dense)]
-        self.coefs_, self.intercepts_ = ([each[key].value.copy() for each in dense] for key in ("weight", "bias"))
-        self.n_layers_ = len(dense) + 1
+        self.network_._links = [self._trainer.loss._link]
+        arrays = list(self.network_.state_dict().values())
+        self.coefs_, self.intercepts_ = [weight.T for weight in arrays[::2]], arrays[1::2]
+        self.n_layers_ = len(self.coefs_) + 1
         return self
 
     def _targets(self, y: np.ndarray, weights: Any, goes_on: bool, classes: Any) -> tuple[np.ndarray, Any, int, str]:

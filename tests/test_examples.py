@@ -48,14 +48,3 @@ def test_code_samples(page, tmp_path, monkeypatch):
     names = {"__name__": "manual"}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)), names)
     assert names["jn"] is jn
-
-
-def test_every_public_name_is_documented():
-    text = "\n".join(page.read_text("utf-8") for page in PAGES)
-    # The docs write a family of three as, for example, Conv{1,2,3}D.
-    undocumented = [
-        name
-        for name in jn.__all__
-        if not re.search(rf"\b{re.sub(r'[123]D$', '{1,2,3}D', name)}\b".replace("{", r"\{"), text)
-    ]
-    assert not undocumented

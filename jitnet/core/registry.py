@@ -35,7 +35,7 @@ def options_of(instance: object) -> dict[str, Any]:
 
 @functools.cache
 def _fixed_names(cls: Any) -> frozenset[str]:
-    return frozenset(inspect.signature(cls).parameters) - {"name"}
+    return frozenset(inspect.signature(cls).parameters)
 
 
 class FixedOptions:

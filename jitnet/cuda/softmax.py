@@ -90,7 +90,7 @@ def soft_cross_entropy(
     weights: ndarray,
     scales: ndarray,
     smoothing: float,
-    less_entropy: int,
+    _less_entropy: int,
     shifted: ndarray,
     losses: ndarray,
     gradient: ndarray,
@@ -105,7 +105,7 @@ def soft_cross_entropy(
         for i in range(row * classes, (row + 1) * classes):
             logarithm, target = logits.flat[i] - largest - normalizer, own * targets.flat[i] + each
             if target > real(0):
-                loss += target * ((math.log(target) if less_entropy else real(0)) - logarithm)
+                loss += target * ((math.log(target) if _less_entropy else real(0)) - logarithm)
             gradient.flat[i] = (
                 weight * scales[here[STEP]] * (math.exp(logarithm) * mass - target) if weight else real(0)
             )

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitnet.core.checks import Shape
-from jitnet.core.errors import StateError
 from jitnet.engine.devices import CPU, Device
 from jitnet.engine.memory import ALIGNMENT, round_up
 
@@ -37,11 +36,6 @@ class Parameter:
     value: np.ndarray = field(init=False, repr=False)
     gradient: np.ndarray = field(init=False, repr=False)
 
-    def __setattr__(self, name: str, new: Any) -> None:
-        if name in ("value", "gradient", "shape") and vars(self).get(name, new) is not new:
-            raise StateError(f"A parameter's {name} cannot be replaced. Use load_state_dict or set_gradients.")
-        super().__setattr__(name, new)
-
     @property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -53,6 +47,14 @@ class Parameter:
     def outside_view(self, array: np.ndarray) -> np.ndarray:
         """`value` or `gradient` with its axes as in the state dict."""
         return array if self.axes is None else array.transpose(np.argsort(self.axes))
+
+
+class Stretch(NamedTuple):
+    """One network's part of the flat buffers. A nested network shares those of the one around it."""
+
+    values: np.ndarray
+    gradients: np.ndarray
+    offset: int
 
 
 class ParameterStore:
@@ -72,7 +74,7 @@ class ParameterStore:
                 view = flat[parameter.offset : parameter.offset + parameter.size].reshape(shape)
                 if hasattr(parameter, name):
                     view[...] = getattr(parameter, name)
-                vars(parameter)[name] = view
+                setattr(parameter, name, view)
         self.version = 0  # goes up whenever weights change
         self.training_passes = 0  # of `forward`, which change only running statistics
         self.has_gradients = False
@@ -83,6 +85,10 @@ class ParameterStore:
     def changes(self) -> int:
         """Goes up whenever anything that prediction depends on changes."""
         return self.version + self.training_passes
+
+    def stretch_of(self, parameters: list[Parameter]) -> Stretch:
+        start, stop = (parameters[0].offset, parameters[-1].offset + parameters[-1].size) if parameters else (0, 0)
+        return Stretch(self.values[start:stop], self.gradients[start:stop], start)
 
     def packed(self, key: Any, shape: Shape) -> np.ndarray:
         """Room for a rearranged copy of a parameter, shared by all the plans that ask with the same key."""

@@ -50,17 +50,17 @@ def minimize(
     from scipy import optimize
 
     x, y, sample_weight = data
-    values, is_weight = net.store.values, np.zeros(len(net.store.values))
-    for _, parameter in net.named_parameters():
+    values, is_weight = net._store.values, np.zeros(len(net._store.values))
+    for _, parameter in net._named_parameters():
         is_weight[parameter.offset : parameter.offset + parameter.size] = parameter.is_weight
 
     def value_and_gradient(trial: np.ndarray) -> tuple[float, np.ndarray]:
-        values[:], net.store.version = trial, net.store.version + 1
+        values[:], net._store.version = trial, net._store.version + 1
         value, gradient = loss.value_and_grad(net.forward(x), y, sample_weight)
         net.backward(factor * gradient)
         pull = decay * is_weight * trial
-        return factor * value + (pull * trial).sum() / 2, net.store.gradients + pull
+        return factor * value + (pull * trial).sum() / 2, net._store.gradients + pull
 
     result = optimize.minimize(value_and_gradient, values.copy(), method="L-BFGS-B", jac=True, options=options)
-    values[:], net.store.version = result.x, net.store.version + 1
+    values[:], net._store.version = result.x, net._store.version + 1
     return result

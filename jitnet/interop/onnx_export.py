@@ -27,16 +27,17 @@ def _numbered(name: str, count: int) -> list[str]:
 
 
 def _add_bare(g: OnnxGraph, net: Network) -> dict[str, str]:
-    described = zip(_numbered("input", net.input_count), net.input_shapes, net.index_limits, strict=True)
+    described = zip(_numbered("input", net._input_count), net._input_shapes, net._index_limits, strict=True)
     outputs = add_network(g, net, [g.input(name, shape, limit is not None) for name, shape, limit in described])
-    for name, value, shape in zip(_numbered("output", len(outputs)), outputs, net.output_shapes, strict=True):
+    for name, value, shape in zip(_numbered("output", len(outputs)), outputs, net._output_shapes, strict=True):
         g.output(name, value, shape)
     return {}
 
 
 def _add_predictor(g: OnnxGraph, predictor: Predictor) -> dict[str, str]:
-    net, inputs, target = predictor.net, predictor.recipe.inputs, predictor.recipe.target
-    metadata = {"recipe": predictor.recipe.model_dump_json(), "classes": json.dumps(predictor.classes)}
+    recipe = predictor._model.recipe
+    net, inputs, target = predictor.net, recipe.inputs, recipe.target
+    metadata = {"recipe": recipe.model_dump_json(), "classes": json.dumps(predictor.classes)}
     if isinstance(inputs, TableInputs):
         columns = [each.column + f":{each.part}" * (each.part != "number") for each in inputs.numbers]
         columns += [each.column for each in inputs.categories]
@@ -44,9 +45,9 @@ def _add_predictor(g: OnnxGraph, predictor: Predictor) -> dict[str, str]:
         x = _scaled_table(g, g.input("input", (*net.input_shape[:-1], len(columns))), inputs)
     else:
         x = g.input("input", net.input_shape)
-    (y,), (shape,) = add_network(g, net, [x]), net.output_shapes
+    (y,), (shape,) = add_network(g, net, [x]), net._output_shapes
     if target.classifies:
-        link, used = net.probability_links()[0], g.last_axis(y, 0, len(target.classes))
+        link, used = net._probability_links()[0], g.last_axis(y, 0, len(target.classes))
         shares = g("Softmax", used, axis=-1) if link == "softmax" else g("Sigmoid", used) if link else used
         g.output("output", y, shape)
         g.output(

@@ -28,25 +28,25 @@ _CELLS: dict[type, tuple[str, list[int]]] = {
 
 def add_network(g: OnnxGraph, net: Network, inputs: Sequence[str]) -> list[str]:
     """In prediction mode. Returns the outputs."""
-    writer, values = _Writer(g, net), dict(zip(net.timeline.inputs, inputs, strict=True))
-    for node in net.timeline.nodes:
+    writer, values = _Writer(g, net), dict(zip(net._timeline.inputs, inputs, strict=True))
+    for node in net._timeline.nodes:
         if node.layer:
             values[node] = writer.write(node.layer, node, [values[source] for source in node.inputs])
-    return [values[node] for node in net.timeline.outputs]
+    return [values[node] for node in net._timeline.outputs]
 
 
 class _Writer:
     def __init__(self, g: OnnxGraph, net: Network) -> None:
         self._g, self._winners = g, dict[Layer | None, str]()
         self._undone = {
-            node.layer.partner for node in net.timeline.nodes if isinstance(node.layer, unpooling.MaxUnpool)
+            node.layer._partner for node in net._timeline.nodes if isinstance(node.layer, unpooling.MaxUnpool)
         }
 
     def write(self, layer: Any, node: Node, inputs: list[str]) -> str:
         g, x, shape = self._g, inputs[0], closed_shapes([node.inputs[0].shape])[0]
-        weights = {key: each.outside_view(each.value) for key, each in layer.parameters.items()}
+        weights = {key: each.outside_view(each.value) for key, each in layer._parameters.items()}
         if type(layer) in ACTIVATIONS:
-            return ACTIVATIONS[type(layer)](g, x, **layer.options())
+            return ACTIVATIONS[type(layer)](g, x, **layer._options())
         match layer if type(layer).__module__.startswith("jitnet.") else None:
             case Dropout() | preparing.Augment():
                 return x
@@ -104,28 +104,28 @@ class _Writer:
             case norms.BatchNorm():
                 return g("BatchNormalization", x, *weights.values(), epsilon=layer.eps)
             case linear.Conv():
-                window = layer.window_for(shape[:-1])
+                window = layer._window_for(shape[:-1])
                 return g(
                     "Conv", x, *weights.values(), group=layer.groups, dilations=window.dilation, **_geometry(window)
                 )
             case linear.ConvTranspose():
                 return self._spread(
-                    x, weights["weight"], layer.groups, layer.window_for(output_shape[:-1]), shape, output_shape
+                    x, weights["weight"], layer.groups, layer._window_for(output_shape[:-1]), shape, output_shape
                 )
             case pooling.MaxPool() if layer not in self._undone:  # without the winners, runtimes are much faster
-                return g("MaxPool", x, **_geometry(layer.window))
+                return g("MaxPool", x, **_geometry(layer._window))
             case pooling.MaxPool():
-                y, self._winners[layer] = g.several(2, "MaxPool", x, **_geometry(layer.window))
+                y, self._winners[layer] = g.several(2, "MaxPool", x, **_geometry(layer._window))
                 return y
             case pooling.AvgPool():
-                return g("AveragePool", x, count_include_pad=1, **_geometry(layer.window))
+                return g("AveragePool", x, count_include_pad=1, **_geometry(layer._window))
             case unpooling.AvgUnpool():
-                window = layer.undone.window
+                window = layer._undone._window
                 shares = np.full((shape[-1], 1, *window.kernel), 1 / math.prod(window.kernel))
                 return self._spread(x, shares, shape[-1], window, shape, output_shape)
         # ONNX's own MaxUnpool would not add where windows overlap. The winners are counted through the whole batch.
         cells = g.zeros(g("Mul", g("Shape", x, end=1), math.prod(output_shape)))
-        winners, values = (g("Reshape", each, [-1]) for each in (self._winners[layer.partner], x))
+        winners, values = (g("Reshape", each, [-1]) for each in (self._winners[layer._partner], x))
         return g(
             "Reshape",
             g("ScatterElements", cells, winners, values, reduction="add"),
@@ -147,7 +147,7 @@ class _Writer:
         w, r, *biases = (
             each.reshape(len(order), layer.units, -1)[order].reshape(1, *each.shape) for each in weights.values()
         )
-        options: dict[str, Any] = {"hidden_size": layer.units, "direction": "reverse" if layer.reverse else "forward"}
+        options: dict[str, Any] = {"hidden_size": layer.units, "direction": "reverse" if layer._reverse else "forward"}
         if kind != "LSTM":
             options |= {"linear_before_reset": 1} if kind == "GRU" else {"activations": [layer.nonlinearity.title()]}
         steps, last = g.several(2, kind, g("Transpose", x, perm=[1, 0, 2]), w, r, np.hstack(biases), **options)
@@ -173,7 +173,7 @@ class _Writer:
         ways = {
             f"scan_{side}_{what}": [value]
             for side in ("input", "output")
-            for what, value in (("axes", 1), ("directions", int(layer.reverse)))
+            for what, value in (("axes", 1), ("directions", int(layer._reverse)))
         }
         given = g("MatMul", x, weight.T * np.tile(gain, 2))
         return g.several(2, "Scan", first, given, body=body.graph(), num_scan_inputs=1, **ways)[layer.return_sequences]

@@ -162,7 +162,7 @@ class Translation:
         return (y, layer) if getattr(module, "return_indices", False) else y
 
     def _keep_weights(self, layer: Layer, state: dict[str, Any], shape: Shape) -> None:
-        for key, parameter in layer.make_parameters(shape).items():
+        for key, parameter in layer._make_parameters(shape).items():
             if key in state and tuple(state[key].shape) != parameter.shape:
                 raise ConversionError(
                     f"its {key} is {tuple(state[key].shape)}, which does not suit the input {shape}. Is input_shape "

@@ -58,10 +58,10 @@ def from_torch(module: Any, input_shape: Any, **options: Any) -> Graph:
 
 def _check(torch: Any, module: Any, net: Graph, translation: "Translation") -> None:
     rng = np.random.default_rng(0)
-    sizes = [(2, *(size or _CHECKED_STEPS for size in shape)) for shape in net.input_shapes]
+    sizes = [(2, *(size or _CHECKED_STEPS for size in shape)) for shape in net._input_shapes]
     inputs = [
         rng.integers(limit, size=size) if limit else rng.standard_normal(size, np.float32)
-        for size, limit in zip(sizes, net.index_limits, strict=True)
+        for size, limit in zip(sizes, net._index_limits, strict=True)
     ]
     given = [
         torch.tensor(np.moveaxis(x, -1, 1) if value.channels_first else x).contiguous()
@@ -76,7 +76,7 @@ def _check(torch: Any, module: Any, net: Graph, translation: "Translation") -> N
         ) from error
     outputs = net.predict(one_or_list(inputs))
     pairs = zip(
-        outputs if len(net.links) > 1 else [outputs],
+        outputs if len(net._links) > 1 else [outputs],
         expected if isinstance(expected, tuple | list) else [expected],
         translation.results,
         strict=True,

@@ -86,9 +86,9 @@ def cross_entropy(
 @kernel
 def soft_cross_entropy(
     here: Here, logits: ndarray, targets: ndarray, weights: ndarray, scales: ndarray, smoothing: float,
-    less_entropy: int, shifted: ndarray, losses: ndarray, gradient: ndarray,
+    _less_entropy: int, shifted: ndarray, losses: ndarray, gradient: ndarray,
 ) -> None:  # fmt: skip
-    """Against probabilities. With `less_entropy` it is the Kullback-Leibler divergence."""
+    """Against probabilities. With `_less_entropy` it is the Kullback-Leibler divergence."""
     positions, real = losses.shape[1], logits.dtype.type
     classes = logits.shape[1] // positions
     each, own = smoothing / real(classes), real(1) - smoothing
@@ -102,6 +102,6 @@ def soft_cross_entropy(
             for c in range(row, row + classes):
                 target = own * targets.flat[c] + each
                 if target > 0:
-                    loss += target * (normalizer - shifted.flat[c] + (log(target) if less_entropy else real(0)))
+                    loss += target * (normalizer - shifted.flat[c] + (log(target) if _less_entropy else real(0)))
                 gradient.flat[c] = scale * (gradient.flat[c] * mass / exponentials - target) if weight else real(0)
             losses[sample, position] = weight * loss if weight else 0.0

@@ -27,30 +27,30 @@ class Activation(Layer):
 class Elementwise(Activation):
     """An activation made from a formula. Its options are the formula's."""
 
-    formula: ClassVar[ActivationFormula]
+    _formula: ClassVar[ActivationFormula]
     __signature__: ClassVar[inspect.Signature]
 
     def __init__(self, *values: float, name: str | None = None, **named: float) -> None:
         super().__init__(name=name)
         vars(self).update(formula_options(type(self), values, named))
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         y = plan.tensor(x.shape)
-        plan.each(activation_kernels(self.formula)[0], x, y, tuple(self.options().values()))
-        return y, lambda dy: [self.chain(plan, x, y, dy)]
+        plan.each(activation_kernels(self._formula)[0], x, y, tuple(self._options().values()))
+        return y, lambda dy: [self._chain(plan, x, y, dy)]
 
-    def chain(self, plan: Plan, x: Tensor | None, y: Tensor, dy: Tensor) -> Tensor:
+    def _chain(self, plan: Plan, x: Tensor | None, y: Tensor, dy: Tensor) -> Tensor:
         """The input's gradient. `x` may be None if the derivative reads the output alone."""
         dx = plan.tensor(y.shape)
-        read = [{"x": x, "y": y}[letter] for letter in self.formula.reads]
-        plan.each(activation_kernels(self.formula)[1], *read, dy, dx, tuple(self.options().values()))
+        read = [{"x": x, "y": y}[letter] for letter in self._formula.reads]
+        plan.each(activation_kernels(self._formula)[1], *read, dy, dx, tuple(self._options().values()))
         return dx
 
 
 def _layer_class(formula: ActivationFormula, **members: Any) -> type[Elementwise]:
     _, *options = inspect.signature(formula.function).parameters.values()
     name = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
-    return formula_class(Elementwise, formula.function, [*options, name], formula=formula, **members)
+    return formula_class(Elementwise, formula.function, [*options, name], _formula=formula, **members)
 
 
 def activation(derivative: Callable[..., Any], *, name: str | None = None) -> Callable[..., type[Elementwise]]:
@@ -100,7 +100,7 @@ Tanh = _built_in("Tanh", formulas.hyperbolic_tangent, "tanh")
 class Softplus(Elementwise):
     """log(1 + exp(beta × x)) / beta"""
 
-    formula = formulas.scaled_softplus
+    _formula = formulas.scaled_softplus
 
     def __init__(self, beta: float = 1.0, *, name: str | None = None) -> None:
         Layer.__init__(self, name=name)
@@ -111,21 +111,21 @@ class Softplus(Elementwise):
 class Identity(Activation):
     """x"""
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         return x, lambda dy: [dy]
 
 
 class _OverLastAxis(Activation):
     axes_mixed = 1
-    kernels: ClassVar[tuple[Kernel, Kernel]]
+    _kernels: ClassVar[tuple[Kernel, Kernel]]
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         y = plan.tensor(x.shape)
-        plan.each(self.kernels[0], x, x.shape[-1], plan.tensor(x.shape), y)
+        plan.each(self._kernels[0], x, x.shape[-1], plan.tensor(x.shape), y)
 
         def backward(dy: Tensor) -> list[Tensor]:
             dx = plan.tensor(x.shape)
-            plan.each(self.kernels[1], y, dy, x.shape[-1], dx)
+            plan.each(self._kernels[1], y, dy, x.shape[-1], dx)
             return [dx]
 
         return y, backward
@@ -135,14 +135,14 @@ class _OverLastAxis(Activation):
 class Softmax(_OverLastAxis):
     """exp(x) / Σ exp(x) over the last axis"""
 
-    kernels = softmax.softmax, softmax.softmax_gradient
+    _kernels = softmax.softmax, softmax.softmax_gradient
 
 
 @LAYERS.register("log_softmax")
 class LogSoftmax(_OverLastAxis):
     """x − log Σ exp(x) over the last axis"""
 
-    kernels = softmax.log_softmax, softmax.log_softmax_gradient
+    _kernels = softmax.log_softmax, softmax.log_softmax_gradient
 
 
 ActivationLike = str | Mapping[str, Any] | Activation | type[Activation] | None

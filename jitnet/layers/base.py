@@ -75,90 +75,101 @@ def in_order(outputs: Sequence[Node]) -> list[Node]:
 class Layer(FixedOptions, ABC):
     """A step of a network. To write one in NumPy or Numba, derive from `CustomLayer`.
 
-    A layer keeps each constructor argument in an attribute of the same name, which is how it is saved.
+    A layer keeps each constructor argument in an attribute of the same name, which is how it is saved. The members
+    with an underscore are what the rest of jitnet asks of a layer, and may change with the engine.
     """
 
-    input_count: ClassVar[int | None] = 1  # None for two or more
-    can_rectify: ClassVar[bool] = False  # whether `trace` takes `rectify=True`, to apply ReLU in the same pass
-    fewest_samples: ClassVar[int] = 1  # that a thread should take at a time
+    _input_count: ClassVar[int | None] = 1  # None for two or more
+    _can_rectify: ClassVar[bool] = False  # whether `trace` takes `rectify=True`, to apply ReLU in the same pass
+    _fewest_samples: ClassVar[int] = 1  # that a thread should take at a time
     # How many of the last axes it mixes, if it treats all positions along the others alike, as steps of a sequence need
     axes_mixed: ClassVar[int | None] = None
 
     def __init__(self, *, name: str | None = None) -> None:
+        self._parameters: dict[str, Parameter] = {}
+        self._in_network = False
+        self.name = name
+
+    @property
+    def name(self) -> str | None:
+        """The one that it was given; or else, in a network, its position."""
+        return self._name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
         if name is not None and not (isinstance(name, str) and name):
             raise ArgumentTypeError(f"A layer's name must be text that is not empty, got {name!r}.")
-        self.name = name
-        self.parameters: dict[str, Parameter] = {}
-        self.has_own_name = name is not None
-        self.in_network = False
+        if self._in_network:
+            raise StateError("A layer's name is fixed once it is in a network. Name it when you make it.")
+        self._name, self._has_own_name = name, name is not None
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         """The shape of one sample's output. Raises `ShapeError` if the input does not suit."""
         return shapes[0]
 
-    def open_output_shape(self, *shapes: Shape) -> Shape:
+    def _open_output_shape(self, *shapes: Shape) -> Shape:
         """`output_shape` for shapes whose first size may be None."""
         if all(shape[0] is not None for shape in shapes):
-            return self.output_shape(*shapes)
+            return self._output_shape(*shapes)
         if any(shape[0] is not None for shape in shapes):
             raise ShapeError("either all of its inputs or none must be sequences of any length.")
         closed = closed_shapes(shapes)
-        if self.time_use(*closed) is TimeUse.FIXED_LENGTH:
+        if self._time_use(*closed) is TimeUse.FIXED_LENGTH:
             raise ShapeError(
                 "it needs a fixed length, not None. Sum up the sequence first, with a recurrent layer or "
                 "GlobalAvgPool; or, in a strided convolution, give padding as a number."
             )
-        shape = self.output_shape(*closed)
-        return shape if self.output_steps(_LONG) is None else checks.opened(shape[1:])
+        shape = self._output_shape(*closed)
+        return shape if self._output_steps(_LONG) is None else checks.opened(shape[1:])
 
-    def time_use(self, *shapes: Shape) -> TimeUse:
+    def _time_use(self, *shapes: Shape) -> TimeUse:
         """If the first axis of each input is time."""
         is_per_step = self.axes_mixed is not None and self.axes_mixed < len(shapes[0])
         return TimeUse.OWN_STEP if is_per_step else TimeUse.FIXED_LENGTH
 
-    def output_steps(self, steps: Any) -> Any:
+    def _output_steps(self, steps: Any) -> Any:
         """The output's length for an input's, or for an array of them. None if the output is not a sequence."""
         return steps
 
-    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return {}
 
-    def operations(self, *shapes: Shape) -> int:
+    def _operations(self, *shapes: Shape) -> int:
         """Multiply-adds, or the like, in one sample's forward pass, where there are several for each output."""
         return 0
 
     @abstractmethod
-    def trace(self, plan: Plan, *inputs: Any, **options: Any) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, *inputs: Any, **options: Any) -> tuple[Tensor, Backward]:
         """Add the forward calls to the plan."""
 
-    def trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
+    def _trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
         """For RTRL: given the slopes (rows, outputs) of some values by one step's output, those by the parameters."""
         raise ArgumentError(
             f"RTRL cannot follow the parameters of layer {self.name!r}, {self!r}, through a recurrent layer after it. "
             'Freeze that layer, or use algorithm="bptt".'
         )
 
-    def expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
+    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
         """The nodes that run for this layer. Most layers are one; some stand for several."""
         return Node(self, inputs, shape)
 
-    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
-        return iter(self.parameters.items())
+    def _named_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        return iter(self._parameters.items())
 
-    def options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         """The constructor arguments, other than the name, as JSON can hold them."""
         return {key: value for key, value in options_of(self).items() if key != "name"}
 
     @classmethod
-    def from_options(cls, kind: str, options: dict[str, Any]) -> "Layer":
+    def _from_options(cls, kind: str, options: dict[str, Any]) -> "Layer":
         """The inverse of `options`. `kind` is the registered name."""
         return LAYERS.create(kind, options)
 
     def copy(self) -> Self:
         """A layer with the same options and weights that belongs to no network."""
         twin = copy.deepcopy(self)
-        twin.in_network = False
-        twin.name = self.name if self.has_own_name else None
+        twin._in_network = False
+        twin.name = self.name if self._has_own_name else None
         return twin
 
     def __call__(self, inputs: Node | Sequence[Node]) -> Node:
@@ -169,18 +180,18 @@ class Layer(FixedOptions, ABC):
                 f"Calling {type(self).__name__} joins it to a jn.Input or another layer's output, got "
                 f"{type(inputs).__name__}. To run a network on data, use its predict or forward."
             )
-        if len(nodes) != (self.input_count or max(len(nodes), 2)):
-            raise ShapeError(f"{self!r} takes {self.input_count or 'two or more'} input(s), got {len(nodes)}.")
+        if len(nodes) != (self._input_count or max(len(nodes), 2)):
+            raise ShapeError(f"{self!r} takes {self._input_count or 'two or more'} input(s), got {len(nodes)}.")
         try:
-            self.connect(nodes)
-            shape = self.open_output_shape(*(node.shape for node in nodes))
+            self._connect(nodes)
+            shape = self._open_output_shape(*(node.shape for node in nodes))
         except ShapeError as error:
             where = f"Layer {self.name!r}, {self!r}," if self.name else repr(self)
             given = " and ".join(str(node.shape) for node in nodes)
             raise ShapeError(f"{where} cannot take samples of shape {given}: {error}") from None
         return Node(self, nodes, checks.open_shape(f"the output shape of {type(self).__name__}", shape))
 
-    def connect(self, inputs: tuple[Node, ...]) -> None:
+    def _connect(self, inputs: tuple[Node, ...]) -> None:
         """Called when the layer joins a graph, for one that needs a partner among the nodes before it."""
 
     def __repr__(self) -> str:
@@ -190,13 +201,13 @@ class Layer(FixedOptions, ABC):
 class Composite(Layer):
     """A layer that `expand` replaces with others, which share its parameters."""
 
-    def trace(self, plan: Plan, *inputs: Any) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, *inputs: Any) -> tuple[Tensor, Backward]:
         raise StateError(f"{type(self).__name__} is expanded into its parts before it is traced.")
 
-    def part(self, layer: Part, keys: Mapping[str, str]) -> Part:
+    def _part(self, layer: Part, keys: Mapping[str, str]) -> Part:
         """`keys` maps the names of the part's parameters to those that they have here."""
-        layer.name = self.name
-        layer.parameters = {own: self.parameters[key] for own, key in keys.items() if key in self.parameters}
+        layer._name = self.name
+        layer._parameters = {own: self._parameters[key] for own, key in keys.items() if key in self._parameters}
         return layer
 
 
@@ -229,4 +240,4 @@ def positions_in(shape: Shape) -> int:
 
 def create_layer(name: str, /, **options: Any) -> Layer:
     """A layer from its registered name and its options, as in a config: `create_layer("dense", units=8)`."""
-    return LAYERS[name].from_options(name, options)
+    return LAYERS[name]._from_options(name, options)

@@ -1,17 +1,70 @@
 """The base class for layers written in NumPy or Numba."""
 
+import dataclasses
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from jitnet.core.errors import ShapeError
+from jitnet.core import checks
+from jitnet.core.checks import Shape
+from jitnet.core.errors import ArgumentTypeError, ShapeError
 from jitnet.engine.operands import Tensor
+from jitnet.engine.parameters import Initializer
+from jitnet.engine.parameters import Parameter as Held
 from jitnet.engine.plan import Plan
 from jitnet.layers.base import LAYERS, Backward, Layer
 
 LayerClass = TypeVar("LayerClass", bound=type[Layer])
+
+
+class Parameter:
+    """An array that a `CustomLayer` learns or keeps.
+
+    Args:
+        initializer: Takes a random generator and the shape, and returns the first value.
+        is_weight: False for a bias, which penalties and decay can leave out.
+        learned: False for a statistic, which gets no gradient.
+    """
+
+    def __init__(
+        self,
+        shape: int | Sequence[int],
+        initializer: Initializer,
+        *,
+        is_weight: bool = True,
+        learned: bool = True,
+    ) -> None:
+        if not callable(initializer):
+            raise ArgumentTypeError(f"initializer must be a function of (rng, shape), got {initializer!r}.")
+        self._held = Held(
+            () if shape == () else checks.sizes("shape", shape),
+            initializer,
+            is_weight=checks.flag("is_weight", is_weight),
+            learned=checks.flag("learned", learned),
+        )
+
+    @classmethod
+    def _of(cls, held: Held) -> "Parameter":
+        parameter = cls.__new__(cls)
+        parameter._held = held
+        return parameter
+
+    @property
+    def value(self) -> np.ndarray:
+        """Assigning to it copies into the same array, which the network's plans point to."""
+        return self._held.value
+
+    @value.setter
+    def value(self, new: Any) -> None:
+        if np.shape(new) != self._held.shape:
+            raise ShapeError(f"This parameter's value must have shape {self._held.shape}, got {np.shape(new)}.")
+        self._held.value[...] = new
+
+    @property
+    def frozen(self) -> bool:
+        return self._held.frozen
 
 
 class CustomLayer(Layer):
@@ -25,6 +78,19 @@ class CustomLayer(Layer):
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)  # its passes read its options afresh, so they may change
 
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:
+        """Those from `make_parameters`, once the layer is in a network."""
+        return {name: Parameter._of(held) for name, held in self._parameters.items()}
+
+    def output_shape(self, shape: Shape, /) -> int | Sequence[int]:
+        """The shape of one sample's output."""
+        return shape
+
+    def make_parameters(self, shape: Shape, /) -> Mapping[str, Parameter]:
+        """For inputs of this shape."""
+        return {}
+
     @abstractmethod
     def forward(self, x: np.ndarray, training: bool) -> tuple[np.ndarray, Any]:
         """The output, and whatever `backward` will need. `x` is read-only, and stays as it is until then."""
@@ -33,8 +99,20 @@ class CustomLayer(Layer):
     def backward(self, saved: Any, dy: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The gradient of the input, and that of each learned parameter by name, summed over the batch."""
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        y, saved = plan.tensor(tuple(self.output_shape(x.shape))), [None]
+    def _output_shape(self, *shapes: Shape) -> Shape:
+        return checks.sizes(f"the output shape of {type(self).__name__}", self.output_shape(shapes[0]))
+
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Held]:
+        made = self.make_parameters(shapes[0])
+        if not (isinstance(made, Mapping) and all(isinstance(each, Parameter) for each in made.values())):
+            raise ArgumentTypeError(
+                f"{type(self).__name__}.make_parameters must map names to jn.Parameter, got {made!r}."
+            )
+        # Copies, since the same declaration may serve several layers
+        return {name: dataclasses.replace(each._held) for name, each in made.items()}
+
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        y, saved = plan.tensor(self._output_shape(x.shape)), [None]
 
         def run_forward(given: np.ndarray, output: np.ndarray) -> None:
             given.flags.writeable = False
@@ -43,7 +121,7 @@ class CustomLayer(Layer):
 
         def backward(dy: Tensor) -> list[Tensor]:
             dx = plan.tensor(x.shape)
-            sums = {name: plan.gradient_sums(each) for name, each in self.parameters.items() if each.trainable}
+            sums = {name: plan.gradient_sums(each) for name, each in self._parameters.items() if each.trainable}
 
             def run_backward(given: np.ndarray, output: np.ndarray) -> None:
                 given.flags.writeable = False

@@ -23,7 +23,7 @@ class Dropout(Layer):
         super().__init__(name=name)
         self.rate = checks.number("rate", rate, minimum=0, below=1)
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         if not plan.training or self.rate == 0:
             return x, lambda dy: [dy]
         stream = new_random_stream(plan)

@@ -28,19 +28,19 @@ class Embedding(Layer):
         if self.vocabulary > 2**24:
             raise ArgumentError(f"vocabulary can be at most 2²⁴, which float32 still counts to, got {vocabulary}.")
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         return (*shapes[0], self.size)
 
-    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return {"weight": Parameter((self.vocabulary, self.size), standard_normal)}
 
-    def trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
+    def _trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
         chosen = plan.tensor((self.vocabulary,))
         plan.each(sensitivities.one_hot, x, chosen)
-        return [Term(self.parameters["weight"], slopes, chosen)]
+        return [Term(self._parameters["weight"], slopes, chosen)]
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        weight, y = self.parameters["weight"], plan.tensor(self.output_shape(x.shape))
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        weight, y = self._parameters["weight"], plan.tensor(self._output_shape(x.shape))
         plan.each(embedding.look_up, x, weight.value, y)
 
         def backward(dy: Tensor) -> list[None]:

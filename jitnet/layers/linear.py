@@ -32,20 +32,20 @@ class Linear(Layer):
         self.activation = as_activation(activation)
         self.init = initializers.check_name(init)
 
-    def expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
+    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
         node = Node(self, inputs, shape)
         return node if self.activation is None else Node(self.activation, (node,), shape)
 
-    def options(self) -> dict[str, Any]:
-        return {**super().options(), "activation": self.activation and to_spec(self.activation)}
+    def _options(self) -> dict[str, Any]:
+        return {**super()._options(), "activation": self.activation and to_spec(self.activation)}
 
-    def _parameters(self, shape: Shape, fan_in: float, fan_out: float, outputs: int) -> dict[str, Parameter]:
+    def _weight_and_bias(self, shape: Shape, fan_in: float, fan_out: float, outputs: int) -> dict[str, Parameter]:
         first = initializers.Named(self.init, fan_in, fan_out)
         weight = {"weight": Parameter(shape, first, axes=(*range(2, len(shape)), 1, 0))}
         return weight | ({"bias": Parameter((outputs,), initializers.zeros, is_weight=False)} if self.bias else {})
 
-    def trace_product(self, plan: Plan, product: Convolution, x: Tensor, rectify: bool) -> tuple[Tensor, Backward]:
-        bias = self.parameters.get("bias")
+    def _trace_product(self, plan: Plan, product: Convolution, x: Tensor, rectify: bool) -> tuple[Tensor, Backward]:
+        bias = self._parameters.get("bias")
 
         def backward(dy: Tensor) -> list[Tensor | None]:
             bias_gradient(plan, bias, dy)
@@ -58,7 +58,7 @@ class Linear(Layer):
 class Dense(Linear):
     """y = x Wᵀ + b along the last axis: (..., features) to (..., units)."""
 
-    axes_mixed, can_rectify = 1, True
+    axes_mixed, _can_rectify = 1, True
 
     def __init__(
         self,
@@ -72,26 +72,26 @@ class Dense(Linear):
         super().__init__(bias, activation, init, name)
         self.units = checks.integer("units", units)
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         return (*shapes[0][:-1], self.units)
 
-    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         features = shapes[0][-1]
-        return self._parameters((self.units, features), features, self.units, self.units)
+        return self._weight_and_bias((self.units, features), features, self.units, self.units)
 
-    def operations(self, *shapes: Shape) -> int:
+    def _operations(self, *shapes: Shape) -> int:
         return math.prod(shapes[0]) * self.units
 
-    def trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
-        return [Term(parameter, slopes, x if key == "weight" else None) for key, parameter in self.parameters.items()]
+    def _trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
+        return [Term(parameter, slopes, x if key == "weight" else None) for key, parameter in self._parameters.items()]
 
-    def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
-        product = Convolution(plan, self.parameters["weight"], x.shape, Window.pointwise(len(x.shape) - 1))
-        return self.trace_product(plan, product, x, rectify)
+    def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
+        product = Convolution(plan, self._parameters["weight"], x.shape, Window.pointwise(len(x.shape) - 1))
+        return self._trace_product(plan, product, x, rectify)
 
 
 class _Sliding(Linear):
-    axes: ClassVar[int]
+    _axes: ClassVar[int]
 
     def __init__(
         self,
@@ -109,32 +109,32 @@ class _Sliding(Linear):
     ) -> None:
         super().__init__(bias, activation, init, name)
         self.filters = checks.integer("filters", filters)
-        self.kernel_size = checks.per_axis("kernel_size", kernel_size, self.axes)
-        self.stride = checks.per_axis("stride", stride, self.axes)
-        self.dilation = checks.per_axis("dilation", dilation, self.axes)
+        self.kernel_size = checks.per_axis("kernel_size", kernel_size, self._axes)
+        self.stride = checks.per_axis("stride", stride, self._axes)
+        self.dilation = checks.per_axis("dilation", dilation, self._axes)
         self.groups = checks.integer("groups", groups)
         self.padding: Shape | str
         if isinstance(padding, str) and checks.choice("padding", padding, ("same", "valid")) == "same":
             self.padding = "same"
         else:
-            self.padding = checks.per_axis("padding", 0 if padding == "valid" else padding, self.axes, minimum=0)
+            self.padding = checks.per_axis("padding", 0 if padding == "valid" else padding, self._axes, minimum=0)
         if self.filters % self.groups:
             raise ArgumentError(f"filters ({filters}) must be a multiple of groups ({groups}).")
 
     def _check(self, shape: Shape) -> None:
-        require_spatial(shape, self.axes)
+        require_spatial(shape, self._axes)
         if shape[-1] % self.groups:
             raise ShapeError(f"its {shape[-1]} channels are not a multiple of groups ({self.groups}).")
 
-    def open_output_shape(self, *shapes: Shape) -> Shape:
+    def _open_output_shape(self, *shapes: Shape) -> Shape:
         """Padding counts towards the size of a sample. A sequence of any length counts as one step."""
-        output = super().open_output_shape(*shapes)
+        output = super()._open_output_shape(*shapes)
         side, (first, *others, channels) = ("input", shapes[0]) if isinstance(self, Conv) else ("output", output)
         size = (first or 1, *others)
-        checks.shape(f"its padded {side}", (*self.window_for(size).padded(size), channels))
+        checks.shape(f"its padded {side}", (*self._window_for(size).padded(size), channels))
         return output
 
-    def window_for(self, size: Shape) -> Window:
+    def _window_for(self, size: Shape) -> Window:
         """On the side with the larger `size`. For "same", an odd cell of padding goes at the end."""
         if not isinstance(self.padding, str):
             return Window(self.kernel_size, self.stride, self.dilation, self.padding, self.padding)
@@ -151,38 +151,38 @@ class Conv(_Sliding):
     with `padding="same"`. Each of the `groups` sees its own share of the channels.
     """
 
-    can_rectify = True
+    _can_rectify = True
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         self._check(shapes[0])
-        window = self.window_for(shapes[0][:-1])
+        window = self._window_for(shapes[0][:-1])
         positions = window.positions(shapes[0][:-1])
         if min(positions) < 1:
             raise ShapeError(f"its window spans {window.span}, which is more than the padded input.")
         return (*positions, self.filters)
 
-    def time_use(self, *shapes: Shape) -> TimeUse:
+    def _time_use(self, *shapes: Shape) -> TimeUse:
         pads_by_length = self.padding == "same" and self.stride[0] > 1
         return TimeUse.FIXED_LENGTH if pads_by_length else TimeUse.NEIGHBOURS
 
-    def output_steps(self, steps: Any) -> Any:
-        return self.window_for((1,) * self.axes).positions((steps,) * self.axes)[0]
+    def _output_steps(self, steps: Any) -> Any:
+        return self._window_for((1,) * self._axes).positions((steps,) * self._axes)[0]
 
-    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         channels, taps = shapes[0][-1] // self.groups, math.prod(self.kernel_size)
         shape = (self.filters, channels, *self.kernel_size)
-        return self._parameters(shape, channels * taps, self.filters // self.groups * taps, self.filters)
+        return self._weight_and_bias(shape, channels * taps, self.filters // self.groups * taps, self.filters)
 
-    def operations(self, *shapes: Shape) -> int:
-        return positions_in(self.output_shape(*shapes)) * self.parameters["weight"].size
+    def _operations(self, *shapes: Shape) -> int:
+        return positions_in(self._output_shape(*shapes)) * self._parameters["weight"].size
 
-    def product(self, plan: Plan, shape: Shape) -> Convolution:
-        given = (plan, self.parameters["weight"], shape, self.window_for(shape[:-1]))
+    def _product(self, plan: Plan, shape: Shape) -> Convolution:
+        given = (plan, self._parameters["weight"], shape, self._window_for(shape[:-1]))
         side = plan.on_cpu and best_side(*given, self.groups)
         return Winograd(*given, side) if side else Convolution(*given, self.groups)
 
-    def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
-        return self.trace_product(plan, self.product(plan, x.shape), x, rectify)
+    def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
+        return self._trace_product(plan, self._product(plan, x.shape), x, rectify)
 
 
 class ConvTranspose(_Sliding):
@@ -209,35 +209,35 @@ class ConvTranspose(_Sliding):
     ) -> None:
         geometry: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
         super().__init__(filters, kernel_size, **geometry, bias=bias, activation=activation, init=init, name=name)
-        self.output_padding = checks.per_axis("output_padding", output_padding, self.axes, minimum=0)
+        self.output_padding = checks.per_axis("output_padding", output_padding, self._axes, minimum=0)
         if self.padding == "same" and any(self.output_padding):
             raise ArgumentError('output_padding cannot go with padding="same", which fixes the output size.')
         if any(extra >= max(s, d) for extra, s, d in zip(self.output_padding, self.stride, self.dilation, strict=True)):
             raise ArgumentError(f"output_padding must be less than the stride or the dilation, got {output_padding}.")
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         self._check(shapes[0])
         size = shapes[0][:-1]
         if isinstance(self.padding, str):
             return (*(n * s for n, s in zip(size, self.stride, strict=True)), self.filters)
-        axes = zip(size, self.stride, self.padding, self.window_for(size).span, self.output_padding, strict=True)
+        axes = zip(size, self.stride, self.padding, self._window_for(size).span, self.output_padding, strict=True)
         larger = [(n - 1) * s - 2 * p + span + extra for n, s, p, span, extra in axes]
         if min(larger) < 1:
             raise ShapeError("its padding leaves no output.")
         return (*larger, self.filters)
 
-    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         channels, filters, taps = shapes[0][-1], self.filters // self.groups, math.prod(self.kernel_size)
         fan_in = channels // self.groups * max(1, taps / math.prod(self.stride))
-        return self._parameters((channels, filters, *self.kernel_size), fan_in, filters * taps, self.filters)
+        return self._weight_and_bias((channels, filters, *self.kernel_size), fan_in, filters * taps, self.filters)
 
-    def operations(self, *shapes: Shape) -> int:
-        return positions_in(shapes[0]) * self.parameters["weight"].size
+    def _operations(self, *shapes: Shape) -> int:
+        return positions_in(shapes[0]) * self._parameters["weight"].size
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        shape, bias = self.output_shape(x.shape), self.parameters.get("bias")
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        shape, bias = self._output_shape(x.shape), self._parameters.get("bias")
         adjoint = Convolution(
-            plan, self.parameters["weight"], shape, self.window_for(shape[:-1]), self.groups, x.shape[:-1]
+            plan, self._parameters["weight"], shape, self._window_for(shape[:-1]), self.groups, x.shape[:-1]
         )
         y = adjoint.scatter(x)
         if bias is not None:
@@ -257,34 +257,34 @@ class ConvTranspose(_Sliding):
 @LAYERS.register("conv1d")
 class Conv1D(Conv):
     __doc__ = Conv.__doc__
-    axes = 1
+    _axes = 1
 
 
 @LAYERS.register("conv2d")
 class Conv2D(Conv):
     __doc__ = Conv.__doc__
-    axes = 2
+    _axes = 2
 
 
 @LAYERS.register("conv3d")
 class Conv3D(Conv):
     __doc__ = Conv.__doc__
-    axes = 3
+    _axes = 3
 
 
 @LAYERS.register("conv_transpose1d")
 class ConvTranspose1D(ConvTranspose):
     __doc__ = ConvTranspose.__doc__
-    axes = 1
+    _axes = 1
 
 
 @LAYERS.register("conv_transpose2d")
 class ConvTranspose2D(ConvTranspose):
     __doc__ = ConvTranspose.__doc__
-    axes = 2
+    _axes = 2
 
 
 @LAYERS.register("conv_transpose3d")
 class ConvTranspose3D(ConvTranspose):
     __doc__ = ConvTranspose.__doc__
-    axes = 3
+    _axes = 3

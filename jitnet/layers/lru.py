@@ -25,23 +25,23 @@ _MODE_KEYS = ("weight_ih", "nu_log", "theta_log", "gamma_log")
 class Modes(Recurrent):
     """An LRU without its read-out: it gives the real parts of the state and then the imaginary ones."""
 
-    parts = 2
+    _parts = 2
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        return (*super().output_shape(*shapes)[:-1], 2 * self.units)
+    def _output_shape(self, *shapes: Shape) -> Shape:
+        return (*super()._output_shape(*shapes)[:-1], 2 * self.units)
 
-    def operations(self, *shapes: Shape) -> int:
+    def _operations(self, *shapes: Shape) -> int:
         return math.prod(shapes[0]) * 2 * self.units
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        weight, *rates = self.parameters.values()
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        weight, *rates = self._parameters.values()
         table, lengths = plan.device.zeros((lru.TABLE_ROWS, self.units), plan.dtype), plan.lengths_of(x)
         plan.prepare(lru.fill_table, 1, *(each.value for each in rates), table)
         product = Convolution(plan, weight, x.shape, Window.pointwise(1))
-        given, state, nothing = product.gather(x), self.first_state(plan, x), plan.tensor((0,))
-        before, y = plan.tensor(given.shape), plan.tensor(self.output_shape(x.shape))
+        given, state, nothing = product.gather(x), self._first_state(plan, x), plan.tensor((0,))
+        before, y = plan.tensor(given.shape), plan.tensor(self._output_shape(x.shape))
         plan.each(
-            lru.scan, given, lengths, table, self.reverse, *state, before, y if self.return_sequences else nothing
+            lru.scan, given, lengths, table, self._reverse, *state, before, y if self.return_sequences else nothing
         )
         if not self.return_sequences:
             plan.each(copies.join_rows, *state, 1, y)
@@ -52,13 +52,13 @@ class Modes(Recurrent):
             plan.each(lru.step_slopes, table, given, before, within_unit, by_given, *(term.slopes for term in terms))
             return Slopes(within_unit, Term(weight, by_given, x), None, terms)
 
-        d_state = self.note_recurrence(plan, x, trace_slopes)
+        d_state = self._note_recurrence(plan, x, trace_slopes)
 
         def backward(dy: Tensor) -> list[Tensor | None]:
             d_state[:], d_given = [plan.zeros(part.shape) for part in state], plan.tensor(given.shape)
             if not self.return_sequences:
                 plan.each(copies.split_rows, dy, 1, *d_state)
-            arguments = (dy if self.return_sequences else nothing, lengths, table, self.reverse, given, before)
+            arguments = (dy if self.return_sequences else nothing, lengths, table, self._reverse, given, before)
             plan.each(lru.scan_backward, *arguments, *d_state, d_given, *map(plan.sums_or_discard, rates))
             if weight.trainable:
                 product.weight_gradient(x, d_given)
@@ -106,7 +106,7 @@ class LRU(Composite, Recurrent):
         self.r_min = checks.number("r_min", r_min, minimum=0, maximum=self.r_max, below=1)
         self.max_phase = checks.number("max_phase", max_phase, above=0)
 
-    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         features, n, ring = shapes[0][-1], self.units, (self.r_min, self.r_max)
         rate = functools.partial(Parameter, (n,), is_weight=False)
         return {
@@ -118,8 +118,8 @@ class LRU(Composite, Recurrent):
             "bias_ho": rate(initializers.zeros),
         }
 
-    def expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
-        modes = self.part(Modes(self.units, return_sequences=self.return_sequences), {key: key for key in _MODE_KEYS})
-        modes.reverse = self.reverse
-        read_out = self.part(Dense(self.units), {"weight": "weight_ho", "bias": "bias_ho"})
+    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
+        modes = self._part(Modes(self.units, return_sequences=self.return_sequences), {key: key for key in _MODE_KEYS})
+        modes._reverse = self._reverse
+        read_out = self._part(Dense(self.units), {"weight": "weight_ho", "bias": "bias_ho"})
         return Node(read_out, (Node(modes, inputs, (*shape[:-1], 2 * self.units)),), shape)

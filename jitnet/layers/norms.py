@@ -51,23 +51,23 @@ class BatchNorm(Layer):
     frozen layer and a batch with only one value for each channel use the running ones.
     """
 
-    axes_mixed, can_rectify = 1, True
+    axes_mixed, _can_rectify = 1, True
 
     def __init__(self, *, momentum: float = 0.1, eps: float = 1e-5, name: str | None = None) -> None:
         super().__init__(name=name)
         self.momentum = checks.number("momentum", momentum, minimum=0, maximum=1)
         self.eps = checks.number("eps", eps, above=0)
 
-    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         channels = shapes[0][-1]
         return _scale_and_shift(channels) | {
             "running_mean": Parameter((channels,), zeros, learned=False),
             "running_var": Parameter((channels,), ones, learned=False),
         }
 
-    def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
-        weight, bias, channels = self.parameters["weight"], self.parameters["bias"], x.shape[-1]
-        values = tuple(parameter.value for parameter in self.parameters.values())
+    def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
+        weight, bias, channels = self._parameters["weight"], self._parameters["bias"], x.shape[-1]
+        values = tuple(parameter.value for parameter in self._parameters.values())
         table = plan.device.zeros((norms.TABLE_ROWS, channels), plan.dtype)
         is_live = plan.training and not weight.frozen
         if is_live:
@@ -110,22 +110,22 @@ class LayerNorm(Layer):
         super().__init__(name=name)
         self.eps = checks.number("eps", eps, above=0)
 
-    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return _scale_and_shift(shapes[0][-1])
 
     def _trace_forward(self, plan: Plan, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         normal, inverse_std, y = plan.tensor(x.shape), plan.tensor((positions_in(x.shape),)), plan.tensor(x.shape)
-        values = (parameter.value for parameter in self.parameters.values())
+        values = (parameter.value for parameter in self._parameters.values())
         plan.each(norms.layer_norm, x, *values, self.eps, normal, inverse_std, y)
         return normal, inverse_std, y
 
-    def trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
+    def _trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
         normal = repeated(plan, self._trace_forward(plan, x)[0], slopes.shape[0])
         by_weight = combine(plan, elementwise.multiply, [slopes, normal])
-        return [Term(self.parameters["weight"], by_weight), Term(self.parameters["bias"], slopes)]
+        return [Term(self._parameters["weight"], by_weight), Term(self._parameters["bias"], slopes)]
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        weight, bias = self.parameters["weight"], self.parameters["bias"]
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        weight, bias = self._parameters["weight"], self._parameters["bias"]
         normal, inverse_std, y = self._trace_forward(plan, x)
 
         def backward(dy: Tensor) -> list[Tensor]:

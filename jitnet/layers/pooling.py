@@ -66,39 +66,37 @@ def whole_window(size: Shape) -> Window:
 
 
 class Pool(Layer):
-    axes: ClassVar[int]
+    _axes: ClassVar[int]
 
     def __init__(
         self, size: PerAxis, *, stride: PerAxis | None = None, padding: PerAxis = 0, name: str | None = None
     ) -> None:
         super().__init__(name=name)
-        self.size = checks.per_axis("size", size, self.axes)
-        self.stride = None if stride is None else checks.per_axis("stride", stride, self.axes)
-        self.padding = checks.per_axis("padding", padding, self.axes, minimum=0)
+        self.size = checks.per_axis("size", size, self._axes)
+        self.stride = None if stride is None else checks.per_axis("stride", stride, self._axes)
+        self.padding = checks.per_axis("padding", padding, self._axes, minimum=0)
         if any(2 * pad > length for pad, length in zip(self.padding, self.size, strict=True)):
             raise ArgumentError(f"padding can be at most half the window's size ({size}), got {padding}.")
 
     @property
-    def window(self) -> Window:
-        return Window(self.size, self.stride or self.size, (1,) * self.axes, self.padding, self.padding)
+    def _window(self) -> Window:
+        return Window(self.size, self.stride or self.size, (1,) * self._axes, self.padding, self.padding)
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        require_spatial(shapes[0], self.axes)
-        positions = self.window.positions(shapes[0][:-1])
+    def _output_shape(self, *shapes: Shape) -> Shape:
+        require_spatial(shapes[0], self._axes)
+        positions = self._window.positions(shapes[0][:-1])
         if min(positions) < 1:
             raise ShapeError("its window is larger than the padded input.")
-        if math.prod(shapes[0]) >= 2**31:
-            raise ShapeError("pooling takes fewer than 2³¹ values in each sample.")
         return (*positions, shapes[0][-1])
 
-    def time_use(self, *shapes: Shape) -> TimeUse:
+    def _time_use(self, *shapes: Shape) -> TimeUse:
         return TimeUse.FIXED_LENGTH if self.padding[0] else TimeUse.NEIGHBOURS
 
-    def output_steps(self, steps: Any) -> Any:
-        return self.window.positions((steps,) * self.axes)[0]
+    def _output_steps(self, steps: Any) -> Any:
+        return self._window.positions((steps,) * self._axes)[0]
 
-    def operations(self, *shapes: Shape) -> int:
-        return math.prod(self.output_shape(*shapes)) * math.prod(self.size)
+    def _operations(self, *shapes: Shape) -> int:
+        return math.prod(self._output_shape(*shapes)) * math.prod(self.size)
 
 
 class MaxPool(Pool):
@@ -107,8 +105,8 @@ class MaxPool(Pool):
     NaN counts as the largest. Of equal values, the first gets the gradient.
     """
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        windows = Windows(plan, self.window, x.shape)
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        windows = Windows(plan, self._window, x.shape)
         y, winners = windows.maxima(x)
         plan.notes[self] = windows, winners
         return y, lambda dy: [windows.to_winners(dy, winners)]
@@ -117,8 +115,8 @@ class MaxPool(Pool):
 class AvgPool(Pool):
     """The mean of each window, for each channel. Padding counts as zeros; leftovers are dropped."""
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        windows, scale = Windows(plan, self.window, x.shape), 1 / math.prod(self.size)
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        windows, scale = Windows(plan, self._window, x.shape), 1 / math.prod(self.size)
         return windows.sums(x, scale), lambda dy: [windows.spread(dy, scale)]
 
 
@@ -126,18 +124,18 @@ class AvgPool(Pool):
 class GlobalAvgPool(Layer):
     """The mean over all positions: (*size, channels) to (channels,)."""
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         if len(shapes[0]) < 2:
             raise ShapeError("it needs at least one axis before the channels.")
         return shapes[0][-1:]
 
-    def time_use(self, *shapes: Shape) -> TimeUse:
+    def _time_use(self, *shapes: Shape) -> TimeUse:
         return TimeUse.ALL_STEPS
 
-    def output_steps(self, steps: Any) -> None:
+    def _output_steps(self, steps: Any) -> None:
         return None
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         windows = Windows(plan, whole_window(x.shape[:-1]), x.shape)
         scale = 1 / positions_in(x.shape[1:] if x.lengths else x.shape)
         y = windows.sums(masked(plan, x, x.lengths, divides=True), scale).reshaped(x.shape[-1:])
@@ -147,34 +145,34 @@ class GlobalAvgPool(Layer):
 @LAYERS.register("max_pool1d")
 class MaxPool1D(MaxPool):
     __doc__ = MaxPool.__doc__
-    axes = 1
+    _axes = 1
 
 
 @LAYERS.register("max_pool2d")
 class MaxPool2D(MaxPool):
     __doc__ = MaxPool.__doc__
-    axes = 2
+    _axes = 2
 
 
 @LAYERS.register("max_pool3d")
 class MaxPool3D(MaxPool):
     __doc__ = MaxPool.__doc__
-    axes = 3
+    _axes = 3
 
 
 @LAYERS.register("avg_pool1d")
 class AvgPool1D(AvgPool):
     __doc__ = AvgPool.__doc__
-    axes = 1
+    _axes = 1
 
 
 @LAYERS.register("avg_pool2d")
 class AvgPool2D(AvgPool):
     __doc__ = AvgPool.__doc__
-    axes = 2
+    _axes = 2
 
 
 @LAYERS.register("avg_pool3d")
 class AvgPool3D(AvgPool):
     __doc__ = AvgPool.__doc__
-    axes = 3
+    _axes = 3

@@ -29,12 +29,12 @@ class Standardize(Layer):
         super().__init__(name=name)
         self.mean, self.std = _numbers("mean", mean), _numbers("std", std, above=0)
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         if not {len(self.mean), len(self.std)} <= {1, shapes[0][-1]}:
             raise ShapeError(f"it has {len(self.mean)} means and {len(self.std)} deviations.")
         return shapes[0]
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         def scaled(values: Tensor, mean: Sequence[float]) -> Tensor:
             table, result = plan.device.zeros((norms.TABLE_ROWS, x.shape[-1]), plan.dtype), plan.tensor(x.shape)
             table[norms.CENTER], table[norms.SCALE] = mean, np.reciprocal(self.std)
@@ -61,13 +61,13 @@ class OneHot(Layer):
         super().__init__(name=name)
         self.sizes = checks.sizes("sizes", sizes)
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         if shapes[0][-1] < len(self.sizes):
             raise ShapeError(f"it needs {len(self.sizes)} codes at the end of the last axis.")
         return (*shapes[0][:-1], shapes[0][-1] - len(self.sizes) + sum(self.sizes))
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        plain, y = x.shape[-1] - len(self.sizes), plan.tensor(self.output_shape(x.shape))
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        plain, y = x.shape[-1] - len(self.sizes), plan.tensor(self._output_shape(x.shape))
         starts = np.cumsum([plain, *self.sizes])
         plan.each(preparing.expand_codes, x, plain, starts, y)
 
@@ -94,13 +94,13 @@ class Augment(Layer):
         self.flip = checks.flag("flip", flip)
         self.shift, self.cutout = checks.integer("shift", shift, 0), checks.integer("cutout", cutout, 0)
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         require_spatial(shapes[0], 2)
         if max(self.shift, self.cutout) > max(shapes[0][:2]):
             raise ShapeError("its shift or cutout is larger than the image.")
         return shapes[0]
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         if not plan.training:
             return x, lambda dy: [dy]
         given = (HERE, plan.random_state, new_random_stream(plan), x.shape, (self.flip, self.shift, self.cutout))

@@ -26,15 +26,15 @@ from jitnet.layers.specs import LayerLike, as_layer, to_spec
 class Recurrent(Layer):
     """From (steps, features) to the last output (units,), or with `return_sequences` to all of them (steps, units)."""
 
-    parts: ClassVar[int] = 1  # of the state, each of `units` values
-    reverse = False  # set on the copy that Bidirectional runs from the last step to the first
+    _parts: ClassVar[int] = 1  # of the state, each of `units` values
+    _reverse = False  # set on the copy that Bidirectional runs from the last step to the first
 
     def __init__(self, units: int, *, return_sequences: bool = False, name: str | None = None) -> None:
         super().__init__(name=name)
         self.units = checks.integer("units", units)
         self.return_sequences = checks.flag("return_sequences", return_sequences)
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         if len(shapes[0]) != 2:
             raise ShapeError(
                 "it needs (steps, features). One signal is (steps, 1), indices need an Embedding, and a recurrent "
@@ -42,22 +42,22 @@ class Recurrent(Layer):
             )
         return (shapes[0][0], self.units) if self.return_sequences else (self.units,)
 
-    def time_use(self, *shapes: Shape) -> TimeUse:
-        return TimeUse.ALL_STEPS if self.reverse else TimeUse.PAST
+    def _time_use(self, *shapes: Shape) -> TimeUse:
+        return TimeUse.ALL_STEPS if self._reverse else TimeUse.PAST
 
-    def output_steps(self, steps: Any) -> Any:
+    def _output_steps(self, steps: Any) -> Any:
         return steps if self.return_sequences else None
 
-    def first_state(self, plan: Plan, x: Tensor) -> list[Tensor]:
+    def _first_state(self, plan: Plan, x: Tensor) -> list[Tensor]:
         """Its two parts, for the loop to change in place: zeros, or what the plan carries from its last replay."""
         if not (plan.carry and x.lengths):
-            return [plan.zeros((self.units,)), plan.zeros((self.units * (self.parts - 1),))]
-        pairs = [plan.carry.take(self.units) for _ in range(self.parts)]
+            return [plan.zeros((self.units,)), plan.zeros((self.units * (self._parts - 1),))]
+        pairs = [plan.carry.take(self.units) for _ in range(self._parts)]
         for before, after in pairs:
             plan.each(copies.copy, before, after)
         return [*(after for _, after in pairs), plan.tensor((0,))][:2]
 
-    def note_recurrence(self, plan: Plan, x: Tensor, trace_slopes: Any) -> list[Tensor]:
+    def _note_recurrence(self, plan: Plan, x: Tensor, trace_slopes: Any) -> list[Tensor]:
         """Returns the list that is to get the gradient of the first state."""
         recurrence = Recurrence(trace_slopes, [])
         if plan.carry and x.lengths:
@@ -85,32 +85,32 @@ def _step_product(product: Convolution, bias: Parameter, x_size: int, y_size: in
 
 
 class _WithCell(Recurrent):
-    cell: cells.Cell
-    fewest_samples = 16  # which share each step's visit to the weights
+    _cell: cells.Cell
+    _fewest_samples = 16  # which share each step's visit to the weights
 
-    def first_bias(self) -> Initializer:
+    def _first_bias(self) -> Initializer:
         return initializers.zeros
 
-    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
-        features, rows = shapes[0][-1], self.cell.gates * self.units
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+        features, rows = shapes[0][-1], self._cell.gates * self.units
         return {
             "weight_ih": Parameter((rows, features), initializers.Named("glorot", features, rows), axes=(1, 0)),
             "weight_hh": Parameter((rows, self.units), _orthogonal_for_each_gate, axes=(1, 0)),
-            "bias_ih": Parameter((rows,), self.first_bias(), is_weight=False),
+            "bias_ih": Parameter((rows,), self._first_bias(), is_weight=False),
             "bias_hh": Parameter((rows,), initializers.zeros, is_weight=False),
         }
 
-    def operations(self, *shapes: Shape) -> int:
+    def _operations(self, *shapes: Shape) -> int:
         steps, features = shapes[0]
-        return steps * self.cell.gates * self.units * (features + self.units)
+        return steps * self._cell.gates * self.units * (features + self.units)
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        weight_ih, weight_hh, bias_ih, bias_hh = self.parameters.values()
-        steps, units, width = x.shape[0], self.units, self.cell.gates * self.units
-        loops, each = time_loops(self.cell), functools.partial(plan.each, fewest_samples=self.fewest_samples)
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        weight_ih, weight_hh, bias_ih, bias_hh = self._parameters.values()
+        steps, units, width = x.shape[0], self.units, self._cell.gates * self.units
+        loops, each = time_loops(self._cell), functools.partial(plan.each, fewest_samples=self._fewest_samples)
         nothing, lengths = plan.tensor((0,)), plan.lengths_of(x)
         before = plan.tensor((steps, units))
-        kept = plan.tensor((steps, self.cell.kept * units))
+        kept = plan.tensor((steps, self._cell.kept * units))
         from_input = Convolution(plan, weight_ih, x.shape, Window.pointwise(1))
         from_state = Convolution(plan, weight_hh, before.shape, Window.pointwise(1))
         tile = from_state.tile_for(from_state.x_depth)
@@ -118,8 +118,8 @@ class _WithCell(Recurrent):
             _step_product(from_input, bias_ih, x.size, width, transposed=False),
             _step_product(from_state, bias_hh, units, width, transposed=False),
         )
-        sums, (h, c) = (plan.tensor((width,)), plan.tensor((width,))), self.first_state(plan, x)
-        manner = self.reverse, bool(plan.carry and x.lengths)
+        sums, (h, c) = (plan.tensor((width,)), plan.tensor((width,))), self._first_state(plan, x)
+        manner = self._reverse, bool(plan.carry and x.lengths)
         sequence = plan.tensor((steps, units)) if self.return_sequences else nothing
         each(
             loops.forward,
@@ -139,15 +139,15 @@ class _WithCell(Recurrent):
 
         def sums_gradients(rows: int) -> tuple[Tensor, Tensor]:
             d_given = plan.tensor((rows, width))
-            return d_given, plan.tensor((rows, width)) if self.cell.has_own_fed_back_gradient else d_given
+            return d_given, plan.tensor((rows, width)) if self._cell.has_own_fed_back_gradient else d_given
 
         def trace_slopes() -> Slopes:
-            within_unit, (given, fed_back) = plan.tensor((self.parts, self.parts, units)), sums_gradients(self.parts)
+            within_unit, (given, fed_back) = plan.tensor((self._parts, self._parts, units)), sums_gradients(self._parts)
             plan.each(loops.slopes, before, kept, plan.scratch(2, units), within_unit, given, fed_back)
             biases = [Term(bias_ih, given), Term(bias_hh, fed_back)]
             return Slopes(within_unit, Term(weight_ih, given, x), Term(weight_hh, fed_back, before), biases)
 
-        d_state = self.note_recurrence(plan, x, trace_slopes)
+        d_state = self._note_recurrence(plan, x, trace_slopes)
 
         def backward(dy: Tensor) -> list[Tensor | None]:
             d_given, d_fed_back = sums_gradients(steps)
@@ -180,14 +180,14 @@ class RNN(_WithCell):
         self.nonlinearity = checks.choice("nonlinearity", nonlinearity, ("tanh", "relu"))
 
     @property
-    def cell(self) -> cells.Cell:  # type: ignore[override]
+    def _cell(self) -> cells.Cell:  # type: ignore[override]
         return cells.TANH if self.nonlinearity == "tanh" else cells.RELU
 
 
 class _Gated(_WithCell):
     """With `timescale`, the units start out keeping their state for anything from 1 to that many steps."""
 
-    keeping_signs: ClassVar[tuple[int, ...]]  # of each gate's bias, for a unit that keeps its state
+    _keeping_signs: ClassVar[tuple[int, ...]]  # of each gate's bias, for a unit that keeps its state
 
     def __init__(
         self, units: int, *, return_sequences: bool = False, timescale: int | None = None, name: str | None = None
@@ -195,24 +195,24 @@ class _Gated(_WithCell):
         super().__init__(units, return_sequences=return_sequences, name=name)
         self.timescale = None if timescale is None else checks.integer("timescale", timescale)
 
-    def first_bias(self) -> Initializer:
+    def _first_bias(self) -> Initializer:
         if self.timescale:
-            return functools.partial(_spread_timescales, self.keeping_signs, self.timescale)
-        return _open_forget_gate if self.cell is cells.LSTM else initializers.zeros
+            return functools.partial(_spread_timescales, self._keeping_signs, self.timescale)
+        return _open_forget_gate if self._cell is cells.LSTM else initializers.zeros
 
 
 @LAYERS.register("gru")
 class GRU(_Gated):
     """n = tanh(W_in x + b_in + r (W_hn h + b_hn)) and h = (1 − z) n + z h, with sigmoid gates r and z."""
 
-    cell, keeping_signs = cells.GRU, (0, 1, 0)
+    _cell, _keeping_signs = cells.GRU, (0, 1, 0)
 
 
 @LAYERS.register("lstm")
 class LSTM(_Gated):
     """c = f c + i g and h = o tanh c, with sigmoid gates i, f and o and a tanh candidate g."""
 
-    cell, parts, keeping_signs = cells.LSTM, 2, (-1, 1, 0, 0)
+    _cell, _parts, _keeping_signs = cells.LSTM, 2, (-1, 1, 0, 0)
 
 
 @LAYERS.register("bidirectional")
@@ -222,31 +222,31 @@ class Bidirectional(Composite):
     def __init__(self, layer: LayerLike, *, name: str | None = None) -> None:
         super().__init__(name=name)
         inner = as_layer(layer)
-        if not isinstance(inner, Recurrent) or inner.parameters:
+        if not isinstance(inner, Recurrent) or inner._parameters:
             raise ArgumentTypeError(f"Bidirectional takes a recurrent layer that has no weights yet, got {inner!r}.")
         self.layer = inner
 
-    def options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         return {"layer": to_spec(self.layer)}
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        return (*self.layer.output_shape(*shapes)[:-1], 2 * self.layer.units)
+    def _output_shape(self, *shapes: Shape) -> Shape:
+        return (*self.layer._output_shape(*shapes)[:-1], 2 * self.layer.units)
 
-    def time_use(self, *shapes: Shape) -> TimeUse:
+    def _time_use(self, *shapes: Shape) -> TimeUse:
         return TimeUse.ALL_STEPS
 
-    def output_steps(self, steps: Any) -> Any:
-        return self.layer.output_steps(steps)
+    def _output_steps(self, steps: Any) -> Any:
+        return self.layer._output_steps(steps)
 
-    def make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return {
-            key + end: each for end in ("", "_reverse") for key, each in self.layer.make_parameters(*shapes).items()
+            key + end: each for end in ("", "_reverse") for key, each in self.layer._make_parameters(*shapes).items()
         }
 
-    def expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
-        keys, halves = [key for key in self.parameters if not key.endswith("_reverse")], []
+    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
+        keys, halves = [key for key in self._parameters if not key.endswith("_reverse")], []
         for end in ("", "_reverse"):
-            half = self.part(copy.copy(self.layer), {key: key + end for key in keys})
-            half.reverse = bool(end)
-            halves.append(half.expand(inputs, (*shape[:-1], half.units)))
-        return Node(self.part(Concat(), {}), tuple(halves), shape)
+            half = self._part(copy.copy(self.layer), {key: key + end for key in keys})
+            half._reverse = bool(end)
+            halves.append(half._expand(inputs, (*shape[:-1], half.units)))
+        return Node(self._part(Concat(), {}), tuple(halves), shape)

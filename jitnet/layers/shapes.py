@@ -42,10 +42,10 @@ class Flatten(Layer):
         super().__init__(name=name)
         self.channels_first = checks.flag("channels_first", channels_first)
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         return (math.prod(shapes[0]),)
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         if not self.channels_first:
             return x.reshaped((x.size,)), lambda dy: [dy.reshaped(x.shape)]
 
@@ -69,33 +69,33 @@ class Reshape(Layer):
         if not self.shape or 0 in self.shape or self.shape.count(-1) > 1:
             raise ArgumentError(f"shape must hold positive sizes and at most one -1, got {shape!r}.")
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         values = math.prod(shapes[0])
         shape = tuple(values // -math.prod(self.shape) if size == -1 else size for size in self.shape)
         if math.prod(shape) != values:
             raise ShapeError(f"{values} values do not fill that shape.")
         return shape
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        return x.reshaped(self.output_shape(x.shape)), lambda dy: [dy.reshaped(x.shape)]
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        return x.reshaped(self._output_shape(x.shape)), lambda dy: [dy.reshaped(x.shape)]
 
 
 @LAYERS.register("last_step")
 class LastStep(Layer):
     """Each sequence's last step: (steps, ...) to (...)."""
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         if len(shapes[0]) < 2:
             raise ShapeError("it needs (steps, features).")
         return shapes[0][1:]
 
-    def time_use(self, *shapes: Shape) -> TimeUse:
+    def _time_use(self, *shapes: Shape) -> TimeUse:
         return TimeUse.ALL_STEPS
 
-    def output_steps(self, steps: Any) -> None:
+    def _output_steps(self, steps: Any) -> None:
         return None
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         y, lengths = plan.tensor(x.shape[1:]), plan.lengths_of(x)
         plan.each(steps.take_last_step, x, lengths, y)
 
@@ -108,9 +108,9 @@ class LastStep(Layer):
 
 
 class _SameShapes(Layer):
-    input_count, axes_mixed = None, 0
+    _input_count, axes_mixed = None, 0
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         if len(set(shapes)) > 1:
             raise ShapeError("its inputs must all have one shape.")
         return shapes[0]
@@ -120,7 +120,7 @@ class _SameShapes(Layer):
 class Add(_SameShapes):
     """The sum of two or more inputs of one shape."""
 
-    def trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
         return combine(plan, elementwise.add, inputs), lambda dy: [dy] * len(inputs)
 
 
@@ -128,7 +128,7 @@ class Add(_SameShapes):
 class Multiply(_SameShapes):
     """The element-wise product of two or more inputs of one shape."""
 
-    def trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
         def backward(dy: Tensor) -> list[Tensor | None]:
             return [
                 combine(plan, elementwise.multiply, (dy, *inputs[:i], *inputs[i + 1 :])) if x.needs_gradient else None
@@ -142,7 +142,7 @@ class Multiply(_SameShapes):
 class Concat(Layer):
     """Two or more inputs side by side along `axis`. As in NumPy, axis 0 is the batch; the default is the channels."""
 
-    input_count = None
+    _input_count = None
 
     def __init__(self, *, axis: int = -1, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -153,23 +153,23 @@ class Concat(Layer):
             raise ShapeError(f"axis must be from 1 to {rank} or from {-rank} to -1.")
         return self.axis - 1 if self.axis > 0 else self.axis + rank
 
-    def time_use(self, *shapes: Shape) -> TimeUse:
+    def _time_use(self, *shapes: Shape) -> TimeUse:
         return TimeUse.OWN_STEP if self._sample_axis(len(shapes[0])) else TimeUse.FIXED_LENGTH
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         axis, first = self._sample_axis(len(shapes[0])), shapes[0]
         if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
             raise ShapeError("its inputs must agree on all the other axes.")
         return (*first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :])
 
-    def trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
         if len(inputs) == 1:
             return inputs[0], lambda dy: [dy]
         # As a balanced tree of pairs, so that one kernel serves any number of inputs
         (left, left_backward), (right, right_backward) = (
-            self.trace(plan, *half) for half in (inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :])
+            self._trace(plan, *half) for half in (inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :])
         )
-        y = plan.tensor(self.output_shape(left.shape, right.shape))
+        y = plan.tensor(self._output_shape(left.shape, right.shape))
         rows = math.prod(y.shape[: self._sample_axis(len(y.shape))])
         plan.each(copies.join_rows, left, right, rows, y)
 

@@ -14,8 +14,8 @@ def to_spec(layer: Layer) -> dict[str, Any]:
         kind = LAYERS.name_of(layer)
     except UnknownNameError as error:
         raise UnknownNameError(f'{error} Decorate its class with @jn.register_layer("a_name").') from None
-    spec = {"type": kind, **layer.options()}
-    if layer.has_own_name:
+    spec = {"type": kind, **layer._options()}
+    if layer._has_own_name:
         spec["name"] = layer.name
     if not type(layer).__module__.startswith("jitnet."):
         spec["defined_in"] = type(layer).__module__  # only ever shown in a message, never imported
@@ -35,4 +35,4 @@ def as_layer(given: LayerLike) -> Layer:
     if module and kind not in LAYERS:
         where = "the script that defined it" if module == "__main__" else f"the module {module}"
         raise UnknownNameError(f"The layer {kind!r} is not part of jitnet. Import {where} first, which registers it.")
-    return LAYERS[kind].from_options(kind, options)
+    return LAYERS[kind]._from_options(kind, options)

@@ -16,9 +16,9 @@ from jitnet.layers.pooling import AvgPool, MaxPool, PerAxis, Pool, Windows, whol
 def _find_pool(inputs: tuple[Node, ...], kind: type[Pool], axes: int, wanted: Layer | str | None) -> Node:
     """The node of the wanted layer, or else of the latest pooling of that kind that no unpooling has undone."""
     earlier = in_order(inputs)
-    pools = [node for node in earlier if isinstance(node.layer, kind) and node.layer.axes == axes]
+    pools = [node for node in earlier if isinstance(node.layer, kind) and node.layer._axes == axes]
     if wanted is None:
-        undone = [getattr(node.layer, "partner", None) for node in earlier]
+        undone = [getattr(node.layer, "_partner", None) for node in earlier]
         wanted = next((node.layer for node in reversed(pools) if node.layer not in undone), None)
     found = [node for node in pools if node.layer and wanted is not None and wanted in (node.layer, node.layer.name)]
     if len(found) != 1:
@@ -30,37 +30,37 @@ def _find_pool(inputs: tuple[Node, ...], kind: type[Pool], axes: int, wanted: La
 class Unpool(Layer):
     """Undoes `pool`, which is a pooling layer or its name, and restores the size that it was given."""
 
-    axes: ClassVar[int]
-    kind: ClassVar[type[Pool]]
+    _axes: ClassVar[int]
+    _kind: ClassVar[type[Pool]]
 
     def __init__(self, size: PerAxis | Pool | str | None, pool: Pool | str | None, name: str | None) -> None:
         super().__init__(name=name)
         if isinstance(size, Layer | str):
             size, pool = None, size
-        if not isinstance(pool, self.kind | str | None):
-            raise ArgumentTypeError(f"pool must be a {self.kind.__name__}{self.axes}D or its name, got {pool!r}.")
-        self.size = None if size is None else checks.per_axis("size", size, self.axes)
+        if not isinstance(pool, self._kind | str | None):
+            raise ArgumentTypeError(f"pool must be a {self._kind.__name__}{self._axes}D or its name, got {pool!r}.")
+        self.size = None if size is None else checks.per_axis("size", size, self._axes)
         self._wanted = pool
-        self.partner: Pool | None = None
+        self._partner: Pool | None = None
         self._restored: Shape = ()
 
     @property
     def pool(self) -> str | None:
-        pool = self.partner or self._wanted
+        pool = self._partner or self._wanted
         return pool.name if isinstance(pool, Layer) else pool
 
-    def connect(self, inputs: tuple[Node, ...]) -> None:
-        node = _find_pool(inputs, self.kind, self.axes, self._wanted)
+    def _connect(self, inputs: tuple[Node, ...]) -> None:
+        node = _find_pool(inputs, self._kind, self._axes, self._wanted)
         assert isinstance(node.layer, Pool)
-        if self.partner not in (None, node.layer) and self.in_network:
+        if self._partner not in (None, node.layer) and self._in_network:
             raise ShapeError("it already undoes another pooling layer.")
         if self.size not in (None, node.layer.size):
             raise ShapeError(f"the pooling that it undoes is {node.layer!r}, which has another size.")
-        if inputs[0].shape[:-1] != node.shape[:-1] or (self.kind is MaxPool and inputs[0].shape != node.shape):
+        if inputs[0].shape[:-1] != node.shape[:-1] or (self._kind is MaxPool and inputs[0].shape != node.shape):
             raise ShapeError(f"the pooling that it undoes gives {node.shape}.")
-        self.partner, self._restored = node.layer, node.inputs[0].shape[:-1]
+        self._partner, self._restored = node.layer, node.inputs[0].shape[:-1]
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         return (*self._restored, shapes[0][-1])
 
 
@@ -70,15 +70,15 @@ class MaxUnpool(Unpool):
     The first argument or `pool` is that layer or its name. By default it is the latest one not yet undone.
     """
 
-    kind = MaxPool
+    _kind = MaxPool
 
     def __init__(
         self, size: PerAxis | Pool | str | None = None, *, pool: Pool | str | None = None, name: str | None = None
     ) -> None:
         super().__init__(size, pool, name)
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        windows, winners = plan.notes[self.partner]
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        windows, winners = plan.notes[self._partner]
         return windows.to_winners(x, winners), lambda dy: [windows.from_winners(dy, winners)]
 
 
@@ -89,7 +89,7 @@ class AvgUnpool(Unpool):
     windows and its output size from a pooling layer, as `MaxUnpool` does.
     """
 
-    kind = AvgPool
+    _kind = AvgPool
 
     def __init__(
         self,
@@ -102,11 +102,11 @@ class AvgUnpool(Unpool):
         name: str | None = None,
     ) -> None:
         super().__init__(size, pool, name)
-        self.output_size = None if output_size is None else checks.per_axis("output_size", output_size, self.axes)
+        self.output_size = None if output_size is None else checks.per_axis("output_size", output_size, self._axes)
         self._own_pool: Any = None
         if self.size is not None and self._wanted is None:
             self._own_pool = LAYERS.create(
-                f"avg_pool{self.axes}d", {"size": size, "stride": stride, "padding": padding}
+                f"avg_pool{self._axes}d", {"size": size, "stride": stride, "padding": padding}
             )
             stride, padding = self._own_pool.stride, self._own_pool.padding
         elif stride is not None or padding != 0 or output_size is not None:
@@ -114,28 +114,28 @@ class AvgUnpool(Unpool):
         self.stride, self.padding = stride, padding
 
     @property
-    def undone(self) -> Any:
+    def _undone(self) -> Any:
         """The pooling whose adjoint this is."""
-        return self._own_pool or self.partner
+        return self._own_pool or self._partner
 
-    def connect(self, inputs: tuple[Node, ...]) -> None:
+    def _connect(self, inputs: tuple[Node, ...]) -> None:
         if self._own_pool is None:
-            super().connect(inputs)
+            super()._connect(inputs)
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         if self._own_pool is None:
-            return super().output_shape(*shapes)
-        require_spatial(shapes[0], self.axes)
-        window = self._own_pool.window
+            return super()._output_shape(*shapes)
+        require_spatial(shapes[0], self._axes)
+        window = self._own_pool._window
         axes = zip(shapes[0], window.stride, window.kernel, window.before, strict=False)
         size = self.output_size or tuple((n - 1) * stride + kernel - 2 * pad for n, stride, kernel, pad in axes)
         if min(size) < 1 or window.positions(size) != shapes[0][:-1]:
             raise ShapeError(f"pooling an output of size {size} would give {window.positions(size)}.")
         return (*size, shapes[0][-1])
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        pool = self.undone
-        windows, scale = Windows(plan, pool.window, self.output_shape(x.shape)), 1 / math.prod(pool.size)
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        pool = self._undone
+        windows, scale = Windows(plan, pool._window, self._output_shape(x.shape)), 1 / math.prod(pool.size)
         return windows.spread(x, scale), lambda dy: [windows.sums(dy, scale)]
 
 
@@ -153,45 +153,45 @@ class Upsample(Layer):
             raise ShapeError(f"it needs {len(scales) or 'one or more'} axes before the channels.")
         return scales
 
-    def output_shape(self, *shapes: Shape) -> Shape:
+    def _output_shape(self, *shapes: Shape) -> Shape:
         return tuple(n * scale for n, scale in zip(shapes[0], (*self._scales(shapes[0]), 1), strict=True))
 
-    def trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        windows = Windows(plan, whole_window(self._scales(x.shape)), self.output_shape(x.shape))
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        windows = Windows(plan, whole_window(self._scales(x.shape)), self._output_shape(x.shape))
         return windows.spread(x, 1.0), lambda dy: [windows.sums(dy, 1.0)]
 
 
 @LAYERS.register("max_unpool1d")
 class MaxUnpool1D(MaxUnpool):
     __doc__ = MaxUnpool.__doc__
-    axes = 1
+    _axes = 1
 
 
 @LAYERS.register("max_unpool2d")
 class MaxUnpool2D(MaxUnpool):
     __doc__ = MaxUnpool.__doc__
-    axes = 2
+    _axes = 2
 
 
 @LAYERS.register("max_unpool3d")
 class MaxUnpool3D(MaxUnpool):
     __doc__ = MaxUnpool.__doc__
-    axes = 3
+    _axes = 3
 
 
 @LAYERS.register("avg_unpool1d")
 class AvgUnpool1D(AvgUnpool):
     __doc__ = AvgUnpool.__doc__
-    axes = 1
+    _axes = 1
 
 
 @LAYERS.register("avg_unpool2d")
 class AvgUnpool2D(AvgUnpool):
     __doc__ = AvgUnpool.__doc__
-    axes = 2
+    _axes = 2
 
 
 @LAYERS.register("avg_unpool3d")
 class AvgUnpool3D(AvgUnpool):
     __doc__ = AvgUnpool.__doc__
-    axes = 3
+    _axes = 3

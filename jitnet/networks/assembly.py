@@ -59,14 +59,14 @@ def name_layers(layers: Sequence[Layer]) -> dict[str, Layer]:
     """The distinct layers by name. One without a name is called by its first position."""
     named: dict[str, Layer] = {}
     for layer in layers:
-        if layer.in_network:
+        if layer._in_network:
             raise ArgumentError(f"{layer!r} already belongs to a network. Use layer.copy() for one with its weights.")
     for position, layer in enumerate(layers):
         if layer not in named.values():
-            name = layer.name if layer.has_own_name and layer.name else str(position)
+            name = layer.name if layer._has_own_name and layer.name else str(position)
             if name in named:
                 raise ArgumentError(f"Two layers are named {name!r}.")
-            layer.name, named[name] = name, layer
+            layer._name, named[name] = name, layer
     return named
 
 
@@ -75,13 +75,13 @@ def make_parameters(nodes: Sequence[Node]) -> list[Parameter]:
     made: dict[Layer, dict[str, Parameter]] = {}
     for node in nodes:
         if node.layer:
-            wanted = node.layer.make_parameters(*(source.shape for source in node.inputs))
-            held = made.setdefault(node.layer, node.layer.parameters or wanted)
+            wanted = node.layer._make_parameters(*(source.shape for source in node.inputs))
+            held = made.setdefault(node.layer, node.layer._parameters or wanted)
             shapes = [{key: parameter.shape for key, parameter in each.items()} for each in (held, wanted)]
             if shapes[0] != shapes[1]:
                 raise ShapeError(f"{node.layer!r} has parameters {shapes[0]}, but this input needs {shapes[1]}.")
     for layer, parameters in made.items():
-        layer.parameters = parameters
+        layer._parameters = parameters
     return [each for parameters in made.values() for each in parameters.values() if not hasattr(each, "value")]
 
 

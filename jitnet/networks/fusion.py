@@ -25,44 +25,44 @@ class Rectified(Layer):
 
     def __init__(self, layer: Any) -> None:
         super().__init__(name=layer.name)
-        self.layer, self.parameters = layer, layer.parameters
+        self.layer, self._parameters = layer, layer._parameters
 
-    def operations(self, *shapes: Shape) -> int:
-        return self.layer.operations(*shapes)
+    def _operations(self, *shapes: Shape) -> int:
+        return self.layer._operations(*shapes)
 
-    def time_use(self, *shapes: Shape) -> TimeUse:
-        return self.layer.time_use(*shapes)
+    def _time_use(self, *shapes: Shape) -> TimeUse:
+        return self.layer._time_use(*shapes)
 
-    def output_steps(self, steps: Any) -> Any:
-        return self.layer.output_steps(steps)
+    def _output_steps(self, steps: Any) -> Any:
+        return self.layer._output_steps(steps)
 
-    def trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
-        y, backward = self.layer.trace(plan, *inputs, rectify=True)
-        return y, lambda dy: backward(ReLU().chain(plan, None, y, dy))
+    def _trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
+        y, backward = self.layer._trace(plan, *inputs, rectify=True)
+        return y, lambda dy: backward(ReLU()._chain(plan, None, y, dy))
 
 
 class PooledConv(Layer):
     """A convolution and the max pooling after it, whose backward pass visits only the cells that won."""
 
-    can_rectify = True
+    _can_rectify = True
 
     def __init__(self, conv: Conv, pool: MaxPool) -> None:
         super().__init__(name=conv.name)
-        self.conv, self.pool, self.parameters = conv, pool, conv.parameters
+        self.conv, self.pool, self._parameters = conv, pool, conv._parameters
 
-    def operations(self, *shapes: Shape) -> int:
-        return self.conv.operations(*shapes)
+    def _operations(self, *shapes: Shape) -> int:
+        return self.conv._operations(*shapes)
 
-    def time_use(self, *shapes: Shape) -> TimeUse:
+    def _time_use(self, *shapes: Shape) -> TimeUse:
         return TimeUse.NEIGHBOURS
 
-    def output_steps(self, steps: Any) -> Any:
-        return self.pool.output_steps(self.conv.output_steps(steps))
+    def _output_steps(self, steps: Any) -> Any:
+        return self.pool._output_steps(self.conv._output_steps(steps))
 
-    def trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
-        product, bias = self.conv.product(plan, x.shape), self.parameters.get("bias")
-        windows = Windows(plan, self.pool.window, product.output_shape)
-        is_simple = plan.on_cpu and self.pool.window.lies_edge_to_edge
+    def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
+        product, bias = self.conv._product(plan, x.shape), self._parameters.get("bias")
+        windows = Windows(plan, self.pool._window, product.output_shape)
+        is_simple = plan.on_cpu and self.pool._window.lies_edge_to_edge
         pooled = PooledProduct(product, windows.windows, windows.taps) if is_simple else None
         if pooled and pooled.suits_forward:
             y, winners = pooled.maxima(x, bias, rectify, windows.pooled_shape)
@@ -79,7 +79,7 @@ class PooledConv(Layer):
 
 
 def fuse(outputs: Sequence[Node]) -> list[Node]:
-    unpooled = [node.layer.partner for node in in_order(outputs) if isinstance(node.layer, MaxUnpool)]
+    unpooled = [node.layer._partner for node in in_order(outputs) if isinstance(node.layer, MaxUnpool)]
 
     def pool_before_relu(node: Node, source: Node) -> Node | None:
         """They commute, and ReLU then has a fraction of the values. Only the winner among zeros would differ."""
@@ -88,7 +88,7 @@ def fuse(outputs: Sequence[Node]) -> list[Node]:
         return None
 
     def relu_into_producer(node: Node, source: Node) -> Node | None:
-        if isinstance(node.layer, ReLU) and source.layer and source.layer.can_rectify:
+        if isinstance(node.layer, ReLU) and source.layer and source.layer._can_rectify:
             return Node(Rectified(source.layer), source.inputs, node.shape)
         return None
 

@@ -52,7 +52,7 @@ class Graph(Network):
         layers = list(dict.fromkeys(node.layer for node in nodes if node.layer))
         super().__init__(assembly.name_layers(layers), starts, ends, seed, dtype, device, name)
 
-    def options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         labels = {node: f"input:{position}" for position, node in enumerate(self._inputs)}
         specs: list[dict[str, Any]] = []
         for node in self._nodes:
@@ -69,10 +69,10 @@ class Graph(Network):
         return {"inputs": inputs, "layers": specs, "outputs": outputs, "seed": self.seed, "dtype": self.dtype.name}
 
     @classmethod
-    def from_options(cls, kind: str, options: dict[str, Any]) -> Layer:
+    def _from_options(cls, kind: str, options: dict[str, Any]) -> Layer:
         """`inputs` maps names to shapes. Each of `layers` takes those named in its `from`, or else the one before."""
         if "layers" not in options:
-            return super().from_options(kind, options)
+            return super()._from_options(kind, options)
         options = dict(options)
         shapes, specs = options.pop("inputs", None), options.pop("layers")
         if not (isinstance(shapes, Mapping) and shapes and isinstance(specs, list)):
@@ -102,7 +102,7 @@ class Graph(Network):
             )
             layers.append(layer)
             nodes[label] = layer(sources)
-        return super().from_options(kind, {**options, "inputs": inputs, "outputs": find(options.get("outputs"))})
+        return super()._from_options(kind, {**options, "inputs": inputs, "outputs": find(options.get("outputs"))})
 
     def _ending_at(self, ends: list[Node]) -> Network:
         inputs = [node for node in self._inputs if node in in_order(ends)]

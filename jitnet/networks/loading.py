@@ -20,7 +20,7 @@ def load(path: PathLike, *, raw: bool = False, device: str = "cpu") -> Network:
     A model that came with preprocessing is refused, unless `raw` asks for its bare network.
     """
     net = rebuild(path, *read_archive(path))
-    if net.recipe and net.recipe.get("preprocesses") and not raw:
+    if net._recipe and net._recipe.get("preprocesses") and not raw:
         raise ArgumentError(
             f"{path} comes with preprocessing, without which its predictions would be wrong. Open it with "
             "jn.load_predictor(path), or get the bare network with jn.load(path, raw=True)."
@@ -47,19 +47,19 @@ def rebuild(path: PathLike, state_dict: dict[str, np.ndarray], contents: dict[st
         if not isinstance(net, Network):
             raise FileFormatError("it does not describe a network")
         take_weights(net, state_dict, contents)
-        net.recipe = dict(contents["recipe"]) if "recipe" in contents else None
+        net._recipe = dict(contents["recipe"]) if "recipe" in contents else None
     return net
 
 
 def take_weights(net: Network, arrays: dict[str, np.ndarray], contents: dict[str, Any]) -> None:
-    links, frozen, own = contents.get("links"), contents.get("frozen"), dict(net.named_parameters())
-    if not (isinstance(frozen, list) and isinstance(links, list) and len(links) == len(net.links)):
+    links, frozen, own = contents.get("links"), contents.get("frozen"), dict(net._named_parameters())
+    if not (isinstance(frozen, list) and isinstance(links, list) and len(links) == len(net._links)):
         raise FileFormatError("it does not describe this kind of network")
     try:
         net.load_state_dict({key: array for key, array in arrays.items() if key in own or not key.startswith("@")})
     except JitnetError as error:
         raise FileFormatError(f"its weights do not fit the architecture. {error}") from None
-    net.links = links
+    net._links = links
     for key, parameter in own.items():
         parameter.frozen = key in frozen
-    net.store.freezes += 1
+    net._store.freezes += 1

@@ -2,6 +2,17 @@
 
 import numpy as np
 
+from jitnet.core.checks import Shape
+from jitnet.layers.activations import Sigmoid, Softmax
+from jitnet.layers.base import Node
+
+
+def probability_link(final: Node, trained_with: str | None, shape: Shape) -> str | None:
+    """What makes probabilities of an output, given the node that computes it and the link of its training loss."""
+    if isinstance(final.layer, Softmax | Sigmoid):
+        return None
+    return "sigmoid" if trained_with == "sigmoid" or shape[-1] == 1 else "softmax"
+
 
 def apply_link(link: str | None, logits: np.ndarray) -> np.ndarray:
     """`link` is "softmax", over the last axis, "sigmoid", or None to leave the values as they are."""

@@ -46,7 +46,7 @@ class Sequential(Network):
     def layers(self) -> list[Layer]:
         return list(self._chain)
 
-    def options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         specs = [
             {"reuse": layer.name} if layer in self._chain[:position] else to_spec(layer)
             for position, layer in enumerate(self._chain)
@@ -54,15 +54,15 @@ class Sequential(Network):
         return {"layers": specs, "input_shape": self.input_shape, "seed": self.seed, "dtype": self.dtype.name}
 
     @classmethod
-    def from_options(cls, kind: str, options: dict[str, Any]) -> Layer:
+    def _from_options(cls, kind: str, options: dict[str, Any]) -> Layer:
         specs = options.get("layers")
         layers: list[Layer] = []
         if not isinstance(specs, list):
-            return super().from_options(kind, options)
+            return super()._from_options(kind, options)
         for position, spec in enumerate(specs):
             is_reuse = isinstance(spec, dict) and "reuse" in spec
             layers.append(assembly.reused(layers, spec["reuse"]) if is_reuse else assembly.layer_at(position, spec))
-        return super().from_options(kind, {**options, "layers": layers})
+        return super()._from_options(kind, {**options, "layers": layers})
 
     def _ending_at(self, ends: list[Node]) -> Network:
         layers = self._chain[: self._nodes.index(ends[0])]

@@ -1,6 +1,7 @@
 """Parameters to and from dictionaries of arrays in PyTorch's layouts."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from jitnet.core.errors import ArgumentTypeError, ShapeError, UnknownNameError
 from jitnet.data.arrays import as_numbers, require_finite
 from jitnet.engine.parameters import Parameter
+from jitnet.layers.base import Node, positions_in
+from jitnet.layers.shapes import Flatten
 
 
 class SkippedKeys(NamedTuple):
@@ -39,3 +42,12 @@ def assign(parameters: Mapping[str, Parameter], attribute: str, given: Mapping[s
     for key, array in arrays.items():
         parameters[key].outside_view(getattr(parameters[key], attribute))[...] = array
     return skipped
+
+
+def warn_of_flatten_order(nodes: Sequence[Node]) -> None:
+    for node in nodes:
+        if isinstance(node.layer, Flatten) and not node.layer.channels_first:
+            shape = node.inputs[0].shape
+            if min(positions_in(shape), shape[-1]) > 1:
+                message = f"PyTorch flattens channels first, and layer {node.layer.name!r} does not. "
+                warnings.warn(message + "For its weights, use Flatten(channels_first=True).", stacklevel=3)

@@ -51,55 +51,55 @@ class Stream:
     """
 
     def __init__(self, net: "Network") -> None:
-        timeline = net.timeline
+        timeline = net._timeline
         if timeline.has_sequences:
             timeline.require(TimeUse.PAST, "A stream", "Give predict the latest steps as a whole.")
-        self.net, self._steps = net, 1 if timeline.has_sequences else None
-        self.input_shapes, self.output_shapes = (
+        self._net, self._steps = net, 1 if timeline.has_sequences else None
+        self._input_shapes, self._output_shapes = (
             [timeline.step_shape(node) if self._steps else node.shape for node in nodes]
             for nodes in (timeline.inputs, timeline.outputs)
         )
-        self._only_shape = self.input_shapes[0] if net.index_limits == [None] else None
-        self.state = np.zeros(timeline.state_size, net.dtype)
+        self._only_shape = self._input_shapes[0] if net._index_limits == [None] else None
+        self._state = np.zeros(timeline.state_size, net.dtype)
 
     def step(self, x: Any) -> Any:
         """The output for one more step, which has no batch axis. A bad input raises and changes nothing."""
-        outputs, self.state = self.look_ahead(self.check(x))
+        outputs, self._state = self._look_ahead(self._check(x))
         return outputs[0] if len(outputs) == 1 else outputs
 
     def reset(self) -> None:
         """Begin a new sequence."""
-        self.state = np.zeros_like(self.state)
+        self._state = np.zeros_like(self._state)
 
     def copy(self) -> "Stream":
         """A stream that goes on from here by itself, on the same weights."""
-        twin = Stream(self.net)
-        twin.state = self.state.copy()
+        twin = Stream(self._net)
+        twin._state = self._state.copy()
         return twin
 
-    def check(self, x: Any) -> list[np.ndarray]:
+    def _check(self, x: Any) -> list[np.ndarray]:
         if self._only_shape is not None:
-            return [as_one("x", x, self._only_shape, self.net.dtype)]
+            return [as_one("x", x, self._only_shape, self._net.dtype)]
         checked = []
-        members = arrays.one_for_each("x", x, len(self.input_shapes), "inputs")
-        for (name, member), shape, limit in zip(members, self.input_shapes, self.net.index_limits, strict=True):
-            checked.append(as_one(name, member, shape, self.net.dtype))
+        members = arrays.one_for_each("x", x, len(self._input_shapes), "inputs")
+        for (name, member), shape, limit in zip(members, self._input_shapes, self._net._index_limits, strict=True):
+            checked.append(as_one(name, member, shape, self._net.dtype))
             if limit is not None:
                 check_values(name, np.atleast_1d(checked[-1]), limit, None)
         return checked
 
-    def look_ahead(self, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+    def _look_ahead(self, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
         """The outputs and the next state for checked inputs."""
-        with self.net.prediction(1, self._steps, carries=True) as plan:
+        with self._net._plans.prediction(1, self._steps, carries=True) as plan:
             assert plan.carry
             for port, array in zip(plan.inputs, inputs, strict=True):
                 port.array[0] = array
                 if port.lengths is not None:
                     port.lengths[0] = 1
-            plan.carry.before[:] = self.state
+            plan.carry.before[:] = self._state
             plan.run(1)
             outputs = [
-                port.array.reshape(shape).copy() for port, shape in zip(plan.outputs, self.output_shapes, strict=True)
+                port.array.reshape(shape).copy() for port, shape in zip(plan.outputs, self._output_shapes, strict=True)
             ]
             return outputs, require_finite_state(plan.carry.after.copy())
 

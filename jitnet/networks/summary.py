@@ -23,7 +23,7 @@ def summarize(nodes: Sequence[Node]) -> Summary:
             continue
         follows_on = node.inputs == tuple(names)[-1:]
         sources = "" if follows_on else ", ".join(names[source] for source in node.inputs)
-        count = sum(each.size for _, each in node.layer.named_parameters() if each.learned)
+        count = sum(each.size for _, each in node.layer._named_parameters() if each.learned)
         names[node] = str(node.layer.name)
         shown = "" if not count else "shared" if node.layer in seen else f"{count:,}"
         rows.append((names[node], repr(node.layer), sources, str(node.shape), shown))
@@ -31,7 +31,7 @@ def summarize(nodes: Sequence[Node]) -> Summary:
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)]
-    learned = {each for layer in seen for _, each in layer.named_parameters() if each.learned}
+    learned = {each for layer in seen for _, each in layer._named_parameters() if each.learned}
     frozen = sum(each.size for each in learned if each.frozen)
     total = f"{sum(each.size for each in learned):,} parameters" + (f", {frozen:,} of them frozen" if frozen else "")
     return Summary("\n".join([*lines, total]))

@@ -34,11 +34,11 @@ class Timeline:
             if node.layer and self.sequences.intersection(node.inputs):
                 shapes = closed_shapes([source.shape for source in node.inputs])
                 is_alike = self.sequences.issuperset(node.inputs)
-                self.uses[node] = node.layer.time_use(*shapes) if is_alike else TimeUse.FIXED_LENGTH
-                if self.uses[node] is not TimeUse.FIXED_LENGTH and node.layer.output_steps(shapes[0][0]) is not None:
+                self.uses[node] = node.layer._time_use(*shapes) if is_alike else TimeUse.FIXED_LENGTH
+                if self.uses[node] is not TimeUse.FIXED_LENGTH and node.layer._output_steps(shapes[0][0]) is not None:
                     self.sequences.add(node)
         self.recurrent = {node: node.layer for node in self.uses if isinstance(node.layer, Recurrent)}
-        self.state_size = sum(layer.parts * layer.units for layer in self.recurrent.values())
+        self.state_size = sum(layer._parts * layer.units for layer in self.recurrent.values())
         self.widest_step = max(math.prod(node.shape[1:]) for node in self.sequences)
         self.widest_sample = max(math.prod(size or 1 for size in node.shape) for node in self.nodes)
 
@@ -68,7 +68,7 @@ class Timeline:
                 if (first != other).any():
                     index = np.argmax(first != other)
                     raise ShapeError(f"Sample {index} brings {first[index]} and {other[index]} steps to {where}.")
-            lengths[node] = node.layer.output_steps(first)
+            lengths[node] = node.layer._output_steps(first)
             if where and lengths[node].min() < 1:
                 index = np.argmin(lengths[node])
                 raise ShapeError(f"Sequence {index} is too short: it brings {first[index]} steps to {where}.")
@@ -80,6 +80,6 @@ class Timeline:
         for node in self.nodes:
             if node.layer:
                 sources = tuple(new[source] for source in node.inputs)
-                shape = node.layer.output_shape(*(x.shape for x in sources)) if node in self.uses else node.shape
+                shape = node.layer._output_shape(*(x.shape for x in sources)) if node in self.uses else node.shape
                 new[node] = Node(node.layer, sources, shape)
         return [new[x] for x in self.inputs], [new[y] for y in self.outputs]

@@ -45,12 +45,12 @@ class Trace:
         self.outputs = list(outputs) if rtrl_work else fuse(outputs)
         self.is_padded = [bool(steps) and x in timeline.sequences for x in timeline.inputs]
         self._nodes = [node for node in in_order(self.outputs) if node.layer]
-        uses = Counter(each for node in self._nodes if node.layer for each in node.layer.parameters.values())
-        operations = sum(node.layer.operations(*(x.shape for x in node.inputs)) for node in self._nodes if node.layer)
+        uses = Counter(each for node in self._nodes if node.layer for each in node.layer._parameters.values())
+        operations = sum(node.layer._operations(*(x.shape for x in node.inputs)) for node in self._nodes if node.layer)
         values = capacity * sum(math.prod(node.shape) for node in self._nodes) + sum(each.size for each in uses)
         self.work = (capacity * operations + _WORK_PER_VALUE * values) * (3 if with_backward else 1)
         shared = {parameter for parameter, count in uses.items() if count > 1}
-        fewest = max((node.layer.fewest_samples for node in self._nodes if node.layer), default=1)
+        fewest = max((node.layer._fewest_samples for node in self._nodes if node.layer), default=1)
         self.plan = Plan(
             store,
             capacity,
@@ -76,26 +76,26 @@ class Trace:
         self.tensors.update(zip(self.inputs, inputs, strict=True))
         for node in self._nodes:
             if all(source in self.tensors and self.tensors[source].lengths for source in node.inputs):
-                self._trace(node)
+                self._trace_node(node)
 
     def finish_forward(self) -> list[Tensor]:
         for node in self._nodes:
             if node not in self.tensors:
-                self._trace(node)
+                self._trace_node(node)
         return [self.tensors[node] for node in self.outputs]
 
-    def _trace(self, node: Node) -> None:
+    def _trace_node(self, node: Node) -> None:
         assert node.layer
         plan, given = self.plan, [self.tensors[source] for source in node.inputs]
         x, plan.layer = given[0], node.layer.name or ""
-        if x.lengths and node.layer.time_use(*(each.shape for each in given)) is TimeUse.NEIGHBOURS:
-            y, backward = node.layer.trace(plan, replace(x, buffer=masked(plan, x, x.lengths).buffer))
+        if x.lengths and node.layer._time_use(*(each.shape for each in given)) is TimeUse.NEIGHBOURS:
+            y, backward = node.layer._trace(plan, replace(x, buffer=masked(plan, x, x.lengths).buffer))
             self.backwards[node] = lambda dy: [
                 dx and masked(plan, dx.reshaped(x.shape), x.lengths) for dx in backward(dy)
             ]
         else:
-            y, self.backwards[node] = node.layer.trace(plan, *given)
-        learns = any(parameter.trainable for parameter in node.layer.parameters.values())
+            y, self.backwards[node] = node.layer._trace(plan, *given)
+        learns = any(parameter.trainable for parameter in node.layer._parameters.values())
         needs_gradient = learns or any(each.needs_gradient for each in given)
         self.tensors[node] = replace(y, needs_gradient=needs_gradient, lengths=output_lengths(plan, node.layer, x))
         plan.layer = ""

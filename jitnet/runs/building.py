@@ -78,11 +78,11 @@ def build_network(config: Config, data: Problem) -> Network:
 
 def _require_fitting_output(net: Network, target: Target) -> None:
     wanted = len(target.classes or target.center)
-    (shape, *others) = net.output_shapes
+    (shape, *others) = net._output_shapes
     if others or len(shape) > 1 or (max(shape[0], 2) < wanted if target.classes else shape[0] != wanted):
         raise ConfigError(
             f"The data has {wanted} {'classes' if target.classes else 'target(s)'}, so the model must end in a dense "
-            f"layer of {wanted} unit(s) on flat values, but its output has shape {one_or_list(net.output_shapes)}."
+            f"layer of {wanted} unit(s) on flat values, but its output has shape {one_or_list(net._output_shapes)}."
         )
 
 
@@ -107,7 +107,7 @@ def build_trainer(config: Config, data: Problem, comm: Any) -> Trainer:
     net, optimizer, target = build_network(config, data), _build_optimizer(config), data.recipe.target
     with at_key("loss"):
         loss = as_loss(config.loss)
-        if loss.classifies != target.classifies:
+        if loss._classifies != target.classifies:
             raise ArgumentError(f"{loss!r} does not suit {target.task}. Choose another, or another --task.")
     with at_key("metrics"):
         Scores(target, config.metrics or [])

@@ -4,16 +4,10 @@ import csv
 import io
 import math
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from jitnet.data.tables.cells import plain_number
-
-if TYPE_CHECKING:
-    from jitnet.runs.predictor import Predictor
 
 
 def printable(text: str) -> str:
@@ -31,30 +25,3 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
-
-
-def _figures(values: np.ndarray) -> list[str]:
-    return ["" if math.isnan(value) else f"{value:.9g}" for value in values.tolist()]
-
-
-def predictions_as_csv(
-    predictor: "Predictor", data: Any, style: dict[str, Any], with_probabilities: bool, skipped: Counter[str]
-) -> Iterator[str]:
-    """The text, a part at a time. `skipped` gets the count of each kind of line that is not a row of data."""
-    labels = np.array([*map(inert, predictor.recipe.target.classes), ""], object)
-    for number, part in enumerate(predictor.examples(data, style)):
-        answers, columns = predictor.answers_by_row(part), dict[str, Any]()
-        skipped.update(part.skipped)
-        if part.files:
-            columns["file"] = map(inert, part.files)
-        if predictor.recipe.target.classifies:
-            columns["prediction"] = labels[np.where(part.is_used, answers.argmax(1), -1)]
-            for name, values in zip(
-                predictor.recipe.target.classes if with_probabilities else (), answers.T, strict=False
-            ):
-                columns[f"probability_{name}"] = _figures(values)
-        else:
-            columns |= {
-                "prediction" + f"_{index}" * (index > 0): _figures(values) for index, values in enumerate(answers.T)
-            }
-        yield csv_text([list(columns)] * (number == 0) + list(zip(*columns.values(), strict=True)))

@@ -30,7 +30,7 @@ class Problem:
     first_layer: dict[str, Any]
     notes: list[str]
     describe: Callable[[int], tuple[str, str]]  # a row's place in the source, and its contents
-    test: Any = None  # the arguments of `Predictor.evaluate`
+    test: Any = None  # the data, and perhaps its targets
     default_augment: dict[str, Any] | None = None
 
     @property

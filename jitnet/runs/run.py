@@ -18,8 +18,8 @@ from jitnet.runs.array_problem import array_problem
 from jitnet.runs.config import TABLE_KEYS, Config, with_inner_values
 from jitnet.runs.examples import Examples, parts_of
 from jitnet.runs.folder import CHECKPOINT, MODEL, RunFolder, run_name
+from jitnet.runs.model import Model
 from jitnet.runs.output import printable
-from jitnet.runs.predictor import Predictor
 from jitnet.runs.problem import Problem
 from jitnet.runs.request import Request
 from jitnet.runs.table_problem import table_problem
@@ -50,7 +50,7 @@ def prepare(request: Request, ranks: Ranks = ALONE) -> tuple[Config, Problem, Tr
     request.require_unchanged(config)
     data.recipe.loss, data.recipe.metrics = config.loss, config.metrics or []
     trainer = building.build_trainer(config, data, ranks.comm)
-    trainer.net.recipe = data.recipe.model_dump(mode="json")
+    trainer.net._recipe = data.recipe.model_dump(mode="json")
     return config, data, trainer
 
 
@@ -77,12 +77,12 @@ def train(request: Request, overwrite: bool, ranks: Ranks = ALONE) -> tuple[Path
     config, data, trainer = prepare(request, ranks)
     assert config.epochs
     assert config.batch_size
-    predictor, (training_rows, validation_rows) = Predictor(trainer.net, data.recipe), data.split
+    model, (training_rows, validation_rows) = Model(trainer.net, data.recipe), data.split
     test = (config.test, config.target if kind_of(config.test) == "numpy" else None) if config.test else data.test
     style = asdict(config.text_style())
 
     def test_examples() -> Iterator[Examples]:
-        return predictor.examples(test[0], style, with_targets=True, y=(*test, None)[1])
+        return model.examples(test[0], style, with_targets=True, y=(*test, None)[1])
 
     ranks.on_first(lambda: deque(test_examples() if test else (), 0))  # a fault should not wait for the end of training
     callbacks = [_Beginning(folder, config, is_resumed, ranks), *building.build_callbacks(config)]
@@ -112,17 +112,17 @@ def train(request: Request, overwrite: bool, ranks: Ranks = ALONE) -> tuple[Path
     folder.begin(config.to_yaml(), is_resumed=True)
     trainer.net.save(folder.path / MODEL)
     for each in callbacks:
-        if isinstance(each, EarlyStopping) and each.best_weights and each.best_epoch != len(history["loss"]):
+        if isinstance(each, EarlyStopping) and each._best_weights and each.best_epoch != len(history["loss"]):
             _say(f"The model has the weights of its best epoch, {each.best_epoch}.")
 
     metrics: dict[str, Any] = {"task": config.task, "rows": data.rows}
     if len(validation_rows):
         # Measured again, since early stopping may have gone back to an earlier epoch's weights
-        metrics["validation"] = predictor.score(_rows_of(data, validation_rows))
+        metrics["validation"] = model.score(_rows_of(data, validation_rows))
     if test:
-        metrics["test"] = predictor.score(test_examples())
+        metrics["test"] = model.score(test_examples())
     shown_rows = validation_rows if len(validation_rows) else training_rows
-    answers = np.concatenate([predictor.answers(part.x) for part in _rows_of(data, shown_rows)])
+    answers = np.concatenate([model.answers(part.x) for part in _rows_of(data, shown_rows)])
     baseline_name, metrics["baseline"] = report.baseline(data, shown_rows)
     folder.write_figures(history, metrics)
     page = report.Report(run_name(config.data), data, shown_rows, answers)

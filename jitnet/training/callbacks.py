@@ -94,31 +94,31 @@ class EarlyStopping(Callback):
         self._forget()
 
     def _forget(self) -> None:
-        self.watched = Monitor(self.monitor, self.mode, absolute_gain=self.min_delta)
+        self._watched = Monitor(self.monitor, self.mode, absolute_gain=self.min_delta)
         self.best_epoch: int | None = None
-        self.best_weights: dict[str, np.ndarray] | None = None
+        self._best_weights: dict[str, np.ndarray] | None = None
 
     def on_fit_begin(self, run: Run) -> None:
         self._forget()
 
     def memory(self) -> Any:
-        return [self.watched.best, self.watched.epochs_since_best, self.best_epoch, self.best_weights]
+        return [self._watched.best, self._watched.epochs_since_best, self.best_epoch, self._best_weights]
 
     def remember(self, memory: Any) -> None:
         *watched, self.best_epoch, weights = memory
-        self.watched.remember(*watched)
-        self.best_weights = None if weights is None else dict(weights)
+        self._watched.remember(*watched)
+        self._best_weights = None if weights is None else dict(weights)
 
     def on_epoch_end(self, run: Run) -> None:
-        if self.watched.improves(run.figures):
+        if self._watched.improves(run.figures):
             self.best_epoch = run.epoch
-            self.best_weights = run.net.state_dict() if self.restore_best else None
-        elif self.watched.epochs_since_best >= self.patience:
+            self._best_weights = run.net.state_dict() if self.restore_best else None
+        elif self._watched.epochs_since_best >= self.patience:
             run.stop(f"{look_up(run.figures, self.monitor)[0]} has not improved since epoch {self.best_epoch}")
 
     def on_fit_end(self, run: Run) -> None:
-        if self.best_weights is not None:
-            run.net.load_state_dict(self.best_weights)
+        if self._best_weights is not None:
+            run.net.load_state_dict(self._best_weights)
 
 
 @CALLBACKS.register("stop_on_loss_change")
@@ -153,7 +153,7 @@ class StopOnWeightChange(Callback):
         self._before = dict(memory)
 
     def on_epoch_end(self, run: Run) -> None:
-        now, learned = run.net.state_dict(), [key for key, each in run.net.named_parameters() if each.learned]
+        now, learned = run.net.state_dict(), [key for key, each in run.net._named_parameters() if each.learned]
         if max(np.abs(now[key] - self._before[key]).max() for key in learned) < self.tolerance:
             run.stop(f"no weight changed by as much as {self.tolerance:g}")
 

@@ -105,7 +105,7 @@ class Checkpoint:
     def _save(self, net: Network, optimizer: Optimizer, progress: Mapping[str, Any]) -> None:
         began, (arrays, state) = time.monotonic(), saving.optimizer_state(optimizer, net)
         contents = {"identity": self.identity, "optimizer": state, "progress": _packed(progress, arrays)}
-        write_archive(self.path, net.state_dict() | arrays, net.description() | contents)
+        write_archive(self.path, net.state_dict() | arrays, net._description() | contents)
         self._next_time = time.monotonic() + max(_LEAST_SECONDS, _SECONDS_FOR_EACH_SAVING * (time.monotonic() - began))
 
     def _act_on_signal(self) -> None:

@@ -54,7 +54,7 @@ class Fitting:
             stack.callback(setattr, optimizer, "fit", None)
             if batches:
                 steps_per_epoch = math.ceil(batches / optimizer.accumulate)
-                optimizer.fit = Fit(optimizer.state.steps, optimizer.state.epochs, steps_per_epoch, run.epochs)
+                optimizer._fit = Fit(optimizer._state.steps, optimizer._state.epochs, steps_per_epoch, run.epochs)
             for callback in self._callbacks:
                 callback.on_fit_begin(run)
                 stack.callback(callback.on_fit_end, run)
@@ -71,7 +71,7 @@ class Fitting:
     def _save(self, *, is_last: bool = False) -> None:
         def progress() -> dict[str, Any]:
             return {name: getattr(self._run, name) for name in _SAVED} | {
-                "fit": self._optimizer.fit and astuple(self._optimizer.fit),
+                "fit": self._optimizer._fit and astuple(self._optimizer._fit),
                 "tally": self._tally and self._tally.memory(),
                 "callbacks": [callback.memory() for callback in self._callbacks],
             }
@@ -91,9 +91,9 @@ class Fitting:
                 {**progress["figures"]},
                 progress["stop_reason"],
             )
-            if self._optimizer.fit:
+            if self._optimizer._fit:
                 step, epoch = (checks.count("fit", each) for each in progress["fit"][:2])
-                self._optimizer.fit = replace(self._optimizer.fit, first_step=step, first_epoch=epoch)
+                self._optimizer._fit = replace(self._optimizer._fit, first_step=step, first_epoch=epoch)
             for callback, memory in zip(self._callbacks, progress["callbacks"], strict=True):
                 callback.remember(memory)
             if progress["tally"]:
@@ -118,7 +118,7 @@ class Fitting:
         if self._tally is None:
             run.epoch, self._tally = run.epoch + 1, Tally(self._runner.objective)
             self._tell("on_epoch_begin")
-        state, tally, done = self._optimizer.state, self._tally, self._tally.samples
+        state, tally, done = self._optimizer._state, self._tally, self._tally.samples
         self._progress.begin_epoch(run.epoch)
         # Seeded by the optimizer's count of epochs, so that two fits of one epoch equal one fit of two
         rng = None if self._shuffle_seed is None else np.random.default_rng([*self._shuffle_seed, state.epochs])
@@ -130,15 +130,15 @@ class Fitting:
         if not tally.samples:
             return
         state.epochs += 1
-        self._runner.ranks.take_from_first(run.net.flat(run.net.store.values))  # other hosts may have rounded otherwise
-        if not all(map(math.isfinite, value_range(run.net.flat(run.net.store.values)))):
+        self._runner.ranks.take_from_first(run.net._flat.values)  # other hosts may have rounded otherwise
+        if not all(map(math.isfinite, value_range(run.net._flat.values))):
             raise divergence(f"the weights are not finite after step {run.step} (epoch {run.epoch})")
         run.figures = tally.figures() | self._validate()
         for name, value in run.figures.items():
             run.history.setdefault(name, []).append(value)
         self._progress.end_epoch(run.epoch, run.figures)
-        for schedule in self._optimizer.schedules():
-            schedule.observe(run.figures)
+        for schedule in self._optimizer._schedules():
+            schedule._observe(run.figures)
         self._tell("on_epoch_end")
 
     def _train_on(self, part: Part, tally: Tally) -> None:

@@ -39,21 +39,21 @@ def check_gradients(
     """
     rng, twin = np.random.default_rng(0), net.astype("float64")
     if x is None:
-        shapes = [[size or _STEPS_IN_TIME for size in shape] for shape in twin.input_shapes]
-        kinds = zip(shapes, twin.index_limits, strict=True)
+        shapes = [[size or _STEPS_IN_TIME for size in shape] for shape in twin._input_shapes]
+        kinds = zip(shapes, twin._index_limits, strict=True)
         inputs = [
             rng.integers(limit, size=(3, *shape)) if limit else rng.normal(size=(3, *shape)) for shape, limit in kinds
         ]
     else:
         inputs = [
-            np.array(as_numbers(*each), np.float64) for each in one_for_each("x", x, len(twin.input_shapes), "inputs")
+            np.array(as_numbers(*each), np.float64) for each in one_for_each("x", x, len(twin._input_shapes), "inputs")
         ]
     example = twin.predict(one_or_list(inputs), lengths=lengths)
-    weights = [rng.normal(size=output.shape) for output in (example if len(twin.output_shapes) > 1 else [example])]
-    loss, random_state = loss and as_loss(loss), twin.random_state
+    weights = [rng.normal(size=output.shape) for output in (example if len(twin._output_shapes) > 1 else [example])]
+    loss, random_state = loss and as_loss(loss), twin._random_state
 
     def value_and_gradient() -> tuple[float, Any]:
-        twin.random_state = random_state  # the same dropout every time
+        twin._random_state = random_state  # the same dropout every time
         output = twin.forward(one_or_list(inputs), training=True, lengths=lengths)
         if loss is not None:
             return loss.value_and_grad(output, y)
@@ -61,9 +61,9 @@ def check_gradients(
         return sum(map(np.vdot, outputs, weights)), one_or_list(weights)
 
     dx = twin.backward(value_and_gradient()[1])
-    pairs = {key: (each.value, each.gradient.copy()) for key, each in twin.named_parameters() if each.trainable}
+    pairs = {key: (each.value, each.gradient.copy()) for key, each in twin._named_parameters() if each.trainable}
     for index, (array, gradient) in enumerate(zip(inputs, dx if len(inputs) > 1 else [dx], strict=True)):
-        if twin.index_limits[index] is None:
+        if twin._index_limits[index] is None:
             pairs[f"input[{index}]" if len(inputs) > 1 else "input"] = (array, gradient)
     errors = {key: _error(lambda: value_and_gradient()[0], *pair, rng, probes) for key, pair in pairs.items()}
     wrong = ", ".join(f"{key} ({error:.1e})" for key, error in errors.items() if not error <= tolerance)

@@ -31,52 +31,52 @@ _WORK_PER_VALUE = 30
 
 
 class Loss(FixedOptions, ABC):
-    """Compares an output with its targets."""
+    """Compares an output with its targets. To make one of your own, use `jitnet.loss`."""
 
-    link: ClassVar[str | None] = None  # the activation that is part of the loss: "softmax" or "sigmoid"
-    classifies: ClassVar[bool] = False
+    _link: ClassVar[str | None] = None  # the activation that is part of the loss: "softmax" or "sigmoid"
+    _classifies: ClassVar[bool] = False
 
     def __init__(self) -> None:
         self._plans: Pool[tuple[Any, ...]] = Pool(4)
 
-    def check_output(self, shape: Shape) -> None:
+    def _check_output(self, shape: Shape) -> None:
         """Raise if outputs of this shape make no sense for the loss."""
 
     @abstractmethod
-    def check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    def _check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
         """The targets as a matrix with a row for each sample: int32 for class indices, or else floats."""
 
     @abstractmethod
-    def trace(
+    def _trace(
         self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
     ) -> tuple[Tensor, Tensor]:
         """Add the calls that give the weighted terms of the sum, and the gradient times `scales[step]`."""
 
-    def options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         return options_of(self)
 
-    def prepare(self, name: str, y: Any, sample_weight: Any, shape: Shape, dtype: np.dtype) -> Targets:
+    def _prepare(self, name: str, y: Any, sample_weight: Any, shape: Shape, dtype: np.dtype) -> Targets:
         """Check targets and weights for an output of `shape`. A target whose weight is zero may be anything."""
         values = arrays.as_numbers(name, y)
         if values.ndim == 0 or len(values) == 0:
             raise DataError(f"{name} must hold one target for each sample, got shape {values.shape}.")
         if sample_weight is None:
-            return Targets(self.check_targets(name, values, shape, dtype), None)
+            return Targets(self._check_targets(name, values, shape, dtype), None)
         weights = check_weights(sample_weight, name, len(values), shape, dtype)
-        return self.prepare_weighted(name, values, weights, shape, dtype)
+        return self._prepare_weighted(name, values, weights, shape, dtype)
 
-    def prepare_weighted(
+    def _prepare_weighted(
         self, name: str, values: np.ndarray, weights: np.ndarray, shape: Shape, dtype: np.dtype
     ) -> Targets:
         if not weights.all() and values.shape[: weights.ndim] == weights.shape:
             counts = (weights != 0).reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
-            stand_in = 1 / shape[-1] if self.link == "softmax" and values.shape[1:] == shape else 0
+            stand_in = 1 / shape[-1] if self._link == "softmax" and values.shape[1:] == shape else 0
             values = np.where(counts, values, stand_in)
-        return Targets(self.check_targets(name, values, shape, dtype), weights.reshape(len(weights), -1))
+        return Targets(self._check_targets(name, values, shape, dtype), weights.reshape(len(weights), -1))
 
-    def check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
-        """The target of one sample, as a row of `check_targets`."""
-        return self.check_targets(name, arrays.as_numbers(name, y)[None], shape, dtype)[0]
+    def _check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        """The target of one sample, as a row of `_check_targets`."""
+        return self._check_targets(name, arrays.as_numbers(name, y)[None], shape, dtype)[0]
 
     def value_and_grad(self, output: Any, y: Any, sample_weight: Any = None) -> tuple[float, np.ndarray]:
         """The loss of a batch, and its gradient by the output."""
@@ -85,12 +85,12 @@ class Loss(FixedOptions, ABC):
             raise ShapeError(f"output must have shape (n, outputs) with at least one value, got {given.shape}.")
         shape, dtype = given.shape[1:], np.dtype(np.float32 if given.dtype == np.float32 else np.float64)
         arrays.require_finite("output", given, dtype)
-        self.check_output(shape)
-        targets = self.prepare("y", y, sample_weight, shape, dtype)
+        self._check_output(shape)
+        targets = self._prepare("y", y, sample_weight, shape, dtype)
         arrays.require_same_length([("output", given), ("y", targets.values)])
         capacity = capacity_for(len(given))
         key = (capacity, shape, dtype, targets.kind, get_threads())
-        linked = self._plans.take(key, lambda: self._link(capacity, shape, dtype, targets))
+        linked = self._plans.take(key, lambda: self._linked(capacity, shape, dtype, targets))
         program, head, order, outputs, gradient = linked
         outputs[: len(given)] = given
         head.point_at(targets)
@@ -104,16 +104,16 @@ class Loss(FixedOptions, ABC):
     def __call__(self, output: Any, y: Any, sample_weight: Any = None) -> float:
         return self.value_and_grad(output, y, sample_weight)[0]
 
-    def _link(self, capacity: int, shape: Shape, dtype: np.dtype, targets: Targets) -> tuple[Any, ...]:
+    def _linked(self, capacity: int, shape: Shape, dtype: np.dtype, targets: Targets) -> tuple[Any, ...]:
         plan = Plan(ParameterStore([], dtype), capacity, capacity * math.prod(shape) * _WORK_PER_VALUE, training=False)
         output, order = plan.tensor(shape), np.arange(capacity)
-        head = Head(plan, self.trace, output, targets, order, steps=1, halts=False)
+        head = Head(plan, self._trace, output, targets, order, steps=1, halts=False)
         plan.run_deferred()
         exposed = plan.expose(output), plan.expose(head.gradient)
         return plan.link()[0], head, order, *exposed
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self.options().items())})"
+        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self._options().items())})"
 
 
 def _class_indices(name: str, y: np.ndarray, shape: Shape) -> np.ndarray:
@@ -127,22 +127,22 @@ def _class_indices(name: str, y: np.ndarray, shape: Shape) -> np.ndarray:
 
 
 class _OnSoftmax(Loss):
-    link, classifies = "softmax", True
-    label_smoothing = 0.0
-    less_entropy: ClassVar[bool]
+    _link, _classifies = "softmax", True
+    _smoothing = 0.0
+    _less_entropy: ClassVar[bool]
 
-    def check_output(self, shape: Shape) -> None:
+    def _check_output(self, shape: Shape) -> None:
         if shape[-1] == 1:
             raise ShapeError(
                 f"{type(self).__name__} needs one output for each class, and with a single output it is always zero. "
                 'Use "binary_cross_entropy", or two outputs.'
             )
 
-    def check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    def _check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
         is_plain_index = isinstance(y, int | np.integer) and len(shape) == 1 and 0 <= y < shape[0]
-        return np.array([y], np.int32) if is_plain_index else super().check_one(name, y, shape, dtype)
+        return np.array([y], np.int32) if is_plain_index else super()._check_one(name, y, shape, dtype)
 
-    def check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    def _check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
         if y.shape[1:] != shape:
             return _class_indices(name, y, shape)
         arrays.require_range(name, y, 0, 1, "probabilities from 0 to 1")
@@ -151,15 +151,17 @@ class _OnSoftmax(Loss):
             raise DataError(f"Probabilities must add up to 1, but the sum of {arrays.first_of(name, sums, is_off)}.")
         return arrays.as_matrix(y, dtype)
 
-    def trace(
+    def _trace(
         self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
     ) -> tuple[Tensor, Tensor]:
         terms, gradient = plan.tensor(output.shape[:-1]), plan.tensor(output.shape)
-        given = (HERE, output, targets, weights, scales, self.label_smoothing)
+        given = (HERE, output, targets, weights, scales, self._smoothing)
         if targets.buffer.dtype == np.int32:
             plan.each(softmax.cross_entropy, *given, plan.tensor(output.shape), terms, gradient)
         else:
-            plan.each(softmax.soft_cross_entropy, *given, self.less_entropy, plan.tensor(output.shape), terms, gradient)
+            plan.each(
+                softmax.soft_cross_entropy, *given, self._less_entropy, plan.tensor(output.shape), terms, gradient
+            )
         return terms, gradient
 
 
@@ -170,41 +172,41 @@ class CrossEntropy(_OnSoftmax):
     With `label_smoothing` ε, the target becomes (1 − ε) t + ε / classes.
     """
 
-    less_entropy = False
+    _less_entropy = False
 
     def __init__(self, *, label_smoothing: float = 0.0) -> None:
         super().__init__()
-        self.label_smoothing = checks.number("label_smoothing", label_smoothing, minimum=0, maximum=1)
+        self.label_smoothing = self._smoothing = checks.number("label_smoothing", label_smoothing, minimum=0, maximum=1)
 
 
 @LOSSES.register("kl", "kl_divergence")
 class KLDivergence(_OnSoftmax):
     """Σ t (log t − log softmax(z)) for logits z, against probabilities."""
 
-    less_entropy = True
+    _less_entropy = True
 
 
 class ElementwiseLoss(Loss):
     """The mean of a formula over all output values. Its options are the formula's."""
 
-    formula: ClassVar[LossFormula]
+    _formula: ClassVar[LossFormula]
 
-    def check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    def _check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
         y = arrays.as_batch(name, y[..., None] if (*y.shape[1:], 1) == shape else y, shape)
-        self.check_values(name, y, dtype)
+        self._check_values(name, y, dtype)
         return arrays.as_matrix(y, dtype)
 
-    def check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
+    def _check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
         arrays.require_finite(name, y, dtype)
 
-    def check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
-        return super().check_one(name, y, shape, dtype) if self.classifies else as_one(name, y, shape, dtype, True)
+    def _check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        return super()._check_one(name, y, shape, dtype) if self._classifies else as_one(name, y, shape, dtype, True)
 
-    def trace(
+    def _trace(
         self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
     ) -> tuple[Tensor, Tensor]:
-        terms, gradient, options = plan.tensor(output.shape), plan.tensor(output.shape), tuple(self.options().values())
-        plan.each(loss_kernel(self.formula), HERE, output, targets, weights, scales, options, terms, gradient)
+        terms, gradient, options = plan.tensor(output.shape), plan.tensor(output.shape), tuple(self._options().values())
+        plan.each(loss_kernel(self._formula), HERE, output, targets, weights, scales, options, terms, gradient)
         return terms, gradient
 
 
@@ -212,21 +214,21 @@ class ElementwiseLoss(Loss):
 class MSE(ElementwiseLoss):
     """(output − target)²"""
 
-    formula = formulas.squared_error
+    _formula = formulas.squared_error
 
 
 @LOSSES.register("mae", "mean_absolute_error")
 class MAE(ElementwiseLoss):
     """|output − target|"""
 
-    formula = formulas.absolute_error
+    _formula = formulas.absolute_error
 
 
 @LOSSES.register("huber")
 class Huber(ElementwiseLoss):
     """e² / 2 for an error e below `delta`, and delta (|e| − delta / 2) above."""
 
-    formula = formulas.huber
+    _formula = formulas.huber
 
     def __init__(self, delta: float = 1.0) -> None:
         super().__init__()
@@ -237,16 +239,16 @@ class Huber(ElementwiseLoss):
 class Poisson(ElementwiseLoss):
     """exp(z) − t z for counts t, where the output z is the logarithm of their rate."""
 
-    formula = formulas.poisson
+    _formula = formulas.poisson
 
 
 @LOSSES.register("binary_cross_entropy", "bce")
 class BinaryCrossEntropy(ElementwiseLoss):
     """−t log σ(z) − (1 − t) log(1 − σ(z)) for each logit z, with targets from 0 to 1."""
 
-    formula, link, classifies = formulas.binary_cross_entropy, "sigmoid", True
+    _formula, _link, _classifies = formulas.binary_cross_entropy, "sigmoid", True
 
-    def check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
+    def _check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
         arrays.require_range(name, y, 0, 1, "targets from 0 to 1")
 
 
@@ -254,14 +256,14 @@ class BinaryCrossEntropy(ElementwiseLoss):
 class Hinge(ElementwiseLoss):
     """max(0, 1 − t × output), for targets of 1 and of −1 or 0. Class indices are taken as one against the rest."""
 
-    formula, classifies = formulas.hinge, True
+    _formula, _classifies = formulas.hinge, True
 
-    def check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    def _check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
         if shape[-1] > 1 and y.shape[1:] != shape:
             y = (_class_indices(name, y, shape)[..., None] == np.arange(shape[-1])).reshape(len(y), *shape)
-        return super().check_targets(name, y, shape, dtype)
+        return super()._check_targets(name, y, shape, dtype)
 
-    def check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
+    def _check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
         if (is_other := ~np.isin(y, (-1, 0, 1))).any():
             raise DataError(f"{name} must hold 1, and −1 or 0, but {arrays.first_of(name, y, is_other)}.")
 
@@ -287,7 +289,7 @@ def loss(derivative: Callable[..., Any], *, name: str | None = None) -> Callable
                 f"{function.__name__} and its derivative must both take (output, target, *options)."
             )
         formula = formulas.with_derivative(derivative)(function)
-        cls = formula_class(_FormulaLoss, function, declared[2:], formula=formula)
+        cls = formula_class(_FormulaLoss, function, declared[2:], _formula=formula)
         return LOSSES.register(name or function.__name__)(cls)
 
     return decorate

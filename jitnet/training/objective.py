@@ -35,7 +35,7 @@ class Objective:
         self.in_bfloat16 = checks.choice("precision", precision, ("full", "bf16")) == "bf16"
         if self.in_bfloat16:
             _require_bfloat16(net)
-        count, self.columns = len(net.output_shapes), [shape[-1] for shape in net.output_shapes]
+        count, self.columns = len(net._output_shapes), [shape[-1] for shape in net._output_shapes]
 
         def for_each(name: str, given: Any, is_list: bool) -> list[Any]:
             if not is_list or (count == 1 and len(given) == 1):
@@ -49,25 +49,25 @@ class Objective:
         self.metrics: list[list[Metric]] = []
         self.absorbs_final: list[bool] = []
         outputs = zip(
-            self.losses, for_each("metrics", metrics, is_nested), net.output_shapes, net.final_nodes(), strict=True
+            self.losses, for_each("metrics", metrics, is_nested), net._output_shapes, net._final_nodes(), strict=True
         )
         for each, names, shape, final in outputs:
-            each.check_output(shape)
-            names = ["accuracy"] * each.classifies if names is None else names
+            each._check_output(shape)
+            names = ["accuracy"] * each._classifies if names is None else names
             self.metrics.append([as_metric(name) for name in (names if isinstance(names, list | tuple) else [names])])
             if len({metric.name for metric in self.metrics[-1]}) < len(self.metrics[-1]):
                 raise ArgumentError("Two metrics have the same name. Define each function with def and its own name.")
             link = {Softmax: "softmax", Sigmoid: "sigmoid"}.get(type(final.layer))
-            if link == each.link == "softmax" and final.shape[-1] != shape[-1]:
+            if link == each._link == "softmax" and final.shape[-1] != shape[-1]:
                 raise ArgumentError(
                     f"The final softmax is over {final.shape[-1]} values, but the output has {shape[-1]} classes."
                 )
-            if link and each.link and link != each.link:
+            if link and each._link and link != each._link:
                 raise ArgumentError(
-                    f"The network ends in a {link}, but {each!r} applies a {each.link} to logits. Remove that layer, "
+                    f"The network ends in a {link}, but {each!r} applies a {each._link} to logits. Remove that layer, "
                     f"or use {'cross_entropy' if link == 'softmax' else 'binary_cross_entropy'}."
                 )
-            self.absorbs_final.append(link is not None and link == each.link)
+            self.absorbs_final.append(link is not None and link == each._link)
         self.prefixes = [""] if count == 1 else [f"output{index}_" for index in range(count)]
 
 
@@ -118,7 +118,7 @@ class Tally:
         else:
             weights = np.repeat(given[rows].astype(np.float64), len(outputs) // (len(rows) * given.shape[1]))
             outputs, targets, weights = outputs[weights > 0], targets[weights > 0], weights[weights > 0]
-        return Outcomes(outputs, targets, weights, loss.link, 0.0 if loss.classifies else 0.5)
+        return Outcomes(outputs, targets, weights, loss._link, 0.0 if loss._classifies else 0.5)
 
     @property
     def loss(self) -> float:

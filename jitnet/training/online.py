@@ -67,10 +67,10 @@ class OnlineLearner:
     ) -> None:
         self._net, self._objective = require_network(net), Objective(net, loss, loss_weights, [])
         self._windowing, self._stream = windowing_for(net, algorithm, truncate), net.stream()
-        if net.timeline.has_sequences:
+        if net._timeline.has_sequences:
             if not self._windowing:
                 raise ArgumentError('algorithm="bptt" needs truncate=k here: how many steps to go back from a target.')
-            rtrl.require_steps_apart(net.timeline, "Learning online")
+            rtrl.require_steps_apart(net._timeline, "Learning online")
         self._delay = checks.integer("delay", delay, 0)
         if update_every == "sequence":
             self._period: float = math.inf
@@ -82,22 +82,22 @@ class OnlineLearner:
         self._optimizer = as_optimizer(optimizer)
         if self._optimizer.accumulate > 1:
             raise ArgumentError("Give the learner update_every, instead of giving its optimizer accumulate.")
-        for schedule in self._optimizer.schedules():
+        for schedule in self._optimizer._schedules():
             if isinstance(schedule, ReduceOnPlateau):
                 raise ArgumentError("ReduceOnPlateau watches epochs, and a stream has none.")
-            schedule(0, None)  # which raises if it needs to know the length of a run
-        self._optimizer.attach(net)
+            schedule._rate_at(0, None)  # which raises if it needs to know the length of a run
+        self._optimizer._attach(net)
         self._is_rtrl, self._window = bool(self._windowing and self._windowing.is_rtrl), int(truncate or 1)
         # Then the pass that learns from an input also gives its prediction.
         self._predicts_as_it_learns = not (
             self._delay
             or self._window > 1
             or any(self._objective.absorbs_final)
-            or any(isinstance(node.layer, Dropout | Augment | BatchNorm | CustomLayer) for node in net.timeline.nodes)
+            or any(isinstance(node.layer, Dropout | Augment | BatchNorm | CustomLayer) for node in net._timeline.nodes)
         )
         self._history: deque[_Seen] = deque(maxlen=self._delay + self._window)
         self._awaits_target = False  # and, with RTRL, is not yet in the sensitivities
-        self._gathered = None if self._period == 1 else aligned_zeros(net.flat(net.store.values).size, net.dtype)
+        self._gathered = None if self._period == 1 else aligned_zeros(net._flat.values.size, net.dtype)
         self._gathered_targets = 0
         self._room = min(self._window, _FIRST_ROOM)  # steps in the plan's window, which grows as it is needed
         self._plan: OnlinePlan | None = None
@@ -116,7 +116,7 @@ class OnlineLearner:
 
     def step(self, x: Any, y: Any = None) -> Any:
         """Take one input, and perhaps a target. Returns the prediction for x that was made before learning from y."""
-        return one_or_list(self._step(self._stream.check(x), None if y is None else self._check_targets(y)))
+        return one_or_list(self._step(self._stream._check(x), None if y is None else self._check_targets(y)))
 
     def learn(self, y: Any) -> float:
         """Give the latest step its target afterwards. Returns the loss, or NaN if `delay` reaches before the start."""
@@ -137,8 +137,8 @@ class OnlineLearner:
         Returns the predictions. The sequence goes on afterwards.
         """
         net, stream, inputs = self._net, self._stream, []
-        members = arrays.one_for_each("xs", xs, len(stream.input_shapes), "inputs")
-        for (name, member), shape, limit in zip(members, stream.input_shapes, net.index_limits, strict=True):
+        members = arrays.one_for_each("xs", xs, len(stream._input_shapes), "inputs")
+        for (name, member), shape, limit in zip(members, stream._input_shapes, net._index_limits, strict=True):
             array = arrays.as_numbers(name, member)
             inputs.append(
                 (name, arrays.as_batch(name, array[:, None] if (array.ndim, shape) == (1, (1,)) else array, shape))
@@ -147,7 +147,7 @@ class OnlineLearner:
         count = len(inputs[0][1])
         targets = [] if ys is None else self._check_all_targets(ys)
         arrays.require_same_length([*inputs, *(("ys", has) for _, has in targets)])
-        results = [np.empty((count, *shape), net.dtype) for shape in stream.output_shapes]
+        results = [np.empty((count, *shape), net.dtype) for shape in stream._output_shapes]
         for index in range(count):
             has_any = any(has[index] for _, has in targets)
             own = [values[index] if has[index] else None for values, has in targets] if has_any else None
@@ -175,12 +175,12 @@ class OnlineLearner:
         self.reset()
 
     def _check_targets(self, y: Any) -> Targets:
-        shapes, dtype = self._stream.output_shapes, self._net.dtype
+        shapes, dtype = self._stream._output_shapes, self._net.dtype
         if len(shapes) == 1:
-            return [self._objective.losses[0].check_one("y", y, shapes[0], dtype)]
+            return [self._objective.losses[0]._check_one("y", y, shapes[0], dtype)]
         members = zip(arrays.one_for_each("y", y, len(shapes), "outputs"), self._objective.losses, shapes, strict=True)
         targets = [
-            None if member is None else loss.check_one(name, member, shape, dtype)
+            None if member is None else loss._check_one(name, member, shape, dtype)
             for (name, member), loss, shape in members
         ]
         if all(each is None for each in targets):
@@ -189,14 +189,14 @@ class OnlineLearner:
 
     def _check_all_targets(self, ys: Any) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each output, the targets and which steps have one."""
-        shapes, checked = self._stream.output_shapes, []
+        shapes, checked = self._stream._output_shapes, []
         for (name, given), loss, shape in zip(
             arrays.one_for_each("ys", ys, len(shapes), "outputs"), self._objective.losses, shapes, strict=True
         ):
             values = np.atleast_1d(arrays.as_numbers(name, given))
             has_target = ~np.isnan(values).all(tuple(range(1, values.ndim)))
             if has_target.any():
-                values = loss.prepare(name, values, has_target, shape, self._net.dtype).values
+                values = loss._prepare(name, values, has_target, shape, self._net.dtype).values
                 require_moderate(name, values, self._net.dtype)
             checked.append((values, has_target))
         return checked
@@ -205,17 +205,17 @@ class OnlineLearner:
         stream, history = self._stream, self._history
         is_shortcut = self._predicts_as_it_learns and targets is not None
         if not is_shortcut:
-            outputs, state = stream.look_ahead(inputs)
+            outputs, state = stream._look_ahead(inputs)
         if self._awaits_target and self._is_rtrl:
             self._current_plan().take([history[-1 - self._delay].inputs], None)
             self._awaits_target = False
-        is_due, seen = len(history) >= self._delay, _Seen(inputs, stream.state)
+        is_due, seen = len(history) >= self._delay, _Seen(inputs, stream._state)
         if is_due and targets is not None:
             plan = self._learn([seen] if is_shortcut else self._window_of([*history, seen]), targets)
             if is_shortcut:
                 outputs, state = list(map(np.ndarray.copy, plan.outputs)), plan.carry.after.copy()
         history.append(seen)
-        stream.state, self._awaits_target = state, is_due and targets is None
+        stream._state, self._awaits_target = state, is_due and targets is None
         self.steps += 1
         return outputs
 
@@ -264,23 +264,23 @@ class OnlineLearner:
     def _finish_update(self, plan: OnlinePlan) -> None:
         assert plan.update
         plan.update.finish(1)
-        self._gathered_targets, self._net.store.has_gradients = 0, True
+        self._gathered_targets, self._net._store.has_gradients = 0, True
 
     def _current_plan(self) -> OnlinePlan:
         """A plan is replaced when layers are frozen or the optimizer or the thread count changes."""
-        key = self._optimizer.plan_key()
+        key = self._optimizer._plan_key()
         if self._plan is None or key != self._plan_key:
             carried = self._carried_arrays()
-            self._gathered = None if self._gathered is None else self._net.store.device.adopt(self._gathered)
+            self._gathered = None if self._gathered is None else self._net._store.device.adopt(self._gathered)
             windowing = self._windowing and replace(self._windowing, steps=self._room)
             plan = OnlinePlan(self._net, self._objective, self._optimizer, windowing, self._gathered)
             if self._gathered is not None:
                 views = saving.by_key("gathered", self._net, self._gathered).values()
-                for view, (_, parameter) in zip(views, self._net.named_parameters(), strict=True):
+                for view, (_, parameter) in zip(views, self._net._named_parameters(), strict=True):
                     view *= parameter.trainable
             plan.take_over(carried)
             self._plan, self._plan_key, self._carried = plan, key, {}
-            self._net.links = [loss.link for loss in self._objective.losses]
+            self._net._links = [loss._link for loss in self._objective.losses]
         return self._plan
 
     def _carried_arrays(self) -> dict[str, np.ndarray]:
@@ -293,7 +293,7 @@ class OnlineLearner:
         """Write everything to one file, from which `OnlineLearner.load` goes on exactly. `jitnet.load` opens it too."""
         net = self._net
         held, optimizer = saving.optimizer_state(self._optimizer, net)
-        held |= self._carried_arrays() | {"@state": self._stream.state}
+        held |= self._carried_arrays() | {"@state": self._stream._state}
         held |= {} if self._gathered is None else saving.by_key("gathered", net, self._gathered)
         if self._history:
             held["@history/states"] = np.array([seen.state for seen in self._history])
@@ -301,12 +301,12 @@ class OnlineLearner:
             held |= {f"@history/input{index}": np.array(column) for index, column in enumerate(columns)}
         contents = {
             "options": self._options | {"loss_weights": self._objective.loss_weights},
-            "loss": [{"type": LOSSES.name_of(loss), **loss.options()} for loss in self._objective.losses],
+            "loss": [{"type": LOSSES.name_of(loss), **loss._options()} for loss in self._objective.losses],
             "optimizer": saving.optimizer_spec(self._optimizer, net),
             "counts": [self.steps, len(self._history), self._gathered_targets, self._awaits_target, self._room],
             "last_loss": None if math.isnan(self.last_loss) else self.last_loss,
         }
-        write_archive(path, net.state_dict() | held, net.description() | {"learner": contents, "optimizer": optimizer})
+        write_archive(path, net.state_dict() | held, net._description() | {"learner": contents, "optimizer": optimizer})
 
     @classmethod
     def load(cls, path: PathLike, optimizer: OptimizerLike | None = None) -> Self:
@@ -330,15 +330,16 @@ class OnlineLearner:
         self.steps, seen, self._gathered_targets = (checks.count("counts", each) for each in counts)
         self._awaits_target, self._room = bool(awaits_target), max(1, checks.count("counts", room, self._window))
         self.last_loss = math.nan if contents["last_loss"] is None else float(contents["last_loss"])
-        stream.state = saving.stored(held, "@state", stream.state.shape)
+        stream._state = saving.stored(held, "@state", stream._state.shape)
         if self._gathered is not None:
             self._gathered = saving.as_flat("gathered", self._net, held)
         if seen:
-            states = saving.stored(held, "@history/states", (seen, stream.state.size))
+            states = saving.stored(held, "@history/states", (seen, stream._state.size))
             inputs = [
-                saving.stored(held, f"@history/input{i}", (seen, *shape)) for i, shape in enumerate(stream.input_shapes)
+                saving.stored(held, f"@history/input{i}", (seen, *shape))
+                for i, shape in enumerate(stream._input_shapes)
             ]
             self._history.extend(
-                _Seen(stream.check(one_or_list(step)), state) for state, *step in zip(states, *inputs, strict=True)
+                _Seen(stream._check(one_or_list(step)), state) for state, *step in zip(states, *inputs, strict=True)
             )
         self._carried = {key: array for key, array in held.items() if key.startswith("@carried/")}

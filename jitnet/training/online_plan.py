@@ -29,7 +29,7 @@ class OnlinePlan(WindowPlan):
         windowing: Windowing | None,
         gathered: np.ndarray | None,
     ) -> None:
-        timeline, steps, self._net = net.timeline, windowing.steps if windowing else 1, net
+        timeline, steps, self._net = net._timeline, windowing.steps if windowing else 1, net
         if windowing:
             rtrl.require_steps_apart(timeline, "Learning online")
 
@@ -37,12 +37,12 @@ class OnlinePlan(WindowPlan):
             is_timed = windowing and node in timeline.sequences
             size = math.prod(node.shape[1:] if is_timed else node.shape)
             spans = Spans.in_a_row(np.array([steps]), steps) if is_timed else None
-            return net.store.device.zeros((steps if is_timed else 1, size), net.dtype), spans
+            return net._store.device.zeros((steps if is_timed else 1, size), net.dtype), spans
 
         inputs, outputs = [room(node) for node in timeline.inputs], [room(node) for node in timeline.outputs]
         self._inputs = [array for array, _ in inputs]
         self._targets = [
-            Weighted(array, net.store.device.zeros((len(array), 1), net.dtype), spans) for array, spans in outputs
+            Weighted(array, net._store.device.zeros((len(array), 1), net.dtype), spans) for array, spans in outputs
         ]
         samples = Samples(self._inputs, [spans for _, spans in inputs], self._targets, [], np.zeros(1, np.int64))
         super().__init__(net, objective, optimizer, samples, 1, windowing, gathered, keeps=True, most_steps=1)
@@ -55,7 +55,7 @@ class OnlinePlan(WindowPlan):
         for head, factor in zip(self.pipeline.heads, factors, strict=True):
             head.scale_by(factor, np.ones(1), 1)
         self._totals = list(zip(factors, (head.totals for head in self.pipeline.heads), strict=True))
-        shapes = net.stream().output_shapes
+        shapes = net.stream()._output_shapes
         self.outputs = [
             kept[0, : math.prod(shape)].reshape(shape) for kept, shape in zip(self.pipeline.kept, shapes, strict=True)
         ]
@@ -94,10 +94,10 @@ class OnlinePlan(WindowPlan):
                 row.reshape(len(target), -1)[np.arange(len(target)), target] = 1
             else:
                 row[:] = target.ravel()
-        self.random_state[0], self.has_moved_on[0] = self._net.random_state, 0
+        self.random_state[0], self.has_moved_on[0] = self._net._random_state, 0
         if not self.run(1, 1, has_targets=targets is not None, applies=applies):
             return math.nan
-        self._net.random_state += 1
+        self._net._random_state += 1
         loss = 0.0
         for factor, totals in self._totals if targets else ():
             loss += factor * totals.item()
@@ -110,7 +110,7 @@ class OnlinePlan(WindowPlan):
     def _held(self) -> Iterator[rtrl.Held]:
         yield "state", self.carry.before, np.arange(self.carry.before.size)
         if self.sensitivities:
-            yield from self.sensitivities.held({parameter: key for key, parameter in self._net.named_parameters()})
+            yield from self.sensitivities.held({parameter: key for key, parameter in self._net._named_parameters()})
 
     def carried(self) -> dict[str, np.ndarray]:
         """Copies of the state and the sensitivities, in a form that does not depend on the processor."""

@@ -64,48 +64,48 @@ class Optimizer(ABC):
         self._per_layer = {name: _optimizer_or_rate(given) for name, given in (per_layer or {}).items()}
         self._net: Network | None = None
         self._programs: Pool[tuple[Program, Update]] = Pool(1)
-        self.fit: Fit | None = None
-        self.state = State()
+        self._fit: Fit | None = None
+        self._state = State()
 
     @property
     def lr(self) -> Any:
-        return self.schedule.lr if isinstance(self.schedule, Constant) else self.schedule
+        return self._schedule.lr if isinstance(self._schedule, Constant) else self._schedule
 
     @lr.setter
     def lr(self, given: RateLike) -> None:
-        self.schedule = as_schedule(given)
+        self._schedule = as_schedule(given)
 
     @property
     def per_layer(self) -> Mapping[str | int, Any]:
         return types.MappingProxyType(self._per_layer)
 
     @abstractmethod
-    def rule(self) -> Callable[..., Any]:
+    def _rule(self) -> Callable[..., Any]:
         """The update formula (see `formulas.updates`)."""
 
     @abstractmethod
-    def coefficients(self, lr: Any, step: Any) -> tuple[Any, ...]:
+    def _coefficients(self, lr: Any, step: Any) -> tuple[Any, ...]:
         """The rule's last arguments for the update numbered `step`, from 1. Both may be arrays."""
 
-    def decay_rates(self) -> tuple[float, float]:
+    def _decay_rates(self) -> tuple[float, float]:
         """The coupled and the decoupled decay."""
         return self.weight_decay, self.decoupled_decay
 
-    def options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*options_of(self), *_named_arguments(Optimizer))}
 
     def reset(self) -> None:
         """Forget moments, accumulated gradients and the count of steps, and start the schedules again."""
-        self.state = State()
-        for schedule in self.schedules():
-            schedule.reset()
+        self._state = State()
+        for schedule in self._schedules():
+            schedule._reset()
 
     def step(self, net: Network) -> None:
         """Update the network with the gradients that `backward` or `set_gradients` left."""
-        self.attach(net)
-        if not net.store.has_gradients:
+        self._attach(net)
+        if not net._store.has_gradients:
             raise StateError("The network has no gradients yet. Call net.backward or net.set_gradients first.")
-        key = self.plan_key()
+        key = self._plan_key()
         program, update = self._programs.take(key, lambda: self._link(net))
         update.prepare(1, None, flush=False)
         program.run(1)
@@ -113,11 +113,11 @@ class Optimizer(ABC):
         self._programs.give_back(key, (program, update))
 
     def _link(self, net: Network) -> tuple[Program, Update]:
-        plan = Plan(net.store, 1, net.flat(net.store.values).size * WORK_PER_PARAMETER, training=True)
+        plan = Plan(net._store, 1, net._flat.values.size * WORK_PER_PARAMETER, training=True)
         update = Update(plan, self, net, steps=1)
         return plan.link()[0], update
 
-    def attach(self, net: Network) -> None:
+    def _attach(self, net: Network) -> None:
         require_network(net)
         if self._net is None:
             for name in self.per_layer:
@@ -127,13 +127,13 @@ class Optimizer(ABC):
         elif self._net is not net:
             raise StateError(f"This {type(self).__name__} belongs to another network. Make one for each network.")
 
-    def plan_key(self) -> Hashable:
+    def _plan_key(self) -> Hashable:
         assert self._net
-        return self._net.plan_key(), self.state, self.rule(), self.clip_norm is None, self.accumulate == 1
+        return self._net._plans.key(), self._state, self._rule(), self.clip_norm is None, self.accumulate == 1
 
-    def schedules(self) -> list[Any]:
-        others = [each.schedule if isinstance(each, Optimizer) else each for each in self.per_layer.values()]
-        return list(dict.fromkeys([self.schedule, *others]))
+    def _schedules(self) -> list[Any]:
+        others = [each._schedule if isinstance(each, Optimizer) else each for each in self.per_layer.values()]
+        return list(dict.fromkeys([self._schedule, *others]))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(lr={self.lr!r})"

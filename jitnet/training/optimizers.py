@@ -51,10 +51,10 @@ class SGD(Optimizer):
         if nesterov and (not momentum or dampening):
             raise ArgumentError("nesterov=True needs a momentum above 0 and no dampening.")
 
-    def rule(self) -> Rule:
+    def _rule(self) -> Rule:
         return updates.momentum if self.momentum else updates.sgd
 
-    def coefficients(self, lr: Any, step: Any) -> Coefficients:
+    def _coefficients(self, lr: Any, step: Any) -> Coefficients:
         if not self.momentum:
             return (lr,)
         rates = (lr * self.momentum, lr) if self.nesterov else (lr, 0)
@@ -78,10 +78,10 @@ class Adagrad(Optimizer):
         self.lr_decay, self.eps = _not_negative("lr_decay", lr_decay), _not_negative("eps", eps)
         self.initial_accumulator_value = _not_negative("initial_accumulator_value", initial_accumulator_value)
 
-    def rule(self) -> Rule:
+    def _rule(self) -> Rule:
         return updates.adagrad
 
-    def coefficients(self, lr: Any, step: Any) -> Coefficients:
+    def _coefficients(self, lr: Any, step: Any) -> Coefficients:
         return lr / (1 + (step - 1) * self.lr_decay), self.initial_accumulator_value, self.eps
 
 
@@ -93,10 +93,10 @@ class Adadelta(Optimizer):
         super().__init__(lr, **shared)
         self.rho, self.eps = _decay_rate("rho", rho), checks.number("eps", eps, above=0)
 
-    def rule(self) -> Rule:
+    def _rule(self) -> Rule:
         return updates.adadelta
 
-    def coefficients(self, lr: Any, step: Any) -> Coefficients:
+    def _coefficients(self, lr: Any, step: Any) -> Coefficients:
         return lr, 1 - self.rho, self.eps
 
 
@@ -118,10 +118,10 @@ class RMSprop(Optimizer):
         self.alpha, self.eps = _decay_rate("alpha", alpha), _not_negative("eps", eps)
         self.momentum, self.centered = _decay_rate("momentum", momentum), checks.flag("centered", centered)
 
-    def rule(self) -> Rule:
+    def _rule(self) -> Rule:
         return updates.rmsprop_in_full if self.momentum or self.centered else updates.rmsprop
 
-    def coefficients(self, lr: Any, step: Any) -> Coefficients:
+    def _coefficients(self, lr: Any, step: Any) -> Coefficients:
         extra = ((1 - self.alpha) * self.centered, self.momentum) if self.momentum or self.centered else ()
         return lr, 1 - self.alpha, self.eps, *extra
 
@@ -148,10 +148,10 @@ class Adam(_TwoMoments):
         super().__init__(lr, betas, eps, **shared)
         self.amsgrad = checks.flag("amsgrad", amsgrad)
 
-    def rule(self) -> Rule:
+    def _rule(self) -> Rule:
         return updates.amsgrad if self.amsgrad else updates.adam
 
-    def coefficients(self, lr: Any, step: Any) -> Coefficients:
+    def _coefficients(self, lr: Any, step: Any) -> Coefficients:
         beta1, beta2 = self.betas
         root = (1 - beta2**step) ** 0.5
         return 1 - beta1, 1 - beta2, lr * root / (1 - beta1**step), self.eps * root
@@ -175,7 +175,7 @@ class AdamW(Adam):
         shared.setdefault("weight_decay", 0.0 if "decoupled_decay" in shared else 0.01)
         super().__init__(lr, betas, eps=eps, amsgrad=amsgrad, **shared)
 
-    def decay_rates(self) -> tuple[float, float]:
+    def _decay_rates(self) -> tuple[float, float]:
         return 0.0, self.weight_decay + self.decoupled_decay
 
 
@@ -188,10 +188,10 @@ class Adamax(_TwoMoments):
     ) -> None:
         super().__init__(lr, betas, eps, **shared)
 
-    def rule(self) -> Rule:
+    def _rule(self) -> Rule:
         return updates.adamax
 
-    def coefficients(self, lr: Any, step: Any) -> Coefficients:
+    def _coefficients(self, lr: Any, step: Any) -> Coefficients:
         return 1 - self.betas[0], self.betas[1], lr / (1 - self.betas[0] ** step), self.eps
 
 
@@ -215,10 +215,10 @@ class NAdam(_TwoMoments):
     def _momentum(self, step: Any) -> Any:
         return self.betas[0] * (1 - 0.5 * 0.96 ** (step * self.momentum_decay))
 
-    def rule(self) -> Rule:
+    def _rule(self) -> Rule:
         return updates.nadam
 
-    def coefficients(self, lr: Any, step: Any) -> Coefficients:
+    def _coefficients(self, lr: Any, step: Any) -> Coefficients:
         while self._products[-1] > 1e-18 and len(self._products) <= np.max(step):
             self._products = np.cumprod(np.r_[1, self._momentum(np.arange(1, 2 * len(self._products)))])
         product = self._products.take(step, mode="clip")
@@ -244,29 +244,29 @@ class Rprop(Optimizer):
         if not (0 < self.etas[0] < 1 < self.etas[1] and 0 < self.step_sizes[0] <= self.step_sizes[1]):
             raise ArgumentError("Rprop needs 0 < etas[0] < 1 < etas[1] and 0 < step_sizes[0] ≤ step_sizes[1].")
 
-    def rule(self) -> Rule:
+    def _rule(self) -> Rule:
         return updates.rprop
 
-    def coefficients(self, lr: Any, step: Any) -> Coefficients:
+    def _coefficients(self, lr: Any, step: Any) -> Coefficients:
         return lr, *self.etas, *self.step_sizes
 
 
 class _FormulaOptimizer(Optimizer):
-    function: ClassVar[Rule]
-    takes_step: ClassVar[bool]
-    default_lr: ClassVar[Any]
-    option_names: ClassVar[list[str]]
+    _function: ClassVar[Rule]
+    _takes_step: ClassVar[bool]
+    _default_lr: ClassVar[Any]
+    _option_names: ClassVar[list[str]]
 
     def __init__(self, lr: RateLike | None = None, **named: Any) -> None:
-        own = {name: named.pop(name) for name in self.option_names if name in named}
-        super().__init__(self.default_lr if lr is None else lr, **named)
+        own = {name: named.pop(name) for name in self._option_names if name in named}
+        super().__init__(self._default_lr if lr is None else lr, **named)
         vars(self).update(formula_options(type(self), (), own))
 
-    def rule(self) -> Rule:
-        return type(self).function
+    def _rule(self) -> Rule:
+        return type(self)._function
 
-    def coefficients(self, lr: Any, step: Any) -> Coefficients:
-        return lr, *[step] * self.takes_step, *(getattr(self, name) for name in self.option_names)
+    def _coefficients(self, lr: Any, step: Any) -> Coefficients:
+        return lr, *[step] * self._takes_step, *(getattr(self, name) for name in self._option_names)
 
 
 def update_rule(function: Rule) -> type[Optimizer]:
@@ -287,9 +287,9 @@ def update_rule(function: Rule) -> type[Optimizer]:
         _FormulaOptimizer,
         function,
         [*options, lr, shared],
-        function=formula(function),
-        takes_step=takes_step,
-        default_lr=1e-3 if declared["lr"].default is inspect.Parameter.empty else declared["lr"].default,
-        option_names=rest[takes_step:],
+        _function=formula(function),
+        _takes_step=takes_step,
+        _default_lr=1e-3 if declared["lr"].default is inspect.Parameter.empty else declared["lr"].default,
+        _option_names=rest[takes_step:],
     )
     return OPTIMIZERS.register(function.__name__)(cls)

@@ -64,7 +64,7 @@ class Pipeline:
         outputs = zip(self._objective.losses, self._outputs, self._like.targets, self._target_picks, strict=True)
         halts = learns and self._trace.plan.ranks.size == 1  # ranks must all halt at once, when they meet
         self.heads = [
-            Head(self._trace.plan, loss.trace, output, targets, picks, steps=self.most_steps, halts=halts)
+            Head(self._trace.plan, loss._trace, output, targets, picks, steps=self.most_steps, halts=halts)
             for loss, output, targets, picks in outputs
         ]
         del self._like  # the plan outlives the data

@@ -47,7 +47,7 @@ class Needs:
         self.dense = [each for each in trainable_in(in_order(list(recurrent))) if each not in apart]
         followed = [node for node in recurrent if not apart.issuperset(trainable_in(in_order([node])))]
         *tops, self.rows = itertools.accumulate(
-            (recurrent[node].parts * recurrent[node].units for node in followed), initial=0
+            (recurrent[node]._parts * recurrent[node].units for node in followed), initial=0
         )
         self.tops = dict(zip(followed, tops, strict=True))  # each layer's first row
         self.values = self.rows * sum(each.size for each in self.dense) + 2 * sum(each.size for _, each in self.apart)

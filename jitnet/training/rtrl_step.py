@@ -19,13 +19,13 @@ from jitnet.networks.tracing import Trace
 
 
 def trainable_in(nodes: list[Node]) -> list[Parameter]:
-    found = (each for node in nodes if node.layer for each in node.layer.parameters.values() if each.trainable)
+    found = (each for node in nodes if node.layer for each in node.layer._parameters.values() if each.trainable)
     return list(dict.fromkeys(found))
 
 
 @contextlib.contextmanager
 def _frozen(layer: Layer) -> Iterator[None]:
-    thawed = [parameter for parameter in layer.parameters.values() if not parameter.frozen]
+    thawed = [parameter for parameter in layer._parameters.values() if not parameter.frozen]
     try:
         for parameter in thawed:
             parameter.frozen = True
@@ -41,7 +41,7 @@ class LayerStep:
     def __init__(self, trace: Trace, node: Node, layer: Recurrent, recurrence: Recurrence) -> None:
         self._trace, self._plan, self._layer = trace, trace.plan, layer
         self.first_gradient, self.lengths = recurrence.first_gradient, trace.tensors[node.inputs[0]].lengths
-        self.rows, slopes = layer.parts * layer.units, recurrence.trace_slopes()
+        self.rows, slopes = layer._parts * layer.units, recurrence.trace_slopes()
         self.within_unit, self._spread = slopes.within_unit, dict[Tensor, Tensor]()
         self.own = [term for term in (slopes.from_input, slopes.from_state, *slopes.others) if term]
         self.through_weights = slopes.from_state and self._through_weights(slopes.from_state)
@@ -61,7 +61,7 @@ class LayerStep:
         if slopes not in self._spread:
             self._spread[slopes] = self._plan.tensor((self.rows, slopes.shape[-1]))
             self._plan.each(
-                sensitivities.spread_over_units, slopes, self._layer.parts, self._layer.units, self._spread[slopes]
+                sensitivities.spread_over_units, slopes, self._layer._parts, self._layer.units, self._spread[slopes]
             )
         return self._spread[slopes]
 
@@ -80,7 +80,7 @@ class LayerStep:
                     continue
                 given = [tensors[source] for source in node.inputs]
                 if trainable_in([node]):
-                    self.earlier[node] = node.layer.trace_terms(self._plan, given[0], slopes)
+                    self.earlier[node] = node.layer._trace_terms(self._plan, given[0], slopes)
                 if any(x.needs_gradient for x in given):
                     for source, by_source in zip(
                         node.inputs, self._through(node, node.layer, given, slopes), strict=True
@@ -97,4 +97,4 @@ class LayerStep:
             return [combine(plan, elementwise.multiply, [slopes, repeated(plan, mask, self.rows)])]
         rows = [replace(repeated(plan, x, self.rows), needs_gradient=x.needs_gradient) for x in given]
         with _frozen(layer):
-            return list(layer.trace(plan, *rows)[1](slopes))
+            return list(layer._trace(plan, *rows)[1](slopes))

@@ -38,7 +38,7 @@ class Runner:
         self.ranks = ranks
         self.net, self.objective, self.optimizer, self.windowing = net, objective, optimizer, windowing
         self._steppers: Pool[Stepper | WindowStepper] = Pool(
-            24 if net.timeline.has_sequences and not (windowing and windowing.is_rtrl) else 4
+            24 if net._timeline.has_sequences and not (windowing and windowing.is_rtrl) else 4
         )
 
     def burst(self, part: Part, *, learns: bool, tally: Tally | None = None, most_steps: int = sys.maxsize) -> Burst:
@@ -66,7 +66,7 @@ class Runner:
             return Stepper(*given, steps, self.ranks)
 
         key = (
-            optimizer.plan_key() if optimizer else self.net.plan_key(),
+            optimizer._plan_key() if optimizer else self.net._plans.key(),
             samples.kind,
             part.capacity,
             bool(keeper),
@@ -74,7 +74,7 @@ class Runner:
         )
         with self._steppers.borrow(key, build) as stepper:
             if learns:
-                self.net.links = [loss.link for loss in self.objective.losses]
+                self.net._links = [loss._link for loss in self.objective.losses]
             burst = stepper.burst(samples, part.batch, most_steps, keeper, flush=part.is_last)
         if tally:
             tally.add(burst)
@@ -84,9 +84,9 @@ class Runner:
 
     def evaluation_batch(self, samples: Samples) -> int:
         if samples.lengths is None:
-            return self.net.prediction_batch()
+            return self.net._plans.prediction_batch()
         most = self.windowing.for_evaluation().steps if self.windowing else sys.maxsize
-        return self.net.prediction_batch(min(most, int(samples.lengths.max())))
+        return self.net._plans.prediction_batch(min(most, int(samples.lengths.max())))
 
     def evaluate(self, source: Source) -> dict[str, Any]:
         tally = Tally(self.objective)

@@ -50,11 +50,11 @@ def check_samples(
     in_steps: bool,
     ranks: Ranks = ALONE,
 ) -> Samples:
-    inputs = net.check_inputs(x, lengths, name=f"{prefix}x", in_steps=in_steps, finite=ranks.size == 1)
+    inputs = net._check_inputs(x, lengths, name=f"{prefix}x", in_steps=in_steps, finite=ranks.size == 1)
     if ranks.size > 1:  # each reads only its share, unless there is a bad value to point out
         shares = (array[ranks.share(len(array))] for array in inputs.arrays)
         if not all(ranks.gather(all(arrays.is_finite(share, net.dtype) for share in shares if len(share)))):
-            net.check_inputs(x, lengths, name=f"{prefix}x", in_steps=in_steps)
+            net._check_inputs(x, lengths, name=f"{prefix}x", in_steps=in_steps)
     if y is None:
         raise ArgumentTypeError(f"{prefix}y is missing. To learn to reproduce the input, pass it as y too.")
     named = arrays.one_for_each(f"{prefix}y", y, len(losses), "outputs")
@@ -64,7 +64,7 @@ def check_samples(
     each_weights, rows = weights if is_per_output else [weights] * len(losses), np.arange(inputs.count)
     targets = []
     for loss, (name, given), weight, shape, spans in zip(
-        losses, named, each_weights, net.output_shapes, inputs.output_spans, strict=True
+        losses, named, each_weights, net._output_shapes, inputs.output_spans, strict=True
     ):
         if spans:
             targets.append(_check_step_targets(loss, name, given, weight, spans, shape[1:] or (1,), net.dtype))
@@ -74,7 +74,7 @@ def check_samples(
                 f"{name} holds sequences, but the output is not one. Give the last recurrent layer "
                 "return_sequences=True."
             )
-        targets.append(loss.prepare(name, given, weight, shape, net.dtype))
+        targets.append(loss._prepare(name, given, weight, shape, net.dtype))
         arrays.require_same_length([(f"{prefix}x", rows), (name, targets[-1].values)])
     matrices = [
         (arrays.as_matrix if spans else arrays.as_rows)(each, net.dtype)
@@ -101,7 +101,7 @@ def _check_step_targets(
         )
         weights = check_weights(weights, name, len(values), shape, dtype)
     targets = spans.checked(
-        name, lambda label, part: loss.prepare_weighted(label, values[part], weights[part], shape, dtype)
+        name, lambda label, part: loss._prepare_weighted(label, values[part], weights[part], shape, dtype)
     )
     return replace(targets, spans=spans)
 
@@ -110,7 +110,7 @@ def _classes(targets: Targets, loss: Loss, outputs: int) -> np.ndarray | None:
     """The class at each position of each sample, if there is just one."""
     if targets.values.dtype == np.int32:
         return targets.values
-    if not loss.classifies or (loss.link == "sigmoid" and outputs > 1):
+    if not loss._classifies or (loss._link == "sigmoid" and outputs > 1):
         return None
     values = targets.values.reshape(len(targets.values), -1, outputs)
     return values.argmax(2) if outputs > 1 else (values[..., 0] > 0.5).astype(np.int64)
@@ -124,7 +124,7 @@ def hold_out(
     if not np.isscalar(fraction):
         parts = splits.split_at_rows(count, fraction)
     else:
-        classes = _classes(samples.targets[0], loss, net.output_shapes[0][-1])
+        classes = _classes(samples.targets[0], loss, net._output_shapes[0][-1])
         has_labels = classes is not None and classes.shape[1] == 1 and not samples.targets[0].spans
         parts = splits.choose_split(count, fraction, split, groups, rng, classes[:, 0] if has_labels else None)  # type: ignore[index]
     return samples.at(parts[0]), samples.at(parts[1])
@@ -132,7 +132,7 @@ def hold_out(
 
 def weigh_classes(samples: Samples, net: Network, losses: Sequence[Loss], class_weight: Any) -> Samples:
     """Multiply each sample's weight by its class's. "balanced" gives each class the same total in these rows."""
-    targets, outputs = samples.targets[0], net.output_shapes[0][-1]
+    targets, outputs = samples.targets[0], net._output_shapes[0][-1]
     classes = _classes(targets, losses[0], outputs) if len(losses) == 1 else None
     if classes is None:
         raise ArgumentError("class_weight needs a single output whose targets are classes. Use sample_weight.")

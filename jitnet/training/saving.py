@@ -24,9 +24,9 @@ def by_key(prefix: str, net: Network, flat: np.ndarray) -> dict[str, np.ndarray]
     """Views of an array that is laid out like the flat weights, keyed and shaped like the state dict."""
     return {
         f"@{prefix}/{key}": each.outside_view(
-            flat[each.offset - net.flat_offset :][: each.size].reshape(each.value.shape)
+            flat[each.offset - net._flat.offset :][: each.size].reshape(each.value.shape)
         )
-        for key, each in net.named_parameters()
+        for key, each in net._named_parameters()
     }
 
 
@@ -38,7 +38,7 @@ def stored(arrays: Arrays, key: str, shape: tuple[int, ...]) -> np.ndarray:
 
 def as_flat(prefix: str, net: Network, arrays: Arrays) -> np.ndarray:
     """The inverse of `by_key`."""
-    flat = aligned_zeros(net.flat(net.store.values).size, net.dtype)
+    flat = aligned_zeros(net._flat.values.size, net.dtype)
     for key, view in by_key(prefix, net, flat).items():
         view[...] = stored(arrays, key, view.shape)
     return flat
@@ -49,13 +49,13 @@ def optimizer_spec(optimizer: Optimizer, net: Network) -> dict[str, Any] | None:
 
     def spec(given: Any) -> Any:
         if isinstance(given, Schedule):
-            return {"type": SCHEDULES.name_of(given), **given.options()}
+            return {"type": SCHEDULES.name_of(given), **given._options()}
         if not isinstance(given, Optimizer):
             return given
         per_layer = {
             key if isinstance(key, str) else net[key].name: spec(each) for key, each in given.per_layer.items()
         }
-        return {"type": OPTIMIZERS.name_of(given), **given.options(), "lr": spec(given.lr), "per_layer": per_layer}
+        return {"type": OPTIMIZERS.name_of(given), **given._options(), "lr": spec(given.lr), "per_layer": per_layer}
 
     try:
         return spec(optimizer)
@@ -64,24 +64,24 @@ def optimizer_spec(optimizer: Optimizer, net: Network) -> dict[str, Any] | None:
 
 
 def optimizer_state(optimizer: Optimizer, net: Network) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    state = optimizer.state
+    state = optimizer._state
     flats = {f"slot{index}": slot for index, slot in enumerate(state.slots)}
     flats |= {} if state.accumulated is None else {"accumulated": state.accumulated}
     arrays = {key: view for prefix, flat in flats.items() for key, view in by_key(prefix, net, flat).items()}
     contents = {name: getattr(state, name) for name in _COUNTS} | {
-        "rule": optimizer.rule().__name__,
+        "rule": optimizer._rule().__name__,
         "slots": len(state.slots),
         "accumulates": state.accumulated is not None,
-        "schedules": [schedule.memory() for schedule in optimizer.schedules()],
-        "random_state": net.random_state,
+        "schedules": [schedule._memory() for schedule in optimizer._schedules()],
+        "random_state": net._random_state,
     }
     return arrays, contents
 
 
 def restore_optimizer(optimizer: Optimizer, net: Network, arrays: Arrays, contents: Mapping[str, Any]) -> None:
-    if contents["rule"] != optimizer.rule().__name__ or len(contents["schedules"]) != len(optimizer.schedules()):
+    if contents["rule"] != optimizer._rule().__name__ or len(contents["schedules"]) != len(optimizer._schedules()):
         raise FileFormatError(f"it was trained with another optimizer than {optimizer!r}")
-    optimizer.state = State(
+    optimizer._state = State(
         steps=checks.count("steps", contents["steps"]),
         epochs=checks.count("epochs", contents["epochs"]),
         pending_batches=checks.count("pending_batches", contents["pending_batches"]),
@@ -90,6 +90,6 @@ def restore_optimizer(optimizer: Optimizer, net: Network, arrays: Arrays, conten
         slots=[as_flat(f"slot{index}", net, arrays) for index in range(contents["slots"])],
         accumulated=as_flat("accumulated", net, arrays) if contents["accumulates"] else None,
     )
-    for schedule, memory in zip(optimizer.schedules(), contents["schedules"], strict=True):
-        schedule.remember(memory)
-    net.random_state = checks.count("random_state", contents["random_state"], 2**63 - 2**60)
+    for schedule, memory in zip(optimizer._schedules(), contents["schedules"], strict=True):
+        schedule._remember(memory)
+    net._random_state = checks.count("random_state", contents["random_state"], 2**63 - 2**60)

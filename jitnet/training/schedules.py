@@ -30,27 +30,32 @@ class Fit:
 
 
 class Schedule(ABC):
+    """A learning rate that changes. For one of your own, give the optimizer a function of the step."""
+
     def __init__(self, lr: float, unit: str = "steps") -> None:
         self.lr = checks.number("lr", lr, minimum=0)
         self.unit = checks.choice("unit", unit, ("steps", "epochs"))
 
-    @abstractmethod
-    def __call__(self, step: int, fit: Fit | None = None) -> float:
+    def __call__(self, step: int) -> float:
         """The rate after `step` optimizer steps."""
+        return self._rate_at(step, None)
 
-    def observe(self, figures: Mapping[str, Any]) -> None:  # noqa: B027
+    @abstractmethod
+    def _rate_at(self, step: int, fit: Fit | None) -> float: ...
+
+    def _observe(self, figures: Mapping[str, Any]) -> None:  # noqa: B027
         """Called with each epoch's figures."""
 
-    def reset(self) -> None:  # noqa: B027
+    def _reset(self) -> None:  # noqa: B027
         """Forget what has been observed."""
 
-    def memory(self) -> Any:  # noqa: B027
+    def _memory(self) -> Any:  # noqa: B027
         """What has been observed, as JSON can hold it."""
 
-    def remember(self, memory: Any) -> None:  # noqa: B027
+    def _remember(self, memory: Any) -> None:  # noqa: B027
         """The inverse of `memory`."""
 
-    def options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         return options_of(self)
 
     def _time(self, step: int, fit: Fit | None) -> float:
@@ -67,7 +72,7 @@ class Schedule(ABC):
         return fit
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self.options().items())})"
+        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self._options().items())})"
 
 
 @SCHEDULES.register("constant")
@@ -75,7 +80,7 @@ class Constant(Schedule):
     def __init__(self, lr: float) -> None:
         super().__init__(lr)
 
-    def __call__(self, step: int, fit: Fit | None = None) -> float:
+    def _rate_at(self, step: int, fit: Fit | None) -> float:
         return self.lr
 
 
@@ -87,7 +92,7 @@ class StepDecay(Schedule):
         super().__init__(lr, unit)
         self.every, self.gamma = checks.integer("every", every), checks.number("gamma", gamma, above=0, maximum=1)
 
-    def __call__(self, step: int, fit: Fit | None = None) -> float:
+    def _rate_at(self, step: int, fit: Fit | None) -> float:
         return self.lr * self.gamma ** (self._time(step, fit) // self.every)
 
 
@@ -100,7 +105,7 @@ class MultiStepDecay(Schedule):
         self.milestones = sorted(checks.sizes("milestones", milestones))
         self.gamma = checks.number("gamma", gamma, above=0)
 
-    def __call__(self, step: int, fit: Fit | None = None) -> float:
+    def _rate_at(self, step: int, fit: Fit | None) -> float:
         return self.lr * self.gamma ** bisect.bisect_right(self.milestones, self._time(step, fit))
 
 
@@ -112,7 +117,7 @@ class ExponentialDecay(Schedule):
         super().__init__(lr, unit)
         self.gamma = checks.number("gamma", gamma, above=0, maximum=1)
 
-    def __call__(self, step: int, fit: Fit | None = None) -> float:
+    def _rate_at(self, step: int, fit: Fit | None) -> float:
         return self.lr * self.gamma ** int(self._time(step, fit))
 
 
@@ -124,7 +129,7 @@ class TimeBasedDecay(Schedule):
         super().__init__(lr, unit)
         self.decay = checks.number("decay", decay, minimum=0)
 
-    def __call__(self, step: int, fit: Fit | None = None) -> float:
+    def _rate_at(self, step: int, fit: Fit | None) -> float:
         return self.lr / (1 + self.decay * int(self._time(step, fit)))
 
 
@@ -159,7 +164,7 @@ class PolynomialDecay(_Spanning):
         self.power = checks.number("power", power, above=0)
         self.final_lr = checks.number("final_lr", final_lr, minimum=0)
 
-    def __call__(self, step: int, fit: Fit | None = None) -> float:
+    def _rate_at(self, step: int, fit: Fit | None) -> float:
         done, length, _ = self._progress(step, fit)
         return self.final_lr + (self.lr - self.final_lr) * max(0, 1 - done / length) ** self.power
 
@@ -174,7 +179,7 @@ class CosineDecay(_Spanning):
         super().__init__(lr, length, unit)
         self.warmup, self.final_lr = checks.integer("warmup", warmup, 0), checks.number("final_lr", final_lr, minimum=0)
 
-    def __call__(self, step: int, fit: Fit | None = None) -> float:
+    def _rate_at(self, step: int, fit: Fit | None) -> float:
         done, length, per_unit = self._progress(step, fit)
         warmup = self.warmup * per_unit
         if done < warmup:
@@ -208,7 +213,7 @@ class OneCycle(_Spanning):
     def max_lr(self) -> float:
         return self.lr
 
-    def __call__(self, step: int, fit: Fit | None = None) -> float:
+    def _rate_at(self, step: int, fit: Fit | None) -> float:
         done, length, _ = self._progress(step, fit)
         start, peak = self.lr / self.div_factor, self.pct_start * length - 1
         if done <= peak:
@@ -240,26 +245,30 @@ class ReduceOnPlateau(Schedule):
         self.threshold = checks.number("threshold", threshold, minimum=0)
         self.min_lr = checks.number("min_lr", min_lr, minimum=0)
         self.monitor, self.mode = monitor, mode
-        self.reset()
+        self._reset()
 
-    def reset(self) -> None:
-        self.watched, self.rate = Monitor(self.monitor, self.mode, relative_gain=self.threshold), self.lr
+    def _reset(self) -> None:
+        self._watched, self._rate = Monitor(self.monitor, self.mode, relative_gain=self.threshold), self.lr
 
-    def memory(self) -> Any:
-        return [self.rate, self.watched.best, self.watched.epochs_since_best]
+    def _memory(self) -> Any:
+        return [self._rate, self._watched.best, self._watched.epochs_since_best]
 
-    def remember(self, memory: Any) -> None:
+    def _remember(self, memory: Any) -> None:
         rate, *watched = memory
-        self.rate = float(rate)
-        self.watched.remember(*watched)
+        self._rate = float(rate)
+        self._watched.remember(*watched)
 
-    def __call__(self, step: int, fit: Fit | None = None) -> float:
-        return self.rate
+    def _rate_at(self, step: int, fit: Fit | None) -> float:
+        return self._rate
 
-    def observe(self, figures: Mapping[str, Any]) -> None:
-        self.watched.improves(figures)
-        if self.watched.epochs_since_best > self.patience:
-            self.rate, self.watched.epochs_since_best = min(self.rate, max(self.rate * self.factor, self.min_lr)), 0
+    def observe(self, loss: float) -> None:
+        """In a loop of your own, tell it each epoch's loss, or whatever it is to `monitor`."""
+        self._observe({self.monitor or "loss": loss})
+
+    def _observe(self, figures: Mapping[str, Any]) -> None:
+        self._watched.improves(figures)
+        if self._watched.epochs_since_best > self.patience:
+            self._rate, self._watched.epochs_since_best = min(self._rate, max(self._rate * self.factor, self.min_lr)), 0
 
 
 class _Function(Schedule):
@@ -267,7 +276,7 @@ class _Function(Schedule):
         super().__init__(0.0)
         self.function = function
 
-    def __call__(self, step: int, fit: Fit | None = None) -> float:
+    def _rate_at(self, step: int, fit: Fit | None) -> float:
         return checks.number(f"The learning rate for step {step}", self.function(step), minimum=0)
 
 

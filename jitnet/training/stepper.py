@@ -33,7 +33,7 @@ class Burst(NamedTuple):
 
 def random_state_of(net: Network, ranks: Ranks) -> int:
     """Far apart for each rank, so that their samples do not share dropout's masks."""
-    return net.random_state + (ranks.rank << 40)
+    return net._random_state + (ranks.rank << 40)
 
 
 class Pace:
@@ -61,7 +61,7 @@ class Stepper:
         ranks: Ranks,
     ) -> None:
         self._net, self._loss_weights, learns = net, objective.loss_weights, optimizer is not None
-        trace = net.begin_trace(
+        trace = net._plans.begin_trace(
             capacity,
             training=learns,
             with_backward=learns,
@@ -76,7 +76,7 @@ class Stepper:
         pipeline.add_losses(learns)
         plan.run_deferred()
         plan.exchange(self._add_up)
-        self._update = optimizer and Update(plan, optimizer, net, pipeline.most_steps)
+        self._update = Update(plan, optimizer, net, pipeline.most_steps) if optimizer else None
         *self._packing, self._program = plan.link(packing_apart=not learns)
         self._pace, self._packed_version = Pace(pipeline.most_steps), -1
 
@@ -86,7 +86,7 @@ class Stepper:
             self._ranks.add_up(head.totals[step : step + 1])
         if not self._update:
             return True
-        gradients = self._net.flat(self._net.store.gradients)
+        gradients = self._net._flat.gradients
         if not batch:
             gradients.fill(0)
         self._ranks.add_up(gradients)
@@ -94,9 +94,9 @@ class Stepper:
 
     def burst(self, samples: Samples, batch: int, most_steps: int, keeper: Keeper | None, *, flush: bool) -> Burst:
         """Do the first batches of the samples. With `flush`, accumulated gradients are applied after their last."""
-        if self._packing and self._packed_version != self._net.store.changes:
+        if self._packing and self._packed_version != self._net._store.changes:
             self._packing[0].run(1)
-            self._packed_version = self._net.store.changes
+            self._packed_version = self._net._store.changes
         steps = min(self._ranks.gather(max(1, min(most_steps, self._pace.steps, len(samples.rows) // batch))))
         rows, began = samples.rows[: steps * batch], time.perf_counter()
         own = rows.reshape(steps, -1)[:, self._ranks.share(len(rows) // steps)]
@@ -129,7 +129,7 @@ class Stepper:
                 is_finite = np.isfinite(sum(head.totals[:steps] for head in heads))
                 done = steps if is_finite.all() else int(is_finite.argmin())
                 self._update.finish(done)
-                self._net.random_state += done
-                self._net.store.has_gradients = True
+                self._net._random_state += done
+                self._net._store.has_gradients = True
         totals = [head.totals[:done] for head in heads]
         return Burst(rows[: len(rows) // steps * done], totals, [each[:done] for each in divisors], done < steps)

@@ -76,7 +76,7 @@ class Trainer:
         self._ranks, windowing = ranks_of(comm), windowing_for(net, algorithm, truncate)
         self._runner = Runner(net, self._objective, as_optimizer(optimizer), windowing, self._ranks)
         self._start_alike()
-        self.optimizer.attach(net)
+        self.optimizer._attach(net)
         self.history: dict[str, list[Any]] = {}  # of the latest `fit`, also if that was cut short
         self.validation_rows = np.zeros(0, np.int64)  # those that the latest `fit` held out
 
@@ -87,20 +87,20 @@ class Trainer:
             return
         if net.device != "cpu":
             raise ArgumentError(f"Training over MPI is for networks on the CPU, and this one is on {net.device}.")
-        if self._runner.windowing and any(isinstance(node.layer, BatchNorm) for node in net.timeline.nodes):
+        if self._runner.windowing and any(isinstance(node.layer, BatchNorm) for node in net._timeline.nodes):
             raise ArgumentError("Over MPI, BatchNorm cannot go with truncate or RTRL. Use LayerNorm.")
-        values = net.flat(net.store.values)
+        values = net._flat.values
         ranks.require_same(
             {
                 "the network's size": f"{values.size} {values.dtype} values",
-                "what is frozen": [key for key, each in net.named_parameters() if each.frozen],
+                "what is frozen": [key for key, each in net._named_parameters() if each.frozen],
                 "the loss": repr(self.loss),
                 "the optimizer": optimizer_spec(self.optimizer, net),
             }
         )
         ranks.take_from_first(values)
-        net.store.version += 1
-        self.seed, net.random_state = ranks.gather((self.seed, net.random_state))[0]
+        net._store.version += 1
+        self.seed, net._random_state = ranks.gather((self.seed, net._random_state))[0]
 
     @property
     def net(self) -> Network:
@@ -121,7 +121,7 @@ class Trainer:
         count = len(samples.rows)
         burst = self._runner.burst(Part(samples, count, capacity_for(count), is_last=False), learns=True)
         if burst.diverged:
-            raise divergence(f"the loss is not finite at step {self.optimizer.state.steps + 1}")
+            raise divergence(f"the loss is not finite at step {self.optimizer._state.steps + 1}")
         return burst.last_loss(self._objective.loss_weights)
 
     @_ending_together

@@ -49,13 +49,13 @@ class Update:
     """An optimizer's calls in one plan, and the tables of settings that they read."""
 
     def __init__(self, plan: Plan, optimizer: "Optimizer", net: Network, steps: int) -> None:
-        self._optimizer, self._store, state = optimizer, net.store, optimizer.state
+        self._optimizer, self._store, state = optimizer, net._store, optimizer._state
         self._state, self._progress = state, [(0, 0, 0.0)]
-        named = {key: parameter for key, parameter in net.named_parameters() if parameter.learned}
+        named = {key: parameter for key, parameter in net._named_parameters() if parameter.learned}
         self._frozen = [key for key, parameter in named.items() if parameter.frozen]
         if len(self._frozen) == len(named):
             raise StateError("The network has nothing to train: it has no parameters, or all are frozen.")
-        chosen = [(dict(net[name].named_parameters()), choice) for name, choice in optimizer.per_layer.items()]
+        chosen = [(dict(net[name]._named_parameters()), choice) for name, choice in optimizer.per_layer.items()]
         chosen.sort(key=lambda pair: -len(pair[0]))  # a layer's own choice wins over that of the network around it
         choices = {parameter: choice for own, choice in chosen for parameter in own.values()}
         members: dict[tuple[Any, int], list[Parameter]] = {}
@@ -63,12 +63,12 @@ class Update:
             if parameter.trainable:
                 members.setdefault((choices.get(parameter), state.missed.get(key, 0)), []).append(parameter)
 
-        values, gradients = net.flat(net.store.values), net.flat(net.store.gradients)
-        base = net.flat_offset
+        values, gradients = net._flat.values, net._flat.gradients
+        base = net._flat.offset
         self._groups = []
         for choice, missed in members:
             owner, schedule = (optimizer, choice) if isinstance(choice, Schedule | None) else (choice, None)
-            table = plan.device.zeros((steps, updates.COEFFICIENTS + len(owner.coefficients(1.0, 1))), plan.dtype)
+            table = plan.device.zeros((steps, updates.COEFFICIENTS + len(owner._coefficients(1.0, 1))), plan.dtype)
             self._groups.append(_Group(owner, schedule, missed, table))
 
         everything = _segments([parameter for group in members.values() for parameter in group], base)
@@ -86,7 +86,7 @@ class Update:
             squares = running.rows
         plan.run_deferred()
         for group, parameters in zip(self._groups, members.values(), strict=True):
-            rule, coefficients = group.optimizer.rule(), group.table.shape[1] - updates.COEFFICIENTS
+            rule, coefficients = group.optimizer._rule(), group.table.shape[1] - updates.COEFFICIENTS
             slots = len(inspect.signature(rule).parameters) - 2 - coefficients
             state.slots += [plan.device.zeros(values.size, plan.dtype) for _ in range(len(state.slots), slots)]
             segments, kernel = _segments(parameters, base), updates.update_kernel(rule, coefficients)
@@ -117,18 +117,20 @@ class Update:
             )
         for group in self._groups:
             owner = group.optimizer
-            schedule = group.schedule or owner.schedule
+            schedule = group.schedule or owner._schedule
             if batches == 1:
-                lr, step = schedule(counts[0], main.fit), counts[0] + 1 - group.missed
+                lr, step = schedule._rate_at(counts[0], main._fit), counts[0] + 1 - group.missed
             else:
                 lr = (
-                    schedule.lr if isinstance(schedule, Constant) else np.array([schedule(n, main.fit) for n in counts])
+                    schedule.lr
+                    if isinstance(schedule, Constant)
+                    else np.array([schedule._rate_at(n, main._fit) for n in counts])
                 )
                 step = np.array(counts) + (1 - group.missed)
             clipping = (main.clip_norm or math.inf, owner.clip_value or main.clip_value or math.inf)
-            coupled, decoupled = owner.decay_rates()
+            coupled, decoupled = owner._decay_rates()
             decay = (owner.l1, coupled, lr * decoupled, owner.decay_biases)
-            columns = (*accumulation, *clipping, *decay, *owner.coefficients(lr, step))
+            columns = (*accumulation, *clipping, *decay, *owner._coefficients(lr, step))
             if batches == 1:
                 group.table[0] = columns
             else:

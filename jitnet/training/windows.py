@@ -38,14 +38,14 @@ def windowing_for(net: Network, algorithm: str, truncate: int | None) -> Windowi
     if truncate is not None:
         if is_rtrl:
             raise ArgumentError('truncate goes with algorithm="bptt". RTRL is exact over the whole sequence.')
-        if not net.timeline.has_sequences:
+        if not net._timeline.has_sequences:
             raise ArgumentError("truncate needs a network with a recurrent layer.")
-    if not net.timeline.has_sequences or not (is_rtrl or truncate is not None):
+    if not net._timeline.has_sequences or not (is_rtrl or truncate is not None):
         return None
     mend = 'Train it on whole sequences, with a Trainer and algorithm="bptt" without truncate.'
-    net.timeline.require(TimeUse.PAST, "RTRL" if is_rtrl else "Truncation", mend)
+    net._timeline.require(TimeUse.PAST, "RTRL" if is_rtrl else "Truncation", mend)
     if is_rtrl:
-        rtrl.check_feasible(net.timeline, 1, net.dtype)
+        rtrl.check_feasible(net._timeline, 1, net.dtype)
     return Windowing(1 if is_rtrl else checks.integer("truncate", truncate), is_rtrl)
 
 
@@ -69,7 +69,7 @@ class WindowPlan:
         **for_pipeline: int,
     ) -> None:
         learns, is_rtrl = optimizer is not None, windowing and windowing.is_rtrl
-        trace = net.begin_trace(
+        trace = net._plans.begin_trace(
             capacity,
             training=learns,
             with_backward=learns,
@@ -77,9 +77,9 @@ class WindowPlan:
             in_bfloat16=learns and objective.in_bfloat16,
             steps=windowing and windowing.steps,
             carries=True,
-            rtrl_work=rtrl.check_feasible(net.timeline, capacity, net.dtype) if is_rtrl else 0,
+            rtrl_work=rtrl.check_feasible(net._timeline, capacity, net.dtype) if is_rtrl else 0,
         )
-        plan, gradients = trace.plan, net.flat(net.store.gradients)
+        plan, gradients = trace.plan, net._flat.gradients
         self.scale = plan.device.adopt(np.ones(1, net.dtype))
         total = gradients if gathered is None else gathered
         assert plan.carry
@@ -98,7 +98,7 @@ class WindowPlan:
 
         plan.new_section(plan.work)
         if self.sensitivities:
-            self.sensitivities.advance(total, net.flat_offset)
+            self.sensitivities.advance(total, net._flat.offset)
         plan.defer(copies.copy, 1, self.carry.after, self.carry.before)
         self.has_moved_on = plan.device.zeros(1, plan.dtype)
         plan.defer(copies.fill, 1, 1.0, self.has_moved_on)
@@ -109,7 +109,7 @@ class WindowPlan:
             plan.across(losses.halt_if_huge, blocks, HERE, total, plan.counters, work=2 * total.size)
         if gathered is not None:
             plan.across(copies.move_blocks, blocks, HERE, gathered, self.scale, gradients, work=4 * gradients.size)
-        self.update = optimizer and Update(plan, optimizer, net, 1)
+        self.update = Update(plan, optimizer, net, 1) if optimizer else None
         self._pass_on, self._learn, self._learn_and_apply, self.apply = plan.link(
             joins=[(0, 2), (0, 1, 2), (0, 1, 2, 3), (3,)]
         )
@@ -149,7 +149,7 @@ class WindowStepper:
     ) -> None:
         self._ranks = ranks
         self._net, self._loss_weights, self._steps = net, objective.loss_weights, windowing.steps
-        self._gathered = net.store.device.zeros(net.flat(net.store.gradients).size, net.dtype) if optimizer else None
+        self._gathered = net._store.device.zeros(net._flat.gradients.size, net.dtype) if optimizer else None
         self._plan = WindowPlan(net, objective, optimizer, like, capacity, windowing, self._gathered, keeps=keeps)
         self._is_timed = [targets.spans is not None for targets in like.targets]
         self._pace = Pace(self._plan.pipeline.most_steps)
@@ -171,14 +171,14 @@ class WindowStepper:
         if any(self._ranks.gather(totals is None)) or totals is None:
             return diverged
         self._ranks.add_up(totals)
-        self._net.random_state = max(self._ranks.gather(self._net.random_state))  # it counts windows
+        self._net._random_state = max(self._ranks.gather(self._net._random_state))  # it counts windows
         if plan.update and self._gathered is not None:
             self._ranks.add_up(self._gathered)
             plan.update.prepare(1, divisors[0], flush=flush and len(rows) == len(samples.rows))
             if not plan.apply.run(1):
                 return diverged
             plan.update.finish(1)
-            self._net.store.has_gradients = True
+            self._net._store.has_gradients = True
         return Burst(rows, list(totals[:, None]), divisors, diverged=False)
 
     def _run_windows(
@@ -201,7 +201,7 @@ class WindowStepper:
             plan.random_state[0] = random_state_of(self._net, self._ranks)
             if not plan.run(len(rows), count, has_targets=any(counted)):
                 return None
-            self._net.random_state += count * bool(plan.update)
+            self._net._random_state += count * bool(plan.update)
             self._pace.learn(count, began)
             totals += [
                 head.totals[:count].sum() if counts else 0 for head, counts in zip(pipeline.heads, counted, strict=True)

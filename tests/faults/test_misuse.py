@@ -80,11 +80,51 @@ def test_indices_that_change_after_they_were_checked(value):
         assert all(np.isfinite(each).all() for each in net.state_dict().values())
 
 
-def test_a_parameter_cannot_be_given_another_array():
-    weight = small_classifier()[0].parameters["weight"]
-    weight.value *= 2
-    with pytest.raises(jn.StateError, match="load_state_dict"):
-        weight.value = np.zeros(1, np.float32)
+class Centre(jn.CustomLayer):
+    mean = jn.Parameter(2, lambda rng, shape: np.zeros(shape), learned=False)
+
+    def make_parameters(self, shape):
+        return {"mean": self.mean}
+
+    def forward(self, x, training):
+        mean = self.parameters["mean"]
+        if training and not mean.frozen:
+            mean.value = x.mean(0)
+        return x - mean.value, None
+
+    def backward(self, saved, dy):
+        return dy, {}
+
+
+def test_assigning_to_a_parameter_copies_into_its_array():
+    net = jn.Sequential([Centre(), Centre()], 2)
+    net.forward([[1, 2], [3, 6]], training=True)
+    net.freeze().forward([[9, 9]], training=True)
+    assert {key: value.tolist() for key, value in net.state_dict().items()} == {"0.mean": [2, 4], "1.mean": [0, 0]}
+    with pytest.raises(jn.ShapeError, match=r"shape \(2,\)"):
+        net[0].parameters["mean"].value = np.zeros(1)
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"output_shape": lambda self, shape: (-2,)},
+        {"output_shape": lambda self, shape: None},
+        {"make_parameters": lambda self, shape: {"mean": np.zeros(2)}},
+        {"make_parameters": lambda self, shape: {"mean": jn.Parameter((-2, -1), np.zeros)}},
+    ],
+)
+def test_a_custom_layer_that_declares_nonsense(members):
+    with pytest.raises(jn.JitnetError):
+        jn.Sequential([type("Odd", (Centre,), members)()], 2)
+
+
+def test_a_name_is_fixed_within_a_network():
+    layer = jn.Dense(1)
+    layer.name = "head"
+    assert list(jn.Sequential([layer], 1).state_dict()) == ["head.weight", "head.bias"]
+    with pytest.raises(jn.StateError, match="name is fixed"):
+        layer.name = "tail"
 
 
 def test_what_cannot_fit_is_refused():
@@ -106,4 +146,6 @@ def test_many_categories_are_not_taken_for_a_giant_shape():
 
 
 def test_a_free_length_is_not_taken_for_a_giant_one():
-    assert jn.Sequential([jn.Conv3D(2, 3, padding=1)], (None, 128, 128, 3)).output_shapes == [(None, 128, 128, 2)]
+    assert jn.Sequential(
+        [jn.Conv3D(4, 3, padding=1), jn.MaxPool3D(2), jn.Dense(2)], (None, 128, 128, 3)
+    ).output_shape == (None, 64, 64, 2)

@@ -137,7 +137,7 @@ def test_fifty_kills(tmp_path):
             os.kill(child, signal.SIGKILL)
             assert int(parent.stdout.readline()) == signal.SIGKILL
             for name in ("model", "checkpoint"):
-                assert jn.load(tmp_path / name).output_shapes == [(2,)]
+                assert jn.load(tmp_path / name).output_shape == (2,)
             steps.append(read_archive(tmp_path / "checkpoint")[1]["progress"]["step"])
     assert steps == sorted(steps)
     assert steps[-1] > steps[0]

@@ -68,7 +68,7 @@ def cases(draw, name):
     shape = (*(_spatial(draw, axes) if axes else ()), draw(WIDTHS))
     if name in activations.FORMULAS:
         numbers = st.sampled_from([0.25, 1.5, 3.0])
-        return {option: draw(numbers) for option in jn.create_layer(name).options()}, shape
+        return {option: draw(numbers) for option in jn.create_layer(name)._options()}, shape
     options = {
         "dense": {"units": WIDTHS, "bias": st.booleans()},
         "embedding": {"vocabulary": st.sampled_from([1, 7, 300]), "size": WIDTHS},
@@ -85,7 +85,7 @@ def cases(draw, name):
 
 
 def inputs_for(net, batch, rng):
-    (shape,), (limit,) = net.input_shapes, net.index_limits
+    (shape,), (limit,) = net._input_shapes, net._index_limits
     if limit:
         return rng.integers(limit, size=(batch, *shape)).astype(float)
     return activations.away_from_kinks(random_values(rng, (batch, *shape)))
@@ -108,7 +108,7 @@ def compare_with_reference(net, batch, training, tolerance=None, expected=run_re
     assert output.dtype == net.dtype
     assert_close(output, y, tolerance, 1.0, "output")
 
-    round_trip = net._awaiting_backward[1]
+    round_trip = net._plans._awaiting.plan
     assert_close(net.backward(dy), dx, tolerance, np.linalg.norm(dy), "dx")
     assert net.gradients().keys() == gradients.keys()
     for key, gradient in net.gradients().items():

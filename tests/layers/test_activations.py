@@ -14,7 +14,7 @@ POINTS = np.concatenate([np.linspace(-12, 12, 4801), np.geomspace(1e-30, 400, 50
 def test_values_and_slopes_hold_from_tiny_to_400(name, dtype):
     x = POINTS.astype(np.float32).astype(float)[None]
     net = jn.Sequential([name], x.shape[1:], dtype=dtype)
-    function = functools.partial(activations.FORMULAS[name], **net[0].options())
+    function = functools.partial(activations.FORMULAS[name], **net[0]._options())
     np.testing.assert_allclose(net.forward(x), function(x), rtol=1e-5, atol=1e-6)
     slopes, is_smooth = net.backward(np.ones_like(x)), activations.away_from_kinks(x) == x
     assert np.isfinite(slopes).all()

@@ -36,7 +36,7 @@ def test_everything_comes_back(path):
     net.save(path)
     loaded = jn.load(path)
     assert loaded.summary() == net.summary()
-    assert loaded.description() == net.description()
+    assert loaded._description() == net._description()
     np.testing.assert_array_equal(loaded.predict_proba(x), net.predict_proba(x))
 
 

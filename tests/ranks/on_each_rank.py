@@ -30,7 +30,7 @@ def compare(layers, shape, x, y, trainer=None, **fit):
             x, y, lengths=fit.get("lengths")
         )
         if comm:
-            assert len(set(WORLD.allgather(net.random_state))) == 1
+            assert len(set(WORLD.allgather(net._random_state))) == 1
             assert_same_state(net.state_dict(), WORLD.bcast(net.state_dict()))
         figures["step"] = learner.step(x[:1], y[:1])
         results.append((net.state_dict(), figures))
@@ -80,7 +80,7 @@ def shared_decisions():
     (x, y), trainer = blobs(), jn.Trainer(small_classifier(), comm=WORLD)
     for callback in (StopsOnOneRank(), StopsAtOnce()):
         trainer.fit(x, y, batch_size=8, epochs=5, callbacks=[callback], progress=False)
-    assert trainer.optimizer.state.steps == 2
+    assert trainer.optimizer._state.steps == 2
     with mock.patch.object(arrays, "is_finite", wraps=arrays.is_finite) as scan:
         trainer.evaluate(x, y)
     assert [len(call.args[0]) for call in scan.call_args_list] == [len(x) // SIZE]

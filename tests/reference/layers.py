@@ -208,7 +208,7 @@ def one_hot(layer, weights, x, training):
 
 
 def _elementwise(formula, layer, weights, x, training):
-    function = functools.partial(formula, **layer.options())
+    function = functools.partial(formula, **layer._options())
     return function(x), lambda dy: (dy * activations.derivative(function, x), {})
 
 

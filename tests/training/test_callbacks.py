@@ -33,7 +33,7 @@ def test_a_callback_stops_the_run_at_once():
                 run.stop()
 
     trainer = fit(StopAtThree())
-    assert (trainer.optimizer.state.steps, len(trainer.history["loss"])) == (3, 2)
+    assert (trainer.optimizer._state.steps, len(trainer.history["loss"])) == (3, 2)
 
 
 @pytest.mark.parametrize("ending", ["patience", "epochs", "interrupt"])
@@ -82,4 +82,4 @@ def test_the_time_limit(monkeypatch):
 
     clock = Clock()
     monkeypatch.setattr("time.monotonic", lambda: clock.now)
-    assert fit(clock, jn.TimeLimit(4.5)).optimizer.state.steps == 5
+    assert fit(clock, jn.TimeLimit(4.5)).optimizer._state.steps == 5

@@ -37,9 +37,9 @@ def test_a_sequence_gives_bptts_gradient(cell, delay, options):
     learner = jn.OnlineLearner(net, "mse", jn.SGD(0.0), delay=delay, update_every="sequence", **options)
     for _ in range(2):
         assert_close(learner.run(xs, np.roll(ys, delay, 0)), net.predict(xs[None])[0])
-        steps_before = learner.optimizer.state.steps
+        steps_before = learner.optimizer._state.steps
         learner.end_sequence()
-        assert learner.optimizer.state.steps == steps_before + 1
+        assert learner.optimizer._state.steps == steps_before + 1
         assert_same_gradients((loss, net.gradients()), (loss, expected))
 
 

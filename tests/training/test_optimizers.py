@@ -66,7 +66,7 @@ def test_fifty_steps_match_the_reference(name, options, dtype):
         net, weights, all_gradients = setting(dtype)
         optimizer = OPTIMIZERS.create(name, options)
         actual = run(net, optimizer, all_gradients)
-    settings = {key: value for key, value in optimizer.options().items() if key not in ("accumulate", "per_layer")}
+    settings = {key: value for key, value in optimizer._options().items() if key not in ("accumulate", "per_layer")}
     states = {key: collections.defaultdict(float) for key in weights}
     for step, gradients in enumerate(all_gradients, 1):
         reference.step(

@@ -53,10 +53,13 @@ def test_a_plateau_is_forgotten_on_reset_and_by_a_new_optimizer():
     schedule = jn.ReduceOnPlateau(0.1, patience=0, threshold=0.99)
     trainer = jn.Trainer(small_classifier(), optimizer=jn.SGD(schedule))
     first = fit(trainer, epochs=4)
-    assert schedule.rate < 0.1
+    assert schedule(0) < 0.1
     assert fit(jn.Trainer(small_classifier(), optimizer=jn.SGD(schedule)), epochs=4) == first
     trainer.optimizer.reset()
-    assert schedule.rate == 0.1
+    assert schedule(0) == 0.1
+    for loss in (1.0, 1.0):
+        schedule.observe(loss)
+    assert schedule(0) == pytest.approx(0.01)
 
 
 def test_a_layers_own_rate_wins_over_that_of_its_network():

@@ -1,0 +1,114 @@
+"""A network's plans: making them, keeping them for the next call, and taking arrays through them."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitnet.core.checks import Shape
+from jitnet.core.errors import StateError
+from jitnet.core.threads import get_threads
+from jitnet.engine.parameters import ParameterStore
+from jitnet.engine.pool import Loan, Pool, capacity_for, steps_for
+from jitnet.networks.assembly import without_final
+from jitnet.networks.inputs import Inputs, batches_of
+from jitnet.networks.passes import Prediction, RoundTrip
+from jitnet.networks.timeline import Timeline
+from jitnet.networks.tracing import Trace
+
+_PREDICTION_BATCH = 256
+_PREDICTION_VALUES = 1 << 24  # in the widest tensor of a batch, which keeps large images within memory
+
+
+class _AwaitingBackward(NamedTuple):
+    key: Hashable
+    plan: RoundTrip
+    version: tuple[int, int]
+
+
+class Plans:
+    """They hold addresses, so a network gets new ones when it is moved, copied or unpickled."""
+
+    def __init__(self, store: ParameterStore, timeline: Timeline) -> None:
+        self._store, self._timeline = store, timeline
+        self._predictions: Pool[Prediction] = Pool(32)
+        self._round_trips: Pool[RoundTrip] = Pool(4)
+        self._awaiting: _AwaitingBackward | None = None
+        self._largest_plain_batch = self.prediction_batch() if len(timeline.inputs) == len(timeline.outputs) == 1 else 0
+
+    def key(self) -> Hashable:
+        """Changes whenever earlier plans for this network stop being right."""
+        return self._store, self._store.freezes, get_threads()
+
+    def begin_trace(self, capacity: int, *, before_final: Sequence[bool] = (), **options: Any) -> Trace:
+        """`before_final` says, for each output, whether to stop short of its last layer. The rest goes to `Trace`."""
+        outputs = list(self._timeline.outputs)
+        for index in np.flatnonzero(before_final):
+            outputs[index] = without_final(outputs[index])
+        return Trace(self._store, Timeline(self._timeline.inputs, outputs), capacity, **options)
+
+    def prediction(self, capacity: int, steps: int | None, *, carries: bool = False) -> Loan[Prediction]:
+        def build() -> Prediction:
+            trace = self.begin_trace(capacity, training=False, with_backward=False, steps=steps, carries=carries)
+            return Prediction(trace)
+
+        return self._predictions.borrow((self.key(), capacity, steps, carries), build)
+
+    def prediction_batch(self, steps: int | None = None) -> int:
+        """For sequences of up to `steps`."""
+        widest = max(self._timeline.widest_step * (steps or 1), self._timeline.widest_sample)
+        return min(_PREDICTION_BATCH, capacity_for(max(1, _PREDICTION_VALUES // widest)))
+
+    def is_one_plain_batch(self, x: Any) -> bool:
+        """The usual call of a server, in which the general way would take longer than a small network does."""
+        is_plain = type(x) is np.ndarray and x.dtype.kind in "fiu" and x.shape[1:] == self._timeline.inputs[0].shape
+        return is_plain and 0 < len(x) <= self._largest_plain_batch
+
+    def predict_plain_batch(self, x: np.ndarray) -> np.ndarray:
+        with self.prediction(capacity_for(len(x)), None) as plan:
+            plan.inputs[0].array[: len(x)] = x
+            plan.run(len(x))
+            return plan.outputs[0].array[: len(x)].copy()
+
+    def predict(self, inputs: Inputs, batch_size: int | None) -> list[np.ndarray]:
+        """An array for each output, with a row for each sample; or, where it has spans, for each step."""
+        results: list[np.ndarray] = []
+        for rows, count, capacity, steps in batches_of(inputs, self.prediction_batch, batch_size):
+            with self.prediction(capacity, steps) as plan:
+                for port, array, spans in zip(plan.inputs, inputs.arrays, inputs.spans, strict=True):
+                    port.fill(array, spans, rows)
+                plan.run(count)
+                outputs = list(zip(plan.outputs, inputs.output_spans, strict=True))
+                results = results or [port.result(spans, inputs.count) for port, spans in outputs]
+                for result, (port, spans) in zip(results, outputs, strict=True):
+                    port.read(result, spans, rows, count)
+        return results
+
+    def forward(self, inputs: Inputs, training: bool, random_state: int) -> list[Any]:
+        self._release_round_trip()
+        capacity = capacity_for(inputs.count)
+        steps = None if inputs.lengths is None else int(steps_for(inputs.lengths.max()))
+        key = (self.key(), capacity, steps, training)
+        plan = self._round_trips.take(
+            key, lambda: RoundTrip(self.begin_trace(capacity, training=training, with_backward=True, steps=steps))
+        )
+        outputs = plan.forward(inputs, random_state)
+        self._store.training_passes += training
+        self._awaiting = _AwaitingBackward(key, plan, (self._store.version, self._store.freezes))
+        return outputs
+
+    def backward(self, dout: Any, output_shapes: Sequence[Shape]) -> list[Any]:
+        if self._awaiting is None:
+            raise StateError("backward needs a forward of its own: call net.forward first.")
+        if self._awaiting.version != (self._store.version, self._store.freezes):
+            raise StateError("The weights have changed, or been frozen, since forward. Call net.forward again.")
+        plan = self._awaiting.plan
+        results = plan.backward(plan.given.check_like_outputs("dout", dout, output_shapes))
+        self._release_round_trip()
+        self._store.has_gradients = True
+        return results
+
+    def _release_round_trip(self) -> None:
+        if self._awaiting:
+            self._round_trips.give_back(self._awaiting.key, self._awaiting.plan)
+            self._awaiting = None

@@ -1,0 +1,36 @@
+"""What `jitnet predict` writes."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jitnet.runs.model import Model
+from jitnet.runs.output import csv_text, inert
+
+
+def _figures(values: np.ndarray) -> list[str]:
+    return ["" if math.isnan(value) else f"{value:.9g}" for value in values.tolist()]
+
+
+def predictions_as_csv(
+    model: Model, data: Any, style: dict[str, Any], with_probabilities: bool, skipped: Counter[str]
+) -> Iterator[str]:
+    """The text, a part at a time. `skipped` gets the count of each kind of line that is not a row of data."""
+    labels = np.array([*map(inert, model.recipe.target.classes), ""], object)
+    for number, part in enumerate(model.examples(data, style)):
+        answers, columns = model.answers_by_row(part), dict[str, Any]()
+        skipped.update(part.skipped)
+        if part.files:
+            columns["file"] = map(inert, part.files)
+        if model.recipe.target.classifies:
+            columns["prediction"] = labels[np.where(part.is_used, answers.argmax(1), -1)]
+            for name, values in zip(model.recipe.target.classes if with_probabilities else (), answers.T, strict=False):
+                columns[f"probability_{name}"] = _figures(values)
+        else:
+            columns |= {
+                "prediction" + f"_{index}" * (index > 0): _figures(values) for index, values in enumerate(answers.T)
+            }
+        yield csv_text([list(columns)] * (number == 0) + list(zip(*columns.values(), strict=True)))
