@@ -13,7 +13,7 @@ from jitnet.benchmarks.catalogue import PIECES, Piece
 import jitnet as jn
 from jitnet.layers.activations import Activation
 from jitnet.layers.base import LAYERS
-from jitnet.training.losses import LOSSES
+from jitnet.training.loss import LOSSES
 from jitnet.training.optimizer import OPTIMIZERS
 
 Case = Callable[[str], list[np.ndarray]]
@@ -121,7 +121,9 @@ def _dense(units: int, activation: str | None = None) -> dict[str, Any]:
 
 def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
     rng, cases = np.random.default_rng(0), dict[str, Case]()
-    x, labels, shares = rng.normal(size=(count, width)), np.arange(count) % 3, rng.dirichlet(np.ones(3), count)
+    x = rng.normal(size=(count, width))
+    labels = np.arange(count) % 3
+    shares = rng.dirichlet(np.ones(3), count)
     for name in _built_in(LOSSES):
         y = labels if name in ("cross_entropy", "hinge") else shares
         cases[f"loss {name}"] = functools.partial(
@@ -166,7 +168,8 @@ def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
         fit={"validation": (images, labels)},
     )
 
-    tokens, lengths = rng.integers(3, size=(count, steps)), np.r_[steps, rng.integers(2, steps, count - 1)]
+    tokens = rng.integers(3, size=(count, steps))
+    lengths = np.r_[steps, rng.integers(2, steps, count - 1)]
     table = {"type": "embedding", "vocabulary": 3, "size": 2}
     sequences: dict[str, Any] = {"shape": (None,), "fit": {"lengths": lengths, "epochs": 1}}
 

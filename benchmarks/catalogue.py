@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from jitnet.benchmarks.workloads import Spec
 
 import jitnet as jn
 from jitnet.layers.activations import Activation, Identity
 from jitnet.layers.base import LAYERS
 from jitnet.training.optimizer import OPTIMIZERS
-
-Spec = dict[str, Any]
 
 
 @dataclass(frozen=True)

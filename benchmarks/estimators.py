@@ -31,7 +31,9 @@ class Engine:
 
         from jitnet import sklearn
 
-        (shape, hidden, batch, epochs), rng, regresses = TASKS[task], np.random.default_rng(0), task == "regress"
+        shape, hidden, batch, epochs = TASKS[task]
+        rng = np.random.default_rng(0)
+        regresses = task == "regress"
         if task == "digits":
             images, y = jn.load_digits()
             x = images.reshape(shape) / 16
@@ -86,4 +88,4 @@ def run(only: Sequence[str], threads: int, rounds: int, say: Callable[[str], Non
                 "speedup": times["scikit-learn"]["median"] / times["jitnet"]["median"],
             }
     mean = turns.geometric_mean(each["speedup"] for each in results.values())
-    return {"machine": describe_machine() | {"threads": str(threads)}, "tasks": results, "geometric_mean": mean}
+    return {"machine": describe_machine(threads), "tasks": results, "geometric_mean": mean}

@@ -40,7 +40,9 @@ def run(
     only: Sequence[str], small: bool, threads: int, say: Callable[[str], None], keep: Callable[[Any], None]
 ) -> dict[str, Any]:
     """`keep` is given the results so far after each part."""
-    gpu, began, every = device_named("cuda"), time.monotonic(), cases(small=small)
+    gpu = device_named("cuda")
+    began = time.monotonic()
+    every = cases(small=small)
     results: dict[str, Any] = {"machine": describe_machine(), "comparisons": {}, "timings": {}}
     for name in turns.select(every, only, lambda wanted, name: wanted in name):
         results["comparisons"][name] = outcome = _compare(every[name], small)

@@ -11,7 +11,7 @@ from jitnet.core.errors import JitnetError
 from jitnet.core.threads import get_threads
 from jitnet.core.version import VERSION
 from jitnet.engine.devices import device_named
-from jitnet.engine.program import threading_layer
+from jitnet.engine.team import threading_layer
 
 _CPU_INFO = Path("/proc/cpuinfo")
 
@@ -43,8 +43,9 @@ def _gpu() -> str:
     return gpu_name()
 
 
-def describe_machine() -> dict[str, str]:
-    unit, libraries = cpu.vector_unit(), ("numba", "numpy", "torch", "jax", "onnxruntime")
+def describe_machine(threads: int | None = None) -> dict[str, str]:
+    unit = cpu.vector_unit()
+    libraries = ("numba", "numpy", "torch", "jax", "onnxruntime")
     return {
         "jitnet": VERSION,
         "python": platform.python_version(),
@@ -52,7 +53,7 @@ def describe_machine() -> dict[str, str]:
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": f"{_processor()} ({cpu.name()})",
         "vector width": f"{unit.name}, {unit.lanes(4)} float32 values",
-        "threads": str(get_threads()),
+        "threads": str(threads or get_threads()),
         "threading layer": threading_layer(),
         "gpu": _gpu(),
         "cache folder": str(cache.folder()),

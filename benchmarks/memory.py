@@ -25,7 +25,7 @@ def run(only: Sequence[str], threads: int, say: Callable[[str], None]) -> dict[s
         task = (workload, workload.network().state_dict(), *workload.data())
         modules = {engine: module for engine, module in installed_engines().items() if engine != "JAX"}
         results[name] = {engine: _leanest(module, threads, task) for engine, module in modules.items()}
-    return {"machine": describe_machine() | {"threads": str(threads)}, "epochs": EPOCHS, "workloads": results}
+    return {"machine": describe_machine(threads), "epochs": EPOCHS, "workloads": results}
 
 
 def _leanest(module: str, threads: int, task: tuple[Any, ...]) -> dict[str, int]:

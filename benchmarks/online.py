@@ -44,4 +44,4 @@ def run(
                     "steps": memory_steps,
                     "resident_bytes": ours.call("watch_memory", memory_steps),
                 }
-    return {"machine": describe_machine() | {"threads": str(threads)}, "cells": results, "memory": memory}
+    return {"machine": describe_machine(threads), "cells": results, "memory": memory}

@@ -13,7 +13,8 @@ class Learner:
         cell, parts = np.column_stack(own), 1 + is_lstm
         self.is_lstm, self.steps, self.units = is_lstm, 0, np.arange(UNITS)
         self.flat = np.concatenate([cell.ravel(), read_out.ravel(), bias])
-        self.cell, self.read_out = self.flat[: cell.size].reshape(cell.shape), self.flat[cell.size : -1]
+        self.cell = self.flat[: cell.size].reshape(cell.shape)
+        self.read_out = self.flat[cell.size : -1]
         self.gradient, self.mean, self.square = np.zeros((3, self.flat.size), np.float32)
         self.given = np.r_[np.zeros(INPUTS + UNITS), 1, 1].astype(np.float32)
         self.c = np.zeros(UNITS, np.float32)
@@ -43,7 +44,8 @@ class Learner:
 
     def _step_lstm(self) -> np.ndarray:
         sums = (self.cell @ self.given).reshape(4, UNITS)
-        (write, forget, _, read), candidate = 1 / (1 + np.exp(-sums)), np.tanh(sums[2])
+        write, forget, _, read = 1 / (1 + np.exp(-sums))
+        candidate = np.tanh(sums[2])
         c = forget * self.c + write * candidate
         squashed = np.tanh(c)
         # By each gate's sum: the new cell's slopes, and the output's other than through the cell

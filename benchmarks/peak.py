@@ -37,7 +37,8 @@ def peak_gflops(threads: int) -> float:
     spin = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(address)
 
     def one_thread(_: int) -> float:
-        cells, began = np.full((_SUMS + 1, unit.lanes(4)), 0.5, dtype), time.perf_counter()
+        cells = np.full((_SUMS + 1, unit.lanes(4)), 0.5, dtype)
+        began = time.perf_counter()
         spin(cells.ctypes.data, _ROUNDS)
         return 2e-9 * _ROUNDS * cells[1:].size / (time.perf_counter() - began)
 

@@ -34,7 +34,7 @@ def run(
             results[name] = _compare(name, PIECES[name], processes, rounds)
             results[name]["device"] = device
     return {
-        "machine": describe_machine() | {"threads": str(threads), "device": device},
+        "machine": describe_machine(threads) | {"device": device},
         "pieces": results,
         "geometric_mean": turns.geometric_mean(result["speedup"] for result in results.values()),
     }

@@ -30,7 +30,9 @@ class Engine:
         return self._load_optimizer(piece, net) if piece.optimizer else self._load_layer(piece, net)
 
     def _load_optimizer(self, piece: Piece, net: Network) -> dict[str, list[np.ndarray]]:
-        options, before, results = dict(piece.optimizer or {}), list(net.state_dict().values()), {}
+        options = dict(piece.optimizer or {})
+        before = list(net.state_dict().values())
+        results = {}
         cls = getattr(torch.optim, OPTIMIZERS[options.pop("type")].__name__)
         variants = {"loop": {"foreach": False}, "foreach": {"foreach": True}, "fused": {"fused": True}}
         for variant, choice in variants.items():
@@ -64,7 +66,8 @@ class Engine:
                 return tensor.to(self.device)
 
             given = [convert(x).long() if net._index_limits[0] else convert(x).requires_grad_() for x in inputs]
-            y, wanted = forward(*given), [x for x in (*given, *module.parameters()) if x.requires_grad]
+            y = forward(*given)
+            wanted = [x for x in (*given, *module.parameters()) if x.requires_grad]
             backward = functools.partial(torch.autograd.grad, y, wanted, convert(dy), retain_graph=True)
             self.variants[variant] = {"forward_us": functools.partial(forward, *given), "backward_us": backward}
             gradients = list(backward())

@@ -63,7 +63,7 @@ def run(only: Sequence[str], threads: int, rounds: int, say: Callable[[str], Non
                 x = np.random.default_rng(0).standard_normal((batch, *net.input_shape), np.float32)
                 results[f"{name}, batch {batch}"] = _compare(processes, x, rounds)
     return {
-        "machine": describe_machine() | {"threads": str(threads)},
+        "machine": describe_machine(threads),
         "models": results,
         "geometric_mean": turns.geometric_mean(result["speedup"] for result in results.values()),
     }

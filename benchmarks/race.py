@@ -33,12 +33,13 @@ def run(folder: Path, goal: float, threads: int, rounds: int, say: Callable[[str
             epochs, accuracy = 0, 0.0
             while accuracy < goal and epochs < _MOST_EPOCHS:
                 process.call("train_on", _VARIANTS[engine])
-                epochs, accuracy = epochs + 1, process.call("accuracy", _VARIANTS[engine], *test)
+                epochs = epochs + 1
+                accuracy = process.call("accuracy", _VARIANTS[engine], *test)
             seconds = time.perf_counter() - process.started
         say(f"{engine}: {accuracy:.2%} after {epochs} epochs and {seconds:.1f} s")
         return {"seconds": seconds, "epochs": epochs, "accuracy": accuracy}
 
     modules = {engine: module for engine, module in installed_engines().items() if engine in _VARIANTS}
     contestants = {name: functools.partial(race, name, module, iter(range(rounds))) for name, module in modules.items()}
-    machine = describe_machine() | {"threads": str(threads)}
+    machine = describe_machine(threads)
     return {"machine": machine, "goal": goal, "engines": turns.take_turns(contestants, rounds)}

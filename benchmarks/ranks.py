@@ -22,7 +22,8 @@ _SMALLER = (2, 4, 8, 16, 32)  # batches by these factors, as that many ranks wou
 
 def _timer(workload: Workload, comm: Any) -> Callable[[], float]:
     net, (x, y) = workload.network(), workload.data()
-    trainer, weights = jn.Trainer(net, "cross_entropy", jn.Adam(LEARNING_RATE), comm=comm), net.state_dict()
+    trainer = jn.Trainer(net, "cross_entropy", jn.Adam(LEARNING_RATE), comm=comm)
+    weights = net.state_dict()
 
     def step_ms() -> float:
         net.load_state_dict(weights)

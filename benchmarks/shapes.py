@@ -19,7 +19,8 @@ def _mlp(rng: np.random.Generator) -> tuple[list[Spec], tuple[int, ...]]:
 
 
 def _cnn(rng: np.random.Generator) -> tuple[list[Spec], tuple[int, ...]]:
-    shape, layers = (_odd(rng, 17, 48), _odd(rng, 17, 48), int(rng.integers(1, 5))), list[Spec]()
+    shape = (_odd(rng, 17, 48), _odd(rng, 17, 48), int(rng.integers(1, 5)))
+    layers = list[Spec]()
     for block in range(rng.integers(2, 4)):
         size, strides = int(rng.choice([3, 3, 5])), rng.random() < 0.3
         layers.append(conv(_odd(rng, 5 << block, 30 << block), size, size // 2) | {"stride": 1 + strides})

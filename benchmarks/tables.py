@@ -89,7 +89,8 @@ def _profiles(workloads: dict[str, Any]) -> list[str]:
     parts = []
     for name, result in workloads.items():
         if calls := result.get("profile"):
-            rows, total = [["Layer", "Kernel", "µs", "Share", "GFLOP/s", "GB/s"]], sum(call["us"] for call in calls)
+            rows = [["Layer", "Kernel", "µs", "Share", "GFLOP/s", "GB/s"]]
+            total = sum(call["us"] for call in calls)
             for call in calls:
                 rates = (_number(call[key]) if call[key] else "" for key in ("gflops", "gb_per_s"))
                 rows.append([call["layer"], call["kernel"], f"{call['us']:,.1f}", f"{call['us'] / total:.1%}", *rates])

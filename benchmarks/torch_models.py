@@ -60,7 +60,8 @@ def is_channels_first(layer: Any, shape: tuple[int, ...]) -> bool:
 
 def equivalent(layer: Any, shape: tuple[int, ...], *, after_channels_first: bool = False) -> nn.Module | None:
     """The module for a layer whose input has `shape`, or None if PyTorch has no such thing."""
-    name, channels = type(layer).__name__.replace("D", "d") if hasattr(layer, "_axes") else "", shape[-1]
+    name = type(layer).__name__.replace("D", "d") if hasattr(layer, "_axes") else ""
+    channels = shape[-1]
     if name.startswith("Conv"):
         options = {key: getattr(layer, key) for key in ("stride", "padding", "dilation", "groups", "bias")}
         extra = {"output_padding": layer.output_padding} if "Transpose" in name else {}

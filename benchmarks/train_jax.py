@@ -23,7 +23,8 @@ def _last_state(spec: Spec, weights: Tree, x: Any) -> Any:
             write, forget, candidate, read = jnp.split(given + fed_back, 4, -1)
             c = jax.nn.sigmoid(forget) * c + jax.nn.sigmoid(write) * jnp.tanh(candidate)
             return (jax.nn.sigmoid(read) * jnp.tanh(c), c), None
-        (reset, update, candidate), own = jnp.split(given, 3, -1), jnp.split(fed_back, 3, -1)
+        reset, update, candidate = jnp.split(given, 3, -1)
+        own = jnp.split(fed_back, 3, -1)
         candidate = jnp.tanh(candidate + jax.nn.sigmoid(reset + own[0]) * own[2])
         return (candidate + jax.nn.sigmoid(update + own[1]) * (h - candidate), c), None
 
@@ -64,7 +65,8 @@ class Engine:
     ) -> list[str]:
         self.batch, self.data = workload.batch, (jnp.asarray(x), jnp.asarray(y))
         self.weights = {key: w.transpose(*range(2, w.ndim), 1, 0) if w.ndim > 1 else w for key, w in weights.items()}
-        self.optimizer, self.rng = optax.adam(LEARNING_RATE), np.random.default_rng(0)
+        self.optimizer = optax.adam(LEARNING_RATE)
+        self.rng = np.random.default_rng(0)
 
         def loss_of(parameters: Tree, x: Any, y: Any) -> tuple[Any, Tree]:
             statistics: Tree = {}
@@ -88,7 +90,8 @@ class Engine:
         def epoch(data: Any, state: Any, batches: Any) -> tuple[Any, Any]:
             return jax.lax.scan(functools.partial(step, data), state, batches)
 
-        self.step, self.epoch = jax.jit(numbered_step, donate_argnums=(1, 2)), jax.jit(epoch, donate_argnums=1)
+        self.step = jax.jit(numbered_step, donate_argnums=(1, 2))
+        self.epoch = jax.jit(epoch, donate_argnums=1)
         # XLA runs convolutions inside a loop many times slower, which would only add minutes to the benchmark.
         return ["jit"] if x.ndim == 4 else ["jit", "jit and scan"]
 

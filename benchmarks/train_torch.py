@@ -37,16 +37,18 @@ class Engine:
             return []
         torch.set_flush_denormal(True)
         torch.backends.cudnn.benchmark = True
-        self.batch, self.weights, self.y = workload.batch, weights, torch.from_numpy(y).to(self.device)
-        self.variants, self.graphs, self.losses = {}, dict[str, Any](), dict[str, Any]()
+        self.batch = workload.batch
+        self.weights = weights
+        self.y = torch.from_numpy(y).to(self.device)
+        self.variants = {}
+        self.graphs = dict[str, Any]()
+        self.losses = dict[str, Any]()
         manners = ["compile"] if "compile" in also else ["", *["CUDA graph"] * is_gpu, *["bf16"] * ("bf16" in also)]
         for name, layout in torch_models.layouts(x.ndim).items():
             inputs = torch_models.in_layout(_channels_first(x), layout).to(self.device)
             for manner in manners:
-                model, variant = (
-                    _build(workload).to(self.device, memory_format=layout),
-                    f"{name}, {manner}".rstrip(", "),
-                )
+                model = _build(workload).to(self.device, memory_format=layout)
+                variant = f"{name}, {manner}".rstrip(", ")
                 torch_models.load_weights(model, weights)
                 graphed = manner == "CUDA graph"
                 optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True, capturable=graphed)
@@ -64,7 +66,9 @@ class Engine:
         return torch.compile(loss, dynamic=False) if manner == "compile" else loss
 
     def _record(self, variant: str) -> None:
-        rows, graph, side = torch.arange(self.batch, device=self.device), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        rows = torch.arange(self.batch, device=self.device)
+        graph = torch.cuda.CUDAGraph()
+        side = torch.cuda.Stream()
         torch.cuda.synchronize()
         with torch.cuda.stream(side):
             for _ in range(3):

@@ -16,7 +16,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 def take_turns(contestants: Mapping[Key, Callable[[], Any]], rounds: int) -> dict[Key, list[Any]]:
     """Each contestant's results. A different one goes first in each round."""
-    keys, results = list(contestants), {key: list[Any]() for key in contestants}
+    keys = list(contestants)
+    results = {key: list[Any]() for key in contestants}
     for first in range(rounds):
         for key in keys[first % len(keys) :] + keys[: first % len(keys)]:
             time.sleep(SETTLING_SECONDS)

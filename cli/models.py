@@ -38,7 +38,8 @@ def predict(model: Path, data: str, out: Path | None, probabilities: bool, threa
     from jitnet.runs.predictions import predictions_as_csv
 
     _refuse_to_replace(out, model, data)
-    loaded, is_shown = load_model(model), out is None and sys.stdout.isatty()
+    loaded = load_model(model)
+    is_shown = out is None and sys.stdout.isatty()
     if probabilities and not loaded.recipe.target.classifies:
         raise click.UsageError("This is a regression model, which has no probabilities.")
     skipped = Counter[str]()

@@ -13,10 +13,12 @@ LENGTH, BATCH = 100, 16
 
 
 def draw(rng, count):
-    lengths, rows = rng.integers(LENGTH, LENGTH * 11 // 10 + 1, count), np.arange(count)
+    lengths = rng.integers(LENGTH, LENGTH * 11 // 10 + 1, count)
+    rows = np.arange(count)
     x = np.zeros((count, lengths.max(), 2))
     x[..., 0] = rng.uniform(-1, 1, x.shape[:2])
-    first, second = rng.integers(10, size=count), rng.integers(LENGTH // 2 - 1, size=count)
+    first = rng.integers(10, size=count)
+    second = rng.integers(LENGTH // 2 - 1, size=count)
     second += second >= first
     x[:, 0, 1] = x[rows, lengths - 1, 1] = -1
     x[rows, first, 1] = x[rows, second, 1] = 1

@@ -21,7 +21,8 @@ def draw_shapes(folder):
         (folder / name).mkdir()
         for index in range(40):
             image = Image.fromarray(rng.integers(90, size=(80, 80, 3), dtype=np.uint8))
-            circle, colour = rng.integers((30, 30, 20), (50, 50, 30)).tolist(), rng.integers(120, 256, 3).tolist()
+            circle = rng.integers((30, 30, 20), (50, 50, 30)).tolist()
+            colour = rng.integers(120, 256, 3).tolist()
             ImageDraw.Draw(image).regular_polygon(circle, corners, int(rng.integers(360)), tuple(colour))
             image.save(folder / name / f"{index}.png")
     return folder

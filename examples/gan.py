@@ -9,7 +9,8 @@ rng = np.random.default_rng(0)
 
 
 def ring(count):
-    angle, radius = rng.uniform(0, 2 * np.pi, count), rng.normal(2, 0.1, count)
+    angle = rng.uniform(0, 2 * np.pi, count)
+    radius = rng.normal(2, 0.1, count)
     return np.c_[radius * np.cos(angle), radius * np.sin(angle)]
 
 
@@ -20,7 +21,9 @@ def mlp(inputs, outputs, seed):
 
 generator, critic = mlp(NOISE, 2, seed=0), mlp(2, 1, seed=1)
 generator_optimizer, critic_optimizer = (jn.Adam(jn.CosineDecay(2e-3, STEPS), betas=(0.5, 0.99)) for _ in range(2))
-loss, real, fake = jn.BinaryCrossEntropy(), np.ones(BATCH), np.zeros(BATCH)
+loss = jn.BinaryCrossEntropy()
+real = np.ones(BATCH)
+fake = np.zeros(BATCH)
 
 for _ in range(STEPS):
     made = generator.forward(rng.normal(size=(BATCH, NOISE)), training=True)

@@ -10,7 +10,8 @@ import jitnet as jn
 
 DELAY, TRIALS = 50, 1000
 rng = np.random.default_rng(0)
-xs, ys = np.zeros((TRIALS, DELAY + 1, 3)), np.full((TRIALS, DELAY + 1), np.nan)
+xs = np.zeros((TRIALS, DELAY + 1, 3))
+ys = np.full((TRIALS, DELAY + 1), np.nan)
 xs[..., 0] = rng.choice([-1, 1], xs.shape[:2])
 xs[:, 0, 1] = xs[:, -1, 2] = 1  # "this is the cue" and "what was it?"
 ys[:, -1] = xs[:, 0, 0] > 0

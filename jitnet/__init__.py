@@ -62,12 +62,14 @@ from jitnet.layers.activations import (
     Tanh,
     activation,
 )
-from jitnet.layers.base import Input, Layer, create_layer
+from jitnet.layers.base import Layer, create_layer
+from jitnet.layers.convolution import Conv1D, Conv2D, Conv3D, ConvTranspose1D, ConvTranspose2D, ConvTranspose3D
 from jitnet.layers.custom import CustomLayer, Parameter, register_layer
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.embedding import Embedding
-from jitnet.layers.linear import Conv1D, Conv2D, Conv3D, ConvTranspose1D, ConvTranspose2D, ConvTranspose3D, Dense
+from jitnet.layers.linear import Dense
 from jitnet.layers.lru import LRU
+from jitnet.layers.nodes import Input
 from jitnet.layers.norms import BatchNorm, LayerNorm
 from jitnet.layers.pooling import AvgPool1D, AvgPool2D, AvgPool3D, GlobalAvgPool, MaxPool1D, MaxPool2D, MaxPool3D
 from jitnet.layers.preparing import Augment, OneHot, Standardize
@@ -90,18 +92,8 @@ from jitnet.networks.sequential import Sequential
 from jitnet.networks.stream import Stream
 from jitnet.training.callbacks import Callback, EarlyStopping, Run, StopOnLossChange, StopOnWeightChange, TimeLimit
 from jitnet.training.gradient_check import check_gradients
-from jitnet.training.losses import (
-    MAE,
-    MSE,
-    BinaryCrossEntropy,
-    CrossEntropy,
-    Hinge,
-    Huber,
-    KLDivergence,
-    Loss,
-    Poisson,
-    loss,
-)
+from jitnet.training.loss import Loss
+from jitnet.training.losses import MAE, MSE, BinaryCrossEntropy, CrossEntropy, Hinge, Huber, KLDivergence, Poisson, loss
 from jitnet.training.online import OnlineLearner
 from jitnet.training.optimizer import Optimizer
 from jitnet.training.optimizers import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, NAdam, RMSprop, Rprop, update_rule

@@ -13,7 +13,7 @@ from jitnet.core.threads import using_threads
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.linear import Dense
 from jitnet.networks.sequential import Sequential
-from jitnet.training.losses import Loss
+from jitnet.training.loss import Loss
 from jitnet.training.optimizer import Optimizer
 from jitnet.training.optimizers import SGD, Adam
 from jitnet.training.trainer import Trainer
@@ -110,10 +110,8 @@ class _Perceptron(BaseEstimator):
         if not goes_on:
             self.loss_curve_, self.n_iter_, self.t_, self.n_outputs_ = list[float](), 0, 0, outputs
         if not (goes_on and is_partial):
-            net, metrics = (
-                self._trainer.net if goes_on else self._network(X, outputs),
-                [self._score_name] * self.early_stopping,
-            )
+            net = self._trainer.net if goes_on else self._network(X, outputs)
+            metrics = [self._score_name] * self.early_stopping
             self._trainer: Trainer = Trainer(net, loss, self._optimizer(), loss_weights=[factor], metrics=metrics)
         self._trainer.optimizer.weight_decay = decay
         with using_threads(self.threads):
@@ -237,7 +235,8 @@ class JitnetClassifier(ClassifierMixin, _Perceptron):
             return LabelBinarizer().fit_transform(y), weights, y.shape[1], "binary_cross_entropy"
         if not np.isin(y, self.classes_).all():
             raise DataError(f"y has classes that are not among {self.classes_}.")
-        indices, is_binary = np.searchsorted(self.classes_, y), len(self.classes_) <= 2
+        indices = np.searchsorted(self.classes_, y)
+        is_binary = len(self.classes_) <= 2
         if self.class_weight is not None:
             own = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weights)[indices]
             weights = own if weights is None else own * weights

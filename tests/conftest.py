@@ -5,7 +5,7 @@ import pytest
 
 import jitnet as jn
 from jitnet.core import cpu
-from jitnet.engine import plan, program
+from jitnet.engine import plan, team
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 hypothesis.settings.load_profile("seeded")
@@ -33,5 +33,5 @@ def _divide_all_work(monkeypatch):
     monkeypatch.setattr(plan, "_WORK_PER_THREAD", 1)
     monkeypatch.setattr(plan, "_WORK_PER_EXTRA_LANE", 20_000)
     monkeypatch.setattr(plan, "_WORK_PER_EXTRA_SAMPLE_LANE", 200_000)
-    monkeypatch.setitem(vars(program._team), "worthwhile_work", 0)
+    monkeypatch.setitem(vars(team.TEAM), "worthwhile_work", 0)
     jn.set_threads(2)

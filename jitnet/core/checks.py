@@ -11,6 +11,7 @@ from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from jitnet.core.registry import suggest
 
 Shape = tuple[int, ...]
+PerAxis = int | Sequence[int]
 MOST_VALUES = 2**31 - 1  # in one sample, anywhere in a network
 
 
@@ -23,7 +24,7 @@ def integer(name: str, value: Any, minimum: int = 1) -> int:
 
 
 def count(name: str, value: Any, most: int = 2**53) -> int:
-    """One that a file has kept."""
+    """A count that was read from a file, and so may be anything."""
     if integer(name, value, 0) > most:
         raise ArgumentError(f"{name} must be at most {most}, got {value}.")
     return int(value)
@@ -65,10 +66,10 @@ def per_axis(name: str, value: Any, axes: int, minimum: int = 1) -> Shape:
     values = list(value) if isinstance(value, list | tuple) else [value] * axes
     if len(values) != axes:
         raise ArgumentError(f"{name} must be one number or {axes}, one for each axis, got {value!r}.")
-    sizes = tuple(integer(name, each, minimum) for each in values)
-    if max(sizes, default=0) > MOST_VALUES:
+    checked = tuple(integer(name, each, minimum) for each in values)
+    if max(checked, default=0) > MOST_VALUES:
         raise ArgumentError(f"{name} can be at most {MOST_VALUES:,}, got {value!r}.")
-    return sizes
+    return checked
 
 
 def sizes(name: str, value: Any) -> Shape:

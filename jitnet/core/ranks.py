@@ -62,10 +62,14 @@ ALONE = Ranks()
 
 class _OverMpi(Ranks):
     def __init__(self, comm: Any, mpi: Any) -> None:
-        self.comm, self.rank, self.size, self._mpi = comm, comm.Get_rank(), comm.Get_size(), mpi
+        self.comm = comm
+        self.rank = comm.Get_rank()
+        self.size = comm.Get_size()
+        self._mpi = mpi
         self._for_errors = comm.Dup()  # apart from the sums in which other ranks may be waiting
         weakref.finalize(self, self._for_errors.free)
-        host, cores = comm.Split_type(mpi.COMM_TYPE_SHARED), threads.usable_cores()
+        host = comm.Split_type(mpi.COMM_TYPE_SHARED)
+        cores = threads.usable_cores()
         threads.share_cores(sum(bool(cores & others) for others in host.allgather(cores)))
         host.Free()
         if not isinstance(sys.excepthook, _Aborting):
@@ -95,7 +99,8 @@ class _OverMpi(Ranks):
             self.comm.Barrier()  # so that a mistake in the arguments reaches all at about the same time
             yield
         except BaseException as error:
-            everyone, deadline = self._for_errors.Ibarrier(), time.monotonic() + _PATIENCE_SECONDS
+            everyone = self._for_errors.Ibarrier()
+            deadline = time.monotonic() + _PATIENCE_SECONDS
             while not everyone.Test():
                 if time.monotonic() > deadline:
                     reason = str(error) if isinstance(error, JitnetError) else traceback.format_exc()

@@ -1,12 +1,11 @@
 """Names for layers, losses, optimizers and the like, shared by code, configs and model files."""
 
 import difflib
-import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
-from jitnet.core.errors import ArgumentTypeError, StateError, UnknownNameError
+from jitnet.core.errors import ArgumentTypeError, UnknownNameError
 
 T = TypeVar("T")
 Class = TypeVar("Class", bound=type)
@@ -19,32 +18,6 @@ def suggest(name: object, known: Iterable[str]) -> str:
     if near:
         return f"Did you mean {' or '.join(map(repr, near))}?"
     return f"Choose from: {', '.join(choices)}." if choices else "There are none."
-
-
-def options_of(instance: object) -> dict[str, Any]:
-    """The constructor arguments that rebuild `instance`, which keeps each in an attribute of the same name."""
-    declared = inspect.signature(type(instance)).parameters.values()
-    names = [p.name for p in declared if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    missing = [name for name in names if not hasattr(instance, name)]
-    if missing:
-        raise ArgumentTypeError(
-            f"{type(instance).__name__} must keep its argument {missing[0]!r} in self.{missing[0]} to be saved."
-        )
-    return {name: getattr(instance, name) for name in names}
-
-
-@functools.cache
-def _fixed_names(cls: Any) -> frozenset[str]:
-    return frozenset(inspect.signature(cls).parameters)
-
-
-class FixedOptions:
-    """Refuses a new value for a constructor argument: plans have the old one built in, and would ignore it."""
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in _fixed_names(type(self)) and name in vars(self):  # type: ignore[arg-type]
-            raise StateError(f"{name} is fixed once a {type(self).__name__} is made. Make a new one.")
-        super().__setattr__(name, value)
 
 
 def _fold(name: str) -> str:

@@ -16,7 +16,9 @@ from jitnet.formulas import math as formulas
 
 def cell_steps(dtype: np.dtype) -> dict[str, Callable[..., Any]]:
     """By the names of the CPU's."""
-    gate, tanh, real = on_gpu(formulas.gate, dtype), on_gpu(formulas.tanh, dtype), dtype.type
+    gate = on_gpu(formulas.gate, dtype)
+    tanh = on_gpu(formulas.tanh, dtype)
+    real = dtype.type
 
     def tanh_forward(
         given: ndarray, fed_back: ndarray, at: int, n: int, h: Any, c: Any, kept: ndarray, k: int
@@ -44,7 +46,8 @@ def cell_steps(dtype: np.dtype) -> dict[str, Callable[..., Any]]:
         return real(0), dc
 
     def gru_forward(given: ndarray, fed_back: ndarray, at: int, n: int, h: Any, c: Any, kept: ndarray, k: int) -> tuple:
-        reset, update = gate(given.flat[at] + fed_back.flat[at]), gate(given.flat[at + n] + fed_back.flat[at + n])
+        reset = gate(given.flat[at] + fed_back.flat[at])
+        update = gate(given.flat[at + n] + fed_back.flat[at + n])
         candidate = tanh(given.flat[at + 2 * n] + reset * fed_back.flat[at + 2 * n])
         kept.flat[k], kept.flat[k + n] = reset, update
         kept.flat[k + 2 * n], kept.flat[k + 3 * n] = candidate, fed_back.flat[at + 2 * n]
@@ -53,7 +56,10 @@ def cell_steps(dtype: np.dtype) -> dict[str, Callable[..., Any]]:
     def gru_backward(
         kept: ndarray, k: int, n: int, before: Any, dh: Any, dc: Any, d_given: ndarray, d_fed_back: ndarray, at: int
     ) -> tuple:
-        reset, update, candidate, one = kept.flat[k], kept.flat[k + n], kept.flat[k + 2 * n], real(1)
+        reset = kept.flat[k]
+        update = kept.flat[k + n]
+        candidate = kept.flat[k + 2 * n]
+        one = real(1)
         d_candidate = dh * (one - update) * (one - candidate * candidate)
         d_given.flat[at] = d_fed_back.flat[at] = d_candidate * kept.flat[k + 3 * n] * reset * (one - reset)
         d_given.flat[at + n] = d_fed_back.flat[at + n] = dh * (before - candidate) * update * (one - update)
@@ -73,7 +79,10 @@ def cell_steps(dtype: np.dtype) -> dict[str, Callable[..., Any]]:
     def lstm_backward(
         kept: ndarray, k: int, n: int, before: Any, dh: Any, dc: Any, d_given: ndarray, _: ndarray, at: int
     ) -> tuple:
-        write, forget, candidate, one = kept.flat[k], kept.flat[k + n], kept.flat[k + 2 * n], real(1)
+        write = kept.flat[k]
+        forget = kept.flat[k + n]
+        candidate = kept.flat[k + 2 * n]
+        one = real(1)
         read, squashed = kept.flat[k + 3 * n], kept.flat[k + 5 * n]
         d_cell = dc + dh * read * (one - squashed * squashed)
         d_given.flat[at] = d_cell * candidate * write * (one - write)

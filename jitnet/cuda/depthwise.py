@@ -11,7 +11,8 @@ def gather(
     x: ndarray, origins: ndarray, taps: ndarray, weight: ndarray, bias: ndarray, floor: float, y: ndarray
 ) -> None:
     for i in range(first_item(), y.size, all_threads()):
-        sample, (position, c) = i // y.shape[1], divmod(i % y.shape[1], weight.shape[1])
+        sample = i // y.shape[1]
+        position, c = divmod(i % y.shape[1], weight.shape[1])
         total = bias[c] if len(bias) else x.dtype.type(0)
         for tap in range(len(taps)):
             total += x[sample, origins[position] + taps[tap] + c] * weight[tap, c]
@@ -21,7 +22,8 @@ def gather(
 @kernel
 def scatter(y: ndarray, origins: ndarray, taps: ndarray, weight: ndarray, x: ndarray) -> None:
     for i in range(first_item(), y.size, all_threads()):
-        sample, (position, c) = i // y.shape[1], divmod(i % y.shape[1], weight.shape[1])
+        sample = i // y.shape[1]
+        position, c = divmod(i % y.shape[1], weight.shape[1])
         for tap in range(len(taps)):
             add_at(x, (sample, origins[position] + taps[tap] + c), y.flat[i] * weight[tap, c])
 

@@ -7,7 +7,8 @@ from jitnet.cuda.steps import length_of
 from jitnet.kernels import lru
 from jitnet.kernels.lru import DECAY, GAIN, IMAGINARY, PHASE, REAL
 
-_fill_column, _mode_slopes = helper(lru.fill_column), helper(lru.mode_slopes)
+_fill_column = helper(lru.fill_column)
+_mode_slopes = helper(lru.mode_slopes)
 
 
 @kernel

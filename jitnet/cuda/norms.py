@@ -34,7 +34,9 @@ def add_moments(x: ndarray, lengths: ndarray, width: int, sums: ndarray, moments
         for i in range(first, x.size, PARTIAL_SUMS * channels):
             if not lengths.shape[1] or i % x.shape[1] < lengths[i // x.shape[1], 0] * width:
                 value = np.float64(x.flat[i])
-                count, total, squares = count + 1, total + value, squares + value * value
+                count = count + 1
+                total = total + value
+                squares = squares + value * value
         add_at(moments, COUNT * channels + first % channels, count)
         add_at(moments, MEAN * channels + first % channels, total)
         add_at(moments, SQUARES * channels + first % channels, squares)

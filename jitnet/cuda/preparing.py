@@ -37,16 +37,21 @@ def augment(
 ) -> None:
     (height, width, channels), (flip, shift, cutout) = shape, options
     for i in range(first_item(), y.size, all_threads()):
-        sample, (row, column) = i // y.shape[1], divmod(i % y.shape[1] // channels, width)
+        sample = i // y.shape[1]
+        row, column = divmod(i % y.shape[1] // channels, width)
         key = stream_key(state[0] + here[STEP], stream, sample)
         is_mirrored = flip * _draw(key, 0, 2)
-        down, right = _draw(key, 1, 2 * shift + 1) - shift, _draw(key, 2, 2 * shift + 1) - shift
-        top, left = _draw(key, 3, height) - cutout // 2, _draw(key, 4, width) - cutout // 2
+        down = _draw(key, 1, 2 * shift + 1) - shift
+        right = _draw(key, 2, 2 * shift + 1) - shift
+        top = _draw(key, 3, height) - cutout // 2
+        left = _draw(key, 4, width) - cutout // 2
         if adjoint:
-            from_row, from_column = row + down, (width - 1 - column if is_mirrored else column) + right
+            from_row = row + down
+            from_column = (width - 1 - column if is_mirrored else column) + right
             row, column = from_row, from_column
         else:
-            from_row, from_column = row - down, width - 1 - (column - right) if is_mirrored else column - right
+            from_row = row - down
+            from_column = width - 1 - (column - right) if is_mirrored else column - right
         y.flat[i] = 0
         if (
             0 <= from_row < height

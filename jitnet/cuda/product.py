@@ -74,7 +74,9 @@ def multiply(
     room: tuple, tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int
 ) -> None:
     (left, right, sums, starts), (x_rows, x_depth, y_rows, panels, samples, _, _) = room, tables
-    rows, depth, zero = len(x) * (len(x_rows) // samples), len(x_depth), x.dtype.type(0)
+    rows = len(x) * (len(x_rows) // samples)
+    depth = len(x_depth)
+    zero = x.dtype.type(0)
     down, across = divmod(thread(), SIDE)
     for item in range(block(), -(-rows // TILE) * len(panels), all_blocks()):
         top, panel = item // len(panels) * TILE + down, item % len(panels)
@@ -113,11 +115,15 @@ def add_weight_gradient(
     blocks: ndarray,
 ) -> None:
     (left, right, sums, starts), (x_rows, x_depth, _, panels, samples, _, _) = room, tables
-    rows, depth, zero = len(x) * (len(x_rows) // samples), len(x_depth), x.dtype.type(0)
+    rows = len(x) * (len(x_rows) // samples)
+    depth = len(x_depth)
+    zero = x.dtype.type(0)
     tiles, columns = -(-depth // TILE) * len(panels), dy.size // rows
     down, across = divmod(thread(), SIDE)
     for item in range(block(), -(-rows // _ROWS_IN_A_SUM) * tiles, all_blocks()):
-        first, top, panel = item // tiles * _ROWS_IN_A_SUM, item % tiles // len(panels) * TILE, item % len(panels)
+        first = item // tiles * _ROWS_IN_A_SUM
+        top = item % tiles // len(panels) * TILE
+        panel = item % len(panels)
         _clear(sums)
         for p in range(CELLS):
             starts[p] = x_depth[min(top + across + p * SIDE, depth - 1)] + panels[panel, X_OFFSET]

@@ -113,10 +113,8 @@ def recur_backward(dtype: np.dtype, step_backward: Callable[..., Any], gates: in
             for turn in range(length):
                 place = sample * steps + (turn if reverse else length - 1 - turn)
                 for j in range(thread(), n, THREADS):
-                    pull, cell = (
-                        dh[sample, j] + (dy.flat[place * n + j] if dy.shape[1] else zero),
-                        dc[sample, j] if dc.shape[1] else zero,
-                    )
+                    pull = dh[sample, j] + (dy.flat[place * n + j] if dy.shape[1] else zero)
+                    cell = dc[sample, j] if dc.shape[1] else zero
                     own, old = place * kept_per_unit * n + j, before.flat[place * n + j]
                     dh[sample, j], cell = backward(
                         kept, own, n, old, pull, cell, d_given, d_fed_back, place * gates * n + j

@@ -102,7 +102,8 @@ class Kernel:
             here, arguments = given
             left = cuda.shared.array((SIDE, _PADDED_TILE), arguments[1].dtype)
             right = cuda.shared.array((SIDE, TILE), arguments[1].dtype)
-            sums, offsets = cuda.local.array((CELLS, CELLS), arguments[1].dtype), cuda.local.array(CELLS, int64)
+            sums = cuda.local.array((CELLS, CELLS), arguments[1].dtype)
+            offsets = cuda.local.array(CELLS, int64)
             if here[HALT] == 0:
                 body((left, right, sums, offsets), *arguments)
 

@@ -50,7 +50,8 @@ def put_slopes(
 ) -> None:
     top, left, columns = corner
     for i in range(first_item(), slopes.size, all_threads()):
-        sample, (row, column) = i // slopes.shape[1], divmod(i % slopes.shape[1], columns)
+        sample = i // slopes.shape[1]
+        row, column = divmod(i % slopes.shape[1], columns)
         if lengths[sample, 0]:
             recent[
                 sample, _place(layout, top + row, layout.first + _phase(here, layout) * layout.slot + left + column)
@@ -70,7 +71,8 @@ def join_by_state(through_weights: ndarray, within_unit: ndarray, dh: ndarray, b
     n, zero = dh.shape[1], dh.dtype.type(0)
     rows = by_state.shape[1] // n - 1
     for i in range(first_item(), by_state.size, all_threads()):
-        sample, (row, j) = i // by_state.shape[1], divmod(i % by_state.shape[1], n)
+        sample = i // by_state.shape[1]
+        row, j = divmod(i % by_state.shape[1], n)
         if row == rows:
             by_state.flat[i] = dh[sample, j]
         else:
@@ -95,7 +97,8 @@ def advance(
     panels = (layout.first + _phase(here, layout) * layout.slot) // width
     for item in range(block(), len(recent) * panels, all_blocks()):
         sample, panel = divmod(item, panels)
-        start, cells = _place(layout, top, panel * width), width * (lengths[sample, 0] > 0)
+        start = _place(layout, top, panel * width)
+        cells = width * (lengths[sample, 0] > 0)
         for i in range(thread(), (rows + 1) * cells, THREADS):
             row, column = divmod(i, width)
             total = _cell_of_product(by_state, sample, row, recent, start + column, width)
@@ -119,7 +122,8 @@ def add_from_below(
 ) -> None:
     columns = layout.first + (_phase(here, layout) + 1) * layout.slot
     for i in range(first_item(), len(recent) * len(by_below.rows) * columns, all_threads()):
-        (sample, row), column = divmod(i // columns, len(by_below.rows)), i % columns
+        sample, row = divmod(i // columns, len(by_below.rows))
+        column = i % columns
         if lengths[sample, 0]:
             gain = _cell_of_product(by_below, sample, row, recent, _place(layout, below, column), layout.width)
             recent[sample, _place(layout, top + row, column)] += gain
@@ -187,7 +191,8 @@ def advance_apart(
         sample, cell = divmod(i, len(gradient))
         if lengths[sample, 0]:
             (index, column), j = divmod(cell, columns), cell % n
-            at, scale = 2 * index * columns + column, factor[sample, index] if factor.shape[1] else s.dtype.type(1)
+            at = 2 * index * columns + column
+            scale = factor[sample, index] if factor.shape[1] else s.dtype.type(1)
             h, c = s[sample, at], s[sample, at + columns]
             if has_error[0]:
                 add_at(gradient, cell, dh[sample, j] * h + dc[sample, j] * c)

@@ -73,10 +73,8 @@ def cross_entropy(
         largest, normalizer = _normalizer(logits, row * classes, classes)
         weight, loss = weight_of(weights, row, losses.size), real(0)
         for c in range(classes):
-            logarithm, target = (
-                logits.flat[row * classes + c] - largest - normalizer,
-                each + own if c == labels.flat[row] else each,
-            )
+            logarithm = logits.flat[row * classes + c] - largest - normalizer
+            target = each + own if c == labels.flat[row] else each
             loss -= target * logarithm if target else real(0)
             gradient.flat[row * classes + c] = weight * scales[here[STEP]] * (math.exp(logarithm) - target)
         losses.flat[row] = weight * loss
@@ -90,7 +88,7 @@ def soft_cross_entropy(
     weights: ndarray,
     scales: ndarray,
     smoothing: float,
-    _less_entropy: int,
+    less_entropy: int,
     shifted: ndarray,
     losses: ndarray,
     gradient: ndarray,
@@ -99,13 +97,16 @@ def soft_cross_entropy(
     each, own = smoothing / real(classes), real(1) - smoothing
     for row in range(first_item(), losses.size, all_threads()):
         largest, normalizer = _normalizer(logits, row * classes, classes)
-        weight, loss, mass = weight_of(weights, row, losses.size), real(0), smoothing
+        weight = weight_of(weights, row, losses.size)
+        loss = real(0)
+        mass = smoothing
         for i in range(row * classes, (row + 1) * classes):
             mass += own * targets.flat[i]
         for i in range(row * classes, (row + 1) * classes):
-            logarithm, target = logits.flat[i] - largest - normalizer, own * targets.flat[i] + each
+            logarithm = logits.flat[i] - largest - normalizer
+            target = own * targets.flat[i] + each
             if target > real(0):
-                loss += target * ((math.log(target) if _less_entropy else real(0)) - logarithm)
+                loss += target * ((math.log(target) if less_entropy else real(0)) - logarithm)
             gradient.flat[i] = (
                 weight * scales[here[STEP]] * (math.exp(logarithm) * mass - target) if weight else real(0)
             )

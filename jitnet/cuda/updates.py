@@ -65,7 +65,8 @@ def _result_storer(slots: int) -> Callable[..., None]:
 def update(dtype: np.dtype, rule: Callable[..., Any], coefficient_count: int) -> Kernel:
     slots = len(inspect.signature(rule).parameters) - 2 - coefficient_count
     formula, clip, sign = (on_gpu(each, dtype) for each in (rule, formulas.clip, formulas.sign))
-    arguments_for, store = _argument_builder(slots, coefficient_count), _result_storer(slots)
+    arguments_for = _argument_builder(slots, coefficient_count)
+    store = _result_storer(slots)
 
     @kernel
     def update(
@@ -77,7 +78,9 @@ def update(dtype: np.dtype, rule: Callable[..., Any], coefficient_count: int) ->
             scale *= min(real(1), settings[CLIP_NORM] / (real(math.sqrt(squares[0, 0])) * scale + real(1e-6)))
         for index in range(len(segments) if settings[APPLY] else 0):
             decays = real(1) if segments[index, 4] else settings[DECAY_BIASES]
-            l1, l2, shrink = decays * settings[L1], decays * settings[L2], decays * settings[SHRINK]
+            l1 = decays * settings[L1]
+            l2 = decays * settings[L2]
+            shrink = decays * settings[SHRINK]
             for i in range(segments[index, 2] + first_item(), segments[index, 2] + segments[index, 3], all_threads()):
                 w = arrays[0][i]
                 gradient = clip(scale * gradients[i], -limit, limit) + l2 * w + l1 * sign(w)

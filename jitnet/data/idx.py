@@ -39,7 +39,8 @@ def _parse(file: io.BufferedIOBase, path: PathLike) -> np.ndarray:
     sizes = file.read(4 * magic[3])
     if len(sizes) < 4 * magic[3]:
         raise FileFormatError(f"{path} ends inside its header. Get it again.")
-    dtype, shape = np.dtype(_TYPES[magic[2]]), tuple(np.frombuffer(sizes, ">u4").tolist())
+    dtype = np.dtype(_TYPES[magic[2]])
+    shape = tuple(np.frombuffer(sizes, ">u4").tolist())
     expected = math.prod(shape) * dtype.itemsize
     if expected == 0:
         raise FileFormatError(f"{path} is empty: its header gives the shape {shape}.")

@@ -110,7 +110,8 @@ def _usual_shape(files: list[Path], size: int | Sequence[int] | None) -> Shape:
     with warnings.catch_warnings(action="ignore"):
         sizes, is_grey = zip(*(_with_image(file, describe) for file in files), strict=True)
     if size is None:
-        (usual, count), middle = Counter(sizes).most_common(1)[0], int(np.median(np.min(sizes, 1)))
+        usual, count = Counter(sizes).most_common(1)[0]
+        middle = int(np.median(np.min(sizes, 1)))
         sides = np.array(usual if 2 * count > len(sizes) else (max(middle, _SMALLEST_DEFAULT),) * 2)
         size = np.ceil(sides * min(1, _LARGEST_DEFAULT / sides.max())).astype(int).tolist()
     return (*checks.per_axis("size", size, 2), 1 if all(is_grey) else 3)

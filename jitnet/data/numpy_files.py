@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from jitnet.core.errors import FileFormatError
-from jitnet.core.memory_limit import describe_bytes, memory_limit
+from jitnet.core.memory_limit import require_memory
 from jitnet.storage.files import explained
 
 _DAMAGE = (
@@ -75,10 +75,7 @@ def _member(path: Path, raw: IO[bytes], archive: zipfile.ZipFile, member: zipfil
             )
         if member.compress_type != zipfile.ZIP_DEFLATED:
             raise ValueError(f"{member.filename} is compressed in a way that NumPy does not write")
-        if member.file_size > memory_limit():
-            raise ValueError(
-                f"{member.filename} unpacks to {describe_bytes(member.file_size)}; save it without compression"
-            )
+        require_memory(member.file_size, f"{member.filename} in {path}, unpacked,", "Save it without compression.")
         _header(file, member.file_size)
         file.seek(0)
         return npy.read_array(file)

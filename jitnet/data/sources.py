@@ -28,14 +28,14 @@ def kind_of(source: str) -> str:
     if path.is_dir():
         if cifar.training_batches(path):
             return "cifar"
-        return "idx" if idx.find_files(path) else "numpy" if any(path.glob("*.npy")) else "images"
+        if idx.find_files(path):
+            return "idx"
+        return "numpy" if any(path.glob("*.npy")) else "images"
     if "ubyte" in path.name or ".idx" in path.name:
         return "idx"
-    return (
-        "images"
-        if images.is_image(path)
-        else {".npy": "numpy", ".npz": "numpy", ".bin": "cifar"}.get(path.suffix.lower(), "table")
-    )
+    if images.is_image(path):
+        return "images"
+    return {".npy": "numpy", ".npz": "numpy", ".bin": "cifar"}.get(path.suffix.lower(), "table")
 
 
 def image_parts(folder: Path) -> tuple[Path, Path | None]:
@@ -96,11 +96,8 @@ def _read_numpy(path: Path, target: str | int | None) -> Dataset:
                 f"{suggest(target, named)}"
             )
         column = int(target) % x.shape[1]
-        # The first or the last column can be left out without a copy.
-        x, y = (
-            x[:, 1:] if column == 0 else x[:, :-1] if column == x.shape[1] - 1 else np.delete(x, column, 1),
-            x[:, column],
-        )
+        y = x[:, column]
+        x = _without_column(x, column)
     test = None if test_x is None or test_y is None else (test_x, test_y)
     for inputs, targets in filter(None, ((x, y), test)):
         if not inputs.ndim or (targets is not None and targets.shape[:1] != inputs.shape[:1]):
@@ -109,6 +106,13 @@ def _read_numpy(path: Path, target: str | int | None) -> Dataset:
                 f"{getattr(targets, 'shape', 'are missing')}."
             )
     return _shaped(Dataset(x, _NOTHING if y is None else y, test=test))
+
+
+def _without_column(x: np.ndarray, column: int) -> np.ndarray:
+    """The first or the last can be left out without a copy."""
+    if column == 0:
+        return x[:, 1:]
+    return x[:, :-1] if column == x.shape[1] - 1 else np.delete(x, column, 1)
 
 
 def _shaped(data: Dataset) -> Dataset:
@@ -120,8 +124,7 @@ def _shaped(data: Dataset) -> Dataset:
         return x[..., None] if x.ndim == 1 or (x.ndim == 3 and x.dtype == np.uint8) else x
 
     x = shaped(data.x)
-    notes = ["The images have their channels first, and were turned channels last"] * (
-        data.x.ndim == 4 and x is not data.x
-    )
+    is_turned = data.x.ndim == 4 and x is not data.x
+    notes = ["The images have their channels first, and were turned channels last"] if is_turned else []
     brightest = 255.0 if x.ndim == 4 and x.dtype == np.uint8 else None
     return replace(data, x=x, brightest=brightest, test=data.test and (shaped(data.test[0]), data.test[1]), notes=notes)

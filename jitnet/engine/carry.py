@@ -44,7 +44,8 @@ class Carry:
     """The states of all the plan's recurrent layers, as they were before a replay and as they are after it."""
 
     def __init__(self, size: int, capacity: int, dtype: np.dtype, device: Device) -> None:
-        self.before, self.after = device.zeros(size * capacity, dtype), device.zeros(size * capacity, dtype)
+        self.before = device.zeros(size * capacity, dtype)
+        self.after = device.zeros(size * capacity, dtype)
         self.recurrences: list[Recurrence] = []
         self._capacity, self._taken = capacity, 0
 
@@ -52,6 +53,8 @@ class Carry:
         """Room for the next part of a state, before and after."""
         start, self._taken = self._taken, self._taken + units * self._capacity
         before, after = (flat[start : self._taken].reshape(-1, units) for flat in (self.before, self.after))
-        return Tensor(Buffer(units, before.dtype, before), (units,)), Tensor(
-            Buffer(units, after.dtype, after), (units,)
-        )
+        return _tensor_of(before), _tensor_of(after)
+
+
+def _tensor_of(matrix: np.ndarray) -> Tensor:
+    return Tensor(Buffer(matrix.shape[1], matrix.dtype, matrix), matrix.shape[1:])

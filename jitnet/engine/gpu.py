@@ -1,7 +1,6 @@
 """Plans on a GPU: the same calls, each as one launch over the whole batch."""
 
 import functools
-import itertools
 import math
 import weakref
 from collections.abc import Callable
@@ -75,7 +74,7 @@ class Gpu(Device):
         return [_Program(steps, workspace, plan.counters) for _, steps in scripts]
 
 
-def _calls_in(stages: Any) -> list[Call]:
+def _calls_in(stages: list[Stage]) -> list[Call]:
     return [call for stage in stages for run in stage.runs for call in run.calls]
 
 
@@ -173,17 +172,19 @@ class _Program:
     """Like `engine.program.Program`. The host waits only at the end of a replay, and for custom layers."""
 
     def __init__(self, steps: list[Stage | HostCall], workspace: _Workspace, counters: np.ndarray) -> None:
-        self._counters, here = counters, runtime.array_at(counters.ctypes.data, counters.shape, counters.dtype)
-        groups = [
-            list(group) for _, group in itertools.groupby(steps, lambda step: isinstance(step, HostCall) and id(step))
-        ]
-        groups += [[]] * (not groups or isinstance(groups[-1][0], HostCall))
-        self._parts = [
-            group[0]
-            if group and isinstance(group[0], HostCall)
-            else _Launches(_calls_in(group), workspace, here, group is groups[-1])
-            for group in groups
-        ]
+        self._counters = counters
+        here = runtime.array_at(counters.ctypes.data, counters.shape, counters.dtype)
+        self._parts: list[_Launches | HostCall] = []
+        stages: list[Stage] = []
+        for step in steps:
+            if isinstance(step, Stage):
+                stages.append(step)
+                continue
+            if stages:
+                self._parts.append(_Launches(_calls_in(stages), workspace, here, ends_step=False))
+            self._parts.append(step)
+            stages = []
+        self._parts.append(_Launches(_calls_in(stages), workspace, here, ends_step=True))
 
     def run(self, batch: int, steps: int = 1) -> bool:
         self._counters.fill(0)

@@ -71,9 +71,8 @@ class Borrowed:
 
         A kernel sees the distance between the rows as their length.
         """
-        self.array = array
-        distance = self.distance = (
-            0 if array is None else array.strides[0] // array.itemsize if len(array) > 1 else array.size
-        )
+        self.array, self.distance = array, 0
+        if array is not None:
+            self.distance = array.strides[0] // array.itemsize if len(array) > 1 else array.size
         for record in self.records:
-            record[:] = 0 if array is None else (array.ctypes.data, 0, 0, 0, len(array), distance)
+            record[:] = 0 if array is None else (array.ctypes.data, 0, 0, 0, len(array), self.distance)

@@ -67,7 +67,8 @@ class ParameterStore:
         for parameter in parameters:
             parameter.offset = size
             size += round_up(parameter.size, ALIGNMENT // dtype.itemsize)
-        self.values, self.gradients = device.zeros(size, dtype), device.zeros(size, dtype)
+        self.values = device.zeros(size, dtype)
+        self.gradients = device.zeros(size, dtype)
         for parameter in parameters:
             shape = tuple(parameter.shape[axis] for axis in parameter.axes or range(len(parameter.shape)))
             for name, flat in (("value", self.values), ("gradient", self.gradients)):

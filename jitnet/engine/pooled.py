@@ -19,7 +19,10 @@ _THIN_VECTORS = 8  # of dense multiply-adds, which take as long as listing one v
 class PooledProduct:
     def __init__(self, product: Convolution, windows: np.ndarray, taps: np.ndarray) -> None:
         """`windows` and `taps` are the pooling's tables."""
-        self.product, self.plan, self.cells, depth = product, product.plan, len(taps), len(product.matrix)
+        self.product = product
+        self.plan = product.plan
+        self.cells = len(taps)
+        depth = len(product.matrix)
         self.positions = (windows[:, :1] + taps) // product.filters
         self.work = self.plan.capacity * self.positions.size * product.matrix.size
         is_plain = type(product) is Convolution and not product.is_depthwise and self.cells == CELLS
@@ -36,7 +39,9 @@ class PooledProduct:
 
     def maxima(self, x: Tensor, bias: Parameter | None, rectify: bool, shape: Shape) -> tuple[Tensor, Tensor]:
         plan, product, x = self.plan, self.product, self.product.pad(x)
-        y, winners, tables = plan.tensor(shape), plan.tensor(shape, np.int32), self._tables(x)
+        y = plan.tensor(shape)
+        winners = plan.tensor(shape, np.int32)
+        tables = self._tables(x)
         given = (
             PoolingTile.address(plan.dtype),
             x,
@@ -48,9 +53,12 @@ class PooledProduct:
         return y, winners
 
     def backward(self, x: Tensor, dy: Tensor, winners: Tensor) -> Tensor | None:
-        plan, product, sparse = self.plan, self.product, SparseBackward(self.product, self.positions)
+        plan = self.plan
+        product = self.product
+        sparse = SparseBackward(self.product, self.positions)
         if product.weight.trainable and self._is_thin:
-            padded, sums = product.pad(x), plan.gradient_sums(product.weight, product.matrix.shape)
+            padded = product.pad(x)
+            sums = plan.gradient_sums(product.weight, product.matrix.shape)
             given = (
                 product.tile,
                 padded,

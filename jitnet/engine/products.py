@@ -49,7 +49,8 @@ class Convolution:
         self.output_shape = (*self.positions, self.filters)
         self.matrix = weight.value.reshape(-1, self.filters)
         unit = cpu.vector_unit()
-        self.panel_width, self.tile_rows = plan.device.panel_width(plan.dtype), unit.tile_rows(unit.tile_vectors)
+        self.panel_width = plan.device.panel_width(plan.dtype)
+        self.tile_rows = unit.tile_rows(unit.tile_vectors)
         self.tile = plan.device.tile(plan.dtype)
 
         self.rows = math.prod(self.positions)  # for each sample
@@ -78,7 +79,8 @@ class Convolution:
     def gather(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
         plan, x = self.plan, self.pad(x)
         y = plan.tensor(self.output_shape)
-        (offsets, flags), floor = finish(plan, bias, rectify), 0.0 if rectify else -math.inf
+        offsets, flags = finish(plan, bias, rectify)
+        floor = 0.0 if rectify else -math.inf
         if self.is_depthwise:
             plan.each(
                 depthwise.gather, x, self.origins, self.taps, self.matrix, offsets, floor, y, multiply_adds=self.work
@@ -134,7 +136,8 @@ class Convolution:
         lane_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) // 2
         by_blocks = plan.on_cpu and lane_copies_cost_more and self.weight not in plan.shared
         # A block reads some columns of X and some of dY, so a grid of blocks that is nearly square reads least.
-        wanted, panels = plan.lanes_for(self.work) if by_blocks else 1, len(tables.panels)
+        wanted = plan.lanes_for(self.work) if by_blocks else 1
+        panels = len(tables.panels)
         at_once = equal_parts(panels, min(at_once, -(-panels // math.isqrt(wanted))))
         spans = [(first, min(first + at_once, panels)) for first in range(0, panels, at_once)]
         height = round_up(-(-depth // -(-wanted // len(spans))), bfloat16.ROWS if plan.in_bfloat16 else self.tile_rows)
@@ -212,7 +215,8 @@ class Convolution:
         return [(start, min(self.panel_width, last - start)) for start in range(first, last, self.panel_width)]
 
     def gather_tables(self) -> Tables:
-        channels, filters = self.channels // self.groups, self.filters // self.groups
+        channels = self.channels // self.groups
+        filters = self.filters // self.groups
         panels: list[Shape] = [
             (group * channels, column, column, width)
             for group in range(self.groups)
@@ -227,7 +231,8 @@ class Convolution:
         )
 
     def _scatter_tables(self) -> Tables:
-        channels, filters = self.channels // self.groups, self.filters // self.groups
+        channels = self.channels // self.groups
+        filters = self.filters // self.groups
         panels: list[Shape] = [
             (group * filters, group * channels + self.x_depth[row], row * self.filters + group * filters, width)
             for group in range(self.groups)
@@ -243,7 +248,9 @@ class Convolution:
     def _row_offsets(self) -> tuple[np.ndarray, np.ndarray, int]:
         """Where each row of x starts without padding and with it, and its length."""
         *outer, width, channels = self.shape
-        counts, steps, padded_size = (*outer, 1), (1,) * (len(outer) + 1), self.padded_shape[:-1]
+        counts = (*outer, 1)
+        steps = (1,) * (len(outer) + 1)
+        padded_size = self.padded_shape[:-1]
         corner = np.ravel_multi_index(self.window.before, padded_size) * channels
         plain = grid_offsets(counts, steps, self.shape[:-1], channels)
         return plain, grid_offsets(counts, steps, padded_size, channels) + corner, width * channels

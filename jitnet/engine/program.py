@@ -4,9 +4,7 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import os
 import sys
-import threading
 import time
 from collections.abc import Iterable, Iterator, Sized
 
@@ -18,39 +16,14 @@ from jitnet.core.errors import StateError
 from jitnet.engine.linker import Workspace
 from jitnet.engine.operands import HERE
 from jitnet.engine.schedule import Call, Exchange, HostCall, Stage
+from jitnet.engine.team import TEAM, Trials, threading_layer
 from jitnet.kernels import driver
 
-# Multiply-adds that take about as long as opening a parallel region saves
-_WORTH_A_REGION = {"workqueue": 16_000_000}
-_WORTH_A_FAST_REGION = 600_000
 # Below this much in a step, cores that lie far apart can lose more in passing the weights than they gain.
 _SURELY_WORTH_THREADS = 8_000_000
 _STEPS_TO_COMPARE = 16
-_REPLAYS_BETWEEN_TRIALS = 32
 
 
-class _Team:
-    """The right to open a parallel region. Whoever cannot have it does all the lanes alone, with the same result.
-
-    Two regions at once abort the process on `workqueue`, and so does any region in a forked child on GNU OpenMP.
-    """
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.has_run = False
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._after_fork)
-
-    def _after_fork(self) -> None:
-        if self.has_run:
-            self.lock.acquire(blocking=False)  # and never released
-
-    @functools.cached_property
-    def worthwhile_work(self) -> int:
-        return _WORTH_A_REGION.get(threading_layer(), _WORTH_A_FAST_REGION)
-
-
-_team = _Team()
 _profiles: list[tuple[list[Call], np.ndarray]] | None = None
 
 
@@ -63,13 +36,6 @@ def profiling() -> Iterator[list[tuple[list[Call], np.ndarray]]]:
         yield _profiles
     finally:
         _profiles = None
-
-
-def threading_layer() -> str:
-    """Start Numba's threads and return the name of the library behind them."""
-    _team.has_run = True
-    numba.get_num_threads()
-    return numba.threading_layer()
 
 
 @functools.cache
@@ -123,21 +89,6 @@ class _Compiled:
             self.together = functools.partial(CallableEntry(entry), record.ctypes.data)
 
 
-class _Trials:
-    """Whether all threads or one have lately been faster. The bits are the same either way."""
-
-    def __init__(self) -> None:
-        self._replays, self.step_seconds = 0, {True: 0.0, False: 0.0}
-
-    def favour_threads(self) -> bool:
-        self._replays += 1
-        is_faster = self.step_seconds[True] <= self.step_seconds[False]
-        # One slow replay may have been chance, so threads get their next trial sooner.
-        return is_faster != (
-            self._replays % (_REPLAYS_BETWEEN_TRIALS if is_faster else _REPLAYS_BETWEEN_TRIALS // 4) == 0
-        )
-
-
 class Program:
     """One section of a plan, ready to replay."""
 
@@ -145,8 +96,8 @@ class Program:
         self, steps: list[Stage | HostCall], workspace: Workspace, counters: np.ndarray, threads: int, work: int
     ) -> None:
         self._counters = counters
-        self._fewest_parallel_steps = _team.worthwhile_work / max(work, 1) if threads > 1 else np.inf
-        self._trials = _Trials() if threads > 1 and work < _SURELY_WORTH_THREADS and _profiles is None else None
+        self._fewest_parallel_steps = TEAM.worthwhile_work / max(work, 1) if threads > 1 else np.inf
+        self._trials = Trials() if threads > 1 and work < _SURELY_WORTH_THREADS and _profiles is None else None
         self._parts: list[_Compiled | HostCall] = []
         for on_host, group in itertools.groupby(steps, lambda step: isinstance(step, HostCall)):
             if on_host:
@@ -167,13 +118,14 @@ class Program:
             part(batch)
             return True
         self._counters.fill(0)
-        trials, began = self._trials if last - first >= _STEPS_TO_COMPARE else None, time.perf_counter()
+        trials = self._trials if last - first >= _STEPS_TO_COMPARE else None
+        began = time.perf_counter()
         wants_threads = last - first >= self._fewest_parallel_steps and (not trials or trials.favour_threads())
-        if is_together := wants_threads and _team.lock.acquire(blocking=False):
+        if is_together := wants_threads and TEAM.lock.acquire(blocking=False):
             try:
                 part.together(first, last, 0, 0, batch, 0)
             finally:
-                _team.lock.release()
+                TEAM.lock.release()
         else:
             part.alone(first, last, 1, 0, batch, 0)
         if trials:

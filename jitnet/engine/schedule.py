@@ -20,9 +20,9 @@ class Call:
     arguments: tuple[Any, ...]
     items: int = WHOLE_BATCH
     fewest_samples: int = 1  # in a chunk, for the kernel to be efficient
-    work: int = 0  # in multiply-adds, if it is not a per-sample call
-    multiply_adds: int = 0  # of its products at full capacity, and
-    layer: str = ""  # whose call it is: both for profiles
+    work: int = 0  # other than in products, as the multiply-adds that take as long; it decides a stage's lanes
+    multiply_adds: int = 0  # of its products at full capacity, which profiles count too
+    layer: str = ""  # whose call it is, for profiles
 
     def operands(self) -> Iterator[Any]:
         pending = list(self.arguments)

@@ -31,7 +31,8 @@ class SparseBackward:
         self.origins = product.origins[self.positions]
         self.work = self.plan.capacity * len(positions) * product.matrix.size
 
-        lanes, stretches = self.plan.device.lanes(self.plan.dtype), product.adjacent_rows()
+        lanes = self.plan.device.lanes(self.plan.dtype)
+        stretches = product.adjacent_rows()
         self.vectors = equal_parts(-(-max(last - first for first, last in stretches) // lanes), MOST_VECTORS)
         self.width = self.vectors * lanes
         spans = [
@@ -53,7 +54,8 @@ class SparseBackward:
 
     def weight_gradient(self, x: Tensor, dy: Tensor, winners: Tensor) -> None:
         plan, product, windows = self.plan, self.product, len(self.origins)
-        x, sums = product.pad(x, self.slack), plan.lane_sums((self.filters, self.row_length))
+        x = product.pad(x, self.slack)
+        sums = plan.lane_sums((self.filters, self.row_length))
         origins = np.add.outer(np.arange(plan.share) * x.size, self.origins[:, 0]).reshape(-1)
         stride = equal_parts(max(windows, _LISTED_WINDOWS), _LISTED_WINDOWS) | 1  # odd, to spread over the cache's sets
         lists: Any = [plan.scratch(self.filters, stride, dtype=dtype) for dtype in (plan.dtype, np.int64)]
@@ -70,7 +72,8 @@ class SparseBackward:
 
     def input_gradient(self, dy: Tensor, winners: Tensor) -> Tensor:
         plan, product, (windows, cells) = self.plan, self.product, self.origins.shape
-        key, shape = (product.weight, "sparse", self.places.tobytes()), (self.filters, self.row_length)
+        key = (product.weight, "sparse", self.places.tobytes())
+        shape = (self.filters, self.row_length)
         packed = plan.packed(key, shape, behind_pooling.pack, len(self.places), product.matrix, self.places)
         words, index = -(-self.filters // WORD_BITS), np.arange(windows * cells)
         places = np.stack([self.origins.reshape(-1), index // cells * self.filters, index * words], 1)

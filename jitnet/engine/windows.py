@@ -50,7 +50,9 @@ class Window:
 
         Window w holds the cells `windows[w, 0] + taps[windows[w, 1]:windows[w, 2]]`. Returns (windows, taps).
         """
-        origins, kinds, extents = np.zeros(1, np.int64), np.zeros(1, np.int64), []
+        origins = np.zeros(1, np.int64)
+        kinds = np.zeros(1, np.int64)
+        extents = []
         axes = zip(self.positions(size), self.stride, self.before, self.kernel, size, strict=True)
         for count, stride, before, kernel, length in axes:
             starts = np.arange(count) * stride - before

@@ -29,7 +29,8 @@ def best_side(plan: Plan, weight: Parameter, shape: Shape, window: Window, group
     """The side of the output patches that cost least, or None if a plain convolution does."""
     if window.kernel not in PATCH_SIDES or window.span != window.kernel or window.stride != (1, 1) or groups > 1:
         return None
-    positions, (kernel, _, channels, filters) = window.positions(shape[:-1]), weight.value.shape
+    positions = window.positions(shape[:-1])
+    kernel, _, channels, filters = weight.value.shape
     filters = round_up(filters, plan.device.lanes(plan.dtype))
 
     def cost(side: int | None) -> float:
@@ -62,7 +63,9 @@ class Winograd(Convolution):
     def gather(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
         plan, y = self.plan, self.plan.tensor(self.output_shape)
         ending = finish(plan, bias, rectify)
-        filters, x_terms, y_terms = self._filter_terms(), self._room(self.channels), self._room(self.filters)
+        filters = self._filter_terms()
+        x_terms = self._room(self.channels)
+        y_terms = self._room(self.filters)
         if self._is_fused:
             given = (self.tile, self._block, x, self._in_x, x_terms, filters, y_terms, self._in_y, *ending, y)
             plan.each(winograd.convolve, *given, fewest_samples=self._samples_for(_BLOCK), multiply_adds=self.work)
@@ -115,7 +118,8 @@ class Winograd(Convolution):
         self, routine: int, x: Tensor, patches: Patches, terms: Terms, bias: Any = None, flags: int = 0
     ) -> None:
         grain = self._patch_count if flags & tile.ACCUMULATE else 1  # patches that overlap stay with one thread
-        rows, bias = self.plan.capacity * self._patch_count, self._nothing if bias is None else bias
+        rows = self.plan.capacity * self._patch_count
+        bias = self._nothing if bias is None else bias
         work = _CHANGE * rows * self._count * len(terms.columns)
         self.plan.across(
             winograd.change, rows // grain, HERE, routine, x, patches, grain, terms, bias, flags, work=work

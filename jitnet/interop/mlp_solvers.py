@@ -7,7 +7,7 @@ import numpy as np
 
 from jitnet.networks.network import Network
 from jitnet.training.callbacks import Callback, Run
-from jitnet.training.losses import Loss
+from jitnet.training.loss import Loss
 
 _SLOWEST_RATE = 1e-6
 
@@ -21,10 +21,8 @@ class Patience(Callback):
 
     def on_epoch_end(self, run: Run) -> None:
         estimator, optimizer, figure = self._estimator, run.trainer.optimizer, run.figures[self._watched]
-        score, manner = (
-            figure if estimator.early_stopping else -figure / self._divisor,
-            estimator.solver == "sgd" and estimator.learning_rate,
-        )
+        score = figure if estimator.early_stopping else -figure / self._divisor
+        manner = estimator.solver == "sgd" and estimator.learning_rate
         self._epochs_without_gain = self._epochs_without_gain + 1 if score < self._best + estimator.tol else 0
         if score > self._best:
             self._best, self._best_weights = score, run.net.state_dict() if estimator.early_stopping else None  # type: ignore[assignment]

@@ -47,7 +47,8 @@ def _add_predictor(g: OnnxGraph, predictor: Predictor) -> dict[str, str]:
         x = g.input("input", net.input_shape)
     (y,), (shape,) = add_network(g, net, [x]), net._output_shapes
     if target.classifies:
-        link, used = net._probability_links()[0], g.last_axis(y, 0, len(target.classes))
+        link = net._probability_links()[0]
+        used = g.last_axis(y, 0, len(target.classes))
         shares = g("Softmax", used, axis=-1) if link == "softmax" else g("Sigmoid", used) if link else used
         g.output("output", y, shape)
         g.output(
@@ -58,10 +59,8 @@ def _add_predictor(g: OnnxGraph, predictor: Predictor) -> dict[str, str]:
         return metadata
     y = g("Add", g("Mul", y, target.scale), target.center)
     if target.last is not None and isinstance(inputs, TableInputs):
-        last, number = (
-            g.last_axis(g("Gather", x, -1, axis=1), target.last, target.last + 1),
-            inputs.numbers[target.last],
-        )
+        last = g.last_axis(g("Gather", x, -1, axis=1), target.last, target.last + 1)
+        number = inputs.numbers[target.last]
         y = g("Add", y, g("Add", g("Mul", last, number.scale), number.center))
     g.output("output", y, shape)
     return metadata
@@ -72,10 +71,8 @@ def _scaled_table(g: OnnxGraph, raw: str, inputs: TableInputs) -> str:
     if count:
         numbers = g.last_axis(raw, 0, count)
         center, scale = np.array([(each.center, each.scale) for each in inputs.numbers]).T
-        scaled, is_missing = (
-            g("Clip", g("Div", g("Sub", numbers, center), scale), -FARTHEST, FARTHEST),
-            g("IsNaN", numbers),
-        )
+        scaled = g("Clip", g("Div", g("Sub", numbers, center), scale), -FARTHEST, FARTHEST)
+        is_missing = g("IsNaN", numbers)
         parts.append(g("Where", is_missing, 0.0, scaled))
         if flagged := [index for index, each in enumerate(inputs.numbers) if each.flagged]:
             parts.append(g("Gather", g.as_floats(is_missing), flagged, axis=-1))

@@ -15,7 +15,9 @@ class OnnxGraph:
     """Values are known by their names. In place of a name, an operation takes a constant: floats become float32."""
 
     def __init__(self, prefix: str = "v") -> None:
-        self.onnx, self._prefix, self._count = require("onnx", "onnx", "Exporting to ONNX"), prefix, 0
+        self.onnx = require("onnx", "onnx", "Exporting to ONNX")
+        self._prefix = prefix
+        self._count = 0
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
         self._inputs: list[Any] = []

@@ -12,10 +12,11 @@ from jitnet.core.errors import ConversionError
 from jitnet.engine.windows import Window
 from jitnet.interop.onnx_activations import ACTIVATIONS
 from jitnet.interop.onnx_graph import OnnxGraph
-from jitnet.layers import linear, lru, norms, pooling, preparing, recurrent, shapes, unpooling
-from jitnet.layers.base import Layer, Node, closed_shapes
+from jitnet.layers import convolution, linear, lru, norms, pooling, preparing, recurrent, shapes, unpooling
+from jitnet.layers.base import Layer, closed_shapes
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.embedding import Embedding
+from jitnet.layers.nodes import Node
 from jitnet.networks.network import Network
 
 # For each cell: ONNX's name, and which of PyTorch's gates comes at each of its places
@@ -28,7 +29,8 @@ _CELLS: dict[type, tuple[str, list[int]]] = {
 
 def add_network(g: OnnxGraph, net: Network, inputs: Sequence[str]) -> list[str]:
     """In prediction mode. Returns the outputs."""
-    writer, values = _Writer(g, net), dict(zip(net._timeline.inputs, inputs, strict=True))
+    writer = _Writer(g, net)
+    values = dict(zip(net._timeline.inputs, inputs, strict=True))
     for node in net._timeline.nodes:
         if node.layer:
             values[node] = writer.write(node.layer, node, [values[source] for source in node.inputs])
@@ -87,7 +89,7 @@ class _Writer:
             case linear.Linear() | pooling.Pool() | unpooling.Unpool() | norms.BatchNorm():
                 y = self._spatial(layer, self._channels_first(x, shape), shape, node.shape, weights)
                 y = g("Transpose", y, perm=[0, *range(2, len(shape) + 1), 1])
-                return self._with_bias(y, weights) if isinstance(layer, linear.ConvTranspose) else y
+                return self._with_bias(y, weights) if isinstance(layer, convolution.ConvTranspose) else y
         raise ConversionError(
             f"Layer {layer.name!r}, {layer!r}, is not built in, so there is no way to write it in ONNX."
         )
@@ -103,12 +105,12 @@ class _Writer:
         match layer:
             case norms.BatchNorm():
                 return g("BatchNormalization", x, *weights.values(), epsilon=layer.eps)
-            case linear.Conv():
+            case convolution.Conv():
                 window = layer._window_for(shape[:-1])
                 return g(
                     "Conv", x, *weights.values(), group=layer.groups, dilations=window.dilation, **_geometry(window)
                 )
-            case linear.ConvTranspose():
+            case convolution.ConvTranspose():
                 return self._spread(
                     x, weights["weight"], layer.groups, layer._window_for(output_shape[:-1]), shape, output_shape
                 )

@@ -14,7 +14,8 @@ from torch import fx, nn
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ConversionError, JitnetError
 from jitnet.interop.torch_modules import MODULES, module_for, require_option
-from jitnet.layers.base import Input, Layer, Node, create_layer
+from jitnet.layers.base import Layer, create_layer
+from jitnet.layers.nodes import Input, Node
 
 _BATCH, _ZEROS = "the batch size", "zeros"
 _UNCHANGING = ("contiguous", "clone", "float", "double", "to")
@@ -155,7 +156,8 @@ class Translation:
         if type(module) not in MODULES:
             raise ConversionError("jitnet has no such layer")
         counterpart, state = MODULES[type(module)](module), module.state_dict()
-        x, name = self._laid_out(x, counterpart.channels_first), path if state else self._new_name()
+        x = self._laid_out(x, counterpart.channels_first)
+        name = path if state else self._new_name()
         layer = self._shared.setdefault(name, counterpart.layer(name))
         y = Value(layer(x.node), x.channels_first)
         self._keep_weights(layer, state, x.node.shape)
@@ -203,10 +205,8 @@ class Translation:
                 layer = self._shared.setdefault(name, create_layer(spec.pop("type"), **spec, name=name))
                 outputs.append(layer(node))
                 self._keep_weights(layer, state, node.shape)
-            node, last = (
-                outputs[0],
-                Value(outputs[1] if module.bidirectional else self._apply("last_step", outputs[0]), False),
-            )
+            node = outputs[0]
+            last = Value(outputs[1] if module.bidirectional else self._apply("last_step", outputs[0]), False)
             last_states += [_Half(last, False), _Half(last, True)] if module.bidirectional else [last]
         return Value(node, False), (last_states, None) if isinstance(module, nn.LSTM) else last_states
 
@@ -231,7 +231,9 @@ class Translation:
         return self._rearranged(name, x, *rest, **named)
 
     def _rearranged(self, name: str, x: Value, /, *rest: Any, **named: Any) -> Any:
-        sizes, given, rank = (_BATCH, *x.shape), [*rest, *named.values()], len(x.shape)
+        sizes = (_BATCH, *x.shape)
+        given = [*rest, *named.values()]
+        rank = len(x.shape)
         match name, given:
             case _, _ if name in _UNCHANGING:
                 return x
@@ -274,7 +276,8 @@ class Translation:
         ):
             return parts[0].both
         first = self._value(parts[0])
-        axis, nodes = self._axis(first, dim), [self._laid_out(part, first.channels_first).node for part in parts]
+        axis = self._axis(first, dim)
+        nodes = [self._laid_out(part, first.channels_first).node for part in parts]
         return Value(
             self._apply("concat", nodes, axis=(axis - 1 or -1) if first.channels_first else axis), first.channels_first
         )

@@ -83,9 +83,8 @@ def _check(torch: Any, module: Any, net: Graph, translation: "Translation") -> N
     )
     for ours, theirs, value in pairs:
         theirs = (theirs.movedim(1, -1) if value.channels_first else theirs).numpy()
-        if ours.size != theirs.size or not np.linalg.norm(ours.ravel() - theirs.ravel()) <= _TOLERANCE * np.linalg.norm(
-            theirs
-        ):
+        gap = np.linalg.norm(ours.ravel() - theirs.ravel()) if ours.size == theirs.size else np.inf
+        if not gap <= _TOLERANCE * np.linalg.norm(theirs):
             raise ConversionError(
                 "The converted network does not give the module's outputs. Hooks, changes in place, and dropout that "
                 "stays on in eval mode are the usual causes."

@@ -71,7 +71,8 @@ class InputSums(_PieceSums):
             origin, row, first_word = (self.look_up(self.at(places, builder.mul(index, I64(3))), j) for j in range(3))
 
             def one_word(word: Any, sums: list[Any]) -> list[Any]:
-                mask, first = self.look_up(bits, builder.add(first_word, word)), builder.mul(word, I64(WORD_BITS))
+                mask = self.look_up(bits, builder.add(first_word, word))
+                first = builder.mul(word, I64(WORD_BITS))
 
                 def one_filter(_: Any, carried: list[Any]) -> list[Any]:
                     left, *sums = carried
@@ -143,10 +144,8 @@ def add_input_gradient(
                 for word in range(words):
                     mask = 0
                     for f in range(word * WORD_BITS, min((word + 1) * WORD_BITS, filters), lanes(dy)):
-                        values, won = (
-                            load_first(dy, row + f, filters - f),
-                            load_indices(dy, winners, row + f, filters - f),
-                        )
+                        values = load_first(dy, row + f, filters - f)
+                        won = load_indices(dy, winners, row + f, filters - f)
                         mask |= bits_where(won, splat_index(dy, cell), values) << (f & (WORD_BITS - 1))
                     bits.flat[(w * cells + cell) * words + word] = mask
         for routine, piece, column in pieces.passes:

@@ -40,7 +40,8 @@ class Bfloat16Tile(Routine):
 
     def write(self, transposed: bool) -> None:  # type: ignore[override]
         builder, self.given = self.builder, Arguments(*self.builder.function.args)
-        given, tile = self.given, ir.Function(builder.module, builder.function.ftype, "pair_tile")
+        given = self.given
+        tile = ir.Function(builder.module, builder.function.ftype, "pair_tile")
         sizes = ROWS * _PAIRS // self.lanes, _PAIRS * self.unit.tile_vectors
         self.a, self.b = (builder.bitcast(builder.alloca(self.vector, size), given.a.type) for size in sizes)
         row_stride, depth_stride = (1, ROWS) if transposed else (_PAIRS, 1)
@@ -91,7 +92,8 @@ class Bfloat16Tile(Routine):
         builder, bits = self.builder, ir.VectorType(I32, self.lanes)
         values = (builder.bitcast(emit.load(builder, place, self.vector, count), bits) for place, count in sources)
         low, high = (builder.add(each, bits([0x8000] * self.lanes)) for each in values)
-        low, high = builder.lshr(low, bits([16] * self.lanes)), builder.and_(high, bits([-0x10000] * self.lanes))
+        low = builder.lshr(low, bits([16] * self.lanes))
+        high = builder.and_(high, bits([-0x10000] * self.lanes))
         emit.store(builder, target, builder.or_(low, high))
 
     def pair_across(self, pair: Any, place_at: Any, length: Any, target: Any) -> None:
@@ -110,7 +112,9 @@ class Bfloat16Tile(Routine):
         self.loop(I64(0), length, self.lanes, [], one_vector)
 
     def pair_b(self, pair: Any) -> None:
-        builder, given, width = self.builder, self.given, I64(self.unit.tile_vectors * self.lanes)
+        builder = self.builder
+        given = self.given
+        width = I64(self.unit.tile_vectors * self.lanes)
         target = self.at(self.b, builder.mul(pair, width))
         self.pair_across(
             pair, lambda k, j: self.at(given.b, builder.add(builder.mul(k, width), j)), given.width, target

@@ -80,8 +80,10 @@ def gru_backward(
     n, one = len(dh), splat(dh, 1)
     for i in range(0, n, lanes(dh)):
         count = n - i
-        reset, update = load_first(kept, i, count), load_first(kept, n + i, count)
-        candidate, gradient = load_first(kept, 2 * n + i, count), load_first(dh, i, count)
+        reset = load_first(kept, i, count)
+        update = load_first(kept, n + i, count)
+        candidate = load_first(kept, 2 * n + i, count)
+        gradient = load_first(dh, i, count)
         d_candidate = gradient * (one - update) * (one - candidate * candidate)
         d_reset = d_candidate * load_first(kept, 3 * n + i, count) * reset * (one - reset)
         d_update = gradient * (load_first(before, i, count) - candidate) * update * (one - update)
@@ -103,7 +105,8 @@ def lstm_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept
     _squash_sum(given, fed_back, kept, 3 * n, 4 * n, True)
     for i in range(0, n, lanes(h)):
         count = n - i
-        before, written = load_first(c, i, count), load_first(kept, i, count) * load_first(kept, 2 * n + i, count)
+        before = load_first(c, i, count)
+        written = load_first(kept, i, count) * load_first(kept, 2 * n + i, count)
         cell = load_first(kept, n + i, count) * before + written
         squashed = tanh(cell)
         store_first(h, i, load_first(kept, 3 * n + i, count) * squashed, count)
@@ -117,9 +120,12 @@ def lstm_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_gi
     n, one = len(dh), splat(dh, 1)
     for i in range(0, n, lanes(dh)):
         count = n - i
-        write, forget = load_first(kept, i, count), load_first(kept, n + i, count)
-        candidate, read = load_first(kept, 2 * n + i, count), load_first(kept, 3 * n + i, count)
-        squashed, gradient = load_first(kept, 5 * n + i, count), load_first(dh, i, count)
+        write = load_first(kept, i, count)
+        forget = load_first(kept, n + i, count)
+        candidate = load_first(kept, 2 * n + i, count)
+        read = load_first(kept, 3 * n + i, count)
+        squashed = load_first(kept, 5 * n + i, count)
+        gradient = load_first(dh, i, count)
         d_cell = load_first(dc, i, count) + gradient * read * (one - squashed * squashed)
         store_first(d_given, i, d_cell * candidate * write * (one - write), count)
         store_first(d_given, n + i, d_cell * load_first(kept, 4 * n + i, count) * forget * (one - forget), count)

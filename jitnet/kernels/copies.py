@@ -74,7 +74,8 @@ def copy_rows(source: ndarray, source_rows: ndarray, target: ndarray, target_row
     """In each sample, copy `length` cells from each offset in `source_rows` to the one in `target_rows`."""
     for sample in range(len(source)):
         for row in range(len(source_rows)):
-            start, to = sample * source.shape[1] + source_rows[row], sample * target.shape[1] + target_rows[row]
+            start = sample * source.shape[1] + source_rows[row]
+            to = sample * target.shape[1] + target_rows[row]
             copy_cells(source, start, target, to, length)
 
 

@@ -17,7 +17,9 @@ def gather(
     x: ndarray, origins: ndarray, taps: ndarray, weight: ndarray, bias: ndarray, floor: float, y: ndarray
 ) -> None:
     """`bias` may be empty."""
-    channels, lowest, last = weight.shape[1], splat(x, floor), len(origins) - 1
+    channels = weight.shape[1]
+    lowest = splat(x, floor)
+    last = len(origins) - 1
     for sample in range(len(x)):
         # Four windows at a time share each load of the weights. At the end, the last window is done again.
         for first in range(0, len(origins), 4):

@@ -58,7 +58,8 @@ def _run_lane(script: Script, stage: int, lane: int, thread: int, batch: int, st
     for run in range(script.stages[stage, 0], script.stages[stage, 1]):
         items = batch if runs[run, 2] == WHOLE_BATCH else runs[run, 2]
         # Rounded up, so that odd items go to early lanes and the last ones, which others wait for, are short
-        start, end = (items * lane + lanes - 1) // lanes, (items * (lane + 1) + lanes - 1) // lanes
+        start = (items * lane + lanes - 1) // lanes
+        end = (items * (lane + 1) + lanes - 1) // lanes
         while start < end:
             stop = min(start + runs[run, 3], end)
             for call in range(runs[run, 0], runs[run, 1]):

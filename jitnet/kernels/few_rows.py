@@ -12,7 +12,10 @@ COLUMNS = 16  # in one item of `multiply`
 @helper
 def _add_four_rows(x: ndarray, at: int, weight: ndarray, k: int, y: ndarray, out: int, first: int, last: int) -> None:
     """Four at once, so that y is read and written a quarter as often."""
-    a, b, c, d = splat(x, x.flat[at]), splat(x, x.flat[at + 1]), splat(x, x.flat[at + 2]), splat(x, x.flat[at + 3])
+    a = splat(x, x.flat[at])
+    b = splat(x, x.flat[at + 1])
+    c = splat(x, x.flat[at + 2])
+    d = splat(x, x.flat[at + 3])
     width, whole = weight.shape[1], last - (last - first) % lanes(x)
     for j in range(first, whole, lanes(x)):
         i = k * width + j
@@ -30,7 +33,9 @@ def _add_four_rows(x: ndarray, at: int, weight: ndarray, k: int, y: ndarray, out
 def multiply(here: Here, x: ndarray, weight: ndarray, bias: ndarray, floor: float, y: ndarray) -> None:
     """Blocks `start` to `stop` of the columns of y = max(x W + bias, floor). `bias` may be empty."""
     depth, width = weight.shape
-    rows, first, last = x.size // depth, here.start * COLUMNS, min(here.stop * COLUMNS, width)
+    rows = x.size // depth
+    first = here.start * COLUMNS
+    last = min(here.stop * COLUMNS, width)
     for row in range(rows):
         for j in range(first, last, lanes(x)):
             store_first(y, row * width + j, load_first(bias, j, len(bias) - j), last - j)

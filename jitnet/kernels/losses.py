@@ -15,7 +15,7 @@ from jitnet.kernels.copies import SUM_BLOCK
 from jitnet.kernels.driver import HALT, NOT_FINITE
 from jitnet.kernels.sums import row_dot, row_sum
 
-_SUM_BLOCK = 256  # values summed in the network's precision before they go into float64
+_SHORT_SUM = 256  # values summed in the network's precision before they go into float64
 
 
 @helper
@@ -53,8 +53,8 @@ def loss_kernel(loss: LossFormula) -> Kernel:
 
 @kernel
 def add_total(values: ndarray, running: ndarray) -> None:
-    for start in range(0, values.size, _SUM_BLOCK):
-        running[0] += row_sum(values, start, min(_SUM_BLOCK, values.size - start))
+    for start in range(0, values.size, _SHORT_SUM):
+        running[0] += row_sum(values, start, min(_SHORT_SUM, values.size - start))
 
 
 @kernel

@@ -17,7 +17,8 @@ REAL, IMAGINARY, GAIN, DECAY, PHASE, TABLE_ROWS = range(6)
 
 @helper
 def fill_column(nu_log: ndarray, theta_log: ndarray, gamma_log: ndarray, table: ndarray, j: int) -> None:
-    decay, phase = math.exp(float64(nu_log[j])), math.exp(float64(theta_log[j]))
+    decay = math.exp(float64(nu_log[j]))
+    phase = math.exp(float64(theta_log[j]))
     table[REAL, j], table[IMAGINARY, j] = math.exp(-decay) * math.cos(phase), math.exp(-decay) * math.sin(phase)
     table[GAIN, j], table[DECAY, j], table[PHASE, j] = math.exp(float64(gamma_log[j])), decay, phase
 
@@ -57,7 +58,8 @@ def scan(
             place = sample * given.shape[1] + 2 * n * (length - 1 - turn if reverse else turn)
             for j in range(0, n, lanes(given)):
                 count, own = n - j, sample * n + j
-                (a, b), gain = _pair(table, j, n, count), load_first(table, GAIN * n + j, count)
+                a, b = _pair(table, j, n, count)
+                gain = load_first(table, GAIN * n + j, count)
                 x, z = load_first(real, own, count), load_first(imaginary, own, count)
                 u, v = _pair(given, place + j, n, count)
                 _store_pair(before, place + j, n, (x, z), count)
@@ -80,14 +82,18 @@ def scan_backward(
         length = length_of(lengths, sample, given.shape[1] // (2 * n))
         for j in range(0, n, lanes(given)):
             count, own = n - j, sample * n + j
-            (a, b), gain = _pair(table, j, n, count), load_first(table, GAIN * n + j, count)
-            dx, dz = load_first(d_real, own, count), load_first(d_imaginary, own, count)
+            a, b = _pair(table, j, n, count)
+            gain = load_first(table, GAIN * n + j, count)
+            dx = load_first(d_real, own, count)
+            dz = load_first(d_imaginary, own, count)
             by_radius = by_angle = by_gain = splat(given, 0)
             for turn in range(length):
                 place = sample * given.shape[1] + 2 * n * (turn if reverse else length - 1 - turn) + j
                 if dy.shape[1]:
-                    dx, dz = dx + load_first(dy, place, count), dz + load_first(dy, place + n, count)
-                (x, z), (u, v) = _pair(before, place, n, count), _pair(given, place, n, count)
+                    dx = dx + load_first(dy, place, count)
+                    dz = dz + load_first(dy, place + n, count)
+                x, z = _pair(before, place, n, count)
+                u, v = _pair(given, place, n, count)
                 _store_pair(d_given, place, n, (gain * dx, gain * dz), count)
                 by_gain += dx * u + dz * v
                 dx, dz = a * dx + b * dz, a * dz - b * dx
@@ -105,7 +111,8 @@ def scan_backward(
 def mode_slopes(table: ndarray, given: ndarray, before: ndarray, results: tuple, sample: int, j: int) -> None:
     (within_unit, by_given, by_nu, by_theta, by_gamma), n = results, table.shape[1]
     a, b, gain = table[REAL, j], table[IMAGINARY, j], table[GAIN, j]
-    x, z = a * before[sample, j] - b * before[sample, n + j], a * before[sample, n + j] + b * before[sample, j]
+    x = a * before[sample, j] - b * before[sample, n + j]
+    z = a * before[sample, n + j] + b * before[sample, j]
     for block, slope in enumerate((a, -b, b, a)):
         within_unit[sample, block * n + j] = slope
         by_given[sample, block * n + j] = gain if block % 3 == 0 else table.dtype.type(0)

@@ -22,7 +22,8 @@ LONE_VALUE = (1.0, 0.0, 0.0)  # as moments
 @helper
 def _merge(moments: ndarray, channels: int, c: int, count: float, mean: float, squares: float) -> None:
     """Chan's formula for the mean and the summed squared deviations of two groups together."""
-    before, gap = moments.flat[COUNT * channels + c], mean - moments.flat[MEAN * channels + c]
+    before = moments.flat[COUNT * channels + c]
+    gap = mean - moments.flat[MEAN * channels + c]
     share = count / (before + count)
     moments.flat[COUNT * channels + c] = before + count
     moments.flat[MEAN * channels + c] += gap * share
@@ -36,7 +37,9 @@ def _add_moments(x: ndarray, begin: int, end: int, sums: ndarray, moments: ndarr
         stop = min(start + _ROWS * channels, end)
         for c in range(0, channels, lanes(x)):
             count = channels - c
-            origin, first, second = load_first(x, start + c, count), splat(x, 0), splat(x, 0)
+            origin = load_first(x, start + c, count)
+            first = splat(x, 0)
+            second = splat(x, 0)
             for row in range(start + c, stop, channels):
                 deviation = load_first(x, row, count) - origin
                 first += deviation
@@ -69,7 +72,9 @@ def fill_column(table: ndarray, c: int, moments: tuple, parameters: tuple, eps: 
     """
     (count, mean, squares), (weight, bias, running_mean, running_var) = moments, parameters
     if count == 1:
-        mean, variance, share = float64(running_mean[c]), float64(running_var[c]), 0.0
+        mean = float64(running_mean[c])
+        variance = float64(running_var[c])
+        share = 0.0
     else:
         variance, share = squares / count, 1 / count
         if math.isfinite(mean + squares):
@@ -98,7 +103,8 @@ def use_batch_statistics(lane_moments: ndarray, parameters: tuple, eps: float, m
             if other[COUNT * channels + c]:
                 count, mean = other[COUNT * channels + c], other[MEAN * channels + c]
                 _merge(moments, channels, c, count, mean, other[SQUARES * channels + c])
-        count, mean = moments[COUNT * channels + c], moments[MEAN * channels + c]
+        count = moments[COUNT * channels + c]
+        mean = moments[MEAN * channels + c]
         squares = max(moments[SQUARES * channels + c], 0.0)
         fill_column(table, c, (count, mean, squares), parameters, eps, momentum)
 
@@ -125,7 +131,9 @@ def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, sums: ndarray)
     for start in range(0, x.size, _ROWS * channels):
         for c in range(0, channels, lanes(x)):
             count = channels - c
-            center, first, second = load_first(table, CENTER * channels + c, count), splat(x, 0), splat(x, 0)
+            center = load_first(table, CENTER * channels + c, count)
+            first = splat(x, 0)
+            second = splat(x, 0)
             for row in range(start + c, min(start + _ROWS * channels, x.size), channels):
                 fetch_line(x, row + _ROWS * channels)
                 gradient = load_first(dy, row, count)
@@ -202,7 +210,8 @@ def layer_norm_gradient(
             dweight[c] += dy.flat[row + c] * normal.flat[row + c]
         for c in range(width):
             dx.flat[row + c] = dy.flat[row + c] * weight[c]
-        mean, slope = row_sum(dx, row, width) / real(width), row_dot(dx, row, normal, row, width) / real(width)
+        mean = row_sum(dx, row, width) / real(width)
+        slope = row_dot(dx, row, normal, row, width) / real(width)
         scale = inverse_std.flat[index]
         for c in range(row, row + width):
             dx.flat[c] = (dx.flat[c] - mean - normal.flat[c] * slope) * scale

@@ -30,7 +30,8 @@ class PoolingTile(Tile):
 
     def strip(self, vectors: int) -> None:
         builder, given, bias = self.builder, self.given, self.bias(vectors)
-        at_once, last = self.unit.tile_rows(vectors) // CELLS, builder.sub(given.rows, I64(1))
+        at_once = self.unit.tile_rows(vectors) // CELLS
+        last = builder.sub(given.rows, I64(1))
 
         def one_tile(first: Any, _: Any) -> None:
             windows = [emit.smaller(builder, builder.add(first, I64(i)), last) for i in range(at_once)]
@@ -49,10 +50,8 @@ class PoolingTile(Tile):
             winner = emit.splat(builder, I32(0), self.lanes)
             for cell, value in enumerate(others, 1):
                 wins = emit.beats(builder, value, best)
-                best, winner = (
-                    builder.select(wins, value, best),
-                    builder.select(wins, winner.type([cell] * self.lanes), winner),
-                )
+                best = builder.select(wins, value, best)
+                winner = builder.select(wins, winner.type([cell] * self.lanes), winner)
             count = builder.sub(given.width, I64(j * self.lanes)) if j == len(cells[0]) - 1 else None
             for array, value in (
                 (given.c, self.rectified(best, self.has(given.flags, RECTIFY))),
@@ -69,7 +68,8 @@ def multiply_and_pool(
     total = len(x) * (len(y_rows) // samples)
     for first in range(0, total, row_block):
         for panel in range(len(panels)):
-            column, weights = panels[panel, Y_OFFSET], (packed, panel * packed.shape[1] * packed.shape[2])
+            column = panels[panel, Y_OFFSET]
+            weights = (packed, panel * packed.shape[1] * packed.shape[2])
             a, rows = (x, panels[panel, X_OFFSET]), (x_rows, first * CELLS)
             places = (a, rows, (x_depth, 0), weights, (bias, column), (y, column), (y_rows, first), (winners, column))
             call_routine(tile, places, (min(row_block, total - first), len(x_depth), panels[panel, WIDTH], flags))
@@ -85,7 +85,10 @@ def add_weight_gradient(
     `block` (rows, panel width) is scratch.
     """
     x_rows, x_depth, panels = tables.x_rows, tables.x_depth, tables.panels
-    total, at_once, width, zero = dy.size // dw.shape[1], len(block) // CELLS, block.shape[1], splat(x, 0)
+    total = dy.size // dw.shape[1]
+    at_once = len(block) // CELLS
+    width = block.shape[1]
+    zero = splat(x, 0)
     for first in range(0, total, at_once):
         count = min(at_once, total - first)
         for panel in range(len(panels)):
@@ -93,7 +96,8 @@ def add_weight_gradient(
             for j in range(0, used, lanes(x)):
                 for w in range(count):
                     at = (first + w) * dw.shape[1] + panels[panel, Y_OFFSET] + j
-                    value, winner = load_first(dy, at, used - j), load_indices(x, winners, at, used - j)
+                    value = load_first(dy, at, used - j)
+                    winner = load_indices(x, winners, at, used - j)
                     for cell in range(CELLS):
                         chosen = where_equal(winner, splat_index(x, cell), value, zero)
                         store(block, (w * CELLS + cell) * width + j, chosen)

@@ -55,7 +55,8 @@ def scatter_to_winners(y: ndarray, windows: ndarray, taps: ndarray, winners: nda
     channels = y.shape[1] // len(windows)
     for sample in range(len(x)):
         for w in range(len(windows)):
-            out, start = sample * y.shape[1] + w * channels, sample * x.shape[1] + windows[w, 0]
+            out = sample * y.shape[1] + w * channels
+            start = sample * x.shape[1] + windows[w, 0]
             for c in range(channels):
                 x.flat[start + taps.flat[winners.flat[out + c]] + c] += y.flat[out + c]
 
@@ -67,8 +68,10 @@ def fill_from_winners(y: ndarray, windows: ndarray, taps: ndarray, winners: ndar
     for sample in range(len(x)):
         for w in range(len(windows)):
             for c in range(0, channels, step):
-                at, start = sample * y.shape[1] + w * channels + c, sample * x.shape[1] + windows[w, 0] + c
-                value, winner = load_first(y, at, channels - c), load_indices(x, winners, at, channels - c)
+                at = sample * y.shape[1] + w * channels + c
+                start = sample * x.shape[1] + windows[w, 0] + c
+                value = load_first(y, at, channels - c)
+                winner = load_indices(x, winners, at, channels - c)
                 for tap in range(len(taps)):
                     chosen = where_equal(winner, splat_index(x, tap), value, zero)
                     store_first(x, start + taps.flat[tap], chosen, channels - c)
@@ -110,6 +113,7 @@ def gather_from_winners(x: ndarray, windows: ndarray, taps: ndarray, winners: nd
     channels = y.shape[1] // len(windows)
     for sample in range(len(x)):
         for w in range(len(windows)):
-            out, start = sample * y.shape[1] + w * channels, sample * x.shape[1] + windows[w, 0]
+            out = sample * y.shape[1] + w * channels
+            start = sample * x.shape[1] + windows[w, 0]
             for c in range(channels):
                 y.flat[out + c] = x.flat[start + taps.flat[winners.flat[out + c]] + c]

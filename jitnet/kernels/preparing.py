@@ -40,18 +40,19 @@ def augment(
     """Mirror, shift and cut a square out of each image. Cells that come from nowhere are zero."""
     (height, width, channels), (flip, shift, cutout) = shape, options
     for sample in range(len(x)):
-        key, first = stream_key(state[0] + here.step, stream, here.start + sample), sample * x.shape[1]
+        key = stream_key(state[0] + here.step, stream, here.start + sample)
+        first = sample * x.shape[1]
         is_mirrored = flip * draw(key, 0, 2)
-        down, right = draw(key, 1, 2 * shift + 1) - shift, draw(key, 2, 2 * shift + 1) - shift
-        top, left = draw(key, 3, height) - cutout // 2, draw(key, 4, width) - cutout // 2
+        down = draw(key, 1, 2 * shift + 1) - shift
+        right = draw(key, 2, 2 * shift + 1) - shift
+        top = draw(key, 3, height) - cutout // 2
+        left = draw(key, 4, width) - cutout // 2
         clear_from(y, sample, 0)
         for row in range(max(0, down), min(height, height + down)):
             for column in range(max(0, right), min(width, width + right)):
                 if not (top <= row < top + cutout and left <= column < left + cutout):
                     origin = width - 1 - (column - right) if is_mirrored else column - right
-                    old, new = (
-                        first + ((row - down) * width + origin) * channels,
-                        first + (row * width + column) * channels,
-                    )
+                    old = first + ((row - down) * width + origin) * channels
+                    new = first + (row * width + column) * channels
                     source, target = (new, old) if adjoint else (old, new)
                     copy_cells(x, source, y, target, channels)

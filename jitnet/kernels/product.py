@@ -50,7 +50,8 @@ def pack(here: Here, weight: ndarray, panels: ndarray, packed: ndarray) -> None:
     depth, panel_width, step = packed.shape[1], packed.shape[2], lanes(packed)
     for k in range(here.start, here.stop):
         for panel in range(len(panels)):
-            source, width = k * weight.shape[1] + panels[panel, WEIGHT_OFFSET], panels[panel, WIDTH]
+            source = k * weight.shape[1] + panels[panel, WEIGHT_OFFSET]
+            width = panels[panel, WIDTH]
             for j in range(0, width, step):
                 store(packed, (panel * depth + k) * panel_width + j, load_first(weight, source + j, width - j))
 

@@ -29,7 +29,8 @@ class StepProduct(NamedTuple):
 def _multiply(tile: int, x: ndarray, start: int, product: StepProduct, y: ndarray, flags: int, is_zero: bool) -> None:
     packed, panels, bias, x_rows, x_depth, y_rows = product
     for panel in range(len(panels)):
-        weights, column = (packed, panel * packed.shape[1] * packed.shape[2]), panels[panel, Y_OFFSET]
+        weights = (packed, panel * packed.shape[1] * packed.shape[2])
+        column = panels[panel, Y_OFFSET]
         places = ((x, start), (x_rows, 0), (x_depth, 0), weights, (bias, column), (y, column), (y_rows, 0))
         call_routine(tile, places, (len(x), 0 if is_zero else len(x_depth), panels[panel, WIDTH], flags))
 

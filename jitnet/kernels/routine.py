@@ -49,9 +49,8 @@ class Routine(ABC):
         element = ir.FloatType() if dtype == np.float32 else ir.DoubleType()
         self.unit, self.lanes = unit, unit.lanes(dtype.itemsize)
         self.vector = ir.VectorType(element, self.lanes)
-        kinds = [{"d": element, "t": I64, "i": I32}[letter].as_pointer() for letter in self.pointers] + [
-            I64
-        ] * self.integers
+        pointers = [{"d": element, "t": I64, "i": I32}[letter].as_pointer() for letter in self.pointers]
+        kinds = pointers + [I64] * self.integers
         function = ir.Function(ir.Module(symbol), ir.FunctionType(ir.VoidType(), kinds), symbol)
         function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(function.append_basic_block())
@@ -72,7 +71,9 @@ class Routine(ABC):
     def loop(self, start: Any, stop: Any, step: int, carried: list[Any], body: Callable[..., Any]) -> list[Any]:
         """`for i in range(start, stop, step): carried = body(i, carried)`"""
         builder = self.builder
-        before, inside, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+        before = builder.block
+        inside = builder.append_basic_block()
+        after = builder.append_basic_block()
         builder.cbranch(builder.icmp_signed("<", start, stop), inside, after)
         builder.position_at_end(inside)
         index, *current = phis = [builder.phi(value.type) for value in (start, *carried)]

@@ -157,7 +157,8 @@ def add_from_below(
     for sample in range(len(recent)):
         for panel in range(first, last if lengths[sample, 0] else 0):
             start = sample * recent.shape[1] + place(layout, 0, panel * layout.width)
-            b, c = (recent, start + below * layout.width), (recent, start + top * layout.width)
+            b = (recent, start + below * layout.width)
+            c = (recent, start + top * layout.width)
             _multiply(layout, by_below, sample, b, c, ACCUMULATE)
 
 
@@ -179,8 +180,10 @@ def _weigh_rows(weights: ndarray, first: int, panel: ndarray, at: int, rows: int
 def _add_four(weights: ndarray, first: int, source: tuple, panel: ndarray, offset: int) -> None:
     """Add to a vector of each row those of four panels. `source` is their array, the first's place and their gap."""
     values, at, gap = source
-    a, b = splat(panel, weights.flat[first]), splat(panel, weights.flat[first + 1])
-    c, d = splat(panel, weights.flat[first + 2]), splat(panel, weights.flat[first + 3])
+    a = splat(panel, weights.flat[first])
+    b = splat(panel, weights.flat[first + 1])
+    c = splat(panel, weights.flat[first + 2])
+    d = splat(panel, weights.flat[first + 3])
     for row in range(0, panel.size, panel.shape[1]):
         total = load(panel, offset + row) + a * load(values, at + row) + b * load(values, at + gap + row)
         store(panel, offset + row, total + c * load(values, at + 2 * gap + row) + d * load(values, at + 3 * gap + row))
@@ -199,7 +202,8 @@ def settle(
     width, rows, phase = layout.width, len(mixed), _phase(here, layout)
     for sample in range(len(settled)):
         for panel in range(here.start, here.stop):
-            start, own = sample * settled.shape[1] + panel * rows * width, sample * factors.shape[1]
+            start = sample * settled.shape[1] + panel * rows * width
+            own = sample * factors.shape[1]
             if has_error[0]:
                 for vector in range(vectors.shape[1]):
                     at, count = vectors[panel, vector, 0], vectors[panel, vector, 1]
@@ -207,10 +211,8 @@ def settle(
                         passed, sample * passed.shape[1], settled, start + vector * lanes(mixed), rows, width
                     )
                     for term in range(vectors[panel, vector, 2], vectors[panel, vector, 3]):
-                        factor, column = (
-                            own + terms[term, 0] * RECENT_STEPS,
-                            sample * passed.shape[1] + terms[term, 1],
-                        )
+                        factor = own + terms[term, 0] * RECENT_STEPS
+                        column = sample * passed.shape[1] + terms[term, 1]
                         for t in range(phase):
                             total += splat(mixed, factors.flat[factor + t]) * load(passed, column + t * layout.slot)
                     store_first(gradients, at, load_first(gradients, at, count) + total, count)

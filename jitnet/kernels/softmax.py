@@ -71,8 +71,10 @@ def cross_entropy(
     for sample in range(len(logits)):
         for position in range(positions):
             row = (sample * positions + position) * classes
-            weight, label = weight_of(weights, sample, position, positions), row + labels[sample, position]
-            exponentials, scale = row_sum(gradient, row, classes), weight * scales[here.step]
+            weight = weight_of(weights, sample, position, positions)
+            label = row + labels[sample, position]
+            exponentials = row_sum(gradient, row, classes)
+            scale = weight * scales[here.step]
             loss = log(exponentials) - own * shifted.flat[label]
             if smoothing:
                 loss -= each * row_sum(shifted, row, classes)
@@ -86,9 +88,9 @@ def cross_entropy(
 @kernel
 def soft_cross_entropy(
     here: Here, logits: ndarray, targets: ndarray, weights: ndarray, scales: ndarray, smoothing: float,
-    _less_entropy: int, shifted: ndarray, losses: ndarray, gradient: ndarray,
+    less_entropy: int, shifted: ndarray, losses: ndarray, gradient: ndarray,
 ) -> None:  # fmt: skip
-    """Against probabilities. With `_less_entropy` it is the Kullback-Leibler divergence."""
+    """Against probabilities. With `less_entropy` it is the Kullback-Leibler divergence."""
     positions, real = losses.shape[1], logits.dtype.type
     classes = logits.shape[1] // positions
     each, own = smoothing / real(classes), real(1) - smoothing
@@ -97,11 +99,14 @@ def soft_cross_entropy(
         for position in range(positions):
             row = (sample * positions + position) * classes
             weight = weight_of(weights, sample, position, positions)
-            exponentials, scale = row_sum(gradient, row, classes), weight * scales[here.step]
-            mass, normalizer, loss = own * row_sum(targets, row, classes) + smoothing, log(exponentials), 0.0
+            exponentials = row_sum(gradient, row, classes)
+            scale = weight * scales[here.step]
+            mass = own * row_sum(targets, row, classes) + smoothing
+            normalizer = log(exponentials)
+            loss = 0.0
             for c in range(row, row + classes):
                 target = own * targets.flat[c] + each
                 if target > 0:
-                    loss += target * (normalizer - shifted.flat[c] + (log(target) if _less_entropy else real(0)))
+                    loss += target * (normalizer - shifted.flat[c] + (log(target) if less_entropy else real(0)))
                 gradient.flat[c] = scale * (gradient.flat[c] * mass / exponentials - target) if weight else real(0)
             losses[sample, position] = weight * loss if weight else 0.0

@@ -43,7 +43,8 @@ def take_steps(here: Here, source: ndarray, spans: ndarray, batch: ndarray, leng
 def mask_steps(x: ndarray, lengths: ndarray, width: int, divides: int, y: ndarray) -> None:
     """y = x, perhaps divided by the sample's length, with zeros for padding. A step has `width` values."""
     for sample in range(len(x)):
-        scale, first = x.dtype.type(1 / lengths[sample, 0] if divides else 1.0), sample * x.shape[1]
+        scale = x.dtype.type(1 / lengths[sample, 0] if divides else 1.0)
+        first = sample * x.shape[1]
         for i in range(first, first + lengths[sample, 0] * width):
             y.flat[i] = x.flat[i] * scale
         clear_from(y, sample, lengths[sample, 0] * width)

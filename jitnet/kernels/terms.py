@@ -51,10 +51,12 @@ class Change(Routine):
         self.is_to_terms = to_terms
         self.padding = builder.alloca(self.vector, 1 if to_terms else self.count)
         builder.store(self.vector(None), self.padding)
-        panel_width, change = I64(self.unit.tile_vectors * self.lanes), self.to_terms if to_terms else self.from_terms
+        panel_width = I64(self.unit.tile_vectors * self.lanes)
+        change = self.to_terms if to_terms else self.from_terms
 
         def one_vector(patch: Any, count: Any, channel: Any, _: Any) -> None:
-            panel, within = builder.udiv(channel, panel_width), builder.urem(channel, panel_width)
+            panel = builder.udiv(channel, panel_width)
+            within = builder.urem(channel, panel_width)
             self.image = self.at(image, builder.add(builder.mul(panel, image_stride), within))
             row = builder.add(builder.mul(patch, panel_width), within)
             self.terms = self.at(terms, builder.add(builder.mul(panel, panel_stride), row))

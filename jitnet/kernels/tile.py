@@ -118,8 +118,10 @@ class Tile(Routine):
 
         def add_depth(count: int, first: Any, sums: list[Any]) -> list[Any]:
             for ahead in range(count):
-                k, own = builder.add(first, I64(ahead), flags=["nsw"]), itertools.count(ahead * size * apart)
-                b_row, offset = self.at(given.b, builder.mul(k, panel_width)), self.look_up(given.a_depth, k)
+                k = builder.add(first, I64(ahead), flags=["nsw"])
+                own = itertools.count(ahead * size * apart)
+                b_row = self.at(given.b, builder.mul(k, panel_width))
+                offset = self.look_up(given.a_depth, k)
                 b = [emit.load(builder, self.at(b_row, j * self.lanes), self.vector) for j in range(vectors)]
                 for start in row_starts:
                     a = emit.splat(builder, self.look_up(start, offset), self.lanes)
@@ -129,7 +131,8 @@ class Tile(Routine):
 
         sums, done = bias * len(rows), I64(0)
         if unroll > 1:
-            done, others = builder.and_(given.depth, I64(-unroll)), [self.vector(None)] * size * (unroll - 1) * apart
+            done = builder.and_(given.depth, I64(-unroll))
+            others = [self.vector(None)] * size * (unroll - 1) * apart
             sums = self.loop(I64(0), done, unroll, sums + others, functools.partial(add_depth, unroll))
             sums = [functools.reduce(builder.fadd, sums[index::size]) for index in range(size)]
         sums = self.loop(done, given.depth, 1, sums, functools.partial(add_depth, 1))
@@ -139,7 +142,8 @@ class Tile(Routine):
         builder, rectifies = self.builder, self.has(self.given.flags, RECTIFY)
         start = self.at(self.given.c, self.look_up(self.given.c_rows, row))
         for j, value in enumerate(sums):
-            pointer, count = self.at(start, j * self.lanes), last_lanes if j == len(sums) - 1 else None
+            pointer = self.at(start, j * self.lanes)
+            count = last_lanes if j == len(sums) - 1 else None
             if accumulate:
                 value = builder.fadd(value, emit.load(builder, pointer, self.vector, count))
             emit.store(builder, pointer, self.rectified(value, rectifies), count)

@@ -56,7 +56,8 @@ def _store_each(_: Any, arrays: Any, index: Any, results: Any) -> Any:
 
 @helper
 def _own_part(here: Here, segment: ndarray) -> tuple[int, int]:
-    first, last = max(here.start, segment[0]) - segment[0], min(here.stop, segment[1]) - segment[0]
+    first = max(here.start, segment[0]) - segment[0]
+    last = min(here.stop, segment[1]) - segment[0]
     return segment[2] + first * LINE, segment[2] + min(last * LINE, segment[3])
 
 
@@ -111,10 +112,10 @@ def accumulate(here: Here, segments: ndarray, table: ndarray, gradients: ndarray
 def add_squares(here: Here, segments: ndarray, gradients: ndarray, running: ndarray) -> None:
     for index in range(len(segments)):
         start, stop = _own_part(here, segments[index])
-        for block in range(start, stop, 256):
-            part = row_dot(gradients, block, gradients, block, min(256, stop - block))
+        for block in range(start, stop, _BLOCK):
+            part = row_dot(gradients, block, gradients, block, min(_BLOCK, stop - block))
             if math.isinf(part):  # exploding gradients, whose squares fit float64 only
-                for i in range(block, min(block + 256, stop)):
+                for i in range(block, min(block + _BLOCK, stop)):
                     running[0] += float64(gradients[i]) ** 2
             else:
                 running[0] += part

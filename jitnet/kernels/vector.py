@@ -161,7 +161,8 @@ def total(_: Any, vector: Any) -> Any:
     """The sum of the lanes."""
 
     def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-        element, name = values[0].type.element, f"llvm.vector.reduce.fadd.{emit.type_suffix(values[0].type)}"
+        element = values[0].type.element
+        name = f"llvm.vector.reduce.fadd.{emit.type_suffix(values[0].type)}"
         result = emit.call_intrinsic(builder, name, element, element(-0.0), values[0])
         result.fastmath.add("reassoc")
         return result

@@ -110,7 +110,8 @@ def change(
     here: Here, routine: int, x: ndarray, patches: Patches, grain: int, terms: Terms, bias: ndarray, flags: int
 ) -> None:
     """Groups `start` to `stop` of `grain` patches, of the whole batch or of the filters."""
-    first, last = here.start * grain, min(here.stop * grain, len(x) * len(patches.cells))
+    first = here.start * grain
+    last = min(here.stop * grain, len(x) * len(patches.cells))
     _change(routine, x, patches, first, last, terms, first, bias, flags)
 
 

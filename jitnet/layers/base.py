@@ -1,4 +1,4 @@
-"""What every layer is, and the symbolic values that join layers into a graph."""
+"""What every layer is."""
 
 import copy
 import enum
@@ -6,17 +6,18 @@ import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
 
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from jitnet.core.registry import FixedOptions, Registry, options_of
+from jitnet.core.options import FixedOptions, options_of
+from jitnet.core.registry import Registry
 from jitnet.engine.carry import Term
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
+from jitnet.layers.nodes import Node
 
 # Takes the output's gradient, adds the backward calls to the plan and returns one gradient for each input. That of
 # an input which needs none may be None.
@@ -35,41 +36,6 @@ class TimeUse(enum.IntEnum):
     NEIGHBOURS = 2  # as in a convolution, which is given zeros for padding
     ALL_STEPS = 3
     FIXED_LENGTH = 4  # and it cannot tell padding from data
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Node:
-    """The output of a layer in a graph that is being put together. `shape` is that of one sample.
-
-    Its first size is None for sequences of any length.
-    """
-
-    layer: "Layer | None"
-    inputs: tuple["Node", ...]
-    shape: Shape
-
-    def __repr__(self) -> str:
-        return f"<output of {self.layer or 'Input'}, shape {self.shape}>"
-
-
-class Input(Node):
-    """An input of a `Graph`, given the shape of one sample. A first size of None allows sequences of any length."""
-
-    def __init__(self, shape: int | Sequence[int | None]) -> None:
-        super().__init__(None, (), checks.open_shape("the input shape", shape))
-
-
-def in_order(outputs: Sequence[Node]) -> list[Node]:
-    """The outputs and all the nodes that they depend on, each after its inputs."""
-    ordered: dict[Node, None] = {}
-    pending = list(reversed(outputs))
-    while pending:
-        waiting = [node for node in pending[-1].inputs if node not in ordered]
-        if waiting:
-            pending += reversed(waiting)
-        else:
-            ordered[pending.pop()] = None
-    return list(ordered)
 
 
 class Layer(FixedOptions, ABC):

@@ -15,8 +15,9 @@ from jitnet.engine.products import Convolution
 from jitnet.engine.windows import Window
 from jitnet.kernels import copies, lru
 from jitnet.layers import initializers
-from jitnet.layers.base import LAYERS, Backward, Composite, Node
+from jitnet.layers.base import LAYERS, Backward, Composite
 from jitnet.layers.linear import Dense
+from jitnet.layers.nodes import Node
 from jitnet.layers.recurrent import Recurrent
 
 _MODE_KEYS = ("weight_ih", "nu_log", "theta_log", "gamma_log")
@@ -35,11 +36,15 @@ class Modes(Recurrent):
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         weight, *rates = self._parameters.values()
-        table, lengths = plan.device.zeros((lru.TABLE_ROWS, self.units), plan.dtype), plan.lengths_of(x)
+        table = plan.device.zeros((lru.TABLE_ROWS, self.units), plan.dtype)
+        lengths = plan.lengths_of(x)
         plan.prepare(lru.fill_table, 1, *(each.value for each in rates), table)
         product = Convolution(plan, weight, x.shape, Window.pointwise(1))
-        given, state, nothing = product.gather(x), self._first_state(plan, x), plan.tensor((0,))
-        before, y = plan.tensor(given.shape), plan.tensor(self._output_shape(x.shape))
+        given = product.gather(x)
+        state = self._first_state(plan, x)
+        nothing = plan.tensor((0,))
+        before = plan.tensor(given.shape)
+        y = plan.tensor(self._output_shape(x.shape))
         plan.each(
             lru.scan, given, lengths, table, self._reverse, *state, before, y if self.return_sequences else nothing
         )
@@ -47,7 +52,8 @@ class Modes(Recurrent):
             plan.each(copies.join_rows, *state, 1, y)
 
         def trace_slopes() -> Slopes:
-            within_unit, by_given = plan.tensor((2, 2, self.units)), plan.tensor((2, 2 * self.units))
+            within_unit = plan.tensor((2, 2, self.units))
+            by_given = plan.tensor((2, 2 * self.units))
             terms = [Term(each, plan.tensor((2, self.units))) for each in rates]
             plan.each(lru.step_slopes, table, given, before, within_unit, by_given, *(term.slopes for term in terms))
             return Slopes(within_unit, Term(weight, by_given, x), None, terms)

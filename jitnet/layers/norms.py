@@ -114,7 +114,9 @@ class LayerNorm(Layer):
         return _scale_and_shift(shapes[0][-1])
 
     def _trace_forward(self, plan: Plan, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        normal, inverse_std, y = plan.tensor(x.shape), plan.tensor((positions_in(x.shape),)), plan.tensor(x.shape)
+        normal = plan.tensor(x.shape)
+        inverse_std = plan.tensor((positions_in(x.shape),))
+        y = plan.tensor(x.shape)
         values = (parameter.value for parameter in self._parameters.values())
         plan.each(norms.layer_norm, x, *values, self.eps, normal, inverse_std, y)
         return normal, inverse_std, y

@@ -1,13 +1,12 @@
 """Max and average pooling."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from jitnet.core import checks
-from jitnet.core.checks import Shape
+from jitnet.core.checks import PerAxis, Shape
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
@@ -15,8 +14,6 @@ from jitnet.engine.windows import Window
 from jitnet.kernels import pooling
 from jitnet.layers.base import LAYERS, Backward, Layer, TimeUse, positions_in, require_spatial
 from jitnet.layers.padding import masked
-
-PerAxis = int | Sequence[int]
 
 
 class Windows:
@@ -26,12 +23,12 @@ class Windows:
         self.plan, self.shape = plan, shape
         self.pooled_shape = (*window.positions(shape[:-1]), shape[-1])
         self.windows, self.taps = window.clipped(shape[:-1], shape[-1])
-        self._hold_each_cell_once = window.lies_edge_to_edge and len(self.windows) * len(self.taps) == positions_in(
-            shape
-        )
+        cells = len(self.windows) * len(self.taps)
+        self._hold_each_cell_once = window.lies_edge_to_edge and cells == positions_in(shape)
 
     def maxima(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        y, winners = self.plan.tensor(self.pooled_shape), self.plan.tensor(self.pooled_shape, np.int32)
+        y = self.plan.tensor(self.pooled_shape)
+        winners = self.plan.tensor(self.pooled_shape, np.int32)
         self.plan.each(pooling.max_pool, x, self.windows, self.taps, y, winners)
         return y, winners
 
@@ -116,7 +113,8 @@ class AvgPool(Pool):
     """The mean of each window, for each channel. Padding counts as zeros; leftovers are dropped."""
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        windows, scale = Windows(plan, self._window, x.shape), 1 / math.prod(self.size)
+        windows = Windows(plan, self._window, x.shape)
+        scale = 1 / math.prod(self.size)
         return windows.sums(x, scale), lambda dy: [windows.spread(dy, scale)]
 
 

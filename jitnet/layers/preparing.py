@@ -27,7 +27,8 @@ class Standardize(Layer):
 
     def __init__(self, mean: float | Sequence[float], std: float | Sequence[float], *, name: str | None = None) -> None:
         super().__init__(name=name)
-        self.mean, self.std = _numbers("mean", mean), _numbers("std", std, above=0)
+        self.mean = _numbers("mean", mean)
+        self.std = _numbers("std", std, above=0)
 
     def _output_shape(self, *shapes: Shape) -> Shape:
         if not {len(self.mean), len(self.std)} <= {1, shapes[0][-1]}:
@@ -36,7 +37,8 @@ class Standardize(Layer):
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         def scaled(values: Tensor, mean: Sequence[float]) -> Tensor:
-            table, result = plan.device.zeros((norms.TABLE_ROWS, x.shape[-1]), plan.dtype), plan.tensor(x.shape)
+            table = plan.device.zeros((norms.TABLE_ROWS, x.shape[-1]), plan.dtype)
+            result = plan.tensor(x.shape)
             table[norms.CENTER], table[norms.SCALE] = mean, np.reciprocal(self.std)
             table[norms.SHIFT] = (table[norms.CENTER] - np.array(mean)) / self.std
             plan.each(norms.scale_channels, values, table, -math.inf, result)
@@ -67,7 +69,8 @@ class OneHot(Layer):
         return (*shapes[0][:-1], shapes[0][-1] - len(self.sizes) + sum(self.sizes))
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        plain, y = x.shape[-1] - len(self.sizes), plan.tensor(self._output_shape(x.shape))
+        plain = x.shape[-1] - len(self.sizes)
+        y = plan.tensor(self._output_shape(x.shape))
         starts = np.cumsum([plain, *self.sizes])
         plan.each(preparing.expand_codes, x, plain, starts, y)
 
@@ -92,7 +95,8 @@ class Augment(Layer):
     def __init__(self, *, flip: bool = False, shift: int = 0, cutout: int = 0, name: str | None = None) -> None:
         super().__init__(name=name)
         self.flip = checks.flag("flip", flip)
-        self.shift, self.cutout = checks.integer("shift", shift, 0), checks.integer("cutout", cutout, 0)
+        self.shift = checks.integer("shift", shift, 0)
+        self.cutout = checks.integer("cutout", cutout, 0)
 
     def _output_shape(self, *shapes: Shape) -> Shape:
         require_spatial(shapes[0], 2)

@@ -18,7 +18,8 @@ from jitnet.engine.windows import Window
 from jitnet.kernels import cells, copies
 from jitnet.kernels.recurrent import StepProduct, time_loops
 from jitnet.layers import initializers
-from jitnet.layers.base import LAYERS, Backward, Composite, Layer, Node, TimeUse
+from jitnet.layers.base import LAYERS, Backward, Composite, Layer, TimeUse
+from jitnet.layers.nodes import Node
 from jitnet.layers.shapes import Concat
 from jitnet.layers.specs import LayerLike, as_layer, to_spec
 
@@ -107,7 +108,8 @@ class _WithCell(Recurrent):
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         weight_ih, weight_hh, bias_ih, bias_hh = self._parameters.values()
         steps, units, width = x.shape[0], self.units, self._cell.gates * self.units
-        loops, each = time_loops(self._cell), functools.partial(plan.each, fewest_samples=self._fewest_samples)
+        loops = time_loops(self._cell)
+        each = functools.partial(plan.each, fewest_samples=self._fewest_samples)
         nothing, lengths = plan.tensor((0,)), plan.lengths_of(x)
         before = plan.tensor((steps, units))
         kept = plan.tensor((steps, self._cell.kept * units))
@@ -118,7 +120,8 @@ class _WithCell(Recurrent):
             _step_product(from_input, bias_ih, x.size, width, transposed=False),
             _step_product(from_state, bias_hh, units, width, transposed=False),
         )
-        sums, (h, c) = (plan.tensor((width,)), plan.tensor((width,))), self._first_state(plan, x)
+        sums = (plan.tensor((width,)), plan.tensor((width,)))
+        h, c = self._first_state(plan, x)
         manner = self._reverse, bool(plan.carry and x.lengths)
         sequence = plan.tensor((steps, units)) if self.return_sequences else nothing
         each(
@@ -142,7 +145,8 @@ class _WithCell(Recurrent):
             return d_given, plan.tensor((rows, width)) if self._cell.has_own_fed_back_gradient else d_given
 
         def trace_slopes() -> Slopes:
-            within_unit, (given, fed_back) = plan.tensor((self._parts, self._parts, units)), sums_gradients(self._parts)
+            within_unit = plan.tensor((self._parts, self._parts, units))
+            given, fed_back = sums_gradients(self._parts)
             plan.each(loops.slopes, before, kept, plan.scratch(2, units), within_unit, given, fed_back)
             biases = [Term(bias_ih, given), Term(bias_hh, fed_back)]
             return Slopes(within_unit, Term(weight_ih, given, x), Term(weight_hh, fed_back, before), biases)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from jitnet.core import checks
-from jitnet.core.checks import Shape
+from jitnet.core.checks import PerAxis, Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
-from jitnet.layers.base import LAYERS, Backward, Layer, Node, in_order, require_spatial
-from jitnet.layers.pooling import AvgPool, MaxPool, PerAxis, Pool, Windows, whole_window
+from jitnet.layers.base import LAYERS, Backward, Layer, require_spatial
+from jitnet.layers.nodes import Node, in_order
+from jitnet.layers.pooling import AvgPool, MaxPool, Pool, Windows, whole_window
 
 
 def _find_pool(inputs: tuple[Node, ...], kind: type[Pool], axes: int, wanted: Layer | str | None) -> Node:
@@ -135,7 +136,8 @@ class AvgUnpool(Unpool):
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         pool = self._undone
-        windows, scale = Windows(plan, pool._window, self._output_shape(x.shape)), 1 / math.prod(pool.size)
+        windows = Windows(plan, pool._window, self._output_shape(x.shape))
+        scale = 1 / math.prod(pool.size)
         return windows.spread(x, scale), lambda dy: [windows.sums(dy, scale)]
 
 

@@ -1,51 +1,17 @@
 """The checks and the bookkeeping that turn joined-up layers into a network's own."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jitnet.core.errors import ArgumentError, JitnetError, ShapeError, UnknownNameError
-from jitnet.core.memory_limit import require_memory
-from jitnet.core.registry import suggest
+from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.parameters import Parameter
 from jitnet.layers.activations import Identity
-from jitnet.layers.base import Layer, Node, in_order
+from jitnet.layers.base import Layer
 from jitnet.layers.embedding import Embedding
+from jitnet.layers.nodes import Node, in_order
 from jitnet.layers.shapes import Flatten, Reshape
-from jitnet.layers.specs import LayerLike, as_layer
-
-_MOST_LAYERS = 10_000
-_values_left: ContextVar[int | None] = ContextVar("values_left", default=None)
-
-
-@contextlib.contextmanager
-def from_stored_values(count: int) -> Iterator[None]:
-    """Networks built within the block may have this many parameters in all, whatever their description claims."""
-    token = _values_left.set(count)
-    try:
-        yield
-    finally:
-        _values_left.reset(token)
-
-
-def require_room(parameters: Sequence[Parameter], dtype: np.dtype) -> None:
-    count, left = sum(parameter.size for parameter in parameters), _values_left.get()
-    if left is not None:
-        if count > left:
-            raise ShapeError(f"its weights do not fit the architecture, which needs {count - left:,} more values")
-        _values_left.set(left - count)
-    require_memory(2 * count * dtype.itemsize, f"{count:,} parameters and their gradients", "Use smaller layers.")
-
-
-def count_layers(nodes: Sequence[Node]) -> int:
-    """Each use of each, also within nested networks, through which a short description could multiply them."""
-    count = sum(getattr(node.layer, "_layer_count", 1) for node in nodes if node.layer)
-    if count > _MOST_LAYERS:
-        raise ArgumentError(f"A network can have {_MOST_LAYERS:,} layers, and this one has {count:,}.")
-    return count
 
 
 def as_dtype(given: Any) -> np.dtype:
@@ -107,18 +73,3 @@ def index_limits(inputs: Sequence[Node], outputs: Sequence[Node]) -> list[int | 
                 raise ArgumentError(f"An Embedding must take the network's input, not the output of {source.layer!r}.")
             limits[source] = min(node.layer.vocabulary, limits.get(source, node.layer.vocabulary))
     return [limits.get(node) for node in inputs]
-
-
-def layer_at(position: int, given: LayerLike) -> Layer:
-    try:
-        return as_layer(given)
-    except JitnetError as error:
-        raise type(error)(f"layers[{position}]: {error}") from None
-
-
-def reused(earlier: Sequence[Layer], name: Any) -> Layer:
-    """The layer that a spec's `reuse` refers to."""
-    named = {layer.name or str(position): layer for position, layer in enumerate(earlier)}
-    if str(name) not in named:
-        raise UnknownNameError(f"There is no earlier layer {name!r} to reuse. {suggest(name, named)}")
-    return named[str(name)]

@@ -11,8 +11,9 @@ from jitnet.engine.plan import Plan
 from jitnet.engine.pooled import PooledProduct
 from jitnet.engine.products import bias_gradient
 from jitnet.layers.activations import ReLU
-from jitnet.layers.base import Backward, Layer, Node, TimeUse, in_order
-from jitnet.layers.linear import Conv
+from jitnet.layers.base import Backward, Layer, TimeUse
+from jitnet.layers.convolution import Conv
+from jitnet.layers.nodes import Node, in_order
 from jitnet.layers.pooling import MaxPool, Windows
 from jitnet.layers.unpooling import MaxUnpool
 
@@ -60,7 +61,8 @@ class PooledConv(Layer):
         return self.pool._output_steps(self.conv._output_steps(steps))
 
     def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
-        product, bias = self.conv._product(plan, x.shape), self._parameters.get("bias")
+        product = self.conv._product(plan, x.shape)
+        bias = self._parameters.get("bias")
         windows = Windows(plan, self.pool._window, product.output_shape)
         is_simple = plan.on_cpu and self.pool._window.lies_edge_to_edge
         pooled = PooledProduct(product, windows.windows, windows.taps) if is_simple else None

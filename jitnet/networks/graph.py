@@ -5,8 +5,9 @@ from typing import Any
 
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, UnknownNameError
 from jitnet.core.registry import suggest
-from jitnet.layers.base import LAYERS, Input, Layer, Node, in_order
-from jitnet.layers.specs import to_spec
+from jitnet.layers.base import LAYERS, Layer
+from jitnet.layers.nodes import Input, Node, in_order
+from jitnet.layers.specs import layer_at, reused, to_spec
 from jitnet.networks import assembly
 from jitnet.networks.network import Network
 
@@ -92,14 +93,11 @@ class Graph(Network):
         layers: list[Layer] = []
         for position, given in enumerate(specs):
             spec = dict(given) if isinstance(given, Mapping) else {"type": given}
-            sources, label = find(spec.pop("from", None)), str(spec.get("name") or position)
+            sources = find(spec.pop("from", None))
+            label = str(spec.get("name") or position)
             if label in nodes:
                 raise ArgumentError(f"Two layers are named {label!r}.")
-            layer = (
-                assembly.reused(layers, spec["reuse"])
-                if "reuse" in spec
-                else assembly.layer_at(position, spec | {"name": label})
-            )
+            layer = reused(layers, spec["reuse"]) if "reuse" in spec else layer_at(position, spec | {"name": label})
             layers.append(layer)
             nodes[label] = layer(sources)
         return super()._from_options(kind, {**options, "inputs": inputs, "outputs": find(options.get("outputs"))})

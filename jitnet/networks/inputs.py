@@ -52,7 +52,8 @@ def batches_of(
     inputs: Inputs, default_size: Callable[[int | None], int], size: int | None
 ) -> Iterator[tuple[Any, int, int, int | None]]:
     """The rows, their count, and the capacity and steps of a plan for them. Sequences of like length go together."""
-    size, lengths = size if size is None else checks.integer("batch_size", size), inputs.lengths
+    size = size if size is None else checks.integer("batch_size", size)
+    lengths = inputs.lengths
     if lengths is None:
         batch = min(inputs.count, size or default_size(None))
         for start in range(0, inputs.count, batch):
@@ -84,7 +85,8 @@ def check_inputs(
     in_steps: bool,
 ) -> Inputs:
     """Sequences get spans if their lengths may differ, and always with `in_steps`."""
-    members, nodes = arrays.one_for_each(name, x, len(timeline.inputs), "inputs"), timeline.inputs
+    members = arrays.one_for_each(name, x, len(timeline.inputs), "inputs")
+    nodes = timeline.inputs
     in_steps = in_steps or timeline.is_open or lengths is not None
     in_steps = in_steps or any(
         _is_shorter(member, node.shape)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jitnet.core.errors import ArgumentError, FileFormatError, JitnetError, UnknownNameError
 from jitnet.layers.specs import as_layer
-from jitnet.networks.assembly import from_stored_values
+from jitnet.networks.limits import from_stored_values
 from jitnet.networks.network import Network
 from jitnet.storage.archive import read_archive
 from jitnet.storage.files import PathLike
@@ -52,7 +52,9 @@ def rebuild(path: PathLike, state_dict: dict[str, np.ndarray], contents: dict[st
 
 
 def take_weights(net: Network, arrays: dict[str, np.ndarray], contents: dict[str, Any]) -> None:
-    links, frozen, own = contents.get("links"), contents.get("frozen"), dict(net._named_parameters())
+    links = contents.get("links")
+    frozen = contents.get("frozen")
+    own = dict(net._named_parameters())
     if not (isinstance(frozen, list) and isinstance(links, list) and len(links) == len(net._links)):
         raise FileFormatError("it does not describe this kind of network")
     try:

@@ -15,9 +15,10 @@ from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, Sta
 from jitnet.core.registry import suggest
 from jitnet.engine.devices import device_named
 from jitnet.engine.parameters import Parameter, ParameterStore
-from jitnet.layers.base import Composite, Input, Layer, Node, in_order
+from jitnet.layers.base import Composite, Layer
+from jitnet.layers.nodes import Input, Node, in_order
 from jitnet.layers.specs import to_spec
-from jitnet.networks import assembly, state
+from jitnet.networks import assembly, limits, state
 from jitnet.networks.inputs import Inputs, check_inputs, check_values
 from jitnet.networks.plans import Plans
 from jitnet.networks.probabilities import apply_link, probability_link
@@ -58,16 +59,18 @@ class Network(Composite):
         device_named(device)
         self.seed = int(np.random.default_rng().integers(2**63)) if seed is None else checks.integer("seed", seed, 0)
         self._nodes = in_order([*inputs, *outputs])  # first, so that pickle meets each node before its users
-        self._inputs, self._outputs, self._layers = list(inputs), list(outputs), layers
+        self._inputs = list(inputs)
+        self._outputs = list(outputs)
+        self._layers = layers
         self._input_shapes, self._output_shapes = [x.shape for x in inputs], [y.shape for y in outputs]
-        self._layer_count = assembly.count_layers(self._nodes)
+        self._layer_count = limits.count_layers(self._nodes)
         self._index_limits = assembly.index_limits(inputs, self._expanded_outputs(inputs))
         for layer in layers.values():
             if isinstance(layer, Network) and layer.dtype != self.dtype:
                 raise ArgumentError(f"The network {layer.name!r} is {layer.dtype}, but this one is {self.dtype}.")
 
         fresh = assembly.make_parameters(self._nodes)
-        assembly.require_room(fresh, self.dtype)
+        limits.require_room(fresh, self.dtype)
         self._move_to(device)
         rng = np.random.default_rng(self.seed)
         for parameter in fresh:

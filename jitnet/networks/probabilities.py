@@ -4,7 +4,7 @@ import numpy as np
 
 from jitnet.core.checks import Shape
 from jitnet.layers.activations import Sigmoid, Softmax
-from jitnet.layers.base import Node
+from jitnet.layers.nodes import Node
 
 
 def probability_link(final: Node, trained_with: str | None, shape: Shape) -> str | None:

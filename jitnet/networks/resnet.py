@@ -5,8 +5,9 @@ from typing import Any
 
 from jitnet.core.extras import require
 from jitnet.layers.activations import ReLU
-from jitnet.layers.base import Input, Node
-from jitnet.layers.linear import Conv2D, Dense
+from jitnet.layers.convolution import Conv2D
+from jitnet.layers.linear import Dense
+from jitnet.layers.nodes import Input, Node
 from jitnet.layers.norms import BatchNorm
 from jitnet.layers.pooling import GlobalAvgPool, MaxPool2D
 from jitnet.layers.shapes import Add

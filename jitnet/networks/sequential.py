@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jitnet.core.errors import ArgumentError, ArgumentTypeError
-from jitnet.layers.base import LAYERS, Input, Layer, Node
-from jitnet.layers.specs import LayerLike, to_spec
+from jitnet.layers.base import LAYERS, Layer
+from jitnet.layers.nodes import Input, Node
+from jitnet.layers.specs import LayerLike, layer_at, reused, to_spec
 from jitnet.networks import assembly
 from jitnet.networks.network import Network
 
@@ -33,7 +34,7 @@ class Sequential(Network):
     ) -> None:
         if isinstance(layers, Layer | str) or not isinstance(layers, Iterable):
             raise ArgumentTypeError(f"layers must be a list, got {layers!r}.")
-        self._chain = [assembly.layer_at(position, given) for position, given in enumerate(layers)]
+        self._chain = [layer_at(position, given) for position, given in enumerate(layers)]
         if not self._chain:
             raise ArgumentError("layers is empty: a network needs at least one.")
         named = assembly.name_layers(self._chain)
@@ -61,7 +62,7 @@ class Sequential(Network):
             return super()._from_options(kind, options)
         for position, spec in enumerate(specs):
             is_reuse = isinstance(spec, dict) and "reuse" in spec
-            layers.append(assembly.reused(layers, spec["reuse"]) if is_reuse else assembly.layer_at(position, spec))
+            layers.append(reused(layers, spec["reuse"]) if is_reuse else layer_at(position, spec))
         return super()._from_options(kind, {**options, "layers": layers})
 
     def _ending_at(self, ends: list[Node]) -> Network:

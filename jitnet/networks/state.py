@@ -9,7 +9,8 @@ import numpy as np
 from jitnet.core.errors import ArgumentTypeError, ShapeError, UnknownNameError
 from jitnet.data.arrays import as_numbers, require_finite
 from jitnet.engine.parameters import Parameter
-from jitnet.layers.base import Node, positions_in
+from jitnet.layers.base import positions_in
+from jitnet.layers.nodes import Node
 from jitnet.layers.shapes import Flatten
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from jitnet.layers.base import Layer, Node
+from jitnet.layers.base import Layer
+from jitnet.layers.nodes import Node
 
 
 class Summary(str):

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, ShapeError
-from jitnet.layers.base import Node, TimeUse, closed_shapes, in_order
+from jitnet.layers.base import TimeUse, closed_shapes
+from jitnet.layers.nodes import Node, in_order
 from jitnet.layers.recurrent import Recurrent
 
 _REASONS = {
@@ -24,10 +25,13 @@ class Timeline:
     """
 
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
-        self.nodes, self.inputs, self.outputs = in_order([*inputs, *outputs]), inputs, outputs
+        self.nodes = in_order([*inputs, *outputs])
+        self.inputs = inputs
+        self.outputs = outputs
         open_inputs = [x for x in inputs if x.shape[0] is None]
         behind_recurrence = in_order([node for node in self.nodes if isinstance(node.layer, Recurrent)])
-        self.is_open, self.has_sequences = bool(open_inputs), bool(open_inputs or behind_recurrence)
+        self.is_open = bool(open_inputs)
+        self.has_sequences = bool(open_inputs or behind_recurrence)
         self.sequences = set(open_inputs or [x for x in inputs if x in behind_recurrence] or inputs)
         self.uses: dict[Node, TimeUse] = {}  # of the nodes that take sequences
         for node in self.nodes:

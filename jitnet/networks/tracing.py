@@ -10,7 +10,8 @@ from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan import Plan
 from jitnet.kernels import elementwise
-from jitnet.layers.base import Backward, Node, TimeUse, in_order
+from jitnet.layers.base import Backward, TimeUse
+from jitnet.layers.nodes import Node, in_order
 from jitnet.layers.padding import masked, output_lengths
 from jitnet.layers.shapes import combine
 from jitnet.networks.fusion import fuse

@@ -18,13 +18,15 @@ _VALUES_FOR_SCALING = 1 << 23
 
 
 def array_problem(config: Config) -> Problem:
-    kind, data = sources.kind_of(config.data), sources.read_dataset(config.data, config.target, config.image_size)
+    kind = sources.kind_of(config.data)
+    data = sources.read_dataset(config.data, config.target, config.image_size)
     if not len(data.y):
         raise DataError(
             f"{config.data} has no targets. Name their .npy file or column with --target, or give the folder that "
             "holds inputs and labels."
         )
-    x, (y, classes) = arrays.as_numbers("x", data.x), _read_target(data, config, kind)
+    x = arrays.as_numbers("x", data.x)
+    y, classes = _read_target(data, config, kind)
     for_classes = problem.class_target("label", y, classes) if classes else None
     split = problem.split_rows(config, len(y), y if classes else None)
     target = for_classes or problem.value_target("y", y[split[0]])

@@ -7,18 +7,17 @@ from jitnet.core.errors import ArgumentError, ArgumentTypeError, ConfigError
 from jitnet.core.registry import suggest
 from jitnet.data.tables.cells import category_key
 from jitnet.layers.base import LAYERS
-from jitnet.layers.specs import as_layer, to_spec
+from jitnet.layers.specs import as_layer, layer_at, to_spec
 from jitnet.networks import resnet
-from jitnet.networks.assembly import layer_at
 from jitnet.networks.network import Network, one_or_list
 from jitnet.runs.config import Config, at_key
 from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Target
 from jitnet.runs.scoring import ABOUT_THE_POSITIVE_CLASS, Scores
 from jitnet.training.callbacks import CALLBACKS, Callback
-from jitnet.training.losses import as_loss
+from jitnet.training.loss import as_loss
 from jitnet.training.optimizer import Optimizer, as_optimizer
-from jitnet.training.schedules import SCHEDULES, OneCycle
+from jitnet.training.schedules import SCHEDULES, OneCycle, Schedule
 from jitnet.training.trainer import Trainer
 
 
@@ -41,7 +40,8 @@ def _model_spec(config: Config, data: Problem) -> Mapping[str, Any]:
         options = {key: value for key, value in _as_mapping(config.model).items() if key != "type"}
         for key in options.keys() - {"weights"}:
             raise ArgumentTypeError(f"resnet18 has no option {key!r}, only weights.")
-        shape, outputs = (*data.x.shape[1:-1], 3), len(data.recipe.target.classes or data.recipe.target.center)
+        shape = (*data.x.shape[1:-1], 3)
+        outputs = len(data.recipe.target.classes or data.recipe.target.center)
         if data.x.shape[1:] != shape or len(shape) != 3:
             raise ArgumentError(f"resnet18 takes colour images, but these have shape {data.x.shape[1:]}.")
         net = resnet.resnet18(
@@ -91,7 +91,7 @@ def _build_optimizer(config: Config) -> Optimizer:
         schedule = _as_mapping(config.schedule or "constant")
         rate = "max_lr" if SCHEDULES[schedule.get("type", "")] is OneCycle else "lr"
         _refuse_own_rate(schedule, rate)
-        lr = SCHEDULES.resolve({**schedule, rate: config.lr}, ())
+        lr = SCHEDULES.resolve({**schedule, rate: config.lr}, Schedule)
     with at_key("optimizer"):
         optimizer = _as_mapping(config.optimizer)
         _refuse_own_rate(optimizer, "lr")
@@ -104,7 +104,9 @@ def _refuse_own_rate(spec: Mapping[str, Any], key: str) -> None:
 
 
 def build_trainer(config: Config, data: Problem, comm: Any) -> Trainer:
-    net, optimizer, target = build_network(config, data), _build_optimizer(config), data.recipe.target
+    net = build_network(config, data)
+    optimizer = _build_optimizer(config)
+    target = data.recipe.target
     with at_key("loss"):
         loss = as_loss(config.loss)
         if loss._classifies != target.classifies:
@@ -132,7 +134,7 @@ def build_trainer(config: Config, data: Problem, comm: Any) -> Trainer:
 
 def build_callbacks(config: Config) -> list[Callback]:
     with at_key("callbacks"):
-        return [CALLBACKS.resolve(given, ()) for given in config.callbacks or []]
+        return [CALLBACKS.resolve(given, Callback) for given in config.callbacks or []]
 
 
 def class_weights(config: Config, target: Target) -> Any:

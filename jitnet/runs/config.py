@@ -13,7 +13,7 @@ from jitnet.core.errors import ConfigError, JitnetError
 from jitnet.core.registry import suggest
 from jitnet.data.sources import BUILT_IN_DATA
 from jitnet.data.tables.cells import TextStyle
-from jitnet.runs.yaml_files import parse_yaml, read_yaml
+from jitnet.runs.yaml_files import read_yaml
 from jitnet.storage.files import PathLike
 
 TABLE_KEYS = (
@@ -120,34 +120,6 @@ def checked(settings: Mapping[str, Any], places: Mapping[str, str]) -> Config:
         where = places.get(key, "The config").removesuffix(key).rstrip(": ")
         raise ConfigError(f"{where} has an unknown key {key!r}. {suggest(key, Config.model_fields)}")
     raise ConfigError(f"{places.get(key, key)} {error['msg'].removeprefix('Input ')}, got {error['input']!r}.")
-
-
-def parse_assignment(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not (equals and key.strip()):
-        raise ConfigError(f"--set takes KEY=VALUE, such as optimizer.weight_decay=1e-4, got {text!r}.")
-    return key.strip(), parse_yaml(value, f"--set {key}")
-
-
-def with_inner_values(config: Config, assignments: Mapping[str, Any]) -> Config:
-    """With values such as "model.0.units" replaced."""
-    settings = config.model_dump()
-    for dotted, value in assignments.items():
-        holder: Any = settings
-        for depth, part in enumerate(parts := dotted.split("."), 1):
-            key: Any = part
-            if isinstance(holder, list):
-                if not (part.removeprefix("-").isdecimal() and -len(holder) <= int(part) < len(holder)):
-                    raise ConfigError(f"--set {dotted}: expected a position from 0 to {len(holder) - 1}, got {part!r}.")
-                key = int(part)
-            if depth == len(parts):
-                holder[key] = value
-                break
-            inner = holder[key] if isinstance(holder, list) else holder.get(key)
-            if not isinstance(inner, dict | list):
-                holder[key] = {"type": inner} if isinstance(inner, str) else {}
-            holder = holder[key]
-    return checked(settings, {key.split(".")[0]: f"--set {key.split('.')[0]}" for key in assignments})
 
 
 @contextlib.contextmanager

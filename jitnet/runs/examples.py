@@ -15,7 +15,8 @@ from jitnet.data.tables import cells, reading, series
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.files import TableFile
-from jitnet.data.tables.table import Table, from_python
+from jitnet.data.tables.frames import from_python
+from jitnet.data.tables.table import Table
 from jitnet.runs.array_problem import is_one_hot
 from jitnet.runs.recipe import ArrayInputs, Target
 
@@ -67,12 +68,14 @@ class _Windows:
     def __init__(self, inputs: TableInputs, lag: int, dtype: np.dtype) -> None:
         assert inputs.window
         self._inputs, self._window, self._lag = inputs, inputs.window, lag
-        self._rows, self._groups = np.zeros((0, inputs.width), dtype), np.zeros(0, np.int64)
+        self._rows = np.zeros((0, inputs.width), dtype)
+        self._groups = np.zeros(0, np.int64)
         self._numbers: dict[str, int] = {}
 
     def of(self, table: Table, rows: np.ndarray, style: TextStyle) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A view of windows, the index in it for each row, and whether that window is complete."""
-        groups, needed = np.zeros(len(table), np.int64), self._window + self._lag - 1
+        groups = np.zeros(len(table), np.int64)
+        needed = self._window + self._lag - 1
         if self._inputs.group:
             codes, names = table[self._inputs.group].categories(())
             groups = np.array(
@@ -81,11 +84,9 @@ class _Windows:
         self._inputs.require_time_order(table, style, groups)
         groups = np.r_[self._groups, groups]
         order = np.argsort(groups, kind="stable")
-        rows, groups, index = (
-            np.concatenate([self._rows, rows])[order],
-            groups[order],
-            np.argsort(order)[len(self._rows) :],
-        )
+        rows = np.concatenate([self._rows, rows])[order]
+        groups = groups[order]
+        index = np.argsort(order)[len(self._rows) :]
         before, after = series.positions_in_groups(groups)
         self._rows, self._groups = rows[after < needed], groups[after < needed]
         return series.windows_of(rows, self._window, self._lag), index, before[index] >= needed
@@ -105,11 +106,14 @@ def table_examples(
         tables = (piece for file in files for piece in file.pieces())
     else:
         tables = [from_python(data)]
-    windows, done = inputs.window and _Windows(inputs, inputs.horizon * with_targets, dtype), 0
+    windows = inputs.window and _Windows(inputs, inputs.horizon * with_targets, dtype)
+    done = 0
     labels = None if y is None else from_python({target.name: np.ravel(y)})
     for piece in filter(len, tables):
         table = inputs.matched(piece, target.name)
-        x, index, is_used = inputs.matrix(table, style, dtype), np.arange(len(table)), np.ones(len(table), bool)
+        x = inputs.matrix(table, style, dtype)
+        index = np.arange(len(table))
+        is_used = np.ones(len(table), bool)
         if windows:
             x, index, is_used = windows.of(table, x, style)
         values = index
@@ -177,8 +181,6 @@ def array_examples(
         y = _array_targets(y, target)
         arrays.require_same_length([("x", x), ("y", y)])
     for part in parts_of(len(x if files else arrays.as_batch("x", x, shape)), shape):
-        own, names = (
-            images.load_images(x[part], shape) if files else x[part],
-            [os.fspath(each) for each in x[part] if is_path(each)] if files else [],
-        )
+        own = images.load_images(x[part], shape) if files else x[part]
+        names = [os.fspath(each) for each in x[part] if is_path(each)] if files else []
         yield Examples(own, y[part] if with_targets else None, np.ones(len(own), bool), names)

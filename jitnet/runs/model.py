@@ -31,10 +31,8 @@ class Model:
     recipe: Recipe
 
     def score(self, parts: Iterator[Examples]) -> dict[str, Any]:
-        scores, trainer = (
-            Scores(self.recipe.target, self.recipe.metrics),
-            Trainer(self.net.copy(), self.recipe.loss, metrics=[]),
-        )
+        scores = Scores(self.recipe.target, self.recipe.metrics)
+        trainer = Trainer(self.net.copy(), self.recipe.loss, metrics=[])
         rows, loss = 0, 0.0
         for part in parts:
             if len(part.x):
@@ -83,17 +81,15 @@ def _plain_recipe(path: PathLike, net: Network) -> Recipe:
     (shape, *others), link = net._output_shapes, net._links[0]
     if others or len(shape) > 1 or len(net._input_shapes) > 1 or net._timeline.is_open:
         raise FileFormatError(f"{path} is a network without one fixed input and one flat output. Open it with jn.load.")
-    if (link == "softmax" or isinstance(net._final_nodes()[0].layer, Softmax)) or (
-        shape == (1,) and (link or isinstance(net._final_nodes()[0].layer, Sigmoid))
-    ):
+    final = net._final_nodes()[0].layer
+    if link == "softmax" or isinstance(final, Softmax) or (shape == (1,) and (link or isinstance(final, Sigmoid))):
         target = Target(task="classification", name="label", classes=[str(index) for index in range(max(2, shape[0]))])
-        loss, metrics = "cross_entropy" if shape[0] > 1 else "binary_cross_entropy", ["accuracy"]
+        loss = "cross_entropy" if shape[0] > 1 else "binary_cross_entropy"
+        metrics = ["accuracy"]
     else:
-        target, loss, metrics = (
-            Target(task="regression", name="y", center=[0] * shape[0], scale=[1] * shape[0]),
-            "mse",
-            ["rmse", "mae", "r2"],
-        )
+        target = Target(task="regression", name="y", center=[0] * shape[0], scale=[1] * shape[0])
+        loss = "mse"
+        metrics = ["rmse", "mae", "r2"]
     return Recipe(inputs=ArrayInputs(kind="arrays"), target=target, preprocesses=False, loss=loss, metrics=metrics)
 
 

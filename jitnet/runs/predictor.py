@@ -55,7 +55,8 @@ class Predictor:
         answers = self._all_answers(data, style)
         if not self._model.recipe.target.classifies:
             return answers[:, 0] if answers.shape[1] == 1 else answers
-        labels, is_lacking = self._model.recipe.target.labels[answers.argmax(1)], np.isnan(answers[:, 0])
+        labels = self._model.recipe.target.labels[answers.argmax(1)]
+        is_lacking = np.isnan(answers[:, 0])
         if is_lacking.any():
             labels = labels.astype(object)
             labels[is_lacking] = None

@@ -59,18 +59,12 @@ def split_rows(config: Config, rows: int, labels: np.ndarray | None, groups: np.
 
 def task_for_numbers(values: np.ndarray) -> str:
     """Classes are a few whole numbers, or a complete run of up to 100 from 0 that each occur often."""
-    distinct = np.unique(values)
+    distinct, counts = np.unique(values, return_counts=True)
     if (distinct != np.rint(distinct)).any() or 2 * len(distinct) > len(values):
         return "regression"
-    counts = np.unique(values, return_counts=True)[1]
-    is_numbered = (
-        distinct[0] in (0, 1) and np.ptp(distinct) == len(distinct) - 1 < 100 and counts.max() < 3 * counts.min()
-    )
-    return (
-        "classification"
-        if len(distinct) <= _FEW_WHOLE_NUMBERS or (is_numbered and counts.min() >= 5 and distinct[0] == 0)
-        else "regression"
-    )
+    is_numbered = distinct[0] == 0 and distinct[-1] == len(distinct) - 1 < 100
+    is_even = counts.min() >= 5 and counts.max() < 3 * counts.min()
+    return "classification" if len(distinct) <= _FEW_WHOLE_NUMBERS or (is_numbered and is_even) else "regression"
 
 
 def sorted_classes(codes: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:

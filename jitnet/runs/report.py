@@ -36,13 +36,9 @@ class Markup(str):
 def _text(value: Any) -> str:
     if isinstance(value, Markup):
         return value
-    return html.escape(
-        f"{value:.4g}"
-        if isinstance(value, float) and abs(value) < 1e4
-        else f"{value:,.0f}"
-        if isinstance(value, float)
-        else printable(str(value))
-    )
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
+    return html.escape(printable(str(value)))
 
 
 def _tag(name: str, *contents: Any, attributes: str = "") -> Markup:
@@ -58,7 +54,8 @@ def baseline(data: Problem, rows: np.ndarray) -> tuple[str, dict[str, Any]]:
     """The name and the figures, on these rows, of a model that has learned nothing from the inputs."""
     target, known = data.recipe.target, data.y[data.split[0]]
     if target.classifies:
-        name, answers = "always the commonest class", np.bincount(known, minlength=len(target.classes)) / len(known)
+        name = "always the commonest class"
+        answers = np.bincount(known, minlength=len(target.classes)) / len(known)
     elif target.last is None:
         name, answers = "always the mean", known.mean(0)
     else:
@@ -85,16 +82,14 @@ class Report:
         summary: str,
         config: str,
     ) -> str:
-        part, classifies = "validation" if len(self.data.split[1]) else "training", self.data.recipe.target.classifies
+        part = "validation" if len(self.data.split[1]) else "training"
+        classifies = self.data.recipe.target.classifies
         drawn = [name for name in history if not name.startswith("val_") and np.ndim(history[name][0]) == 0]
+        comparison = "Confusion matrix" if classifies else "Predicted against true"
         sections = {
             "Results": [self._results(metrics, f"Baseline on the {part} rows: {baseline_name}")],
             "Training": [Markup(charts.curves(history, name)) for name in drawn[:4]],
-            f"{'Confusion matrix' if classifies else 'Predicted against true'}, on the {part} rows": [
-                self._confusions()
-            ]
-            if classifies
-            else self._scatter(),
+            f"{comparison}, on the {part} rows": [self._confusions()] if classifies else self._scatter(),
             "Worst mistakes": [self._mistakes()],
             "Data": [_tag("ul", *(_tag("li", note) for note in self.data.notes))],
             "Model": [_tag("pre", summary)],
@@ -121,7 +116,9 @@ class Report:
         return _table(["", *names], ([label, *(part.get(name, "") for name in names)] for label, part in parts.items()))
 
     def _confusions(self) -> Markup:
-        classes, true, predicted = self.data.recipe.target.classes, self.data.y[self.rows], self.answers.argmax(1)
+        classes = self.data.recipe.target.classes
+        true = self.data.y[self.rows]
+        predicted = self.answers.argmax(1)
         wrong = np.bincount(np.r_[true[true != predicted], predicted[true != predicted]], minlength=len(classes))
         shown = np.sort(np.argsort(-wrong, kind="stable")[:_MOST_CLASSES])
         rows = [_tag("tr", _tag("th", "true ↓ predicted →"), *(_tag("th", classes[index]) for index in shown))]
@@ -175,7 +172,8 @@ def _thumbnail(sample: np.ndarray) -> str:
     if sample.ndim != 3 or sample.shape[2] not in (1, 3):
         return ""
     pixels = (sample - float(sample.min())) * (255 / (float(sample.max()) - float(sample.min()) or 1))
-    image, file = Image.fromarray(np.broadcast_to(pixels, (*sample.shape[:2], 3)).astype(np.uint8)), io.BytesIO()
+    image = Image.fromarray(np.broadcast_to(pixels, (*sample.shape[:2], 3)).astype(np.uint8))
+    file = io.BytesIO()
     image.thumbnail((96, 96))
     image.save(file, "PNG")
     return Markup(f'<img alt="the image" src="data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}">')

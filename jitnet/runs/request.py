@@ -7,6 +7,7 @@ from typing import Any
 
 from jitnet.core.errors import ConfigError
 from jitnet.runs import config as configs
+from jitnet.runs.assignments import parse_assignment
 from jitnet.runs.config import Config
 from jitnet.runs.folder import CHECKPOINT, CONFIG, latest_run, run_name
 
@@ -31,7 +32,7 @@ def make_request(
     file: Path | None, options: Mapping[str, Any], assignments: Sequence[str], out: Path | None, resume: bool
 ) -> Request:
     """Options win over --set, that over the file, and the file over the config of a run that is resumed."""
-    assigned = dict(map(configs.parse_assignment, assignments))
+    assigned = dict(map(parse_assignment, assignments))
     inner = {key: assigned.pop(key) for key in list(assigned) if "." in key}
     in_file = configs.read_settings(file) if file else {}
     settings = in_file | configs.with_absolute_paths({**assigned, **options}, Path())

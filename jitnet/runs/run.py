@@ -15,7 +15,8 @@ from jitnet.core.threads import set_threads
 from jitnet.data.sources import kind_of
 from jitnet.runs import building, defaults, report
 from jitnet.runs.array_problem import array_problem
-from jitnet.runs.config import TABLE_KEYS, Config, with_inner_values
+from jitnet.runs.assignments import with_inner_values
+from jitnet.runs.config import TABLE_KEYS, Config
 from jitnet.runs.examples import Examples, parts_of
 from jitnet.runs.folder import CHECKPOINT, MODEL, RunFolder, run_name
 from jitnet.runs.model import Model
@@ -77,7 +78,8 @@ def train(request: Request, overwrite: bool, ranks: Ranks = ALONE) -> tuple[Path
     config, data, trainer = prepare(request, ranks)
     assert config.epochs
     assert config.batch_size
-    model, (training_rows, validation_rows) = Model(trainer.net, data.recipe), data.split
+    model = Model(trainer.net, data.recipe)
+    training_rows, validation_rows = data.split
     test = (config.test, config.target if kind_of(config.test) == "numpy" else None) if config.test else data.test
     style = asdict(config.text_style())
 

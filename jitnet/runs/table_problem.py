@@ -9,7 +9,7 @@ from jitnet.core.registry import suggest
 from jitnet.data import splits
 from jitnet.data.tables import reading, series
 from jitnet.data.tables.cells import plain_number
-from jitnet.data.tables.features import MOST_CATEGORIES, TableInputs
+from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.files import TableFile
 from jitnet.data.tables.roles import Role, holds_numbers, role_of
 from jitnet.data.tables.table import Column, Table, joined
@@ -17,8 +17,8 @@ from jitnet.runs import problem
 from jitnet.runs.config import Config
 from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Recipe
+from jitnet.runs.table_notes import NAMES_SHOWN, describe_columns, describe_rows
 
-_NAMES_SHOWN = 30
 _FEWEST_ROWS = 5
 
 
@@ -47,7 +47,8 @@ def table_problem(config: Config) -> Problem:
     if groups is not None and not config.window:
         groups = np.where(groups < 0, -1 - np.arange(len(groups)), groups)  # rows without one have nothing in common
     if config.window and groups is not None:
-        table, groups = table.take(order := np.argsort(groups, kind="stable")), groups[order]
+        table = table.take(order := np.argsort(groups, kind="stable"))
+        groups = groups[order]
     y, classes, is_numeric = _read_target(table, config)
     target = problem.class_target(name, y[y >= 0], classes) if classes else None
     roles = _roles(table, config, bool(classes))
@@ -64,8 +65,9 @@ def table_problem(config: Config) -> Problem:
         table, roles, fitted_on, style, window=config.window, horizon=config.horizon or 1, group=group
     )
     if not inputs.width:
-        raise DataError(f"{table.source} has no column to learn from. {' '.join(_describe_columns(roles, inputs))}")
-    x, used = inputs.matrix(table, style, config.dtype), np.concatenate(split)
+        raise DataError(f"{table.source} has no column to learn from. {' '.join(describe_columns(roles, inputs))}")
+    x = inputs.matrix(table, style, config.dtype)
+    used = np.concatenate(split)
     if config.window:
         inputs.require_time_order(table, style, np.zeros(len(table), int) if groups is None else groups)
         if groups is None:
@@ -81,17 +83,17 @@ def table_problem(config: Config) -> Problem:
             recipe.target = problem.value_target(name, (y - recipe.last_values(x))[split[0]], last)
 
     def describe(row: int) -> tuple[str, str]:
-        shown = [column for column in table.columns if column.name in inputs.used][:_NAMES_SHOWN]
+        shown = [column for column in table.columns if column.name in inputs.used][:NAMES_SHOWN]
         return table.place(int(table.records[row])), ", ".join(f"{each.name}: {each.text_at(row)}" for each in shown)
 
     notes = [
-        _describe_rows(table, split, skipped, config),
+        describe_rows(table, split, skipped, config),
         *problem.describe_target(recipe.target, y[used], config, is_numeric and bool((y[used] % 1 == 0).all())),
-        *_describe_columns(roles, inputs),
+        *describe_columns(roles, inputs),
     ]
     if classes and len(spellings := set(table[name].take(y >= 0).texts)) > len(classes):
         notes.append(
-            f"Taken as other spellings of those classes: {', '.join(sorted(spellings - set(classes))[:_NAMES_SHOWN])}"
+            f"Taken as other spellings of those classes: {', '.join(sorted(spellings - set(classes))[:NAMES_SHOWN])}"
         )
     if classes and len(split[1]) and (absent := np.setdiff1d(y[split[0]], y[split[1]])).size:
         notes.append(f"No validation row has the class {classes[absent[0]]}, so the figures say nothing about it.")
@@ -126,7 +128,8 @@ def _target_holds_numbers(table: Table, config: Config) -> bool:
 
 def _read_target(table: Table, config: Config) -> tuple[np.ndarray, list[str], bool]:
     """Class indices and their names, or values (n, 1) and no names; and whether the column holds numbers."""
-    column, missing = _target_column(table, config), config.text_style().missing
+    column = _target_column(table, config)
+    missing = config.text_style().missing
     if config.task != "classification" and _target_holds_numbers(table, config):
         values = reading.as_numbers(column, table.decimal, missing).values
         if (config.task or problem.task_for_numbers(values[~np.isnan(values)])) == "regression":
@@ -184,35 +187,3 @@ def _refuse_mixed_series(table: Table, inputs: TableInputs, config: Config) -> N
                     f"{table.source} has a row for each {name!r} and {category.column!r}, which makes several series. "
                     f"Add --group {category.column!r}, or --drop that column."
                 )
-
-
-def _describe_rows(table: Table, split: splits.Split, skipped: dict[str, int], config: Config) -> str:
-    how = "the last in time" if config.window else "whole groups" if config.group is not None else "at random"
-    text = f"Rows: {sum(map(len, split)):,} used, of which {len(split[1]):,} are held out for validation ({how})"
-    reasons = ", ".join(f"{count:,} ({kind})" for kind, count in skipped.items() if count)
-    return (
-        text
-        + f"; skipped {reasons}" * bool(reasons)
-        + "; no header" * (not table.has_header)
-        + "; decimal commas" * (table.decimal == ",")
-    )
-
-
-def _describe_columns(roles: dict[str, Role], inputs: TableInputs) -> list[str]:
-    remarks = {name: [role.remark] for name, role in roles.items()}
-    for number in inputs.numbers:
-        remarks[number.column].append("some missing" * number.flagged)
-    for category in inputs.categories:
-        remarks[category.column].insert(
-            0, f"{'the commonest ' * (len(category.values) == MOST_CATEGORIES)}{len(category.values)}"
-        )
-    lines = []
-    for title, kind in {"Numbers": "number", "Categories": "category", "Dates": "date", "Left out": "left out"}.items():
-        own = {name: ", ".join(filter(None, remarks[name])) for name, role in roles.items() if role.kind == kind}
-        names = [f"{name} ({remark})" if remark else name for name, remark in own.items()]
-        more = len(names) - _NAMES_SHOWN if kind == "number" else 0
-        if names:
-            lines.append(
-                f"{title}: {', '.join(names[:_NAMES_SHOWN]) + f' and {more} more' if more > 0 else ', '.join(names)}"
-            )
-    return lines

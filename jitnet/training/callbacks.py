@@ -88,7 +88,9 @@ class EarlyStopping(Callback):
         min_delta: float = 0.0,
         restore_best: bool = True,
     ) -> None:
-        self.patience, self.monitor, self.mode = checks.integer("patience", patience), monitor, mode
+        self.patience = checks.integer("patience", patience)
+        self.monitor = monitor
+        self.mode = mode
         self.min_delta = checks.number("min_delta", min_delta, minimum=0)
         self.restore_best = checks.flag("restore_best", restore_best)
         self._forget()
@@ -153,7 +155,8 @@ class StopOnWeightChange(Callback):
         self._before = dict(memory)
 
     def on_epoch_end(self, run: Run) -> None:
-        now, learned = run.net.state_dict(), [key for key, each in run.net._named_parameters() if each.learned]
+        now = run.net.state_dict()
+        learned = [key for key, each in run.net._named_parameters() if each.learned]
         if max(np.abs(now[key] - self._before[key]).max() for key in learned) < self.tolerance:
             run.stop(f"no weight changed by as much as {self.tolerance:g}")
 

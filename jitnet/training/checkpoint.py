@@ -32,7 +32,8 @@ def fingerprint(training: Source) -> dict[str, Any]:
     """What must be the same for a run to go on. The data is known by its rows and by some of its values."""
     if not isinstance(training, Arrays):
         return {"the number of batches": training.batch_count}
-    samples, digest = training.samples, hashlib.sha256(training.samples.rows.astype("<i8").tobytes())
+    samples = training.samples
+    digest = hashlib.sha256(training.samples.rows.astype("<i8").tobytes())
     for matrix in (*samples.inputs, *(targets.values for targets in samples.targets)):
         digest.update(matrix[:: max(1, len(matrix) // _ROWS_COMPARED)].astype("<f4").tobytes())
     return {
@@ -103,7 +104,8 @@ class Checkpoint:
             self._act_on_signal()
 
     def _save(self, net: Network, optimizer: Optimizer, progress: Mapping[str, Any]) -> None:
-        began, (arrays, state) = time.monotonic(), saving.optimizer_state(optimizer, net)
+        began = time.monotonic()
+        arrays, state = saving.optimizer_state(optimizer, net)
         contents = {"identity": self.identity, "optimizer": state, "progress": _packed(progress, arrays)}
         write_archive(self.path, net.state_dict() | arrays, net._description() | contents)
         self._next_time = time.monotonic() + max(_LEAST_SECONDS, _SECONDS_FOR_EACH_SAVING * (time.monotonic() - began))

@@ -14,11 +14,11 @@ from jitnet.data.arrays import value_range
 from jitnet.networks.loading import damage_explained
 from jitnet.training.callbacks import Callback, Run, wants_each_step
 from jitnet.training.checkpoint import Checkpoint
-from jitnet.training.objective import Tally
 from jitnet.training.progress import Progress
 from jitnet.training.runner import Runner, divergence
 from jitnet.training.schedules import Fit
 from jitnet.training.sources import Part, Source
+from jitnet.training.tally import Tally
 
 _SAVED = ("epoch", "step", "loss", "figures", "history", "stop_reason")
 
@@ -86,11 +86,9 @@ class Fitting:
         with damage_explained(self._checkpoint.path):
             run.history.update({name: [*values] for name, values in progress["history"].items()})
             run.epoch, run.step = (checks.count(name, progress[name]) for name in ("epoch", "step"))
-            run.loss, run.figures, run.stop_reason = (
-                float(progress["loss"]),
-                {**progress["figures"]},
-                progress["stop_reason"],
-            )
+            run.loss = float(progress["loss"])
+            run.figures = {**progress["figures"]}
+            run.stop_reason = progress["stop_reason"]
             if self._optimizer._fit:
                 step, epoch = (checks.count("fit", each) for each in progress["fit"][:2])
                 self._optimizer._fit = replace(self._optimizer._fit, first_step=step, first_epoch=epoch)

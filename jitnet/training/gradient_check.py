@@ -7,8 +7,8 @@ import numpy as np
 
 from jitnet.core.errors import GradientError
 from jitnet.data.arrays import as_numbers, one_for_each
-from jitnet.networks.network import Network, one_or_list
-from jitnet.training.losses import as_loss
+from jitnet.networks.network import Network, one_or_list, require_network
+from jitnet.training.loss import as_loss
 
 _STEP = 1e-6
 _STEPS_IN_TIME = 12
@@ -37,7 +37,8 @@ def check_gradients(
     Returns:
         The error for each parameter and input. Raises `GradientError` if any is above the tolerance.
     """
-    rng, twin = np.random.default_rng(0), net.astype("float64")
+    rng = np.random.default_rng(0)
+    twin = require_network(net).astype("float64")
     if x is None:
         shapes = [[size or _STEPS_IN_TIME for size in shape] for shape in twin._input_shapes]
         kinds = zip(shapes, twin._index_limits, strict=True)

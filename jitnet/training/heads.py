@@ -1,61 +1,18 @@
 """The end of a plan at which one output meets its targets."""
 
-import functools
 import math
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jitnet.core.checks import Shape
-from jitnet.core.errors import DataError, ShapeError
-from jitnet.data import arrays
-from jitnet.data.sequences import Spans
 from jitnet.engine.operands import HERE, Borrowed, Tensor
 from jitnet.engine.plan import Plan
 from jitnet.kernels import copies, losses
 from jitnet.kernels.steps import take_steps
-
-
-@dataclass(frozen=True)
-class Targets:
-    """Checked matrices with a row for each sample. `weights` has one column, or one for each position.
-
-    With `spans` they have a row for each step, and there are always weights.
-    """
-
-    values: np.ndarray
-    weights: np.ndarray | None
-    spans: Spans | None = None
-
-    @property
-    def kind(self) -> Hashable:
-        """What a plan depends on."""
-        return self.values.dtype, self.values.shape[1], None if self.weights is None else self.weights.shape[1]
-
-    def rows_of(self, samples: np.ndarray) -> np.ndarray:
-        return self.spans.steps_of(samples) if self.spans else samples
-
-    @functools.cached_property
-    def sample_weights(self) -> np.ndarray | None:
-        """The sum of each sample's weights."""
-        if self.weights is None:
-            return None
-        sums = self.weights.sum(1, dtype=np.float64)
-        return np.add.reduceat(sums, self.spans.starts) if self.spans else sums
-
-
-def check_weights(given: Any, target_name: str, count: int, shape: Shape, dtype: np.dtype) -> np.ndarray:
-    weights = arrays.as_numbers("sample_weight", given)
-    allowed = list(dict.fromkeys([(count,), (count, *shape[:-1])]))
-    if weights.shape not in allowed:
-        wanted = " or ".join(map(str, allowed))
-        raise ShapeError(f"sample_weight must have shape {wanted} to go with {target_name}, got {weights.shape}.")
-    arrays.require_range("sample_weight", weights, 0, float(np.finfo(dtype).max), "finite numbers of at least 0")
-    if not weights.any():
-        raise DataError("sample_weight must have a value above 0, but all are 0.")
-    return np.array(weights, dtype, order="C")
+from jitnet.training.targets import Targets
 
 
 def feed(plan: Plan, like: np.ndarray, picks: np.ndarray, shape: Shape, dtype: Any = None) -> tuple[Borrowed, Tensor]:
@@ -92,7 +49,8 @@ class Head:
         self._weights, weights = None, plan.tensor((0,))
         if like.weights is not None:
             self._weights, weights = feed(plan, like.weights, picks, (rows, like.weights.shape[1]))
-        self._scales, self.totals = plan.device.zeros(steps, plan.dtype), plan.device.zeros(steps, np.float64)
+        self._scales = plan.device.zeros(steps, plan.dtype)
+        self.totals = plan.device.zeros(steps, np.float64)
         terms, self.gradient = trace_loss(plan, output, targets, weights, self._scales)
         self.terms_per_weight = math.prod(terms.shape) // max(weights.size, 1)
         running = plan.lane_sums((1,), np.float64)

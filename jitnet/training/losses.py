@@ -1,9 +1,7 @@
-"""Losses. Each is a mean: with weights, the weighted sum divided by the sum of the weights."""
+"""The built-in losses, and the decorator that makes one from a formula."""
 
 import inspect
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,113 +10,21 @@ from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, DataError, ShapeError
 from jitnet.core.formula_classes import formula_class, formula_options
-from jitnet.core.registry import FixedOptions, Registry, options_of
-from jitnet.core.threads import get_threads
 from jitnet.data import arrays
+from jitnet.data.single import as_one
 from jitnet.engine.operands import HERE, Tensor
-from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan import Plan
-from jitnet.engine.pool import Pool, capacity_for
 from jitnet.formulas import losses as formulas
 from jitnet.formulas.losses import LossFormula
 from jitnet.kernels import softmax
 from jitnet.kernels.losses import loss_kernel
-from jitnet.networks.stream import as_one
-from jitnet.training.heads import Head, Targets, check_weights
-
-LOSSES: Registry["Loss"] = Registry("loss")
-_WORK_PER_VALUE = 30
-
-
-class Loss(FixedOptions, ABC):
-    """Compares an output with its targets. To make one of your own, use `jitnet.loss`."""
-
-    _link: ClassVar[str | None] = None  # the activation that is part of the loss: "softmax" or "sigmoid"
-    _classifies: ClassVar[bool] = False
-
-    def __init__(self) -> None:
-        self._plans: Pool[tuple[Any, ...]] = Pool(4)
-
-    def _check_output(self, shape: Shape) -> None:
-        """Raise if outputs of this shape make no sense for the loss."""
-
-    @abstractmethod
-    def _check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
-        """The targets as a matrix with a row for each sample: int32 for class indices, or else floats."""
-
-    @abstractmethod
-    def _trace(
-        self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
-    ) -> tuple[Tensor, Tensor]:
-        """Add the calls that give the weighted terms of the sum, and the gradient times `scales[step]`."""
-
-    def _options(self) -> dict[str, Any]:
-        return options_of(self)
-
-    def _prepare(self, name: str, y: Any, sample_weight: Any, shape: Shape, dtype: np.dtype) -> Targets:
-        """Check targets and weights for an output of `shape`. A target whose weight is zero may be anything."""
-        values = arrays.as_numbers(name, y)
-        if values.ndim == 0 or len(values) == 0:
-            raise DataError(f"{name} must hold one target for each sample, got shape {values.shape}.")
-        if sample_weight is None:
-            return Targets(self._check_targets(name, values, shape, dtype), None)
-        weights = check_weights(sample_weight, name, len(values), shape, dtype)
-        return self._prepare_weighted(name, values, weights, shape, dtype)
-
-    def _prepare_weighted(
-        self, name: str, values: np.ndarray, weights: np.ndarray, shape: Shape, dtype: np.dtype
-    ) -> Targets:
-        if not weights.all() and values.shape[: weights.ndim] == weights.shape:
-            counts = (weights != 0).reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
-            stand_in = 1 / shape[-1] if self._link == "softmax" and values.shape[1:] == shape else 0
-            values = np.where(counts, values, stand_in)
-        return Targets(self._check_targets(name, values, shape, dtype), weights.reshape(len(weights), -1))
-
-    def _check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
-        """The target of one sample, as a row of `_check_targets`."""
-        return self._check_targets(name, arrays.as_numbers(name, y)[None], shape, dtype)[0]
-
-    def value_and_grad(self, output: Any, y: Any, sample_weight: Any = None) -> tuple[float, np.ndarray]:
-        """The loss of a batch, and its gradient by the output."""
-        given = arrays.as_numbers("output", output)
-        if given.ndim < 2 or given.size == 0:
-            raise ShapeError(f"output must have shape (n, outputs) with at least one value, got {given.shape}.")
-        shape, dtype = given.shape[1:], np.dtype(np.float32 if given.dtype == np.float32 else np.float64)
-        arrays.require_finite("output", given, dtype)
-        self._check_output(shape)
-        targets = self._prepare("y", y, sample_weight, shape, dtype)
-        arrays.require_same_length([("output", given), ("y", targets.values)])
-        capacity = capacity_for(len(given))
-        key = (capacity, shape, dtype, targets.kind, get_threads())
-        linked = self._plans.take(key, lambda: self._linked(capacity, shape, dtype, targets))
-        program, head, order, outputs, gradient = linked
-        outputs[: len(given)] = given
-        head.point_at(targets)
-        divisors = head.prepare(targets, order[: len(given)], 1)
-        program.run(len(given))
-        head.point_at(None)
-        result = float(head.totals[0] / divisors[0]), gradient[: len(given)].copy()
-        self._plans.give_back(key, linked)
-        return result
-
-    def __call__(self, output: Any, y: Any, sample_weight: Any = None) -> float:
-        return self.value_and_grad(output, y, sample_weight)[0]
-
-    def _linked(self, capacity: int, shape: Shape, dtype: np.dtype, targets: Targets) -> tuple[Any, ...]:
-        plan = Plan(ParameterStore([], dtype), capacity, capacity * math.prod(shape) * _WORK_PER_VALUE, training=False)
-        output, order = plan.tensor(shape), np.arange(capacity)
-        head = Head(plan, self._trace, output, targets, order, steps=1, halts=False)
-        plan.run_deferred()
-        exposed = plan.expose(output), plan.expose(head.gradient)
-        return plan.link()[0], head, order, *exposed
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self._options().items())})"
+from jitnet.training.loss import LOSSES, Loss
 
 
 def _class_indices(name: str, y: np.ndarray, shape: Shape) -> np.ndarray:
     if y.shape[1:] not in (shape[:-1], (*shape[:-1], 1)):
-        indices, whole = arrays.describe_batch(shape[:-1]), arrays.describe_batch(shape)
+        indices = arrays.describe_batch(shape[:-1])
+        whole = arrays.describe_batch(shape)
         raise ShapeError(
             f"{name} must have shape {indices} for class indices, or {whole} like the output, got {y.shape}."
         )
@@ -154,7 +60,8 @@ class _OnSoftmax(Loss):
     def _trace(
         self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
     ) -> tuple[Tensor, Tensor]:
-        terms, gradient = plan.tensor(output.shape[:-1]), plan.tensor(output.shape)
+        terms = plan.tensor(output.shape[:-1])
+        gradient = plan.tensor(output.shape)
         given = (HERE, output, targets, weights, scales, self._smoothing)
         if targets.buffer.dtype == np.int32:
             plan.each(softmax.cross_entropy, *given, plan.tensor(output.shape), terms, gradient)
@@ -205,7 +112,9 @@ class ElementwiseLoss(Loss):
     def _trace(
         self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
     ) -> tuple[Tensor, Tensor]:
-        terms, gradient, options = plan.tensor(output.shape), plan.tensor(output.shape), tuple(self._options().values())
+        terms = plan.tensor(output.shape)
+        gradient = plan.tensor(output.shape)
+        options = tuple(self._options().values())
         plan.each(loss_kernel(self._formula), HERE, output, targets, weights, scales, options, terms, gradient)
         return terms, gradient
 
@@ -293,10 +202,3 @@ def loss(derivative: Callable[..., Any], *, name: str | None = None) -> Callable
         return LOSSES.register(name or function.__name__)(cls)
 
     return decorate
-
-
-LossLike = Loss | str | Mapping[str, Any]
-
-
-def as_loss(given: LossLike) -> Loss:
-    return LOSSES.resolve(given, Loss)

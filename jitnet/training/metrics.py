@@ -82,7 +82,8 @@ def _count_in_top(k: int, data: Outcomes) -> tuple[float, float]:
     if not data.is_one_of_many:
         raise ArgumentError(f"top_{k}_accuracy needs an output for each class.")
     truth = data.classes[0][:, None]
-    own, columns = np.take_along_axis(data.outputs, truth, 1), np.arange(data.outputs.shape[1])
+    own = np.take_along_axis(data.outputs, truth, 1)
+    columns = np.arange(data.outputs.shape[1])
     rank = ((data.outputs > own) | ((data.outputs == own) & (columns > truth))).sum(1)
     return data.weights[rank < k].sum(), data.weights.sum()
 
@@ -103,9 +104,8 @@ def _confusion_matrix(parts: list[np.ndarray]) -> np.ndarray:
 def _count_hits(data: Outcomes) -> tuple[np.ndarray, bool]:
     """For each class: its hits, its true rows and its predicted rows."""
     truth, guess = map(data.indicators, data.classes)
-    return np.array(
-        [(cells * data.weights[:, None]).sum(0) for cells in (truth & guess, truth, guess)]
-    ), data.is_one_of_many
+    counts = [(cells * data.weights[:, None]).sum(0) for cells in (truth & guess, truth, guess)]
+    return np.array(counts), data.is_one_of_many
 
 
 def _precision_family(name: str, parts: list[tuple[np.ndarray, bool]]) -> float:
@@ -116,7 +116,8 @@ def _precision_family(name: str, parts: list[tuple[np.ndarray, bool]]) -> float:
 
 
 def _keep_scores(data: Outcomes) -> tuple[np.ndarray, ...]:
-    truth, scores = data.indicators(data.classes[0]), data.outputs.astype(np.float64)
+    truth = data.indicators(data.classes[0])
+    scores = data.outputs.astype(np.float64)
     # Logarithms rank as probabilities do, and do not round to ties near 0 and 1.
     if data.is_one_of_many and truth.shape[1] == 1:
         scores = scores[:, 1:] - scores[:, :1]
@@ -147,7 +148,8 @@ def _precision_area(hits: np.ndarray, false_alarms: np.ndarray) -> float:
 
 def _sum_errors(data: Outcomes) -> np.ndarray:
     targets, weights = data.dense_targets, data.weights[:, None]
-    errors, total = data.values - targets, np.full(targets.shape[1], weights.sum())
+    errors = data.values - targets
+    total = np.full(targets.shape[1], weights.sum())
     # Measured from a value of their own, so that a constant column has exactly no spread
     origin = targets[0] if len(targets) else total
     offset = safe_ratio((weights * (targets - origin)).sum(0), total)

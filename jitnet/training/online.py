@@ -11,6 +11,7 @@ import numpy as np
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, DivergenceError, FileFormatError, StateError
 from jitnet.data import arrays
+from jitnet.data.single import require_moderate
 from jitnet.engine.memory import aligned_zeros
 from jitnet.layers.custom import CustomLayer
 from jitnet.layers.dropout import Dropout
@@ -19,13 +20,12 @@ from jitnet.layers.preparing import Augment
 from jitnet.networks.inputs import check_values
 from jitnet.networks.loading import damage_explained, rebuild
 from jitnet.networks.network import Network, one_or_list, require_network
-from jitnet.networks.stream import require_moderate
 from jitnet.storage.archive import read_archive, write_archive
 from jitnet.storage.files import PathLike
-from jitnet.training import rtrl, saving
-from jitnet.training.losses import LOSSES, LossLike
+from jitnet.training import rtrl_needs, saving
+from jitnet.training.loss import LOSSES, LossLike
 from jitnet.training.objective import Objective
-from jitnet.training.online_plan import OnlinePlan, Step, Targets
+from jitnet.training.online_plan import OnlinePlan, Step, StepTargets
 from jitnet.training.optimizer import OptimizerLike, as_optimizer
 from jitnet.training.runner import divergence
 from jitnet.training.schedules import ReduceOnPlateau
@@ -65,12 +65,14 @@ class OnlineLearner:
         update_every: int | str = 1,
         loss_weights: Sequence[float] | None = None,
     ) -> None:
-        self._net, self._objective = require_network(net), Objective(net, loss, loss_weights, [])
-        self._windowing, self._stream = windowing_for(net, algorithm, truncate), net.stream()
+        self._net = require_network(net)
+        self._objective = Objective(net, loss, loss_weights, [])
+        self._windowing = windowing_for(net, algorithm, truncate)
+        self._stream = net.stream()
         if net._timeline.has_sequences:
             if not self._windowing:
                 raise ArgumentError('algorithm="bptt" needs truncate=k here: how many steps to go back from a target.')
-            rtrl.require_steps_apart(net._timeline, "Learning online")
+            rtrl_needs.require_steps_apart(net._timeline, "Learning online")
         self._delay = checks.integer("delay", delay, 0)
         if update_every == "sequence":
             self._period: float = math.inf
@@ -87,7 +89,8 @@ class OnlineLearner:
                 raise ArgumentError("ReduceOnPlateau watches epochs, and a stream has none.")
             schedule._rate_at(0, None)  # which raises if it needs to know the length of a run
         self._optimizer._attach(net)
-        self._is_rtrl, self._window = bool(self._windowing and self._windowing.is_rtrl), int(truncate or 1)
+        self._is_rtrl = bool(self._windowing and self._windowing.is_rtrl)
+        self._window = int(truncate or 1)
         # Then the pass that learns from an input also gives its prediction.
         self._predicts_as_it_learns = not (
             self._delay
@@ -174,7 +177,7 @@ class OnlineLearner:
             self._finish_update(plan)
         self.reset()
 
-    def _check_targets(self, y: Any) -> Targets:
+    def _check_targets(self, y: Any) -> StepTargets:
         shapes, dtype = self._stream._output_shapes, self._net.dtype
         if len(shapes) == 1:
             return [self._objective.losses[0]._check_one("y", y, shapes[0], dtype)]
@@ -201,7 +204,7 @@ class OnlineLearner:
             checked.append((values, has_target))
         return checked
 
-    def _step(self, inputs: Step, targets: Targets | None) -> list[np.ndarray]:
+    def _step(self, inputs: Step, targets: StepTargets | None) -> list[np.ndarray]:
         stream, history = self._stream, self._history
         is_shortcut = self._predicts_as_it_learns and targets is not None
         if not is_shortcut:
@@ -213,7 +216,8 @@ class OnlineLearner:
         if is_due and targets is not None:
             plan = self._learn([seen] if is_shortcut else self._window_of([*history, seen]), targets)
             if is_shortcut:
-                outputs, state = list(map(np.ndarray.copy, plan.outputs)), plan.carry.after.copy()
+                outputs = list(map(np.ndarray.copy, plan.outputs))
+                state = plan.carry.after.copy()
         history.append(seen)
         stream._state, self._awaits_target = state, is_due and targets is None
         self.steps += 1
@@ -223,7 +227,7 @@ class OnlineLearner:
         """The steps that lead up to the one that a target now belongs to."""
         return history[: len(history) - self._delay][-self._window :]
 
-    def _learn(self, window: list[_Seen], targets: Targets) -> OnlinePlan:
+    def _learn(self, window: list[_Seen], targets: StepTargets) -> OnlinePlan:
         if len(window) > self._room:
             self._room, self._plan_key = min(self._window, 2 * len(window)), None
         count = self._gathered_targets + 1

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from jitnet.data.sequences import Spans
-from jitnet.layers.base import Node
+from jitnet.layers.nodes import Node
 from jitnet.networks.network import Network
-from jitnet.training import rtrl
-from jitnet.training.heads import Targets as Weighted
+from jitnet.training import rtrl, rtrl_needs
 from jitnet.training.objective import Objective
 from jitnet.training.optimizer import Optimizer
 from jitnet.training.samples import Samples
 from jitnet.training.saving import stored
+from jitnet.training.targets import Targets
 from jitnet.training.windows import Windowing, WindowPlan
 
 Step = Sequence[np.ndarray]  # an array for each input
-Targets = Sequence[np.ndarray | None]  # for each output
+StepTargets = Sequence[np.ndarray | None]  # for each output
 
 
 class OnlinePlan(WindowPlan):
@@ -31,7 +31,7 @@ class OnlinePlan(WindowPlan):
     ) -> None:
         timeline, steps, self._net = net._timeline, windowing.steps if windowing else 1, net
         if windowing:
-            rtrl.require_steps_apart(timeline, "Learning online")
+            rtrl_needs.require_steps_apart(timeline, "Learning online")
 
         def room(node: Node) -> tuple[np.ndarray, Spans | None]:
             is_timed = windowing and node in timeline.sequences
@@ -39,10 +39,11 @@ class OnlinePlan(WindowPlan):
             spans = Spans.in_a_row(np.array([steps]), steps) if is_timed else None
             return net._store.device.zeros((steps if is_timed else 1, size), net.dtype), spans
 
-        inputs, outputs = [room(node) for node in timeline.inputs], [room(node) for node in timeline.outputs]
+        inputs = [room(node) for node in timeline.inputs]
+        outputs = [room(node) for node in timeline.outputs]
         self._inputs = [array for array, _ in inputs]
         self._targets = [
-            Weighted(array, net._store.device.zeros((len(array), 1), net.dtype), spans) for array, spans in outputs
+            Targets(array, net._store.device.zeros((len(array), 1), net.dtype), spans) for array, spans in outputs
         ]
         samples = Samples(self._inputs, [spans for _, spans in inputs], self._targets, [], np.zeros(1, np.int64))
         super().__init__(net, objective, optimizer, samples, 1, windowing, gathered, keeps=True, most_steps=1)
@@ -72,7 +73,7 @@ class OnlinePlan(WindowPlan):
             each.weights[:, 0] = np.arange(len(each.values)) == last
             self._target_rows.append((each.values[last], each.weights[last]))
 
-    def take(self, window: Sequence[Step], targets: Targets | None, applies: bool = False) -> float:
+    def take(self, window: Sequence[Step], targets: StepTargets | None, applies: bool = False) -> float:
         """Go through the window from the carried state, learning from the targets of its last step.
 
         Returns the loss, or NaN if it or the gradient overflowed. Unless `has_exploded`, nothing has changed then.

@@ -8,7 +8,8 @@ from typing import Any
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, StateError
-from jitnet.core.registry import Registry, options_of, suggest
+from jitnet.core.options import options_of
+from jitnet.core.registry import Registry, suggest
 from jitnet.engine.plan import Plan
 from jitnet.engine.pool import Pool
 from jitnet.engine.program import Program
@@ -105,12 +106,10 @@ class Optimizer(ABC):
         self._attach(net)
         if not net._store.has_gradients:
             raise StateError("The network has no gradients yet. Call net.backward or net.set_gradients first.")
-        key = self._plan_key()
-        program, update = self._programs.take(key, lambda: self._link(net))
-        update.prepare(1, None, flush=False)
-        program.run(1)
-        update.finish(1)
-        self._programs.give_back(key, (program, update))
+        with self._programs.borrow(self._plan_key(), lambda: self._link(net)) as (program, update):
+            update.prepare(1, None, flush=False)
+            program.run(1)
+            update.finish(1)
 
     def _link(self, net: Network) -> tuple[Program, Update]:
         plan = Plan(net._store, 1, net._flat.values.size * WORK_PER_PARAMETER, training=True)

@@ -46,7 +46,8 @@ class SGD(Optimizer):
         **shared: Any,
     ) -> None:
         super().__init__(lr, **shared)
-        self.momentum, self.nesterov = _decay_rate("momentum", momentum), checks.flag("nesterov", nesterov)
+        self.momentum = _decay_rate("momentum", momentum)
+        self.nesterov = checks.flag("nesterov", nesterov)
         self.dampening = checks.number("dampening", dampening, minimum=0, maximum=1)
         if nesterov and (not momentum or dampening):
             raise ArgumentError("nesterov=True needs a momentum above 0 and no dampening.")
@@ -75,7 +76,8 @@ class Adagrad(Optimizer):
         **shared: Any,
     ) -> None:
         super().__init__(lr, **shared)
-        self.lr_decay, self.eps = _not_negative("lr_decay", lr_decay), _not_negative("eps", eps)
+        self.lr_decay = _not_negative("lr_decay", lr_decay)
+        self.eps = _not_negative("eps", eps)
         self.initial_accumulator_value = _not_negative("initial_accumulator_value", initial_accumulator_value)
 
     def _rule(self) -> Rule:
@@ -91,7 +93,8 @@ class Adadelta(Optimizer):
 
     def __init__(self, lr: RateLike = 1.0, *, rho: float = 0.9, eps: float = 1e-6, **shared: Any) -> None:
         super().__init__(lr, **shared)
-        self.rho, self.eps = _decay_rate("rho", rho), checks.number("eps", eps, above=0)
+        self.rho = _decay_rate("rho", rho)
+        self.eps = checks.number("eps", eps, above=0)
 
     def _rule(self) -> Rule:
         return updates.adadelta
@@ -115,8 +118,10 @@ class RMSprop(Optimizer):
         **shared: Any,
     ) -> None:
         super().__init__(lr, **shared)
-        self.alpha, self.eps = _decay_rate("alpha", alpha), _not_negative("eps", eps)
-        self.momentum, self.centered = _decay_rate("momentum", momentum), checks.flag("centered", centered)
+        self.alpha = _decay_rate("alpha", alpha)
+        self.eps = _not_negative("eps", eps)
+        self.momentum = _decay_rate("momentum", momentum)
+        self.centered = checks.flag("centered", centered)
 
     def _rule(self) -> Rule:
         return updates.rmsprop_in_full if self.momentum or self.centered else updates.rmsprop
@@ -129,7 +134,8 @@ class RMSprop(Optimizer):
 class _TwoMoments(Optimizer):
     def __init__(self, lr: RateLike, betas: Sequence[float], eps: float, **shared: Any) -> None:
         super().__init__(lr, **shared)
-        self.betas, self.eps = _pair("betas", betas, _decay_rate), _not_negative("eps", eps)
+        self.betas = _pair("betas", betas, _decay_rate)
+        self.eps = _not_negative("eps", eps)
 
 
 @OPTIMIZERS.register("adam")
@@ -222,7 +228,9 @@ class NAdam(_TwoMoments):
         while self._products[-1] > 1e-18 and len(self._products) <= np.max(step):
             self._products = np.cumprod(np.r_[1, self._momentum(np.arange(1, 2 * len(self._products)))])
         product = self._products.take(step, mode="clip")
-        now, following, root = self._momentum(step), self._momentum(step + 1), (1 - self.betas[1] ** step) ** 0.5
+        now = self._momentum(step)
+        following = self._momentum(step + 1)
+        root = (1 - self.betas[1] ** step) ** 0.5
         rates = lr * root * following / (1 - product * following), lr * root * (1 - now) / (1 - product)
         return 1 - self.betas[0], 1 - self.betas[1], *rates, self.eps * root
 
@@ -240,7 +248,8 @@ class Rprop(Optimizer):
         **shared: Any,
     ) -> None:
         super().__init__(lr, **shared)
-        self.etas, self.step_sizes = _pair("etas", etas, _not_negative), _pair("step_sizes", step_sizes, _not_negative)
+        self.etas = _pair("etas", etas, _not_negative)
+        self.step_sizes = _pair("step_sizes", step_sizes, _not_negative)
         if not (0 < self.etas[0] < 1 < self.etas[1] and 0 < self.step_sizes[0] <= self.step_sizes[1]):
             raise ArgumentError("Rprop needs 0 < etas[0] < 1 < etas[1] and 0 < step_sizes[0] ≤ step_sizes[1].")
 

@@ -86,7 +86,8 @@ class Pipeline:
                 first, last = 0, spans.lengths[rows]
                 if window:
                     offsets = window.offsets + last * window.from_end
-                    first, last = np.clip(offsets, 0, last), np.clip(offsets + window.length, 0, last)
+                    first = np.clip(offsets, 0, last)
+                    last = np.clip(offsets + window.length, 0, last)
                 picks[: len(rows), 0], picks[: len(rows), 1] = spans.starts[rows] + first, last - first
 
     def pick_first(self, count: int) -> None:

@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.core.errors import ArgumentError
-from jitnet.core.memory_limit import describe_bytes, memory_limit
 from jitnet.engine.carry import Term
 from jitnet.engine.memory import round_up
 from jitnet.engine.operands import HERE, Tensor
@@ -20,68 +18,14 @@ from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.kernels import sensitivities
 from jitnet.kernels.sensitivities import RECENT_STEPS, Layout, Matrix
-from jitnet.layers.base import Node, in_order
-from jitnet.layers.custom import CustomLayer
-from jitnet.layers.lru import Modes
-from jitnet.layers.norms import BatchNorm
+from jitnet.layers.nodes import Node
 from jitnet.layers.recurrent import Recurrent
-from jitnet.networks.timeline import Timeline
 from jitnet.networks.tracing import Trace
-from jitnet.training.rtrl_step import LayerStep, trainable_in
-
-_SHARE_OF_MEMORY = 0.75
-_WORK_PER_VALUE = 2
+from jitnet.training.rtrl_needs import WORK_PER_VALUE, Needs
+from jitnet.training.rtrl_step import LayerStep
 
 # A name, a flat array, and the indices in it of some values in an order that does not depend on the processor
 Held = tuple[str, np.ndarray, Any]
-
-
-class Needs:
-    """Which sensitivities there are. Those of an LRU's own parameters are `apart`: each cell acts on one unit only."""
-
-    def __init__(self, recurrent: Mapping[Node, Recurrent]) -> None:
-        earlier = {each for node in recurrent for each in trainable_in(in_order(node.inputs))}
-        own = {node: trainable_in([node]) for node, layer in recurrent.items() if isinstance(layer, Modes)}
-        self.apart = [(node, each) for node in own for each in own[node] if each not in earlier]
-        apart = {each for _, each in self.apart}
-        self.dense = [each for each in trainable_in(in_order(list(recurrent))) if each not in apart]
-        followed = [node for node in recurrent if not apart.issuperset(trainable_in(in_order([node])))]
-        *tops, self.rows = itertools.accumulate(
-            (recurrent[node]._parts * recurrent[node].units for node in followed), initial=0
-        )
-        self.tops = dict(zip(followed, tops, strict=True))  # each layer's first row
-        self.values = self.rows * sum(each.size for each in self.dense) + 2 * sum(each.size for _, each in self.apart)
-        self.work = max(1, self.values * (_WORK_PER_VALUE + self.rows // RECENT_STEPS))
-
-
-def check_feasible(timeline: Timeline, batch: int, dtype: np.dtype) -> int:
-    """Refuse what RTRL cannot do, and return the multiply-adds of an average step of one sample."""
-    require_steps_apart(timeline, "RTRL")
-    for node in in_order([source for each in timeline.recurrent for source in each.inputs]):
-        if isinstance(node.layer, CustomLayer) and trainable_in(in_order([node])):
-            raise ArgumentError(
-                f"RTRL cannot follow parameters through the custom layer {node.layer.name!r} into a recurrent layer. "
-                'Write it as a @jn.activation, or use algorithm="bptt".'
-            )
-    needs = Needs(timeline.recurrent)
-    each_sample = needs.values * dtype.itemsize
-    if batch * each_sample > _SHARE_OF_MEMORY * memory_limit():
-        smaller = "a smaller batch, " if each_sample < _SHARE_OF_MEMORY * memory_limit() else ""
-        raise ArgumentError(
-            f"RTRL's sensitivities (state size × parameters, for each of {batch} in the batch) need "
-            f"{describe_bytes(batch * each_sample)}, and there are {describe_bytes(memory_limit())} of memory. Use "
-            f'{smaller}fewer units, a single LRU layer, or algorithm="bptt" with truncate=k.'
-        )
-    return needs.work
-
-
-def require_steps_apart(timeline: Timeline, what: str) -> None:
-    for node in timeline.uses:
-        if isinstance(node.layer, BatchNorm) and trainable_in([node]):
-            raise ArgumentError(
-                f"{what} cannot go with layer {node.layer.name!r} (BatchNorm), whose statistics look ahead in time. "
-                "Use LayerNorm, or freeze it."
-            )
 
 
 def _matrix(values: Tensor) -> Matrix:
@@ -95,13 +39,13 @@ class _Dense:
     def __init__(self, plan: Plan, needs: Needs, steps: Mapping[Node, LayerStep], clock: np.ndarray) -> None:
         self._plan, self._needs = plan, needs
         self._steps = {node: steps[node] for node in needs.tops}
-        self._lanes, width = plan.device.lanes(plan.dtype), plan.device.panel_width(plan.dtype)
+        self._lanes = plan.device.lanes(plan.dtype)
+        width = plan.device.panel_width(plan.dtype)
         self._slot, self._factor_count = 0, 1  # the first factor is always one
         self._factors: dict[Tensor, int] = {}
         self._slopes: dict[tuple[Node, Node, int], tuple[Tensor, int]] = {}  # by layer and source, with their column
-        self._terms: dict[Parameter, dict[Node, tuple[int, int]]] = defaultdict(
-            dict
-        )  # the factor and column of each use
+        # The factor and the column of each use of a parameter
+        self._terms: dict[Parameter, dict[Node, tuple[int, int]]] = defaultdict(dict)
         columns: dict[tuple[Node, int], int] = {}
         for node, step in self._steps.items():
             own = [term._replace(slopes=step.spread(term.slopes)) for term in step.own if term.parameter in needs.dense]
@@ -110,10 +54,8 @@ class _Dense:
                     # Parameters that add to the same sums share their columns.
                     site = (source, [each.slopes for each in terms].index(term.slopes))
                     if site not in columns:
-                        columns[site], self._slot = (
-                            self._slot,
-                            self._slot + round_up(term.slopes.shape[-1], self._lanes),
-                        )
+                        columns[site] = self._slot
+                        self._slot += round_up(term.slopes.shape[-1], self._lanes)
                     self._slopes[node, *site] = term.slopes, columns[site]
                     if source not in self._terms[term.parameter]:
                         self._terms[term.parameter][source] = self._factor_of(term), columns[site]
@@ -179,12 +121,11 @@ class _Dense:
         plan.defer(sensitivities.settle, self._settled.shape[0], HERE, has_error, layout, *given, work=work)
 
     def _tables(self, base: int) -> tuple[np.ndarray, np.ndarray]:
-        vectors, terms = (
-            np.zeros((self._settled.shape[0] * self._layout.width // self._lanes, 4), np.int64),
-            list[np.ndarray](),
-        )
+        vectors = np.zeros((self._settled.shape[0] * self._layout.width // self._lanes, 4), np.int64)
+        terms = list[np.ndarray]()
         for parameter, start in self._starts.items():
-            columns, uses = parameter.value.shape[-1], np.array(list(self._terms[parameter].values()))
+            columns = parameter.value.shape[-1]
+            uses = np.array(list(self._terms[parameter].values()))
             index, column = np.mgrid[: parameter.size // columns, : columns : self._lanes].reshape(2, -1)
             first = sum(map(len, terms)) + np.arange(len(index)) * len(uses)
             offsets = parameter.offset - base + index * columns + column
@@ -198,7 +139,8 @@ class _Dense:
         return np.add.outer(self._layout.row_starts[:-1], panel * rows * self._layout.width + offset)
 
     def held(self, keys: Mapping[Parameter, str], numbers: Mapping[Node, int]) -> Iterator[Held]:
-        layout, (recent, settled, factors) = self._layout, (array[0].reshape(-1) for array in self._arrays)
+        layout = self._layout
+        recent, settled, factors = (array[0].reshape(-1) for array in self._arrays)
         # Layer by layer, so that the names stay when freezing changes which layers are followed
         rows = {numbers[node]: self._needs.tops[node] + np.arange(step.rows) for node, step in self._steps.items()}
         for (number, own), (other, columns) in itertools.product(rows.items(), repeat=2):
@@ -227,7 +169,8 @@ class Sensitivities:
         recurrent = {node: node.layer for node in trace.tensors if isinstance(node.layer, Recurrent)}
         self.has_error = plan.device.zeros(1, np.int64)  # whether the replay includes the backward pass
         self.clock = plan.device.zeros(1, np.int64)  # to be moved on by the steps of each replay
-        self._numbers, needs = {node: number for number, node in enumerate(recurrent)}, Needs(recurrent)
+        self._numbers = {node: number for number, node in enumerate(recurrent)}
+        needs = Needs(recurrent)
         self._steps = {
             node: LayerStep(trace, node, layer, recurrence)
             for (node, layer), recurrence in zip(recurrent.items(), plan.carry.recurrences, strict=True)
@@ -250,10 +193,12 @@ class Sensitivities:
         if self._dense:
             self._dense.advance(self.has_error, gradients, base)
         for (node, parameter), s in self._apart.items():
-            step, gradient = self._steps[node], gradients[parameter.offset - base :][: parameter.size]
+            step = self._steps[node]
+            gradient = gradients[parameter.offset - base :][: parameter.size]
             _, slopes, factor = next(term for term in step.own if term.parameter is parameter)
             given = (tuple(step.first_gradient), step.within_unit, slopes, factor or plan.tensor((0,)), s, gradient)
-            inputs, work = factor.size if factor else 1, plan.capacity * s.size * _WORK_PER_VALUE
+            inputs = factor.size if factor else 1
+            work = plan.capacity * s.size * WORK_PER_VALUE
             plan.defer(sensitivities.advance_apart, inputs, HERE, step.lengths, self.has_error, *given, work=work)
 
     def held(self, keys: Mapping[Parameter, str]) -> Iterator[Held]:

@@ -11,8 +11,9 @@ from jitnet.engine.parameters import Parameter
 from jitnet.engine.products import Convolution
 from jitnet.engine.windows import Window
 from jitnet.kernels import copies, elementwise, sensitivities
-from jitnet.layers.base import Layer, Node, in_order
+from jitnet.layers.base import Layer
 from jitnet.layers.dropout import Dropout
+from jitnet.layers.nodes import Node, in_order
 from jitnet.layers.recurrent import Recurrent
 from jitnet.layers.shapes import combine, repeated
 from jitnet.networks.tracing import Trace
@@ -41,7 +42,8 @@ class LayerStep:
     def __init__(self, trace: Trace, node: Node, layer: Recurrent, recurrence: Recurrence) -> None:
         self._trace, self._plan, self._layer = trace, trace.plan, layer
         self.first_gradient, self.lengths = recurrence.first_gradient, trace.tensors[node.inputs[0]].lengths
-        self.rows, slopes = layer._parts * layer.units, recurrence.trace_slopes()
+        self.rows = layer._parts * layer.units
+        slopes = recurrence.trace_slopes()
         self.within_unit, self._spread = slopes.within_unit, dict[Tensor, Tensor]()
         self.own = [term for term in (slopes.from_input, slopes.from_state, *slopes.others) if term]
         self.through_weights = slopes.from_state and self._through_weights(slopes.from_state)

@@ -9,12 +9,14 @@ from jitnet.core.errors import ArgumentError, DivergenceError
 from jitnet.core.ranks import Ranks
 from jitnet.engine.pool import Pool, steps_for
 from jitnet.networks.network import Network
-from jitnet.training.objective import Objective, Tally
+from jitnet.training.objective import Objective
 from jitnet.training.optimizer import Optimizer
 from jitnet.training.samples import Samples
 from jitnet.training.sources import Part, Source
 from jitnet.training.stepper import Burst, Stepper
-from jitnet.training.windows import Windowing, WindowStepper
+from jitnet.training.tally import Tally
+from jitnet.training.window_stepper import WindowStepper
+from jitnet.training.windows import Windowing
 
 _BATCHES_AHEAD = 64
 

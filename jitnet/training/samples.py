@@ -13,8 +13,8 @@ from jitnet.core.ranks import ALONE, Ranks
 from jitnet.data import arrays, sequences, splits
 from jitnet.data.sequences import Spans
 from jitnet.networks.network import Network
-from jitnet.training.heads import Targets, check_weights
-from jitnet.training.losses import Loss
+from jitnet.training.loss import Loss
+from jitnet.training.targets import Targets, check_weights
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,8 @@ def check_samples(
     is_per_output = len(losses) > 1 and isinstance(weights, list | tuple) and not np.isscalar(weights[0])
     if is_per_output:
         weights = [each for _, each in arrays.one_for_each("sample_weight", weights, len(losses), "outputs")]
-    each_weights, rows = weights if is_per_output else [weights] * len(losses), np.arange(inputs.count)
+    each_weights = weights if is_per_output else [weights] * len(losses)
+    rows = np.arange(inputs.count)
     targets = []
     for loss, (name, given), weight, shape, spans in zip(
         losses, named, each_weights, net._output_shapes, inputs.output_spans, strict=True

@@ -12,7 +12,8 @@ from typing import Any
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentTypeError, StateError
-from jitnet.core.registry import Registry, options_of
+from jitnet.core.options import as_call, options_of
+from jitnet.core.registry import Registry
 from jitnet.layers.base import Layer
 from jitnet.training.monitor import Monitor
 
@@ -72,7 +73,7 @@ class Schedule(ABC):
         return fit
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self._options().items())})"
+        return as_call(self)
 
 
 @SCHEDULES.register("constant")
@@ -90,7 +91,8 @@ class StepDecay(Schedule):
 
     def __init__(self, lr: float, every: int, gamma: float = 0.1, *, unit: str = "steps") -> None:
         super().__init__(lr, unit)
-        self.every, self.gamma = checks.integer("every", every), checks.number("gamma", gamma, above=0, maximum=1)
+        self.every = checks.integer("every", every)
+        self.gamma = checks.number("gamma", gamma, above=0, maximum=1)
 
     def _rate_at(self, step: int, fit: Fit | None) -> float:
         return self.lr * self.gamma ** (self._time(step, fit) // self.every)
@@ -177,7 +179,8 @@ class CosineDecay(_Spanning):
         self, lr: float, length: int | None = None, *, warmup: int = 0, final_lr: float = 0.0, unit: str = "steps"
     ) -> None:
         super().__init__(lr, length, unit)
-        self.warmup, self.final_lr = checks.integer("warmup", warmup, 0), checks.number("final_lr", final_lr, minimum=0)
+        self.warmup = checks.integer("warmup", warmup, 0)
+        self.final_lr = checks.number("final_lr", final_lr, minimum=0)
 
     def _rate_at(self, step: int, fit: Fit | None) -> float:
         done, length, per_unit = self._progress(step, fit)

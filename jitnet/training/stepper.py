@@ -60,7 +60,9 @@ class Stepper:
         steps: int | None,
         ranks: Ranks,
     ) -> None:
-        self._net, self._loss_weights, learns = net, objective.loss_weights, optimizer is not None
+        self._net = net
+        self._loss_weights = objective.loss_weights
+        learns = optimizer is not None
         trace = net._plans.begin_trace(
             capacity,
             training=learns,

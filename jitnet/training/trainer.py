@@ -18,7 +18,7 @@ from jitnet.storage.files import PathLike
 from jitnet.training.callbacks import CALLBACKS, Callback, Run
 from jitnet.training.checkpoint import Checkpoint, fingerprint
 from jitnet.training.fitting import Fitting
-from jitnet.training.losses import LossLike
+from jitnet.training.loss import LossLike
 from jitnet.training.objective import Objective
 from jitnet.training.optimizer import Optimizer, OptimizerLike, as_optimizer
 from jitnet.training.runner import Runner, divergence
@@ -73,7 +73,8 @@ class Trainer:
         require_network(net)
         self.seed = net.seed if seed is None else checks.integer("seed", seed, 0)
         self._objective = Objective(net, loss, loss_weights, metrics, precision)
-        self._ranks, windowing = ranks_of(comm), windowing_for(net, algorithm, truncate)
+        self._ranks = ranks_of(comm)
+        windowing = windowing_for(net, algorithm, truncate)
         self._runner = Runner(net, self._objective, as_optimizer(optimizer), windowing, self._ranks)
         self._start_alike()
         self.optimizer._attach(net)
@@ -168,7 +169,8 @@ class Trainer:
             checkpoint: A file to keep the run's state in: often, at the end, and after Ctrl-C or SIGTERM.
             resume: Go on from that file, if it exists. The other arguments must be as they were, but for `epochs`.
         """
-        epochs, batch_size = checks.integer("epochs", epochs), checks.integer("batch_size", batch_size)
+        epochs = checks.integer("epochs", epochs)
+        batch_size = checks.integer("batch_size", batch_size)
         callbacks = callbacks if isinstance(callbacks, list | tuple) else [callbacks]  # type: ignore[list-item]
         listeners = [CALLBACKS.resolve(each, Callback) for each in callbacks if each is not None]
         is_fraction = np.isscalar(validation) and validation != 0

@@ -79,17 +79,20 @@ class Update:
             state.accumulated = plan.device.adopt(state.accumulated)
             plan.defer(updates.accumulate, lines, HERE, everything, self._groups[0].table, gradients, state.accumulated)
             gradients = state.accumulated
-        squares, state.slots = np.zeros((0, 1)), list(map(plan.device.adopt, state.slots))
+        squares = np.zeros((0, 1))
+        state.slots = list(map(plan.device.adopt, state.slots))
         if optimizer.clip_norm is not None:
             running = plan.lane_sums((1,), np.float64)
             plan.defer(updates.add_squares, lines, HERE, everything, gradients, running)
             squares = running.rows
         plan.run_deferred()
         for group, parameters in zip(self._groups, members.values(), strict=True):
-            rule, coefficients = group.optimizer._rule(), group.table.shape[1] - updates.COEFFICIENTS
+            rule = group.optimizer._rule()
+            coefficients = group.table.shape[1] - updates.COEFFICIENTS
             slots = len(inspect.signature(rule).parameters) - 2 - coefficients
             state.slots += [plan.device.zeros(values.size, plan.dtype) for _ in range(len(state.slots), slots)]
-            segments, kernel = _segments(parameters, base), updates.update_kernel(rule, coefficients)
+            segments = _segments(parameters, base)
+            kernel = updates.update_kernel(rule, coefficients)
             arrays = (values, *state.slots[:slots])
             plan.defer(
                 kernel,
@@ -119,7 +122,8 @@ class Update:
             owner = group.optimizer
             schedule = group.schedule or owner._schedule
             if batches == 1:
-                lr, step = schedule._rate_at(counts[0], main._fit), counts[0] + 1 - group.missed
+                lr = schedule._rate_at(counts[0], main._fit)
+                step = counts[0] + 1 - group.missed
             else:
                 lr = (
                     schedule.lr

@@ -1,23 +1,20 @@
 """Sequences a window at a time, with the state carried on: truncated BPTT, and RTRL's windows of one step."""
 
-import time
 from dataclasses import dataclass
 
 import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError
-from jitnet.core.ranks import Ranks
 from jitnet.engine.operands import HERE
 from jitnet.kernels import copies, losses
 from jitnet.layers.base import TimeUse
 from jitnet.networks.network import Network
-from jitnet.training import rtrl
+from jitnet.training import rtrl, rtrl_needs
 from jitnet.training.objective import Objective
 from jitnet.training.optimizer import Optimizer
-from jitnet.training.pipeline import Keeper, Pipeline, Window
+from jitnet.training.pipeline import Pipeline
 from jitnet.training.samples import Samples
-from jitnet.training.stepper import Burst, Pace, random_state_of
 from jitnet.training.update import Update
 
 _STEPS_WITHOUT_GRADIENT = 64  # in a window, when RTRL's trainer only evaluates
@@ -45,7 +42,7 @@ def windowing_for(net: Network, algorithm: str, truncate: int | None) -> Windowi
     mend = 'Train it on whole sequences, with a Trainer and algorithm="bptt" without truncate.'
     net._timeline.require(TimeUse.PAST, "RTRL" if is_rtrl else "Truncation", mend)
     if is_rtrl:
-        rtrl.check_feasible(net._timeline, 1, net.dtype)
+        rtrl_needs.check_feasible(net._timeline, 1, net.dtype)
     return Windowing(1 if is_rtrl else checks.integer("truncate", truncate), is_rtrl)
 
 
@@ -77,13 +74,15 @@ class WindowPlan:
             in_bfloat16=learns and objective.in_bfloat16,
             steps=windowing and windowing.steps,
             carries=True,
-            rtrl_work=rtrl.check_feasible(net._timeline, capacity, net.dtype) if is_rtrl else 0,
+            rtrl_work=rtrl_needs.check_feasible(net._timeline, capacity, net.dtype) if is_rtrl else 0,
         )
         plan, gradients = trace.plan, net._flat.gradients
         self.scale = plan.device.adopt(np.ones(1, net.dtype))
         total = gradients if gathered is None else gathered
         assert plan.carry
-        self.carry, self.random_state, blocks = plan.carry, plan.random_state, -(-gradients.size // copies.SUM_BLOCK)
+        self.carry = plan.carry
+        self.random_state = plan.random_state
+        blocks = -(-gradients.size // copies.SUM_BLOCK)
         self.pipeline = Pipeline(trace, objective, like, **for_pipeline)  # type: ignore[arg-type]
         self.sensitivities = rtrl.Sensitivities(trace) if is_rtrl else None
 
@@ -128,85 +127,3 @@ class WindowPlan:
         self.carry.before.fill(0)
         if self.sensitivities:
             self.sensitivities.clear()
-
-
-class WindowStepper:
-    """Like `Stepper`, a batch at a time. There is one update for each batch, with the gradient of all its windows.
-
-    If an output has one target for a whole sequence, the windows are counted from the end, so that the last is full.
-    """
-
-    def __init__(
-        self,
-        net: Network,
-        objective: Objective,
-        optimizer: Optimizer | None,
-        like: Samples,
-        capacity: int,
-        keeps: bool,
-        windowing: Windowing,
-        ranks: Ranks,
-    ) -> None:
-        self._ranks = ranks
-        self._net, self._loss_weights, self._steps = net, objective.loss_weights, windowing.steps
-        self._gathered = net._store.device.zeros(net._flat.gradients.size, net.dtype) if optimizer else None
-        self._plan = WindowPlan(net, objective, optimizer, like, capacity, windowing, self._gathered, keeps=keeps)
-        self._is_timed = [targets.spans is not None for targets in like.targets]
-        self._pace = Pace(self._plan.pipeline.most_steps)
-
-    def burst(self, samples: Samples, batch: int, most_steps: int, keeper: Keeper | None, *, flush: bool) -> Burst:
-        plan, rows = self._plan, samples.rows[:batch]
-        plan.forget()
-        if self._gathered is not None:
-            self._gathered.fill(0)
-        outputs = zip(plan.pipeline.heads, samples.targets, strict=True)
-        divisors = [head.divisors(targets, rows, 1) for head, targets in outputs]
-        diverged = Burst(rows[:0], [each[:0] for each in divisors], [each[:0] for each in divisors], diverged=True)
-        plan.pipeline.lend(samples)
-        own = rows[self._ranks.share(len(rows))]
-        try:
-            totals = self._run_windows(samples, own, divisors, keeper) if len(own) else np.zeros(len(divisors))
-        finally:
-            plan.pipeline.lend(None)
-        if any(self._ranks.gather(totals is None)) or totals is None:
-            return diverged
-        self._ranks.add_up(totals)
-        self._net._random_state = max(self._ranks.gather(self._net._random_state))  # it counts windows
-        if plan.update and self._gathered is not None:
-            self._ranks.add_up(self._gathered)
-            plan.update.prepare(1, divisors[0], flush=flush and len(rows) == len(samples.rows))
-            if not plan.apply.run(1):
-                return diverged
-            plan.update.finish(1)
-            self._net._store.has_gradients = True
-        return Burst(rows, list(totals[:, None]), divisors, diverged=False)
-
-    def _run_windows(
-        self, samples: Samples, rows: np.ndarray, divisors: list[np.ndarray], keeper: Keeper | None
-    ) -> np.ndarray | None:
-        """The weighted sum of each output's losses, or None if one is not finite."""
-        plan, pipeline, from_end = self._plan, self._plan.pipeline, not all(self._is_timed)
-        assert samples.lengths is not None
-        windows, done, totals = -(-int(samples.lengths[rows].max()) // self._steps), 0, np.zeros(len(divisors))
-        while done < windows:
-            # Where only the last window has targets, or is the only one to have some of them, it goes by itself.
-            count = max(1, min(self._pace.steps, windows - done - from_end))
-            counted, began = [is_timed or done + count == windows for is_timed in self._is_timed], time.perf_counter()
-            offsets = (np.arange(done, done + count) - windows * from_end) * self._steps
-            pipeline.pick(samples, np.tile(rows, count), Window(np.repeat(offsets, len(rows)), self._steps, from_end))
-            for head, divisor, weight, counts in zip(
-                pipeline.heads, divisors, self._loss_weights, counted, strict=True
-            ):
-                head.scale_by(weight * counts, divisor, count)
-            plan.random_state[0] = random_state_of(self._net, self._ranks)
-            if not plan.run(len(rows), count, has_targets=any(counted)):
-                return None
-            self._net._random_state += count * bool(plan.update)
-            self._pace.learn(count, began)
-            totals += [
-                head.totals[:count].sum() if counts else 0 for head, counts in zip(pipeline.heads, counted, strict=True)
-            ]
-            if keeper:
-                pipeline.hand_over(keeper, samples, [slice(count * len(rows) * counts) for counts in counted])
-            done += count
-        return totals

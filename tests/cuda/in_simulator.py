@@ -87,10 +87,10 @@ def test_models_checkpoints_and_optimizers_move_between_devices(tmp_path):
 
 
 def test_a_custom_layer_runs_on_the_host_between_launches():
-    (x, y), nets = (
-        blobs(6),
-        [jn.Sequential([jn.Dense(3), SquaredGain(), jn.Dense(3)], 5, seed=0, device=each) for each in ("cuda", "cpu")],
-    )
+    x, y = blobs(6)
+    nets = [
+        jn.Sequential([jn.Dense(3), SquaredGain(), jn.Dense(3)], 5, seed=0, device=each) for each in ("cuda", "cpu")
+    ]
     for net in nets:
         jn.Trainer(net).fit(x, y, batch_size=2, epochs=2, progress=False)
     assert_same_state(nets[0].state_dict(), nets[1].state_dict(), 1e-5)

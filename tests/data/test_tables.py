@@ -11,8 +11,9 @@ import jitnet as jn
 from jitnet.data.tables import cells, files
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.features import TableInputs
+from jitnet.data.tables.frames import from_python
 from jitnet.data.tables.roles import role_of
-from jitnet.data.tables.table import from_python, joined
+from jitnet.data.tables.table import joined
 from tests.cli.support import NAMES, as_text, sales
 
 ROWS = sales(60)

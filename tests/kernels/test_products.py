@@ -14,7 +14,7 @@ from jitnet.core import cpu
 from jitnet.engine import winograd
 from jitnet.kernels.bfloat16 import Bfloat16Tile
 from jitnet.kernels.tile import Tile
-from jitnet.layers import linear
+from jitnet.layers import convolution
 from tests.layers.cases import compare_with_reference
 from tests.support import assert_same_state, guarded_memory, random_values
 
@@ -57,7 +57,7 @@ def test_winograd(kernel, side, is_fused, dtype, data, threads, after):
     jn.set_threads(threads)
     conv = jn.Conv2D(draw(1, 70), kernel, padding=(draw(0, 3), draw(0, 2)), bias=bool(draw(0, 1)))
     with (
-        mock.patch.object(linear, "best_side", return_value=side),
+        mock.patch.object(convolution, "best_side", return_value=side),
         mock.patch.object(winograd, "_FEWEST_PATCHES", 1 if is_fused else 10**9),
         guarded_memory(),
     ):
@@ -69,7 +69,7 @@ def test_winograd(kernel, side, is_fused, dtype, data, threads, after):
 @pytest.mark.parametrize("frozen", [(), (0,), (1,)])
 def test_winograd_does_only_the_gradients_that_are_needed(frozen, is_fused, monkeypatch):
     def trained(side):
-        monkeypatch.setattr(linear, "best_side", lambda *_: side)
+        monkeypatch.setattr(convolution, "best_side", lambda *_: side)
         net = jn.Sequential([jn.Conv2D(9, 3), jn.Conv2D(5, 3)], (11, 9, 3), seed=0, dtype="float64")
         net = net.freeze(*frozen) if frozen else net
         jn.Trainer(net, "mse", jn.SGD(0.01)).fit(x, x[:, 4:, 4:, :1].repeat(5, -1), batch_size=7, progress=False)

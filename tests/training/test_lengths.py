@@ -61,10 +61,8 @@ def test_padding_changes_no_output_and_no_gradient(name, guarded):
     )
     with guarded_memory() if guarded else contextlib.nullcontext():
         assert_same_gradients(gradients_of(net, x, y, weights, LENGTHS), expected, 1e-11)
-        padded, listed = (
-            net.predict(x, lengths=LENGTHS),
-            net.predict([each[:n] for each, n in zip(x, LENGTHS, strict=True)], batch_size=4),
-        )
+        padded = net.predict(x, lengths=LENGTHS)
+        listed = net.predict([each[:n] for each, n in zip(x, LENGTHS, strict=True)], batch_size=4)
     for index, length in enumerate(LENGTHS):
         assert_close(listed[index], outputs[index], scale=1)
         assert_close(padded[index, : len(outputs[index])], outputs[index], scale=1)

@@ -192,10 +192,8 @@ def test_freezing_in_mid_stream_leaves_the_other_gradients_exact():
 
 def test_a_huge_truncation_goes_all_the_way_back():
     net, xs, y = network([jn.LRU(OUTPUTS)]), np.random.default_rng(0).normal(size=(150, FEATURES)), np.ones(OUTPUTS)
-    expected, learner = (
-        gradients_of(net, xs[None], y[None]),
-        jn.OnlineLearner(net, "mse", jn.SGD(0.0), "bptt", truncate=10**9),
-    )
+    expected = gradients_of(net, xs[None], y[None])
+    learner = jn.OnlineLearner(net, "mse", jn.SGD(0.0), "bptt", truncate=10**9)
     assert_same_gradients(gradients_of(net, xs[None], y[None], truncate=10**9), expected)
     learner.run(xs)
     assert_same_gradients((learner.learn(y), net.gradients()), expected)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.training import rtrl
+from jitnet.training import rtrl_needs
 from tests.support import assert_same_state, guarded_memory, needs_torch
 from tests.training.sequences import (
     CELLS,
@@ -113,10 +113,8 @@ def test_truncation_equals_pytorch_with_a_detached_state(k, sequences):
             outputs.append(output)
         own = (index, slice(length)) if sequences else index
         errors = (torch.cat(outputs) if sequences else outputs[-1][-1]) - torch.tensor(np.nan_to_num(y[own]))
-        total, divisor = (
-            total + (errors.square().mean(-1) * torch.tensor(weights[own])).sum(),
-            divisor + weights[own].sum(),
-        )
+        total = total + (errors.square().mean(-1) * torch.tensor(weights[own])).sum()
+        divisor = divisor + weights[own].sum()
     (total / divisor).backward()
     expected = total.item() / divisor, {f"0.{key[:-3]}": each.grad.numpy() for key, each in module.named_parameters()}
     with guarded_memory():
@@ -140,7 +138,7 @@ def test_plans_do_not_grow_with_the_length(options):
 
 def test_one_lru_needs_two_values_for_each_parameter():
     net = network([jn.LRU(64), jn.Dense(OUTPUTS)])
-    assert rtrl.Needs(net._timeline.recurrent).values == 2 * (128 * FEATURES + 3 * 64)
+    assert rtrl_needs.Needs(net._timeline.recurrent).values == 2 * (128 * FEATURES + 3 * 64)
 
 
 class Doubled(jn.CustomLayer):
@@ -172,7 +170,7 @@ def test_refusals(layers, options, message):
 
 
 def test_sensitivities_that_do_not_fit_are_refused(monkeypatch):
-    monkeypatch.setattr(rtrl, "memory_limit", lambda: 1e7)
+    monkeypatch.setattr(rtrl_needs, "memory_limit", lambda: 1e7)
     with pytest.raises(jn.ArgumentError, match=r"need .* MB.*fewer units.*truncate"):
         jn.Trainer(network([jn.LSTM(64)]), "mse", algorithm="rtrl")
     trainer = jn.Trainer(network([jn.LSTM(32)]), "mse", algorithm="rtrl")

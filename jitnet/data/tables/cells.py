@@ -21,7 +21,8 @@ _DATE = re.compile(
     r"(\d{1,4}|[a-z]{3,9})\.?[-/. ](\d{1,2}|[a-z]{3,9})(?:\.?,?[-/. ](\d{1,4}))?"
     r"(?:,?[ t](\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?)?"
 )
-_CLOCK, _MONTH_AND_YEAR = re.compile(r"\d{1,2}:\d\d"), re.compile(r"([a-z]{3,9})[- ](\d\d|\d{4})")
+_CLOCK = re.compile(r"\d{1,2}:\d\d")
+_MONTH_AND_YEAR = re.compile(r"([a-z]{3,9})[- ](\d\d|\d{4})")
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 DATE_ORDERS = ("dmy", "mdy")
 
@@ -59,7 +60,8 @@ def parse_number(text: str, decimal: str) -> float:
     found = _AROUND_DIGITS.fullmatch(unicodedata.normalize("NFKC", text).replace("−", "-"))
     if not found:
         return math.nan
-    digits, around = found["digits"].strip(), found["before"] + found["after"]
+    digits = found["digits"].strip()
+    around = found["before"] + found["after"]
     if _GROUPED[decimal].fullmatch(digits):
         digits = re.sub(rf"[^\d{decimal}]", "", digits)
     number = plain_number(digits.replace(decimal, "."))
@@ -86,10 +88,13 @@ def parse_date(text: str, order: str) -> float:
         return math.nan
     first, second, third, hour, minute, seconds, half = found.groups()
     if first.isdigit() and len(first) == 4:
-        year, month, day = first, second, third or ("1" if len(second) > 1 and "-" in text else "")
+        year = first
+        month = second
+        day = third or ("1" if len(second) > 1 and "-" in text else "")
     else:
         is_day_first = not second.isdigit() or (first.isdigit() and order == "dmy")
-        year, (day, month) = third or "", (first, second) if is_day_first else (second, first)
+        year = third or ""
+        day, month = (first, second) if is_day_first else (second, first)
     if not (day.isdigit() and len(year) in (2, 4)):
         return math.nan
     full_year = int(year) + (len(year) == 2) * (2000 if int(year) < 69 else 1900)

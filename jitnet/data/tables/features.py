@@ -89,7 +89,8 @@ class TableInputs(Stored):
             column = table[name]
             if role.kind == "category":
                 codes, names = column.categories(style.missing)
-                counts, values = np.bincount(codes[rows] + 1, minlength=len(names) + 1), [None, *names]
+                counts = np.bincount(codes[rows] + 1, minlength=len(names) + 1)
+                values = [None, *names]
                 kept = sorted(np.flatnonzero(counts), key=lambda i: (-counts[i], cells.category_key(values[i] or "")))
                 categories.append(Category(column=name, values=[values[i] for i in kept[:MOST_CATEGORIES]]))
             elif role.kind != "left out":
@@ -159,9 +160,9 @@ class TableInputs(Stored):
     def require_time_order(self, table: Table, style: TextStyle, groups: np.ndarray) -> None:
         """By the first column of dates; or else by one of numbers that is named like a time and only ever falls."""
         for name in self.date_orders:
-            if (
-                not np.nanmax(days := self.dates(table, name, style), initial=-np.inf) < 1 or (days < 0).any()
-            ):  # not just a clock
+            days = self.dates(table, name, style)
+            is_just_a_clock = not ((days < 0) | (days >= 1)).any()
+            if not is_just_a_clock:
                 return series.require_time_order(table, name, days, groups)
         for name in (each.column for each in self.numbers if _NAMES_A_TIME.fullmatch(each.column)):
             if (np.diff(times := table[name].numbers) <= 0).all():
@@ -173,11 +174,8 @@ class TableInputs(Stored):
         for number in self.numbers:
             if number.column != name:
                 name = number.column
-                column = table.columns[
-                    positions[name]
-                    if len(positions) == len(table.columns) and name in positions
-                    else position_of(name, table.names, table.source)
-                ]
+                is_known = len(positions) == len(table.columns) and name in positions  # spares a search for each
+                column = table.columns[positions[name] if is_known else position_of(name, table.names, table.source)]
                 if number.part == "number":
                     values = reading.as_numbers(
                         column, table.decimal, self.missing + style.missing, self.units.get(name, "")
@@ -197,7 +195,8 @@ class TableInputs(Stored):
             yield reading.as_indices(table[category.column], category.values, self.missing + style.missing).values
 
     def matrix(self, table: Table, style: TextStyle, dtype: Any) -> np.ndarray:
-        matrix, columns = np.empty((len(table), self.width), dtype), self._columns(table, style)
+        matrix = np.empty((len(table), self.width), dtype)
+        columns = self._columns(table, style)
         for first in range(0, self.width, _COLUMNS_AT_ONCE):
             block = [column.astype(dtype) for column in itertools.islice(columns, _COLUMNS_AT_ONCE)]
             matrix[:, first : first + len(block)] = np.array(block).T
@@ -207,6 +206,7 @@ class TableInputs(Stored):
 def _parts_of(days: np.ndarray, window: int | None) -> list[str]:
     """The cycles that the dates go through. A forecast lies beyond all the training dates, so it gets no trend."""
     present = days[~np.isnan(days)]
-    span, has_clock = np.ptp(present) if len(present) else 0, bool((present % 1).any())
+    span = np.ptp(present) if len(present) else 0
+    has_clock = bool((present % 1).any())
     cycles = [name for name, period in _PERIODS.items() if span >= period * 0.99 and (name != "day" or has_clock)]
     return ["days"] * (not window) + [f"{name}_{wave}" for name in cycles for wave in ("sin", "cos")]

@@ -13,9 +13,9 @@ import re
 import tempfile
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,9 +23,9 @@ import numpy as np
 
 from jitnet.core.errors import ArgumentError, FileFormatError, UnknownNameError
 from jitnet.core.threads import get_threads
-from jitnet.data.tables import cells
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.layout import Layout, find_layout, records
+from jitnet.data.tables.odd_rows import refuse_swallowed_rows, without_other_rows
 from jitnet.data.tables.table import Column, Table, position_of
 from jitnet.storage.files import PathLike, explained
 
@@ -34,7 +34,6 @@ _SAMPLE_CHARACTERS = 1 << 20
 _PIECE_CELLS = 1 << 21
 _MOST_READERS = 3
 _NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)")
-_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 def _connect() -> Any:
@@ -139,8 +138,7 @@ class TableFile:
         except UnicodeError as error:
             raise FileFormatError(
                 f"{self.path} is not {encoding.upper()} text ({getattr(error, 'reason', error)}). Name its encoding "
-                "with "
-                "--encoding, such as --encoding cp1252 for Western European Windows or --encoding utf-16."
+                "with --encoding, such as --encoding cp1252 for Western European Windows or --encoding utf-16."
             ) from None
         except (EOFError, zlib.error) as error:
             raise FileFormatError(f"{self.path} is a damaged or incomplete gzip file ({error}).") from None
@@ -172,8 +170,8 @@ class TableFile:
             one_to_a_line += count * (one_to_a_line == done and lines == count)
             table = Table(str(self.path), columns, done + np.arange(count), place, layout.has_header, layout.decimal)
             if lines > count:
-                _refuse_swallowed_rows(table, layout.separator)
-            yield _without_other_rows(
+                refuse_swallowed_rows(table, layout.separator)
+            yield without_other_rows(
                 table, layout, flags["is_short"], flags["is_long"], layout.rows_above * (done == 0)
             )
             done += count
@@ -183,11 +181,9 @@ class TableFile:
 
         Yields the columns of each, which of its rows are short or long, and its count of lines.
         """
-        width, as_text, readers = (
-            len(layout.names),
-            self._text_positions(layout.names),
-            min(get_threads(), _MOST_READERS),
-        )
+        width = len(layout.names)
+        as_text = self._text_positions(layout.names)
+        readers = min(get_threads(), _MOST_READERS)
         # With decimal commas a point may group thousands, which is left to `cells.parse_number`.
         text = "c{0}" if layout.decimal == "." else "if(contains(c{0}, '.'), NULL, replace(c{0}, ',', '.'))"
         numbers = [f"TRY_CAST({text.format(i)} AS DOUBLE)" for i in range(width)]
@@ -230,68 +226,3 @@ def _whole_records(file: IO[str], size: int) -> str:
         parts.append(file.readline())
         quotes += parts[-1].count('"')
     return "".join(parts)
-
-
-def _refuse_swallowed_rows(table: Table, separator: str) -> None:
-    def holds_rows(text: str) -> bool:
-        are_rows = [line.count(separator) == len(table.columns) - 1 > 0 for line in text.split("\n")]
-        return sum(are_rows) >= 3 and all(are_rows[1:-1])
-
-    for column in table.columns:
-        if (found := column.each_text(holds_rows, False)).any():
-            place = table.place(int(table.records[np.argmax(found)]))
-            raise FileFormatError(
-                f"In {table.source}, a quote in {place} swallows the rows after it. Remove it, or put quotes around "
-                "the cell and double it."
-            )
-
-
-def _without_other_rows(
-    table: Table, layout: Layout, is_short: np.ndarray, is_long: np.ndarray, rows_above: int
-) -> Table:
-    """Leave out empty rows, titles, totals and repeats of the header, and refuse rows of another width."""
-    first, width = table.columns[0], len(table.columns)
-
-    def in_every(test: Callable[[Column], np.ndarray], columns: Sequence[Column]) -> np.ndarray:
-        result = np.ones(len(table), bool)
-        for column in columns:
-            result &= test(column)
-            if not result.any():
-                break
-        return result
-
-    def is_empty(column: Column) -> np.ndarray:
-        return np.isnan(column.numbers) & column.each_text(lambda text: not text, True)
-
-    def repeats_name(column: Column) -> np.ndarray:
-        return column.each_text(lambda text: cells.name_key(text) == cells.name_key(column.name), False)
-
-    is_lone, is_words = in_every(is_empty, table.columns[1:]) & ~is_long, np.isnan(first.numbers) & (first.codes >= 0)
-    if is_lone.any() and width > 1:
-        is_words &= is_short | (
-            layout.starts_with_figures & first.each_text(lambda text: not text[:1].isdigit(), False)
-        )
-    is_total = first.each_text(lambda text: bool(_TOTAL.fullmatch(text)), False)
-    is_last = np.arange(len(table)) == len(table) - 1
-    kinds = {
-        "empty": is_lone & is_empty(first),
-        "a title or a note": is_lone & is_words & ~is_empty(first) & (width > 1),
-        "the header again": in_every(repeats_name, table.columns) & layout.has_header,
-        "a total": is_last & is_total & (is_total.sum() == 1),
-    }
-    is_other = np.any(list(kinds.values()), 0)
-    if (is_wrong := (is_short | is_long) & ~is_other).any():
-        row = int(np.argmax(is_wrong))
-        mend = (
-            f"Put quotes around cells that hold {layout.separator!r}."
-            if is_long[row]
-            else "Complete the row or delete it, and see that no quote is left open."
-        )
-        raise FileFormatError(
-            f"In {table.source}, {table.place(int(table.records[row]))} has {'more' if is_long[row] else 'fewer'} "
-            f"cells than the table's {width} columns. {mend}"
-        )
-    skipped = {kind: int(rows.sum()) + rows_above * kind.startswith("a title") for kind, rows in kinds.items()}
-    return replace(
-        table.take(~is_other) if is_other.any() else table, skipped={kind: n for kind, n in skipped.items() if n}
-    )

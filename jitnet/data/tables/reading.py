@@ -48,10 +48,8 @@ def text_reader(texts: Sequence[str], decimal: str, unit: str = "") -> Callable[
 def as_numbers(column: Column, decimal: str, missing: tuple[str, ...], unit: str = "") -> Reading:
     values = column.numbers
     if column.texts:
-        parsed, codes = (
-            np.full(len(column.texts) + 1, math.nan),
-            np.unique(column.codes[np.isnan(values) & (column.codes >= 0)]),
-        )
+        parsed = np.full(len(column.texts) + 1, math.nan)
+        codes = np.unique(column.codes[np.isnan(values) & (column.codes >= 0)])
         texts = [column.texts[code] for code in codes.tolist()]
         read = text_reader(texts, decimal, unit)
         parsed[codes] = [math.nan if text in missing else read(text) for text in texts]
@@ -87,7 +85,6 @@ def as_indices(column: Column, known: Sequence[str | None], missing: tuple[str, 
     """Each cell's position in `known`, where None stands for a missing value. Others are −1, and odd if not missing."""
     positions = {name and cells.category_key(name): position for position, name in enumerate(known)}
     codes, names = column.categories(missing, known)
-    indices = np.array([*(positions.get(cells.category_key(name), -1) for name in names), positions.get(None, -1)])[
-        codes
-    ]
+    by_code = [positions.get(cells.category_key(name), -1) for name in names]
+    indices = np.array([*by_code, positions.get(None, -1)])[codes]
     return Reading(indices, (indices < 0) & (codes >= 0))

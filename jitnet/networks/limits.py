@@ -1,0 +1,43 @@
+"""How large a network may be, which matters most when a file describes it."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+
+import numpy as np
+
+from jitnet.core.errors import ArgumentError, ShapeError
+from jitnet.core.memory_limit import require_memory
+from jitnet.engine.parameters import Parameter
+from jitnet.layers.nodes import Node
+
+_MOST_LAYERS = 10_000
+_values_left: ContextVar[int | None] = ContextVar("values_left", default=None)
+
+
+@contextlib.contextmanager
+def from_stored_values(count: int) -> Iterator[None]:
+    """Networks built within the block may have this many parameters in all, whatever their description claims."""
+    token = _values_left.set(count)
+    try:
+        yield
+    finally:
+        _values_left.reset(token)
+
+
+def require_room(parameters: Sequence[Parameter], dtype: np.dtype) -> None:
+    count = sum(parameter.size for parameter in parameters)
+    left = _values_left.get()
+    if left is not None:
+        if count > left:
+            raise ShapeError(f"its weights do not fit the architecture, which needs {count - left:,} more values")
+        _values_left.set(left - count)
+    require_memory(2 * count * dtype.itemsize, f"{count:,} parameters and their gradients", "Use smaller layers.")
+
+
+def count_layers(nodes: Sequence[Node]) -> int:
+    """Each use of each, also within nested networks, through which a short description could multiply them."""
+    count = sum(getattr(node.layer, "_layer_count", 1) for node in nodes if node.layer)
+    if count > _MOST_LAYERS:
+        raise ArgumentError(f"A network can have {_MOST_LAYERS:,} layers, and this one has {count:,}.")
+    return count
