@@ -16,7 +16,7 @@ from jitnet.storage.files import PathLike, atomic_file
 from jitnet.training.progress import format_figures
 
 _model = click.argument("model", type=click.Path(exists=True, path_type=Path))
-_model_and_data = options.together(_model, click.argument("data"), options.text_style, options.threads)
+_reading = options.together(options.text_style, options.threads)
 
 
 def _refuse_to_replace(out: Path | None, *inputs: PathLike) -> None:
@@ -25,19 +25,24 @@ def _refuse_to_replace(out: Path | None, *inputs: PathLike) -> None:
 
 
 @click.command()
-@_model_and_data
+@_model
+@click.argument("data", nargs=-1, required=True)
+@_reading
 @click.option("--out", type=options.OUTPUT_FILE, callback=options.in_a_folder, help="[default: standard output]")
 @click.option("--probabilities", "--proba", is_flag=True, help="Add a column for each class.")
-def predict(model: Path, data: str, out: Path | None, probabilities: bool, threads: int | None, **style: Any) -> None:
+def predict(
+    model: Path, data: tuple[str, ...], out: Path | None, probabilities: bool, threads: int | None, **style: Any
+) -> None:
     """Write a CSV with one prediction for each row or image in DATA.
 
-    MODEL is a model file or a run folder.
+    MODEL is a model file or a run folder. DATA is one or more files or folders, which are taken in order.
     """
+    from jitnet.runs.folder import model_file
     from jitnet.runs.model import load_model
     from jitnet.runs.output import printable
     from jitnet.runs.predictions import predictions_as_csv
 
-    _refuse_to_replace(out, model, data)
+    _refuse_to_replace(out, model_file(model), *data)
     loaded = load_model(model)
     is_shown = out is None and sys.stdout.isatty()
     if probabilities and not loaded.recipe.target.classifies:
@@ -53,7 +58,9 @@ def predict(model: Path, data: str, out: Path | None, probabilities: bool, threa
 
 
 @click.command()
-@_model_and_data
+@_model
+@click.argument("data")
+@_reading
 @click.option("--target", metavar="FILE|COLUMN", help="For a .npy file: its targets' file or column.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads: int | None, **style: Any) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
@@ -13,6 +14,7 @@ from numba.core.registry import cpu_target
 from jitnet.core import cache, cpu
 
 _addresses: dict[str, int] = {}
+_seconds_compiling = 0.0
 _listeners: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("compile_listeners", default=())
 if hasattr(os, "register_at_fork"):  # a fork waits for another thread's compilation, which the child could not finish
     _release = global_compiler_lock.release
@@ -27,6 +29,11 @@ def on_compile(listener: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         _listeners.reset(token)
+
+
+def seconds_compiling() -> float:
+    """In this process so far."""
+    return _seconds_compiling
 
 
 def _target_machine() -> binding.TargetMachine:
@@ -60,11 +67,15 @@ def address_of(symbol: str, build: Callable[[], binding.ModuleRef], *, cached: b
 
 
 def _compile(symbol: str, build: Callable[[], binding.ModuleRef]) -> bytes:
+    global _seconds_compiling
     for listener in _listeners.get():
         listener()
+    began = time.perf_counter()
     module = build()
     # With one exported name, helpers compiled in different processes cannot collide.
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != symbol and not value.name.startswith("llvm."):
             value.linkage = "internal"
-    return _target_machine().emit_object(module)
+    code = _target_machine().emit_object(module)
+    _seconds_compiling += time.perf_counter() - began
+    return code

@@ -1,11 +1,12 @@
 """The processes that train one network together over MPI. `ALONE` stands for a process by itself."""
 
+import atexit
 import contextlib
+import functools
 import os
 import sys
 import time
 import traceback
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -66,8 +67,9 @@ class _OverMpi(Ranks):
         self.rank = comm.Get_rank()
         self.size = comm.Get_size()
         self._mpi = mpi
-        self._for_errors = comm.Dup()  # apart from the sums in which other ranks may be waiting
-        weakref.finalize(self, self._for_errors.free)
+        # Apart from the sums in which other ranks may be waiting
+        self._for_errors, self._for_roll_calls = comm.Dup(), comm.Dup()
+        self._first_gone = np.zeros(1, np.int64)
         host = comm.Split_type(mpi.COMM_TYPE_SHARED)
         cores = threads.usable_cores()
         threads.share_cores(sum(bool(cores & others) for others in host.allgather(cores)))
@@ -93,10 +95,22 @@ class _OverMpi(Ranks):
             raise outcome
         return outcome
 
+    def answer_roll_call(self, is_leaving: bool) -> Any:
+        """Returns MPI's request. Each rank answers at the start of each call, and when its process ends."""
+        self._first_gone[0] = self.rank if is_leaving else self.size
+        return self._for_roll_calls.Iallreduce(self._mpi.IN_PLACE, self._first_gone, self._mpi.MIN)
+
+    def close(self) -> None:
+        self._for_errors.free()
+        self._for_roll_calls.free()
+
     @contextlib.contextmanager
     def ending_together(self) -> Iterator[None]:
         try:
-            self.comm.Barrier()  # so that a mistake in the arguments reaches all at about the same time
+            # Also so that a mistake in the arguments reaches all at about the same time
+            self.answer_roll_call(is_leaving=False).Wait()
+            if (gone := self._first_gone[0]) < self.size:
+                _abort(self.comm, f"Rank {gone} of {self.size} has ended while others train, which ends them all.")
             yield
         except BaseException as error:
             everyone = self._for_errors.Ibarrier()
@@ -126,6 +140,34 @@ class _Aborting:
         _abort(self._comm, f"Rank {self._comm.Get_rank()} failed, which ends them all.")
 
 
+class _InUse:
+    """One `Ranks` for each communicator, kept as its attribute, so that MPI tells when that is freed."""
+
+    def __init__(self, mpi: Any) -> None:
+        self._mpi, self._open = mpi, list[_OverMpi]()
+        self._key = mpi.Comm.Create_keyval(delete_fn=self._close)
+        # `python -m mpi4py` ends the job after a failed exit by itself, and a wait here could keep it from that.
+        if "mpi4py.run" not in sys.modules:
+            atexit.register(self._leave)
+
+    def ranks_of(self, comm: Any) -> Ranks:
+        if comm.Get_attr(self._key) is None:
+            self._open.append(_OverMpi(comm, self._mpi))
+            comm.Set_attr(self._key, self._open[-1])
+        return comm.Get_attr(self._key)
+
+    def _close(self, _comm: Any, _key: int, ranks: _OverMpi) -> None:
+        self._open.remove(ranks)
+        ranks.close()
+
+    def _leave(self) -> None:
+        if not self._mpi.Is_finalized():
+            self._mpi.Request.Waitall([ranks.answer_roll_call(is_leaving=True) for ranks in self._open])
+
+
+_in_use = functools.cache(_InUse)
+
+
 def ranks_of(comm: Any) -> Ranks:
     if comm is None:
         return ALONE
@@ -134,7 +176,7 @@ def ranks_of(comm: Any) -> Ranks:
 
     if not isinstance(comm, MPI.Intracomm):
         raise ArgumentTypeError(f"comm must be a communicator of mpi4py, such as MPI.COMM_WORLD, got {comm!r}.")
-    return _OverMpi(comm, MPI) if comm.Get_size() > 1 else ALONE
+    return _in_use(MPI).ranks_of(comm) if comm.Get_size() > 1 else ALONE
 
 
 def launched_ranks() -> Ranks:

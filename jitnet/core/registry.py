@@ -1,14 +1,17 @@
 """Names for layers, losses, optimizers and the like, shared by code, configs and model files."""
 
+import contextlib
 import difflib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 from jitnet.core.errors import ArgumentTypeError, UnknownNameError
 
 T = TypeVar("T")
 Class = TypeVar("Class", bound=type)
+_is_from_a_file = ContextVar("is_from_a_file", default=False)
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
@@ -24,12 +27,41 @@ def _fold(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("jitnet.")
+
+
+@contextlib.contextmanager
+def as_saved() -> Iterator[None]:
+    """A user's class may take a built-in name. Within the block, a spec without `defined_in` means the built-in one."""
+    token = _is_from_a_file.set(True)
+    try:
+        yield
+    finally:
+        _is_from_a_file.reset(token)
+
+
+def construct(cls: type[T], name: str, options: Mapping[str, Any]) -> T:
+    """An instance, with a clear error for an unknown or missing option."""
+    signature = inspect.signature(cls)
+    if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
+        for key in options:
+            if key not in signature.parameters:
+                raise ArgumentTypeError(f"{name} has no option {key!r}. {suggest(key, signature.parameters)}")
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        raise ArgumentTypeError(f"{name} is {error}.") from None
+    return cls(**options)
+
+
 class Registry(Generic[T]):
     """Classes by name. Case, hyphens and underscores do not count, so `max_pool2d` is `MaxPool2D`."""
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
         self._classes: dict[str, type[T]] = {}
+        self._built_in: dict[str, type[T]] = {}
         self._names: dict[type, str] = {}
 
     def register(self, name: str, *aliases: str) -> Callable[[Class], Class]:
@@ -37,7 +69,10 @@ class Registry(Generic[T]):
 
         def add(cls: Class) -> Class:
             self._names[cls] = name
-            self._classes.update(dict.fromkeys(map(_fold, (name, *aliases)), cls))
+            entries = dict.fromkeys(map(_fold, (name, *aliases)), cls)
+            self._classes |= entries
+            if _is_built_in(cls):
+                self._built_in |= entries
             return cls
 
         return add
@@ -61,28 +96,32 @@ class Registry(Generic[T]):
             raise UnknownNameError(f"The {self.kind} {cls.__name__} has no registered name, so it cannot be saved.")
         return self._names[cls]
 
-    def create(self, name: str, options: Mapping[str, Any]) -> T:
-        """An instance of the class called `name`, with a clear error for an unknown or missing option."""
-        cls = self[name]
-        signature = inspect.signature(cls)
-        if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
-            for key in options:
-                if key not in signature.parameters:
-                    raise ArgumentTypeError(f"{name} has no option {key!r}. {suggest(key, signature.parameters)}")
-        try:
-            signature.bind(**options)
-        except TypeError as error:
-            raise ArgumentTypeError(f"{name} is {error}.") from None
-        return cls(**options)
+    def spec_of(self, instance: T, options: Mapping[str, Any]) -> dict[str, Any]:
+        """As a file holds it. `defined_in` is only ever shown in a message, never imported."""
+        origin = {} if _is_built_in(type(instance)) else {"defined_in": type(instance).__module__}
+        return {"type": self.name_of(instance), **options, **origin}
+
+    def read_spec(self, spec: Mapping[str, Any]) -> tuple[type[T], dict[str, Any]]:
+        """The class and its options."""
+        options = dict(spec)
+        name, module = str(options.pop("type")), options.pop("defined_in", None)
+        built_in = self._built_in.get(_fold(name))
+        if module and self._classes.get(_fold(name)) is built_in:
+            where = "the script that defined it" if module == "__main__" else f"the module {module}"
+            raise UnknownNameError(
+                f"The {self.kind} {name!r} is not part of jitnet. Import {where} first, which registers it."
+            )
+        return built_in if built_in and _is_from_a_file.get() and not module else self[name], options
 
     def resolve(self, given: Any, base: Any) -> T:
         """An instance of `base` from itself, its name, or a mapping of its `type` and its options."""
         if isinstance(given, base):
             return given
         if isinstance(given, str):
-            return self.create(given, {})
+            return construct(self[given], given, {})
         if isinstance(given, Mapping) and "type" in given:
-            return self.create(given["type"], {key: value for key, value in given.items() if key != "type"})
+            cls, options = self.read_spec(given)
+            return construct(cls, given["type"], options)
         if isinstance(given, type) and issubclass(given, base):
             raise ArgumentTypeError(f"The {self.kind} is the class {given.__name__}: write {given.__name__}(...).")
         raise ArgumentTypeError(f"The {self.kind} must be an object, a name or a mapping with a 'type', got {given!r}.")

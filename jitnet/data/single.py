@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.core.errors import ShapeError
+from jitnet.core.errors import DataError, ShapeError
 from jitnet.data import arrays
 
 _MODERATE = 1e15
@@ -33,5 +33,7 @@ def as_one(name: str, given: Any, shape: tuple[int, ...], dtype: np.dtype, is_ta
             )
         array = array.reshape(shape)
     if not is_surely_small(array):
+        if is_target and np.isnan(array).all():
+            raise DataError(f"{name} is NaN. For a step that has no target, pass None.")
         (require_moderate if is_target else arrays.require_finite)(name, np.atleast_1d(array), dtype)
     return array.astype(dtype)

@@ -12,7 +12,7 @@ from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from jitnet.core.options import FixedOptions, options_of
-from jitnet.core.registry import Registry
+from jitnet.core.registry import Registry, construct
 from jitnet.engine.carry import Term
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
@@ -129,7 +129,7 @@ class Layer(FixedOptions, ABC):
     @classmethod
     def _from_options(cls, kind: str, options: dict[str, Any]) -> "Layer":
         """The inverse of `options`. `kind` is the registered name."""
-        return LAYERS.create(kind, options)
+        return construct(cls, kind, options)
 
     def copy(self) -> Self:
         """A layer with the same options and weights that belongs to no network."""

@@ -12,15 +12,10 @@ LayerLike = Layer | Mapping[str, Any] | str
 
 def to_spec(layer: Layer) -> dict[str, Any]:
     try:
-        kind = LAYERS.name_of(layer)
+        LAYERS.name_of(layer)
     except UnknownNameError as error:
         raise UnknownNameError(f'{error} Decorate its class with @jn.register_layer("a_name").') from None
-    spec = {"type": kind, **layer._options()}
-    if layer._has_own_name:
-        spec["name"] = layer.name
-    if not type(layer).__module__.startswith("jitnet."):
-        spec["defined_in"] = type(layer).__module__  # only ever shown in a message, never imported
-    return spec
+    return LAYERS.spec_of(layer, layer._options() | ({"name": layer.name} if layer._has_own_name else {}))
 
 
 def as_layer(given: LayerLike) -> Layer:
@@ -29,15 +24,11 @@ def as_layer(given: LayerLike) -> Layer:
         return given
     if isinstance(given, type) and issubclass(given, Layer):
         raise ArgumentTypeError(f"Expected a layer, got the class {given.__name__}: write {given.__name__}(...).")
-    options = dict(given) if isinstance(given, Mapping) else {"type": given}
-    kind = options.pop("type", None)
-    module = options.pop("defined_in", None)
-    if not isinstance(kind, str):
+    spec = given if isinstance(given, Mapping) else {"type": given}
+    if not isinstance(spec.get("type"), str):
         raise ArgumentTypeError(f"Expected a layer, a layer's name or a mapping with a 'type', got {given!r}.")
-    if module and kind not in LAYERS:
-        where = "the script that defined it" if module == "__main__" else f"the module {module}"
-        raise UnknownNameError(f"The layer {kind!r} is not part of jitnet. Import {where} first, which registers it.")
-    return LAYERS[kind]._from_options(kind, options)
+    cls, options = LAYERS.read_spec(spec)
+    return cls._from_options(spec["type"], options)
 
 
 def layer_at(position: int, given: LayerLike) -> Layer:

@@ -11,7 +11,7 @@ from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
 from jitnet.layers.base import LAYERS, Backward, Layer, require_spatial
 from jitnet.layers.nodes import Node, in_order
-from jitnet.layers.pooling import AvgPool, MaxPool, Pool, Windows, whole_window
+from jitnet.layers.pooling import AvgPool, AvgPool1D, AvgPool2D, AvgPool3D, MaxPool, Pool, Windows, whole_window
 
 
 def _find_pool(inputs: tuple[Node, ...], kind: type[Pool], axes: int, wanted: Layer | str | None) -> Node:
@@ -106,8 +106,8 @@ class AvgUnpool(Unpool):
         self.output_size = None if output_size is None else checks.per_axis("output_size", output_size, self._axes)
         self._own_pool: Any = None
         if self.size is not None and self._wanted is None:
-            self._own_pool = LAYERS.create(
-                f"avg_pool{self._axes}d", {"size": size, "stride": stride, "padding": padding}
+            self._own_pool = (AvgPool1D, AvgPool2D, AvgPool3D)[self._axes - 1](
+                self.size, stride=stride, padding=padding
             )
             stride, padding = self._own_pool.stride, self._own_pool.padding
         elif stride is not None or padding != 0 or output_size is not None:

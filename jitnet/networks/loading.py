@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, FileFormatError, JitnetError, UnknownNameError
+from jitnet.core.registry import as_saved
 from jitnet.layers.specs import as_layer
 from jitnet.networks.limits import from_stored_values
 from jitnet.networks.network import Network
@@ -42,7 +43,7 @@ def damage_explained(path: PathLike) -> Iterator[None]:
 
 
 def rebuild(path: PathLike, state_dict: dict[str, np.ndarray], contents: dict[str, Any]) -> Network:
-    with damage_explained(path), from_stored_values(sum(array.size for array in state_dict.values())):
+    with damage_explained(path), as_saved(), from_stored_values(sum(array.size for array in state_dict.values())):
         net = as_layer(contents.get("architecture", {}))
         if not isinstance(net, Network):
             raise FileFormatError("it does not describe a network")

@@ -6,7 +6,7 @@ from typing import Any
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ConfigError
 from jitnet.core.registry import suggest
 from jitnet.data.tables.cells import category_key
-from jitnet.layers.base import LAYERS
+from jitnet.layers.base import create_layer
 from jitnet.layers.specs import as_layer, layer_at, to_spec
 from jitnet.networks import resnet
 from jitnet.networks.network import Network, one_or_list
@@ -58,7 +58,7 @@ def build_network(config: Config, data: Problem) -> Network:
     """The model behind the layers that prepare its input, the last of which is named "input"."""
     layers: list[Any] = [data.first_layer]
     with at_key("augment"):
-        layers += [to_spec(LAYERS.create("augment", config.augment))] if config.augment else []
+        layers += [to_spec(create_layer("augment", **config.augment))] if config.augment else []
     layers = [layer | {"name": name} for layer, name in zip(layers, ("scaled", "input")[-len(layers) :], strict=True)]
     with at_key("model"):
         spec, shape = _model_spec(config, data), data.x.shape[1:]

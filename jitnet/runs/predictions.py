@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from jitnet.core.errors import DataError
 from jitnet.runs.model import Model
 from jitnet.runs.output import csv_text, inert
 
@@ -16,14 +17,19 @@ def _figures(values: np.ndarray) -> list[str]:
 
 
 def predictions_as_csv(
-    model: Model, data: Any, style: dict[str, Any], with_probabilities: bool, skipped: Counter[str]
+    model: Model, paths: Sequence[str], style: dict[str, Any], with_probabilities: bool, skipped: Counter[str]
 ) -> Iterator[str]:
     """The text, a part at a time. `skipped` gets the count of each kind of line that is not a row of data."""
     labels = np.array([*map(inert, model.recipe.target.classes), ""], object)
-    for number, part in enumerate(model.examples(data, style)):
+    has_files = False
+    parts = (part for path in paths for part in model.examples(path, style))
+    for number, part in enumerate(parts):
         answers, columns = model.answers_by_row(part), dict[str, Any]()
         skipped.update(part.skipped)
-        if part.files:
+        has_files = has_files or bool(part.files and number == 0)
+        if has_files != bool(part.files):
+            raise DataError("Image files and arrays cannot go in one table of predictions. Give one kind at a time.")
+        if has_files:
             columns["file"] = map(inert, part.files)
         if model.recipe.target.classifies:
             columns["prediction"] = labels[np.where(part.is_used, answers.argmax(1), -1)]

@@ -10,6 +10,7 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, DivergenceError, FileFormatError, StateError
+from jitnet.core.registry import as_saved
 from jitnet.data import arrays
 from jitnet.data.single import require_moderate
 from jitnet.engine.memory import aligned_zeros
@@ -305,7 +306,7 @@ class OnlineLearner:
             held |= {f"@history/input{index}": np.array(column) for index, column in enumerate(columns)}
         contents = {
             "options": self._options | {"loss_weights": self._objective.loss_weights},
-            "loss": [{"type": LOSSES.name_of(loss), **loss._options()} for loss in self._objective.losses],
+            "loss": [LOSSES.spec_of(loss, loss._options()) for loss in self._objective.losses],
             "optimizer": saving.optimizer_spec(self._optimizer, net),
             "counts": [self.steps, len(self._history), self._gathered_targets, self._awaits_target, self._room],
             "last_loss": None if math.isnan(self.last_loss) else self.last_loss,
@@ -319,11 +320,13 @@ class OnlineLearner:
         net = rebuild(path, held, contents)
         if "learner" not in contents:
             raise FileFormatError(f"{path} holds a network but no learner. Use OnlineLearner(jn.load(path), ...).")
+        given = None if optimizer is None else as_optimizer(optimizer)
         with damage_explained(path):
             own = contents["learner"]
             if optimizer is None and own["optimizer"] is None:
                 raise FileFormatError("its optimizer holds Python code, which a file cannot. Pass one as optimizer=")
-            learner = cls(net, own["loss"], optimizer or own["optimizer"], **own["options"])
+            with as_saved():
+                learner = cls(net, own["loss"], given or own["optimizer"], **own["options"])
             saving.restore_optimizer(learner.optimizer, net, held, contents["optimizer"])
             learner._restore(held, own)
         return learner

@@ -7,11 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from jitnet.core import native
+
 _PLAIN_LINE_SECONDS = 30
 
 
 def format_figures(figures: Mapping[str, Any]) -> str:
     return "  ".join(f"{name} {value:.4g}" for name, value in figures.items() if np.ndim(value) == 0)
+
+
+def _now() -> float:
+    """On a clock that stands still while kernels compile, which would spoil the speed and the time left."""
+    return time.monotonic() - native.seconds_compiling()
 
 
 def _clock(seconds: float) -> str:
@@ -27,7 +34,7 @@ class Progress:
         self._has_said_compiling = False
         self._live: Any = None
         self._first_epoch: int | None = None
-        self._began = self._epoch_began = self._last_line = time.monotonic()
+        self._began = self._epoch_began = self._last_line = _now()
         self._speed = 0.0
 
     def say(self, line: str) -> None:
@@ -35,7 +42,7 @@ class Progress:
             self._live.console.print(line, markup=False, highlight=False, soft_wrap=True)
         elif self.enabled:
             print(line, file=sys.stderr, flush=True)
-        self._last_line = time.monotonic()
+        self._last_line = _now()
 
     def compiling(self) -> None:
         if not self._has_said_compiling:
@@ -43,7 +50,7 @@ class Progress:
             self.say("Compiling kernels for this processor. Built-in ones are kept, so later runs start at once.")
 
     def begin_epoch(self, epoch: int) -> None:
-        self._epoch_began = time.monotonic()
+        self._epoch_began = _now()
         if self._first_epoch is None:
             self._first_epoch, self._began = epoch, self._epoch_began
             if self.enabled and sys.stderr.isatty():
@@ -54,7 +61,7 @@ class Progress:
                 self._live.start()
 
     def update(self, epoch: int, done: int, loss: float) -> None:
-        now = time.monotonic()
+        now = _now()
         self._speed = done / max(now - self._epoch_began, 1e-9)
         if self._live or now - self._last_line > _PLAIN_LINE_SECONDS:
             share = done / self._samples if self._samples else None
@@ -82,7 +89,7 @@ class Progress:
         if not share:
             return ""
         epochs_done = epoch - (self._first_epoch or 1) + share
-        return f"  {_clock((time.monotonic() - self._began) / epochs_done * (self._epochs - epoch + 1 - share))} left"
+        return f"  {_clock((_now() - self._began) / epochs_done * (self._epochs - epoch + 1 - share))} left"
 
     @staticmethod
     def _bar(title: str, share: float | None, text: str) -> Any:

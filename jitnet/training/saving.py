@@ -49,13 +49,13 @@ def optimizer_spec(optimizer: Optimizer, net: Network) -> dict[str, Any] | None:
 
     def spec(given: Any) -> Any:
         if isinstance(given, Schedule):
-            return {"type": SCHEDULES.name_of(given), **given._options()}
+            return SCHEDULES.spec_of(given, given._options())
         if not isinstance(given, Optimizer):
             return given
         per_layer = {
             key if isinstance(key, str) else net[key].name: spec(each) for key, each in given.per_layer.items()
         }
-        return {"type": OPTIMIZERS.name_of(given), **given._options(), "lr": spec(given.lr), "per_layer": per_layer}
+        return OPTIMIZERS.spec_of(given, given._options() | {"lr": spec(given.lr), "per_layer": per_layer})
 
     try:
         return spec(optimizer)

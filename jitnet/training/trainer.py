@@ -40,6 +40,11 @@ def _ending_together(method: Method) -> Method:
     return cast(Method, guarded)
 
 
+def _weight_sums(training: Source) -> list[str | None]:
+    weights = [each.sample_weights for each in training.samples.targets] if isinstance(training, Arrays) else []
+    return [None if each is None else f"{each.sum():.6g}" for each in weights]
+
+
 class Trainer:
     """Trains one network with one optimizer.
 
@@ -76,7 +81,8 @@ class Trainer:
         self._ranks = ranks_of(comm)
         windowing = windowing_for(net, algorithm, truncate)
         self._runner = Runner(net, self._objective, as_optimizer(optimizer), windowing, self._ranks)
-        self._start_alike()
+        with self._ranks.ending_together():
+            self._start_alike()
         self.optimizer._attach(net)
         self.history: dict[str, list[Any]] = {}  # of the latest `fit`, also if that was cut short
         self.validation_rows = np.zeros(0, np.int64)  # those that the latest `fit` held out
@@ -182,18 +188,14 @@ class Trainer:
         self._start_alike()
         keeper = None if checkpoint is None else Checkpoint(checkpoint, resume, self._ranks)
         self.seed = keeper.saved_seed(self.seed) if keeper else self.seed
-        held_out = (
-            None
-            if validation is None or is_fraction or np.isscalar(validation)
-            else self._validation_source(validation, epochs, lengths is not None)
-        )
+        held_out = None
+        if not (validation is None or is_fraction or np.isscalar(validation)):
+            held_out = self._validation_source(validation, epochs, lengths is not None)
 
         def weigh(samples: Samples) -> Samples:
-            return (
-                samples
-                if class_weight is None
-                else weigh_classes(samples, self.net, self._objective.losses, class_weight)
-            )
+            if class_weight is None:
+                return samples
+            return weigh_classes(samples, self.net, self._objective.losses, class_weight)
 
         training: Source
         self.validation_rows = np.zeros(0, np.int64)
@@ -217,17 +219,9 @@ class Trainer:
         shuffle_seed = (self.seed, _SHUFFLE_STREAM) if checks.flag("shuffle", shuffle) else None
         if keeper or self._ranks.size > 1:
             kinds = ", ".join(type(each).__name__ for each in listeners)
-            identity = {
-                "seed": self.seed,
-                "shuffling": shuffle,
-                "the list of callbacks": kinds,
-                **fingerprint(training),
-            }
-            uses: dict[str, Any] = {"having a checkpoint": bool(keeper), "having validation data": held_out is not None}
-            if isinstance(training, Arrays):
-                weights = (each.sample_weights for each in training.samples.targets)
-                uses["the sum of the weights"] = [None if each is None else f"{each.sum():.6g}" for each in weights]
-            self._ranks.require_same(identity | uses | {"epochs": epochs})
+            identity = {"seed": self.seed, "shuffling": shuffle, "the list of callbacks": kinds} | fingerprint(training)
+            uses = {"epochs": epochs, "having a checkpoint": bool(keeper), "having validation data": bool(held_out)}
+            self._ranks.require_same(identity | uses | {"the sum of the weights": _weight_sums(training)})
             if keeper:
                 keeper.identity = identity
         Fitting(self._runner, run, training, held_out, listeners, shuffle_seed, progress, keeper).run_epochs()
@@ -248,10 +242,11 @@ class Trainer:
         if is_one_data_set(given):
             x, y, sample_weight, lengths = members_of(given)
             if is_training_padded and lengths is None and not isinstance(x, list | tuple):
-                message = (
-                    "The training data have lengths and the validation data have none, so any padding there counts "
+                warnings.warn(
+                    "The training data have lengths and the validation data have none, so any padding there counts as "
+                    'data. Pass validation={"x": x, "y": y, "lengths": lengths}.',
+                    stacklevel=4,
                 )
-                warnings.warn(message + 'as data. Pass validation={"x": x, "y": y, "lengths": lengths}.', stacklevel=4)
             return self._for_evaluation(self._check(x, y, sample_weight, lengths, "validation "))
         if isinstance(given, tuple) or not is_iterable_of_batches(given):
             raise ArgumentTypeError(f"validation must be a fraction, (x, y) or batches, got {type(given).__name__}.")

@@ -50,6 +50,9 @@ def test_a_folder_of_images():
         == [Path(row["file"]).parent.name for row in rows]
         == ["left"] * 5 + ["top"] * 5
     )
+    assert predictions("runs/photos", "photos/test/top", rows[0]["file"]) == [*rows[5:], rows[0]]
+    np.save("pixels.npy", np.zeros((1, 16, 16, 3), np.uint8))
+    assert "one kind" in jitnet("predict", "runs/photos", "pixels.npy", rows[0]["file"], code=1).stderr
     with Image.open(rows[-1]["file"]) as image:
         assert jn.load_predictor("runs/photos").predict([rows[0]["file"], image]).tolist() == ["left", "top"]
     Path("photos/test/top/cut.png").write_bytes(Path("photos/test/left/0.png").read_bytes()[:80])

@@ -2,11 +2,13 @@
 
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -55,8 +57,10 @@ print(digest(net))
 
 @posix_only
 def test_one_network_in_threads_and_processes_on_each_threading_layer():
-    layers = ["workqueue", *["omp"] * (sys.platform == "linux")]
-    assert len({run_python(TRAINED + SHARED, NUMBA_THREADING_LAYER=layer) for layer in layers}) == 1
+    libraries = Path(sys.prefix, "lib")  # where pip puts TBB
+    layers = ["workqueue", *["omp"] * (sys.platform == "linux"), *["tbb"] * any(libraries.glob("libtbb.so*"))]
+    environments = ({"NUMBA_THREADING_LAYER": layer, "LD_LIBRARY_PATH": str(libraries)} for layer in layers)
+    assert len({run_python(TRAINED + SHARED, **environment) for environment in environments}) == 1
 
 
 @needs_torch
@@ -158,3 +162,47 @@ assert before == {name: open(name, "rb").read() for name in os.listdir()}
 """
     said = run_python(RUNS + code, cwd=tmp_path).splitlines()
     assert said == ["Cannot write checkpoint: File too large.", "Cannot write model: File too large."]
+
+
+def run_on_own_mounts(mounts, code, cwd, **environment):
+    """In a namespace, so that the mounts need no rights and end with the process."""
+    in_namespace = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    if not shutil.which("unshare") or subprocess.run([*in_namespace, mounts], cwd=cwd, capture_output=True).returncode:
+        pytest.skip("this system allows no mount namespace")
+    command = [*in_namespace, f'{mounts} && exec "$0" -c "$1"', sys.executable, code]
+    done = subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def test_a_disk_that_is_full(tmp_path):
+    code = """
+before = {name: open(name, "rb").read() for name in os.listdir()}
+with open("../filler", "wb", buffering=0) as filler:
+    filler.write(bytes(8 << 20))
+for write in (lambda: fit(2), lambda: jn.load("checkpoint").save("model")):
+    try:
+        write()
+    except jn.FileAccessError as error:
+        print(error)
+assert before == {name: open(name, "rb").read() for name in os.listdir()}
+os.remove("../filler")
+fit(2)
+"""
+    mounts = 'mount -t tmpfs -o size=8m none "$PWD" && cd "$PWD" && mkdir run && cd run'
+    said = run_on_own_mounts(mounts, RUNS + code, tmp_path)
+    assert said == [f"Cannot write {name}: No space left on device." for name in ("checkpoint", "model")]
+
+
+def test_a_read_only_install_and_home(tmp_path):
+    shutil.copytree(Path(jn.__file__).parent, tmp_path / "jitnet", ignore=shutil.ignore_patterns("__pycache__"))
+    code = """
+import os
+import jitnet as jn
+net = jn.Sequential([jn.Dense(1)], 1, seed=0)
+history = jn.Trainer(net, "mse", jn.SGD(0.1)).fit([[1], [2]], [2, 4], epochs=50, progress=False)
+print(os.path.relpath(jn.__file__), os.access(".", os.W_OK), history["loss"][-1] < 0.1)
+"""
+    mounts = 'mount --bind "$PWD" "$PWD" && mount -o remount,bind,ro "$PWD" && cd "$PWD"'
+    places = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path)) | {"NUMBA_CACHE_DIR": ""}
+    assert run_on_own_mounts(mounts, code, tmp_path, **places) == ["jitnet/__init__.py False True"]

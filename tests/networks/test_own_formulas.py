@@ -130,3 +130,29 @@ def test_a_formula_that_does_not_compile_is_named():
 
     with pytest.raises(jn.JitnetError, match="Wordy"):
         jn.Sequential([Wordy()], (5,)).predict(X)
+
+
+def test_files_keep_a_built_in_class_and_its_namesake_apart(tmp_path):
+    jn.OnlineLearner(jn.Sequential([jn.Dense(1), jn.Swish()], 1, seed=0), "mae").save(tmp_path / "built in")
+    code = """
+import jitnet as jn
+
+@jn.activation(lambda x: 0)
+def swish(x):
+    return 7
+
+@jn.loss(lambda output, target: 0)
+def mae(output, target):
+    return 7
+
+learner = jn.OnlineLearner.load("built in")
+print(learner.step(0, 2)[0], learner.last_loss)
+net = jn.Sequential([jn.Dense(1, activation="swish")], 1)
+net.save("own layer")
+jn.OnlineLearner(jn.Sequential([jn.Dense(1)], 1), "mae").save("own loss")
+print(jn.load("own layer").predict([[0]])[0, 0])
+"""
+    assert run_python(code, cwd=tmp_path).split() == ["0.0", "2.0", "7.0"]
+    for load, name in ((jn.load, "own layer"), (jn.OnlineLearner.load, "own loss")):
+        with pytest.raises(jn.UnknownNameError, match="Import the script"):
+            load(tmp_path / name)

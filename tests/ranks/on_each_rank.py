@@ -109,10 +109,12 @@ def failure(how):
                     os.kill(os.getpid(), 9)
                 raise OSError("the disk is on fire")
 
-    trainer = jn.Trainer(small_classifier(), comm=WORLD)
+    jn.Trainer(small_classifier(), comm=WORLD)
     if how == "outside" and RANK == 1:
         raise OSError("the disk is on fire")
-    trainer.fit(*blobs(), epochs=5, callbacks=[Fails()])
+    if how == "exit" and RANK == 1:
+        sys.exit("the disk is on fire")
+    jn.Trainer(small_classifier(), comm=WORLD).fit(*blobs(), epochs=5, callbacks=[Fails()])
 
 
 if __name__ == "__main__":
@@ -125,4 +127,9 @@ if __name__ == "__main__":
     plan._WORK_PER_THREAD = 1
     same_weights()
     shared_decisions()
+    # A communicator that the program frees, and one that it keeps to the end
+    for half in (WORLD.Dup(), WORLD.Split(RANK // 2)):
+        jn.Trainer(small_classifier(), comm=half).step(*blobs())
+        if half.size == SIZE:
+            half.Free()
     print("agrees")

@@ -45,7 +45,13 @@ def test_ranks_agree_with_one_process(ranks):
 
 @needs_mpi
 @pytest.mark.parametrize(
-    ("how", "message"), [("error", "Rank 1 of 2 failed"), ("outside", "Rank 1 failed"), ("death", "signal 9")]
+    ("how", "message"),
+    [
+        ("error", "Rank 1 of 2 failed"),
+        ("outside", "Rank 1 failed"),
+        ("exit", "Rank 1 of 2 has ended"),
+        ("death", "signal 9"),
+    ],
 )
 def test_one_failure_ends_all(how, message):
     code, output, errors = finish(start(2, "-m", "tests.ranks.on_each_rank", how))

@@ -48,7 +48,7 @@ def test_matches_the_reference(name, dtype, batch, positions, width, weighting, 
     z = z.astype(dtype)
     expected = reference.value_and_grad(name, z.astype(float), y, weights, **options)
     with guarded_memory():
-        value, gradient = LOSSES.create(name, options).value_and_grad(z, y, weights)
+        value, gradient = LOSSES[name](**options).value_and_grad(z, y, weights)
     assert gradient.dtype == dtype
     assert value == pytest.approx(
         expected[0], rel=1e-5 if dtype == "float32" else 1e-12, abs=1e-7 * (dtype == "float32")
@@ -77,7 +77,7 @@ def test_matches_pytorch(name, as_indices):
         "hinge": lambda: f.margin_ranking_loss(z, 0 * z, 2.0 * (t > 0) - 1, margin=1),
     }[name]()
     value.backward()
-    ours, gradient = LOSSES.create(name, OPTIONS.get(name, {})).value_and_grad(z, y)
+    ours, gradient = LOSSES[name](**OPTIONS.get(name, {})).value_and_grad(z, y)
     assert ours == pytest.approx(value.item(), rel=1e-12)
     assert_close(gradient, z.grad.numpy())
 

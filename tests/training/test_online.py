@@ -150,6 +150,8 @@ def test_a_bad_sample_changes_nothing(options):
         for call in calls + [(x, [1e30, 0])] * (index > 2):
             with pytest.raises(jn.JitnetError):
                 troubled.step(*call)
+        with pytest.raises(jn.DataError, match="pass None"):
+            troubled.step(xs[0], [np.nan, np.nan])
         with pytest.raises(jn.DataError, match=r"ys\[1, 0\] is nan"):
             troubled.run(xs[:2], [[0, 0], [np.nan, 0]])
         np.testing.assert_array_equal(troubled.step(x, target(y)), clean.step(x, target(y)))

@@ -64,7 +64,7 @@ def test_every_optimizer_has_a_reference():
 def test_fifty_steps_match_the_reference(name, options, dtype):
     with guarded_memory():
         net, weights, all_gradients = setting(dtype)
-        optimizer = OPTIMIZERS.create(name, options)
+        optimizer = OPTIMIZERS[name](**options)
         actual = run(net, optimizer, all_gradients)
     settings = {key: value for key, value in optimizer._options().items() if key not in ("accumulate", "per_layer")}
     states = {key: collections.defaultdict(float) for key in weights}
@@ -90,7 +90,7 @@ def test_fifty_steps_match_pytorch(name, options):
     # PyTorch keeps NAdam's product of momenta in float32.
     expected = {key: tensor.detach().numpy() for key, tensor in tensors.items()}
     tolerance = 1e-7 if name == "nadam" else 1e-11
-    assert_same_state(run(net, OPTIMIZERS.create(name, options), all_gradients), expected, tolerance)
+    assert_same_state(run(net, OPTIMIZERS[name](**options), all_gradients), expected, tolerance)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -98,7 +98,7 @@ def test_a_gradient_that_is_always_zero_moves_nothing(name):
     net, weights, _ = setting("float32")
     options = {"weight_decay": 0, "clip_norm": 1} | ({} if name in ("sgd", "rprop", "adadelta") else {"eps": 0})
     zeros = {key: 0 * value for key, value in weights.items()}
-    assert_same_state(run(net, OPTIMIZERS.create(name, options), [zeros] * 3), weights)
+    assert_same_state(run(net, OPTIMIZERS[name](**options), [zeros] * 3), weights)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -8,6 +8,7 @@ import pytest
 
 import jitnet as jn
 from jitnet.core import native
+from jitnet.training.progress import Progress
 from tests.layers.cases import run_reference
 from tests.reference import losses
 from tests.support import assert_same_state, blobs, small_classifier
@@ -209,6 +210,18 @@ def test_progress_is_plain_lines_off_a_terminal_and_says_when_it_compiles(capsys
     assert second.startswith("Epoch 2/2")
     fit(still())
     assert capsys.readouterr() == ("", "")
+
+
+def test_compiling_is_left_out_of_the_time_left(capsys, monkeypatch):
+    now = {"clock": 0.0, "compiling": 0.0}
+    monkeypatch.setattr("time.monotonic", lambda: now["clock"])
+    monkeypatch.setattr(native, "seconds_compiling", lambda: now["compiling"])
+    progress = Progress(True, 11, 100)
+    progress.begin_epoch(1)
+    now.update(clock=12.0, compiling=10.0)
+    progress.update(1, 100, 0.5)
+    progress.end_epoch(1, {})
+    assert capsys.readouterr().err.endswith("50 samples/s  0:20 left\n")
 
 
 def test_progress_is_a_bar_on_a_terminal(monkeypatch):
