@@ -1,11 +1,13 @@
 import os
 
 import hypothesis
+import numba
 import pytest
 
 import jitnet as jn
 from jitnet.core import cpu
 from jitnet.engine import plan, team
+from tests.bounds import check_flat_indices_too
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 hypothesis.settings.load_profile("seeded")
@@ -23,6 +25,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # several test processes share the cores
+    if numba.config.BOUNDSCHECK:
+        check_flat_indices_too()
     if name := config.getoption("--vector-unit"):
         cpu.vector_unit = lambda: VECTOR_UNITS[name]
 

@@ -122,8 +122,7 @@ class _Workspace:
                 return array(value.rows.ctypes.data, value.shape, value.rows.dtype)
             if isinstance(value, Borrowed):
                 assert value.array is not None
-                rows = -(-(value.distance * (len(value.array) - 1) + value.array.shape[1]) // max(1, value.distance))
-                return array(self.gpu.address_of(value.array), (rows, value.distance), value.dtype, False)
+                return array(self.gpu.address_of(value.array), value.shape, value.dtype, False)
             if isinstance(value, np.ndarray):
                 return array(self.gpu.address_of(value), value.shape, value.dtype)
             return self.dtype.type(value) if isinstance(value, float) else np.int64(value)
@@ -143,15 +142,8 @@ class _Launches:
 
     def run(self, batch: int, steps: int) -> None:
         gpu = self._workspace.gpu
-        key = (
-            batch,
-            gpu.uses_graphs,
-            *(
-                (gpu.address_of(each.array), len(each.array), each.distance)
-                for each in self._borrowed
-                if each.array is not None
-            ),
-        )
+        sources = [(gpu.address_of(each.array), each.shape) for each in self._borrowed if each.array is not None]
+        key = (batch, gpu.uses_graphs, *sources)
         if key not in self._bound:
             if len(self._bound) >= _MOST_BINDINGS:
                 del self._bound[next(iter(self._bound))]

@@ -63,16 +63,18 @@ class Borrowed:
 
     dtype: np.dtype
     array: np.ndarray | None = None
-    distance: int = 0
+    shape: tuple[int, int] = (0, 0)  # as a kernel sees it
     records: list[np.ndarray] = field(default_factory=list)
 
     def point_at(self, array: np.ndarray | None) -> None:
         """Use `array`, whose rows are contiguous and of this dtype, or let go of the last one.
 
-        A kernel sees the distance between the rows as their length.
+        A kernel sees the distance between the rows as their length, and so more rows where they overlap.
         """
-        self.array, self.distance = array, 0
+        self.array, self.shape = array, (0, 0)
         if array is not None:
-            self.distance = array.strides[0] // array.itemsize if len(array) > 1 else array.size
+            count, length = array.shape
+            distance = array.strides[0] // array.itemsize if count > 1 else length
+            self.shape = (count - 1 + -(-length // max(1, distance)), distance)
         for record in self.records:
-            record[:] = 0 if array is None else (array.ctypes.data, 0, 0, 0, len(array), self.distance)
+            record[:] = 0 if array is None else (array.ctypes.data, 0, 0, 0, *self.shape)

@@ -2,10 +2,14 @@
 
 import contextlib
 
+import numba
 import numpy as np
 import pytest
 
 import jitnet as jn
+from jitnet.engine.parameters import ParameterStore
+from jitnet.engine.plan import Plan
+from jitnet.kernels import copies
 from tests.support import blobs, guarded_memory, small_classifier
 
 STRANGE = [
@@ -134,6 +138,14 @@ def test_what_cannot_fit_is_refused():
         jn.Sequential([jn.Upsample(10**4), "tanh", "global_avg_pool"], (1, 1000)).forward(
             np.ones((10**5, 1, 1000), np.uint8)
         )
+
+
+@pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="needs NUMBA_BOUNDSCHECK=1")
+def test_the_bounds_checks_catch_a_stray_index():
+    plan = Plan(ParameterStore([], np.dtype("float32")), 1, 1, training=False)
+    plan.each(copies.copy, plan.tensor((3,)), plan.tensor((2,)))
+    with pytest.raises(jn.StateError, match="raised"):
+        plan.link()[0].run(1)
 
 
 def test_backward_before_forward():
