@@ -1,5 +1,8 @@
 """The group of commands, and how errors reach the user."""
 
+import importlib
+import os
+import sys
 from typing import Any
 
 import click
@@ -32,5 +35,13 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(VERSION, prog_name="jitnet")
-def main() -> None:
+@click.option("--import", "modules", metavar="MODULE", multiple=True, help="One with layers or formulas of your own.")
+def main(modules: tuple[str, ...]) -> None:
     """Train small and medium neural networks, fast, on an ordinary CPU."""
+    if modules:
+        sys.path.append(os.getcwd())
+    for module in modules:
+        try:
+            importlib.import_module(module.removesuffix(".py"))
+        except ModuleNotFoundError as error:
+            raise click.BadParameter(f"{error}.", param_hint="--import") from None

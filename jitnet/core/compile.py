@@ -62,7 +62,8 @@ class Kernel:
                 raise
             raise ArgumentTypeError(
                 f"Numba cannot compile the formula {self._formulas[0].__name__}. A formula takes and returns numbers, "
-                f"and may call jn.math and functions decorated with @jn.formula. Numba says:\n{error}"
+                "and may call jn.math and functions decorated with @jn.formula. An update rule returns the new weight "
+                f"and then all of its state. Numba says:\n{error}"
             ) from None
         (compiled,) = dispatcher.overloads.values()
         assert not (self._cached and compiled.library.has_dynamic_globals), "an address of this process would be cached"

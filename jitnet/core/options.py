@@ -2,15 +2,16 @@
 
 import functools
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
 from jitnet.core.errors import ArgumentTypeError, StateError
 
 
-def options_of(instance: object) -> dict[str, Any]:
+def options_of(instance: object, also: Iterable[str] = ()) -> dict[str, Any]:
     """The constructor arguments that rebuild `instance`, which keeps each in an attribute of the same name."""
     declared = inspect.signature(type(instance)).parameters.values()
-    names = [p.name for p in declared if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    names = [p.name for p in declared if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)] + list(also)
     missing = [name for name in names if not hasattr(instance, name)]
     if missing:
         raise ArgumentTypeError(

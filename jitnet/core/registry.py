@@ -109,7 +109,9 @@ class Registry(Generic[T]):
         if module and self._classes.get(_fold(name)) is built_in:
             where = "the script that defined it" if module == "__main__" else f"the module {module}"
             raise UnknownNameError(
-                f"The {self.kind} {name!r} is not part of jitnet. Import {where} first, which registers it."
+                f"The {self.kind} {name!r} is not part of jitnet. Import {where} first, which registers it; for a "
+                "command, "
+                "with jitnet --import MODULE."
             )
         return built_in if built_in and _is_from_a_file.get() and not module else self[name], options
 

@@ -27,7 +27,7 @@ class Parameter:
     """
 
     shape: Shape
-    initializer: Initializer
+    initializer: Initializer = field(repr=False)
     axes: Shape | None = field(default=None, kw_only=True)
     is_weight: bool = field(default=True, kw_only=True)
     learned: bool = field(default=True, kw_only=True)
@@ -43,6 +43,10 @@ class Parameter:
     @property
     def trainable(self) -> bool:
         return self.learned and not self.frozen
+
+    def initialize(self, rng: np.random.Generator) -> None:
+        self.outside_view(self.value)[...] = self.initializer(rng, self.shape)
+        del self.initializer  # which pickle may be unable to take
 
     def outside_view(self, array: np.ndarray) -> np.ndarray:
         """`value` or `gradient` with its axes as in the state dict."""

@@ -1,6 +1,8 @@
 """The base class for layers written in NumPy or Numba."""
 
 import dataclasses
+import functools
+import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -10,6 +12,7 @@ import numpy as np
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, ShapeError
+from jitnet.core.options import options_of
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Initializer
 from jitnet.engine.parameters import Parameter as Held
@@ -17,6 +20,44 @@ from jitnet.engine.plan import Plan
 from jitnet.layers.base import LAYERS, Backward, Layer
 
 LayerClass = TypeVar("LayerClass", bound=type[Layer])
+_KEYS_OF_SPECS = {"type", "defined_in", "reuse"}
+
+
+def _first_value(initializer: Initializer, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    try:
+        return np.broadcast_to(initializer(rng, shape), shape)
+    except (TypeError, ValueError) as error:
+        raise ArgumentTypeError(
+            f"A parameter's initializer must take (rng, shape) and return an array of that shape, {shape}: {error}"
+        ) from error
+
+
+def _as_json(what: str, value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, list | tuple):
+        return [_as_json(what, member) for member in value]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _as_json(what, member) for key, member in value.items()}
+    if not isinstance(value, str | int | float | None):
+        raise ArgumentTypeError(
+            f"{what} cannot be saved: a file holds numbers, text, None, and lists and dicts by text of those, but "
+            f"not {value!r}. Keep an array in a jn.Parameter."
+        )
+    return value
+
+
+def _noting_arguments(init: Callable[..., None]) -> Callable[..., None]:
+    """Its signature does not tell what went into a constructor's `**kwargs`."""
+
+    @functools.wraps(init)
+    def noting(self: "CustomLayer", *values: Any, **named: Any) -> None:
+        if "_parameters" not in vars(self):  # the outermost call
+            Layer.__init__(self)
+            self._positional_count, self._keywords = len(values), tuple(named)
+        init(self, *values, **named)
+
+    return noting
 
 
 class Parameter:
@@ -36,11 +77,9 @@ class Parameter:
         is_weight: bool = True,
         learned: bool = True,
     ) -> None:
-        if not callable(initializer):
-            raise ArgumentTypeError(f"initializer must be a function of (rng, shape), got {initializer!r}.")
         self._held = Held(
             () if shape == () else checks.sizes("shape", shape),
-            initializer,
+            functools.partial(_first_value, initializer),
             is_weight=checks.flag("is_weight", is_weight),
             learned=checks.flag("learned", learned),
         )
@@ -75,6 +114,13 @@ class CustomLayer(Layer):
     used by several threads. A layer that treats each step of a sequence alike says so with `axes_mixed = 1`.
     """
 
+    _positional_count = 0
+    _keywords: tuple[str, ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls):
+            cls.__init__ = _noting_arguments(cls.__init__)  # type: ignore[method-assign]
+
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)  # its passes read its options afresh, so they may change
 
@@ -98,6 +144,15 @@ class CustomLayer(Layer):
     @abstractmethod
     def backward(self, saved: Any, dy: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The gradient of the input, and that of each learned parameter by name, summed over the batch."""
+
+    def _options(self) -> dict[str, Any]:
+        kind, declared = type(self).__name__, inspect.signature(type(self)).parameters.values()
+        if self._positional_count > sum(each.kind is each.POSITIONAL_OR_KEYWORD for each in declared):
+            raise ArgumentTypeError(f"{kind} was given arguments that have no name, so it cannot be saved. Name them.")
+        options = {key: value for key, value in options_of(self, self._keywords).items() if key != "name"}
+        for key in options.keys() & _KEYS_OF_SPECS:
+            raise ArgumentTypeError(f"{kind} cannot be saved with an option called {key!r}: files use that word.")
+        return {key: _as_json(f"The option {key!r} of {kind}", value) for key, value in options.items()}
 
     def _output_shape(self, *shapes: Shape) -> Shape:
         return checks.sizes(f"the output shape of {type(self).__name__}", self.output_shape(shapes[0]))
@@ -151,4 +206,6 @@ class CustomLayer(Layer):
 
 def register_layer(name: str) -> Callable[[LayerClass], LayerClass]:
     """A class decorator that lets configs, model files and `create_layer` know a layer as `name`."""
+    if not isinstance(name, str):
+        raise ArgumentTypeError('register_layer takes the name to save the layer under: @jn.register_layer("a_name").')
     return LAYERS.register(name)

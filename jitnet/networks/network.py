@@ -74,7 +74,7 @@ class Network(Composite):
         self._move_to(device)
         rng = np.random.default_rng(self.seed)
         for parameter in fresh:
-            parameter.outside_view(parameter.value)[...] = parameter.initializer(rng, parameter.shape)
+            parameter.initialize(rng)
         for layer in layers.values():
             layer._in_network = True
         self._random_state = int(rng.integers(2**62))  # counts training passes, for dropout

@@ -266,7 +266,7 @@ class ReduceOnPlateau(Schedule):
 
     def observe(self, loss: float) -> None:
         """In a loop of your own, tell it each epoch's loss, or whatever it is to `monitor`."""
-        self._observe({self.monitor or "loss": loss})
+        self._observe({self.monitor or "loss": checks.number("loss", loss)})
 
     def _observe(self, figures: Mapping[str, Any]) -> None:
         self._watched.improves(figures)

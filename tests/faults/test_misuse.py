@@ -115,7 +115,8 @@ def test_assigning_to_a_parameter_copies_into_its_array():
         {"output_shape": lambda self, shape: (-2,)},
         {"output_shape": lambda self, shape: None},
         {"make_parameters": lambda self, shape: {"mean": np.zeros(2)}},
-        {"make_parameters": lambda self, shape: {"mean": jn.Parameter((-2, -1), np.zeros)}},
+        {"make_parameters": lambda self, shape: {"mean": jn.Parameter((-2, -1), lambda rng, shape: 0)}},
+        {"make_parameters": lambda self, shape: {"mean": jn.Parameter(2, np.zeros)}},
     ],
 )
 def test_a_custom_layer_that_declares_nonsense(members):

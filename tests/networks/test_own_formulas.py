@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -156,3 +158,59 @@ print(jn.load("own layer").predict([[0]])[0, 0])
     for load, name in ((jn.load, "own layer"), (jn.OnlineLearner.load, "own loss")):
         with pytest.raises(jn.UnknownNameError, match="Import the script"):
             load(tmp_path / name)
+
+
+@jn.register_layer("shift")
+class Shift(jn.CustomLayer):
+    def __init__(self, by=0.0, name=None):
+        self.by, self.name = by, name  # without the base's constructor
+
+    def make_parameters(self, shape):
+        return {"offset": jn.Parameter(shape, lambda rng, shape: 1)}
+
+    def forward(self, x, training):
+        return x + self.by + self.parameters["offset"].value, None
+
+    def backward(self, saved, dy):
+        return dy, {"offset": dy.sum(0)}
+
+
+@jn.register_layer("passes_on")
+class PassesOn(Shift):
+    def __init__(self, *values, **named):
+        super().__init__(*values, **named)
+
+
+def test_options_survive_a_file_and_pickle(tmp_path):
+    net = jn.Sequential([PassesOn(by=np.float32(2), name="first"), Shift(np.int64(4))], 1)
+    net.save(tmp_path / "model")
+    for twin in (jn.load(tmp_path / "model"), pickle.loads(pickle.dumps(net))):
+        assert (twin.predict([[0]]).item(), twin[0].name) == (8, "first")
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: PassesOn(2), "have no name"),
+        (lambda: Shift(np.ones(1)), "option 'by' of Shift"),
+        (lambda: Shift({1: 2}), "option 'by' of Shift"),
+        (lambda: jn.register_layer(Shift), "takes the name"),
+    ],
+)
+def test_what_a_file_would_lose_is_refused(make, message, tmp_path):
+    with pytest.raises(jn.ArgumentTypeError, match=message):
+        jn.Sequential([make()], 1).save(tmp_path / "model")
+
+
+def test_a_command_imports_a_module_when_asked(tmp_path):
+    (tmp_path / "mine.py").write_text("import jitnet as jn\n@jn.activation(lambda x: 2)\ndef doubled(x): return 2 * x")
+    model = "model=[flatten, doubled, {type: dense, units: 10}]"
+
+    def command(*arguments):
+        return subprocess.run(
+            [sys.executable, "-P", "-m", "jitnet", *arguments], cwd=tmp_path, capture_output=True, text=True
+        )
+
+    assert command("--import", "mine", "train", "--set", model, "--epochs", "1").returncode == 0
+    assert "--import MODULE" in command("evaluate", "runs/digits", "digits").stderr
+    assert "No module named 'yours'" in command("--import", "yours", "info").stderr
