@@ -12,6 +12,7 @@ from jitnet.core.errors import ArgumentError, ArgumentTypeError, DataError, Shap
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.data import arrays, sequences, splits
 from jitnet.data.sequences import Spans
+from jitnet.networks.inputs import Inputs, check_inputs, check_values
 from jitnet.networks.network import Network
 from jitnet.training.loss import Loss
 from jitnet.training.targets import Targets, check_weights
@@ -50,11 +51,7 @@ def check_samples(
     in_steps: bool,
     ranks: Ranks = ALONE,
 ) -> Samples:
-    inputs = net._check_inputs(x, lengths, name=f"{prefix}x", in_steps=in_steps, finite=ranks.size == 1)
-    if ranks.size > 1:  # each reads only its share, unless there is a bad value to point out
-        shares = (array[ranks.share(len(array))] for array in inputs.arrays)
-        if not all(ranks.gather(all(arrays.is_finite(share, net.dtype) for share in shares if len(share)))):
-            net._check_inputs(x, lengths, name=f"{prefix}x", in_steps=in_steps)
+    inputs = _check_own_share(net, x, lengths, f"{prefix}x", in_steps, ranks)
     if y is None:
         raise ArgumentTypeError(f"{prefix}y is missing. To learn to reproduce the input, pass it as y too.")
     named = arrays.one_for_each(f"{prefix}y", y, len(losses), "outputs")
@@ -82,6 +79,22 @@ def check_samples(
         for each, spans in zip(inputs.arrays, inputs.spans, strict=True)
     ]
     return Samples(matrices, inputs.spans, targets, [each.weights for each in targets], rows, inputs.lengths)
+
+
+def _check_own_share(net: Network, x: Any, lengths: Any, name: str, in_steps: bool, ranks: Ranks) -> Inputs:
+    """Each rank reads only its share of the values, unless there is a bad one to point out."""
+    if ranks.size > 1:
+        inputs = check_inputs(net._timeline, [None] * len(net._index_limits), None, name, x, lengths, in_steps)
+        is_sound = True
+        try:
+            for array, limit in zip(inputs.arrays, net._index_limits, strict=True):
+                if len(share := array[ranks.share(len(array))]):
+                    check_values(name, share, limit, net.dtype)
+        except DataError:
+            is_sound = False
+        if all(ranks.gather(is_sound)):
+            return inputs
+    return net._check_inputs(x, lengths, name=name, in_steps=in_steps)
 
 
 def _check_step_targets(

@@ -147,12 +147,8 @@ def test_fifty_kills(tmp_path):
     assert steps[-1] > steps[0]
 
 
-@posix_only
-def test_a_disk_that_fills_in_the_middle_of_a_file(tmp_path):
-    code = """
-import resource
+WRITES_IN_VAIN = """
 before = {name: open(name, "rb").read() for name in os.listdir()}
-resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 for write in (lambda: fit(2), lambda: jn.load("checkpoint").save("model")):
     try:
         write()
@@ -160,7 +156,12 @@ for write in (lambda: fit(2), lambda: jn.load("checkpoint").save("model")):
         print(error)
 assert before == {name: open(name, "rb").read() for name in os.listdir()}
 """
-    said = run_python(RUNS + code, cwd=tmp_path).splitlines()
+
+
+@posix_only
+def test_a_write_that_fails_in_the_middle_of_a_file(tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))"
+    said = run_python(RUNS + limit + WRITES_IN_VAIN, cwd=tmp_path).splitlines()
     assert said == ["Cannot write checkpoint: File too large.", "Cannot write model: File too large."]
 
 
@@ -176,19 +177,9 @@ def run_on_own_mounts(mounts, code, cwd, **environment):
 
 
 def test_a_disk_that_is_full(tmp_path):
-    code = """
-before = {name: open(name, "rb").read() for name in os.listdir()}
-with open("../filler", "wb", buffering=0) as filler:
-    filler.write(bytes(8 << 20))
-for write in (lambda: fit(2), lambda: jn.load("checkpoint").save("model")):
-    try:
-        write()
-    except jn.FileAccessError as error:
-        print(error)
-assert before == {name: open(name, "rb").read() for name in os.listdir()}
-os.remove("../filler")
-fit(2)
-"""
+    code = (
+        "open('../filler', 'wb', buffering=0).write(bytes(8 << 20))" + WRITES_IN_VAIN + "os.remove('../filler'); fit(2)"
+    )
     mounts = 'mount -t tmpfs -o size=8m none "$PWD" && cd "$PWD" && mkdir run && cd run'
     said = run_on_own_mounts(mounts, RUNS + code, tmp_path)
     assert said == [f"Cannot write {name}: No space left on device." for name in ("checkpoint", "model")]

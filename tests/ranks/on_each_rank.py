@@ -95,6 +95,8 @@ def shared_decisions():
         jn.Trainer(small_classifier(), optimizer=jn.SGD(0.1 + RANK), comm=WORLD)
     with pytest.raises(jn.DataError, match=r"x\[89, 4\] is nan"):
         trainer.fit(np.where(x == x[-1, -1], np.nan, x), y)
+    with pytest.raises(jn.DataError, match=r"x\[5, 0\] is 5"):
+        jn.Trainer(jn.Sequential([jn.Embedding(5, 2), "flatten"], 1), comm=WORLD).fit(np.arange(6)[:, None], [0] * 6)
     with pytest.raises(jn.DivergenceError, match="step 1 "):
         jn.Trainer(small_classifier(), "mse", comm=WORLD).fit(
             x, 1e30 * (x[:, :3] == x[0, 0]), batch_size=90, progress=False
