@@ -64,7 +64,8 @@ from jitnet.layers.activations import (
 )
 from jitnet.layers.base import Layer, create_layer
 from jitnet.layers.convolution import Conv1D, Conv2D, Conv3D, ConvTranspose1D, ConvTranspose2D, ConvTranspose3D
-from jitnet.layers.custom import CustomLayer, Parameter, register_layer
+from jitnet.layers.custom import CustomLayer, register_layer
+from jitnet.layers.custom_parameter import Parameter
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.embedding import Embedding
 from jitnet.layers.linear import Dense

@@ -75,7 +75,7 @@ class _OverMpi(Ranks):
         threads.share_cores(sum(bool(cores & others) for others in host.allgather(cores)))
         host.Free()
         if not isinstance(sys.excepthook, _Aborting):
-            sys.excepthook = _Aborting(sys.excepthook, comm)
+            sys.excepthook = _Aborting(sys.excepthook, mpi.COMM_WORLD)  # the program may free `comm`
 
     def gather(self, value: T) -> list[T]:
         return self.comm.allgather(value)

@@ -46,7 +46,7 @@ class Layer(FixedOptions, ABC):
     """
 
     _input_count: ClassVar[int | None] = 1  # None for two or more
-    _can_rectify: ClassVar[bool] = False  # whether `trace` takes `rectify=True`, to apply ReLU in the same pass
+    _can_rectify: ClassVar[bool] = False  # whether `_trace` takes `rectify=True`, to apply ReLU in the same pass
     _fewest_samples: ClassVar[int] = 1  # that a thread should take at a time
     # How many of the last axes it mixes, if it treats all positions along the others alike, as steps of a sequence need
     axes_mixed: ClassVar[int | None] = None
@@ -74,7 +74,7 @@ class Layer(FixedOptions, ABC):
         return shapes[0]
 
     def _open_output_shape(self, *shapes: Shape) -> Shape:
-        """`output_shape` for shapes whose first size may be None."""
+        """`_output_shape` for shapes whose first size may be None."""
         if all(shape[0] is not None for shape in shapes):
             return self._output_shape(*shapes)
         if any(shape[0] is not None for shape in shapes):
@@ -128,7 +128,7 @@ class Layer(FixedOptions, ABC):
 
     @classmethod
     def _from_options(cls, kind: str, options: dict[str, Any]) -> "Layer":
-        """The inverse of `options`. `kind` is the registered name."""
+        """The inverse of `_options`. `kind` is the registered name."""
         return construct(cls, kind, options)
 
     def copy(self) -> Self:
@@ -165,7 +165,7 @@ class Layer(FixedOptions, ABC):
 
 
 class Composite(Layer):
-    """A layer that `expand` replaces with others, which share its parameters."""
+    """A layer that `_expand` replaces with others, which share its parameters."""
 
     def _trace(self, plan: Plan, *inputs: Any) -> tuple[Tensor, Backward]:
         raise StateError(f"{type(self).__name__} is expanded into its parts before it is traced.")

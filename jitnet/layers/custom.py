@@ -14,22 +14,13 @@ from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, ShapeError
 from jitnet.core.options import options_of
 from jitnet.engine.operands import Tensor
-from jitnet.engine.parameters import Initializer
 from jitnet.engine.parameters import Parameter as Held
 from jitnet.engine.plan import Plan
 from jitnet.layers.base import LAYERS, Backward, Layer
+from jitnet.layers.custom_parameter import Parameter
 
 LayerClass = TypeVar("LayerClass", bound=type[Layer])
 _KEYS_OF_SPECS = {"type", "defined_in", "reuse"}
-
-
-def _first_value(initializer: Initializer, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-    try:
-        return np.broadcast_to(initializer(rng, shape), shape)
-    except (TypeError, ValueError) as error:
-        raise ArgumentTypeError(
-            f"A parameter's initializer must take (rng, shape) and return an array of that shape, {shape}: {error}"
-        ) from error
 
 
 def _as_json(what: str, value: Any) -> Any:
@@ -58,52 +49,6 @@ def _noting_arguments(init: Callable[..., None]) -> Callable[..., None]:
         init(self, *values, **named)
 
     return noting
-
-
-class Parameter:
-    """An array that a `CustomLayer` learns or keeps.
-
-    Args:
-        initializer: Takes a random generator and the shape, and returns the first value.
-        is_weight: False for a bias, which penalties and decay can leave out.
-        learned: False for a statistic, which gets no gradient.
-    """
-
-    def __init__(
-        self,
-        shape: int | Sequence[int],
-        initializer: Initializer,
-        *,
-        is_weight: bool = True,
-        learned: bool = True,
-    ) -> None:
-        self._held = Held(
-            () if shape == () else checks.sizes("shape", shape),
-            functools.partial(_first_value, initializer),
-            is_weight=checks.flag("is_weight", is_weight),
-            learned=checks.flag("learned", learned),
-        )
-
-    @classmethod
-    def _of(cls, held: Held) -> "Parameter":
-        parameter = cls.__new__(cls)
-        parameter._held = held
-        return parameter
-
-    @property
-    def value(self) -> np.ndarray:
-        """Assigning to it copies into the same array, which the network's plans point to."""
-        return self._held.value
-
-    @value.setter
-    def value(self, new: Any) -> None:
-        if np.shape(new) != self._held.shape:
-            raise ShapeError(f"This parameter's value must have shape {self._held.shape}, got {np.shape(new)}.")
-        self._held.value[...] = new
-
-    @property
-    def frozen(self) -> bool:
-        return self._held.frozen
 
 
 class CustomLayer(Layer):

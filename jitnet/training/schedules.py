@@ -54,7 +54,7 @@ class Schedule(ABC):
         """What has been observed, as JSON can hold it."""
 
     def _remember(self, memory: Any) -> None:  # noqa: B027
-        """The inverse of `memory`."""
+        """The inverse of `_memory`."""
 
     def _options(self) -> dict[str, Any]:
         return options_of(self)
