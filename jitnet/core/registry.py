@@ -110,8 +110,7 @@ class Registry(Generic[T]):
             where = "the script that defined it" if module == "__main__" else f"the module {module}"
             raise UnknownNameError(
                 f"The {self.kind} {name!r} is not part of jitnet. Import {where} first, which registers it; for a "
-                "command, "
-                "with jitnet --import MODULE."
+                "command, with jitnet --import MODULE."
             )
         return built_in if built_in and _is_from_a_file.get() and not module else self[name], options
 

@@ -22,7 +22,8 @@ def predictions_as_csv(
     """The text, a part at a time. `skipped` gets the count of each kind of line that is not a row of data."""
     labels = np.array([*map(inert, model.recipe.target.classes), ""], object)
     has_files = False
-    parts = (part for path in paths for part in model.examples(path, style))
+    sources = [paths] if model.recipe.inputs.kind == "table" else paths  # a time series goes on from file to file
+    parts = (part for source in sources for part in model.examples(source, style))
     for number, part in enumerate(parts):
         answers, columns = model.answers_by_row(part), dict[str, Any]()
         skipped.update(part.skipped)

@@ -34,7 +34,7 @@ def sales(count=200, seed=0):
     rng, rows = np.random.default_rng(seed), []
     for index in range(count):
         shop, size, weight = rng.integers(3), round(rng.uniform(1, 9), 2), round(rng.normal(), 3)
-        day = str(np.datetime64("2024-01-01") + 3 * index)
+        day = str(np.datetime64("2024-01-01") + np.timedelta64(3 * index, "D"))
         cells = [1000 + index, day, ["north", "süd", "east, upper"][shop], size, weight if index % 17 else "NA", "NZ"]
         rows.append([*map(str, cells), f"{5000 + 1000 * shop + 100 * size:.1f}", "high" if weight > 0 else "low"])
     return rows

@@ -120,7 +120,7 @@ def test_a_rare_class_is_the_positive_one():
 def two_series(steps=150):
     day = np.datetime64("2020-01-01")
     rows = (
-        [day + t, name, round(level + t / 5 + 10 * np.sin(t / period), 4)]
+        [day + np.timedelta64(t, "D"), name, round(level + t / 5 + 10 * np.sin(t / period), 4)]
         for t in range(steps)
         for name, level, period in (("a", 50, 3), ("b", 90, 2))
     )
@@ -141,6 +141,8 @@ def test_time_series(monkeypatch):
     assert np.flatnonzero(np.isnan(forecasts)).tolist() == list(range(10))
     errors = forecasts[10:-4] - [row[2] for row in rows[15:]]
     assert metrics("run")["test"]["mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-4)
+    halves = write("old.csv", rows[:101]), write("new.csv", [rows[0], *rows[101:]])
+    assert [not row["prediction"] for row in predictions("run", *halves)] == np.isnan(forecasts).tolist()
     newest_first = jitnet(
         "train", "--data", write("back.csv", [rows[0], *rows[:0:-2]]), "--target", 2, "--window", 3, code=1
     )
