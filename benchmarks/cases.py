@@ -20,10 +20,6 @@ Case = Callable[[str], list[np.ndarray]]
 OWN_FORMULAS = "fit with your own formulas"
 
 
-def _built_in(registry: Any) -> list[str]:
-    return [name for name in registry.names() if registry[name].__module__.startswith("jitnet.")]
-
-
 def _small(kind: str, shape: tuple[int, ...], inputs: int = 1, /, **options: Any) -> Piece:
     return Piece([{"type": kind, **options}], (3, *shape), inputs)
 
@@ -47,7 +43,7 @@ def _small_pieces() -> dict[str, Piece]:
         *(_small(kind, (4, 3), units=5, return_sequences=kind != "gru") for kind in ("rnn", "gru", "lstm", "lru")),
         *(_small(kind, maps[1]) for kind in ("batch_norm", "layer_norm", "global_avg_pool", "upsample", "last_step")),
         *(_small(kind, maps[1], 2) for kind in ("add", "multiply", "concat")),
-        *(_small(name, (7,)) for name in _built_in(LAYERS) if issubclass(LAYERS[name], Activation)),
+        *(_small(name, (7,)) for name in LAYERS.built_in_names() if issubclass(LAYERS[name], Activation)),
     ]
     for n, shape in maps.items():
         window = {"size": 3, "stride": 2, "padding": 1}
@@ -124,7 +120,7 @@ def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
     x = rng.normal(size=(count, width))
     labels = np.arange(count) % 3
     shares = rng.dirichlet(np.ones(3), count)
-    for name in _built_in(LOSSES):
+    for name in LOSSES.built_in_names():
         y = labels if name in ("cross_entropy", "hinge") else shares
         cases[f"loss {name}"] = functools.partial(
             _fit, [_dense(3)], x, y, loss=name, fit={"sample_weight": rng.integers(3, size=count) + labels}
@@ -137,7 +133,7 @@ def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
         "clip_value": 0.1,
         "accumulate": 2,
     }
-    optimizers = {name: {"type": name} for name in _built_in(OPTIMIZERS)} | {
+    optimizers = {name: {"type": name} for name in OPTIMIZERS.built_in_names()} | {
         "amsgrad": {"type": "adam", "amsgrad": True},
         "centered rmsprop": {"type": "rmsprop", "centered": True, "momentum": 0.5},
         "with all options": {"type": "sgd", "lr": 0.1, "decay_biases": False, **shared},

@@ -9,6 +9,7 @@ from jitnet.cli.main import main
 
 import jitnet as jn
 from jitnet import sklearn
+from jitnet.core.registry import is_built_in
 
 MANUAL = "\n".join(page.read_text("utf-8") for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
 LISTING = Path(__file__).with_name("interface.txt")
@@ -19,14 +20,10 @@ def signature_of(thing):
     return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters if each.name != "self"]))
 
 
-def is_own(cls):
-    return cls.__module__.startswith("jitnet.")
-
-
 def members_of(cls):
     """Those without an underscore, other than the constructor's arguments, which instances keep under their names."""
     names = set(getattr(cls, "__dataclass_fields__", ()))
-    for base in filter(is_own, cls.__mro__):
+    for base in filter(is_built_in, cls.__mro__):
         names |= set(vars(base))
         for method in filter(inspect.isfunction, vars(base).values()):
             if inspect.unwrap(method).__code__.co_filename.endswith(".py"):

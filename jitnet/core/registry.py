@@ -27,7 +27,7 @@ def _fold(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
-def _is_built_in(cls: type) -> bool:
+def is_built_in(cls: type) -> bool:
     return cls.__module__.startswith("jitnet.")
 
 
@@ -71,7 +71,7 @@ class Registry(Generic[T]):
             self._names[cls] = name
             entries = dict.fromkeys(map(_fold, (name, *aliases)), cls)
             self._classes |= entries
-            if _is_built_in(cls):
+            if is_built_in(cls):
                 self._built_in |= entries
             return cls
 
@@ -89,6 +89,10 @@ class Registry(Generic[T]):
         """The main name of each class."""
         return sorted(set(self._names.values()))
 
+    def built_in_names(self) -> list[str]:
+        """Those of `names` that stand for a class of jitnet's."""
+        return [name for name in self.names() if is_built_in(self[name])]
+
     def name_of(self, instance: T) -> str:
         """The name under which the class of `instance` is registered."""
         cls = type(instance)
@@ -98,7 +102,7 @@ class Registry(Generic[T]):
 
     def spec_of(self, instance: T, options: Mapping[str, Any]) -> dict[str, Any]:
         """As a file holds it. `defined_in` is only ever shown in a message, never imported."""
-        origin = {} if _is_built_in(type(instance)) else {"defined_in": type(instance).__module__}
+        origin = {} if is_built_in(type(instance)) else {"defined_in": type(instance).__module__}
         return {"type": self.name_of(instance), **options, **origin}
 
     def read_spec(self, spec: Mapping[str, Any]) -> tuple[type[T], dict[str, Any]]:

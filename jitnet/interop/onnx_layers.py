@@ -9,6 +9,7 @@ import numpy as np
 
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ConversionError
+from jitnet.core.registry import is_built_in
 from jitnet.engine.windows import Window
 from jitnet.interop.onnx_activations import ACTIVATIONS
 from jitnet.interop.onnx_graph import OnnxGraph
@@ -49,7 +50,7 @@ class _Writer:
         weights = {key: each.outside_view(each.value) for key, each in layer._parameters.items()}
         if type(layer) in ACTIVATIONS:
             return ACTIVATIONS[type(layer)](g, x, **layer._options())
-        match layer if type(layer).__module__.startswith("jitnet.") else None:
+        match layer if is_built_in(type(layer)) else None:
             case Dropout() | preparing.Augment():
                 return x
             case linear.Dense():

@@ -27,8 +27,9 @@ def predictions_as_csv(
     for number, part in enumerate(parts):
         answers, columns = model.answers_by_row(part), dict[str, Any]()
         skipped.update(part.skipped)
-        has_files = has_files or bool(part.files and number == 0)
-        if has_files != bool(part.files):
+        if number == 0:
+            has_files = bool(part.files)
+        elif has_files != bool(part.files):
             raise DataError("Image files and arrays cannot go in one table of predictions. Give one kind at a time.")
         if has_files:
             columns["file"] = map(inert, part.files)

@@ -60,9 +60,8 @@ class Tally:
             weights = np.ones(len(outputs))
         else:
             weights = np.repeat(given[rows].astype(np.float64), len(outputs) // (len(rows) * given.shape[1]))
-            outputs = outputs[weights > 0]
-            targets = targets[weights > 0]
-            weights = weights[weights > 0]
+            counted = weights > 0
+            outputs, targets, weights = outputs[counted], targets[counted], weights[counted]
         return Outcomes(outputs, targets, weights, loss._link, 0.0 if loss._classifies else 0.5)
 
     @property

@@ -1,4 +1,4 @@
-"""Arrays of more than 2³¹ elements. It needs 3 GB of disk and some minutes, so it runs only when it is named:
+"""Arrays of more than 2³¹ elements. It needs 3 GB of disk, so it runs only when it is named:
 
 pytest tests/faults/beyond_32_bits.py
 """

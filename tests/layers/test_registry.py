@@ -14,7 +14,7 @@ from tests.reference import activations
 from tests.reference import layers as reference
 from tests.support import assert_close, guarded_memory, needs_torch, random_values, randomize
 
-BUILT_IN = [name for name in LAYERS.names() if LAYERS[name].__module__.startswith("jitnet.")]
+BUILT_IN = LAYERS.built_in_names()
 TESTED_APART = {
     "add",
     "augment",

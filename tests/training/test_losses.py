@@ -9,7 +9,7 @@ from tests.layers.cases import BATCHES, WIDTHS
 from tests.reference import losses as reference
 from tests.support import assert_close, assert_same_state, blobs, guarded_memory, needs_torch, random_values
 
-NAMES = [name for name in LOSSES.names() if LOSSES[name].__module__.startswith("jitnet.")]
+NAMES = LOSSES.built_in_names()
 OPTIONS = {"cross_entropy": {"label_smoothing": 0.25}, "huber": {"delta": 0.5}}
 
 

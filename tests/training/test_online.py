@@ -13,7 +13,7 @@ from tests.support import assert_close, assert_same_state, blobs, small_classifi
 from tests.training.sequences import CELLS, FEATURES, OUTPUTS, assert_same_gradients, data, gradients_of, network, stack
 
 STEPS = 26
-BUILT_IN = [name for name in OPTIMIZERS.names() if OPTIMIZERS[name].__module__.startswith("jitnet.")]
+BUILT_IN = OPTIMIZERS.built_in_names()
 SETTINGS = [{}, {"delay": 2}, {"update_every": 3}, {"algorithm": "bptt", "truncate": 4, "delay": 1, "update_every": 2}]
 
 

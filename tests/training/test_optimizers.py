@@ -17,7 +17,7 @@ from tests.support import (
     small_classifier,
 )
 
-NAMES = [name for name in OPTIMIZERS.names() if OPTIMIZERS[name].__module__.startswith("jitnet.")]
+NAMES = OPTIMIZERS.built_in_names()
 AS_IN_PYTORCH = [
     *((name, {}) for name in NAMES),
     *((name, {"lr": 0.02, "weight_decay": 0.1}) for name in NAMES if name != "rprop"),
