@@ -51,7 +51,7 @@ class Fitting:
                 stack.enter_context(self._checkpoint.holding_signals(says=self._progress.enabled))
             stack.enter_context(native.on_compile(self._progress.compiling))
             stack.callback(self._progress.close)
-            stack.callback(setattr, optimizer, "fit", None)
+            stack.callback(setattr, optimizer, "_fit", None)
             if batches:
                 steps_per_epoch = math.ceil(batches / optimizer.accumulate)
                 optimizer._fit = Fit(optimizer._state.steps, optimizer._state.epochs, steps_per_epoch, run.epochs)

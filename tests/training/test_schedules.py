@@ -48,8 +48,11 @@ def test_a_second_fit_restarts_only_a_schedule_that_spans_the_run():
 
 
 def test_a_spanning_schedule_outside_fit_asks_for_its_length():
-    with pytest.raises(jn.StateError, match="length="):
-        jn.Trainer(jn.Sequential([jn.Dense(1)], (1,)), "mse", jn.SGD(jn.OneCycle(0.1))).step([[1]], [1])
+    trainer = jn.Trainer(jn.Sequential([jn.Dense(1)], (1,)), "mse", jn.SGD(jn.OneCycle(0.1)))
+    for _ in ("before a fit", "after one"):
+        with pytest.raises(jn.StateError, match="length="):
+            trainer.step([[1]], [1])
+        trainer.fit([[1]], [1], epochs=3, progress=False)
 
 
 @needs_torch
