@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jitnet.core import threads
-from jitnet.core.errors import ArgumentError, ArgumentTypeError, JitnetError, StateError
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, DataError, JitnetError, StateError
 from jitnet.core.extras import require
 
 T = TypeVar("T")
@@ -39,6 +39,10 @@ class Ranks:
     def on_first(self, function: Callable[[], T]) -> T:
         """Call it on rank 0 only. Every rank gets its result, or its error."""
         return function()
+
+    def vouch_for(self, array: np.ndarray, check: Callable[[np.ndarray], None]) -> bool:
+        """Whether each rank's share of the rows passes. If not, check the whole, so that all raise the same error."""
+        return False
 
     def ending_together(self) -> contextlib.AbstractContextManager[None]:
         """An error in the block is raised if all ranks have one. Otherwise it ends the job, lest that hang."""
@@ -95,6 +99,15 @@ class _OverMpi(Ranks):
             raise outcome
         return outcome
 
+    def vouch_for(self, array: np.ndarray, check: Callable[[np.ndarray], None]) -> bool:
+        is_sound = True
+        try:
+            if len(share := array[self.share(len(array))]):
+                check(share)
+        except DataError:
+            is_sound = False
+        return all(self.gather(is_sound))
+
     def answer_roll_call(self, is_leaving: bool) -> Any:
         """Returns MPI's request. Each rank answers at the start of each call, and when its process ends."""
         self._first_gone[0] = self.rank if is_leaving else self.size
@@ -148,7 +161,10 @@ class _InUse:
         self._key = mpi.Comm.Create_keyval(delete_fn=self._close)
         # `python -m mpi4py` ends the job after a failed exit by itself, and a wait here could keep it from that.
         if "mpi4py.run" not in sys.modules:
-            atexit.register(self._leave)
+            # MPI.Finalize deletes this attribute first. At exit, Python has gone before MPI is finalized.
+            self._end_key = mpi.Comm.Create_keyval(delete_fn=self._leave)
+            mpi.COMM_SELF.Set_attr(self._end_key, True)
+            atexit.register(self._at_exit)
 
     def ranks_of(self, comm: Any) -> Ranks:
         if comm.Get_attr(self._key) is None:
@@ -160,9 +176,12 @@ class _InUse:
         self._open.remove(ranks)
         ranks.close()
 
-    def _leave(self) -> None:
+    def _at_exit(self) -> None:
         if not self._mpi.Is_finalized():
-            self._mpi.Request.Waitall([ranks.answer_roll_call(is_leaving=True) for ranks in self._open])
+            self._mpi.COMM_SELF.Delete_attr(self._end_key)
+
+    def _leave(self, *_: Any) -> None:
+        self._mpi.Request.Waitall([ranks.answer_roll_call(is_leaving=True) for ranks in self._open])
 
 
 _in_use = functools.cache(_InUse)

@@ -10,6 +10,7 @@ import numpy as np
 from jitnet.core.checks import Shape
 from jitnet.core.errors import DataError, ShapeError
 from jitnet.core.options import FixedOptions, as_call, options_of
+from jitnet.core.ranks import ALONE, Ranks
 from jitnet.core.registry import Registry
 from jitnet.core.threads import get_threads
 from jitnet.data import arrays
@@ -37,8 +38,19 @@ class Loss(FixedOptions, ABC):
         """Raise if outputs of this shape make no sense for the loss."""
 
     @abstractmethod
-    def _check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    def _check_targets(
+        self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype, ranks: Ranks = ALONE
+    ) -> np.ndarray:
         """The targets as a matrix with a row for each sample: int32 for class indices, or else floats."""
+
+    def _check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
+        arrays.require_finite(name, y, dtype)
+
+    def _as_floats(self, name: str, y: np.ndarray, dtype: np.dtype, ranks: Ranks) -> np.ndarray:
+        """For targets of the output's shape, which may be as large as the inputs."""
+        if not ranks.vouch_for(y, lambda share: self._check_values(name, share, dtype)):
+            self._check_values(name, y, dtype)
+        return arrays.as_matrix(y, dtype)
 
     @abstractmethod
     def _trace(
@@ -49,24 +61,26 @@ class Loss(FixedOptions, ABC):
     def _options(self) -> dict[str, Any]:
         return options_of(self)
 
-    def _prepare(self, name: str, y: Any, sample_weight: Any, shape: Shape, dtype: np.dtype) -> Targets:
+    def _prepare(
+        self, name: str, y: Any, sample_weight: Any, shape: Shape, dtype: np.dtype, ranks: Ranks = ALONE
+    ) -> Targets:
         """Check targets and weights for an output of `shape`. A target whose weight is zero may be anything."""
         values = arrays.as_numbers(name, y)
         if values.ndim == 0 or len(values) == 0:
             raise DataError(f"{name} must hold one target for each sample, got shape {values.shape}.")
         if sample_weight is None:
-            return Targets(self._check_targets(name, values, shape, dtype), None)
+            return Targets(self._check_targets(name, values, shape, dtype, ranks), None)
         weights = check_weights(sample_weight, name, len(values), shape, dtype)
-        return self._prepare_weighted(name, values, weights, shape, dtype)
+        return self._prepare_weighted(name, values, weights, shape, dtype, ranks)
 
     def _prepare_weighted(
-        self, name: str, values: np.ndarray, weights: np.ndarray, shape: Shape, dtype: np.dtype
+        self, name: str, values: np.ndarray, weights: np.ndarray, shape: Shape, dtype: np.dtype, ranks: Ranks = ALONE
     ) -> Targets:
         if not weights.all() and values.shape[: weights.ndim] == weights.shape:
             counts = (weights != 0).reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
             stand_in = 1 / shape[-1] if self._link == "softmax" and values.shape[1:] == shape else 0
             values = np.where(counts, values, stand_in)
-        return Targets(self._check_targets(name, values, shape, dtype), weights.reshape(len(weights), -1))
+        return Targets(self._check_targets(name, values, shape, dtype, ranks), weights.reshape(len(weights), -1))
 
     def _check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
         """The target of one sample, as a row of `_check_targets`."""

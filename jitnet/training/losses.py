@@ -10,6 +10,7 @@ from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, DataError, ShapeError
 from jitnet.core.formula_classes import formula_class, formula_options
+from jitnet.core.ranks import ALONE, Ranks
 from jitnet.data import arrays
 from jitnet.data.single import as_one
 from jitnet.engine.operands import HERE, Tensor
@@ -48,14 +49,16 @@ class _OnSoftmax(Loss):
         is_plain_index = isinstance(y, int | np.integer) and len(shape) == 1 and 0 <= y < shape[0]
         return np.array([y], np.int32) if is_plain_index else super()._check_one(name, y, shape, dtype)
 
-    def _check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
-        if y.shape[1:] != shape:
-            return _class_indices(name, y, shape)
+    def _check_targets(
+        self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype, ranks: Ranks = ALONE
+    ) -> np.ndarray:
+        return self._as_floats(name, y, dtype, ranks) if y.shape[1:] == shape else _class_indices(name, y, shape)
+
+    def _check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
         arrays.require_range(name, y, 0, 1, "probabilities from 0 to 1")
         sums = y.sum(-1, dtype=np.float64)
         if (is_off := np.abs(sums - 1) > 0.01).any():
             raise DataError(f"Probabilities must add up to 1, but the sum of {arrays.first_of(name, sums, is_off)}.")
-        return arrays.as_matrix(y, dtype)
 
     def _trace(
         self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
@@ -98,13 +101,11 @@ class ElementwiseLoss(Loss):
 
     _formula: ClassVar[LossFormula]
 
-    def _check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    def _check_targets(
+        self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype, ranks: Ranks = ALONE
+    ) -> np.ndarray:
         y = arrays.as_batch(name, y[..., None] if (*y.shape[1:], 1) == shape else y, shape)
-        self._check_values(name, y, dtype)
-        return arrays.as_matrix(y, dtype)
-
-    def _check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
-        arrays.require_finite(name, y, dtype)
+        return self._as_floats(name, y, dtype, ranks)
 
     def _check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
         return super()._check_one(name, y, shape, dtype) if self._classifies else as_one(name, y, shape, dtype, True)
@@ -167,10 +168,12 @@ class Hinge(ElementwiseLoss):
 
     _formula, _classifies = formulas.hinge, True
 
-    def _check_targets(self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    def _check_targets(
+        self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype, ranks: Ranks = ALONE
+    ) -> np.ndarray:
         if shape[-1] > 1 and y.shape[1:] != shape:
             y = (_class_indices(name, y, shape)[..., None] == np.arange(shape[-1])).reshape(len(y), *shape)
-        return super()._check_targets(name, y, shape, dtype)
+        return super()._check_targets(name, y, shape, dtype, ranks)
 
     def _check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
         if (is_other := ~np.isin(y, (-1, 0, 1))).any():

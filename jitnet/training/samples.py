@@ -1,5 +1,6 @@
 """Checked data for `fit` and `evaluate`."""
 
+import functools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -72,7 +73,7 @@ def check_samples(
                 f"{name} holds sequences, but the output is not one. Give the last recurrent layer "
                 "return_sequences=True."
             )
-        targets.append(loss._prepare(name, given, weight, shape, net.dtype))
+        targets.append(loss._prepare(name, given, weight, shape, net.dtype, ranks))
         arrays.require_same_length([(f"{prefix}x", rows), (name, targets[-1].values)])
     matrices = [
         (arrays.as_matrix if spans else arrays.as_rows)(each, net.dtype)
@@ -85,14 +86,10 @@ def _check_own_share(net: Network, x: Any, lengths: Any, name: str, in_steps: bo
     """Each rank reads only its share of the values, unless there is a bad one to point out."""
     if ranks.size > 1:
         inputs = check_inputs(net._timeline, [None] * len(net._index_limits), None, name, x, lengths, in_steps)
-        is_sound = True
-        try:
-            for array, limit in zip(inputs.arrays, net._index_limits, strict=True):
-                if len(share := array[ranks.share(len(array))]):
-                    check_values(name, share, limit, net.dtype)
-        except DataError:
-            is_sound = False
-        if all(ranks.gather(is_sound)):
+        if all(
+            ranks.vouch_for(array, functools.partial(check_values, name, limit=limit, dtype=net.dtype))
+            for array, limit in zip(inputs.arrays, net._index_limits, strict=True)
+        ):
             return inputs
     return net._check_inputs(x, lengths, name=name, in_steps=in_steps)
 

@@ -81,9 +81,12 @@ def shared_decisions():
     for callback in (StopsOnOneRank(), StopsAtOnce()):
         trainer.fit(x, y, batch_size=8, epochs=5, callbacks=[callback], progress=False)
     assert trainer.optimizer._state.steps == 2
+    regression = jn.Trainer(small_classifier(), "mse", comm=WORLD)
     with mock.patch.object(arrays, "is_finite", wraps=arrays.is_finite) as scan:
-        trainer.evaluate(x, y)
-    assert [len(call.args[0]) for call in scan.call_args_list] == [len(x) // SIZE]
+        regression.evaluate(x, x[:, :3])
+    assert [call.args[0].shape for call in scan.call_args_list] == [(len(x) // SIZE, 5), (len(x) // SIZE, 3)]
+    with pytest.raises(jn.DataError, match=r"y\[89, 2\] is nan"):
+        regression.fit(x, np.where(x == x[-1, 2], np.nan, x)[:, :3])
 
     with pytest.raises(jn.ArgumentError, match=r"same network, data and options.*rank 1"):
         trainer.fit(x + (RANK == 1), y)
@@ -98,9 +101,7 @@ def shared_decisions():
     with pytest.raises(jn.DataError, match=r"x\[5, 0\] is 5"):
         jn.Trainer(jn.Sequential([jn.Embedding(5, 2), "flatten"], 1), comm=WORLD).fit(np.arange(6)[:, None], [0] * 6)
     with pytest.raises(jn.DivergenceError, match="step 1 "):
-        jn.Trainer(small_classifier(), "mse", comm=WORLD).fit(
-            x, 1e30 * (x[:, :3] == x[0, 0]), batch_size=90, progress=False
-        )
+        regression.fit(x, 1e30 * (x[:, :3] == x[0, 0]), batch_size=90, progress=False)
 
 
 def failure(how):
@@ -135,3 +136,5 @@ if __name__ == "__main__":
         if half.size == SIZE:
             half.Free()
     print("agrees")
+    if RANK == 1:  # and the others leave it to the exit
+        MPI.Finalize()
