@@ -40,8 +40,13 @@ def main(modules: tuple[str, ...]) -> None:
     """Train small and medium neural networks, fast, on an ordinary CPU."""
     if modules:
         sys.path.append(os.getcwd())
-    for module in modules:
+    for module in (each.removesuffix(".py") for each in modules):
+        if not all(module.split(".")) or os.sep in module:
+            raise click.BadParameter(
+                f"{module!r} is not a module's name. Give that of one that is installed or in the current folder.",
+                param_hint="--import",
+            )
         try:
-            importlib.import_module(module.removesuffix(".py"))
+            importlib.import_module(module)
         except ModuleNotFoundError as error:
             raise click.BadParameter(f"{error}.", param_hint="--import") from None

@@ -123,7 +123,7 @@ class Registry(Generic[T]):
         if isinstance(given, base):
             return given
         if isinstance(given, str):
-            return construct(self[given], given, {})
+            given = {"type": given}
         if isinstance(given, Mapping) and "type" in given:
             cls, options = self.read_spec(given)
             return construct(cls, given["type"], options)

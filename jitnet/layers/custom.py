@@ -62,7 +62,8 @@ class CustomLayer(Layer):
     _positional_count = 0
     _keywords: tuple[str, ...] = ()
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if "__init__" in vars(cls):
             cls.__init__ = _noting_arguments(cls.__init__)  # type: ignore[method-assign]
 
@@ -98,6 +99,15 @@ class CustomLayer(Layer):
         for key in options.keys() & _KEYS_OF_SPECS:
             raise ArgumentTypeError(f"{kind} cannot be saved with an option called {key!r}: files use that word.")
         return {key: _as_json(f"The option {key!r} of {kind}", value) for key, value in options.items()}
+
+    @classmethod
+    def _from_options(cls, kind: str, options: dict[str, Any]) -> Layer:
+        if "name" not in options or "name" in inspect.signature(cls).parameters:
+            return super()._from_options(kind, options)
+        # A graph names every layer, whether or not its constructor takes a name.
+        layer = super()._from_options(kind, {key: value for key, value in options.items() if key != "name"})
+        layer.name = options["name"]
+        return layer
 
     def _output_shape(self, *shapes: Shape) -> Shape:
         return checks.sizes(f"the output shape of {type(self).__name__}", self.output_shape(shapes[0]))

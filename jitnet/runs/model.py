@@ -10,7 +10,7 @@ import numpy as np
 import pydantic
 
 from jitnet.core.errors import ArgumentTypeError, DataError, FileFormatError
-from jitnet.core.registry import suggest
+from jitnet.core.registry import as_saved, suggest
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.features import TableInputs
 from jitnet.layers.activations import Sigmoid, Softmax
@@ -32,7 +32,8 @@ class Model:
 
     def score(self, parts: Iterator[Examples]) -> dict[str, Any]:
         scores = Scores(self.recipe.target, self.recipe.metrics)
-        trainer = Trainer(self.net.copy(), self.recipe.loss, metrics=[])
+        with as_saved():
+            trainer = Trainer(self.net.copy(), self.recipe.loss, metrics=[])
         rows, loss = 0, 0.0
         for part in parts:
             if len(part.x):

@@ -25,6 +25,7 @@ from jitnet.runs.problem import Problem
 from jitnet.runs.request import Request
 from jitnet.runs.table_problem import table_problem
 from jitnet.training.callbacks import Callback, EarlyStopping, Run
+from jitnet.training.loss import LOSSES
 from jitnet.training.trainer import Trainer
 
 
@@ -49,8 +50,9 @@ def prepare(request: Request, ranks: Ranks = ALONE) -> tuple[Config, Problem, Tr
     data = table_problem(config) if is_table else array_problem(building.with_model_needs(config))
     config = with_inner_values(defaults.complete(config, data), request.inner_values)
     request.require_unchanged(config)
-    data.recipe.loss, data.recipe.metrics = config.loss, config.metrics or []
     trainer = building.build_trainer(config, data, ranks.comm)
+    (loss,) = trainer._objective.losses
+    data.recipe.loss, data.recipe.metrics = LOSSES.spec_of(loss, loss._options()), config.metrics or []
     trainer.net._recipe = data.recipe.model_dump(mode="json")
     return config, data, trainer
 

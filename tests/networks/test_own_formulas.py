@@ -188,6 +188,21 @@ def test_options_survive_a_file_and_pickle(tmp_path):
         assert (twin.predict([[0]]).item(), twin[0].name) == (8, "first")
 
 
+def test_a_layer_that_takes_no_name_is_saved_in_a_graph_and_goes_with_other_bases(tmp_path):
+    class Tagged:
+        def __init_subclass__(cls, tag):
+            cls.tag = tag
+
+    @jn.register_layer("nameless")
+    class Nameless(Shift, Tagged, tag="mine"):
+        def __init__(self, by):
+            self.by = by
+
+    x = jn.Input(1)
+    jn.Graph(x, Nameless(2)(x)).save(tmp_path / "model")
+    assert (jn.load(tmp_path / "model").predict([[0]]).item(), Nameless.tag) == (3, "mine")
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -202,15 +217,36 @@ def test_what_a_file_would_lose_is_refused(make, message, tmp_path):
         jn.Sequential([make()], 1).save(tmp_path / "model")
 
 
+MODULE = """
+import jitnet as jn
+
+@jn.activation(lambda x: 2)
+def doubled(x):
+    return 2 * x
+
+@jn.loss(lambda output, target: 0)
+def mse(output, target):
+    return 777
+"""
+
+
 def test_a_command_imports_a_module_when_asked(tmp_path):
-    (tmp_path / "mine.py").write_text("import jitnet as jn\n@jn.activation(lambda x: 2)\ndef doubled(x): return 2 * x")
-    model = "model=[flatten, doubled, {type: dense, units: 10}]"
+    (tmp_path / "mine.py").write_text(MODULE)
+    np.savez(tmp_path / "data.npz", x=X, y=X[:, 0])
+    train = ["train", "--data", "data.npz", "--epochs", "1", "--set", "loss=mse", "--out"]
 
     def command(*arguments):
-        return subprocess.run(
+        done = subprocess.run(
             [sys.executable, "-P", "-m", "jitnet", *arguments], cwd=tmp_path, capture_output=True, text=True
         )
+        return done.stderr if done.returncode else done.stdout
 
-    assert command("--import", "mine", "train", "--set", model, "--epochs", "1").returncode == 0
-    assert "--import MODULE" in command("evaluate", "runs/digits", "digits").stderr
-    assert "No module named 'yours'" in command("--import", "yours", "info").stderr
+    command("--import", "mine", *train, "own", "--set", "model=[doubled, {type: dense, units: 1}]")
+    assert "777" in command("--import", "mine.py", "evaluate", "own", "data.npz")
+    assert "--import MODULE" in command("evaluate", "own", "data.npz")
+    command(*train, "plain")
+    figures = command("evaluate", "plain", "data.npz")
+    assert "loss" in figures
+    assert command("--import", "mine", "evaluate", "plain", "data.npz") == figures
+    assert "No module named 'yours'" in command("--import", "yours", "info")
+    assert "not a module's name" in command("--import", "./mine.py", "info")
