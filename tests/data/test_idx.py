@@ -43,7 +43,7 @@ def test_wider_types_are_big_endian(tmp_path, dtype):
         (GOOD[:-1], "holds only 5"),
         (GOOD + b"\0", "holds more"),
         (GOOD[:4] + b"\xff" * 8, "holds only 0"),
-        (gzip.compress(GOOD)[:-9], "incomplete gzip"),
+        (gzip.compress(GOOD, mtime=0)[:-9], "incomplete gzip"),
     ],
 )
 def test_damaged_files_are_named(tmp_path, contents, message):
