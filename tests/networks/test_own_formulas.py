@@ -235,18 +235,19 @@ def test_a_command_imports_a_module_when_asked(tmp_path):
     np.savez(tmp_path / "data.npz", x=X, y=X[:, 0])
     train = ["train", "--data", "data.npz", "--epochs", "1", "--set", "loss=mse", "--out"]
 
-    def command(*arguments):
+    def command(*arguments, fails=False):
         done = subprocess.run(
             [sys.executable, "-P", "-m", "jitnet", *arguments], cwd=tmp_path, capture_output=True, text=True
         )
-        return done.stderr if done.returncode else done.stdout
+        assert bool(done.returncode) == fails, done.stderr
+        return done.stderr if fails else done.stdout
 
     command("--import", "mine", *train, "own", "--set", "model=[doubled, {type: dense, units: 1}]")
     assert "777" in command("--import", "mine.py", "evaluate", "own", "data.npz")
-    assert "--import MODULE" in command("evaluate", "own", "data.npz")
+    assert "--import MODULE" in command("evaluate", "own", "data.npz", fails=True)
     command(*train, "plain")
     figures = command("evaluate", "plain", "data.npz")
     assert "loss" in figures
     assert command("--import", "mine", "evaluate", "plain", "data.npz") == figures
-    assert "No module named 'yours'" in command("--import", "yours", "info")
-    assert "not a module's name" in command("--import", "./mine.py", "info")
+    assert "No module named 'yours'" in command("--import", "yours", "info", fails=True)
+    assert "not a module's name" in command("--import", "./mine.py", "info", fails=True)
