@@ -22,4 +22,4 @@ def check_flat_indices_too():
         return Checked
 
     arrayobj.make_array_flat_cls = checked
-    cache._SOURCES += ", with flat indices checked"
+    cache._SOURCES["jitnet.core.compile"] += "# with flat indices checked"

@@ -1,13 +1,15 @@
 """Machine code on disk.
 
-Numba's own cache notices edits to a kernel's file only. Here the folder is named after everything that shapes the
-code, so nothing in it can be stale, and each file carries a checksum, so a damaged one is compiled again.
+Numba's own cache notices edits to a kernel's file only. Here the folder is named after the compiler and the processor,
+and each file after the sources that its kernel imports, so nothing can be stale. Each file carries a checksum, so a
+damaged one is compiled again.
 """
 
 import contextlib
 import functools
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -18,19 +20,41 @@ import numba
 from numba.misc.appdirs import user_cache_dir
 
 from jitnet.core import cpu
+from jitnet.core.version import VERSION
 
 _KEEP_SECONDS = 30 * 24 * 3600
 _CHECKSUM_BYTES = 32
+_COMPILER = ["jitnet.core." + name for name in ("compile", "cpu", "entry", "native", "precision")]
+_IMPORT = re.compile(r"^ *from (jitnet[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-def _digest_sources() -> str:
-    package = Path(__file__).parent.parent
-    files = [file for folder in ("core", "formulas", "kernels") for file in sorted((package / folder).glob("*.py"))]
-    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()
+def _read_sources() -> dict[str, str]:
+    top = Path(__file__).parents[2]
+    files = [file for folder in ("formulas", "kernels") for file in (top / "jitnet" / folder).rglob("*.py")]
+    files += [top / f"{module.replace('.', '/')}.py" for module in _COMPILER]
+    return {".".join(file.relative_to(top).with_suffix("").parts): file.read_text("utf-8") for file in files}
 
 
 # Read at import, so that an edit made while a program runs cannot file its old code under the new name.
-_SOURCES = _digest_sources()
+_SOURCES = _read_sources()
+
+
+@functools.cache
+def _imports_of(module: str) -> list[str]:
+    found = _IMPORT.findall(_SOURCES[module])
+    named = [
+        each for origin, names in found for each in (origin, *(f"{origin}.{n}" for n in re.findall(r"\w+", names)))
+    ]
+    return [each for each in named if each in _SOURCES]
+
+
+@functools.cache
+def source_digest(module: str) -> str:
+    """Of a module of kernels or formulas, and of all those that it imports, however indirectly."""
+    reached = [module] * (module in _SOURCES)
+    for each in reached:
+        reached += [other for other in dict.fromkeys(_imports_of(each)) if other not in reached]
+    return hashlib.sha256("\0".join(_SOURCES[each] for each in reached).encode()).hexdigest()[:16]
 
 
 @functools.cache
@@ -40,7 +64,8 @@ def folder() -> Path:
     root = Path(config.CACHE_DIR, "jitnet") if config.CACHE_DIR else Path(user_cache_dir("jitnet", False))
     target = (cpu.architecture(), cpu.name(), cpu.features(), cpu.vector_unit())
     compiler = (numba.__version__, llvmlite.__version__, config.BOUNDSCHECK, config.OPT, config.LOOP_VECTORIZE)
-    return root / f"kernels-{hashlib.sha256(repr((_SOURCES, target, compiler)).encode()).hexdigest()[:16]}"
+    own = (VERSION, *(_SOURCES[module] for module in _COMPILER))
+    return root / f"kernels-{hashlib.sha256(repr((own, target, compiler)).encode()).hexdigest()[:16]}"
 
 
 def read(name: str) -> bytes | None:

@@ -11,7 +11,7 @@ from llvmlite import binding
 from numba.core.errors import NumbaError
 from numba.extending import register_jitable
 
-from jitnet.core import native
+from jitnet.core import cache, native
 from jitnet.core.entry import emit_entry
 from jitnet.core.errors import ArgumentTypeError
 from jitnet.core.precision import PrecisionKeepingCompiler
@@ -38,14 +38,14 @@ class Kernel:
         self._formulas, self._parallel = formulas, parallel
         # The disk cache knows jitnet's sources only: a user's formula in it could go stale.
         self._cached = all(map(_is_built_in, (body, *formulas)))
-        parts = [f"{part.__module__}.{part.__qualname__}" for part in (body, *formulas)]
-        self._identity = parts if self._cached else next(_serial_numbers)
+        self._serial_number = None if self._cached else next(_serial_numbers)
         self._addresses: dict[tuple[Any, ...], int] = {}
 
     def address(self, argument_types: tuple[Any, ...]) -> int:
         """The address of the entry (see `core.entry`) for these Numba types."""
         if argument_types not in self._addresses:
-            digest = hashlib.sha256(f"{self._identity}{argument_types}".encode()).hexdigest()[:16]
+            parts = [(part.__qualname__, cache.source_digest(part.__module__)) for part in (self.body, *self._formulas)]
+            digest = hashlib.sha256(f"{parts}{self._serial_number}{argument_types}".encode()).hexdigest()[:16]
             symbol = f"{self.name}_{digest}"
             self._addresses[argument_types] = native.address_of(
                 symbol, lambda: self._build(symbol, argument_types), cached=self._cached

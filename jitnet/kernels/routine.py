@@ -9,7 +9,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic
 
-from jitnet.core import cpu, native
+from jitnet.core import cache, cpu, native
 from jitnet.kernels import emit
 from jitnet.kernels.emit import I32, I64
 from jitnet.kernels.vector import element_pointer
@@ -42,7 +42,7 @@ class Routine(ABC):
     @classmethod
     def address(cls, dtype: np.dtype, *options: int) -> int:
         """Of the variant that `write` makes of the options."""
-        symbol = "_".join(map(str, (cls.__name__.lower(), dtype.name, *options)))
+        symbol = "_".join(map(str, (cls.__name__.lower(), dtype.name, *options, cache.source_digest(cls.__module__))))
         return native.address_of(symbol, lambda: cls(symbol, dtype, cpu.vector_unit(), *options).module)
 
     def __init__(self, symbol: str, dtype: np.dtype, unit: cpu.VectorUnit, *options: int) -> None:

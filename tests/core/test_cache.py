@@ -37,10 +37,14 @@ def test_code_is_kept_and_is_never_stale_or_damaged(probe, tmp_path):
     damaged.write_bytes(damaged.read_bytes()[:-100] + bytes(range(100)))
     assert probe() == (0.5, 1)
 
-    # A helper two files away from the kernel
+    errors = tmp_path / "jitnet" / "core" / "errors.py"
+    errors.write_text(errors.read_text() + "# No kernel depends on this file.")
+    assert probe() == (0.5, 0)
+
+    # A helper two files away from the kernel, which the driver does not use
     helper = tmp_path / "jitnet" / "formulas" / "math.py"
     helper.write_text(helper.read_text().replace("return 1 / (1 + exp(-x))", "return 1 / (3 + exp(-x))  "))
-    assert probe() == (0.25, kernels)
+    assert probe() == (0.25, 1)
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(probe, tmp_path):
