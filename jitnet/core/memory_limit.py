@@ -1,24 +1,21 @@
 """How much memory this process can hope for."""
 
-import math
-import os
 import sys
-from pathlib import Path
 
+from jitnet.core import cgroups
 from jitnet.core.errors import TooLargeError
-
-_QUOTAS = [Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")]
 
 
 def memory_limit() -> float:
-    """In bytes: the least of the machine's memory, the container's quota and `ulimit -v`. Infinite if none is told."""
-    if sys.platform == "win32":
-        return math.inf
-    import resource
+    """In bytes: the least of the machine's memory, the quota of the container or job, and `ulimit -v`."""
+    import psutil  # here, since only large requests need it
 
-    quotas = [path.read_text().strip() for path in _QUOTAS if path.exists()]
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), resource.getrlimit(resource.RLIMIT_AS)[0]]
-    return min(limit for limit in (*limits, *map(int, filter(str.isdigit, quotas))) if limit > 0)
+    limits = [psutil.virtual_memory().total, cgroups.memory_quota()]
+    if sys.platform != "win32":
+        import resource
+
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)
 
 
 def require_memory(count: float, what: str, mend: str) -> None:

@@ -6,14 +6,11 @@ import math
 import os
 from collections.abc import Iterator
 from contextvars import ContextVar
-from pathlib import Path
 
 from numba import config
 
-from jitnet.core import checks
+from jitnet.core import cgroups, checks
 
-# The quota and its period: in one file under cgroups v2, and in two under v1
-_CPU_QUOTAS = [Path("/sys/fs/cgroup", name) for name in ("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")]
 _chosen: int | None = None
 _sharers = 1
 _chosen_here: ContextVar[int | None] = ContextVar("threads", default=None)
@@ -25,9 +22,8 @@ def _default_threads(sharers: int = 1) -> int:
     requested = os.environ.get("OMP_NUM_THREADS", "")
     if requested.isdigit():
         limits.append(int(requested))
-    quota = [word for path in _CPU_QUOTAS if path.exists() for word in path.read_text().split()]
-    if len(quota) > 1 and quota[0].isdigit():
-        limits.append(math.ceil(int(quota[0]) / int(quota[1]) / sharers))
+    if math.isfinite(quota := cgroups.processor_quota()):
+        limits.append(math.ceil(quota / sharers))
     return max(1, min(limits))
 
 

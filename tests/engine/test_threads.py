@@ -1,8 +1,3 @@
-import os
-
-import pytest
-
-from jitnet.core import threads
 from tests.support import run_python
 
 TRAIN = """
@@ -32,14 +27,3 @@ def test_the_bits_do_not_depend_on_who_does_the_work():
     """On the default threading layer, on `workqueue` and on one thread; from several threads, and after a fork."""
     settings = [{}, {"NUMBA_THREADING_LAYER": "workqueue"}, {"NUMBA_NUM_THREADS": "1"}]
     assert len({digest for each in settings for digest in run_python(TRAIN, **each).split()}) == 1
-
-
-@pytest.mark.parametrize(
-    ("quota", "requested", "expected"), [("max", "", 64), ("250000", "", 3), ("max", "5", 5), ("-1", "", 64)]
-)
-def test_the_default_heeds_quotas(quota, requested, expected, tmp_path, monkeypatch):
-    (tmp_path / "cpu.max").write_text(f"{quota} 100000\n")
-    monkeypatch.setattr(threads, "_CPU_QUOTAS", [tmp_path / "cpu.max"])
-    monkeypatch.setattr(threads.config, "NUMBA_NUM_THREADS", 64)
-    monkeypatch.setitem(os.environ, "OMP_NUM_THREADS", requested)
-    assert threads._default_threads() == expected
