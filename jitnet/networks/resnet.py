@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from jitnet.core.errors import FileAccessError, MissingFileError
 from jitnet.core.extras import require
 from jitnet.layers.activations import ReLU
 from jitnet.layers.convolution import Conv2D
@@ -13,7 +14,7 @@ from jitnet.layers.pooling import GlobalAvgPool, MaxPool2D
 from jitnet.layers.shapes import Add
 from jitnet.networks.graph import Graph
 from jitnet.storage.archive import read_tensors
-from jitnet.storage.files import PathLike, explained
+from jitnet.storage.files import PathLike
 
 PUBLISHED = "timm/resnet18.a1_in1k"
 # Of ImageNet's red, green and blue, from 0 to 1
@@ -50,8 +51,11 @@ def resnet18(
     net = Graph(image, Dense(classes, name="fc")(GlobalAvgPool(name="global_pool")(x)), **options)
     if weights == PUBLISHED:
         hub = require("huggingface_hub", "hub", "Downloading weights")
-        with explained("download", PUBLISHED):
+        try:
             weights = hub.hf_hub_download(PUBLISHED, "model.safetensors")
+        except Exception as error:  # its HTTP and Xet clients have errors of their own, which are not OSError
+            kind = MissingFileError if isinstance(error, FileNotFoundError) else FileAccessError
+            raise kind(f"Cannot download {PUBLISHED}: {str(error).rstrip('.')}. Try again.") from error
     if weights is not None:
         tensors = read_tensors(weights)[0]
         if len(tensors.get("fc.bias", ())) != classes:

@@ -165,6 +165,7 @@ def lies(value):
 
 def lying_copies(path, keys=None):
     arrays, metadata = read_tensors(path)
+    del metadata["checksum"], metadata["header_checksum"]  # which would give every lie away
     for key in keys or sorted(metadata.keys() - {"format", "format_version"}):
         for lie in lies(json.loads(metadata[key])):
             path.write_bytes(safetensors.numpy.save(arrays, metadata | {key: json.dumps(lie)}))
