@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 from llvmlite import binding
+from numba import config
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
@@ -71,7 +72,12 @@ def _compile(symbol: str, build: Callable[[], binding.ModuleRef]) -> bytes:
     for listener in _listeners.get():
         listener()
     began = time.perf_counter()
-    module = build()
+    # NUMBA_DISABLE_JIT is for debugging one's own functions. Plans call kernels by address, so these must be compiled.
+    is_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
+    try:
+        module = build()
+    finally:
+        config.DISABLE_JIT = is_disabled
     # With one exported name, helpers compiled in different processes cannot collide.
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != symbol and not value.name.startswith("llvm."):

@@ -52,6 +52,10 @@ def test_a_cache_that_cannot_be_written_only_costs_time(probe, tmp_path):
     assert probe(cache=tmp_path / "file" / "cache")[0] == 0.5
 
 
+def test_turning_off_numbas_jit_leaves_the_kernels_compiled(tmp_path):
+    assert run_python(PROBE.format(width=2), NUMBA_DISABLE_JIT="1", NUMBA_CACHE_DIR=str(tmp_path)).startswith("0.5 ")
+
+
 def test_importing_compiles_nothing_and_loads_nothing_heavy():
     code = """
 import sys, jitnet
