@@ -82,7 +82,7 @@ def fill_column(table: ndarray, c: int, moments: tuple, parameters: tuple, eps: 
             running_var[c] += momentum * (squares / (count - 1) - running_var[c])
     inverse_std = 1 / math.sqrt(variance + eps)
     table[CENTER, c], table[INVERSE_STD, c], table[SHARE, c] = mean, inverse_std, share
-    table[CENTER_ERROR, c] = mean - table[CENTER, c]
+    table[CENTER_ERROR, c], table[DX_SLOPE, c], table[DX_SHIFT, c] = mean - table[CENTER, c], 0, 0
     table[SCALE, c] = weight[c] * inverse_std
     table[SHIFT, c] = bias[c] - table[CENTER_ERROR, c] * table[SCALE, c]
 
@@ -156,8 +156,9 @@ def finish_gradient_moments(lane_sums: ndarray, table: ndarray, dweight: ndarray
         dbias[c] += first
         dweight[c] += second
         share = table[SHARE, c] * float64(table[SCALE, c])
-        table[DX_SLOPE, c] = -share * second * table[INVERSE_STD, c]
-        table[DX_SHIFT, c] = -share * first - table[DX_SLOPE, c] * table[CENTER_ERROR, c]
+        if table[SHARE, c]:  # or one sample's NaN would reach the others, through a product with zero
+            table[DX_SLOPE, c] = -share * second * table[INVERSE_STD, c]
+            table[DX_SHIFT, c] = -share * first - table[DX_SLOPE, c] * table[CENTER_ERROR, c]
 
 
 @kernel

@@ -62,3 +62,9 @@ def test_dropout_depends_on_the_seed_and_not_on_the_threads():
 
     np.testing.assert_array_equal(mask(0, 1), mask(0, 3))
     assert (mask(0, 1) != mask(1, 1)).any()
+
+
+def test_outside_training_a_nan_stays_out_of_the_input_gradients():
+    net, x = jn.Sequential([jn.BatchNorm()], 2), np.array([[1, 2], [np.nan, 3], [4, np.inf]])
+    net.forward(x)
+    np.testing.assert_allclose(net.backward(np.ones((3, 2))), np.full((3, 2), (1 + 1e-5) ** -0.5), 1e-6)
