@@ -37,6 +37,7 @@ def _small_pieces() -> dict[str, Piece]:
         _small("rnn", (4, 3), units=5, nonlinearity="relu"),
         _small("flatten", maps[2], channels_first=True),
         _small("dropout", (13,), rate=0.4),
+        *(_small(kind, (2,)) for kind in ("softmax", "layer_norm")),  # several rows for each block of threads
         _small("standardize", maps[1], mean=[1, 2, 3], std=2),
         _small("one_hot", (4,), sizes=[2, 3]),
         _small("augment", maps[2], flip=True, shift=1, cutout=2),

@@ -1,5 +1,6 @@
 """`jitnet bench gpu`: the GPU's results against the CPU's, and then its speed beside PyTorch's."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Sequence
@@ -7,11 +8,12 @@ from typing import Any
 
 import numpy as np
 from jitnet.benchmarks import pieces, training, turns
-from jitnet.benchmarks.cases import Case, cases
+from jitnet.benchmarks.cases import cases
 from jitnet.benchmarks.machine import describe_machine
+from jitnet.benchmarks.processes import Process
 from jitnet.benchmarks.workloads import WORKLOADS
 
-from jitnet.core.errors import JitnetError
+from jitnet.core.errors import JitnetError, StateError
 from jitnet.engine.devices import device_named
 
 ABSOLUTE, RELATIVE = 1e-5, 1e-4
@@ -28,31 +30,49 @@ def worst_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], *,
     return float(np.nan_to_num(np.max([each.max() for each in shares]), nan=np.inf))
 
 
-def _compare(case: Case, small: bool) -> dict[str, Any]:
-    try:
-        share = worst_error(case("cuda"), case("cpu"), small=small)
-    except Exception as error:  # one kernel's failure should not hide the others'
-        return {"agrees": False, "error": f"{type(error).__name__}: {error}"}
-    return {"agrees": share <= 1, "share_of_tolerance": share}
+class Engine:
+    """Compares in a process of its own, since a kernel that faults leaves the GPU useless to that process."""
+
+    def compare(self, name: str, small: bool, uses_graphs: bool) -> float:
+        device_named("cuda").uses_graphs, case = uses_graphs, cases(small=small)[name]
+        return worst_error(case("cuda"), case("cpu"), small=small)
+
+
+class _Comparer(contextlib.ExitStack):
+    """Starts a new process after each failure."""
+
+    def __init__(self, small: bool, threads: int) -> None:
+        super().__init__()
+        self._small, self._threads = small, threads
+        self._process: Process | None = None
+
+    def compare(self, name: str, uses_graphs: bool = False) -> dict[str, Any]:
+        self._process = self._process or self.enter_context(Process("gpu", self._threads, device="cuda"))
+        try:
+            share = self._process.call("compare", name, self._small, uses_graphs)
+        except StateError as error:
+            self._process = None
+            return {"agrees": False, "error": str(error)}
+        return {"agrees": share <= 1, "share_of_tolerance": share}
 
 
 def run(
     only: Sequence[str], small: bool, threads: int, say: Callable[[str], None], keep: Callable[[Any], None]
 ) -> dict[str, Any]:
-    """`keep` is given the results so far after each part."""
-    gpu = device_named("cuda")
+    """`keep` is given the results so far after each comparison and each timing."""
+    device_named("cuda")
     began = time.monotonic()
-    every = cases(small=small)
     results: dict[str, Any] = {"machine": describe_machine(), "comparisons": {}, "timings": {}}
-    for name in turns.select(every, only, lambda wanted, name: wanted in name):
-        results["comparisons"][name] = outcome = _compare(every[name], small)
-        say(f"{name}: {'agrees' if outcome['agrees'] else outcome}")
-    keep(results)
-    if small or only:
-        return results
-    gpu.uses_graphs = True
-    results["comparisons"]["fit with CUDA graphs"] = _compare(every["fit convolutional"], small)
-    gpu.uses_graphs, uses_graphs = False, results["comparisons"]["fit with CUDA graphs"]["agrees"]
+    with _Comparer(small, threads) as comparer:
+        for name in turns.select(cases(small=small), only, lambda wanted, name: wanted in name):
+            results["comparisons"][name] = outcome = comparer.compare(name)
+            say(f"{name}: {'agrees' if outcome['agrees'] else outcome}")
+            keep(results)
+        if small or only:
+            return results
+        results["comparisons"]["fit with CUDA graphs"] = outcome = comparer.compare("fit convolutional", True)
+        keep(results)
+    uses_graphs = outcome["agrees"]
     setup = training.Setup(threads, 3, "cuda", ["graphs"] * uses_graphs)
     benchmarks = {name: functools.partial(training.run, {name: each}, setup, say) for name, each in WORKLOADS.items()}
     benchmarks["layers"] = functools.partial(pieces.run, _LAYERS_TIMED, threads, 3, say, "cuda")

@@ -38,7 +38,7 @@ def _gpu() -> str:
         device_named("cuda")
     except JitnetError as error:
         return f"none: {error}"
-    from jitnet.cuda.runtime import gpu_name
+    from jitnet.cuda.card import gpu_name
 
     return gpu_name()
 

@@ -7,6 +7,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from jitnet.core.errors import DeviceError
 from jitnet.engine.operands import PerLane, Tensor
 from jitnet.engine.program import profiling
 from jitnet.engine.schedule import Call
@@ -39,6 +40,8 @@ def profile(run: Callable[[], object], steps: int, batch: int) -> list[dict[str,
         run()
         done += steps
     step_seconds = (time.perf_counter() - began) / done
+    if read_ticks() == first_tick:
+        raise DeviceError("--profile needs a counter of time that this processor does not offer.")
     tick_seconds = step_seconds / (read_ticks() - first_tick)
     rows = [
         {

@@ -51,7 +51,7 @@ def run(workload: Workload, ranks: Ranks, rounds: int) -> dict[str, Any]:
             ranks.add_up(gradient)
         return 1e3 * (time.perf_counter() - began) / _SUMS
 
-    gradient = workload.network()._store.gradients
+    gradient = workload.network()._flat.gradients
     contestants: dict[str, Callable[[], float]] = {
         "all": _timer(workload, comm),
         "one": functools.partial(alone, _timer(workload, None)),

@@ -12,6 +12,7 @@ from jitnet.benchmarks.workloads import LEARNING_RATE, Workload
 import jitnet as jn
 from jitnet.core import native
 from jitnet.core.threads import get_threads, using_threads
+from jitnet.engine.mirrors import on_host
 
 _DENORMAL = 1e-40
 
@@ -74,7 +75,7 @@ class Engine:
             last_bias = next(reversed(weights))
             weights[last_bias] = 95 * np.eye(len(weights[last_bias]))[0]
             for moments in trainer.optimizer._state.slots:
-                moments.fill(_DENORMAL)
+                on_host(moments).fill(_DENORMAL)
         trainer.net.load_state_dict(weights)
         trainer.net._store.device.uses_graphs = variant == "graphs"
 

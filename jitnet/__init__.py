@@ -30,6 +30,7 @@ from jitnet.core.version import VERSION
 from jitnet.data.digits import load_digits
 from jitnet.data.idx import read_idx
 from jitnet.data.images import read_images
+from jitnet.engine.winograd import set_winograd
 from jitnet.layers.activations import (
     ELU,
     GELU,
@@ -288,5 +289,6 @@ __all__ = [
     "register_layer",
     "resnet18",
     "set_threads",
+    "set_winograd",
     "update_rule",
 ]

@@ -38,4 +38,5 @@ def _divide_all_work(monkeypatch):
     monkeypatch.setattr(plan, "_WORK_PER_EXTRA_LANE", 20_000)
     monkeypatch.setattr(plan, "_WORK_PER_EXTRA_SAMPLE_LANE", 200_000)
     monkeypatch.setitem(vars(team.TEAM), "worthwhile_work", 0)
+    monkeypatch.setattr(team, "_LONGEST_REST", 0)
     jn.set_threads(2)

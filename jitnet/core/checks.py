@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from jitnet.core.registry import suggest
 
 Shape = tuple[int, ...]
 PerAxis = int | Sequence[int]
+Check = Callable[[str, Any], Any]  # of a name and a value
 MOST_VALUES = 2**31 - 1  # in one sample, anywhere in a network
 
 
@@ -47,6 +48,22 @@ def number(
         wanted = " and ".join(f"{words} {bound:g}" for words, bound in bounds.items() if math.isfinite(bound))
         raise ArgumentError(f"{name} must be {wanted or 'finite'}, got {value}.")
     return float(value)
+
+
+def not_negative(name: str, value: Any) -> float:
+    return number(name, value, minimum=0)
+
+
+def positive(name: str, value: Any) -> float:
+    return number(name, value, above=0)
+
+
+def fraction(name: str, value: Any) -> float:
+    return number(name, value, minimum=0, maximum=1)
+
+
+def optional(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(name, value)
 
 
 def flag(name: str, value: Any) -> bool:

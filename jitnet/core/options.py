@@ -2,9 +2,10 @@
 
 import functools
 import inspect
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
+from jitnet.core.checks import Check
 from jitnet.core.errors import ArgumentTypeError, StateError
 
 
@@ -32,6 +33,25 @@ class FixedOptions:
         if name in _fixed_names(type(self)) and name in vars(self):  # type: ignore[arg-type]
             raise StateError(f"{name} is fixed once a {type(self).__name__} is made. Make a new one.")
         super().__setattr__(name, value)
+
+
+class CheckedOptions:
+    """Checks an option whenever it is set, and not only in the constructor. `_checks` adds to those of the bases."""
+
+    _checks: ClassVar[Mapping[str, Check]] = {}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._checks = {
+            name: check for base in cls.__mro__[::-1] for name, check in vars(base).get("_checks", {}).items()
+        }
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, self._checks[name](name, value) if name in self._checks else value)
+
+
+def overrides(instance: object, base: type, method: str) -> bool:
+    return getattr(getattr(instance, method), "__func__", None) is not getattr(base, method)
 
 
 def as_call(instance: object) -> str:

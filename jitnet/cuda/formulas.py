@@ -1,5 +1,6 @@
 """The scalar formulas, the user's too, as functions of the GPU."""
 
+import dis
 import functools
 import math
 import types
@@ -20,12 +21,26 @@ _LIBRARY = {
 }
 
 
+def _with_all_constants_listed(code: types.CodeType) -> types.CodeType:
+    """From Python 3.14 on, a small integer is part of its instruction, and so is missing from `co_consts`."""
+    instructions, constants = bytearray(code.co_code), list(code.co_consts)
+    positions: dict[int, int] = {}
+    for each in dis.get_instructions(code):
+        if each.opname == "LOAD_SMALL_INT":
+            if each.argval not in positions:
+                positions[each.argval] = len(constants)
+                constants.append(each.argval)
+            if positions[each.argval] < 256:  # or it needs a longer instruction; the number then stays wide
+                instructions[each.offset : each.offset + 2] = dis.opmap["LOAD_CONST"], positions[each.argval]
+    return code.replace(co_code=bytes(instructions), co_consts=tuple(constants))
+
+
 @functools.cache
 def on_gpu(function: Any, dtype: np.dtype) -> Callable[..., Any]:
     """A copy whose constants have the given precision, and which calls such copies of other formulas."""
     if function in _LIBRARY:
         return _LIBRARY[function]
-    code = function.__code__
+    code = _with_all_constants_listed(function.__code__)
 
     def converted(value: Any) -> Any:
         if isinstance(value, types.FunctionType) and value is not function:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from jitnet.cuda.losses import PARTIAL_SUMS
+from jitnet.cuda.rows import leads, own_cells, places, team_for, team_sum
 from jitnet.cuda.runtime import add_at, all_threads, first_item, helper, kernel
 from jitnet.kernels import norms
 from jitnet.kernels.norms import (
@@ -85,8 +86,9 @@ def finish_gradient_moments(lane_sums: ndarray, table: ndarray, dweight: ndarray
         second = (lane_sums[0, table.shape[1] + c] - first * table[CENTER_ERROR, c]) * table[INVERSE_STD, c]
         dbias[c] += first
         dweight[c] += second
-        table[DX_SLOPE, c] = -share * second * table[INVERSE_STD, c]
-        table[DX_SHIFT, c] = -share * first - table[DX_SLOPE, c] * table[CENTER_ERROR, c]
+        if table[SHARE, c]:
+            table[DX_SLOPE, c] = -share * second * table[INVERSE_STD, c]
+            table[DX_SHIFT, c] = -share * first - table[DX_SLOPE, c] * table[CENTER_ERROR, c]
 
 
 @kernel
@@ -102,31 +104,37 @@ def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, dx: ndarray) ->
 def layer_norm(
     x: ndarray, weight: ndarray, bias: ndarray, eps: float, normal: ndarray, inverse_std: ndarray, y: ndarray
 ) -> None:
-    width, real = len(weight), x.dtype.type
-    for index in range(first_item(), inverse_std.size, all_threads()):
-        row, mean, variance = index * width, real(0), real(0)
-        for i in range(row, row + width):
-            mean += (x.flat[i] - x.flat[row]) / real(width)
-        for i in range(row, row + width):
-            normal.flat[i] = x.flat[i] - x.flat[row] - mean
-            variance += normal.flat[i] * normal.flat[i] / real(width)
-        inverse_std.flat[index] = real(1) / math.sqrt(variance + eps)
-        for c in range(width):
-            normal.flat[row + c] *= inverse_std.flat[index]
-            y.flat[row + c] = normal.flat[row + c] * weight[c] + bias[c]
+    rows, width, real, team = inverse_std.size, len(weight), x.dtype.type, team_for(len(weight))
+    for place in range(first_item(), places(rows, team), all_threads()):
+        row, start, stop = own_cells(place, rows, width, team)
+        origin, total, squares = x.flat[row * width], real(0), real(0)
+        for i in range(start, stop, team):
+            total += x.flat[i] - origin
+        mean = team_sum(total, x, team) / real(width)
+        for i in range(start, stop, team):
+            normal.flat[i] = x.flat[i] - origin - mean
+            squares += normal.flat[i] * normal.flat[i]
+        scale = real(1) / math.sqrt(team_sum(squares, x, team) / real(width) + eps)
+        if leads(place, rows, team):
+            inverse_std.flat[row] = scale
+        for i in range(start, stop, team):
+            normal.flat[i] *= scale
+            y.flat[i] = normal.flat[i] * weight[i - row * width] + bias[i - row * width]
 
 
 @kernel
 def layer_norm_gradient(
     normal: ndarray, inverse_std: ndarray, weight: ndarray, dy: ndarray, dx: ndarray, dweight: ndarray
 ) -> None:
-    width, real = len(weight), dy.dtype.type
-    for index in range(first_item(), inverse_std.size, all_threads()):
-        row, mean, slope = index * width, real(0), real(0)
-        for c in range(width):
-            add_at(dweight, c, dy.flat[row + c] * normal.flat[row + c])
-            mean += dy.flat[row + c] * weight[c] / real(width)
-            slope += dy.flat[row + c] * weight[c] * normal.flat[row + c] / real(width)
-        for c in range(width):
-            centered = dy.flat[row + c] * weight[c] - mean - normal.flat[row + c] * slope
-            dx.flat[row + c] = centered * inverse_std.flat[index]
+    rows, width, real, team = inverse_std.size, len(weight), dy.dtype.type, team_for(len(weight))
+    for place in range(first_item(), places(rows, team), all_threads()):
+        row, start, stop = own_cells(place, rows, width, team)
+        total = product = real(0)
+        for i in range(start, stop, team):
+            add_at(dweight, i - row * width, dy.flat[i] * normal.flat[i])
+            dx.flat[i] = dy.flat[i] * weight[i - row * width]
+            total += dx.flat[i]
+            product += dx.flat[i] * normal.flat[i]
+        mean, slope = team_sum(total, dy, team) / real(width), team_sum(product, dy, team) / real(width)
+        for i in range(start, stop, team):
+            dx.flat[i] = (dx.flat[i] - mean - normal.flat[i] * slope) * inverse_std.flat[row]

@@ -22,13 +22,17 @@ def as_numbers(name: str, given: Any) -> np.ndarray:
     if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
         raise DataError(f"{name} has masked values. Fill them or drop their rows.")
     given = given.detach() if hasattr(given, "detach") else given
+    if not isinstance(given, np.ndarray) and str(getattr(given, "dtype", "")) == "torch.bfloat16":
+        given = given.float()
     if hasattr(given, "__cuda_array_interface__"):
         require("numba_cuda", "cuda", "An array on a GPU")
-        from jitnet.cuda.runtime import to_host
+        from jitnet.cuda.card import to_host
 
         given = to_host(given)
     try:
         array = np.asarray(given)
+        if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # as JAX has it
+            array = array.astype(np.float32)
         if array.dtype.kind == "O" and array.ndim == 1 and len(array) and np.ndim(array[0]):
             array = np.asarray(list(array))
         if array.dtype.kind == "O" and array.ndim and not any(isinstance(cell, str) for cell in array.flat):

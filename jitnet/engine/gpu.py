@@ -1,6 +1,7 @@
 """Plans on a GPU: the same calls, each as one launch over the whole batch."""
 
 import functools
+import itertools
 import math
 import weakref
 from collections.abc import Callable
@@ -9,56 +10,45 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jitnet.cuda import runtime
+from jitnet.cuda import card, launches, runtime
 from jitnet.cuda.catalogue import counterpart
+from jitnet.cuda.launches import DeviceArray, map_members
 from jitnet.engine.devices import Device, Script
 from jitnet.engine.memory import Lifetime, place
+from jitnet.engine.mirrors import GPU_LOCK, Mirror, mirror_of
 from jitnet.engine.operands import HERE, Borrowed, Buffer, PerLane, Scratch, Tensor
 from jitnet.engine.schedule import Call, HostCall, Stage
 from jitnet.kernels.driver import HALT, RUNNING
 
 _MOST_BINDINGS = 8
-_SHARE_FOR_DATA = 0.5  # of the free memory; larger data is paged in as it is used
+_SHARE_FOR_DATA = 0.5  # of the free memory; larger data goes over a batch at a time
 
 
 class Gpu(Device):
     name = "cuda"
 
     def __init__(self) -> None:
-        runtime.require_gpu()
-        self._shared: dict[int, int] = {}  # the start and the end of each allocation
-        self._copies: dict[int, Any] = {}
+        card.require_gpu()
+        self._copies: dict[int, card.Memory | None] = {}  # of arrays that stay as they are, for as long as they last
 
-    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        memory = runtime.shared_bytes(max(size, 1))
-        self._shared[memory.ctypes.data] = memory.ctypes.data + len(memory)
-        owner = memory if memory.base is None else memory.base
-        weakref.finalize(owner, self._shared.pop, memory.ctypes.data, None)
-        return memory[:size].view(dtype).reshape(shape)
+    def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike, *, resident: bool = False) -> np.ndarray:
+        memory = card.Memory(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+        return np.asarray(Mirror(memory, resident)).view(dtype).reshape(shape)
 
-    def is_shared(self, array: np.ndarray) -> bool:
-        return any(start <= array.ctypes.data < end for start, end in list(self._shared.items()))
-
-    def adopt(self, array: np.ndarray) -> np.ndarray:
-        if self.is_shared(array):
-            return array
-        twin = self.zeros(array.shape, array.dtype)
-        twin[...] = array
-        return twin
-
-    def address_of(self, array: np.ndarray) -> int:
-        """Of the array itself if it is shared, or else of a copy that lasts as long as the array does."""
+    def address_of(self, array: np.ndarray, *, is_data: bool = False) -> int:
+        """Of its mirror, or else of a copy. Zero for data that is too large for one."""
+        if mirror := mirror_of(array):
+            return mirror.address_of(array)
         if id(array) not in self._copies:
-            if self.is_shared(array):
-                return array.ctypes.data
             low, high = np.lib.array_utils.byte_bounds(array) if array.size else (0, 0)
-            contents = runtime.bytes_at(low, high - low)
-            fits = len(contents) < _SHARE_FOR_DATA * runtime.free_bytes()
-            self._copies[id(array)] = runtime.DeviceBytes(len(contents), contents) if fits else self.adopt(contents)
+            copy = None
+            if not is_data or high - low < _SHARE_FOR_DATA * card.free_bytes():
+                copy = card.Memory(high - low)
+                copy.upload(low, high - low)
+            self._copies[id(array)] = copy
             weakref.finalize(array, self._copies.pop, id(array))
         copy = self._copies[id(array)]
-        return copy.ctypes.data if isinstance(copy, np.ndarray) else copy.address
+        return copy.address if copy else 0
 
     def lanes(self, dtype: np.dtype) -> int:
         return 1
@@ -69,18 +59,26 @@ class Gpu(Device):
     def tile(self, dtype: np.dtype) -> int:
         return 0
 
-    def link(self, stages: list[Stage], scripts: list[Script], plan: Any) -> list[Any]:
-        workspace = _Workspace(self, _calls_in(stages), plan.capacity, plan.dtype)
-        return [_Program(steps, workspace, plan.counters) for _, steps in scripts]
+    def link(self, stages: list[Stage], scripts: list[Script], plan: Any) -> tuple[list[Any], int]:
+        workspace = _Workspace(self, _calls_in(stages), plan.capacity, plan.dtype, plan.counters)
+        return [_Program(steps, workspace) for _, steps in scripts], workspace.memory.size
 
 
-def _calls_in(stages: list[Stage]) -> list[Call]:
+def _calls_in(stages: list[Any]) -> list[Call]:
     return [call for stage in stages for run in stage.runs for call in run.calls]
 
 
+def _array_of(operand: Any) -> Any:
+    """The host's array behind an operand, if it has one."""
+    if isinstance(operand, Tensor):
+        return operand.buffer.array
+    return operand.rows if isinstance(operand, PerLane) else operand.array if isinstance(operand, Borrowed) else operand
+
+
 class _Workspace:
-    def __init__(self, gpu: Gpu, calls: list[Call], capacity: int, dtype: np.dtype) -> None:
-        self.gpu, self.dtype = gpu, dtype
+    def __init__(self, gpu: Gpu, calls: list[Call], capacity: int, dtype: np.dtype, counters: np.ndarray) -> None:
+        self.gpu, self.dtype, self.counters = gpu, dtype, counters
+        self.here = DeviceArray(gpu.address_of(counters), counters.shape, counters.dtype)
         lifetimes: dict[Buffer | Scratch, Lifetime] = {}
         for position, call in enumerate(calls):
             for operand in call.operands():
@@ -91,81 +89,142 @@ class _Workspace:
                     first = lifetimes[buffer].first if buffer in lifetimes else position
                     lifetimes[buffer] = Lifetime(first, position, capacity * buffer.size * buffer.dtype.itemsize)
         self._offsets, size = place(lifetimes)
-        self._memory = runtime.DeviceBytes(size + 1)
+        self.memory = card.Memory(size)
 
     def _scratch_shape(self, call: Call, scratch: Scratch) -> tuple[int, ...]:
-        return (
-            (runtime.MOST_BLOCKS, *scratch.shape)
-            if counterpart(call.kernel, self.dtype).scratch_for_each_block
-            else scratch.shape
-        )
+        for_each_block = counterpart(call.kernel, self.dtype).scratch_for_each_block
+        return (runtime.MOST_BLOCKS, *scratch.shape) if for_each_block else scratch.shape
 
-    def bind(self, call: Call, batch: int, here: Any) -> Callable[[], None]:
-        sizes = [1]
+    def _address_of(self, owner: Buffer | Scratch) -> int:
+        if isinstance(owner, Buffer) and owner.array is not None:
+            return self.gpu.address_of(owner.array)
+        return self.memory.address + self._offsets[owner]
 
-        def array(address: int, shape: tuple[int, ...], dtype: np.dtype, counts: bool = True) -> Any:
-            sizes.append(math.prod(shape) * counts)
-            return runtime.array_at(address if math.prod(shape) else self._memory.address, shape, dtype)
+    def bind(self, call: Call, batch: int) -> Callable[[], None]:
+        sizes = [1]  # of the arrays that may have a thread for each cell
 
         def encode(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return getattr(type(value), "_make", tuple)(map(encode, value))
-            if isinstance(value, Tensor):
-                own = value.buffer.array
-                address = self._memory.address + self._offsets[value.buffer] if own is None else own.ctypes.data
-                return array(address, (batch, value.size), value.buffer.dtype)
             if isinstance(value, Scratch):
-                return array(
-                    self._memory.address + self._offsets[value], self._scratch_shape(call, value), value.dtype, False
-                )
-            if isinstance(value, PerLane):
-                return array(value.rows.ctypes.data, value.shape, value.rows.dtype)
+                return DeviceArray(self._address_of(value), self._scratch_shape(call, value), value.dtype)
             if isinstance(value, Borrowed):
-                assert value.array is not None
-                return array(self.gpu.address_of(value.array), value.shape, value.dtype, False)
-            if isinstance(value, np.ndarray):
-                return array(self.gpu.address_of(value), value.shape, value.dtype)
-            return self.dtype.type(value) if isinstance(value, float) else np.int64(value)
+                return DeviceArray(self.gpu.address_of(_array_of(value)), value.shape, value.dtype)
+            if isinstance(value, Tensor):
+                array = DeviceArray(self._address_of(value.buffer), (batch, value.size), value.buffer.dtype)
+            elif isinstance(value, PerLane | np.ndarray):
+                array = DeviceArray(self.gpu.address_of(_array_of(value)), value.shape, _array_of(value).dtype)
+            else:
+                return self.dtype.type(value) if isinstance(value, float) else np.int64(value)
+            sizes.append(math.prod(array.shape))
+            return array
 
-        arguments = tuple(encode(value) for value in call.arguments if value is not HERE)
+        arguments = map_members(encode, tuple(value for value in call.arguments if value is not HERE))
         grid = min(runtime.MOST_BLOCKS, max(batch, -(-max(sizes) // runtime.THREADS)))
-        return functools.partial(counterpart(call.kernel, self.dtype).launch, grid, here, arguments)
+        return launches.bind(counterpart(call.kernel, self.dtype), grid, self.here, arguments)
+
+    def upload(self, tensor: Tensor, values: np.ndarray) -> None:
+        values, mirror = np.ascontiguousarray(values, tensor.buffer.dtype), mirror_of(tensor.buffer.array)
+        memory = mirror.twin if mirror else self.memory
+        memory.upload(values.ctypes.data, values.nbytes, self._address_of(tensor.buffer) - memory.address)
+
+
+class _Feed:
+    """A call that fills a batch from the caller's data, as `take_samples` and `take_steps` do."""
+
+    def __init__(self, call: Call, workspace: _Workspace) -> None:
+        self.call, self._workspace = call, workspace
+        _, self.source, self._picks, *self._tensors = call.arguments
+
+    def place(self, batch: int) -> tuple[int, tuple[int, int]] | None:
+        """The data's address and shape on the GPU. None if it is too large to go there, or too little to pay."""
+        data = self.source.array
+        if not mirror_of(data) and data.size <= batch * self._tensors[0].size:
+            return None
+        address = self._workspace.gpu.address_of(data, is_data=True)
+        return (address, self.source.shape) if address else None
+
+    def send_batch(self, batch: int, step: int) -> None:
+        """The same on the host."""
+        data, picks = self.source.array, self._picks[step * batch : (step + 1) * batch]
+        if picks.ndim == 1:
+            self._workspace.upload(self._tensors[0], data[picks])
+            return
+        padded = np.zeros((batch, self._tensors[0].size), self._tensors[0].buffer.dtype)
+        for sample, (first, count) in zip(padded, picks, strict=True):
+            sample[: count * data.shape[1]] = data[first : first + count].reshape(-1)
+        self._workspace.upload(self._tensors[0], padded)
+        self._workspace.upload(self._tensors[1], picks[:, 1])
+
+
+def _remembered(known: dict[Any, Any], key: Any, make: Callable[[], Any]) -> Any:
+    if key not in known:
+        if len(known) >= _MOST_BINDINGS:
+            del known[next(iter(known))]
+        known[key] = make()
+    return known[key]
+
+
+def _launch_all(bound: list[Callable[[], None]]) -> None:
+    for launch in bound:
+        launch()
 
 
 class _Launches:
-    """Calls with no Python between them. They are bound anew for each batch size and data set."""
+    """Calls with no Python between them. They are bound once for each batch size, and feeds also for each data set."""
 
-    def __init__(self, calls: list[Call], workspace: _Workspace, here: Any, ends_step: bool) -> None:
-        self._calls, self._workspace, self._here, self._ends_step = calls, workspace, here, ends_step
-        self._borrowed = [each for call in calls for each in call.operands() if isinstance(each, Borrowed)]
-        self._bound: dict[Any, Callable[[], None]] = {}
+    def __init__(self, calls: list[Call], workspace: _Workspace, ends_step: bool) -> None:
+        self._calls, self._workspace, self._ends_step = calls, workspace, ends_step
+        self._feeds = {
+            position: _Feed(call, workspace)
+            for position, call in enumerate(calls)
+            if any(isinstance(each, Borrowed) for each in call.operands())
+        }
+        arrays = [workspace.counters, *(_array_of(each) for call in calls for each in call.operands())]
+        self._mirrors = set(filter(None, map(mirror_of, arrays)))
+        self._for_batch: dict[int, list[Any]] = {}
+        self._for_data: dict[Any, list[Callable[..., None]]] = {}
 
-    def run(self, batch: int, steps: int) -> None:
-        gpu = self._workspace.gpu
-        sources = [(gpu.address_of(each.array), each.shape) for each in self._borrowed if each.array is not None]
-        key = (batch, gpu.uses_graphs, *sources)
-        if key not in self._bound:
-            if len(self._bound) >= _MOST_BINDINGS:
-                del self._bound[next(iter(self._bound))]
-            launches = [self._workspace.bind(call, batch, self._here) for call in self._calls]
-            launches += [functools.partial(runtime.count_step.launch, 1, self._here, (np.int64(0),))] * self._ends_step
+    def run(self, batch: int, steps: range) -> None:
+        mirrors = self._mirrors.union(filter(None, (mirror_of(feed.source.array) for feed in self._feeds.values())))
+        places = {position: feed.place(batch) for position, feed in self._feeds.items()}
+        key = (batch, self._workspace.gpu.uses_graphs, *places.values())
+        parts = _remembered(self._for_data, key, lambda: self._bind(batch, places))
+        try:
+            for mirror in mirrors:
+                mirror.send()
+            for step in steps:
+                for part in parts:
+                    part(step)
+        finally:
+            for mirror in mirrors:
+                if not mirror.is_resident:
+                    mirror.fetch()
 
-            def launch_all() -> None:
-                for launch in launches:
-                    launch()
+    def _bind_all_but_feeds(self, batch: int) -> list[Any]:
+        workspace = self._workspace
+        bound = [self._feeds.get(position) or workspace.bind(call, batch) for position, call in enumerate(self._calls)]
+        return bound + [launches.bind(runtime.count_step, 1, workspace.here, (np.int64(0),))] * self._ends_step
 
-            launch_all()  # which also compiles them, as must happen before a graph is recorded
-            self._bound[key], steps = runtime.recorded(launch_all) if gpu.uses_graphs else launch_all, steps - 1
-        for _ in range(steps):
-            self._bound[key]()
+    def _bind(self, batch: int, places: dict[int, Any]) -> list[Callable[..., None]]:
+        """Functions of the step: stretches of launches, and between them the feeds that the host does."""
+        bound = list(_remembered(self._for_batch, batch, lambda: self._bind_all_but_feeds(batch)))
+        for position, feed in self._feeds.items():
+            bound[position] = self._workspace.bind(feed.call, batch) if places[position] else feed
+        parts: list[Callable[..., None]] = []
+        for is_feed, group in itertools.groupby(bound, lambda each: isinstance(each, _Feed)):
+            if is_feed:
+                parts += [functools.partial(feed.send_batch, batch) for feed in group]
+                continue
+            launch = functools.partial(_launch_all, list(group))
+            replay = card.recorded(launch) if self._workspace.gpu.uses_graphs else launch
+            parts.append(lambda _, replay=replay: replay())
+        return parts
 
 
 class _Program:
     """Like `engine.program.Program`. The host waits only at the end of a replay, and for custom layers."""
 
-    def __init__(self, steps: list[Stage | HostCall], workspace: _Workspace, counters: np.ndarray) -> None:
-        self._counters = counters
-        here = runtime.array_at(counters.ctypes.data, counters.shape, counters.dtype)
+    def __init__(self, steps: list[Stage | HostCall], workspace: _Workspace) -> None:
+        self._counters = workspace.counters
         self._parts: list[_Launches | HostCall] = []
         stages: list[Stage] = []
         for step in steps:
@@ -173,23 +232,21 @@ class _Program:
                 stages.append(step)
                 continue
             if stages:
-                self._parts.append(_Launches(_calls_in(stages), workspace, here, ends_step=False))
+                self._parts.append(_Launches(_calls_in(stages), workspace, ends_step=False))
             self._parts.append(step)
             stages = []
-        self._parts.append(_Launches(_calls_in(stages), workspace, here, ends_step=True))
+        self._parts.append(_Launches(_calls_in(stages), workspace, ends_step=True))
 
     def run(self, batch: int, steps: int = 1) -> bool:
         self._counters.fill(0)
-        is_whole = len(self._parts) == 1
-        try:
-            with np.errstate(all="ignore"):
-                for part in self._parts * (1 if is_whole else steps):
-                    if isinstance(part, _Launches):
-                        part.run(batch, steps if is_whole else 1)
-                        continue
-                    runtime.wait()
-                    if self._counters[HALT] == RUNNING:
-                        part(batch)
-        finally:
-            runtime.wait()
+        turns = [range(steps)] if len(self._parts) == 1 else [range(step, step + 1) for step in range(steps)]
+        with GPU_LOCK, np.errstate(all="ignore"):
+            card.enter()
+            for turn, part in itertools.product(turns, self._parts):
+                if self._counters[HALT] != RUNNING:
+                    break
+                if isinstance(part, _Launches):
+                    part.run(batch, turn)
+                else:
+                    part(batch)
         return bool(self._counters[HALT] == RUNNING)

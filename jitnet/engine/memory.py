@@ -36,15 +36,17 @@ class Lifetime(NamedTuple):
 
 def place(lifetimes: Mapping[Key, Lifetime]) -> tuple[dict[Key, int], int]:
     """Byte offsets such that no two things alive at once overlap, and the bytes needed in all."""
-    placed: list[tuple[int, int, Lifetime]] = []
-    offsets = {}
-    for key, life in sorted(lifetimes.items(), key=lambda item: -item[1].size):
-        offset, size = 0, round_up(life.size, ALIGNMENT)
-        for start, stop, other in sorted(placed):
-            if other.first <= life.last and life.first <= other.last:
-                if offset + size <= start:
-                    break
-                offset = max(offset, stop)
-        placed.append((offset, offset + size, life))
-        offsets[key] = offset
-    return offsets, max((stop for _, stop, _ in placed), default=0)
+    ordered = sorted(lifetimes.items(), key=lambda item: -item[1].size)
+    firsts, lasts = np.array([(life.first, life.last) for _, life in ordered]).reshape(-1, 2).T.copy()
+    starts, stops = np.zeros((2, len(ordered)), np.int64)
+    for index, (_, life) in enumerate(ordered):  # each takes the lowest gap among the larger ones that it meets
+        size = round_up(life.size, ALIGNMENT)
+        (met,) = ((firsts[:index] <= life.last) & (lasts[:index] >= life.first)).nonzero()
+        if len(met):
+            # A gap lies between the k-th end and the next start, each in their own order.
+            ends, following = np.sort(stops[met]), np.sort(starts[met])
+            if following[0] < size:
+                (gaps,) = (following[1:] - ends[:-1] >= size).nonzero()
+                starts[index] = ends[gaps[0] if len(gaps) else -1]
+        stops[index] = starts[index] + size
+    return dict(zip((key for key, _ in ordered), starts.tolist(), strict=True)), int(stops.max(initial=0))

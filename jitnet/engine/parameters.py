@@ -1,15 +1,16 @@
 """Parameters, and the two flat buffers that hold all their values and gradients."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jitnet.core.checks import Shape
 from jitnet.engine.devices import CPU, Device
 from jitnet.engine.memory import ALIGNMENT, round_up
+from jitnet.engine.mirrors import on_host
 
 Initializer = Callable[[np.random.Generator, Shape], np.ndarray]
 
@@ -33,8 +34,23 @@ class Parameter:
     learned: bool = field(default=True, kw_only=True)
     frozen: bool = field(default=False, init=False)
     offset: int = field(default=0, init=False, repr=False)
-    value: np.ndarray = field(init=False, repr=False)
-    gradient: np.ndarray = field(init=False, repr=False)
+    _arrays: tuple[np.ndarray, ...] = field(default=(), init=False, repr=False)
+
+    @property
+    def has_value(self) -> bool:
+        return bool(self._arrays)
+
+    @property
+    def value(self) -> np.ndarray:
+        """After writing to it, tell the store with `note_new_weights`."""
+        return on_host(self._arrays[0])
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return on_host(self._arrays[1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_arrays": tuple(map(on_host, self._arrays))}
 
     @property
     def size(self) -> int:
@@ -53,16 +69,26 @@ class Parameter:
         return array if self.axes is None else array.transpose(np.argsort(self.axes))
 
 
-class Stretch(NamedTuple):
-    """One network's part of the flat buffers. A nested network shares those of the one around it."""
+class Stretch:
+    """A part of the flat buffers, such as one network's. A nested network shares those of the one around it."""
 
-    values: np.ndarray
-    gradients: np.ndarray
-    offset: int
+    def __init__(self, values: np.ndarray, gradients: np.ndarray, offset: int) -> None:
+        self._values, self._gradients, self.offset, self.size = values, gradients, offset, len(values)
+
+    @property
+    def values(self) -> np.ndarray:
+        return on_host(self._values)
+
+    @property
+    def gradients(self) -> np.ndarray:
+        return on_host(self._gradients)
 
 
 class ParameterStore:
-    """The flat buffers. Each parameter starts on a cache line; the gaps stay zero."""
+    """The flat buffers, and the counts by which plans know that what they made of them is stale.
+
+    Each parameter starts on a cache line; the gaps stay zero.
+    """
 
     def __init__(self, parameters: list[Parameter], dtype: np.dtype, device: Device = CPU) -> None:
         """Move the parameters in, with the values and gradients that they already have."""
@@ -71,32 +97,62 @@ class ParameterStore:
         for parameter in parameters:
             parameter.offset = size
             size += round_up(parameter.size, ALIGNMENT // dtype.itemsize)
-        self.values = device.zeros(size, dtype)
-        self.gradients = device.zeros(size, dtype)
+        self._buffers = [device.zeros(size, dtype, resident=True) for _ in ("values", "gradients")]
         for parameter in parameters:
             shape = tuple(parameter.shape[axis] for axis in parameter.axes or range(len(parameter.shape)))
-            for name, flat in (("value", self.values), ("gradient", self.gradients)):
-                view = flat[parameter.offset : parameter.offset + parameter.size].reshape(shape)
-                if hasattr(parameter, name):
-                    view[...] = getattr(parameter, name)
-                setattr(parameter, name, view)
-        self.version = 0  # goes up whenever weights change
-        self.training_passes = 0  # of `forward`, which change only running statistics
-        self.has_gradients = False
-        self.freezes = 0  # goes up whenever `frozen` flags change
+            views = tuple(flat[parameter.offset :][: parameter.size].reshape(shape) for flat in self._buffers)
+            for view, old in zip(views, parameter._arrays, strict=False):
+                view[...] = on_host(old)
+            parameter._arrays = views
+        self._updates = self._training_passes = self._freezes = 0
+        self._has_gradients = False
         self._packed: dict[Hashable, np.ndarray] = {}
+
+    def note_new_weights(self) -> None:
+        """Whoever changes them, in Python or by a replay, must say so."""
+        self._updates += 1
+
+    def note_new_statistics(self) -> None:
+        """After a training pass that changed nothing else."""
+        self._training_passes += 1
+
+    def note_gradients(self) -> None:
+        self._has_gradients = True
+
+    def set_frozen(self, parameters: Iterable[Parameter], frozen: bool) -> None:
+        for parameter in parameters:
+            parameter.frozen = frozen
+            if frozen:
+                parameter.gradient[...] = 0
+        self._freezes += 1
+
+    @property
+    def has_gradients(self) -> bool:
+        return self._has_gradients
+
+    @property
+    def freezes(self) -> int:
+        """Goes up whenever `frozen` flags change."""
+        return self._freezes
+
+    @property
+    def version(self) -> int:
+        """Goes up whenever anything that a backward pass depends on changes."""
+        return self._updates + self._freezes
 
     @property
     def changes(self) -> int:
         """Goes up whenever anything that prediction depends on changes."""
-        return self.version + self.training_passes
+        return self._updates + self._training_passes
 
     def stretch_of(self, parameters: list[Parameter]) -> Stretch:
         start, stop = (parameters[0].offset, parameters[-1].offset + parameters[-1].size) if parameters else (0, 0)
-        return Stretch(self.values[start:stop], self.gradients[start:stop], start)
+        values, gradients = (flat[start:stop] for flat in self._buffers)
+        return Stretch(values, gradients, start)
 
     def packed(self, key: Any, shape: Shape) -> np.ndarray:
         """Room for a rearranged copy of a parameter, shared by all the plans that ask with the same key."""
         if key in self._packed:
             return self._packed[key]
-        return self._packed.setdefault(key, self.device.zeros(shape, self.dtype))  # of two threads, both get the first
+        room = self.device.zeros(shape, self.dtype, resident=True)
+        return self._packed.setdefault(key, room)  # of two threads, both get the first

@@ -86,10 +86,9 @@ class Plan:
             self._usual_threads, min(work // _WORK_PER_EXTRA_SAMPLE_LANE, capacity // fewest_samples)
         )
         self.share = -(-capacity // self.lanes)
-        self.counters = self.device.zeros(
-            driver.FIRST_LANE + self.threads * _MOST_LANES_PER_THREAD * driver.SPACING, np.int64
-        )
-        self.random_state = self.device.zeros(1, np.int64)  # of the replay's first step; each step counts one on
+        self.nbytes = 0  # of its own arrays and, once it is linked, its workspace
+        self.counters = self.array(driver.FIRST_LANE + self.threads * _MOST_LANES_PER_THREAD * driver.SPACING, np.int64)
+        self.random_state = self.array(1, np.int64)  # of the replay's first step; each step counts one on
         self.notes: dict[Any, Any] = {}  # what one layer leaves for its partner
         self.layer = ""  # the name of the one being traced
         self.carry: Carry | None = None  # set before tracing, for sequences that are taken in parts
@@ -107,6 +106,12 @@ class Plan:
         return _lanes_within(threads, work // _WORK_PER_EXTRA_LANE)
 
     # Memory
+
+    def array(self, shape: int | Shape, dtype: DTypeLike | None = None, *, resident: bool = False) -> np.ndarray:
+        """Zeros that last as long as the plan (see `Device.zeros`)."""
+        array = self.device.zeros(shape, dtype or self.dtype, resident=resident)
+        self.nbytes += array.nbytes
+        return array
 
     def tensor(self, shape: Shape, dtype: DTypeLike | None = None) -> Tensor:
         return Tensor(Buffer(math.prod(shape), np.dtype(dtype or self.dtype)), shape)
@@ -126,11 +131,11 @@ class Plan:
         """As kernels take them: without columns if nothing is padded."""
         return tensor.lengths or self.tensor((0,), np.int64)
 
-    def expose(self, tensor: Tensor) -> np.ndarray:
+    def expose(self, tensor: Tensor, *, resident: bool = False) -> np.ndarray:
         """The tensor as an array of (capacity, *shape) that Python may read and write between replays."""
         buffer = tensor.buffer
         if buffer.array is None:
-            buffer.array = self.device.zeros((self.capacity, buffer.size), buffer.dtype)
+            buffer.array = self.array((self.capacity, buffer.size), buffer.dtype, resident=resident)
         return buffer.array.reshape(self.capacity, *tensor.shape)
 
     def scratch(self, *shape: int, dtype: DTypeLike | None = None) -> Scratch:
@@ -138,7 +143,7 @@ class Plan:
 
     def lane_sums(self, shape: Shape, dtype: DTypeLike | None = None) -> PerLane:
         """An array for each lane to add into, which is zero when a replay begins."""
-        rows = self.device.zeros((self.lanes, round_up(math.prod(shape), 32)), dtype or self.dtype)
+        rows = self.array((self.lanes, round_up(math.prod(shape), 32)), dtype, resident=True)
         self._sections[-1].clearing.append(Call(copies.clear_rows, (HERE, rows), self.lanes))
         return PerLane(rows, shape)
 
@@ -249,7 +254,9 @@ class Plan:
             scripts = [
                 (max(scripts[i][0] for i in join), [step for i in join for step in scripts[i][1]]) for join in joins
             ]
-        return self.device.link(stages, scripts, self)
+        programs, workspace_bytes = self.device.link(stages, scripts, self)
+        self.nbytes += workspace_bytes
+        return programs
 
     def _schedule(self, steps: list[list[Call] | HostCall]) -> list[Stage | HostCall]:
         return [self._stage(step) if isinstance(step, list) else step for step in steps if step]

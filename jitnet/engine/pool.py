@@ -3,11 +3,17 @@
 import os
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-T = TypeVar("T")
+
+class Sized(Protocol):
+    nbytes: int
+
+
+T = TypeVar("T", bound=Sized)
+_TIMES_THE_LARGEST = 1.75
 _lock = threading.Lock()
 if hasattr(os, "register_at_fork"):  # or a child could find it held by a thread that it does not have
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -27,18 +33,29 @@ def steps_for(lengths: Any) -> Any:
 class Pool(Generic[T]):
     """Idle plans by key. A plan that is taken belongs to one thread until it is given back.
 
-    Plans hold addresses, so a pickled or copied pool is empty.
+    A new plan pushes out those that have been idle longest, until they all take less than twice the largest, or
+    `spare_bytes`. Plans hold addresses, so a pickled or copied pool is empty.
     """
 
-    def __init__(self, most_keys: int) -> None:
-        self._most_keys = most_keys
+    def __init__(self, most_keys: int, spare_bytes: int = 16 << 20) -> None:
+        self._most_keys, self._spare_bytes = most_keys, spare_bytes
         self._idle: dict[Hashable, list[T]] = {}
 
     def take(self, key: Hashable, build: Callable[[], T]) -> T:
         with _lock:
             if idle := self._idle.get(key):
                 return idle.pop()
-        return build()
+        plan = build()
+        self._make_room(plan.nbytes)  # before it has run, and so before the system has given it any pages
+        return plan
+
+    def _make_room(self, size: int) -> None:
+        with _lock:
+            sizes = [plan.nbytes for idle in self._idle.values() for plan in idle]
+            excess = size + sum(sizes) - max(self._spare_bytes, _TIMES_THE_LARGEST * max([size, *sizes]))
+            for idle in self._idle.values():
+                while idle and excess > 0:
+                    excess -= idle.pop().nbytes
 
     def give_back(self, key: Hashable, plan: T) -> None:
         with _lock:
@@ -51,7 +68,7 @@ class Pool(Generic[T]):
         return Loan(self, key, self.take(key, build))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pool, (self._most_keys,)
+        return Pool, (self._most_keys, self._spare_bytes)
 
 
 class Loan(Generic[T]):

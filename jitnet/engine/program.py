@@ -83,7 +83,7 @@ class _Compiled:
         running = min(threads, numba.config.NUMBA_NUM_THREADS)
         if running > 1:
             threading_layer()  # the region's code calls into it
-            arguments = (HERE, entry, record.ctypes.data, running)
+            arguments = (HERE, entry, record.ctypes.data, running, counters)
             entry, record = workspace.bind(driver.work_together, arguments, False)
             self._alive.append(record)
             self.together = functools.partial(CallableEntry(entry), record.ctypes.data)
@@ -121,9 +121,11 @@ class Program:
         trials = self._trials if last - first >= _STEPS_TO_COMPARE else None
         began = time.perf_counter()
         wants_threads = last - first >= self._fewest_parallel_steps and (not trials or trials.favour_threads())
-        if is_together := wants_threads and TEAM.lock.acquire(blocking=False):
+        if is_together := wants_threads and began >= TEAM.rests_until and TEAM.lock.acquire(blocking=False):
             try:
                 part.together(first, last, 0, 0, batch, 0)
+                if region := self._counters.item(driver.REGION_TICKS):
+                    TEAM.note_speed_up(self._counters.item(driver.BUSY_TICKS) / region, began)
             finally:
                 TEAM.lock.release()
         else:

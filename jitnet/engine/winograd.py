@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.engine.memory import equal_parts, round_up
 from jitnet.engine.operands import HERE, Tensor
@@ -25,9 +26,27 @@ _PATCHES_FOR_GRADIENT = 128  # to repay changing its terms back
 _CHANGE, _TILE, _WEIGHT = 8, 8, 24
 
 
+_is_allowed = True
+
+
+def set_winograd(allowed: bool) -> None:
+    """Whether 3 × 3 and 5 × 5 convolutions may use Winograd's method from now on.
+
+    It is faster, but the rounding error of a huge value, and a NaN, reach a few cells outside that value's windows.
+    """
+    global _is_allowed
+    _is_allowed = checks.flag("allowed", allowed)
+
+
+def is_allowed() -> bool:
+    return _is_allowed
+
+
 def best_side(plan: Plan, weight: Parameter, shape: Shape, window: Window, groups: int) -> int | None:
     """The side of the output patches that cost least, or None if a plain convolution does."""
     if window.kernel not in PATCH_SIDES or window.span != window.kernel or window.stride != (1, 1) or groups > 1:
+        return None
+    if not _is_allowed:
         return None
     positions = window.positions(shape[:-1])
     kernel, _, channels, filters = weight.value.shape
@@ -82,7 +101,7 @@ class Winograd(Convolution):
             return self._fused_backward(x, dy, dy_terms)
         self._change(self._in_y.to_terms, dy, self._in_y, dy_terms)
         if self.weight.trainable:
-            dw_terms = self._terms(self.channels, self.filters, lambda size: plan.device.zeros((1, size), plan.dtype))
+            dw_terms = self._terms(self.channels, self.filters, lambda size: plan.array((1, size)))
             self._multiply_terms(self._x_terms, dy_terms, dw_terms, transposed=True)
             given = (self._in_weight.from_terms, self.weight.gradient.reshape(1, -1), self._in_weight, 1, dw_terms)
             plan.across(

@@ -53,3 +53,9 @@ def hinge(output: Scalar, target: Scalar) -> Scalar:
 @with_derivative(lambda output, target: exp(output) - target)
 def poisson(output: Scalar, target: Scalar) -> Scalar:
     return exp(output) - target * output
+
+
+@with_derivative(lambda term, slope: slope)
+def worked_out(term: Scalar, slope: Scalar) -> Scalar:
+    """For a loss whose terms and slopes come from Python, and only need scaling."""
+    return term

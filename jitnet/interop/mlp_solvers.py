@@ -48,17 +48,21 @@ def minimize(
     from scipy import optimize
 
     x, y, sample_weight = data
-    values, is_weight = net._store.values, np.zeros(len(net._store.values))
+    values, is_weight = net._flat.values, np.zeros(net._flat.size)
     for _, parameter in net._named_parameters():
         is_weight[parameter.offset : parameter.offset + parameter.size] = parameter.is_weight
 
+    def move_to(point: np.ndarray) -> None:
+        values[:] = point
+        net._store.note_new_weights()
+
     def value_and_gradient(trial: np.ndarray) -> tuple[float, np.ndarray]:
-        values[:], net._store.version = trial, net._store.version + 1
+        move_to(trial)
         value, gradient = loss.value_and_grad(net.forward(x), y, sample_weight)
         net.backward(factor * gradient)
         pull = decay * is_weight * trial
-        return factor * value + (pull * trial).sum() / 2, net._store.gradients + pull
+        return factor * value + (pull * trial).sum() / 2, net._flat.gradients + pull
 
     result = optimize.minimize(value_and_gradient, values.copy(), method="L-BFGS-B", jac=True, options=options)
-    values[:], net._store.version = result.x, net._store.version + 1
+    move_to(result.x)
     return result

@@ -17,7 +17,7 @@ from jitnet.core.compile import helper, kernel, parallel_kernel
 from jitnet.core.entry import WHOLE_BATCH, Here
 from jitnet.kernels.machine import (
     FLUSH_DENORMALS,
-    atomic_increment,
+    atomic_add,
     atomic_read,
     call_entry,
     call_function,
@@ -31,6 +31,7 @@ from jitnet.kernels.machine import (
 # Places in the array of counters. Each lane's own follows, all a cache line or two apart.
 SPACING = 16
 HALT, FINISHED, FIRST_LANE = 0, SPACING, 2 * SPACING
+BUSY_TICKS, REGION_TICKS = FINISHED + 1, FINISHED + 2  # that all threads spent in lanes, and that the region took
 # Values of the HALT counter
 RUNNING, KERNEL_RAISED, NOT_FINITE = range(3)
 
@@ -74,7 +75,7 @@ def _run_lane(script: Script, stage: int, lane: int, thread: int, batch: int, st
 @kernel
 def work(here: Here, script: Script) -> None:
     """One thread's part in steps `start` to `stop`. The counters start at zero. `lane` is 1 if it works alone."""
-    counters, stages, goal = script.counters, len(script.stages), 0
+    counters, stages, goal, busy = script.counters, len(script.stages), 0, 0
     patience, mode = 0 if here.lane else _SPINS_BEFORE_HELPING, float_mode()
     set_float_mode(mode | FLUSH_DENORMALS)
     for turn in range((here.stop - here.start) * stages):
@@ -90,22 +91,26 @@ def work(here: Here, script: Script) -> None:
                 flag = FIRST_LANE + lane * SPACING
                 tried += 1
                 if atomic_read(counters, flag) <= turn and claim(counters, flag, turn):
+                    began = ticks()
                     _run_lane(script, turn % stages, lane, here.thread, here.batch, here.start + turn // stages)
-                    atomic_increment(counters, FINISHED)
+                    atomic_add(counters, FINISHED, 1)
+                    busy += ticks() - began
             elif spins < _SPINS_BEFORE_YIELDING:
                 spins += 1
                 pause()
             else:
                 call_function(script.yield_core)
+    atomic_add(counters, BUSY_TICKS, busy)
     set_float_mode(mode)
 
 
 @parallel_kernel
-def work_together(here: Here, entry: int, record: int, threads: int) -> None:
+def work_together(here: Here, entry: int, record: int, threads: int, counters: ndarray) -> None:
     """Call `work` on each of `threads` threads."""
     start, stop, batch = here.start, here.stop, here.batch
-    before = _get_num_threads()
+    before, began = _get_num_threads(), ticks()
     _set_num_threads(threads)
     for thread in prange(threads):
         call_entry(entry, record, start, stop, 0, thread, batch, 0)
     _set_num_threads(before)
+    counters[REGION_TICKS] = ticks() - began

@@ -26,11 +26,11 @@ def atomic_read(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def atomic_increment(_: Any, array: Any, index: Any) -> Any:
+def atomic_add(_: Any, array: Any, index: Any, amount: Any) -> Any:
     def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
-        builder.atomic_rmw("add", element_pointer(context, builder, array, *values), I64(1), "acq_rel")
+        builder.atomic_rmw("add", element_pointer(context, builder, array, *values[:2]), values[2], "acq_rel")
 
-    return types.void(array, types.int64), generate
+    return types.void(array, types.int64, types.int64), generate
 
 
 @intrinsic
@@ -60,9 +60,16 @@ def pause(_: Any) -> Any:
 
 @intrinsic
 def ticks(_: Any) -> Any:
-    """A counter that rises at a steady rate."""
-    name = "llvm.readcyclecounter" if cpu.architecture() == "x86_64" else "llvm.readsteadycounter"
-    return types.int64(), lambda _, builder, *__: call_intrinsic(builder, name, I64)
+    """A counter that rises at a steady rate, or 0 on a processor that has none."""
+
+    def generate(_: Any, builder: ir.IRBuilder, *__: Any) -> ir.Value:
+        if cpu.architecture() == "aarch64":  # where LLVM's steady counter is 0, and its cycle counter is forbidden
+            register = builder.module.add_metadata(["cntvct_el0"])
+            return call_intrinsic(builder, "llvm.read_volatile_register.i64", I64, register)
+        name = "llvm.readcyclecounter" if cpu.architecture() == "x86_64" else "llvm.readsteadycounter"
+        return call_intrinsic(builder, name, I64)
+
+    return types.int64(), generate
 
 
 @intrinsic

@@ -138,6 +138,10 @@ class Layer(FixedOptions, ABC):
         twin.name = self.name if self._has_own_name else None
         return twin
 
+    def __copy__(self) -> Self:
+        """A parameter lies in one network's buffer, so even a shallow copy needs its own."""
+        return copy.deepcopy(self)
+
     def __call__(self, inputs: Node | Sequence[Node]) -> Node:
         """Apply the layer in a graph."""
         nodes = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)

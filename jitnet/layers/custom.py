@@ -13,6 +13,7 @@ from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, ShapeError
 from jitnet.core.options import options_of
+from jitnet.engine.mirrors import on_host
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter as Held
 from jitnet.engine.plan import Plan
@@ -139,7 +140,7 @@ class CustomLayer(Layer):
                 output[...] = self._checked("The input's gradient", result, output.shape)
                 for name, lanes in sums.items():
                     gradient = self._checked(f"The gradient of {name!r}", gradients.get(name), lanes.shape)
-                    lanes.rows[0, : gradient.size] += gradient.reshape(-1)
+                    on_host(lanes.rows)[0, : gradient.size] += gradient.reshape(-1)
 
             plan.on_host(run_backward, dy, dx)
             return [dx]

@@ -36,7 +36,7 @@ class Modes(Recurrent):
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         weight, *rates = self._parameters.values()
-        table = plan.device.zeros((lru.TABLE_ROWS, self.units), plan.dtype)
+        table = plan.array((lru.TABLE_ROWS, self.units), resident=True)
         lengths = plan.lengths_of(x)
         plan.prepare(lru.fill_table, 1, *(each.value for each in rates), table)
         product = Convolution(plan, weight, x.shape, Window.pointwise(1))

@@ -68,7 +68,7 @@ class BatchNorm(Layer):
     def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
         weight, bias, channels = self._parameters["weight"], self._parameters["bias"], x.shape[-1]
         values = tuple(parameter.value for parameter in self._parameters.values())
-        table = plan.device.zeros((norms.TABLE_ROWS, channels), plan.dtype)
+        table = plan.array((norms.TABLE_ROWS, channels), resident=True)
         is_live = plan.training and not weight.frozen
         if is_live:
             moments = plan.lane_sums((norms.MOMENT_ROWS * channels,), np.float64)
@@ -94,7 +94,8 @@ class BatchNorm(Layer):
             if not x.needs_gradient:
                 return [None]
             dx = plan.tensor(x.shape)
-            plan.each(norms.batch_norm_gradient, x, dy, table, dx)
+            # With running statistics the gradient does not depend on x, even where that is NaN.
+            plan.each(norms.batch_norm_gradient, x if is_live else dy, dy, table, dx)
             return [masked(plan, dx, x.lengths)]
 
         return y, backward

@@ -37,7 +37,7 @@ class Standardize(Layer):
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         def scaled(values: Tensor, mean: Sequence[float]) -> Tensor:
-            table = plan.device.zeros((norms.TABLE_ROWS, x.shape[-1]), plan.dtype)
+            table = plan.array((norms.TABLE_ROWS, x.shape[-1]), resident=True)
             result = plan.tensor(x.shape)
             table[norms.CENTER], table[norms.SCALE] = mean, np.reciprocal(self.std)
             table[norms.SHIFT] = (table[norms.CENTER] - np.array(mean)) / self.std

@@ -21,18 +21,24 @@ def as_dtype(given: Any) -> np.dtype:
     raise ArgumentError(f'dtype must be "float32" or "float64", got {given!r}.')
 
 
+def first_positions(layers: Sequence[Layer]) -> dict[Layer, int]:
+    positions: dict[Layer, int] = {}
+    for position, layer in enumerate(layers):
+        positions.setdefault(layer, position)
+    return positions
+
+
 def name_layers(layers: Sequence[Layer]) -> dict[str, Layer]:
     """The distinct layers by name. One without a name is called by its first position."""
     named: dict[str, Layer] = {}
     for layer in layers:
         if layer._in_network:
             raise ArgumentError(f"{layer!r} already belongs to a network. Use layer.copy() for one with its weights.")
-    for position, layer in enumerate(layers):
-        if layer not in named.values():
-            name = layer.name if layer._has_own_name and layer.name else str(position)
-            if name in named:
-                raise ArgumentError(f"Two layers are named {name!r}.")
-            layer._name, named[name] = name, layer
+    for layer, position in first_positions(layers).items():
+        name = layer.name if layer._has_own_name and layer.name else str(position)
+        if name in named:
+            raise ArgumentError(f"Two layers are named {name!r}.")
+        layer._name, named[name] = name, layer
     return named
 
 
@@ -48,7 +54,7 @@ def make_parameters(nodes: Sequence[Node]) -> list[Parameter]:
                 raise ShapeError(f"{node.layer!r} has parameters {shapes[0]}, but this input needs {shapes[1]}.")
     for layer, parameters in made.items():
         layer._parameters = parameters
-    return [each for parameters in made.values() for each in parameters.values() if not hasattr(each, "value")]
+    return [each for parameters in made.values() for each in parameters.values() if not each.has_value]
 
 
 def before_reshaping(node: Node) -> Node:

@@ -56,14 +56,16 @@ class Graph(Network):
     def _options(self) -> dict[str, Any]:
         labels = {node: f"input:{position}" for position, node in enumerate(self._inputs)}
         specs: list[dict[str, Any]] = []
+        seen: set[Layer] = set()
         for node in self._nodes:
             if node.layer:
-                if node.layer.name in labels.values():
+                if node.layer in seen:
                     labels[node] = f"{node.layer.name}:{len(specs)}"
                     spec = {"reuse": node.layer.name, "name": labels[node]}
                 else:
                     labels[node] = str(node.layer.name)
                     spec = {**to_spec(node.layer), "name": labels[node]}
+                seen.add(node.layer)
                 specs.append({**spec, "from": [labels[source] for source in node.inputs]})
         inputs = {labels[node]: node.shape for node in self._inputs}
         outputs = [labels[node] for node in self._outputs]
@@ -83,7 +85,7 @@ class Graph(Network):
 
         def find(labels: Any) -> list[Node]:
             if labels is None:
-                return list(nodes.values())[-1:]
+                return [next(reversed(nodes.values()))]
             labels = [str(label) for label in (labels if isinstance(labels, list) else [labels])]
             for label in labels:
                 if label not in nodes:

@@ -63,6 +63,4 @@ def take_weights(net: Network, arrays: dict[str, np.ndarray], contents: dict[str
     except JitnetError as error:
         raise FileFormatError(f"its weights do not fit the architecture. {error}") from None
     net._links = links
-    for key, parameter in own.items():
-        parameter.frozen = key in frozen
-    net._store.freezes += 1
+    net.unfreeze()._store.set_frozen((own[key] for key in frozen if key in own), True)

@@ -3,6 +3,7 @@
 import copy
 import functools
 import numbers
+import os
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -25,7 +26,7 @@ from jitnet.networks.probabilities import apply_link, probability_link
 from jitnet.networks.stream import Stream
 from jitnet.networks.summary import Summary, summarize
 from jitnet.networks.timeline import Timeline
-from jitnet.storage.archive import write_archive
+from jitnet.storage.archive import read_tensors, write_archive
 from jitnet.storage.files import PathLike
 
 
@@ -94,7 +95,8 @@ class Network(Composite):
                 raise StateError("This network shares its weights with the one around it. Move that one.")
             has_gradients = self._store.has_gradients
             self._move_to(device)
-            self._store.has_gradients = has_gradients
+            if has_gradients:
+                self._store.note_gradients()
         return self
 
     def _move_into(self, store: ParameterStore) -> None:
@@ -135,6 +137,8 @@ class Network(Composite):
             raise ArgumentTypeError(f"A layer is chosen by one name or position, got {name!r}.")
         if not isinstance(name, str) and -len(self.layers) <= name < len(self.layers):
             return self.layers[name]
+        if name in self._layers:
+            return self._layers[str(name)]
         named = dict(self._named_layers())
         if name not in named:
             raise UnknownNameError(f"The network has no layer {name!r}. {suggest(name, named)}")
@@ -168,12 +172,8 @@ class Network(Composite):
         return self._set_frozen(names, False)
 
     def _set_frozen(self, names: Sequence[str | int], frozen: bool) -> Self:
-        for layer in [self[name] for name in names] or [self]:
-            for _, parameter in layer._named_parameters():
-                parameter.frozen = frozen
-                if frozen:
-                    parameter.gradient[...] = 0
-        self._store.freezes += 1
+        layers = [self[name] for name in names] or [self]
+        self._store.set_frozen((each for layer in layers for _, each in layer._named_parameters()), frozen)
         return self
 
     def up_to(self, name: str | int) -> "Network":
@@ -181,7 +181,8 @@ class Network(Composite):
         if self[name] not in self._layers.values():
             raise ArgumentError(f"{name!r} is inside a nested network. Call up_to on that network.")
         twin = copy.deepcopy(self)
-        ends = [node for node in twin._nodes if node.layer is twin[name]]
+        last = twin[name]
+        ends = [node for node in twin._nodes if node.layer is last]
         for layer in twin:
             layer._in_network, layer._has_own_name = False, True  # so that the keys of the state dict stay
         part = twin._ending_at(ends)
@@ -306,10 +307,15 @@ class Network(Composite):
         """Copies of all parameters and statistics, with PyTorch's keys and layouts."""
         return state.copies_of(dict(self._named_parameters()), "value")
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> state.SkippedKeys:
-        """Take over arrays or PyTorch tensors. With `strict=False`, missing and unknown keys are skipped."""
+    def load_state_dict(self, state_dict: Mapping[str, Any] | PathLike, strict: bool = True) -> state.SkippedKeys:
+        """Take over arrays, PyTorch tensors, or those in a safetensors file.
+
+        With `strict=False`, missing and unknown keys are skipped.
+        """
+        if isinstance(state_dict, str | os.PathLike):
+            state_dict = read_tensors(state_dict)[0]
         skipped = state.assign(dict(self._named_parameters()), "value", state_dict, strict)
-        self._store.version += 1
+        self._store.note_new_weights()
         if any(type(value).__module__.startswith("torch") for value in state_dict.values()):
             state.warn_of_flatten_order(self._timeline.nodes)
         return skipped
@@ -324,7 +330,7 @@ class Network(Composite):
     def set_gradients(self, gradients: Mapping[str, Any]) -> None:
         """Replace all the gradients, for an optimizer's next `step`."""
         state.assign(self._learned(), "gradient", gradients, strict=True)
-        self._store.has_gradients = True
+        self._store.note_gradients()
 
     # Files
 

@@ -61,6 +61,7 @@ class Prediction:
         self.outputs = [Port(plan, y) for y in trace.forward([port.tensor for port in self.inputs])]
         self._packing, self._program = plan.link(packing_apart=True)
         self.carry, self._store, self._packed_version = plan.carry, plan.store, -1
+        self.nbytes = plan.nbytes
 
     def run(self, batch: int) -> None:
         version = self._store.changes
@@ -86,6 +87,7 @@ class RoundTrip:
         ]
         plan.run_deferred()
         self.forward_program, self.backward_program = plan.link()
+        self.nbytes = plan.nbytes
 
     def forward(self, inputs: Inputs, random_state: int) -> list[Any]:
         self.given, self._plan.random_state[0] = inputs, random_state

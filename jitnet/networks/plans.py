@@ -8,6 +8,7 @@ import numpy as np
 from jitnet.core.checks import Shape
 from jitnet.core.errors import StateError
 from jitnet.core.threads import get_threads
+from jitnet.engine import winograd
 from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.pool import Loan, Pool, capacity_for, steps_for
 from jitnet.networks.assembly import without_final
@@ -23,7 +24,7 @@ _PREDICTION_VALUES = 1 << 24  # in the widest tensor of a batch, which keeps lar
 class _AwaitingBackward(NamedTuple):
     key: Hashable
     plan: RoundTrip
-    version: tuple[int, int]
+    version: int
 
 
 class Plans:
@@ -38,7 +39,7 @@ class Plans:
 
     def key(self) -> Hashable:
         """Changes whenever earlier plans for this network stop being right."""
-        return self._store, self._store.freezes, get_threads()
+        return self._store, self._store.freezes, get_threads(), winograd.is_allowed()
 
     def begin_trace(self, capacity: int, *, before_final: Sequence[bool] = (), **options: Any) -> Trace:
         """`before_final` says, for each output, whether to stop short of its last layer. The rest goes to `Trace`."""
@@ -93,19 +94,20 @@ class Plans:
             key, lambda: RoundTrip(self.begin_trace(capacity, training=training, with_backward=True, steps=steps))
         )
         outputs = plan.forward(inputs, random_state)
-        self._store.training_passes += training
-        self._awaiting = _AwaitingBackward(key, plan, (self._store.version, self._store.freezes))
+        if training:
+            self._store.note_new_statistics()
+        self._awaiting = _AwaitingBackward(key, plan, self._store.version)
         return outputs
 
     def backward(self, dout: Any, output_shapes: Sequence[Shape]) -> list[Any]:
         if self._awaiting is None:
             raise StateError("backward needs a forward of its own: call net.forward first.")
-        if self._awaiting.version != (self._store.version, self._store.freezes):
+        if self._awaiting.version != self._store.version:
             raise StateError("The weights have changed, or been frozen, since forward. Call net.forward again.")
         plan = self._awaiting.plan
         results = plan.backward(plan.given.check_like_outputs("dout", dout, output_shapes))
         self._release_round_trip()
-        self._store.has_gradients = True
+        self._store.note_gradients()
         return results
 
     def _release_round_trip(self) -> None:

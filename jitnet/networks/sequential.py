@@ -48,8 +48,9 @@ class Sequential(Network):
         return list(self._chain)
 
     def _options(self) -> dict[str, Any]:
+        first = assembly.first_positions(self._chain)
         specs = [
-            {"reuse": layer.name} if layer in self._chain[:position] else to_spec(layer)
+            to_spec(layer) if first[layer] == position else {"reuse": layer.name}
             for position, layer in enumerate(self._chain)
         ]
         return {"layers": specs, "input_shape": self.input_shape, "seed": self.seed, "dtype": self.dtype.name}

@@ -16,19 +16,19 @@ class Summary(str):
 def summarize(nodes: Sequence[Node]) -> Summary:
     rows = [("Name", "Layer", "From", "Output", "Parameters")]
     names: dict[Node, str] = {}
-    seen: list[Layer] = []
+    seen: set[Layer] = set()
     for node in nodes:
         if node.layer is None:
             names[node] = f"input:{len(names)}"
             rows.append((names[node], "Input", "", str(node.shape), ""))
             continue
-        follows_on = node.inputs == tuple(names)[-1:]
+        follows_on = node.inputs == (next(reversed(names)),)
         sources = "" if follows_on else ", ".join(names[source] for source in node.inputs)
         count = sum(each.size for _, each in node.layer._named_parameters() if each.learned)
         names[node] = str(node.layer.name)
         shown = "" if not count else "shared" if node.layer in seen else f"{count:,}"
         rows.append((names[node], repr(node.layer), sources, str(node.shape), shown))
-        seen.append(node.layer)
+        seen.add(node.layer)
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitnet.core import checks
+from jitnet.core.options import overrides
 from jitnet.core.registry import Registry
 from jitnet.networks.network import Network
 from jitnet.training.monitor import Monitor, look_up
@@ -30,6 +31,7 @@ class Run:
     figures: dict[str, Any] = field(default_factory=dict)  # of the latest epoch
     history: dict[str, list[Any]] = field(default_factory=dict)
     stop_reason: str | None = None
+    lr: float = float("nan")  # of the latest update, or before any, of the first
 
     def stop(self, reason: str = "a callback asked for it") -> None:
         """End the run before the next step. The epoch so far is still validated and recorded."""
@@ -66,17 +68,15 @@ class Callback:
 
 
 def wants_each_step(callback: Callback) -> bool:
-    methods = ("on_step_begin", "on_step_end")
-    own = [getattr(getattr(callback, name), "__func__", None) is not getattr(Callback, name) for name in methods]
-    return callback.every_step and any(own)
+    return callback.every_step and any(overrides(callback, Callback, name) for name in ("on_step_begin", "on_step_end"))
 
 
 @CALLBACKS.register("early_stopping")
 class EarlyStopping(Callback):
     """Stops when `patience` epochs in a row have not improved `monitor` by more than `min_delta`.
 
-    It watches the validation loss, or else the loss, by default. However the run ends, the network gets back the
-    weights of the best epoch, unless `restore_best` is False.
+    By default it watches the validation loss, with any class weights, or else the loss. However the run ends,
+    the network gets back the weights of the best epoch, unless `restore_best` is False.
     """
 
     def __init__(

@@ -6,7 +6,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,11 @@ from jitnet.training.sources import Arrays, Source
 _LEAST_SECONDS = 1.0
 _SECONDS_FOR_EACH_SAVING = 50
 _ROWS_COMPARED = 64
+_VALUES_AT_A_TIME = 1 << 16
 
 
 def fingerprint(training: Source) -> dict[str, Any]:
-    """What must be the same for a run to go on. The data is known by its rows and by some of its values."""
+    """What ranks must share, and a run needs to go on. It is quick, as it looks at only some of the values."""
     if not isinstance(training, Arrays):
         return {"the number of batches": training.batch_count}
     samples = training.samples
@@ -41,6 +43,33 @@ def fingerprint(training: Source) -> dict[str, Any]:
         "the number of samples": training.sample_count,
         "the data or its split": digest.hexdigest()[:16],
     }
+
+
+def checksums(training: Source, validation: Source | None, dtype: np.dtype) -> dict[str, str]:
+    """Of all the values, as the network takes them. An iterable's batches cannot be known beforehand."""
+    found: dict[str, str] = {}
+    for part, source in (("training", training), ("validation", validation)):
+        if isinstance(source, Arrays):
+            samples = source.samples
+            if source is not training and isinstance(training, Arrays) and samples.inputs is training.samples.inputs:
+                continue  # rows that are held out of the same arrays
+            kinds = {
+                "inputs": [*samples.inputs, *(spans.lengths for spans in samples.spans if spans)],
+                "targets": [targets.values for targets in samples.targets],
+                "weights": [targets.weights for targets in samples.targets if targets.weights is not None],
+            }
+            found |= {f"the {part} {kind}": _checksum(arrays, dtype) for kind, arrays in kinds.items()}
+    return found
+
+
+def _checksum(arrays: Sequence[np.ndarray], dtype: np.dtype) -> str:
+    checksum = 0
+    for array in arrays:
+        rows = max(1, _VALUES_AT_A_TIME * len(array) // array.size)
+        for start in range(0, len(array), rows):
+            with np.errstate(over="ignore"):  # padding may hold anything
+                checksum = zlib.crc32(np.ascontiguousarray(array[start : start + rows], dtype).data, checksum)
+    return f"{checksum:08x}"
 
 
 def _packed(value: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -74,6 +103,7 @@ class Checkpoint:
         if self._saved and "progress" not in self._saved[1]:
             raise FileFormatError(f"{path} holds a network, but is not a checkpoint.")
         self.identity: dict[str, Any] = {}
+        self.checksums: dict[str, str] = {}
         if ranks.rank == 0:
             remove_drafts(path)
 
@@ -89,6 +119,9 @@ class Checkpoint:
         for what, now in self.identity.items():
             if now != (then := contents["identity"].get(what)):
                 raise ArgumentError(f"Cannot resume from {self.path}: {what} has changed, from {then} to {now}.")
+        for what, now in self.checksums.items():
+            if now != contents["identity"].get(what, now):  # the first release kept none
+                raise ArgumentError(f"Cannot resume from {self.path}: {what} have changed.")
         with damage_explained(self.path):
             take_weights(net, arrays, contents)
             saving.restore_optimizer(optimizer, net, arrays, contents["optimizer"])
@@ -106,7 +139,11 @@ class Checkpoint:
     def _save(self, net: Network, optimizer: Optimizer, progress: Mapping[str, Any]) -> None:
         began = time.monotonic()
         arrays, state = saving.optimizer_state(optimizer, net)
-        contents = {"identity": self.identity, "optimizer": state, "progress": _packed(progress, arrays)}
+        contents = {
+            "identity": self.identity | self.checksums,
+            "optimizer": state,
+            "progress": _packed(progress, arrays),
+        }
         write_archive(self.path, net.state_dict() | arrays, net._description() | contents)
         self._next_time = time.monotonic() + max(_LEAST_SECONDS, _SECONDS_FOR_EACH_SAVING * (time.monotonic() - began))
 
@@ -116,15 +153,18 @@ class Checkpoint:
 
     @contextlib.contextmanager
     def holding_signals(self, *, says: bool) -> Iterator[None]:
-        """Ctrl-C and SIGTERM wait for the next save, unless they come twice or the program handles them itself."""
+        """Ctrl-C, SIGTERM and SIGHUP wait for the next save, unless they come twice or the program handles them."""
 
         def hold(number: int, _: object) -> None:
             self._act_on_signal()
             self.signal = number
-            if says:  # not through sys.stderr, which the signal may have interrupted
-                os.write(2, b"\nStopping once this step is done and saved. Press Ctrl-C again to stop at once.\n")
+            # Not through sys.stderr, which the signal may have interrupted. Ctrl-C also ends a `tee` that reads it.
+            with contextlib.suppress(OSError):
+                if says:
+                    os.write(2, b"\nStopping once this step is done and saved. Press Ctrl-C again to stop at once.\n")
 
         usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+        usual |= {signal.SIGHUP: signal.SIG_DFL} if hasattr(signal, "SIGHUP") else {}
         with contextlib.ExitStack() as stack:
             for number, handler in usual.items():
                 if threading.current_thread() is threading.main_thread() and signal.getsignal(number) is handler:

@@ -14,10 +14,12 @@ from jitnet.data.arrays import value_range
 from jitnet.networks.loading import damage_explained
 from jitnet.training.callbacks import Callback, Run, wants_each_step
 from jitnet.training.checkpoint import Checkpoint
+from jitnet.training.monitor import WEIGHTED_LOSS
 from jitnet.training.progress import Progress
 from jitnet.training.runner import Runner, divergence
+from jitnet.training.samples import ClassWeights, Samples
 from jitnet.training.schedules import Fit
-from jitnet.training.sources import Part, Source
+from jitnet.training.sources import Arrays, Part, Source
 from jitnet.training.tally import Tally
 
 _SAVED = ("epoch", "step", "loss", "figures", "history", "stop_reason")
@@ -32,6 +34,7 @@ class Fitting:
         run: Run,
         training: Source,
         validation: Source | None,
+        class_weights: ClassWeights | None,
         callbacks: Sequence[Callback],
         shuffle_seed: Sequence[int] | None,
         show_progress: bool,
@@ -41,7 +44,11 @@ class Fitting:
         self._callbacks, self._shuffle_seed, self._optimizer = callbacks, shuffle_seed, runner.optimizer
         self._progress = Progress(show_progress and runner.ranks.rank == 0, run.epochs, training.sample_count)
         self._most_steps = 1 if any(map(wants_each_step, callbacks)) else sys.maxsize
-        self._checkpoint = checkpoint
+        self._checkpoint, self._class_weights = checkpoint, class_weights
+        # For each output, the sum and the number of its weights. Of an iterable's, those that have come so far.
+        self._weight_totals = np.zeros((len(runner.objective.losses), 2))
+        if isinstance(training, Arrays):
+            self._count_weights(training.samples)
         self._tally: Tally | None = None  # while an epoch is under way
 
     def run_epochs(self) -> None:
@@ -55,6 +62,7 @@ class Fitting:
             if batches:
                 steps_per_epoch = math.ceil(batches / optimizer.accumulate)
                 optimizer._fit = Fit(optimizer._state.steps, optimizer._state.epochs, steps_per_epoch, run.epochs)
+            run.lr = optimizer._latest_rate()
             for callback in self._callbacks:
                 callback.on_fit_begin(run)
                 stack.callback(callback.on_fit_end, run)
@@ -73,6 +81,7 @@ class Fitting:
             return {name: getattr(self._run, name) for name in _SAVED} | {
                 "fit": self._optimizer._fit and astuple(self._optimizer._fit),
                 "tally": self._tally and self._tally.memory(),
+                "weight_totals": self._weight_totals.tolist(),
                 "callbacks": [callback.memory() for callback in self._callbacks],
             }
 
@@ -92,6 +101,12 @@ class Fitting:
             if self._optimizer._fit:
                 step, epoch = (checks.count("fit", each) for each in progress["fit"][:2])
                 self._optimizer._fit = replace(self._optimizer._fit, first_step=step, first_epoch=epoch)
+            run.lr = self._optimizer._latest_rate()
+            if "weight_totals" in progress:
+                self._weight_totals[:] = progress["weight_totals"]
+            if run.history:  # which the first release wrote without these two figures
+                run.history.setdefault("lr", [math.nan] * len(run.history["loss"]))
+                self._class_weights = self._class_weights if WEIGHTED_LOSS in run.history else None
             for callback, memory in zip(self._callbacks, progress["callbacks"], strict=True):
                 callback.remember(memory)
             if progress["tally"]:
@@ -129,9 +144,10 @@ class Fitting:
             return
         state.epochs += 1
         self._runner.ranks.take_from_first(run.net._flat.values)  # other hosts may have rounded otherwise
+        run.net._store.note_new_weights()
         if not all(map(math.isfinite, value_range(run.net._flat.values))):
             raise divergence(f"the weights are not finite after step {run.step} (epoch {run.epoch})")
-        run.figures = tally.figures() | self._validate()
+        run.figures = tally.figures() | self._validate() | {"lr": run.lr}
         for name, value in run.figures.items():
             run.history.setdefault(name, []).append(value)
         self._progress.end_epoch(run.epoch, run.figures)
@@ -139,18 +155,30 @@ class Fitting:
             schedule._observe(run.figures)
         self._tell("on_epoch_end")
 
+    def _count_weights(self, samples: Samples) -> None:
+        self._weight_totals += [targets.weight_totals(samples.rows) for targets in samples.targets]
+
+    def _with_mean_weights(self, part: Part) -> Part:
+        if not isinstance(self._training, Arrays):
+            self._count_weights(part.samples)
+        if all(targets.weights is None for targets in part.samples.targets):
+            return part
+        return replace(part, samples=replace(part.samples, mean_weights=np.divide(*self._weight_totals.T).tolist()))
+
     def _train_on(self, part: Part, tally: Tally) -> None:
         run = self._run
         while len(part.samples.rows) and not run.stop_reason:
             self._tell("on_step_begin")
             if run.stop_reason:
                 return
+            part = part if part.samples.mean_weights else self._with_mean_weights(part)
             # One burst at a time, since a callback may freeze a layer or change the optimizer, and so the plan
             burst = self._runner.burst(part, learns=True, tally=tally, most_steps=self._most_steps)
             run.step += len(burst.totals[0])
             if burst.diverged:
                 raise divergence(f"the loss is not finite at step {run.step + 1} (epoch {run.epoch})")
             part, run.loss = part.after(len(burst.rows)), burst.last_loss(self._runner.objective.loss_weights)
+            run.lr = self._optimizer._latest_rate()
             if self._progress.enabled:
                 self._progress.update(run.epoch, tally.samples, tally.loss)
             self._tell("on_step_end")
@@ -159,7 +187,7 @@ class Fitting:
     def _validate(self) -> dict[str, Any]:
         if self._validation is None:
             return {}
-        figures = self._runner.evaluate(self._validation)
+        figures = self._runner.evaluate(self._validation, self._class_weights)
         if not math.isfinite(figures["loss"]):
             raise divergence(f"the validation loss is not finite after step {self._run.step} (epoch {self._run.epoch})")
         return {f"val_{name}": value for name, value in figures.items()}

@@ -7,6 +7,7 @@ import numpy as np
 
 from jitnet.core.errors import GradientError
 from jitnet.data.arrays import as_numbers, one_for_each
+from jitnet.engine.mirrors import on_host
 from jitnet.networks.network import Network, one_or_list, require_network
 from jitnet.training.loss import as_loss
 
@@ -84,9 +85,9 @@ def _error(
     for cell in rng.choice(array.size, min(probes, array.size), replace=False):
         original, slopes = array.flat[cell], []
         for step in (_STEP, -_STEP):
-            array.flat[cell] = original + step
+            on_host(array).flat[cell] = original + step
             slopes.append((value() - centre) / step)
-        array.flat[cell] = original
+        on_host(array).flat[cell] = original
         # At a kink, such as ReLU's, anything between the two one-sided slopes is right.
         miss = np.abs(gradient.flat[cell] - np.mean(slopes)) - abs(slopes[0] - slopes[1]) / 2 - rounding
         worst = np.maximum(worst, miss / max(np.abs(gradient).max(), *map(abs, slopes), rounding))

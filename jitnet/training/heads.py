@@ -49,8 +49,8 @@ class Head:
         self._weights, weights = None, plan.tensor((0,))
         if like.weights is not None:
             self._weights, weights = feed(plan, like.weights, picks, (rows, like.weights.shape[1]))
-        self._scales = plan.device.zeros(steps, plan.dtype)
-        self.totals = plan.device.zeros(steps, np.float64)
+        self._scales = plan.array(steps)
+        self.totals = plan.array(steps, np.float64)
         terms, self.gradient = trace_loss(plan, output, targets, weights, self._scales)
         self.terms_per_weight = math.prod(terms.shape) // max(weights.size, 1)
         running = plan.lane_sums((1,), np.float64)
@@ -63,20 +63,19 @@ class Head:
         if self._weights:
             self._weights.point_at(targets.weights if targets else None)
 
-    def divisors(self, targets: Targets, rows: np.ndarray, steps: int) -> np.ndarray:
-        """What the mean of each step divides by."""
+    def divisors(self, targets: Targets, rows: np.ndarray, steps: int, mean_weight: float | None = None) -> np.ndarray:
+        """What the mean of each step divides by: the sum of its weights, or what that is at `mean_weight`.
+
+        Only with the whole set's mean does a step estimate the set's loss. A batch of one would cancel its own weight.
+        """
         if targets.sample_weights is None:
             return np.full(steps, float(len(rows) // steps * self.terms_per_weight))
-        return targets.sample_weights[rows].reshape(steps, -1).sum(1) * self.terms_per_weight
+        weights = targets.sample_weights[rows] if mean_weight is None else mean_weight * targets.weight_counts(rows)
+        return weights.reshape(steps, -1).sum(1) * self.terms_per_weight
 
     def scale_by(self, factor: float, divisors: np.ndarray, steps: int) -> None:
         """Make the gradient of each step `factor` times that of its mean."""
         self._scales[:steps] = factor / divisors if self._weights is None else safe_ratio(factor, divisors)
-
-    def prepare(self, targets: Targets, rows: np.ndarray, steps: int, factor: float = 1.0) -> np.ndarray:
-        divisors = self.divisors(targets, rows, steps)
-        self.scale_by(factor, divisors, steps)
-        return divisors
 
 
 def safe_ratio(numerator: Any, denominator: Any) -> Any:

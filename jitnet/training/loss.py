@@ -9,7 +9,7 @@ import numpy as np
 
 from jitnet.core.checks import Shape
 from jitnet.core.errors import DataError, ShapeError
-from jitnet.core.options import FixedOptions, as_call, options_of
+from jitnet.core.options import FixedOptions, as_call, options_of, overrides
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.core.registry import Registry
 from jitnet.core.threads import get_threads
@@ -19,6 +19,7 @@ from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan import Plan
 from jitnet.engine.pool import Pool, capacity_for
 from jitnet.training.heads import Head
+from jitnet.training.python_loss import trace_in_python
 from jitnet.training.targets import Targets, check_weights
 
 LOSSES: Registry["Loss"] = Registry("loss")
@@ -57,6 +58,15 @@ class Loss(FixedOptions, ABC):
         self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
     ) -> tuple[Tensor, Tensor]:
         """Add the calls that give the weighted terms of the sum, and the gradient times `scales[step]`."""
+
+    @property
+    def _is_in_python(self) -> bool:
+        return overrides(self, Loss, "value_and_grad")
+
+    def _trace_for_training(self, plan: Plan, *operands: Any) -> tuple[Tensor, Tensor]:
+        if self._is_in_python:
+            return trace_in_python(self.value_and_grad, plan, *operands)
+        return self._trace(plan, *operands)
 
     def _options(self) -> dict[str, Any]:
         return options_of(self)
@@ -120,12 +130,14 @@ class _LossPlan:
         self._output = plan.expose(output)
         self._gradient = plan.expose(self._head.gradient)
         (self._program,) = plan.link()
+        self.nbytes = plan.nbytes
 
     def run(self, output: np.ndarray, targets: Targets) -> tuple[float, np.ndarray]:
         head, count = self._head, len(output)
         self._output[:count] = output
         head.point_at(targets)
-        divisors = head.prepare(targets, self._rows[:count], 1)
+        divisors = head.divisors(targets, self._rows[:count], 1)
+        head.scale_by(1.0, divisors, 1)
         self._program.run(count)
         head.point_at(None)
         return float(head.totals[0] / divisors[0]), self._gradient[:count].copy()

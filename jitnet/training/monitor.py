@@ -10,12 +10,13 @@ from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, UnknownNameError
 from jitnet.core.registry import suggest
 
+WEIGHTED_LOSS = "val_weighted_loss"  # on the validation data, with the class weights
 _LOWER_IS_BETTER = ("loss", "rmse", "mae", "error")
 
 
 def look_up(figures: Mapping[str, Any], name: str | None) -> tuple[str, float]:
-    """The named figure, or by default the validation loss or else the loss."""
-    name = name or ("val_loss" if "val_loss" in figures else "loss")
+    """The named figure, or by default the loss that is nearest to what training aims at."""
+    name = name or next((each for each in (WEIGHTED_LOSS, "val_loss") if each in figures), "loss")
     if name not in figures:
         raise UnknownNameError(f"There is no figure {name!r} to monitor. {suggest(name, figures)}")
     if np.ndim(figures[name]):

@@ -1,16 +1,19 @@
 """What a network is trained for: a loss, a weight and some metrics for each of its outputs."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 from jitnet.core import checks, cpu
 from jitnet.core.errors import ArgumentError, DeviceError
+from jitnet.core.options import overrides
 from jitnet.data.arrays import one_for_each
 from jitnet.layers.activations import Sigmoid, Softmax
 from jitnet.networks.network import Network
 from jitnet.training.loss import as_loss
 from jitnet.training.metrics import Metric, as_metric
+from jitnet.training.optimizer import Optimizer
 
 
 def _require_bfloat16(net: Network) -> None:
@@ -21,6 +24,15 @@ def _require_bfloat16(net: Network) -> None:
             f'precision="bf16" needs a processor with AVX512-BF16, such as AMD Zen 4 or Intel Sapphire Rapids. This '
             f"one, {cpu.name()}, has none, so leave precision out."
         )
+
+
+def warn_of_overrides(net: Network, optimizer: Optimizer) -> None:
+    """Training replays plans, and so never calls these methods."""
+    passes = "For a layer in Python, derive from jn.CustomLayer."
+    ignored = [(net, Network, name, passes) for name in ("forward", "backward")]
+    for owner, base, name, mend in (*ignored, (optimizer, Optimizer, "step", "Use @jn.update_rule, or a callback.")):
+        if overrides(owner, base, name):
+            warnings.warn(f"Training does not call {type(owner).__name__}.{name}. {mend}", stacklevel=3)
 
 
 class Objective:

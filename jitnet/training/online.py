@@ -1,5 +1,6 @@
 """Learning from a stream, one step at a time."""
 
+import copy
 import math
 from collections import deque
 from collections.abc import Hashable, Sequence
@@ -14,6 +15,7 @@ from jitnet.core.registry import as_saved
 from jitnet.data import arrays
 from jitnet.data.single import require_moderate
 from jitnet.engine.memory import aligned_zeros
+from jitnet.engine.mirrors import on_host
 from jitnet.layers.custom import CustomLayer
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.norms import BatchNorm
@@ -25,7 +27,7 @@ from jitnet.storage.archive import read_archive, write_archive
 from jitnet.storage.files import PathLike
 from jitnet.training import rtrl_needs, saving
 from jitnet.training.loss import LOSSES, LossLike
-from jitnet.training.objective import Objective
+from jitnet.training.objective import Objective, warn_of_overrides
 from jitnet.training.online_plan import OnlinePlan, Step, StepTargets
 from jitnet.training.optimizer import OptimizerLike, as_optimizer
 from jitnet.training.runner import divergence
@@ -88,8 +90,9 @@ class OnlineLearner:
         for schedule in self._optimizer._schedules():
             if isinstance(schedule, ReduceOnPlateau):
                 raise ArgumentError("ReduceOnPlateau watches epochs, and a stream has none.")
-            schedule._rate_at(0, None)  # which raises if it needs to know the length of a run
+            schedule._rate(0, None)  # which raises if it needs to know the length of a run
         self._optimizer._attach(net)
+        warn_of_overrides(net, self._optimizer)
         self._is_rtrl = bool(self._windowing and self._windowing.is_rtrl)
         self._window = int(truncate or 1)
         # Then the pass that learns from an input also gives its prediction.
@@ -101,7 +104,7 @@ class OnlineLearner:
         )
         self._history: deque[_Seen] = deque(maxlen=self._delay + self._window)
         self._awaits_target = False  # and, with RTRL, is not yet in the sensitivities
-        self._gathered = None if self._period == 1 else aligned_zeros(net._flat.values.size, net.dtype)
+        self._gathered = None if self._period == 1 else aligned_zeros(net._flat.size, net.dtype)
         self._gathered_targets = 0
         self._room = min(self._window, _FIRST_ROOM)  # steps in the plan's window, which grows as it is needed
         self._plan: OnlinePlan | None = None
@@ -251,7 +254,7 @@ class OnlineLearner:
     def _explosion(self) -> DivergenceError:
         self.reset()
         if self._gathered is not None:
-            self._gathered[:], self._gathered_targets = 0, 0
+            on_host(self._gathered)[:], self._gathered_targets = 0, 0
         return DivergenceError(
             f"RTRL's sensitivities have overflowed after {self.steps} steps, as they do when a network turns chaotic. "
             "The weights are intact, and the learner has been reset. Use a GRU, LSTM or LRU, weight_decay, or a lower "
@@ -269,7 +272,8 @@ class OnlineLearner:
     def _finish_update(self, plan: OnlinePlan) -> None:
         assert plan.update
         plan.update.finish(1)
-        self._gathered_targets, self._net._store.has_gradients = 0, True
+        self._gathered_targets = 0
+        self._net._store.note_gradients()
 
     def _current_plan(self) -> OnlinePlan:
         """A plan is replaced when layers are frozen or the optimizer or the thread count changes."""
@@ -292,7 +296,12 @@ class OnlineLearner:
         return self._plan.carried() if self._plan else self._carried
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_plan": None, "_plan_key": None, "_carried": self._carried_arrays()}
+        held = {"_carried": self._carried_arrays(), "_gathered": on_host(self._gathered)}
+        return {**vars(self), "_plan": None, "_plan_key": None, **held}
+
+    def __copy__(self) -> Self:
+        """A shallow one would share the stream's state but not its sensitivities."""
+        return copy.deepcopy(self)
 
     def save(self, path: PathLike) -> None:
         """Write everything to one file, from which `OnlineLearner.load` goes on exactly. `jitnet.load` opens it too."""

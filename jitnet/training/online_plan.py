@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from jitnet.data.sequences import Spans
+from jitnet.engine.mirrors import on_host
 from jitnet.layers.nodes import Node
 from jitnet.networks.network import Network
 from jitnet.training import rtrl, rtrl_needs
@@ -115,10 +116,10 @@ class OnlinePlan(WindowPlan):
 
     def carried(self) -> dict[str, np.ndarray]:
         """Copies of the state and the sensitivities, in a form that does not depend on the processor."""
-        return {f"@carried/{name}": flat[indices] for name, flat, indices in self._held()}
+        return {f"@carried/{name}": on_host(flat)[indices] for name, flat, indices in self._held()}
 
     def take_over(self, carried: Mapping[str, np.ndarray]) -> None:
         """What is missing, as after unfreezing a layer, starts from zero."""
         for name, flat, indices in self._held():
             if f"@carried/{name}" in carried:
-                flat[indices] = stored(carried, f"@carried/{name}", indices.shape)
+                on_host(flat)[indices] = stored(carried, f"@carried/{name}", indices.shape)

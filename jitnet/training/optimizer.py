@@ -4,15 +4,14 @@ import inspect
 import types
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, StateError
-from jitnet.core.options import options_of
+from jitnet.core.options import CheckedOptions, options_of
 from jitnet.core.registry import Registry, suggest
 from jitnet.engine.plan import Plan
 from jitnet.engine.pool import Pool
-from jitnet.engine.program import Program
 from jitnet.networks.network import Network, require_network
 from jitnet.training.schedules import Constant, Fit, RateLike, as_schedule
 from jitnet.training.update import WORK_PER_PARAMETER, State, Update
@@ -20,7 +19,7 @@ from jitnet.training.update import WORK_PER_PARAMETER, State, Update
 OPTIMIZERS: Registry["Optimizer"] = Registry("optimizer")
 
 
-class Optimizer(ABC):
+class Optimizer(CheckedOptions, ABC):
     """Turns gradients into changes of the weights. It belongs to the first network that it steps.
 
     Args:
@@ -34,6 +33,13 @@ class Optimizer(ABC):
         accumulate: Update once in this many batches, with their mean gradient.
         per_layer: Maps layer names to another optimizer, or to another rate for this one.
     """
+
+    _checks: ClassVar = {
+        **dict.fromkeys(("weight_decay", "l1", "decoupled_decay"), checks.not_negative),
+        **dict.fromkeys(("clip_norm", "clip_value"), checks.optional(checks.positive)),
+        "decay_biases": checks.flag,
+        "accumulate": checks.integer,
+    }
 
     def __init__(
         self,
@@ -53,24 +59,20 @@ class Optimizer(ABC):
             known = [*_named_arguments(type(self)), *_named_arguments(Optimizer)]
             raise ArgumentTypeError(f"{type(self).__name__} has no option {key!r}. {suggest(key, set(known))}")
         self.lr = lr
-        self.weight_decay = checks.number("weight_decay", weight_decay, minimum=0)
-        self.l1 = checks.number("l1", l1, minimum=0)
-        self.decoupled_decay = checks.number("decoupled_decay", decoupled_decay, minimum=0)
-        self.decay_biases = checks.flag("decay_biases", decay_biases)
-        self.clip_norm = None if clip_norm is None else checks.number("clip_norm", clip_norm, above=0)
-        self.clip_value = None if clip_value is None else checks.number("clip_value", clip_value, above=0)
-        self.accumulate = checks.integer("accumulate", accumulate)
+        self.weight_decay, self.l1, self.decoupled_decay = weight_decay, l1, decoupled_decay
+        self.decay_biases, self.accumulate = decay_biases, accumulate
+        self.clip_norm, self.clip_value = clip_norm, clip_value
         if not isinstance(per_layer, Mapping | None):
             raise ArgumentTypeError(f"per_layer must map layer names to optimizers or rates, got {per_layer!r}.")
         self._per_layer = {name: _optimizer_or_rate(given) for name, given in (per_layer or {}).items()}
         self._net: Network | None = None
-        self._programs: Pool[tuple[Program, Update]] = Pool(1)
+        self._programs: Pool[_StepPlan] = Pool(1)
         self._fit: Fit | None = None
         self._state = State()
 
     @property
     def lr(self) -> Any:
-        return self._schedule.lr if isinstance(self._schedule, Constant) else self._schedule
+        return self._schedule.lr if type(self._schedule) is Constant else self._schedule
 
     @lr.setter
     def lr(self, given: RateLike) -> None:
@@ -106,15 +108,8 @@ class Optimizer(ABC):
         self._attach(net)
         if not net._store.has_gradients:
             raise StateError("The network has no gradients yet. Call net.backward or net.set_gradients first.")
-        with self._programs.borrow(self._plan_key(), lambda: self._link(net)) as (program, update):
-            update.prepare(1, None, flush=False)
-            program.run(1)
-            update.finish(1)
-
-    def _link(self, net: Network) -> tuple[Program, Update]:
-        plan = Plan(net._store, 1, net._flat.values.size * WORK_PER_PARAMETER, training=True)
-        update = Update(plan, self, net, steps=1)
-        return plan.link()[0], update
+        with self._programs.borrow(self._plan_key(), lambda: _StepPlan(self, net)) as plan:
+            plan.run()
 
     def _attach(self, net: Network) -> None:
         require_network(net)
@@ -128,7 +123,12 @@ class Optimizer(ABC):
 
     def _plan_key(self) -> Hashable:
         assert self._net
-        return self._net._plans.key(), self._state, self._rule(), self.clip_norm is None, self.accumulate == 1
+        inner = [_require_inner(each)._rule() for each in self._per_layer.values() if isinstance(each, Optimizer)]
+        return self._net._plans.key(), self._state, self._rule(), self.clip_norm is None, self.accumulate == 1, *inner
+
+    def _latest_rate(self) -> float:
+        """That of the latest update; or, before the first of a `fit`, that of the first."""
+        return self._schedule._rate(max(self._state.steps - 1, self._fit.first_step if self._fit else 0), self._fit)
 
     def _schedules(self) -> list[Any]:
         others = [each._schedule if isinstance(each, Optimizer) else each for each in self.per_layer.values()]
@@ -136,6 +136,21 @@ class Optimizer(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(lr={self.lr!r})"
+
+
+class _StepPlan:
+    """An update by itself, outside a trainer's step."""
+
+    def __init__(self, optimizer: Optimizer, net: Network) -> None:
+        plan = Plan(net._store, 1, net._flat.size * WORK_PER_PARAMETER, training=True)
+        self._update = Update(plan, optimizer, net, steps=1)
+        (self._program,) = plan.link()
+        self.nbytes = plan.nbytes
+
+    def run(self) -> None:
+        self._update.prepare(1, None, flush=False)
+        self._program.run(1)
+        self._update.finish(1)
 
 
 def _named_arguments(cls: type) -> list[str]:
@@ -146,7 +161,10 @@ def _optimizer_or_rate(given: Any) -> Any:
     names_optimizer = isinstance(given, Mapping) and str(given.get("type")) in OPTIMIZERS
     if not (names_optimizer or isinstance(given, Optimizer | str)):
         return as_schedule(given)
-    optimizer = as_optimizer(given)
+    return _require_inner(as_optimizer(given))
+
+
+def _require_inner(optimizer: Optimizer) -> Optimizer:
     if optimizer.per_layer or optimizer.clip_norm or optimizer.accumulate > 1:
         raise ArgumentError("clip_norm, accumulate and per_layer cover all layers: give them to the outer optimizer.")
     return optimizer

@@ -28,13 +28,29 @@ def _pair(name: str, values: Any, check: Callable[[str, float], float]) -> tuple
     return check(f"{name}[0]", values[0]), check(f"{name}[1]", values[1])
 
 
-def _not_negative(name: str, value: float) -> float:
-    return checks.number(name, value, minimum=0)
+def _betas(name: str, values: Any) -> tuple[float, float]:
+    return _pair(name, values, _decay_rate)
+
+
+def _etas(name: str, values: Any) -> tuple[float, float]:
+    shrink, grow = _pair(name, values, checks.not_negative)
+    if not 0 < shrink < 1 < grow:
+        raise ArgumentError("Rprop needs 0 < etas[0] < 1 < etas[1].")
+    return shrink, grow
+
+
+def _step_sizes(name: str, values: Any) -> tuple[float, float]:
+    least, most = _pair(name, values, checks.not_negative)
+    if not 0 < least <= most:
+        raise ArgumentError("Rprop needs 0 < step_sizes[0] ≤ step_sizes[1].")
+    return least, most
 
 
 @OPTIMIZERS.register("sgd")
 class SGD(Optimizer):
     """v = momentum × v + (1 − dampening) g, and w −= lr × v; with `nesterov`, w −= lr × (g + momentum × v)."""
+
+    _checks: ClassVar = {"momentum": _decay_rate, "nesterov": checks.flag, "dampening": checks.fraction}
 
     def __init__(
         self,
@@ -46,9 +62,9 @@ class SGD(Optimizer):
         **shared: Any,
     ) -> None:
         super().__init__(lr, **shared)
-        self.momentum = _decay_rate("momentum", momentum)
-        self.nesterov = checks.flag("nesterov", nesterov)
-        self.dampening = checks.number("dampening", dampening, minimum=0, maximum=1)
+        self.momentum = momentum
+        self.nesterov = nesterov
+        self.dampening = dampening
         if nesterov and (not momentum or dampening):
             raise ArgumentError("nesterov=True needs a momentum above 0 and no dampening.")
 
@@ -66,6 +82,8 @@ class SGD(Optimizer):
 class Adagrad(Optimizer):
     """s += g², and w −= lr × g / (√s + eps)."""
 
+    _checks: ClassVar = dict.fromkeys(("lr_decay", "eps", "initial_accumulator_value"), checks.not_negative)
+
     def __init__(
         self,
         lr: RateLike = 1e-2,
@@ -76,9 +94,9 @@ class Adagrad(Optimizer):
         **shared: Any,
     ) -> None:
         super().__init__(lr, **shared)
-        self.lr_decay = _not_negative("lr_decay", lr_decay)
-        self.eps = _not_negative("eps", eps)
-        self.initial_accumulator_value = _not_negative("initial_accumulator_value", initial_accumulator_value)
+        self.lr_decay = lr_decay
+        self.eps = eps
+        self.initial_accumulator_value = initial_accumulator_value
 
     def _rule(self) -> Rule:
         return updates.adagrad
@@ -91,10 +109,12 @@ class Adagrad(Optimizer):
 class Adadelta(Optimizer):
     """w −= lr × g × √(d + eps) / √(s + eps), where s and d are running means of g² and of that move squared."""
 
+    _checks: ClassVar = {"rho": _decay_rate, "eps": checks.positive}
+
     def __init__(self, lr: RateLike = 1.0, *, rho: float = 0.9, eps: float = 1e-6, **shared: Any) -> None:
         super().__init__(lr, **shared)
-        self.rho = _decay_rate("rho", rho)
-        self.eps = checks.number("eps", eps, above=0)
+        self.rho = rho
+        self.eps = eps
 
     def _rule(self) -> Rule:
         return updates.adadelta
@@ -107,6 +127,13 @@ class Adadelta(Optimizer):
 class RMSprop(Optimizer):
     """w −= lr × g / (√s + eps), where s is a running mean of g², less the squared mean of g if `centered`."""
 
+    _checks: ClassVar = {
+        "alpha": _decay_rate,
+        "eps": checks.not_negative,
+        "momentum": _decay_rate,
+        "centered": checks.flag,
+    }
+
     def __init__(
         self,
         lr: RateLike = 1e-2,
@@ -118,10 +145,10 @@ class RMSprop(Optimizer):
         **shared: Any,
     ) -> None:
         super().__init__(lr, **shared)
-        self.alpha = _decay_rate("alpha", alpha)
-        self.eps = _not_negative("eps", eps)
-        self.momentum = _decay_rate("momentum", momentum)
-        self.centered = checks.flag("centered", centered)
+        self.alpha = alpha
+        self.eps = eps
+        self.momentum = momentum
+        self.centered = centered
 
     def _rule(self) -> Rule:
         return updates.rmsprop_in_full if self.momentum or self.centered else updates.rmsprop
@@ -132,15 +159,19 @@ class RMSprop(Optimizer):
 
 
 class _TwoMoments(Optimizer):
+    _checks: ClassVar = {"betas": _betas, "eps": checks.not_negative}
+
     def __init__(self, lr: RateLike, betas: Sequence[float], eps: float, **shared: Any) -> None:
         super().__init__(lr, **shared)
-        self.betas = _pair("betas", betas, _decay_rate)
-        self.eps = _not_negative("eps", eps)
+        self.betas = betas
+        self.eps = eps
 
 
 @OPTIMIZERS.register("adam")
 class Adam(_TwoMoments):
     """w −= lr × m / (√v + eps), where m and v are running means of g and g², corrected for starting at zero."""
+
+    _checks: ClassVar = {"amsgrad": checks.flag}
 
     def __init__(
         self,
@@ -152,7 +183,7 @@ class Adam(_TwoMoments):
         **shared: Any,
     ) -> None:
         super().__init__(lr, betas, eps, **shared)
-        self.amsgrad = checks.flag("amsgrad", amsgrad)
+        self.amsgrad = amsgrad
 
     def _rule(self) -> Rule:
         return updates.amsgrad if self.amsgrad else updates.adam
@@ -205,6 +236,8 @@ class Adamax(_TwoMoments):
 class NAdam(_TwoMoments):
     """Adam with Nesterov momentum, which warms up as beta1 × (1 − 0.96 ^ (step × momentum_decay) / 2)."""
 
+    _checks: ClassVar = {"momentum_decay": checks.not_negative}
+
     def __init__(
         self,
         lr: RateLike = 2e-3,
@@ -215,8 +248,9 @@ class NAdam(_TwoMoments):
         **shared: Any,
     ) -> None:
         super().__init__(lr, betas, eps, **shared)
-        self.momentum_decay = _not_negative("momentum_decay", momentum_decay)
+        self.momentum_decay = momentum_decay
         self._products: Any = np.ones(1)  # of the momenta up to each step, for as long as that is not negligible
+        self._products_for = self.betas[0], self.momentum_decay
 
     def _momentum(self, step: Any) -> Any:
         return self.betas[0] * (1 - 0.5 * 0.96 ** (step * self.momentum_decay))
@@ -225,6 +259,8 @@ class NAdam(_TwoMoments):
         return updates.nadam
 
     def _coefficients(self, lr: Any, step: Any) -> Coefficients:
+        if self._products_for != (options := (self.betas[0], self.momentum_decay)):
+            self._products, self._products_for = np.ones(1), options
         while self._products[-1] > 1e-18 and len(self._products) <= np.max(step):
             self._products = np.cumprod(np.r_[1, self._momentum(np.arange(1, 2 * len(self._products)))])
         product = self._products.take(step, mode="clip")
@@ -239,6 +275,8 @@ class NAdam(_TwoMoments):
 class Rprop(Optimizer):
     """Each weight has its own step, first lr, which grows while its gradient keeps its sign. For full batches."""
 
+    _checks: ClassVar = {"etas": _etas, "step_sizes": _step_sizes}
+
     def __init__(
         self,
         lr: RateLike = 1e-2,
@@ -248,10 +286,8 @@ class Rprop(Optimizer):
         **shared: Any,
     ) -> None:
         super().__init__(lr, **shared)
-        self.etas = _pair("etas", etas, _not_negative)
-        self.step_sizes = _pair("step_sizes", step_sizes, _not_negative)
-        if not (0 < self.etas[0] < 1 < self.etas[1] and 0 < self.step_sizes[0] <= self.step_sizes[1]):
-            raise ArgumentError("Rprop needs 0 < etas[0] < 1 < etas[1] and 0 < step_sizes[0] ≤ step_sizes[1].")
+        self.etas = etas
+        self.step_sizes = step_sizes
 
     def _rule(self) -> Rule:
         return updates.rprop
@@ -297,6 +333,7 @@ def update_rule(function: Rule) -> type[Optimizer]:
         function,
         [*options, lr, shared],
         _function=formula(function),
+        _checks=dict.fromkeys(rest[takes_step:], checks.number),
         _takes_step=takes_step,
         _default_lr=1e-3 if declared["lr"].default is inspect.Parameter.empty else declared["lr"].default,
         _option_names=rest[takes_step:],

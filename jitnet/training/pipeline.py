@@ -38,7 +38,7 @@ class Pipeline:
         self._trace, self._objective, self._like, self._keeps, plan = trace, objective, like, keeps, trace.plan
         kept_per_step = plan.capacity * (1 + keeps * sum(math.prod(node.shape) for node in trace.outputs))
         self.most_steps = max(1, min(most_steps, _MOST_KEPT_VALUES // kept_per_step))
-        self._order = plan.device.zeros(self.most_steps * plan.capacity, np.int64)
+        self._order = plan.array(self.most_steps * plan.capacity, np.int64)
         self._input_picks = [self._picks(spans) for spans in like.spans]
         self._target_picks = [self._picks(targets.spans) for targets in like.targets]
         feeds = [
@@ -49,13 +49,11 @@ class Pipeline:
         trace.forward_in_time([tensor for _, tensor in feeds])
 
     def _picks(self, spans: Spans | None) -> np.ndarray:
-        return self._order if spans is None else self._trace.plan.device.zeros((len(self._order), 2), np.int64)
+        return self._order if spans is None else self._trace.plan.array((len(self._order), 2), np.int64)
 
     def finish_forward(self) -> None:
         plan, self._outputs = self._trace.plan, self._trace.finish_forward()
-        self.kept = [
-            plan.device.zeros((len(self._order), output.size), plan.dtype) for output in self._outputs if self._keeps
-        ]
+        self.kept = [plan.array((len(self._order), output.size)) for output in self._outputs if self._keeps]
         for output, kept in zip(self._outputs, self.kept, strict=False):
             plan.each(copies.keep_samples, HERE, output, kept)
 
@@ -64,12 +62,21 @@ class Pipeline:
         outputs = zip(self._objective.losses, self._outputs, self._like.targets, self._target_picks, strict=True)
         halts = learns and self._trace.plan.ranks.size == 1  # ranks must all halt at once, when they meet
         self.heads = [
-            Head(self._trace.plan, loss._trace, output, targets, picks, steps=self.most_steps, halts=halts)
+            Head(self._trace.plan, loss._trace_for_training, output, targets, picks, steps=self.most_steps, halts=halts)
             for loss, output, targets, picks in outputs
         ]
         del self._like  # the plan outlives the data
         if learns:
             self._trace.backward([head.gradient for head in self.heads])
+
+    def divisors(self, samples: Samples, rows: np.ndarray, steps: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """For each output and step, what the loss that is reported divides by, and what the gradient does."""
+        outputs = list(zip(self.heads, samples.targets, strict=True))
+        own = [head.divisors(targets, rows, steps) for head, targets in outputs]
+        if not samples.mean_weights:
+            return own, own
+        means = zip(outputs, samples.mean_weights, strict=True)
+        return own, [head.divisors(targets, rows, steps, mean) for (head, targets), mean in means]
 
     def lend(self, samples: Samples | None) -> None:
         for index, source in enumerate(self._sources):

@@ -1,5 +1,6 @@
 """What `fit` shows on standard error: a bar on a terminal, and plain lines elsewhere."""
 
+import contextlib
 import sys
 import time
 from collections.abc import Mapping
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.core import native
+from jitnet.core import messages, native
 
 _PLAIN_LINE_SECONDS = 30
 
@@ -39,9 +40,10 @@ class Progress:
 
     def say(self, line: str) -> None:
         if self._live:
-            self._live.console.print(line, markup=False, highlight=False, soft_wrap=True)
+            with contextlib.suppress(OSError):  # as when the terminal has been closed
+                self._live.console.print(line, markup=False, highlight=False, soft_wrap=True)
         elif self.enabled:
-            print(line, file=sys.stderr, flush=True)
+            messages.say(line)
         self._last_line = _now()
 
     def compiling(self) -> None:
@@ -79,7 +81,8 @@ class Progress:
 
     def close(self) -> None:
         if self._live:
-            self._live.stop()
+            with contextlib.suppress(OSError):
+                self._live.stop()
             self._live = None
 
     def _title(self, epoch: int) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 
 from jitnet.engine.carry import Term
 from jitnet.engine.memory import round_up
+from jitnet.engine.mirrors import on_host
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -72,7 +73,9 @@ class _Dense:
         self._recent = plan.tensor(((first + RECENT_STEPS * slot) // width, needs.rows, width))
         self._settled = plan.tensor((-(-end // width), needs.rows, width))
         self._recent_factors = plan.tensor((self._factor_count, RECENT_STEPS))
-        self._arrays = [plan.expose(each) for each in (self._recent, self._settled, self._recent_factors)]
+        self._arrays = [
+            plan.expose(each, resident=True) for each in (self._recent, self._settled, self._recent_factors)
+        ]
 
     def _factor_of(self, term: Term) -> int:
         if term.factor and term.factor not in self._factors:
@@ -81,7 +84,7 @@ class _Dense:
 
     def clear(self) -> None:
         for array in self._arrays:
-            array.fill(0)
+            on_host(array).fill(0)
         self._arrays[2][:, 0] = 1
 
     def advance(self, has_error: np.ndarray, gradients: np.ndarray, base: int) -> None:
@@ -167,8 +170,8 @@ class Sensitivities:
         plan = self._plan = trace.plan
         assert plan.carry
         recurrent = {node: node.layer for node in trace.tensors if isinstance(node.layer, Recurrent)}
-        self.has_error = plan.device.zeros(1, np.int64)  # whether the replay includes the backward pass
-        self.clock = plan.device.zeros(1, np.int64)  # to be moved on by the steps of each replay
+        self.has_error = plan.array(1, np.int64)  # whether the replay includes the backward pass
+        self.clock = plan.array(1, np.int64)  # to be moved on by the steps of each replay
         self._numbers = {node: number for number, node in enumerate(recurrent)}
         needs = Needs(recurrent)
         self._steps = {
@@ -183,7 +186,7 @@ class Sensitivities:
     def clear(self) -> None:
         self.clock[0] = 0
         for tensor in self._apart.values():
-            self._plan.expose(tensor).fill(0)
+            on_host(self._plan.expose(tensor, resident=True)).fill(0)
         if self._dense:
             self._dense.clear()
 

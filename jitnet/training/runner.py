@@ -1,6 +1,7 @@
 """Takes samples through the plan that suits them."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from jitnet.engine.pool import Pool, steps_for
 from jitnet.networks.network import Network
 from jitnet.training.objective import Objective
 from jitnet.training.optimizer import Optimizer
-from jitnet.training.samples import Samples
+from jitnet.training.samples import ClassWeights, Samples
 from jitnet.training.sources import Part, Source
 from jitnet.training.stepper import Burst, Stepper
 from jitnet.training.tally import Tally
@@ -19,6 +20,7 @@ from jitnet.training.window_stepper import WindowStepper
 from jitnet.training.windows import Windowing
 
 _BATCHES_AHEAD = 64
+_SPARE_BYTES = 256 << 20  # for plans: batches of sequences come back to each length all the time
 
 
 def divergence(what: str) -> DivergenceError:
@@ -39,14 +41,12 @@ class Runner:
     ) -> None:
         self.ranks = ranks
         self.net, self.objective, self.optimizer, self.windowing = net, objective, optimizer, windowing
-        self._steppers: Pool[Stepper | WindowStepper] = Pool(
-            24 if net._timeline.has_sequences and not (windowing and windowing.is_rtrl) else 4
-        )
+        self._steppers: Pool[Stepper | WindowStepper] = Pool(24, _SPARE_BYTES)
 
     def burst(self, part: Part, *, learns: bool, tally: Tally | None = None, most_steps: int = sys.maxsize) -> Burst:
         """Do the part's first batches, and add them to the tally. The result's arrays last until the next call."""
         samples, optimizer = part.samples, self.optimizer if learns else None
-        own = Tally(self.objective) if tally and any(self.objective.metrics) else None
+        own = Tally(self.objective) if tally and tally.has_metrics else None
         keeper = own.add_outputs if own else None
         self.ranks.require_same({"the number of samples": len(samples.rows), "the batch size": part.batch})
         if learns and self.optimizer.accumulate > 1:
@@ -90,9 +90,15 @@ class Runner:
         most = self.windowing.for_evaluation().steps if self.windowing else sys.maxsize
         return self.net._plans.prediction_batch(min(most, int(samples.lengths.max())))
 
-    def evaluate(self, source: Source) -> dict[str, Any]:
-        tally = Tally(self.objective)
+    def evaluate(self, source: Source, class_weights: ClassWeights | None = None) -> dict[str, Any]:
+        """With class weights, there is a `weighted_loss` too."""
+        plain, weighted = Tally(self.objective), Tally(self.objective, with_metrics=False)
         for part in source.parts():
-            while len(part.samples.rows):
-                part = part.after(len(self.burst(part, learns=False, tally=tally).rows))
-        return tally.figures()
+            self._add_all(part, plain)
+            if class_weights:
+                self._add_all(replace(part, samples=class_weights(part.samples)), weighted)
+        return plain.figures() | ({"weighted_loss": weighted.loss} if class_weights else {})
+
+    def _add_all(self, part: Part, tally: Tally) -> None:
+        while len(part.samples.rows):
+            part = part.after(len(self.burst(part, learns=False, tally=tally).rows))

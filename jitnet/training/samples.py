@@ -32,9 +32,12 @@ class Samples:
     metric_weights: list[np.ndarray | None]  # the same without class weights
     rows: np.ndarray
     lengths: np.ndarray | None = None  # of each sample's longest input
+    mean_weights: Sequence[float] = ()  # for each output, of the set that `fit` trains on
 
     def at(self, rows: np.ndarray) -> "Samples":
-        return Samples(self.inputs, self.spans, self.targets, self.metric_weights, rows, self.lengths)
+        return Samples(
+            self.inputs, self.spans, self.targets, self.metric_weights, rows, self.lengths, self.mean_weights
+        )
 
     @property
     def kind(self) -> Hashable:
@@ -141,26 +144,35 @@ def hold_out(
     return samples.at(parts[0]), samples.at(parts[1])
 
 
-def weigh_classes(samples: Samples, net: Network, losses: Sequence[Loss], class_weight: Any) -> Samples:
-    """Multiply each sample's weight by its class's. "balanced" gives each class the same total in these rows."""
-    targets, outputs = samples.targets[0], net._output_shapes[0][-1]
-    classes = _classes(targets, losses[0], outputs) if len(losses) == 1 else None
-    if classes is None:
-        raise ArgumentError("class_weight needs a single output whose targets are classes. Use sample_weight.")
-    count = max(outputs, 2)
-    own = np.broadcast_to(1.0 if targets.weights is None else targets.weights, classes.shape)
-    if isinstance(class_weight, str):
-        checks.choice("class_weight", class_weight, ("balanced",))
-        rows = targets.rows_of(samples.rows)
-        totals = np.bincount(classes[rows].ravel(), own[rows].ravel(), count)
-        table = totals.sum() / np.count_nonzero(totals) / np.where(totals == 0, np.inf, totals)
-    else:
-        is_mapping = isinstance(class_weight, Mapping)
-        given = class_weight if is_mapping else dict(enumerate(arrays.as_numbers("class_weight", class_weight).flat))
-        if not set(given) <= set(range(count)) or (not is_mapping and len(given) != count):
+class ClassWeights:
+    """Multiplies each sample's weight by its class's. "balanced" gives each class the same total in `training`."""
+
+    def __init__(self, net: Network, losses: Sequence[Loss], given: Any, training: Samples | None) -> None:
+        self._dtype, self._losses, self._outputs = net.dtype, losses, net._output_shapes[0][-1]
+        count = max(self._outputs, 2)
+        if isinstance(given, str):
+            checks.choice("class_weight", given, ("balanced",))
+            assert training
+            (classes, own), rows = self._classes_and_weights(training), training.targets[0].rows_of(training.rows)
+            totals = np.bincount(classes[rows].ravel(), own[rows].ravel(), count)
+            self._table = totals.sum() / np.count_nonzero(totals) / np.where(totals == 0, np.inf, totals)
+            return
+        is_mapping = isinstance(given, Mapping)
+        listed = given if is_mapping else dict(enumerate(arrays.as_numbers("class_weight", given).flat))
+        if not set(listed) <= set(range(count)) or (not is_mapping and len(listed) != count):
             raise ArgumentError(
-                f"class_weight must have a weight for each of the classes 0 to {count - 1}, got {class_weight!r}."
+                f"class_weight must have a weight for each of the classes 0 to {count - 1}, got {given!r}."
             )
-        table = np.array([checks.number(f"class_weight[{c}]", given.get(c, 1), minimum=0) for c in range(count)])
-    weights = np.ascontiguousarray(table[classes] * own, net.dtype)
-    return replace(samples, targets=[replace(targets, weights=weights)])
+        self._table = np.array([checks.not_negative(f"class_weight[{c}]", listed.get(c, 1)) for c in range(count)])
+
+    def _classes_and_weights(self, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
+        targets = samples.targets[0]
+        classes = _classes(targets, self._losses[0], self._outputs) if len(self._losses) == 1 else None
+        if classes is None:
+            raise ArgumentError("class_weight needs a single output whose targets are classes. Use sample_weight.")
+        return classes, np.broadcast_to(1.0 if targets.weights is None else targets.weights, classes.shape)
+
+    def __call__(self, samples: Samples) -> Samples:
+        classes, own = self._classes_and_weights(samples)
+        weights = np.ascontiguousarray(self._table[classes] * own, self._dtype)
+        return replace(samples, targets=[replace(samples.targets[0], weights=weights)])

@@ -11,6 +11,7 @@ import numpy as np
 from jitnet.core import checks
 from jitnet.core.errors import FileFormatError, UnknownNameError
 from jitnet.engine.memory import aligned_zeros
+from jitnet.engine.mirrors import on_host
 from jitnet.networks.network import Network
 from jitnet.training.optimizer import OPTIMIZERS, Optimizer
 from jitnet.training.schedules import SCHEDULES, Schedule
@@ -24,7 +25,7 @@ def by_key(prefix: str, net: Network, flat: np.ndarray) -> dict[str, np.ndarray]
     """Views of an array that is laid out like the flat weights, keyed and shaped like the state dict."""
     return {
         f"@{prefix}/{key}": each.outside_view(
-            flat[each.offset - net._flat.offset :][: each.size].reshape(each.value.shape)
+            on_host(flat)[each.offset - net._flat.offset :][: each.size].reshape(each.value.shape)
         )
         for key, each in net._named_parameters()
     }
@@ -38,7 +39,7 @@ def stored(arrays: Arrays, key: str, shape: tuple[int, ...]) -> np.ndarray:
 
 def as_flat(prefix: str, net: Network, arrays: Arrays) -> np.ndarray:
     """The inverse of `by_key`."""
-    flat = aligned_zeros(net._flat.values.size, net.dtype)
+    flat = aligned_zeros(net._flat.size, net.dtype)
     for key, view in by_key(prefix, net, flat).items():
         view[...] = stored(arrays, key, view.shape)
     return flat

@@ -4,20 +4,23 @@ They count optimizer steps, or epochs with `unit="epochs"`. One whose `length` i
 """
 
 import bisect
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentTypeError, StateError
-from jitnet.core.options import as_call, options_of
+from jitnet.core.options import CheckedOptions, as_call, options_of, overrides
 from jitnet.core.registry import Registry
 from jitnet.layers.base import Layer
 from jitnet.training.monitor import Monitor
 
 SCHEDULES: Registry["Schedule"] = Registry("schedule")
+_count = functools.partial(checks.integer, minimum=0)
+_shrinking = functools.partial(checks.number, above=0, maximum=1)
 
 
 @dataclass(frozen=True)
@@ -30,30 +33,41 @@ class Fit:
     epochs: int
 
 
-class Schedule(ABC):
+class Schedule(CheckedOptions, ABC):
     """A learning rate that changes. For one of your own, give the optimizer a function of the step."""
 
+    _checks: ClassVar = {
+        "lr": checks.not_negative,
+        "unit": functools.partial(checks.choice, choices=("steps", "epochs")),
+    }
+
     def __init__(self, lr: float, unit: str = "steps") -> None:
-        self.lr = checks.number("lr", lr, minimum=0)
-        self.unit = checks.choice("unit", unit, ("steps", "epochs"))
+        self.lr = lr
+        self.unit = unit
 
     def __call__(self, step: int) -> float:
         """The rate after `step` optimizer steps."""
         return self._rate_at(step, None)
 
+    def _rate(self, step: int, fit: Fit | None) -> float:
+        """As training takes it: from a subclass's own `__call__`, if it has one."""
+        if not overrides(self, Schedule, "__call__"):
+            return self._rate_at(step, fit)
+        return checks.not_negative(f"The learning rate for step {step}", self(step))
+
     @abstractmethod
     def _rate_at(self, step: int, fit: Fit | None) -> float: ...
 
-    def _observe(self, figures: Mapping[str, Any]) -> None:  # noqa: B027
+    def _observe(self, figures: Mapping[str, Any]) -> None:
         """Called with each epoch's figures."""
 
-    def _reset(self) -> None:  # noqa: B027
+    def _reset(self) -> None:
         """Forget what has been observed."""
 
-    def _memory(self) -> Any:  # noqa: B027
+    def _memory(self) -> Any:
         """What has been observed, as JSON can hold it."""
 
-    def _remember(self, memory: Any) -> None:  # noqa: B027
+    def _remember(self, memory: Any) -> None:
         """The inverse of `_memory`."""
 
     def _options(self) -> dict[str, Any]:
@@ -89,10 +103,12 @@ class Constant(Schedule):
 class StepDecay(Schedule):
     """lr × gamma ^ floor(t / every)"""
 
+    _checks: ClassVar = {"every": checks.integer, "gamma": _shrinking}
+
     def __init__(self, lr: float, every: int, gamma: float = 0.1, *, unit: str = "steps") -> None:
         super().__init__(lr, unit)
-        self.every = checks.integer("every", every)
-        self.gamma = checks.number("gamma", gamma, above=0, maximum=1)
+        self.every = every
+        self.gamma = gamma
 
     def _rate_at(self, step: int, fit: Fit | None) -> float:
         return self.lr * self.gamma ** (self._time(step, fit) // self.every)
@@ -102,10 +118,12 @@ class StepDecay(Schedule):
 class MultiStepDecay(Schedule):
     """lr × gamma ^ (the number of milestones reached)"""
 
+    _checks: ClassVar = {"milestones": lambda name, value: sorted(checks.sizes(name, value)), "gamma": checks.positive}
+
     def __init__(self, lr: float, milestones: Sequence[int], gamma: float = 0.1, *, unit: str = "steps") -> None:
         super().__init__(lr, unit)
-        self.milestones = sorted(checks.sizes("milestones", milestones))
-        self.gamma = checks.number("gamma", gamma, above=0)
+        self.milestones = milestones
+        self.gamma = gamma
 
     def _rate_at(self, step: int, fit: Fit | None) -> float:
         return self.lr * self.gamma ** bisect.bisect_right(self.milestones, self._time(step, fit))
@@ -115,9 +133,11 @@ class MultiStepDecay(Schedule):
 class ExponentialDecay(Schedule):
     """lr × gamma ^ t"""
 
+    _checks: ClassVar = {"gamma": _shrinking}
+
     def __init__(self, lr: float, gamma: float, *, unit: str = "steps") -> None:
         super().__init__(lr, unit)
-        self.gamma = checks.number("gamma", gamma, above=0, maximum=1)
+        self.gamma = gamma
 
     def _rate_at(self, step: int, fit: Fit | None) -> float:
         return self.lr * self.gamma ** int(self._time(step, fit))
@@ -127,9 +147,11 @@ class ExponentialDecay(Schedule):
 class TimeBasedDecay(Schedule):
     """lr / (1 + decay × t)"""
 
+    _checks: ClassVar = {"decay": checks.not_negative}
+
     def __init__(self, lr: float, decay: float, *, unit: str = "steps") -> None:
         super().__init__(lr, unit)
-        self.decay = checks.number("decay", decay, minimum=0)
+        self.decay = decay
 
     def _rate_at(self, step: int, fit: Fit | None) -> float:
         return self.lr / (1 + self.decay * int(self._time(step, fit)))
@@ -138,9 +160,11 @@ class TimeBasedDecay(Schedule):
 class _Spanning(Schedule):
     """A schedule with an end, after which it keeps its last rate."""
 
+    _checks: ClassVar = {"length": checks.optional(checks.integer)}
+
     def __init__(self, lr: float, length: int | None, unit: str) -> None:
         super().__init__(lr, unit)
-        self.length = None if length is None else checks.integer("length", length)
+        self.length = length
 
     def _progress(self, step: int, fit: Fit | None) -> tuple[float, float, int]:
         """The steps done, the steps in all, and the steps in one unit."""
@@ -159,12 +183,14 @@ def _cosine(start: float, end: float, done: float, length: float) -> float:
 class PolynomialDecay(_Spanning):
     """final_lr + (lr − final_lr) × (1 − t / length) ^ power"""
 
+    _checks: ClassVar = {"power": checks.positive, "final_lr": checks.not_negative}
+
     def __init__(
         self, lr: float, length: int | None = None, *, power: float = 1.0, final_lr: float = 0.0, unit: str = "steps"
     ) -> None:
         super().__init__(lr, length, unit)
-        self.power = checks.number("power", power, above=0)
-        self.final_lr = checks.number("final_lr", final_lr, minimum=0)
+        self.power = power
+        self.final_lr = final_lr
 
     def _rate_at(self, step: int, fit: Fit | None) -> float:
         done, length, _ = self._progress(step, fit)
@@ -175,12 +201,14 @@ class PolynomialDecay(_Spanning):
 class CosineDecay(_Spanning):
     """A straight climb to lr over `warmup`, then half a cosine down to `final_lr`."""
 
+    _checks: ClassVar = {"warmup": _count, "final_lr": checks.not_negative}
+
     def __init__(
         self, lr: float, length: int | None = None, *, warmup: int = 0, final_lr: float = 0.0, unit: str = "steps"
     ) -> None:
         super().__init__(lr, length, unit)
-        self.warmup = checks.integer("warmup", warmup, 0)
-        self.final_lr = checks.number("final_lr", final_lr, minimum=0)
+        self.warmup = warmup
+        self.final_lr = final_lr
 
     def _rate_at(self, step: int, fit: Fit | None) -> float:
         done, length, per_unit = self._progress(step, fit)
@@ -197,6 +225,12 @@ class OneCycle(_Spanning):
     Both parts are half cosines, and the climb takes `pct_start` of the length. Momentum is not cycled.
     """
 
+    _checks: ClassVar = {
+        "pct_start": checks.fraction,
+        "div_factor": checks.positive,
+        "final_div_factor": checks.positive,
+    }
+
     def __init__(
         self,
         max_lr: float,
@@ -207,10 +241,10 @@ class OneCycle(_Spanning):
         final_div_factor: float = 1e4,
         unit: str = "steps",
     ) -> None:
-        super().__init__(checks.number("max_lr", max_lr, minimum=0), length, unit)
-        self.pct_start = checks.number("pct_start", pct_start, minimum=0, maximum=1)
-        self.div_factor = checks.number("div_factor", div_factor, above=0)
-        self.final_div_factor = checks.number("final_div_factor", final_div_factor, above=0)
+        super().__init__(checks.not_negative("max_lr", max_lr), length, unit)
+        self.pct_start = pct_start
+        self.div_factor = div_factor
+        self.final_div_factor = final_div_factor
 
     @property
     def max_lr(self) -> float:
@@ -231,6 +265,13 @@ class ReduceOnPlateau(Schedule):
     It watches `monitor`, by default the validation loss or else the loss, for a relative gain of `threshold`.
     """
 
+    _checks: ClassVar = {
+        "factor": functools.partial(checks.number, above=0, below=1),
+        "patience": _count,
+        "threshold": checks.not_negative,
+        "min_lr": checks.not_negative,
+    }
+
     def __init__(
         self,
         lr: float,
@@ -243,26 +284,26 @@ class ReduceOnPlateau(Schedule):
         mode: str = "auto",
     ) -> None:
         super().__init__(lr)
-        self.factor = checks.number("factor", factor, above=0, below=1)
-        self.patience = checks.integer("patience", patience, 0)
-        self.threshold = checks.number("threshold", threshold, minimum=0)
-        self.min_lr = checks.number("min_lr", min_lr, minimum=0)
+        self.factor = factor
+        self.patience = patience
+        self.threshold = threshold
+        self.min_lr = min_lr
         self.monitor, self.mode = monitor, mode
         self._reset()
 
     def _reset(self) -> None:
-        self._watched, self._rate = Monitor(self.monitor, self.mode, relative_gain=self.threshold), self.lr
+        self._watched, self._current = Monitor(self.monitor, self.mode, relative_gain=self.threshold), self.lr
 
     def _memory(self) -> Any:
-        return [self._rate, self._watched.best, self._watched.epochs_since_best]
+        return [self._current, self._watched.best, self._watched.epochs_since_best]
 
     def _remember(self, memory: Any) -> None:
         rate, *watched = memory
-        self._rate = float(rate)
+        self._current = float(rate)
         self._watched.remember(*watched)
 
     def _rate_at(self, step: int, fit: Fit | None) -> float:
-        return self._rate
+        return self._current
 
     def observe(self, loss: float) -> None:
         """In a loop of your own, tell it each epoch's loss, or whatever it is to `monitor`."""
@@ -271,7 +312,10 @@ class ReduceOnPlateau(Schedule):
     def _observe(self, figures: Mapping[str, Any]) -> None:
         self._watched.improves(figures)
         if self._watched.epochs_since_best > self.patience:
-            self._rate, self._watched.epochs_since_best = min(self._rate, max(self._rate * self.factor, self.min_lr)), 0
+            self._current, self._watched.epochs_since_best = (
+                min(self._current, max(self._current * self.factor, self.min_lr)),
+                0,
+            )
 
 
 class _Function(Schedule):

@@ -81,6 +81,7 @@ class Stepper:
         self._update = Update(plan, optimizer, net, pipeline.most_steps) if optimizer else None
         *self._packing, self._program = plan.link(packing_apart=not learns)
         self._pace, self._packed_version = Pace(pipeline.most_steps), -1
+        self.nbytes = plan.nbytes
 
     def _add_up(self, batch: int, step: int) -> bool:
         """The ranks' losses, and their gradients, which are already divided by the whole batch's size."""
@@ -116,11 +117,12 @@ class Stepper:
         """`own` (steps, samples) is this rank's share of the rows."""
         self._pipeline.pick(samples, own.reshape(-1))
         heads, (steps, batch) = self._pipeline.heads, own.shape
-        outputs = zip(heads, samples.targets, self._loss_weights, strict=True)
-        divisors = [head.prepare(targets, rows, steps, weight) for head, targets, weight in outputs]
+        divisors, expected = self._pipeline.divisors(samples, rows, steps)
+        for head, weight, each in zip(heads, self._loss_weights, expected, strict=True):
+            head.scale_by(weight, each, steps)
         self._plan.random_state[0] = random_state_of(self._net, self._ranks)
         if self._update:
-            self._update.prepare(steps, divisors[0], flush=flush)
+            self._update.prepare(steps, expected[0], flush=flush)
         for head in heads:
             head.totals[:steps] = math.nan
         try:
@@ -132,6 +134,6 @@ class Stepper:
                 done = steps if is_finite.all() else int(is_finite.argmin())
                 self._update.finish(done)
                 self._net._random_state += done
-                self._net._store.has_gradients = True
+                self._net._store.note_gradients()
         totals = [head.totals[:done] for head in heads]
         return Burst(rows[: len(rows) // steps * done], totals, [each[:done] for each in divisors], done < steps)

@@ -17,7 +17,8 @@ from jitnet.training.stepper import Burst
 class Tally:
     """An epoch's figures, gathered a burst at a time. Every sample counts by its weight, whatever its batch's size."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, *, with_metrics: bool = True) -> None:
+        self.has_metrics = with_metrics and any(objective.metrics)
         self._objective, self.samples = objective, 0
         self._sums = [[0.0, 0.0] for _ in objective.losses]  # of the terms, and of what their mean divides by
         self._parts: list[list[list[Any]]] = [[[] for _ in metrics] for metrics in objective.metrics]

@@ -32,6 +32,17 @@ class Targets:
     def rows_of(self, samples: np.ndarray) -> np.ndarray:
         return self.spans.steps_of(samples) if self.spans else samples
 
+    def weight_counts(self, samples: np.ndarray) -> np.ndarray:
+        """How many weights each of these samples has."""
+        assert self.weights is not None
+        return self.weights.shape[1] * (self.spans.lengths[samples] if self.spans else np.ones(len(samples)))
+
+    def weight_totals(self, samples: np.ndarray) -> tuple[float, float]:
+        """The sum of their weights and the number. Without weights, each sample has one of 1."""
+        if self.sample_weights is None:
+            return len(samples), len(samples)
+        return self.sample_weights[samples].sum(), self.weight_counts(samples).sum()
+
     @functools.cached_property
     def sample_weights(self) -> np.ndarray | None:
         """The sum of each sample's weights."""

@@ -16,13 +16,13 @@ from jitnet.layers.norms import BatchNorm
 from jitnet.networks.network import Network, one_or_list, require_network
 from jitnet.storage.files import PathLike
 from jitnet.training.callbacks import CALLBACKS, Callback, Run
-from jitnet.training.checkpoint import Checkpoint, fingerprint
+from jitnet.training.checkpoint import Checkpoint, checksums, fingerprint
 from jitnet.training.fitting import Fitting
 from jitnet.training.loss import LossLike
-from jitnet.training.objective import Objective
+from jitnet.training.objective import Objective, warn_of_overrides
 from jitnet.training.optimizer import Optimizer, OptimizerLike, as_optimizer
 from jitnet.training.runner import Runner, divergence
-from jitnet.training.samples import Samples, check_samples, hold_out, weigh_classes
+from jitnet.training.samples import ClassWeights, Samples, check_samples, hold_out
 from jitnet.training.saving import optimizer_spec
 from jitnet.training.sources import Arrays, Batches, Part, Source, is_iterable_of_batches, is_one_data_set, members_of
 from jitnet.training.windows import windowing_for
@@ -84,6 +84,7 @@ class Trainer:
         with self._ranks.ending_together():
             self._start_alike()
         self.optimizer._attach(net)
+        warn_of_overrides(net, self.optimizer)
         self.history: dict[str, list[Any]] = {}  # of the latest `fit`, also if that was cut short
         self.validation_rows = np.zeros(0, np.int64)  # those that the latest `fit` held out
 
@@ -96,6 +97,12 @@ class Trainer:
             raise ArgumentError(f"Training over MPI is for networks on the CPU, and this one is on {net.device}.")
         if self._runner.windowing and any(isinstance(node.layer, BatchNorm) for node in net._timeline.nodes):
             raise ArgumentError("Over MPI, BatchNorm cannot go with truncate or RTRL. Use LayerNorm.")
+        for each in self._objective.losses:
+            if each._is_in_python:
+                raise ArgumentError(
+                    f"Over MPI, the value_and_grad of {type(each).__name__} would see only a share of each batch. "
+                    "Write the loss as a @jn.loss."
+                )
         values = net._flat.values
         ranks.require_same(
             {
@@ -106,7 +113,7 @@ class Trainer:
             }
         )
         ranks.take_from_first(values)
-        net._store.version += 1
+        net._store.note_new_weights()
         self.seed, net._random_state = ranks.gather((self.seed, net._random_state))[0]
 
     @property
@@ -168,7 +175,8 @@ class Trainer:
             validation: A fraction or an array of row numbers to hold out, data in the form of a batch, or an iterable
                 of batches.
             sample_weight: One weight for each sample, or for each position of each sample's output.
-            class_weight: A list, a mapping from classes, or "balanced". It stays out of validation and metrics.
+            class_weight: A list, a mapping from classes, or "balanced". It stays out of the metrics and of
+                `val_loss`, and gives a `val_weighted_loss`.
             lengths: Of each sequence, if x is padded. A list of arrays needs none.
             groups: A label for each sample. A held-out fraction takes whole groups.
             split: "random" (stratified for a classifier) or "last", for data in time order.
@@ -192,11 +200,6 @@ class Trainer:
         if not (validation is None or is_fraction or np.isscalar(validation)):
             held_out = self._validation_source(validation, epochs, lengths is not None)
 
-        def weigh(samples: Samples) -> Samples:
-            if class_weight is None:
-                return samples
-            return weigh_classes(samples, self.net, self._objective.losses, class_weight)
-
         training: Source
         self.validation_rows = np.zeros(0, np.int64)
         if y is None and is_iterable_of_batches(x):
@@ -205,14 +208,17 @@ class Trainer:
                     "An iterable of batches cannot go with a validation fraction, sample_weight, lengths or "
                     '"balanced". Pass validation data, and weights and lengths as the last members of each batch.'
                 )
-            training = Batches("x", x, epochs, lambda *batch: weigh(self._check(*batch)), self._ranks)
+            weigh = self._class_weights(class_weight, None)
+            check = (lambda *batch: weigh(self._check(*batch))) if weigh else self._check
+            training = Batches("x", x, epochs, check, self._ranks)
         else:
             samples = self._check(x, y, sample_weight, lengths)
             if is_fraction:
                 rng = split_rng(self.seed)
                 samples, rest = hold_out(samples, self.net, self._objective.losses[0], validation, split, groups, rng)
                 held_out, self.validation_rows = self._for_evaluation(rest), rest.rows
-            training = Arrays(weigh(samples), batch_size)
+            weigh = self._class_weights(class_weight, samples)
+            training = Arrays(weigh(samples) if weigh else samples, batch_size)
 
         run = Run(self, self.net, epochs)
         self.history = run.history
@@ -224,7 +230,8 @@ class Trainer:
             self._ranks.require_same(identity | uses | {"the sum of the weights": _weight_sums(training)})
             if keeper:
                 keeper.identity = identity
-        Fitting(self._runner, run, training, held_out, listeners, shuffle_seed, progress, keeper).run_epochs()
+                keeper.checksums = self._ranks.on_first(lambda: checksums(training, held_out, self.net.dtype))
+        Fitting(self._runner, run, training, held_out, weigh, listeners, shuffle_seed, progress, keeper).run_epochs()
         return run.history
 
     def _check(self, x: Any, y: Any, sample_weight: Any, lengths: Any, prefix: str = "") -> Samples:
@@ -232,6 +239,9 @@ class Trainer:
         return check_samples(
             self.net, self._objective.losses, x, y, sample_weight, lengths, prefix, in_steps, self._ranks
         )
+
+    def _class_weights(self, given: Any, training: Samples | None) -> ClassWeights | None:
+        return None if given is None else ClassWeights(self.net, self._objective.losses, given, training)
 
     def _for_evaluation(self, samples: Samples, batch: int | None = None) -> Arrays:
         return Arrays(

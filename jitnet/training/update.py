@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitnet.core.errors import StateError
+from jitnet.engine.mirrors import on_host
 from jitnet.engine.operands import HERE
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -33,6 +34,9 @@ class State:
     pending_weight: float = 0.0
     # The steps that each parameter sat out while frozen, which its bias corrections must not count
     missed: dict[str, int] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"slots": list(map(on_host, self.slots)), "accumulated": on_host(self.accumulated)}
 
 
 @dataclass
@@ -68,14 +72,14 @@ class Update:
         self._groups = []
         for choice, missed in members:
             owner, schedule = (optimizer, choice) if isinstance(choice, Schedule | None) else (choice, None)
-            table = plan.device.zeros((steps, updates.COEFFICIENTS + len(owner._coefficients(1.0, 1))), plan.dtype)
+            table = plan.array((steps, updates.COEFFICIENTS + len(owner._coefficients(1.0, 1))))
             self._groups.append(_Group(owner, schedule, missed, table))
 
         everything = _segments([parameter for group in members.values() for parameter in group], base)
         lines = int(everything[-1, 1])
         if optimizer.accumulate > 1:
             if state.accumulated is None:
-                state.accumulated = plan.device.zeros(values.size, plan.dtype)
+                state.accumulated = plan.device.zeros(values.size, plan.dtype, resident=True)
             state.accumulated = plan.device.adopt(state.accumulated)
             plan.defer(updates.accumulate, lines, HERE, everything, self._groups[0].table, gradients, state.accumulated)
             gradients = state.accumulated
@@ -90,7 +94,8 @@ class Update:
             rule = group.optimizer._rule()
             coefficients = group.table.shape[1] - updates.COEFFICIENTS
             slots = len(inspect.signature(rule).parameters) - 2 - coefficients
-            state.slots += [plan.device.zeros(values.size, plan.dtype) for _ in range(len(state.slots), slots)]
+            while len(state.slots) < slots:
+                state.slots.append(plan.device.zeros(values.size, plan.dtype, resident=True))
             segments = _segments(parameters, base)
             kernel = updates.update_kernel(rule, coefficients)
             arrays = (values, *state.slots[:slots])
@@ -122,13 +127,13 @@ class Update:
             owner = group.optimizer
             schedule = group.schedule or owner._schedule
             if batches == 1:
-                lr = schedule._rate_at(counts[0], main._fit)
+                lr = schedule._rate(counts[0], main._fit)
                 step = counts[0] + 1 - group.missed
             else:
                 lr = (
                     schedule.lr
-                    if isinstance(schedule, Constant)
-                    else np.array([schedule._rate_at(n, main._fit) for n in counts])
+                    if type(schedule) is Constant
+                    else np.array([schedule._rate(n, main._fit) for n in counts])
                 )
                 step = np.array(counts) + (1 - group.missed)
             clipping = (main.clip_norm or math.inf, owner.clip_value or main.clip_value or math.inf)
@@ -160,7 +165,7 @@ class Update:
             state.steps += batches
         for key in self._frozen:
             state.missed[key] = state.missed.get(key, 0) + state.steps - before
-        self._store.version += 1
+        self._store.note_new_weights()
 
 
 def _segments(parameters: list[Parameter], base: int) -> np.ndarray:

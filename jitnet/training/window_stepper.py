@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 from jitnet.core.ranks import Ranks
+from jitnet.engine.mirrors import on_host
 from jitnet.networks.network import Network
 from jitnet.training.objective import Objective
 from jitnet.training.optimizer import Optimizer
@@ -33,8 +34,9 @@ class WindowStepper:
     ) -> None:
         self._ranks = ranks
         self._net, self._loss_weights, self._steps = net, objective.loss_weights, windowing.steps
-        self._gathered = net._store.device.zeros(net._flat.gradients.size, net.dtype) if optimizer else None
+        self._gathered = net._store.device.zeros(net._flat.size, net.dtype, resident=True) if optimizer else None
         self._plan = WindowPlan(net, objective, optimizer, like, capacity, windowing, self._gathered, keeps=keeps)
+        self.nbytes = self._plan.nbytes
         self._is_timed = [targets.spans is not None for targets in like.targets]
         self._pace = Pace(self._plan.pipeline.most_steps)
 
@@ -42,14 +44,13 @@ class WindowStepper:
         plan, rows = self._plan, samples.rows[:batch]
         plan.forget()
         if self._gathered is not None:
-            self._gathered.fill(0)
-        outputs = zip(plan.pipeline.heads, samples.targets, strict=True)
-        divisors = [head.divisors(targets, rows, 1) for head, targets in outputs]
+            on_host(self._gathered).fill(0)
+        divisors, expected = plan.pipeline.divisors(samples, rows, 1)
         diverged = Burst(rows[:0], [each[:0] for each in divisors], [each[:0] for each in divisors], diverged=True)
         plan.pipeline.lend(samples)
         own = rows[self._ranks.share(len(rows))]
         try:
-            totals = self._run_windows(samples, own, divisors, keeper) if len(own) else np.zeros(len(divisors))
+            totals = self._run_windows(samples, own, expected, keeper) if len(own) else np.zeros(len(divisors))
         finally:
             plan.pipeline.lend(None)
         if any(self._ranks.gather(totals is None)) or totals is None:
@@ -58,11 +59,11 @@ class WindowStepper:
         self._net._random_state = max(self._ranks.gather(self._net._random_state))  # it counts windows
         if plan.update and self._gathered is not None:
             self._ranks.add_up(self._gathered)
-            plan.update.prepare(1, divisors[0], flush=flush and len(rows) == len(samples.rows))
+            plan.update.prepare(1, expected[0], flush=flush and len(rows) == len(samples.rows))
             if not plan.apply.run(1):
                 return diverged
             plan.update.finish(1)
-            self._net._store.has_gradients = True
+            self._net._store.note_gradients()
         return Burst(rows, list(totals[:, None]), divisors, diverged=False)
 
     def _run_windows(

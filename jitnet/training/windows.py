@@ -77,7 +77,8 @@ class WindowPlan:
             rtrl_work=rtrl_needs.check_feasible(net._timeline, capacity, net.dtype) if is_rtrl else 0,
         )
         plan, gradients = trace.plan, net._flat.gradients
-        self.scale = plan.device.adopt(np.ones(1, net.dtype))
+        self.scale = plan.array(1)
+        self.scale[0] = 1
         total = gradients if gathered is None else gathered
         assert plan.carry
         self.carry = plan.carry
@@ -99,7 +100,7 @@ class WindowPlan:
         if self.sensitivities:
             self.sensitivities.advance(total, net._flat.offset)
         plan.defer(copies.copy, 1, self.carry.after, self.carry.before)
-        self.has_moved_on = plan.device.zeros(1, plan.dtype)
+        self.has_moved_on = plan.array(1)
         plan.defer(copies.fill, 1, 1.0, self.has_moved_on)
         plan.run_deferred()
 
@@ -112,6 +113,7 @@ class WindowPlan:
         self._pass_on, self._learn, self._learn_and_apply, self.apply = plan.link(
             joins=[(0, 2), (0, 1, 2), (0, 1, 2, 3), (3,)]
         )
+        self.nbytes = plan.nbytes
 
     def run(self, batch: int, windows: int, *, has_targets: bool, applies: bool = False) -> bool:
         """False if a loss or a gradient overflowed. The weights are then as they were."""

@@ -4,7 +4,6 @@ import importlib
 import inspect
 import pickle
 import pkgutil
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from jitnet.benchmarks.workloads import Workload
 import jitnet as jn
 from jitnet import kernels
 from jitnet.core.compile import Kernel as CpuKernel
-from jitnet.cuda import runtime
+from jitnet.cuda import card, launches
 from jitnet.cuda.catalogue import counterpart
 from tests.cli.support import jitnet, metrics
 from tests.networks.test_own_formulas import SquaredGain
@@ -40,8 +39,8 @@ CPU_ONLY = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_the_cpu(name, monkeypatch):
-    launched, launch = [], runtime.Kernel.launch
-    monkeypatch.setattr(runtime.Kernel, "launch", lambda *arguments: launched.append(launch(*arguments)))
+    launched, launch = [], launches._simulate
+    monkeypatch.setattr(launches, "_simulate", lambda *arguments: launched.append(launch(*arguments)))
     for actual, expected in zip(CASES[name]("cuda"), CASES[name]("cpu"), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
     assert launched
@@ -96,23 +95,23 @@ def test_a_custom_layer_runs_on_the_host_between_launches():
     assert_same_state(nets[0].state_dict(), nets[1].state_dict(), 1e-5)
 
 
-def test_a_burst_of_steps_waits_once_and_halts_before_a_bad_update(monkeypatch):
+def test_a_burst_of_steps_is_one_replay_and_halts_before_a_bad_update(monkeypatch):
     monkeypatch.setattr("jitnet.training.stepper._BURST_SECONDS", 1e9)
     net, x = jn.Sequential([jn.Dense(1)], 1, seed=0, device="cuda"), np.ones((6, 1))
-    trainer, waits = jn.Trainer(net, "mse", jn.SGD(0.1)), []
+    trainer, replays = jn.Trainer(net, "mse", jn.SGD(0.1)), []
     trainer.fit(x, x, batch_size=1, progress=False)
-    monkeypatch.setattr(runtime, "wait", lambda: waits.append(1))
+    monkeypatch.setattr(card, "enter", lambda: replays.append(1))
     expected = jn.Trainer(net.copy().to("cpu"), "mse", jn.SGD(0.1))
     expected.fit(x[:3], x[:3], batch_size=1, progress=False)
     with pytest.raises(jn.DivergenceError, match="step 4"):
         trainer.fit(x, [1, 1, 1, 1e30, 1, 1], batch_size=1, shuffle=False, progress=False)
-    assert len(waits) == 1
+    assert len(replays) == 1
     assert_same_state(net.state_dict(), expected.net.state_dict(), 1e-6)
 
 
 def test_data_is_uploaded_once_a_fit_and_anew_after_it_changes(monkeypatch):
-    uploads, upload = [], runtime.DeviceBytes
-    monkeypatch.setattr(runtime, "DeviceBytes", lambda size, *contents: uploads.append(size) or upload(size, *contents))
+    uploads, allocate = [], card.Memory
+    monkeypatch.setattr(card, "Memory", lambda size: uploads.append(size) or allocate(size))
     x, y = np.random.default_rng(0).normal(size=(7, 11)).astype("float32"), np.ones((7, 1), "float32")
     trainers = [jn.Trainer(jn.Sequential([jn.Dense(1)], 11, seed=0, device=each), "mse") for each in ("cuda", "cpu")]
     for fits in (1, 2):
@@ -136,12 +135,41 @@ def test_streams_and_their_copies():
         assert_close(each.step(xs[2]), expected, 1e-5)
 
 
-def test_an_array_on_the_gpu_is_accepted(monkeypatch):
-    """The simulator has no such arrays, so the copy is a mock."""
-    net, x = small_classifier(), blobs(2)[0]
-    foreign = SimpleNamespace(__cuda_array_interface__={})
-    monkeypatch.setattr(runtime, "to_host", lambda array: x if array is foreign else None)
-    np.testing.assert_array_equal(net.predict(foreign), net.predict(x))
+@pytest.mark.parametrize("name", ["fit convolutional", "fit recurrent", "fit truncated"])
+def test_data_that_does_not_fit_goes_over_in_batches(name, monkeypatch):
+    monkeypatch.setattr(card, "free_bytes", lambda: 0)
+    assert gpu.worst_error(CASES[name]("cuda"), CASES[name]("cpu"), small=True) <= 1
+
+
+class Centered(jn.CustomLayer):
+    def make_parameters(self, shape):
+        return {"mean": jn.Parameter(shape, lambda rng, shape: 0, learned=False)}
+
+    def forward(self, x, training):
+        self.parameters["mean"].value[...] += x.mean(0) / 8
+        return x - self.parameters["mean"].value, None
+
+    def backward(self, saved, dy):
+        return dy, {}
+
+
+def test_python_sees_what_stays_on_the_gpu_and_the_gpu_sees_what_python_writes():
+    x, y = blobs(4)
+    states = []
+    for device in ("cuda", "cpu"):
+        net = jn.Sequential([jn.Dense(2), Centered(), jn.BatchNorm(), jn.Dense(3)], 5, seed=0, device=device)
+        trainer = jn.Trainer(net, optimizer=jn.SGD(0.1, 0.9, accumulate=2))
+        for _ in range(3):
+            trainer.step(x, y)
+        trainer, head = pickle.loads(pickle.dumps(trainer)), net[3].copy()
+        trainer.step(x, y)
+        trainer.net.load_state_dict({"0.bias": [1, 2]}, strict=False)
+        trainer.net.backward(trainer.net.forward(x))
+        trainer.net.freeze(2).backward(trainer.net.forward(x), accumulate=True)
+        gradients = {f"d {key}": value for key, value in trainer.net.gradients().items()}
+        states.append(trainer.net.state_dict() | gradients | {"head": jn.Sequential([head], 2).predict(x[:, :2])})
+    assert_same_state(*states, 1e-4)
+    assert jn.check_gradients(jn.Sequential([jn.Dense(1)], 1, device="cuda"), probes=1)
 
 
 def test_the_benchmarks_time_the_device(monkeypatch):
@@ -154,7 +182,7 @@ def test_the_benchmarks_time_the_device(monkeypatch):
 
 def test_full_memory_gets_a_clear_error():
     with pytest.raises(jn.DeviceMemoryError, match="smaller batch"):
-        runtime.DeviceBytes(1 << 60)
+        card.Memory(1 << 60)
 
 
 def test_the_commands(tmp_path, monkeypatch):

@@ -1,9 +1,8 @@
-"""The CUDA back end without a GPU: in the simulator, and through the compiler."""
+"""The CUDA back end without a GPU: in the simulator, and with the real library on a mock of the driver."""
 
-import ast
 import importlib.util
-import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,50 +14,28 @@ from tests.support import run_python
 
 ROOT = Path(__file__).parents[2]
 needs_extra = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="The extra cuda is not installed")
-# Sums over a whole batch, and a few figures for each channel or step
-MEANT_IN_FLOAT64 = {
-    "losses.add_total", "losses.record_loss", "lru.fill_table", "norms.add_moments", "norms.use_batch_statistics",
-    "norms.use_running_statistics", "updates.add_squares",
-}  # fmt: skip
 
 
-def run(*arguments, simulated):
-    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": str(int(simulated))}
-    done = subprocess.run([sys.executable, "-m", *arguments], capture_output=True, text=True, cwd=ROOT, env=environment)
+def run_tests(file, *arguments, **environment):
+    command = [sys.executable, "-m", "pytest", f"tests/cuda/{file}", "-q", "--tb=short", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, env=os.environ | environment)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-6000:]
-    return done.stdout
+    assert " passed" in done.stdout
 
 
 @needs_extra
 @pytest.mark.parametrize("chosen", ["layer", "not layer"])
 def test_in_the_simulator(chosen):
-    assert " passed" in run("pytest", "tests/cuda/in_simulator.py", "-q", "--tb=short", "-k", chosen, simulated=True)
-
-
-def all_kernels():
-    files = (path for path in (ROOT / "jitnet/cuda").glob("*.py"))
-    return {
-        f"{path.stem}.{node.name}"
-        for path in files
-        for node in ast.walk(ast.parse(path.read_text("utf-8")))
-        if isinstance(node, ast.FunctionDef)
-        and any(ast.unparse(each).startswith("kernel") for each in node.decorator_list)
-    }
+    run_tests("in_simulator.py", "-k", chosen, NUMBA_ENABLE_CUDASIM="1")
 
 
 @needs_extra
-@pytest.mark.parametrize("major", [8, 9])
-def test_every_kernel_compiles_and_stays_in_float32(major):
-    compiled = json.loads(run("tests.cuda.compile_ptx", str(major), "0", simulated=False))
-    assert {each["name"] for each in compiled} == all_kernels()
-    assert {each["target"] for each in compiled} == {f"sm_{major}0"}
-    for each in compiled:
-        each["float64"] = set(each["float64"])
-        if each["name"] == "updates.update":
-            each["float64"].discard("sqrt.rn.f64")  # of the gradient's squared norm
-    assert {
-        each["name"]: each["float64"] for each in compiled if each["float64"] and each["name"] not in MEANT_IN_FLOAT64
-    } == {}
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="The mock needs Linux and a C compiler")
+def test_under_a_mock_of_the_driver(tmp_path):
+    source = Path(__file__).with_name("mock_driver.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-O1", "-o", tmp_path / "libcuda.so.1", source], check=True)
+    (tmp_path / "libcuda.so").symlink_to("libcuda.so.1")
+    run_tests("under_mock_driver.py", NUMBA_ENABLE_CUDASIM="0", LD_LIBRARY_PATH=str(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,11 @@
-from tests.support import run_python
+import math
+
+import numba
+import numpy as np
+import pytest
+
+from jitnet.engine import team
+from tests.support import blobs, run_python, small_classifier
 
 TRAIN = """
 import hashlib, os
@@ -27,3 +34,32 @@ def test_the_bits_do_not_depend_on_who_does_the_work():
     """On the default threading layer, on `workqueue` and on one thread; from several threads, and after a fork."""
     settings = [{}, {"NUMBA_THREADING_LAYER": "workqueue"}, {"NUMBA_NUM_THREADS": "1"}]
     assert len({digest for each in settings for digest in run_python(TRAIN, **each).split()}) == 1
+
+
+def test_the_team_rests_while_regions_lose_time_and_not_for_a_rare_delay(monkeypatch):
+    monkeypatch.undo()
+    now, own = 100.0, team.Team()
+    monkeypatch.setattr(team.time, "perf_counter", lambda: now)
+
+    def region(alone, taken):
+        own.note_speed_up(alone / taken, now - taken)
+        return own.rests_until > now
+
+    assert not any(region(4e-4, 6e-3 if index % 100 == 0 else 2e-4) for index in range(1000))
+    assert any(region(4e-4, 6e-3) for _ in range(5))
+    now = own.rests_until
+    assert not region(4e-4, 6e-4)  # whose threads had gone to sleep
+    assert region(4e-4, 6e-3)
+
+
+@pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two threads")
+def test_a_resting_team_opens_no_region_and_gives_the_same_bits(monkeypatch):
+    net, x, speed_ups = small_classifier(), blobs()[0], []
+    monkeypatch.setattr(team.TEAM, "note_speed_up", lambda speed_up, _: speed_ups.append(speed_up))
+    monkeypatch.setattr(team.TEAM, "rests_until", 0)
+    expected = net.predict(x)
+    assert 0 < min(speed_ups) <= max(speed_ups) <= 2.1
+    speed_ups.clear()
+    team.TEAM.rests_until = math.inf
+    np.testing.assert_array_equal(net.predict(x), expected)
+    assert not speed_ups

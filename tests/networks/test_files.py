@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import numpy as np
@@ -6,7 +7,8 @@ import safetensors
 import safetensors.numpy
 
 import jitnet as jn
-from tests.support import assert_same_state, blobs, small_classifier
+from jitnet.storage.archive import read_tensors
+from tests.support import assert_same_state, blobs, needs_torch, small_classifier
 
 
 @pytest.fixture
@@ -53,6 +55,7 @@ def test_everything_comes_back(path):
 )
 def test_a_file_that_lies_is_refused(path, change, message):
     old = metadata_of(path)
+    del old["checksum"]
     safetensors.numpy.save_file(safetensors.numpy.load_file(path), path, old | change(old))
     with pytest.raises(jn.JitnetError, match=message):
         jn.load(path)
@@ -71,6 +74,51 @@ def test_a_changed_bit_is_noticed(path):
     path.write_bytes(contents)
     with pytest.raises(jn.FileFormatError, match="not those that were saved"):
         jn.load(path)
+
+
+def test_no_changed_bit_of_the_header_changes_the_model(path):
+    contents, expected = path.read_bytes(), jn.load(path)
+    for position in range(8 + int.from_bytes(contents[:8], "little")):
+        path.write_bytes(contents[:position] + bytes([contents[position] ^ 1]) + contents[position + 1 :])
+        with contextlib.suppress(jn.FileFormatError):
+            loaded = jn.load(path)
+            assert loaded._description() == expected._description(), contents[:position]
+            assert_same_state(loaded.state_dict(), expected.state_dict())
+
+
+def test_equal_models_are_equal_files(path):
+    contents = path.read_bytes()
+    for _ in range(5):
+        small_classifier().save(path)
+        assert path.read_bytes() == contents
+
+
+def write_raw(path, dtype, arrays):
+    header, start = {}, 0
+    for key, array in arrays.items():
+        header[key] = {"dtype": dtype, "shape": array.shape, "data_offsets": [start, start := start + array.nbytes]}
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + b"".join(map(bytes, arrays.values())))
+
+
+def test_bfloat16_is_read_exactly_and_fp8_is_refused_by_name(path):
+    net = jn.Sequential([jn.Dense(1)], 2)
+    write_raw(path, "BF16", {"0.weight": np.array([[0x3FC0, 0xC049]], "<u2"), "0.bias": np.array([0x3C00], "<u2")})
+    assert read_tensors(path)[0]["0.weight"].tolist() == [[1.5, -3.140625]]
+    net.load_state_dict(path)
+    assert net.predict([[2, 1]]) == 3 - 3.140625 + 2**-7
+    write_raw(path, "F8_E4M3", {"0.weight": np.zeros((1, 2), "u1")})
+    with pytest.raises(jn.FileFormatError, match=r"'0\.weight' as F8_E4M3"):
+        net.load_state_dict(path)
+
+
+@needs_torch
+def test_bfloat16_tensors_are_taken():
+    import torch
+
+    net = jn.Sequential([jn.Dense(1, bias=False)], 1)
+    net.load_state_dict({"0.weight": torch.tensor([[1.5]], dtype=torch.bfloat16)})
+    assert net.predict([[2]]) == 3
 
 
 def test_missing_files_and_folders(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import jitnet as jn
-from tests.support import assert_same_state, blobs
+from tests.support import assert_same_state, blobs, small_classifier
 
 
 class Interrupt(jn.Callback):
@@ -61,3 +61,27 @@ def test_overlapping_rows_and_chosen_validation_rows():
         )
     ]
     assert histories[0] == histories[1]
+
+
+@pytest.mark.parametrize(
+    ("changed", "what"),
+    [
+        ("x", "training inputs"),
+        ("y", "training targets"),
+        ("weights", "training weights"),
+        ("held", "validation inputs"),
+    ],
+)
+def test_one_changed_value_ends_a_resume(changed, what, tmp_path):
+    data = dict(zip("xy", blobs(640), strict=True), weights=np.ones(640), held=blobs(9)[0])
+
+    def fit(epochs):
+        options = {"sample_weight": data["weights"], "validation": (data["held"], blobs(9)[1]), "progress": False}
+        trainer = jn.Trainer(small_classifier())
+        return trainer.fit(data["x"], data["y"], epochs=epochs, checkpoint=tmp_path / "a", resume=True, **options)
+
+    fit(1)
+    assert len(fit(2)["loss"]) == 2
+    data[changed][3] += 1
+    with pytest.raises(jn.ArgumentError, match=f"the {what} have changed"):
+        fit(3)

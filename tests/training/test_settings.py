@@ -1,9 +1,12 @@
 """Settings that could be ignored or misread without a word."""
 
+import copy
+
 import numpy as np
 import pytest
 
 import jitnet as jn
+from jitnet.training.optimizer import OPTIMIZERS
 from tests.support import assert_same_state, blobs, small_classifier
 
 X, Y = blobs()
@@ -39,6 +42,60 @@ def test_the_sigmoid_of_a_multi_label_model_survives_nesting_and_cutting():
 def test_options_are_fixed(made, option):
     with pytest.raises(jn.StateError, match=f"{option} is fixed"):
         setattr(made, option, 0.5)
+
+
+@pytest.mark.parametrize(
+    "made",
+    [*(OPTIMIZERS[name]() for name in OPTIMIZERS.built_in_names()), jn.CosineDecay(1), jn.StepDecay(1, 1)],
+    ids=repr,
+)
+def test_an_option_that_is_set_later_is_checked_too(made):
+    for option, value in made._options().items():
+        if option != "per_layer":
+            with pytest.raises(jn.JitnetError, match=option):
+                setattr(made, option, -1)
+            assert getattr(made, option) == value
+
+
+def test_the_optimizer_of_one_layer_can_be_changed_between_steps():
+    inner, outer = jn.SGD(0.1), jn.SGD(0.1)
+    trainers = [
+        jn.Trainer(small_classifier(), optimizer=each) for each in (jn.SGD(per_layer={0: inner, 2: inner}), outer)
+    ]
+    for momentum in (0, 0.9, 0.5, 0):
+        inner.momentum = outer.momentum = momentum
+        for trainer in trainers * 2:
+            trainer.step(X, Y)
+    assert_same_state(trainers[0].net.state_dict(), trainers[1].net.state_dict())
+    inner.clip_norm = 1
+    with pytest.raises(jn.ArgumentError, match="outer optimizer"):
+        trainers[0].step(X, Y)
+
+
+def test_a_shallow_copy_leaves_the_original_whole():
+    net, untouched = small_classifier(), small_classifier()
+    twin, loose = copy.copy(net), net[0].copy()
+    for each in (net, untouched):
+        fit(jn.Trainer(each), epochs=2)
+    assert_same_state(net.state_dict(), untouched.state_dict())
+    assert_same_state(twin.state_dict(), small_classifier().state_dict())
+    first, second = (jn.Sequential([layer], 5) for layer in (loose, copy.copy(loose)))
+    fit(jn.Trainer(first))
+    assert (first.state_dict()["0.bias"].all(), second.state_dict()["0.bias"].any()) == (True, False)
+
+
+def test_the_rate_is_in_the_history_and_on_the_run():
+    rates = []
+
+    class Watch(jn.Callback):
+        def on_fit_begin(self, run):
+            rates.append(run.lr)
+
+        on_step_end = on_fit_begin
+
+    trainer = jn.Trainer(small_classifier(), optimizer=jn.SGD(jn.ExponentialDecay(1, 0.5)))
+    assert fit(trainer, epochs=2, batch_size=45, callbacks=[Watch()])["lr"] == [0.5, 0.125]
+    assert rates == [1, 1, 0.5, 0.25, 0.125]
 
 
 def test_accumulation_refuses_weights_that_differ_between_outputs():
