@@ -47,7 +47,7 @@ class Translation:
     def __init__(self, traced: fx.GraphModule, shapes: list[Shape], channels_first: bool) -> None:
         self._traced, self.inputs = traced, [Input(shape) for shape in shapes]
         self.given = [Value(node, channels_first and len(node.shape) > 1) for node in self.inputs]
-        self.weights: dict[str, Any] = {}
+        self.weights: dict[str, Any] = {}  # PyTorch's tensors, by jitnet's keys
         self.results: list[Value] = []
         self.moves = self.steps_done = self._layers_made = 0
         self._shared: dict[str, Layer] = {}
@@ -155,7 +155,7 @@ class Translation:
             return Value(self._apply(kind, self._laid_out(x, True).node, pool=(*others, *named.values())[0]), True)
         if type(module) not in MODULES:
             raise ConversionError("jitnet has no such layer")
-        counterpart, state = MODULES[type(module)](module), module.state_dict()
+        counterpart, state = MODULES[type(module)](module), module.state_dict(keep_vars=True)
         x = self._laid_out(x, counterpart.channels_first)
         name = path if state else self._new_name()
         layer = self._shared.setdefault(name, counterpart.layer(name))
@@ -170,7 +170,7 @@ class Translation:
                     f"its {key} is {tuple(state[key].shape)}, which does not suit the input {shape}. Is input_shape "
                     "channels last?"
                 )
-        self.weights |= {f"{layer.name}.{key}": value.detach().double().numpy() for key, value in state.items()}
+        self.weights |= {f"{layer.name}.{key}": value for key, value in state.items()}
 
     def _recurrent(self, module: Any, path: str, x: Value, hx: Any = None) -> Any:
         require_option(module, "batch_first", True)
@@ -187,7 +187,7 @@ class Translation:
                 for key in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: 2 + 2 * module.bias]
             }
             state |= {
-                f"bias_{side}{end}": 0 * state["weight_hh"][:, 0]
+                f"bias_{side}{end}": 0 * state["weight_hh"][:, 0].detach()
                 for end in ends
                 for side in ("ih", "hh")
                 if not module.bias
@@ -223,6 +223,8 @@ class Translation:
         x = self._value(x)
         if name in _ELEMENTWISE:
             return Value(self._apply(_ELEMENTWISE[name], x.node), x.channels_first)
+        if name == "dropout" and not named.get("training", all(rest[1:2])):
+            return x
         if kind := module_for(name.removesuffix("_with_indices")):
             options = {key: value for key, value in named.items() if key in inspect.signature(kind).parameters}
             is_unpooling = "unpool" in name

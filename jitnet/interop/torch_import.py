@@ -26,17 +26,14 @@ def from_torch(module: Any, input_shape: Any, **options: Any) -> Graph:
     """
     torch = require("torch", "peers", "from_torch")
     from jitnet.interop.torch_graph import Translation
+    from jitnet.interop.torch_training import require_same_training, trace_both_modes
 
     if not isinstance(module, torch.nn.Module):
         raise ArgumentTypeError(f"from_torch takes a torch.nn.Module, got {type(module).__name__}.")
     is_list = isinstance(input_shape, list | tuple) and any(isinstance(each, list | tuple) for each in input_shape)
     shapes = [checks.open_shape("input_shape", each) for each in (input_shape if is_list else [input_shape])]
-    module = copy.deepcopy(module).cpu().eval()
-    try:
-        is_leaf = torch.fx.Tracer().is_leaf_module(module, "")
-        traced = torch.fx.symbolic_trace(torch.nn.Sequential(module) if is_leaf else module)
-    except Exception as error:  # whatever the module's own code raises when it is given symbols
-        raise ConversionError(f"torch.fx cannot follow {type(module).__name__}.forward: {error}") from error
+    module = copy.deepcopy(module).cpu()
+    traced = trace_both_modes(module)
 
     # Whether PyTorch takes a sequence with its channels first shows only in what the module does with it.
     guesses, failures = [], []
@@ -51,12 +48,20 @@ def from_torch(module: Any, input_shape: Any, **options: Any) -> Graph:
         raise max(failures, key=lambda failure: failure[0])[1]
     best = min(guesses, key=lambda guess: guess.moves)
     net = Graph(best.inputs, [result.node for result in best.results], **options)
-    net.load_state_dict(best.weights, strict=False)
-    _check(torch, module, net, best)
+    own = dict(net._named_parameters())
+    weights = {key: tensor for key, tensor in best.weights.items() if key in own}
+    net.load_state_dict({key: tensor.detach().double().numpy() for key, tensor in weights.items()})
+    # Biases that a recurrent module does without are zeros here, and stay so.
+    absent = [own[key] for key, tensor in weights.items() if not isinstance(tensor, torch.nn.Parameter)]
+    net._store.set_frozen((each for each in absent if each.learned), True)
+    module.zero_grad()
+    with torch.enable_grad():
+        require_same_training(module, weights, _checked_outputs(torch, module, net, best))
     return net
 
 
-def _check(torch: Any, module: Any, net: Graph, translation: "Translation") -> None:
+def _checked_outputs(torch: Any, module: Any, net: Graph, translation: "Translation") -> list[Any]:
+    """The module's, for random inputs on which the network agrees."""
     rng = np.random.default_rng(0)
     sizes = [(2, *(size or _CHECKED_STEPS for size in shape)) for shape in net._input_shapes]
     inputs = [
@@ -68,24 +73,25 @@ def _check(torch: Any, module: Any, net: Graph, translation: "Translation") -> N
         for x, value in zip(inputs, translation.given, strict=True)
     ]
     try:
-        with torch.no_grad():
-            expected = module.float()(*given)
+        expected = module.float()(*given)
     except RuntimeError as error:
         raise ConversionError(
             f"The module fails on inputs of that shape, so the result cannot be checked: {error}"
         ) from error
+    expected = list(expected) if isinstance(expected, tuple | list) else [expected]
     outputs = net.predict(one_or_list(inputs))
     pairs = zip(
         outputs if len(net._links) > 1 else [outputs],
-        expected if isinstance(expected, tuple | list) else [expected],
+        expected,
         translation.results,
         strict=True,
     )
     for ours, theirs, value in pairs:
-        theirs = (theirs.movedim(1, -1) if value.channels_first else theirs).numpy()
+        theirs = (theirs.movedim(1, -1) if value.channels_first else theirs).detach().numpy()
         gap = np.linalg.norm(ours.ravel() - theirs.ravel()) if ours.size == theirs.size else np.inf
         if not gap <= _TOLERANCE * np.linalg.norm(theirs):
             raise ConversionError(
                 "The converted network does not give the module's outputs. Hooks, changes in place, and dropout that "
                 "stays on in eval mode are the usual causes."
             )
+    return expected

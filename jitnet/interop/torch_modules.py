@@ -52,14 +52,24 @@ def _pooling(module: Any) -> Counterpart:
 
 def _batch_norm(module: Any) -> Counterpart:
     require_option(module, "track_running_stats", True)
-    return Counterpart(
-        "batch_norm", {"eps": module.eps, "momentum": 0.1 if module.momentum is None else module.momentum}, True
-    )
+    require_option(module, "affine", True)
+    if module.momentum is None:
+        raise ConversionError("jitnet has no momentum=None")
+    return Counterpart("batch_norm", {"eps": module.eps, "momentum": module.momentum}, True)
 
 
 def _layer_norm(module: Any) -> Counterpart:
     require_option(module, "normalized_shape", module.normalized_shape[-1:])
+    require_option(module, "elementwise_affine", True)
+    if module.bias is None:
+        raise ConversionError("jitnet has no bias=False")
     return Counterpart("layer_norm", {"eps": module.eps}, False)
+
+
+def _embedding(module: Any) -> Counterpart:
+    for name, usual in {"padding_idx": None, "max_norm": None, "scale_grad_by_freq": False}.items():
+        require_option(module, name, usual)
+    return Counterpart("embedding", {"vocabulary": module.num_embeddings, "size": module.embedding_dim}, False)
 
 
 def _upsample(module: Any) -> Counterpart:
@@ -106,9 +116,7 @@ MODULES: dict[type, Callable[[Any], Counterpart]] = {
     nn.Linear: lambda module: Counterpart(
         "dense", {"units": module.out_features, "bias": module.bias is not None}, False
     ),
-    nn.Embedding: lambda module: Counterpart(
-        "embedding", {"vocabulary": module.num_embeddings, "size": module.embedding_dim}, False
-    ),
+    nn.Embedding: _embedding,
     nn.LayerNorm: _layer_norm,
     nn.Upsample: _upsample,
     nn.UpsamplingNearest2d: _upsample,

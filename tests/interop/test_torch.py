@@ -195,6 +195,58 @@ def test_what_cannot_be_converted_is_named(module, message):
         jn.from_torch(module, (4, 4, 3))
 
 
+def tied():
+    module = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+    module[1].weight = module[0].weight
+    return module
+
+
+def without_gradient(m, x):
+    with torch.no_grad():
+        x = m.a(x)
+    return m.b(x)
+
+
+class KeptInEval(nn.Sequential):
+    def train(self, mode=True):
+        return super().train(False)
+
+
+def both_outputs(m, x):
+    steps, last = m.rnn(x)
+    return steps, torch.cat([last[0], last[1]], 1)
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (tied(), r"tied weights: 0\.weight and 1\.weight"),
+        (Model(both_outputs, rnn=nn.GRU(3, 2, batch_first=True, bidirectional=True)), "tied weights"),
+        (nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3).requires_grad_(False)), r"1\.weight, which is frozen"),
+        (Model(without_gradient, a=nn.Linear(3, 3), b=nn.Linear(3, 3)), r"a\.weight, which gets no gradient"),
+        (nn.Embedding(5, 2, padding_idx=0), "padding_idx=0"),
+        (nn.Embedding(5, 2, scale_grad_by_freq=True), "scale_grad_by_freq"),
+        (nn.LayerNorm(3, elementwise_affine=False), "elementwise_affine=False"),
+        (nn.LayerNorm(3, bias=False), "bias=False"),
+        (nn.BatchNorm1d(3, affine=False), "affine=False"),
+        (nn.BatchNorm1d(3, momentum=None), "momentum=None"),
+        (KeptInEval(nn.BatchNorm1d(3)), "'0', which stays in eval mode"),
+        (Model(lambda m, x: 2 * x if m.training else x + 0), r"self\.training"),
+    ],
+)
+def test_what_would_train_otherwise_is_refused_by_name(module, message):
+    with pytest.raises(jn.ConversionError, match=message):
+        jn.from_torch(module, (4, 3))
+
+
+def test_absent_biases_stay_zero_and_dropout_that_is_off_stays_off():
+    module = Model(lambda m, x: F.dropout(m.rnn(x)[0], 0.5, False), rnn=nn.GRU(3, 2, bias=False, batch_first=True))
+    net, x = jn.from_torch(module, (4, 3)), np.ones((2, 4, 3))
+    jn.Trainer(net, "mse").step(x, x[..., :2])
+    assert [key for key, value in net.state_dict().items() if not value.any()] == ["rnn.0.bias_ih", "rnn.0.bias_hh"]
+    assert_close(net.forward(x, training=True), net.predict(x))
+
+
 def assert_same_logits(module, path, side):
     x = np.random.default_rng(0).standard_normal((2, side, side, 3), np.float32)
     expected = module.eval()(torch.tensor(x).movedim(-1, 1)).detach().numpy()
