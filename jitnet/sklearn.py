@@ -25,6 +25,7 @@ from sklearn.exceptions import ConvergenceWarning  # noqa: E402
 from sklearn.preprocessing import LabelBinarizer  # noqa: E402
 from sklearn.utils import check_array, check_random_state, column_or_1d  # noqa: E402
 from sklearn.utils.class_weight import compute_class_weight  # noqa: E402
+from sklearn.utils.metaestimators import available_if  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets, unique_labels  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
@@ -87,20 +88,14 @@ class _Perceptron(BaseEstimator):
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, goes_on: bool, is_partial: bool = False, classes: Any = None
     ) -> Self:
-        if is_partial and (self.solver == "lbfgs" or self.early_stopping):
-            raise ArgumentError('partial_fit cannot go with solver="lbfgs" or with early_stopping.')
+        if is_partial and self.early_stopping:
+            raise ArgumentError("partial_fit cannot go with early_stopping.")
         X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True, dtype=_FLOATS, reset=not goes_on)
         X, y = _dense(X), _dense(y)
-        weights = (
-            None
-            if sample_weight is None
-            else check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-        )
-        if weights is not None and (weights.shape != (len(X),) or not weights.any()):
-            raise DataError(
-                f"sample_weight must hold {len(X)} weights that are not all zero, got shape {weights.shape}."
-            )
-        targets, weights, outputs, loss = self._targets(y, weights, goes_on, classes)
+        if not (goes_on and is_partial):
+            self._class_totals: Any = 0  # of the sample weights, in all the calls of `partial_fit` so far
+        self._emphasis = 1.0  # of these samples, against the mean class weight of all those
+        targets, weights, outputs, loss = self._targets(y, _checked_weights(sample_weight, len(X)), goes_on, classes)
         # scikit-learn sums the loss over the outputs, and halves a squared error.
         factor = 1 if loss == "cross_entropy" else outputs / (2 if loss == "mse" else 1)
         batch = min(
@@ -111,9 +106,10 @@ class _Perceptron(BaseEstimator):
             self.loss_curve_, self.n_iter_, self.t_, self.n_outputs_ = list[float](), 0, 0, outputs
         if not (goes_on and is_partial):
             net = self._trainer.net if goes_on else self._network(X, outputs)
-            metrics = [self._score_name] * self.early_stopping
+            metrics = [self._score_name] if self.early_stopping else []
             self._trainer: Trainer = Trainer(net, loss, self._optimizer(), loss_weights=[factor], metrics=metrics)
-        self._trainer.optimizer.weight_decay = decay
+        self._trainer.optimizer.weight_decay = decay * self._emphasis
+        self._trainer._objective.loss_weights[0] = factor * self._emphasis
         with using_threads(self.threads):
             if self.solver == "lbfgs":
                 self._minimize(self._trainer.loss, factor, decay * batch / len(X), X, targets, weights)
@@ -168,7 +164,7 @@ class _Perceptron(BaseEstimator):
             progress=bool(self.verbose),
             callbacks=[patience],
         )
-        self.loss_curve_ += [loss / divisor for loss in history["loss"]]
+        self.loss_curve_ += [loss / divisor / self._emphasis for loss in history["loss"]]
         self.n_iter_, self.loss_ = len(history["loss"]), self.loss_curve_[-1]
         self.best_loss_ = None if self.early_stopping else min(self.loss_curve_)
         self.validation_scores_ = history[watched] if self.early_stopping else None
@@ -200,6 +196,22 @@ class _Perceptron(BaseEstimator):
             return self.network_.predict_proba(X) if as_probabilities else self.network_.predict(X)
 
 
+def _checked_weights(given: Any, count: int) -> np.ndarray | None:
+    if given is None:
+        return None
+    given = np.full(count, given) if isinstance(given, numbers.Real) or getattr(given, "ndim", None) == 0 else given
+    weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (count,) or not weights.any():
+        raise DataError(f"sample_weight must hold {count} weights that are not all zero, got shape {weights.shape}.")
+    return weights
+
+
+def _takes_steps(estimator: _Perceptron) -> bool:
+    if estimator.solver == "lbfgs":
+        raise AttributeError('partial_fit cannot go with solver="lbfgs".')
+    return True
+
+
 def _dense(array: Any) -> np.ndarray:
     return array.toarray() if hasattr(array, "toarray") else array
 
@@ -214,6 +226,7 @@ class JitnetClassifier(ClassifierMixin, _Perceptron):
         tags.classifier_tags.multi_label = True
         return tags
 
+    @available_if(_takes_steps)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """One epoch. The first call needs all the `classes`."""
         goes_on = hasattr(self, "network_")
@@ -238,8 +251,7 @@ class JitnetClassifier(ClassifierMixin, _Perceptron):
         indices = np.searchsorted(self.classes_, y)
         is_binary = len(self.classes_) <= 2
         if self.class_weight is not None:
-            own = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weights)[indices]
-            weights = own if weights is None else own * weights
+            weights = self._with_class_weights(indices, np.ones(len(y)) if weights is None else weights)
         self.out_activation_ = "logistic" if is_binary else "softmax"
         return (
             indices,
@@ -247,6 +259,19 @@ class JitnetClassifier(ClassifierMixin, _Perceptron):
             1 if is_binary else len(self.classes_),
             "binary_cross_entropy" if is_binary else "cross_entropy",
         )
+
+    def _with_class_weights(self, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """For `partial_fit`, "balanced" is over all the samples so far, among which a class may not have come yet."""
+        totals = self._class_totals = self._class_totals + np.bincount(indices, weights, len(self.classes_))
+        if isinstance(self.class_weight, str):
+            checks.choice("class_weight", self.class_weight, ("balanced",))
+            table = totals.sum() / np.count_nonzero(totals) / np.where(totals == 0, np.inf, totals)
+        else:
+            table = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+        weighted = table[indices] * weights
+        if weighted.any():
+            self._emphasis = np.average(table[indices], weights=weights) / np.average(table, weights=totals)
+        return weighted
 
     def predict_proba(self, X: Any) -> np.ndarray:
         shares = self._outputs(X, as_probabilities=True)
@@ -272,6 +297,7 @@ class JitnetRegressor(RegressorMixin, _Perceptron):
         tags.target_tags.multi_output = True
         return tags
 
+    @available_if(_takes_steps)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One epoch."""
         return self._fit(X, y, sample_weight, hasattr(self, "network_"), True)

@@ -87,3 +87,23 @@ def test_early_stopping_dropout_class_weight_and_partial_fit():
     for rows in np.split(np.arange(600), 20):
         online.partial_fit(x[rows], y[rows], classes=[0, 1, 2])
     assert online.score(x, y) > 0.95
+
+
+def test_numpy_flags_and_a_single_weight():
+    x, y = blobs()
+    assert JitnetClassifier(early_stopping=np.True_, max_iter=2).fit(x, y).validation_scores_
+    plain, weighted = (JitnetRegressor(max_iter=2, alpha=0, random_state=0).fit(x, y, each) for each in (None, 2.0))
+    assert_close(weighted.predict(x), plain.predict(x), 1e-10)
+
+
+@pytest.mark.parametrize("kind", PAIRS)
+def test_partial_fit_is_not_offered_with_lbfgs(kind):
+    assert (hasattr(kind(), "partial_fit"), hasattr(kind(solver="lbfgs"), "partial_fit")) == (True, False)
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {0: 1, 1: 4}])
+def test_class_weights_count_in_partial_fit_on_single_samples(class_weight):
+    online = JitnetClassifier((), solver="sgd", momentum=0, learning_rate_init=0.03, class_weight=class_weight)
+    for index in range(600):
+        online.partial_fit([[0.0]], [int(index % 5 == 2)], classes=[0, 1])
+    assert online.predict_proba([[0.0]])[0, 1] == pytest.approx(0.5, abs=0.02)
