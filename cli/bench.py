@@ -2,7 +2,6 @@
 
 import json
 import operator
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import click
 from jitnet.cli import options
 from jitnet.cli.ranks import on_launched_ranks
 
+from jitnet.core.messages import say
 from jitnet.core.threads import get_threads, using_threads
 from jitnet.storage.files import write_atomically
 
@@ -38,10 +38,6 @@ _training_options = options.together(
     click.option("--avx2", is_flag=True, help="Hold all the engines to AVX2."),
     click.option("--chart", type=options.OUTPUT_FILE, callback=options.in_a_folder, help="Draw the speeds, as SVG."),
 )
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
 
 
 def _finish(results: dict[str, Any], table: str, json_file: Path | None) -> None:
@@ -76,7 +72,7 @@ def _time_training(
     if setup["profile"] and setup["device"] != "cpu":
         raise click.UsageError("--profile times the CPU's kernels only.")
     chosen = {name: workloads[name] for name in turns.select(workloads, only, operator.eq)}
-    results = training.run(chosen, training.Setup(threads or get_threads(), **setup), _say)
+    results = training.run(chosen, training.Setup(threads or get_threads(), **setup), say)
     _finish(results, tables.training_table(results, with_models=with_models), json_file)
     if chart:
         write_atomically(chart, training_chart(results).encode())
@@ -107,7 +103,7 @@ def predict(only: tuple[str, ...], json_file: Path | None, threads: int | None, 
     """Time predict on 1 and 256 samples, beside onnxruntime."""
     from jitnet.benchmarks import prediction, tables
 
-    results = prediction.run(only, threads or get_threads(), rounds, _say)
+    results = prediction.run(only, threads or get_threads(), rounds, say)
     _finish(results, tables.prediction_table(results), json_file)
 
 
@@ -117,7 +113,7 @@ def memory(only: tuple[str, ...], json_file: Path | None, threads: int | None) -
     """Measure resident memory in training, beside PyTorch's."""
     from jitnet.benchmarks import memory, tables
 
-    results = memory.run(only, threads or get_threads(), _say)
+    results = memory.run(only, threads or get_threads(), say)
     _finish(results, tables.memory_table(results), json_file)
 
 
@@ -132,7 +128,7 @@ def race(folder: Path, accuracy: float, rounds: int, json_file: Path | None, thr
     """Time the way to a test accuracy, beside PyTorch. FOLDER has the IDX files of Fashion-MNIST."""
     from jitnet.benchmarks import race, tables
 
-    results = race.run(folder, accuracy, threads or get_threads(), rounds, _say)
+    results = race.run(folder, accuracy, threads or get_threads(), rounds, say)
     _finish(results, tables.race_table(results), json_file)
 
 
@@ -158,7 +154,7 @@ def layers(only: tuple[str, ...], json_file: Path | None, threads: int | None, r
     """Time each layer's two passes and each optimizer's step. --only takes part of a row's name."""
     from jitnet.benchmarks import pieces, tables
 
-    results = pieces.run(only, threads or get_threads(), rounds, _say, device)
+    results = pieces.run(only, threads or get_threads(), rounds, say, device)
     _finish(results, tables.pieces_table(results), json_file)
 
 
@@ -171,7 +167,7 @@ def online(only: tuple[str, ...], json_file: Path | None, threads: int | None, r
     """Time one step of an OnlineLearner with RTRL, beside RTRL in NumPy."""
     from jitnet.benchmarks import online, tables
 
-    results = online.run(only, threads or get_threads(), rounds, memory_steps, _say)
+    results = online.run(only, threads or get_threads(), rounds, memory_steps, say)
     _finish(results, tables.online_table(results), json_file)
 
 
@@ -181,7 +177,7 @@ def sklearn(only: tuple[str, ...], json_file: Path | None, threads: int | None, 
     """Time the estimators' fit beside scikit-learn's MLP."""
     from jitnet.benchmarks import estimators, tables
 
-    results = estimators.run(only, threads or get_threads(), rounds, _say)
+    results = estimators.run(only, threads or get_threads(), rounds, say)
     _finish(results, tables.estimators_table(results), json_file)
 
 
@@ -206,7 +202,7 @@ def gpu(json_file: Path, only: tuple[str, ...], small: bool) -> None:
         only,
         small,
         get_threads(),
-        _say,
+        say,
         lambda so_far: write_atomically(json_file, json.dumps(so_far, indent=2).encode()),
     )
     for name, timing in results["timings"].items():

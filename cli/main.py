@@ -13,7 +13,9 @@ from jitnet.cli.train import train
 from jitnet.cli.warmup import warmup
 
 from jitnet.core.errors import JitnetError
+from jitnet.core.messages import discard
 from jitnet.core.version import VERSION
+from jitnet.engine.winograd import set_winograd
 from jitnet.runs.output import printable
 
 
@@ -27,6 +29,12 @@ class _Commands(click.Group):
             raise SystemExit(130) from None
         except MemoryError as error:
             raise click.ClickException(f"Out of memory. Use a smaller model or batch size. {error}") from None
+        except BrokenPipeError:
+            raise  # as after `| head`, on which click ends quietly
+        except OSError as error:
+            discard(sys.stdout)
+            what = f"use {error.filename}" if error.filename else "write the output"
+            raise click.ClickException(printable(f"Cannot {what}: {error.strerror or error}.")) from None
 
 
 @click.group(
@@ -36,8 +44,11 @@ class _Commands(click.Group):
 )
 @click.version_option(VERSION, prog_name="jitnet")
 @click.option("--import", "modules", metavar="MODULE", multiple=True, help="One with layers or formulas of your own.")
-def main(modules: tuple[str, ...]) -> None:
+@click.option("--no-winograd", is_flag=True, help="Do every convolution directly, for inputs with huge outliers.")
+def main(modules: tuple[str, ...], no_winograd: bool) -> None:
     """Train small and medium neural networks, fast, on an ordinary CPU."""
+    if no_winograd:
+        set_winograd(False)
     if modules:
         sys.path.append(os.getcwd())
     for module in (each.removesuffix(".py") for each in modules):

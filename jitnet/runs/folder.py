@@ -1,14 +1,16 @@
 """The folder that a run writes."""
 
+import contextlib
 import glob
 import itertools
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 
 from jitnet.core.errors import FileAccessError, MissingFileError
@@ -17,6 +19,7 @@ from jitnet.storage.files import PathLike, explained, write_atomically
 
 MODEL, CHECKPOINT, CONFIG = "model.safetensors", "checkpoint.safetensors", "config.yaml"
 _FILES = (MODEL, CHECKPOINT, CONFIG, "history.csv", "metrics.json", "report.html")
+_LOCK = ".run.lock"
 
 
 def plain(value: Any) -> Any:
@@ -45,21 +48,56 @@ def latest_run(name: str | None) -> Path | None:
     return max(own, key=lambda path: path.stat().st_mtime_ns).parent if own else None
 
 
+def _make(folder: Path) -> bool:
+    """Of several processes that try at once, one gets True."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def claim(given: PathLike | None, name: str, may_exist: bool) -> Iterator["RunFolder"]:
+    """A folder for this process alone: without a path, the first free one of runs/NAME, runs/NAME-2 and so on.
+
+    A run that writes nothing leaves no folder.
+    """
+    numbered = (Path("runs", name + f"-{number}" * (number > 1)) for number in itertools.count(1))
+    with contextlib.ExitStack() as stack:
+        for path in numbered if given is None else [Path(given)]:
+            with explained("make the run folder", path):
+                missing = [folder for folder in (path, *path.parents) if not folder.exists()]
+                if _make(path):
+                    stack.callback(_remove_unused, missing)
+                    break
+        with explained("use the run folder", path):
+            try:
+                stack.enter_context(filelock.FileLock(path / _LOCK, timeout=0))  # which ends if the process is killed
+            except filelock.Timeout:
+                stack.pop_all()
+                raise FileAccessError(f"Another run is using {path}. Wait for it, or choose another --out.") from None
+            if not may_exist and any(entry.suffix not in (".part", ".lock") for entry in path.iterdir()):
+                raise FileAccessError(f"{path} is not empty. Choose another --out, or add --overwrite or --resume.")
+        yield RunFolder(path)
+
+
+def _remove_unused(folders: list[Path]) -> None:
+    with contextlib.suppress(OSError):
+        for folder in folders:
+            if [entry.name for entry in folder.iterdir()] == [_LOCK]:
+                (folder / _LOCK).unlink()
+            folder.rmdir()
+
+
 class RunFolder:
-    def __init__(self, path: PathLike | None, name: str, may_exist: bool) -> None:
-        """Without a path, the first free one of runs/NAME, runs/NAME-2 and so on. Nothing is made yet."""
-        candidates = (Path("runs", name + f"-{number}" * (number > 1)) for number in itertools.count(1))
-        self.path = Path(path) if path is not None else next(each for each in candidates if not each.exists())
-        with explained("use the run folder", self.path):
-            if not may_exist and self.path.exists() and any(entry.suffix != ".part" for entry in self.path.iterdir()):
-                raise FileAccessError(
-                    f"{self.path} is not empty. Choose another --out, or add --overwrite or --resume."
-                )
+    def __init__(self, path: Path) -> None:
+        self.path = path
 
     def begin(self, config: str, *, is_resumed: bool) -> None:
         """Unless it is resumed, an earlier run's files go, so that none is taken for this one's."""
-        with explained("make the run folder", self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
+        with explained("use the run folder", self.path):
             for name in () if is_resumed else _FILES:
                 (self.path / name).unlink(missing_ok=True)
         self.write(CONFIG, config)

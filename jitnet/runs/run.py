@@ -1,6 +1,6 @@
 """One run of `jitnet train`, from the request to the run folder."""
 
-import sys
+import contextlib
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jitnet.core import messages
 from jitnet.core.errors import ConfigError
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.core.threads import set_threads
@@ -18,7 +19,7 @@ from jitnet.runs.array_problem import array_problem
 from jitnet.runs.assignments import with_inner_values
 from jitnet.runs.config import TABLE_KEYS, Config
 from jitnet.runs.examples import Examples, parts_of
-from jitnet.runs.folder import CHECKPOINT, MODEL, RunFolder, run_name
+from jitnet.runs.folder import CHECKPOINT, MODEL, RunFolder, claim, run_name
 from jitnet.runs.model import Model
 from jitnet.runs.output import printable
 from jitnet.runs.problem import Problem
@@ -30,7 +31,7 @@ from jitnet.training.trainer import Trainer
 
 
 def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    messages.say(printable(text))
 
 
 def prepare(request: Request, ranks: Ranks = ALONE) -> tuple[Config, Problem, Trainer]:
@@ -58,7 +59,7 @@ def prepare(request: Request, ranks: Ranks = ALONE) -> tuple[Config, Problem, Tr
 
 
 class _Beginning(Callback):
-    """Makes the folder once the data has passed its checks, and before any time is spent."""
+    """Clears the folder once the data has passed its checks, and before any time is spent."""
 
     def __init__(self, folder: RunFolder, config: Config, is_resumed: bool, ranks: Ranks) -> None:
         self._folder, self._config, self._is_resumed, self._ranks = folder, config, is_resumed, ranks
@@ -75,8 +76,16 @@ def _rows_of(data: Problem, rows: np.ndarray) -> Iterator[Examples]:
 
 def train(request: Request, overwrite: bool, ranks: Ranks = ALONE) -> tuple[Path, dict[str, Any]]:
     """Returns the run folder and what its metrics.json holds. Only rank 0 prints, writes and scores."""
+    may_exist = overwrite or request.earlier is not None
+    with contextlib.ExitStack() as stack:
+        folder = ranks.on_first(
+            lambda: stack.enter_context(claim(request.out, run_name(request.config.data), may_exist))
+        )
+        return folder.path, _train(request, folder, ranks)
+
+
+def _train(request: Request, folder: RunFolder, ranks: Ranks) -> dict[str, Any]:
     is_resumed = request.earlier is not None
-    folder = ranks.on_first(lambda: RunFolder(request.out, run_name(request.config.data), overwrite or is_resumed))
     config, data, trainer = prepare(request, ranks)
     assert config.epochs
     assert config.batch_size
@@ -112,7 +121,7 @@ def train(request: Request, overwrite: bool, ranks: Ranks = ALONE) -> tuple[Path
             _say(f"Stopped. To go on: jitnet train --resume --out {folder.path}")
         raise
     if ranks.rank:
-        return folder.path, {}
+        return {}
     folder.begin(config.to_yaml(), is_resumed=True)
     trainer.net.save(folder.path / MODEL)
     for each in callbacks:
@@ -131,4 +140,4 @@ def train(request: Request, overwrite: bool, ranks: Ranks = ALONE) -> tuple[Path
     folder.write_figures(history, metrics)
     page = report.Report(run_name(config.data), data, shown_rows, answers)
     folder.write("report.html", page.html(history, metrics, baseline_name, trainer.net.summary(), config.to_yaml()))
-    return folder.path, metrics
+    return metrics
