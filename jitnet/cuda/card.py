@@ -73,8 +73,9 @@ class Memory:
 
     def __init__(self, size: int) -> None:
         self.size, size = size, max(size, 1)
+        self._owner: Any
         try:
-            self._owner: Any = np.full(size, 0xFF, np.uint8) if IS_SIMULATED else cuda.device_array(size, np.uint8)
+            self._owner = np.full(size, 0xFF, np.uint8) if IS_SIMULATED else cuda.device_array(size, np.uint8)
         except Exception as error:  # the driver's own class differs between versions
             if not isinstance(error, MemoryError) and "OUT_OF_MEMORY" not in str(error):
                 raise

@@ -51,7 +51,7 @@ def test_fit_matches_a_loop_in_numpy(threads):
 def test_it_learns():
     history = fit(jn.Trainer(small_classifier(), optimizer=jn.Adam(0.02)), epochs=20, validation=blobs(seed=1))
     assert {name: len(values) for name, values in history.items()} == dict.fromkeys(
-        ["loss", "accuracy", "val_loss", "val_accuracy"], 20
+        ["loss", "accuracy", "val_loss", "val_accuracy", "lr"], 20
     )
     assert history["val_accuracy"][-1] > 0.95
 
@@ -71,7 +71,9 @@ def test_epoch_figures_count_each_sample_once(batch_size, weights):
     loss = losses.value_and_grad("cross_entropy", logits, Y, weights)[0]
     accuracy = np.average(logits.argmax(1) == Y, weights=weights)
     history = fit(trainer, batch_size=batch_size, sample_weight=weights, validation=(X, Y, weights))
-    assert [values[0] for values in history.values()] == pytest.approx([loss, accuracy] * 2, rel=1e-5)
+    assert [values[0] for name, values in history.items() if name != "lr"] == pytest.approx(
+        [loss, accuracy] * 2, rel=1e-5
+    )
 
 
 def test_the_seed_fixes_the_bits_and_two_fits_equal_one():
@@ -206,7 +208,9 @@ def test_progress_is_plain_lines_off_a_terminal_and_says_when_it_compiles(capsys
     compiling, first, second = err.splitlines()
     assert not out
     assert compiling.startswith("Compiling")
-    assert re.fullmatch(r"Epoch 1/2  loss [\d.]+ .* val_accuracy [\d.]+  [\d,]+ samples/s  \d+:\d\d left", first)
+    assert re.fullmatch(
+        r"Epoch 1/2  loss [\d.]+ .* val_accuracy [\d.]+  lr [\d.e-]+  [\d,]+ samples/s  \d+:\d\d left", first
+    )
     assert second.startswith("Epoch 2/2")
     fit(still())
     assert capsys.readouterr() == ("", "")
