@@ -3,6 +3,7 @@
 import functools
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,15 @@ _PAGE = 4096
 @functools.cache
 def _array_type(dtype: np.dtype, rank: int, aligned: bool = True) -> types.Array:
     return types.Array(from_dtype(dtype), rank, "C", aligned=aligned)
+
+
+def _type_of(value: Any, encode: Callable[[Any], types.Type]) -> types.Type:
+    """If `encode` called itself, that cycle would keep a dropped plan's workspace until the garbage collector ran."""
+    if value is HERE:
+        return HERE_TYPE
+    if isinstance(value, tuple):
+        return types.BaseTuple.from_types([_type_of(member, encode) for member in value], type(value))
+    return encode(value)
 
 
 class Workspace:
@@ -73,10 +83,6 @@ class Workspace:
         borrowed: list[tuple[Borrowed, int]] = []
 
         def encode(value: Any) -> types.Type:
-            if value is HERE:
-                return HERE_TYPE
-            if isinstance(value, tuple):
-                return types.BaseTuple.from_types([encode(member) for member in value], type(value))
             if isinstance(value, Tensor):
                 where = self._locate(value.buffer)
                 words.extend(
@@ -103,7 +109,7 @@ class Workspace:
             words.append(int(value))
             return types.int64
 
-        entry = kernel.address(tuple(map(encode, arguments)))
+        entry = kernel.address(tuple(_type_of(each, encode) for each in arguments))
         record = np.array(words, np.int64)
         for value, position in borrowed:
             value.records.append(record[position : position + 6])

@@ -5,6 +5,7 @@ import pstats
 import tracemalloc
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -34,9 +35,10 @@ def test_parameters_lie_aligned_in_one_buffer():
         assert (parameter.value == 7).all()
 
 
-def test_plans_that_are_kept_take_less_than_twice_the_largest():
+@pytest.mark.parametrize("first", [{"type": "dense"}, {"type": "lstm", "return_sequences": True}])
+def test_plans_that_are_kept_take_less_than_twice_the_largest(first):
     def allocated_after(sizes):
-        net = jn.Sequential([jn.Dense(512), jn.Dense(512)], (None, 1))
+        net = jn.Sequential([first | {"units": 128}, jn.Dense(512)], (None, 1))
         net.predict(np.zeros((1, 1, 1)))
         gc.disable()  # so that a plan in a cycle of references would count
         tracemalloc.start()
