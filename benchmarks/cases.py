@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from jitnet.benchmarks.catalogue import PIECES, Piece
+from jitnet.benchmarks.layers.catalogue import PIECES, Piece
 
 import jitnet as jn
 from jitnet.layers.activations import Activation
 from jitnet.layers.base import LAYERS
-from jitnet.training.loss import LOSSES
-from jitnet.training.optimizer import OPTIMIZERS
+from jitnet.training.losses.base import LOSSES
+from jitnet.training.optim.base import OPTIMIZERS
 
 Case = Callable[[str], list[np.ndarray]]
 OWN_FORMULAS = "fit with your own formulas"

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from jitnet.benchmarks import turns
-from jitnet.benchmarks.machine import describe_machine
-from jitnet.benchmarks.processes import Process
+from jitnet.benchmarks.harness import turns
+from jitnet.benchmarks.harness.machine import describe_machine
+from jitnet.benchmarks.harness.processes import Process
 
 import jitnet as jn
 from jitnet.core.errors import StateError

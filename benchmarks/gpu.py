@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from jitnet.benchmarks import pieces, training, turns
 from jitnet.benchmarks.cases import cases
-from jitnet.benchmarks.machine import describe_machine
-from jitnet.benchmarks.processes import Process
-from jitnet.benchmarks.workloads import WORKLOADS
+from jitnet.benchmarks.harness import turns
+from jitnet.benchmarks.harness.machine import describe_machine
+from jitnet.benchmarks.harness.processes import Process
+from jitnet.benchmarks.harness.workloads import WORKLOADS
+from jitnet.benchmarks.layers import run as pieces
+from jitnet.benchmarks.train import run as training
 
 from jitnet.core.errors import JitnetError, StateError
 from jitnet.engine.devices import device_named

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jitnet.benchmarks import turns
-from jitnet.benchmarks.machine import describe_machine, is_installed
-from jitnet.benchmarks.pieces import check_agreement
-from jitnet.benchmarks.processes import Process
-from jitnet.benchmarks.workloads import WORKLOADS
+from jitnet.benchmarks.harness import turns
+from jitnet.benchmarks.harness.machine import describe_machine, is_installed
+from jitnet.benchmarks.harness.processes import Process
+from jitnet.benchmarks.harness.workloads import WORKLOADS
+from jitnet.benchmarks.layers.run import check_agreement
 
 import jitnet as jn
 

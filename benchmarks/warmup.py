@@ -14,7 +14,7 @@ from jitnet.core.threads import using_threads
 from jitnet.engine.winograd import PATCH_SIDES
 from jitnet.kernels.behind_pooling import MOST_PIECES, MOST_VECTORS, InputSums, WeightSums
 from jitnet.kernels.bfloat16 import Bfloat16Tile
-from jitnet.kernels.terms import FILTER, INPUT, OUTPUT, Change
+from jitnet.kernels.winograd_transforms import FILTER, INPUT, OUTPUT, Transform
 
 _FLOAT32 = np.dtype(np.float32)
 
@@ -23,7 +23,7 @@ def _routines() -> None:
     """Which of these a model needs depends on its sizes."""
     for (kernel, _), sides in PATCH_SIDES.items():
         for side, role, to_terms in itertools.product(sides, (INPUT, FILTER, OUTPUT), (True, False)):
-            Change.address(_FLOAT32, side, kernel, role, to_terms)
+            Transform.address(_FLOAT32, side, kernel, role, to_terms)
     for routine, pieces in itertools.product((InputSums, WeightSums), range(1, MOST_PIECES + 1)):
         for vectors in range(1, MOST_VECTORS // pieces + 1):
             routine.address(_FLOAT32, pieces, vectors)

@@ -66,8 +66,9 @@ def _time_training(
     threads: int | None,
     **setup: Any,
 ) -> None:
-    from jitnet.benchmarks import tables, training, turns
-    from jitnet.benchmarks.chart import training_chart
+    from jitnet.benchmarks.harness import tables, turns
+    from jitnet.benchmarks.train import run as training
+    from jitnet.benchmarks.train.chart import training_chart
 
     if setup["profile"] and setup["device"] != "cpu":
         raise click.UsageError("--profile times the CPU's kernels only.")
@@ -82,7 +83,7 @@ def _time_training(
 @_training_options
 def train(**given: Any) -> None:
     """Time training steps of whole models."""
-    from jitnet.benchmarks.workloads import WORKLOADS
+    from jitnet.benchmarks.harness.workloads import WORKLOADS
 
     _time_training(WORKLOADS, False, **given)
 
@@ -92,7 +93,7 @@ def train(**given: Any) -> None:
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Which models to draw.")
 def shapes(seed: int, **given: Any) -> None:
     """Time training steps of random models with odd sizes."""
-    from jitnet.benchmarks.shapes import random_workloads
+    from jitnet.benchmarks.train.shapes import random_workloads
 
     _time_training(random_workloads(seed), True, **given)
 
@@ -101,7 +102,8 @@ def shapes(seed: int, **given: Any) -> None:
 @_shared_options
 def predict(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int) -> None:
     """Time predict on 1 and 256 samples, beside onnxruntime."""
-    from jitnet.benchmarks import prediction, tables
+    from jitnet.benchmarks import prediction
+    from jitnet.benchmarks.harness import tables
 
     results = prediction.run(only, threads or get_threads(), rounds, say)
     _finish(results, tables.prediction_table(results), json_file)
@@ -111,7 +113,8 @@ def predict(only: tuple[str, ...], json_file: Path | None, threads: int | None, 
 @options.together(_only, _json, options.threads)
 def memory(only: tuple[str, ...], json_file: Path | None, threads: int | None) -> None:
     """Measure resident memory in training, beside PyTorch's."""
-    from jitnet.benchmarks import memory, tables
+    from jitnet.benchmarks.harness import tables
+    from jitnet.benchmarks.train import memory
 
     results = memory.run(only, threads or get_threads(), say)
     _finish(results, tables.memory_table(results), json_file)
@@ -126,7 +129,8 @@ def memory(only: tuple[str, ...], json_file: Path | None, threads: int | None) -
 @options.together(_json, options.threads)
 def race(folder: Path, accuracy: float, rounds: int, json_file: Path | None, threads: int | None) -> None:
     """Time the way to a test accuracy, beside PyTorch. FOLDER has the IDX files of Fashion-MNIST."""
-    from jitnet.benchmarks import race, tables
+    from jitnet.benchmarks.harness import tables
+    from jitnet.benchmarks.train import race
 
     results = race.run(folder, accuracy, threads or get_threads(), rounds, say)
     _finish(results, tables.race_table(results), json_file)
@@ -136,8 +140,9 @@ def race(folder: Path, accuracy: float, rounds: int, json_file: Path | None, thr
 @_shared_options
 def ranks(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int) -> None:
     """Under mpiexec, time all the ranks beside one. --only chooses the workload, by default cnn."""
-    from jitnet.benchmarks import ranks, tables, turns
-    from jitnet.benchmarks.workloads import WORKLOADS
+    from jitnet.benchmarks.harness import tables, turns
+    from jitnet.benchmarks.harness.workloads import WORKLOADS
+    from jitnet.benchmarks.train import ranks
 
     with on_launched_ranks() as launched, using_threads(threads):
         if launched.size == 1:
@@ -152,7 +157,8 @@ def ranks(only: tuple[str, ...], json_file: Path | None, threads: int | None, ro
 @_device
 def layers(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int, device: str) -> None:
     """Time each layer's two passes and each optimizer's step. --only takes part of a row's name."""
-    from jitnet.benchmarks import pieces, tables
+    from jitnet.benchmarks.harness import tables
+    from jitnet.benchmarks.layers import run as pieces
 
     results = pieces.run(only, threads or get_threads(), rounds, say, device)
     _finish(results, tables.pieces_table(results), json_file)
@@ -165,7 +171,8 @@ def layers(only: tuple[str, ...], json_file: Path | None, threads: int | None, r
 )
 def online(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int, memory_steps: int) -> None:
     """Time one step of an OnlineLearner with RTRL, beside RTRL in NumPy."""
-    from jitnet.benchmarks import online, tables
+    from jitnet.benchmarks.harness import tables
+    from jitnet.benchmarks.online import run as online
 
     results = online.run(only, threads or get_threads(), rounds, memory_steps, say)
     _finish(results, tables.online_table(results), json_file)
@@ -175,7 +182,8 @@ def online(only: tuple[str, ...], json_file: Path | None, threads: int | None, r
 @_shared_options
 def sklearn(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int) -> None:
     """Time the estimators' fit beside scikit-learn's MLP."""
-    from jitnet.benchmarks import estimators, tables
+    from jitnet.benchmarks import estimators
+    from jitnet.benchmarks.harness import tables
 
     results = estimators.run(only, threads or get_threads(), rounds, say)
     _finish(results, tables.estimators_table(results), json_file)
@@ -196,7 +204,8 @@ def sklearn(only: tuple[str, ...], json_file: Path | None, threads: int | None, 
 @click.option("--small", is_flag=True, help="Just the comparisons, at sizes that suit the simulator.")
 def gpu(json_file: Path, only: tuple[str, ...], small: bool) -> None:
     """Compare every GPU kernel with the CPU's, and then time the GPU beside PyTorch."""
-    from jitnet.benchmarks import gpu, tables
+    from jitnet.benchmarks import gpu
+    from jitnet.benchmarks.harness import tables
 
     results = gpu.run(
         only,

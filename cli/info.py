@@ -1,7 +1,7 @@
 """`jitnet info`"""
 
 import click
-from jitnet.benchmarks.machine import describe_machine
+from jitnet.benchmarks.harness.machine import describe_machine
 
 
 @click.command()

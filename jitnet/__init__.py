@@ -94,12 +94,33 @@ from jitnet.networks.sequential import Sequential
 from jitnet.networks.stream import Stream
 from jitnet.training.callbacks import Callback, EarlyStopping, Run, StopOnLossChange, StopOnWeightChange, TimeLimit
 from jitnet.training.gradient_check import check_gradients
-from jitnet.training.loss import Loss
-from jitnet.training.losses import MAE, MSE, BinaryCrossEntropy, CrossEntropy, Hinge, Huber, KLDivergence, Poisson, loss
+from jitnet.training.losses.base import Loss
+from jitnet.training.losses.built_in import (
+    MAE,
+    MSE,
+    BinaryCrossEntropy,
+    CrossEntropy,
+    Hinge,
+    Huber,
+    KLDivergence,
+    Poisson,
+    loss,
+)
 from jitnet.training.online import OnlineLearner
-from jitnet.training.optimizer import Optimizer
-from jitnet.training.optimizers import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, NAdam, RMSprop, Rprop, update_rule
-from jitnet.training.schedules import (
+from jitnet.training.optim.base import Optimizer
+from jitnet.training.optim.built_in import (
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    NAdam,
+    RMSprop,
+    Rprop,
+    update_rule,
+)
+from jitnet.training.optim.schedules import (
     Constant,
     CosineDecay,
     ExponentialDecay,

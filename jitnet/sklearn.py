@@ -13,9 +13,9 @@ from jitnet.core.threads import using_threads
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.linear import Dense
 from jitnet.networks.sequential import Sequential
-from jitnet.training.loss import Loss
-from jitnet.training.optimizer import Optimizer
-from jitnet.training.optimizers import SGD, Adam
+from jitnet.training.losses.base import Loss
+from jitnet.training.optim.base import Optimizer
+from jitnet.training.optim.built_in import SGD, Adam
 from jitnet.training.trainer import Trainer
 
 require("sklearn", "sklearn", "jitnet.sklearn")

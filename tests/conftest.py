@@ -35,8 +35,8 @@ def pytest_configure(config):
 def _divide_all_work(monkeypatch):
     """Tests are small, so without this they would never leave one thread."""
     monkeypatch.setattr(plan, "_WORK_PER_THREAD", 1)
-    monkeypatch.setattr(plan, "_WORK_PER_EXTRA_LANE", 20_000)
-    monkeypatch.setattr(plan, "_WORK_PER_EXTRA_SAMPLE_LANE", 200_000)
+    monkeypatch.setattr(plan, "_WORK_PER_EXTRA_SHARD", 20_000)
+    monkeypatch.setattr(plan, "_WORK_PER_EXTRA_SAMPLE_SHARD", 200_000)
     monkeypatch.setitem(vars(team.TEAM), "worthwhile_work", 0)
     monkeypatch.setattr(team, "_LONGEST_REST", 0)
     jn.set_threads(2)

@@ -12,7 +12,7 @@ import pytest
 
 import jitnet as jn
 from jitnet.engine import memory
-from jitnet.engine.operands import PerLane
+from jitnet.engine.operands import PerShard
 from jitnet.engine.plan import Plan
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
@@ -73,7 +73,7 @@ def guarded_memory():
         return made
 
     def scratch(plan, *shape, dtype=None):
-        return PerLane(zeros((plan.lanes, int(np.prod(shape))), dtype or plan.dtype), shape)
+        return PerShard(zeros((plan.shards, int(np.prod(shape))), dtype or plan.dtype), shape)
 
     with contextlib.ExitStack() as stack:
         for name, module in list(sys.modules.items()):

@@ -1,9 +1,9 @@
 """The one calling convention of all kernels, which lets a compiled loop run any plan.
 
-    status = entry(record, start, stop, lane, thread, batch, step)
+    status = entry(record, start, stop, shard, thread, batch, step)
 
 `record` points to the kernel's arguments as 64-bit words. A number is one word. A tuple is its members' words. An
-array is its address, its bytes per sample, per lane and per thread, and its shape: the entry moves the address on, so
+array is its address, its bytes per sample, per shard and per thread, and its shape: the entry moves the address on, so
 that the kernel sees an ordinary array of just its own part. A `Here` takes no words.
 """
 
@@ -22,7 +22,7 @@ class Here(NamedTuple):
 
     start: int
     stop: int
-    lane: int
+    shard: int
     thread: int
     batch: int  # samples in this step
     step: int  # position among the steps of one replay
@@ -54,7 +54,7 @@ def emit_entry(symbol: str, compiled: Any) -> ir.Module:
 
     def unpack_array(kind: types.Array) -> ir.Value:
         address = next_word()
-        for index in (here.start, here.lane, here.thread):
+        for index in (here.start, here.shard, here.thread):
             address = builder.add(address, builder.mul(index, next_word()))
         shape = [next_word() for _ in range(kind.ndim)]
         for stand_in, length in ((OWN_SAMPLES, builder.sub(here.stop, here.start)), (WHOLE_BATCH, here.batch)):

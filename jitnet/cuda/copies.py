@@ -43,7 +43,7 @@ def clear_rows(here: ndarray, rows: ndarray) -> None:
 
 @kernel
 def sum_rows(here: ndarray, rows: ndarray, total: ndarray) -> None:
-    """A GPU's plan has one lane."""
+    """A GPU's plan has one shard."""
     for i in range(first_item(), len(total), all_threads()):
         total[i] = rows[0, i]
 

@@ -54,10 +54,10 @@ def add_total(values: ndarray, running: ndarray) -> None:
 
 
 @kernel
-def record_loss(here: ndarray, lane_totals: ndarray, totals: ndarray, counters: ndarray) -> None:
+def record_loss(here: ndarray, shard_totals: ndarray, totals: ndarray, counters: ndarray) -> None:
     if first_item() == 0:
-        totals[here[STEP]] = lane_totals[0, 0]
-        if not math.isfinite(lane_totals[0, 0]):
+        totals[here[STEP]] = shard_totals[0, 0]
+        if not math.isfinite(shard_totals[0, 0]):
             counters[HALT] = NOT_FINITE
 
 

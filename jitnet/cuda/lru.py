@@ -8,7 +8,7 @@ from jitnet.kernels import lru
 from jitnet.kernels.lru import DECAY, GAIN, IMAGINARY, PHASE, REAL
 
 _fill_column = helper(lru.fill_column)
-_mode_slopes = helper(lru.mode_slopes)
+_mode_jacobians = helper(lru.mode_jacobians)
 
 
 @kernel
@@ -83,7 +83,7 @@ def scan_backward(
 
 
 @kernel
-def step_slopes(
+def step_jacobians(
     table: ndarray,
     given: ndarray,
     before: ndarray,
@@ -94,7 +94,7 @@ def step_slopes(
     by_gamma: ndarray,
 ) -> None:
     for i in range(first_item(), len(given) * table.shape[1], all_threads()):
-        _mode_slopes(
+        _mode_jacobians(
             table,
             given,
             before,

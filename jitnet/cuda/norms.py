@@ -50,12 +50,14 @@ def use_running_statistics(parameters: tuple, eps: float, table: ndarray) -> Non
 
 
 @kernel
-def use_batch_statistics(lane_moments: ndarray, parameters: tuple, eps: float, momentum: float, table: ndarray) -> None:
+def use_batch_statistics(
+    shard_moments: ndarray, parameters: tuple, eps: float, momentum: float, table: ndarray
+) -> None:
     channels = table.shape[1]
     for c in range(first_item(), channels, all_threads()):
-        count = lane_moments[0, COUNT * channels + c]
-        mean = lane_moments[0, MEAN * channels + c] / count
-        squares = max(lane_moments[0, SQUARES * channels + c] - count * mean * mean, 0.0)
+        count = shard_moments[0, COUNT * channels + c]
+        mean = shard_moments[0, MEAN * channels + c] / count
+        squares = max(shard_moments[0, SQUARES * channels + c] - count * mean * mean, 0.0)
         _fill_column(table, c, (count, mean, squares), parameters, eps, momentum)
 
 
@@ -80,10 +82,10 @@ def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, sums: ndarray)
 
 
 @kernel
-def finish_gradient_moments(lane_sums: ndarray, table: ndarray, dweight: ndarray, dbias: ndarray) -> None:
+def finish_gradient_moments(shard_sums: ndarray, table: ndarray, dweight: ndarray, dbias: ndarray) -> None:
     for c in range(first_item(), table.shape[1], all_threads()):
-        first, share = lane_sums[0, c], table[SHARE, c] * table[SCALE, c]
-        second = (lane_sums[0, table.shape[1] + c] - first * table[CENTER_ERROR, c]) * table[INVERSE_STD, c]
+        first, share = shard_sums[0, c], table[SHARE, c] * table[SCALE, c]
+        second = (shard_sums[0, table.shape[1] + c] - first * table[CENTER_ERROR, c]) * table[INVERSE_STD, c]
         dbias[c] += first
         dweight[c] += second
         if table[SHARE, c]:

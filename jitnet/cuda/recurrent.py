@@ -51,15 +51,15 @@ def recur(dtype: np.dtype, step_forward: Callable[..., Any], kept_per_unit: int)
         from_state: StepProduct,
         reverse: int,
         is_carried: int,
-        given: ndarray,
-        fed_back: ndarray,
+        input_sums: ndarray,
+        hidden_sums: ndarray,
         h: ndarray,
         c: ndarray,
         before: ndarray,
         kept: ndarray,
         y: ndarray,
     ) -> None:
-        n, features, width = h.shape[1], len(from_input.x_depth), given.shape[1]
+        n, features, width = h.shape[1], len(from_input.x_depth), input_sums.shape[1]
         steps = x.shape[1] // features
         for sample in range(block(), len(x), all_blocks()):
             length = length_of(lengths, sample, steps)
@@ -68,14 +68,14 @@ def recur(dtype: np.dtype, step_forward: Callable[..., Any], kept_per_unit: int)
             for turn in range(length):
                 place = sample * steps + (length - 1 - turn if reverse else turn)
                 for j in range(thread(), width, THREADS):
-                    given[sample, j] = from_input.bias[j] + _column_of(x, place * features, from_input.packed, j)
-                    fed_back[sample, j] = from_state.bias[j] + _column_of(h, sample * n, from_state.packed, j)
+                    input_sums[sample, j] = from_input.bias[j] + _column_of(x, place * features, from_input.packed, j)
+                    hidden_sums[sample, j] = from_state.bias[j] + _column_of(h, sample * n, from_state.packed, j)
                 barrier()
                 for j in range(thread(), n, THREADS):
                     old = before.flat[place * n + j] = h[sample, j]
                     cell = c[sample, j] if c.shape[1] else old
                     h[sample, j], cell = forward(
-                        given, fed_back, sample * width + j, n, old, cell, kept, place * kept_per_unit * n + j
+                        input_sums, hidden_sums, sample * width + j, n, old, cell, kept, place * kept_per_unit * n + j
                     )
                     if c.shape[1]:
                         c[sample, j] = cell
@@ -101,15 +101,15 @@ def recur_backward(dtype: np.dtype, step_backward: Callable[..., Any], gates: in
         kept: ndarray,
         dh: ndarray,
         dc: ndarray,
-        d_given: ndarray,
-        d_fed_back: ndarray,
+        d_input_sums: ndarray,
+        d_hidden_sums: ndarray,
     ) -> None:
         n, zero = dh.shape[1], dh.dtype.type(0)
         steps = before.shape[1] // n
         for sample in range(block(), len(dh), all_blocks()):
             length = length_of(lengths, sample, steps)
-            _clear_from(d_given, sample, length * gates * n)
-            _clear_from(d_fed_back, sample, length * gates * n)
+            _clear_from(d_input_sums, sample, length * gates * n)
+            _clear_from(d_hidden_sums, sample, length * gates * n)
             for turn in range(length):
                 place = sample * steps + (turn if reverse else length - 1 - turn)
                 for j in range(thread(), n, THREADS):
@@ -117,26 +117,31 @@ def recur_backward(dtype: np.dtype, step_backward: Callable[..., Any], gates: in
                     cell = dc[sample, j] if dc.shape[1] else zero
                     own, old = place * kept_per_unit * n + j, before.flat[place * n + j]
                     dh[sample, j], cell = backward(
-                        kept, own, n, old, pull, cell, d_given, d_fed_back, place * gates * n + j
+                        kept, own, n, old, pull, cell, d_input_sums, d_hidden_sums, place * gates * n + j
                     )
                     if dc.shape[1]:
                         dc[sample, j] = cell
                 barrier()
                 for j in range(thread(), n, THREADS):
-                    dh[sample, j] += _column_of(d_fed_back, place * gates * n, to_state.packed, j)
+                    dh[sample, j] += _column_of(d_hidden_sums, place * gates * n, to_state.packed, j)
 
     return recur_backward
 
 
-def step_slopes(dtype: np.dtype, step_backward: Callable[..., Any], gates: int) -> Kernel:
+def step_jacobians(dtype: np.dtype, step_backward: Callable[..., Any], gates: int) -> Kernel:
     backward = cell_steps(dtype)[step_backward.__name__]
 
     @kernel
-    def step_slopes(
-        before: ndarray, kept: ndarray, seeds: ndarray, within_unit: ndarray, by_given: ndarray, by_fed_back: ndarray
+    def step_jacobians(
+        before: ndarray,
+        kept: ndarray,
+        seeds: ndarray,
+        within_unit: ndarray,
+        by_input_sums: ndarray,
+        by_hidden_sums: ndarray,
     ) -> None:
         n, real = before.shape[1], before.dtype.type
-        parts = by_given.shape[1] // (gates * n)
+        parts = by_input_sums.shape[1] // (gates * n)
         for i in range(first_item(), before.size * parts, all_threads()):
             (sample, part), j = divmod(i // n, parts), i % n
             dh, dc = backward(
@@ -146,12 +151,12 @@ def step_slopes(dtype: np.dtype, step_backward: Callable[..., Any], gates: int) 
                 before[sample, j],
                 real(1 - part),
                 real(part),
-                by_given,
-                by_fed_back,
+                by_input_sums,
+                by_hidden_sums,
                 i // n * gates * n + j,
             )
             within_unit[sample, part * parts * n + j] = dh
             if parts == 2:
                 within_unit[sample, (2 * part + 1) * n + j] = dc
 
-    return step_slopes
+    return step_jacobians

@@ -17,13 +17,13 @@ from jitnet.cuda.runtime import (
     thread,
 )
 from jitnet.kernels import sensitivities
-from jitnet.kernels.sensitivities import RECENT_STEPS, Layout, Matrix
+from jitnet.kernels.sensitivities import RECENT_STEPS, Matrix, Panels
 
 _place = helper(sensitivities.place)
 
 
 @helper
-def _phase(here: ndarray, layout: Layout) -> int:
+def _phase(here: ndarray, layout: Panels) -> int:
     return (layout.clock[0] + here[STEP]) % RECENT_STEPS
 
 
@@ -37,7 +37,7 @@ def _cell_of_product(a: Matrix, sample: int, row: int, b: ndarray, at: int, widt
 
 
 @kernel
-def begin_step(here: ndarray, layout: Layout, recent: ndarray) -> None:
+def begin_step(here: ndarray, layout: Panels, recent: ndarray) -> None:
     rows = len(layout.row_starts) - 1
     for i in range(first_item(), recent.size if _phase(here, layout) == 0 else 0, all_threads()):
         panel, row = divmod(i % recent.shape[1] // layout.width, rows)
@@ -45,21 +45,21 @@ def begin_step(here: ndarray, layout: Layout, recent: ndarray) -> None:
 
 
 @kernel
-def put_slopes(
-    here: ndarray, lengths: ndarray, layout: Layout, slopes: ndarray, corner: tuple, recent: ndarray
+def put_jacobian(
+    here: ndarray, lengths: ndarray, layout: Panels, jacobian: ndarray, corner: tuple, recent: ndarray
 ) -> None:
     top, left, columns = corner
-    for i in range(first_item(), slopes.size, all_threads()):
-        sample = i // slopes.shape[1]
-        row, column = divmod(i % slopes.shape[1], columns)
+    for i in range(first_item(), jacobian.size, all_threads()):
+        sample = i // jacobian.shape[1]
+        row, column = divmod(i % jacobian.shape[1], columns)
         if lengths[sample, 0]:
             recent[
                 sample, _place(layout, top + row, layout.first + _phase(here, layout) * layout.slot + left + column)
-            ] = slopes.flat[i]
+            ] = jacobian.flat[i]
 
 
 @kernel
-def put_factor(here: ndarray, layout: Layout, factor: ndarray, start: int, factors: ndarray) -> None:
+def put_factor(here: ndarray, layout: Panels, factor: ndarray, start: int, factors: ndarray) -> None:
     for i in range(first_item(), factor.size, all_threads()):
         factors[i // factor.shape[1], (start + i % factor.shape[1]) * RECENT_STEPS + _phase(here, layout)] = (
             factor.flat[i]
@@ -84,7 +84,7 @@ def join_by_state(through_weights: ndarray, within_unit: ndarray, dh: ndarray, b
 def advance(
     here: ndarray,
     lengths: ndarray,
-    layout: Layout,
+    layout: Panels,
     top: int,
     by_state: Matrix,
     within_unit: ndarray,
@@ -103,8 +103,8 @@ def advance(
             row, column = divmod(i, width)
             total = _cell_of_product(by_state, sample, row, recent, start + column, width)
             if rows > n and row < rows:
-                slope = within_unit[sample, (2 * (row // n) + 1) * n + row % n]
-                total += slope * recent[sample, start + (n + row % n) * width + column]
+                derivative = within_unit[sample, (2 * (row // n) + 1) * n + row % n]
+                total += derivative * recent[sample, start + (n + row % n) * width + column]
             for j in range(rows - n if row == rows else 0):
                 total += dc[sample, j] * recent[sample, start + (n + j) * width + column]
             mixed[block(), row, column] = total
@@ -118,7 +118,7 @@ def advance(
 
 @kernel
 def add_from_below(
-    here: ndarray, lengths: ndarray, layout: Layout, top: int, by_below: Matrix, below: int, recent: ndarray
+    here: ndarray, lengths: ndarray, layout: Panels, top: int, by_below: Matrix, below: int, recent: ndarray
 ) -> None:
     columns = layout.first + (_phase(here, layout) + 1) * layout.slot
     for i in range(first_item(), len(recent) * len(by_below.rows) * columns, all_threads()):
@@ -133,9 +133,9 @@ def add_from_below(
 def settle(
     here: ndarray,
     has_error: ndarray,
-    layout: Layout,
+    layout: Panels,
     vectors: ndarray,
-    terms: ndarray,
+    uses: ndarray,
     passed: ndarray,
     recent: Matrix,
     factors: ndarray,
@@ -151,11 +151,11 @@ def settle(
             total = settled.dtype.type(0)
             for row in range(rows):
                 total += passed[sample, row] * settled[sample, start + row * width + column]
-            for term in range(vectors[panel, column, 2], vectors[panel, column, 3]):
+            for use in range(vectors[panel, column, 2], vectors[panel, column, 3]):
                 for t in range(phase):
                     total += (
-                        factors[sample, terms[term, 0] * RECENT_STEPS + t]
-                        * passed[sample, terms[term, 1] + t * layout.slot]
+                        factors[sample, uses[use, 0] * RECENT_STEPS + t]
+                        * passed[sample, uses[use, 1] + t * layout.slot]
                     )
             if vectors[panel, column, 1]:
                 add_at(gradients, vectors[panel, column, 0], total)
@@ -163,10 +163,10 @@ def settle(
         for i in range(thread(), cells, THREADS):
             row, column = divmod(i, width)
             total = _cell_of_product(recent, sample, row, settled, start + column, width)
-            for term in range(vectors[panel, column, 2], vectors[panel, column, 3]):
+            for use in range(vectors[panel, column, 2], vectors[panel, column, 3]):
                 for t in range(RECENT_STEPS):
-                    slope = recent.values[sample, _place(layout, row, terms[term, 1] + t * layout.slot)]
-                    total += factors[sample, terms[term, 0] * RECENT_STEPS + t] * slope
+                    derivative = recent.values[sample, _place(layout, row, uses[use, 1] + t * layout.slot)]
+                    total += factors[sample, uses[use, 0] * RECENT_STEPS + t] * derivative
             mixed[block(), row, column] = total
         barrier()
         for i in range(thread(), cells, THREADS):
@@ -174,19 +174,19 @@ def settle(
 
 
 @kernel
-def advance_apart(
+def advance_diagonal(
     here: ndarray,
     lengths: ndarray,
     has_error: ndarray,
     first_gradient: tuple,
     within_unit: ndarray,
-    slopes: ndarray,
+    jacobian: ndarray,
     factor: ndarray,
     s: ndarray,
     gradient: ndarray,
 ) -> None:
     dh, dc = first_gradient
-    n, columns = dh.shape[1], slopes.shape[1] // 2
+    n, columns = dh.shape[1], jacobian.shape[1] // 2
     for i in range(first_item(), len(s) * len(gradient), all_threads()):
         sample, cell = divmod(i, len(gradient))
         if lengths[sample, 0]:
@@ -198,15 +198,15 @@ def advance_apart(
                 add_at(gradient, cell, dh[sample, j] * h + dc[sample, j] * c)
             for part in range(2):
                 kept = within_unit[sample, 2 * part * n + j] * h + within_unit[sample, (2 * part + 1) * n + j] * c
-                s[sample, at + part * columns] = kept + scale * slopes[sample, part * columns + column]
+                s[sample, at + part * columns] = kept + scale * jacobian[sample, part * columns + column]
 
 
 @kernel
-def spread_over_units(slopes: ndarray, parts: int, units: int, spread: ndarray) -> None:
-    columns = slopes.shape[1] // parts
+def spread_over_units(jacobian: ndarray, parts: int, units: int, spread: ndarray) -> None:
+    columns = jacobian.shape[1] // parts
     for i in range(first_item(), spread.size, all_threads()):
         (row, j), column = divmod(i // columns, units), i % columns
-        spread.flat[i] = slopes.flat[row * columns + column] if column % units == j else slopes.dtype.type(0)
+        spread.flat[i] = jacobian.flat[row * columns + column] if column % units == j else jacobian.dtype.type(0)
 
 
 @kernel

@@ -10,33 +10,33 @@ from jitnet.engine.operands import Buffer, Tensor
 from jitnet.engine.parameters import Parameter
 
 
-class Term(NamedTuple):
+class ParameterJacobian(NamedTuple):
     """How a parameter of (inputs, columns) acts on some values within one step.
 
-    The slope of value r by the cell [i, q] is `slopes[r, q] * factor[i]`. A parameter of one row has no factor.
+    The derivative of value r by the cell [i, q] is `jacobian[r, q] * factor[i]`. A parameter of one row has no factor.
     """
 
     parameter: Parameter
-    slopes: Tensor
+    jacobian: Tensor
     factor: Tensor | None = None
 
 
-class Slopes(NamedTuple):
+class StepJacobians(NamedTuple):
     """The derivatives of one step of a recurrent layer, whose state has one or two parts of equally many units.
 
-    Column q of a parameter acts on unit q mod units alone, so these terms have one row of slopes for each part.
+    Column q of a parameter acts on unit q mod units alone, so these uses have one row of jacobian for each part.
     """
 
     within_unit: Tensor  # (parts, parts, units): a unit's new state by its old one, other than through `from_state`
-    from_input: Term
-    from_state: Term | None
-    others: list[Term]
+    from_input: ParameterJacobian
+    from_state: ParameterJacobian | None
+    others: list[ParameterJacobian]
 
 
 class Recurrence(NamedTuple):
     """One use of a recurrent layer in a plan."""
 
-    trace_slopes: Callable[[], Slopes]  # for a plan of one step
+    trace_jacobians: Callable[[], StepJacobians]  # for a plan of one step
     first_gradient: list[Tensor]  # of the two parts of the state before the replay; filled by the backward trace
 
 

@@ -16,7 +16,7 @@ from jitnet.cuda.launches import DeviceArray, map_members
 from jitnet.engine.devices import Device, Script
 from jitnet.engine.memory import Lifetime, place
 from jitnet.engine.mirrors import GPU_LOCK, Mirror, mirror_of
-from jitnet.engine.operands import HERE, Borrowed, Buffer, PerLane, Scratch, Tensor
+from jitnet.engine.operands import HERE, Borrowed, Buffer, PerShard, Scratch, Tensor
 from jitnet.engine.schedule import Call, HostCall, Stage
 from jitnet.kernels.driver import HALT, RUNNING
 
@@ -65,14 +65,16 @@ class Gpu(Device):
 
 
 def _calls_in(stages: list[Any]) -> list[Call]:
-    return [call for stage in stages for run in stage.runs for call in run.calls]
+    return [call for stage in stages for chain in stage.chains for call in chain.calls]
 
 
 def _array_of(operand: Any) -> Any:
     """The host's array behind an operand, if it has one."""
     if isinstance(operand, Tensor):
         return operand.buffer.array
-    return operand.rows if isinstance(operand, PerLane) else operand.array if isinstance(operand, Borrowed) else operand
+    return (
+        operand.rows if isinstance(operand, PerShard) else operand.array if isinstance(operand, Borrowed) else operand
+    )
 
 
 class _Workspace:
@@ -110,7 +112,7 @@ class _Workspace:
                 return DeviceArray(self.gpu.address_of(_array_of(value)), value.shape, value.dtype)
             if isinstance(value, Tensor):
                 array = DeviceArray(self._address_of(value.buffer), (batch, value.size), value.buffer.dtype)
-            elif isinstance(value, PerLane | np.ndarray):
+            elif isinstance(value, PerShard | np.ndarray):
                 array = DeviceArray(self.gpu.address_of(_array_of(value)), value.shape, _array_of(value).dtype)
             else:
                 return self.dtype.type(value) if isinstance(value, float) else np.int64(value)

@@ -13,7 +13,7 @@ from jitnet.core.compile import Kernel
 from jitnet.core.entry import HERE_TYPE, OWN_SAMPLES, WHOLE_BATCH
 from jitnet.core.memory_limit import require_memory
 from jitnet.engine.memory import Lifetime, aligned_zeros, place, round_up
-from jitnet.engine.operands import HERE, Borrowed, Buffer, PerLane, Scratch, Tensor
+from jitnet.engine.operands import HERE, Borrowed, Buffer, PerShard, Scratch, Tensor
 from jitnet.engine.schedule import Stage
 
 _PAGE = 4096
@@ -36,30 +36,30 @@ def _type_of(value: Any, encode: Callable[[Any], types.Type]) -> types.Type:
 class Workspace:
     """The memory of one plan.
 
-    A buffer that only one run uses holds a chunk of samples for each thread, so it stays in that core's cache. The
+    A buffer that only one chain uses holds a chunk of samples for each thread, so it stays in that core's cache. The
     others hold the whole batch. Both kinds reuse the memory of buffers that are no longer needed.
     """
 
     def __init__(self, stages: list[Stage], capacity: int, threads: int, dtype: np.dtype) -> None:
         self.dtype = dtype
         uses: dict[Buffer | Scratch, list[tuple[int, int, int, int]]] = defaultdict(list)
-        runs = [(index, run) for index, stage in enumerate(stages) for run in stage.runs]
-        calls = [(stage, index, run, call) for index, (stage, run) in enumerate(runs) for call in run.calls]
-        for position, (stage, index, run, call) in enumerate(calls):
+        chains = [(index, chain) for index, stage in enumerate(stages) for chain in stage.chains]
+        calls = [(stage, index, chain, call) for index, (stage, chain) in enumerate(chains) for call in chain.calls]
+        for position, (stage, index, chain, call) in enumerate(calls):
             for operand in call.operands():
                 if isinstance(operand, Scratch):
                     uses[operand].append((stage, index, position, 1))
                 elif isinstance(operand, Tensor) and operand.buffer.array is None:
-                    uses[operand.buffer].append((stage, index, position, run.chunk * (run.items == WHOLE_BATCH)))
+                    uses[operand.buffer].append((stage, index, position, chain.chunk * (chain.items == WHOLE_BATCH)))
 
         in_thread, in_batch = {}, {}
-        for owner, ((first_stage, first_run, first_call, chunk), *_) in uses.items():
-            last_stage, last_run, last_call, _ = uses[owner][-1]
+        for owner, ((first_stage, first_chain, first_call, chunk), *_) in uses.items():
+            last_stage, last_chain, last_call, _ = uses[owner][-1]
             size = owner.dtype.itemsize * (math.prod(owner.shape) if isinstance(owner, Scratch) else owner.size)
-            if first_run == last_run and chunk:
+            if first_chain == last_chain and chunk:
                 in_thread[owner] = Lifetime(first_call, last_call, size * chunk)
             else:
-                # Lanes drift apart within a stage, so only a barrier frees memory that they share.
+                # Shards drift apart within a stage, so only a barrier frees memory that they share.
                 in_batch[owner] = Lifetime(first_stage, last_stage, size * capacity)
         self._thread_offsets, thread_bytes = place(in_thread)
         self._batch_offsets, self._threads_start = place(in_batch)
@@ -69,7 +69,7 @@ class Workspace:
         self.memory = aligned_zeros(size, np.uint8)
 
     def _locate(self, owner: Buffer | Scratch) -> list[int]:
-        """The address, and the bytes for each sample, lane and thread."""
+        """The address, and the bytes for each sample, shard and thread."""
         base = self.memory.ctypes.data
         if owner in self._thread_offsets:
             return [base + self._threads_start + self._thread_offsets[owner], 0, 0, self._thread_bytes]
@@ -92,7 +92,7 @@ class Workspace:
             if isinstance(value, Scratch):
                 words.extend([*self._locate(value), *value.shape])
                 return _array_type(value.dtype, len(value.shape))
-            if isinstance(value, PerLane):
+            if isinstance(value, PerShard):
                 words.extend([value.rows.ctypes.data, 0, value.rows.strides[0], 0, *value.shape])
                 return _array_type(value.rows.dtype, len(value.shape))
             if isinstance(value, Borrowed):

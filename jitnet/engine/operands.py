@@ -50,8 +50,8 @@ class Scratch:
 
 
 @dataclass(eq=False)
-class PerLane:
-    """An array with one row for each lane. A kernel sees its lane's row, in the given shape."""
+class PerShard:
+    """An array with one row for each shard. A kernel sees its shard's row, in the given shape."""
 
     rows: np.ndarray
     shape: Shape

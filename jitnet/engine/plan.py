@@ -16,26 +16,26 @@ from jitnet.core.threads import get_threads
 from jitnet.engine.carry import Carry
 from jitnet.engine.devices import CPU
 from jitnet.engine.memory import round_up
-from jitnet.engine.operands import HERE, Buffer, PerLane, Scratch, Tensor
+from jitnet.engine.operands import HERE, Buffer, PerShard, Scratch, Tensor
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.engine.program import Program
-from jitnet.engine.schedule import Call, Exchange, HostCall, Stage, group_into_runs
+from jitnet.engine.schedule import Call, Exchange, HostCall, Stage, group_into_chains
 from jitnet.kernels import copies, driver
 
 _WORK_PER_THREAD = 400_000  # multiply-adds; with fewer, a barrier costs more than another thread saves
-# Long stages get more lanes than threads, so that cores of unequal speed finish together. Lanes of samples must be
+# Long stages get more shards than threads, so that cores of unequal speed finish together. Shards of samples must be
 # longer, since each has its own sums of gradients to clear and add up.
-_WORK_PER_EXTRA_LANE = 1_000_000
-_WORK_PER_EXTRA_SAMPLE_LANE = 24_000_000
-_MOST_LANES_PER_THREAD = 8
+_WORK_PER_EXTRA_SHARD = 1_000_000
+_WORK_PER_EXTRA_SAMPLE_SHARD = 24_000_000
+_MOST_SHARDS_PER_THREAD = 8
 
 
 def _threads_for(work: int) -> int:
     return max(1, min(get_threads(), work // _WORK_PER_THREAD))
 
 
-def _lanes_within(threads: int, most: int) -> int:
-    return threads * max(1, min(most // threads, _MOST_LANES_PER_THREAD if threads > 1 else 1))
+def _shards_within(threads: int, most: int) -> int:
+    return threads * max(1, min(most // threads, _MOST_SHARDS_PER_THREAD if threads > 1 else 1))
 
 
 @dataclass
@@ -57,7 +57,7 @@ class Plan:
         training: Whether dropout drops and batch norm uses the batch's statistics.
         with_backward: Whether a backward pass will be traced.
         in_bfloat16: Whether products may round their factors to it.
-        fewest_samples: In a lane, for its kernels to be efficient.
+        fewest_samples: In a shard, for its kernels to be efficient.
         shared: The parameters that more than one node uses.
         side_work: Multiply-adds in a few large `across` calls, which alone are worth the threads that they bring.
     """
@@ -82,12 +82,14 @@ class Plan:
         self.in_bfloat16, self.shared = in_bfloat16 and self.on_cpu, shared
         self.work = work + side_work
         self.threads, self._usual_threads = (_threads_for(each) if self.on_cpu else 1 for each in (self.work, work))
-        self.lanes = _lanes_within(
-            self._usual_threads, min(work // _WORK_PER_EXTRA_SAMPLE_LANE, capacity // fewest_samples)
+        self.shards = _shards_within(
+            self._usual_threads, min(work // _WORK_PER_EXTRA_SAMPLE_SHARD, capacity // fewest_samples)
         )
-        self.share = -(-capacity // self.lanes)
+        self.share = -(-capacity // self.shards)
         self.nbytes = 0  # of its own arrays and, once it is linked, its workspace
-        self.counters = self.array(driver.FIRST_LANE + self.threads * _MOST_LANES_PER_THREAD * driver.SPACING, np.int64)
+        self.counters = self.array(
+            driver.FIRST_SHARD + self.threads * _MOST_SHARDS_PER_THREAD * driver.SPACING, np.int64
+        )
         self.random_state = self.array(1, np.int64)  # of the replay's first step; each step counts one on
         self.notes: dict[Any, Any] = {}  # what one layer leaves for its partner
         self.layer = ""  # the name of the one being traced
@@ -95,15 +97,15 @@ class Plan:
         self.ranks = ALONE  # set before tracing, if each replay has only this process's share of a batch
         self._sections = [_Section(self.work)]
         self._deferred: list[Call] = []
-        self._gradient_sums: dict[Parameter, PerLane] = {}
+        self._gradient_sums: dict[Parameter, PerShard] = {}
         self._packed: set[Any] = set()
         self._recipes: dict[Buffer, Call] = {}
         self._latest: dict[Buffer, tuple[list[Call], Buffer]] = {}  # the stage that last made it, and where
 
-    def lanes_for(self, work: int) -> int:
+    def shards_for(self, work: int) -> int:
         """Of a stage without per-sample calls."""
         threads = max(self._usual_threads, min(self.threads, _threads_for(work)))
-        return _lanes_within(threads, work // _WORK_PER_EXTRA_LANE)
+        return _shards_within(threads, work // _WORK_PER_EXTRA_SHARD)
 
     # Memory
 
@@ -141,24 +143,24 @@ class Plan:
     def scratch(self, *shape: int, dtype: DTypeLike | None = None) -> Scratch:
         return Scratch(shape, np.dtype(dtype or self.dtype))
 
-    def lane_sums(self, shape: Shape, dtype: DTypeLike | None = None) -> PerLane:
-        """An array for each lane to add into, which is zero when a replay begins."""
-        rows = self.array((self.lanes, round_up(math.prod(shape), 32)), dtype, resident=True)
-        self._sections[-1].clearing.append(Call(copies.clear_rows, (HERE, rows), self.lanes))
-        return PerLane(rows, shape)
+    def shard_sums(self, shape: Shape, dtype: DTypeLike | None = None) -> PerShard:
+        """An array for each shard to add into, which is zero when a replay begins."""
+        rows = self.array((self.shards, round_up(math.prod(shape), 32)), dtype, resident=True)
+        self._sections[-1].clearing.append(Call(copies.clear_rows, (HERE, rows), self.shards))
+        return PerShard(rows, shape)
 
     def gradient_sums(
         self, parameter: Parameter, shape: Shape | None = None, twins: Sequence[Parameter] = ()
-    ) -> PerLane:
-        """Like `lane_sums`; `run_deferred` adds them up into the parameter's gradient, and into those of its twins."""
+    ) -> PerShard:
+        """Like `shard_sums`; `run_deferred` adds them up into the parameter's gradient, and into those of its twins."""
         if parameter not in self._gradient_sums:
-            sums = self._gradient_sums[parameter] = self.lane_sums((parameter.size,))
+            sums = self._gradient_sums[parameter] = self.shard_sums((parameter.size,))
             blocks = -(-parameter.size // copies.SUM_BLOCK)
             for each in (parameter, *twins):
                 self.defer(copies.sum_rows, blocks, HERE, sums.rows, each.gradient.reshape(-1), work=8 * sums.rows.size)
-        return PerLane(self._gradient_sums[parameter].rows, shape or parameter.value.shape)
+        return PerShard(self._gradient_sums[parameter].rows, shape or parameter.value.shape)
 
-    def sums_or_discard(self, parameter: Parameter) -> PerLane | Scratch:
+    def sums_or_discard(self, parameter: Parameter) -> PerShard | Scratch:
         """For a kernel that works out the parameter's gradient whether or not it is frozen."""
         return self.gradient_sums(parameter) if parameter.trainable else self.scratch(parameter.size)
 
@@ -210,7 +212,7 @@ class Plan:
         return replace(operand, buffer=self._latest[operand.buffer][1])
 
     def across(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0, multiply_adds: int = 0) -> None:
-        """Call a kernel on the whole batch, between barriers, with `items` divided among the lanes."""
+        """Call a kernel on the whole batch, between barriers, with `items` divided among the shards."""
         self._sections[-1].steps += [[Call(kernel, arguments, items, 1, work, multiply_adds, self.layer)], []]
 
     def on_host(self, function: Callable[..., None], *tensors: Tensor) -> None:
@@ -238,16 +240,16 @@ class Plan:
 
     # Linking
 
-    def link(self, *, packing_apart: bool = False, joins: Sequence[Sequence[int]] | None = None) -> list[Program]:
-        """One program for each section. With `packing_apart`, one that packs the weights comes before each.
+    def link(self, *, packs_separately: bool = False, joins: Sequence[Sequence[int]] | None = None) -> list[Program]:
+        """One program for each section. With `packs_separately`, one that packs the weights comes before each.
 
         With `joins`, each program is instead those that one entry lists, in a row.
         """
         scripts: list[tuple[int, list[Stage | HostCall]]] = []
         for section in self._sections:
-            if packing_apart:
+            if packs_separately:
                 scripts.append((section.work, self._schedule([section.deriving, section.packing])))
-            opening = [section.clearing] if packing_apart else [section.deriving, section.packing + section.clearing]
+            opening = [section.clearing] if packs_separately else [section.deriving, section.packing + section.clearing]
             scripts.append((section.work, self._schedule([*opening, *section.steps])))
         stages = [step for _, steps in scripts for step in steps if isinstance(step, Stage)]
         if joins is not None:
@@ -262,9 +264,9 @@ class Plan:
         return [self._stage(step) if isinstance(step, list) else step for step in steps if step]
 
     def _stage(self, calls: list[Call]) -> Stage:
-        runs, lanes = group_into_runs(calls, self.share), self.lanes
-        if runs[0].items != WHOLE_BATCH:
-            lanes = self.lanes_for(sum(call.work + call.multiply_adds for call in calls))
-            if any(isinstance(operand, PerLane) for call in calls for operand in call.operands()):
-                lanes = min(lanes, self.lanes)
-        return Stage(runs, lanes)
+        chains, shards = group_into_chains(calls, self.share), self.shards
+        if chains[0].items != WHOLE_BATCH:
+            shards = self.shards_for(sum(call.work + call.multiply_adds for call in calls))
+            if any(isinstance(operand, PerShard) for call in calls for operand in call.operands()):
+                shards = min(shards, self.shards)
+        return Stage(chains, shards)

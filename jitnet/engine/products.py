@@ -121,7 +121,7 @@ class Convolution:
         self._multiply(y, self._scatter_tables(), np.zeros(0, self.plan.dtype), x, flags, transposed=True)
 
     def weight_gradient(self, x: Tensor, dy: Tensor) -> None:
-        """Small gradients are summed by each lane while its samples are in cache; large ones are cut into blocks."""
+        """Small gradients are summed by each shard while its samples are in cache; large ones are cut into blocks."""
         plan, depth = self.plan, len(self.matrix)
         if self.is_depthwise:
             sums = plan.gradient_sums(self.weight, self.matrix.shape)
@@ -133,10 +133,10 @@ class Convolution:
         pack_rows = equal_parts(self.samples * self.rows, 256)
         panel_bytes = pack_rows * self.panel_width * plan.dtype.itemsize
         at_once = max(1, _PACKED_BYTES // panel_bytes)
-        lane_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) // 2
-        by_blocks = plan.on_cpu and lane_copies_cost_more and self.weight not in plan.shared
+        shard_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) // 2
+        by_blocks = plan.on_cpu and shard_copies_cost_more and self.weight not in plan.shared
         # A block reads some columns of X and some of dY, so a grid of blocks that is nearly square reads least.
-        wanted = plan.lanes_for(self.work) if by_blocks else 1
+        wanted = plan.shards_for(self.work) if by_blocks else 1
         panels = len(tables.panels)
         at_once = equal_parts(panels, min(at_once, -(-panels // math.isqrt(wanted))))
         spans = [(first, min(first + at_once, panels)) for first in range(0, panels, at_once)]

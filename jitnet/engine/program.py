@@ -55,22 +55,24 @@ class _Compiled:
     """Stages with no Python between them."""
 
     def __init__(self, stages: list[Stage], workspace: Workspace, counters: np.ndarray, threads: int) -> None:
-        runs = [run for stage in stages for run in stage.runs]
+        chains = [chain for stage in stages for chain in stage.chains]
         bound = [
-            workspace.bind(call.kernel, call.arguments, run.items == driver.WHOLE_BATCH)
-            for run in runs
-            for call in run.calls
+            workspace.bind(call.kernel, call.arguments, chain.items == driver.WHOLE_BATCH)
+            for chain in chains
+            for call in chain.calls
         ]
-        limits = _spans(run.calls for run in runs)
+        limits = _spans(chain.calls for chain in chains)
         timers = np.zeros((threads * (_profiles is not None), len(bound) + 16), np.int64)  # rows a cache line apart
         if _profiles is not None:
-            _profiles.append(([call for run in runs for call in run.calls], timers))
+            _profiles.append(([call for chain in chains for call in chain.calls], timers))
         script = driver.Script(
             np.array(
-                [(*span, stage.lanes) for span, stage in zip(_spans(s.runs for s in stages), stages, strict=True)],
+                [(*span, stage.shards) for span, stage in zip(_spans(s.chains for s in stages), stages, strict=True)],
                 np.int64,
             ),
-            np.array([(*limit, run.items, run.chunk) for limit, run in zip(limits, runs, strict=True)], np.int64),
+            np.array(
+                [(*limit, chain.items, chain.chunk) for limit, chain in zip(limits, chains, strict=True)], np.int64
+            ),
             np.array([(entry, record.ctypes.data) for entry, record in bound], np.int64),
             counters,
             timers,

@@ -1,4 +1,4 @@
-"""The calls of a plan, and how they are grouped into runs and stages (see `kernels.driver`)."""
+"""The calls of a plan, and how they are grouped into chains and stages (see `kernels.driver`)."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Call:
     arguments: tuple[Any, ...]
     items: int = WHOLE_BATCH
     fewest_samples: int = 1  # in a chunk, for the kernel to be efficient
-    work: int = 0  # other than in products, as the multiply-adds that take as long; it decides a stage's lanes
+    work: int = 0  # other than in products, as the multiply-adds that take as long; it decides a stage's shards
     multiply_adds: int = 0  # of its products at full capacity, which profiles count too
     layer: str = ""  # whose call it is, for profiles
 
@@ -56,7 +56,7 @@ class Exchange(HostCall):
 
 
 @dataclass
-class Run:
+class Chain:
     calls: list[Call]
     items: int
     chunk: int
@@ -64,29 +64,29 @@ class Run:
 
 @dataclass
 class Stage:
-    runs: list[Run]
-    lanes: int
+    chains: list[Chain]
+    shards: int
 
 
-def group_into_runs(calls: list[Call], share: int) -> list[Run]:
-    """Join neighbouring per-sample calls that agree on a chunk size. `share` is the most samples a lane gets."""
-    runs: list[Run] = []
+def group_into_chains(calls: list[Call], share: int) -> list[Chain]:
+    """Join neighbouring per-sample calls that agree on a chunk size. `share` is the most samples a shard gets."""
+    chains: list[Chain] = []
     fewest = most = 1
     for call in calls:
         if call.items != WHOLE_BATCH:
-            runs.append(Run([call], call.items, call.items))
+            chains.append(Chain([call], call.items, call.items))
             continue
         touched = sum(each.size * each.buffer.dtype.itemsize for each in call.operands() if isinstance(each, Tensor))
         low = min(call.fewest_samples, share)
         best, high = (min(max(low, size // max(touched, 1)), share) for size in (_CHUNK_BYTES, _MOST_CHUNK_BYTES))
-        if runs and runs[-1].items == WHOLE_BATCH and max(low, fewest) <= min(high, most):
+        if chains and chains[-1].items == WHOLE_BATCH and max(low, fewest) <= min(high, most):
             fewest, most = max(low, fewest), min(high, most)
-            runs[-1].calls.append(call)
-            runs[-1].chunk = max(fewest, min(best, runs[-1].chunk))
+            chains[-1].calls.append(call)
+            chains[-1].chunk = max(fewest, min(best, chains[-1].chunk))
         else:
-            runs.append(Run([call], WHOLE_BATCH, best))
+            chains.append(Chain([call], WHOLE_BATCH, best))
             fewest, most = low, high
-    for run in runs:
-        if run.items == WHOLE_BATCH:
-            run.chunk = equal_parts(share, run.chunk)  # so that no small chunk is left over
-    return runs
+    for chain in chains:
+        if chain.items == WHOLE_BATCH:
+            chain.chunk = equal_parts(share, chain.chunk)  # so that no small chunk is left over
+    return chains

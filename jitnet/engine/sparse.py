@@ -55,7 +55,7 @@ class SparseBackward:
     def weight_gradient(self, x: Tensor, dy: Tensor, winners: Tensor) -> None:
         plan, product, windows = self.plan, self.product, len(self.origins)
         x = product.pad(x, self.slack)
-        sums = plan.lane_sums((self.filters, self.row_length))
+        sums = plan.shard_sums((self.filters, self.row_length))
         origins = np.add.outer(np.arange(plan.share) * x.size, self.origins[:, 0]).reshape(-1)
         stride = equal_parts(max(windows, _LISTED_WINDOWS), _LISTED_WINDOWS) | 1  # odd, to spread over the cache's sets
         lists: Any = [plan.scratch(self.filters, stride, dtype=dtype) for dtype in (plan.dtype, np.int64)]

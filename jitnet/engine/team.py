@@ -17,7 +17,7 @@ _REST_FOR_EACH_LOSS, _LONGEST_REST = 50, 1.0
 
 
 class Team:
-    """The right to open a parallel region. Whoever cannot have it does all the lanes alone, with the same result.
+    """The right to open a parallel region. Whoever cannot have it does all the shards alone, with the same result.
 
     Two regions at once abort the process on `workqueue`, and so does any region in a forked child on GNU OpenMP.
 
@@ -33,7 +33,7 @@ class Team:
             os.register_at_fork(after_in_child=self._after_fork)
 
     def note_speed_up(self, speed_up: float, began: float) -> None:
-        """Of a region that has just ended, over one thread doing all its lanes."""
+        """Of a region that has just ended, over one thread doing all its shards."""
         now = time.perf_counter()
         self._credit = min(self._credit + (speed_up - 1) * (now - began), _MOST_CREDIT)
         if self._credit < 0:

@@ -1,4 +1,4 @@
-"""Tables and calls for a convolution on Winograd's terms (see `kernels.winograd`)."""
+"""A convolution by Winograd's method (see `kernels.winograd`)."""
 
 import math
 from collections.abc import Callable
@@ -15,15 +15,15 @@ from jitnet.engine.plan import Plan
 from jitnet.engine.products import Convolution, finish
 from jitnet.engine.windows import Window
 from jitnet.kernels import product, tile, winograd
-from jitnet.kernels.terms import FILTER, INPUT, OUTPUT, OUTSIDE, Change
-from jitnet.kernels.winograd import Patches, Terms
+from jitnet.kernels.winograd import Patches, Transformed
+from jitnet.kernels.winograd_transforms import FILTER, INPUT, OUTPUT, OUTSIDE, Transform
 
 PATCH_SIDES = {(3, 3): (2, 4), (5, 5): (2,)}  # of the output, for each size of kernel
 _BLOCK = 48  # patches at a time
-_FEWEST_PATCHES = 48  # for each lane; with fewer, threads share out the terms instead
-_PATCHES_FOR_GRADIENT = 128  # to repay changing its terms back
-# Costs, in multiply-adds: of changing one value, of a tile's start and end, and of bringing in one weight
-_CHANGE, _TILE, _WEIGHT = 8, 8, 24
+_FEWEST_PATCHES = 48  # for each shard; with fewer, threads share out the points instead
+_PATCHES_FOR_GRADIENT = 128  # to repay the inverse transform
+# Costs, in multiply-adds: of transforming one value, of a tile's start and end, and of bringing in one weight
+_TRANSFORM, _TILE, _WEIGHT = 8, 8, 24
 
 
 _is_allowed = True
@@ -56,7 +56,7 @@ def best_side(plan: Plan, weight: Parameter, shape: Shape, window: Window, group
         if side is None:
             return filters * (kernel**2 * channels + _TILE) * (plan.capacity * math.prod(positions) + _WEIGHT)
         rows = plan.capacity * math.prod(-(-count // side) for count in positions)
-        changes = _CHANGE * rows * (round_up(channels, plan.device.lanes(plan.dtype)) + filters)
+        changes = _TRANSFORM * rows * (round_up(channels, plan.device.lanes(plan.dtype)) + filters)
         return 1.15 * (side + kernel - 1) ** 2 * (filters * (channels + _TILE) * (rows + _WEIGHT) + changes)
 
     return min((None, *PATCH_SIDES[window.kernel]), key=cost)
@@ -73,7 +73,7 @@ class Winograd(Convolution):
         taps = np.arange(self._kernel**2) * self.channels
         self._in_weight = self._patches(FILTER, np.add.outer(np.arange(self.channels), taps) * self.filters)
         self._patch_count = len(self._in_x.cells)
-        # A shared weight's gradient needs the lanes' sums.
+        # A shared weight's gradient needs the shards' sums.
         self._is_fused = plan.share * self._patch_count >= _FEWEST_PATCHES or weight in plan.shared
         self._block = round_up(equal_parts(plan.share * self._patch_count, _BLOCK + _BLOCK // 2), self.tile_rows)
         self.work = plan.capacity * self._patch_count * self._count * self.channels * self.filters
@@ -82,49 +82,66 @@ class Winograd(Convolution):
     def gather(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
         plan, y = self.plan, self.plan.tensor(self.output_shape)
         ending = finish(plan, bias, rectify)
-        filters = self._filter_terms()
-        x_terms = self._room(self.channels)
-        y_terms = self._room(self.filters)
+        filters = self._filter_transformed()
+        x_hat = self._room(self.channels)
+        y_hat = self._room(self.filters)
         if self._is_fused:
-            given = (self.tile, self._block, x, self._in_x, x_terms, filters, y_terms, self._in_y, *ending, y)
+            given = (
+                self.tile,
+                self._block,
+                x,
+                self._in_x,
+                x_hat,
+                filters,
+                y_hat,
+                self._in_y,
+                *ending,
+                y,
+            )
             plan.each(winograd.convolve, *given, fewest_samples=self._samples_for(_BLOCK), multiply_adds=self.work)
             return y
-        self._x_terms = x_terms
-        self._change(self._in_x.to_terms, x, self._in_x, x_terms)
-        self._multiply_terms(x_terms, filters, y_terms)
-        self._change(self._in_y.from_terms, y, self._in_y, y_terms, *ending)
+        self._x_hat = x_hat
+        self._transform(self._in_x.forward, x, self._in_x, x_hat)
+        self._multiply_points(x_hat, filters, y_hat)
+        self._transform(self._in_y.inverse, y, self._in_y, y_hat, *ending)
         return y
 
     def backward(self, x: Tensor, dy: Tensor) -> Tensor | None:
-        plan, dy_terms = self.plan, self._room(self.filters)
+        plan, dy_hat = self.plan, self._room(self.filters)
         if self._is_fused:
-            return self._fused_backward(x, dy, dy_terms)
-        self._change(self._in_y.to_terms, dy, self._in_y, dy_terms)
+            return self._fused_backward(x, dy, dy_hat)
+        self._transform(self._in_y.forward, dy, self._in_y, dy_hat)
         if self.weight.trainable:
-            dw_terms = self._terms(self.channels, self.filters, lambda size: plan.array((1, size)))
-            self._multiply_terms(self._x_terms, dy_terms, dw_terms, transposed=True)
-            given = (self._in_weight.from_terms, self.weight.gradient.reshape(1, -1), self._in_weight, 1, dw_terms)
+            dw_hat = self._transformed(self.channels, self.filters, lambda size: plan.array((1, size)))
+            self._multiply_points(self._x_hat, dy_hat, dw_hat, transposed=True)
+            given = (self._in_weight.inverse, self.weight.gradient.reshape(1, -1), self._in_weight, 1, dw_hat)
             plan.across(
-                winograd.change, self.channels, HERE, *given, self._nothing, 0, work=_CHANGE * dw_terms.values.size
+                winograd.transform,
+                self.channels,
+                HERE,
+                *given,
+                self._nothing,
+                0,
+                work=_TRANSFORM * dw_hat.values.size,
             )
         if not x.needs_gradient:
             return None
-        dx_terms = self._room(self.channels)
-        self._multiply_terms(dy_terms, self._transposed_filter_terms(), dx_terms)
+        dx_hat = self._room(self.channels)
+        self._multiply_points(dy_hat, self._transposed_filter_transformed(), dx_hat)
         dx = plan.zeros(self.shape)
-        self._change(self._in_x.from_terms, dx, self._in_x, dx_terms, flags=tile.ACCUMULATE)
+        self._transform(self._in_x.inverse, dx, self._in_x, dx_hat, flags=tile.ACCUMULATE)
         return dx
 
-    def _fused_backward(self, x: Tensor, dy: Tensor, dy_terms: Terms) -> Tensor | None:
-        plan, learns, x_terms = self.plan, self.weight.trainable, self._room(self.channels)
+    def _fused_backward(self, x: Tensor, dy: Tensor, dy_hat: Transformed) -> Tensor | None:
+        plan, learns, x_hat = self.plan, self.weight.trainable, self._room(self.channels)
         dw = plan.gradient_sums(self.weight, (1, self.weight.size)) if learns else plan.tensor((0,))
-        dw_terms = self._terms(self.channels * learns, self.filters, lambda size: plan.scratch(1, size))
+        dw_hat = self._transformed(self.channels * learns, self.filters, lambda size: plan.scratch(1, size))
         dx = plan.zeros(self.shape if x.needs_gradient else (0,))
-        transposed = self._transposed_filter_terms() if x.needs_gradient else dw_terms
-        given = (self.tile, self._block, x, self._in_x, x_terms, transposed, dy_terms, self._in_y, dy)
+        transposed = self._transposed_filter_transformed() if x.needs_gradient else dw_hat
+        given = (self.tile, self._block, x, self._in_x, x_hat, transposed, dy_hat, self._in_y, dy)
         plan.each(
             winograd.convolve_backward,
-            *(*given, dw_terms, self._in_weight, dw, dx),
+            *(*given, dw_hat, self._in_weight, dw, dx),
             fewest_samples=self._samples_for(_PATCHES_FOR_GRADIENT),
             multiply_adds=self.work * (learns + x.needs_gradient),
         )
@@ -133,20 +150,20 @@ class Winograd(Convolution):
     def _samples_for(self, patches: int) -> int:
         return -(-patches // self._patch_count)
 
-    def _change(
-        self, routine: int, x: Tensor, patches: Patches, terms: Terms, bias: Any = None, flags: int = 0
+    def _transform(
+        self, routine: int, x: Tensor, patches: Patches, transformed: Transformed, bias: Any = None, flags: int = 0
     ) -> None:
         grain = self._patch_count if flags & tile.ACCUMULATE else 1  # patches that overlap stay with one thread
         rows = self.plan.capacity * self._patch_count
         bias = self._nothing if bias is None else bias
-        work = _CHANGE * rows * self._count * len(terms.columns)
+        work = _TRANSFORM * rows * self._count * len(transformed.columns)
         self.plan.across(
-            winograd.change, rows // grain, HERE, routine, x, patches, grain, terms, bias, flags, work=work
+            winograd.transform, rows // grain, HERE, routine, x, patches, grain, transformed, bias, flags, work=work
         )
 
-    def _multiply_terms(self, *terms: Terms, transposed: bool = False) -> None:
-        given = (self.tile, self._patch_count, transposed, *terms)
-        self.plan.across(winograd.multiply_terms, self._count, HERE, *given, multiply_adds=self.work)
+    def _multiply_points(self, *transformed: Transformed, transposed: bool = False) -> None:
+        given = (self.tile, self._patch_count, transposed, *transformed)
+        self.plan.across(winograd.multiply_points, self._count, HERE, *given, multiply_adds=self.work)
 
     def _cells(self, shape: Shape, reach: int, before: Shape) -> np.ndarray:
         """For each patch, the offsets of its cells in a sample of `shape`."""
@@ -160,34 +177,34 @@ class Winograd(Convolution):
 
     def _patches(self, role: int, cells: np.ndarray, panel_stride: int = 0) -> Patches:
         """Prediction needs one routine of each pair, and compiles no other."""
-        to_terms, from_terms = (
-            Change.address(self.plan.dtype, self._side, self._kernel, role, way)
+        forward, inverse = (
+            Transform.address(self.plan.dtype, self._side, self._kernel, role, way)
             if self.plan.with_backward or way == (role != OUTPUT)
             else 0
             for way in (True, False)
         )
-        return Patches(to_terms, from_terms, cells, panel_stride or self.panel_width)
+        return Patches(forward, inverse, cells, panel_stride or self.panel_width)
 
-    def _terms(self, rows: int, columns: int, allocate: Callable[[int], Any]) -> Terms:
-        """Strides are odd numbers of panel rows, which spreads the terms over the cache's sets."""
+    def _transformed(self, rows: int, columns: int, allocate: Callable[[int], Any]) -> Transformed:
+        """Strides are odd numbers of panel rows, which spreads the points over the cache's sets."""
         width, rows = self.panel_width, max(rows, 2) | 1
-        term_stride = (-(-columns // width) * rows | 1) * width
+        point_stride = (-(-columns // width) * rows | 1) * width
         offsets = np.arange(columns) // width * rows * width + np.arange(columns) % width
-        values = allocate(self._count * term_stride)
-        return Terms(values, np.arange(rows) * width, offsets, rows * width, term_stride, self._count)
+        values = allocate(self._count * point_stride)
+        return Transformed(values, np.arange(rows) * width, offsets, rows * width, point_stride, self._count)
 
-    def _room(self, columns: int) -> Terms:
-        """For the terms of a thread's block of patches, or of the whole batch."""
+    def _room(self, columns: int) -> Transformed:
+        """For the transforms of a thread's block of patches, or of the whole batch."""
         plan = self.plan
         if self._is_fused:
-            return self._terms(self._block, columns, lambda size: plan.scratch(1, size))
+            return self._transformed(self._block, columns, lambda size: plan.scratch(1, size))
         rows = plan.capacity * self._patch_count
-        return self._terms(rows, columns, lambda size: plan.tensor((-(-size // plan.capacity),)))
+        return self._transformed(rows, columns, lambda size: plan.tensor((-(-size // plan.capacity),)))
 
-    def _filter_terms(self) -> Terms:
-        return self._prepared_terms("terms", self.weight.value, self._in_weight, self.filters)
+    def _filter_transformed(self) -> Transformed:
+        return self._prepared_transformed("transformed", self.weight.value, self._in_weight, self.filters)
 
-    def _transposed_filter_terms(self) -> Terms:
+    def _transposed_filter_transformed(self) -> Transformed:
         taps, spans = self._kernel**2, self._cut_into_panels(0, self.channels)
         panels = np.array(
             [(0, 0, (tap * self.channels + c) * self.filters, n) for c, n in spans for tap in range(taps)]
@@ -196,11 +213,11 @@ class Winograd(Convolution):
         self.plan.prepare(product.pack_transposed, len(panels), HERE, self.matrix, panels, packed, before_others=True)
         cells = np.add.outer(np.arange(self.filters), np.arange(taps) * self.filters) * self.panel_width
         patches = self._patches(FILTER, cells, taps * self.filters * self.panel_width)
-        return self._prepared_terms("transposed terms", packed, patches, self.channels)
+        return self._prepared_transformed("transposed transformed", packed, patches, self.channels)
 
-    def _prepared_terms(self, name: str, source: np.ndarray, patches: Patches, columns: int) -> Terms:
+    def _prepared_transformed(self, name: str, source: np.ndarray, patches: Patches, columns: int) -> Transformed:
         key, rows = (self.weight, name, self._side), len(patches.cells)
-        terms = self._terms(rows, columns, lambda size: self.plan.store.packed(key, (1, size)))
-        given = (patches.to_terms, source.reshape(1, -1), patches, 1, terms, self._nothing, 0)
-        self.plan.prepare(winograd.change, rows, HERE, *given)
-        return terms
+        transformed = self._transformed(rows, columns, lambda size: self.plan.store.packed(key, (1, size)))
+        given = (patches.forward, source.reshape(1, -1), patches, 1, transformed, self._nothing, 0)
+        self.plan.prepare(winograd.transform, rows, HERE, *given)
+        return transformed

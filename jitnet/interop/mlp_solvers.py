@@ -7,7 +7,7 @@ import numpy as np
 
 from jitnet.networks.network import Network
 from jitnet.training.callbacks import Callback, Run
-from jitnet.training.loss import Loss
+from jitnet.training.losses.base import Loss
 
 _SLOWEST_RATE = 1e-6
 

@@ -163,12 +163,12 @@ def pack(here: Here, weight: ndarray, places: ndarray, packed: ndarray) -> None:
 
 
 @kernel
-def unpack_sums(here: Here, lane_sums: ndarray, places: ndarray, row_length: int, dw: ndarray) -> None:
-    """Columns `start` to `stop` of dw (depth, filters), from the lanes' sums in the packed layout."""
+def unpack_sums(here: Here, shard_sums: ndarray, places: ndarray, row_length: int, dw: ndarray) -> None:
+    """Columns `start` to `stop` of dw (depth, filters), from the shards' sums in the packed layout."""
     for f in range(here.start, here.stop):
-        total = lane_sums[0, f * row_length : (f + 1) * row_length]
-        for lane in range(1, len(lane_sums)):
+        total = shard_sums[0, f * row_length : (f + 1) * row_length]
+        for shard in range(1, len(shard_sums)):
             for i in range(row_length):
-                total[i] += lane_sums.flat[lane * lane_sums.shape[1] + f * row_length + i]
+                total[i] += shard_sums.flat[shard * shard_sums.shape[1] + f * row_length + i]
         for k in range(len(dw)):
             dw[k, f] = total.flat[places[k]]

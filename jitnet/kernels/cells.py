@@ -1,7 +1,7 @@
 """One step of each recurrent cell for one sample, forward and back, with PyTorch's equations and gate order.
 
 All arguments are rows, which may run on beyond the cells that are used; only `h` and `dh` tell the number of units.
-`given` and `fed_back` are the gates' sums from the input and from the state, biases included.
+`input_sums` and `hidden_sums` are the gates' sums from the input and from the state, biases included.
 `h` and `c` are the state, changed in place; `dh` and `dc` are its gradients, likewise. A backward step leaves in `dh`
 only what does not pass through the recurrent weights.
 """
@@ -24,7 +24,7 @@ class Cell:
     kept: int  # values that the backward step needs, for each unit
     forward: Callable[..., None]
     backward: Callable[..., None]
-    has_own_fed_back_gradient: bool = False  # otherwise `d_fed_back` is `d_given`
+    has_own_hidden_gradient: bool = False  # otherwise `d_hidden_sums` is `d_input_sums`
 
 
 @helper
@@ -35,39 +35,39 @@ def _squash_sum(a: ndarray, b: ndarray, y: ndarray, first: int, last: int, is_ga
 
 
 @helper
-def tanh_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
-    _squash_sum(given, fed_back, h, 0, len(h), False)
+def tanh_forward(input_sums: ndarray, hidden_sums: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
+    _squash_sum(input_sums, hidden_sums, h, 0, len(h), False)
     copy_cells(h, 0, kept, 0, len(h))
 
 
 @helper
-def tanh_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_given: ndarray, _: ndarray) -> None:
+def tanh_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_input_sums: ndarray, _: ndarray) -> None:
     for i in range(len(dh)):
-        d_given[i], dh[i] = dh[i] - dh[i] * kept[i] * kept[i], 0
+        d_input_sums[i], dh[i] = dh[i] - dh[i] * kept[i] * kept[i], 0
 
 
 @helper
-def relu_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
+def relu_forward(input_sums: ndarray, hidden_sums: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
     for i in range(len(h)):
-        total = given[i] + fed_back[i]
+        total = input_sums[i] + hidden_sums[i]
         h[i] = kept[i] = h.dtype.type(0) if total < 0 else total
 
 
 @helper
-def relu_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_given: ndarray, _: ndarray) -> None:
+def relu_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_input_sums: ndarray, _: ndarray) -> None:
     for i in range(len(dh)):
-        d_given[i], dh[i] = dh[i] if kept[i] > 0 else dh.dtype.type(0), 0
+        d_input_sums[i], dh[i] = dh[i] if kept[i] > 0 else dh.dtype.type(0), 0
 
 
 @helper
-def gru_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
+def gru_forward(input_sums: ndarray, hidden_sums: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
     """Keeps the reset gate, the update gate, the candidate and the candidate's sum from the state."""
     n = len(h)
-    _squash_sum(given, fed_back, kept, 0, 2 * n, True)
+    _squash_sum(input_sums, hidden_sums, kept, 0, 2 * n, True)
     for i in range(0, n, lanes(h)):
         count = n - i
-        from_state = load_first(fed_back, 2 * n + i, count)
-        candidate = tanh(load_first(given, 2 * n + i, count) + from_state * load_first(kept, i, count))
+        from_state = load_first(hidden_sums, 2 * n + i, count)
+        candidate = tanh(load_first(input_sums, 2 * n + i, count) + from_state * load_first(kept, i, count))
         store_first(h, i, candidate + load_first(kept, n + i, count) * (load_first(h, i, count) - candidate), count)
         store_first(kept, 2 * n + i, candidate, count)
         store_first(kept, 3 * n + i, from_state, count)
@@ -75,7 +75,7 @@ def gru_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept:
 
 @helper
 def gru_backward(
-    kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_given: ndarray, d_fed_back: ndarray
+    kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_input_sums: ndarray, d_hidden_sums: ndarray
 ) -> None:
     n, one = len(dh), splat(dh, 1)
     for i in range(0, n, lanes(dh)):
@@ -87,22 +87,22 @@ def gru_backward(
         d_candidate = gradient * (one - update) * (one - candidate * candidate)
         d_reset = d_candidate * load_first(kept, 3 * n + i, count) * reset * (one - reset)
         d_update = gradient * (load_first(before, i, count) - candidate) * update * (one - update)
-        store_first(d_given, i, d_reset, count)
-        store_first(d_given, n + i, d_update, count)
-        store_first(d_given, 2 * n + i, d_candidate, count)
-        store_first(d_fed_back, i, d_reset, count)
-        store_first(d_fed_back, n + i, d_update, count)
-        store_first(d_fed_back, 2 * n + i, d_candidate * reset, count)
+        store_first(d_input_sums, i, d_reset, count)
+        store_first(d_input_sums, n + i, d_update, count)
+        store_first(d_input_sums, 2 * n + i, d_candidate, count)
+        store_first(d_hidden_sums, i, d_reset, count)
+        store_first(d_hidden_sums, n + i, d_update, count)
+        store_first(d_hidden_sums, 2 * n + i, d_candidate * reset, count)
         store_first(dh, i, gradient * update, count)
 
 
 @helper
-def lstm_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
+def lstm_forward(input_sums: ndarray, hidden_sums: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
     """Keeps the input, forget, candidate and output gates, the cell before the step and tanh of the cell after it."""
     n = len(h)
-    _squash_sum(given, fed_back, kept, 0, 2 * n, True)
-    _squash_sum(given, fed_back, kept, 2 * n, 3 * n, False)
-    _squash_sum(given, fed_back, kept, 3 * n, 4 * n, True)
+    _squash_sum(input_sums, hidden_sums, kept, 0, 2 * n, True)
+    _squash_sum(input_sums, hidden_sums, kept, 2 * n, 3 * n, False)
+    _squash_sum(input_sums, hidden_sums, kept, 3 * n, 4 * n, True)
     for i in range(0, n, lanes(h)):
         count = n - i
         before = load_first(c, i, count)
@@ -116,7 +116,7 @@ def lstm_forward(given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, kept
 
 
 @helper
-def lstm_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_given: ndarray, _: ndarray) -> None:
+def lstm_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_input_sums: ndarray, _: ndarray) -> None:
     n, one = len(dh), splat(dh, 1)
     for i in range(0, n, lanes(dh)):
         count = n - i
@@ -127,15 +127,15 @@ def lstm_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_gi
         squashed = load_first(kept, 5 * n + i, count)
         gradient = load_first(dh, i, count)
         d_cell = load_first(dc, i, count) + gradient * read * (one - squashed * squashed)
-        store_first(d_given, i, d_cell * candidate * write * (one - write), count)
-        store_first(d_given, n + i, d_cell * load_first(kept, 4 * n + i, count) * forget * (one - forget), count)
-        store_first(d_given, 2 * n + i, d_cell * write * (one - candidate * candidate), count)
-        store_first(d_given, 3 * n + i, gradient * squashed * read * (one - read), count)
+        store_first(d_input_sums, i, d_cell * candidate * write * (one - write), count)
+        store_first(d_input_sums, n + i, d_cell * load_first(kept, 4 * n + i, count) * forget * (one - forget), count)
+        store_first(d_input_sums, 2 * n + i, d_cell * write * (one - candidate * candidate), count)
+        store_first(d_input_sums, 3 * n + i, gradient * squashed * read * (one - read), count)
         store_first(dc, i, d_cell * forget, count)
         store_first(dh, i, splat(dh, 0), count)
 
 
 TANH = Cell(1, 1, tanh_forward, tanh_backward)
 RELU = Cell(1, 1, relu_forward, relu_backward)
-GRU = Cell(3, 4, gru_forward, gru_backward, has_own_fed_back_gradient=True)
+GRU = Cell(3, 4, gru_forward, gru_backward, has_own_hidden_gradient=True)
 LSTM = Cell(4, 6, lstm_forward, lstm_backward)

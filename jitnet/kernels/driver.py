@@ -1,10 +1,10 @@
 """The loop that replays a plan, and the parallel region around it.
 
-A plan is a list of *stages* with a barrier after each. A stage's work is cut into *lanes*, and a lane goes through
-the stage's *runs*: a run takes the lane's share of some items, a chunk at a time, through a few kernel calls.
+A plan is a list of *stages* with a barrier after each. A stage's work is cut into *shards*, and a shard goes through
+the stage's *chains*: a chain takes the shard's share of some items, a chunk at a time, through a few kernel calls.
 
-A thread does its own lanes and then any that no one has begun, so a fast core helps a slow one. The barrier waits for
-work and never for a thread: it cannot deadlock, whatever the threading layer does. Sums are kept for each lane, so
+A thread does its own shards and then any that no one has begun, so a fast core helps a slow one. The barrier waits for
+work and never for a thread: it cannot deadlock, whatever the threading layer does. Sums are kept for each shard, so
 the results do not depend on which thread did what.
 """
 
@@ -28,10 +28,10 @@ from jitnet.kernels.machine import (
     ticks,
 )
 
-# Places in the array of counters. Each lane's own follows, all a cache line or two apart.
+# Places in the array of counters. Each shard's own follows, all a cache line or two apart.
 SPACING = 16
-HALT, FINISHED, FIRST_LANE = 0, SPACING, 2 * SPACING
-BUSY_TICKS, REGION_TICKS = FINISHED + 1, FINISHED + 2  # that all threads spent in lanes, and that the region took
+HALT, FINISHED, FIRST_SHARD = 0, SPACING, 2 * SPACING
+BUSY_TICKS, REGION_TICKS = FINISHED + 1, FINISHED + 2  # that all threads spent in shards, and that the region took
 # Values of the HALT counter
 RUNNING, KERNEL_RAISED, NOT_FINITE = range(3)
 
@@ -44,8 +44,8 @@ _set_num_threads = types.ExternalFunction("set_num_threads", types.void(types.in
 
 
 class Script(NamedTuple):
-    stages: ndarray  # (first run, last run, lanes)
-    runs: ndarray  # (first call, last call, items or WHOLE_BATCH, chunk)
+    stages: ndarray  # (first chain, last chain, shards)
+    chains: ndarray  # (first call, last call, items or WHOLE_BATCH, chunk)
     calls: ndarray  # (entry, record)
     counters: ndarray
     timers: ndarray  # (threads, calls) while a profile is taken, and otherwise empty
@@ -54,18 +54,18 @@ class Script(NamedTuple):
 
 
 @helper
-def _run_lane(script: Script, stage: int, lane: int, thread: int, batch: int, step: int) -> None:
-    runs, calls, lanes = script.runs, script.calls, script.stages[stage, 2]
-    for run in range(script.stages[stage, 0], script.stages[stage, 1]):
-        items = batch if runs[run, 2] == WHOLE_BATCH else runs[run, 2]
-        # Rounded up, so that odd items go to early lanes and the last ones, which others wait for, are short
-        start = (items * lane + lanes - 1) // lanes
-        end = (items * (lane + 1) + lanes - 1) // lanes
+def _run_shard(script: Script, stage: int, shard: int, thread: int, batch: int, step: int) -> None:
+    chains, calls, shards = script.chains, script.calls, script.stages[stage, 2]
+    for chain in range(script.stages[stage, 0], script.stages[stage, 1]):
+        items = batch if chains[chain, 2] == WHOLE_BATCH else chains[chain, 2]
+        # Rounded up, so that odd items go to early shards and the last ones, which others wait for, are short
+        start = (items * shard + shards - 1) // shards
+        end = (items * (shard + 1) + shards - 1) // shards
         while start < end:
-            stop = min(start + runs[run, 3], end)
-            for call in range(runs[run, 0], runs[run, 1]):
+            stop = min(start + chains[chain, 3], end)
+            for call in range(chains[chain, 0], chains[chain, 1]):
                 began = ticks() if len(script.timers) else 0
-                if call_entry(calls[call, 0], calls[call, 1], start, stop, lane, thread, batch, step):
+                if call_entry(calls[call, 0], calls[call, 1], start, stop, shard, thread, batch, step):
                     script.counters[HALT] = KERNEL_RAISED
                 if len(script.timers):
                     script.timers[thread, call] += ticks() - began
@@ -74,25 +74,25 @@ def _run_lane(script: Script, stage: int, lane: int, thread: int, batch: int, st
 
 @kernel
 def work(here: Here, script: Script) -> None:
-    """One thread's part in steps `start` to `stop`. The counters start at zero. `lane` is 1 if it works alone."""
+    """One thread's part in steps `start` to `stop`. The counters start at zero. `shard` is 1 if it works alone."""
     counters, stages, goal, busy = script.counters, len(script.stages), 0, 0
-    patience, mode = 0 if here.lane else _SPINS_BEFORE_HELPING, float_mode()
+    patience, mode = 0 if here.shard else _SPINS_BEFORE_HELPING, float_mode()
     set_float_mode(mode | FLUSH_DENORMALS)
     for turn in range((here.stop - here.start) * stages):
-        lanes = script.stages[turn % stages, 2]
-        first = (lanes * here.thread + script.threads - 1) // script.threads
-        own = (lanes * (here.thread + 1) + script.threads - 1) // script.threads - first
-        goal += lanes
+        shards = script.stages[turn % stages, 2]
+        first = (shards * here.thread + script.threads - 1) // script.threads
+        own = (shards * (here.thread + 1) + script.threads - 1) // script.threads - first
+        goal += shards
         tried = spins = 0
         while atomic_read(counters, FINISHED) < goal and atomic_read(counters, HALT) == RUNNING:
-            if tried < own or (tried < lanes and spins >= patience):
-                # Others' lanes are taken from their far end, so that each thread keeps those that are in its cache.
-                lane = first + tried if tried < own else (first + own - 1 - tried) % lanes
-                flag = FIRST_LANE + lane * SPACING
+            if tried < own or (tried < shards and spins >= patience):
+                # Others' shards are taken from their far end, so that each thread keeps those that are in its cache.
+                shard = first + tried if tried < own else (first + own - 1 - tried) % shards
+                flag = FIRST_SHARD + shard * SPACING
                 tried += 1
                 if atomic_read(counters, flag) <= turn and claim(counters, flag, turn):
                     began = ticks()
-                    _run_lane(script, turn % stages, lane, here.thread, here.batch, here.start + turn // stages)
+                    _run_shard(script, turn % stages, shard, here.thread, here.batch, here.start + turn // stages)
                     atomic_add(counters, FINISHED, 1)
                     busy += ticks() - began
             elif spins < _SPINS_BEFORE_YIELDING:

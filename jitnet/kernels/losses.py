@@ -58,11 +58,11 @@ def add_total(values: ndarray, running: ndarray) -> None:
 
 
 @kernel
-def record_loss(here: Here, lane_totals: ndarray, totals: ndarray, counters: ndarray) -> None:
+def record_loss(here: Here, shard_totals: ndarray, totals: ndarray, counters: ndarray) -> None:
     """Note this step's total, and halt the replay before its update if that is not finite."""
     totals[here.step] = 0
-    for lane in range(len(lane_totals)):
-        totals[here.step] += lane_totals[lane, 0]
+    for shard in range(len(shard_totals)):
+        totals[here.step] += shard_totals[shard, 0]
     if not math.isfinite(totals[here.step]):
         counters[HALT] = NOT_FINITE
 

@@ -108,13 +108,13 @@ def scan_backward(
 
 
 @helper
-def mode_slopes(table: ndarray, given: ndarray, before: ndarray, results: tuple, sample: int, j: int) -> None:
+def mode_jacobians(table: ndarray, given: ndarray, before: ndarray, results: tuple, sample: int, j: int) -> None:
     (within_unit, by_given, by_nu, by_theta, by_gamma), n = results, table.shape[1]
     a, b, gain = table[REAL, j], table[IMAGINARY, j], table[GAIN, j]
     x = a * before[sample, j] - b * before[sample, n + j]
     z = a * before[sample, n + j] + b * before[sample, j]
-    for block, slope in enumerate((a, -b, b, a)):
-        within_unit[sample, block * n + j] = slope
+    for block, derivative in enumerate((a, -b, b, a)):
+        within_unit[sample, block * n + j] = derivative
         by_given[sample, block * n + j] = gain if block % 3 == 0 else table.dtype.type(0)
     by_nu[sample, j], by_nu[sample, n + j] = -table[DECAY, j] * x, -table[DECAY, j] * z
     by_theta[sample, j], by_theta[sample, n + j] = -table[PHASE, j] * z, table[PHASE, j] * x
@@ -122,11 +122,11 @@ def mode_slopes(table: ndarray, given: ndarray, before: ndarray, results: tuple,
 
 
 @kernel
-def step_slopes(
+def step_jacobians(
     table: ndarray, given: ndarray, before: ndarray, within_unit: ndarray, by_given: ndarray, by_nu: ndarray,
     by_theta: ndarray, by_gamma: ndarray,
 ) -> None:  # fmt: skip
-    """The derivatives of a single step, as `engine.carry.Slopes` has them."""
+    """The derivatives of a single step, as `engine.carry.StepJacobians` has them."""
     for sample in range(len(given)):
         for j in range(table.shape[1]):
-            mode_slopes(table, given, before, (within_unit, by_given, by_nu, by_theta, by_gamma), sample, j)
+            mode_jacobians(table, given, before, (within_unit, by_given, by_nu, by_theta, by_gamma), sample, j)

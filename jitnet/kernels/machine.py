@@ -84,7 +84,7 @@ def call_function(_: Any, address: Any) -> Any:
 
 @intrinsic
 def call_entry(
-    _: Any, entry: Any, record: Any, start: Any, stop: Any, lane: Any, thread: Any, batch: Any, step: Any
+    _: Any, entry: Any, record: Any, start: Any, stop: Any, shard: Any, thread: Any, batch: Any, step: Any
 ) -> Any:
     """Call a kernel (see `core.entry`)."""
 

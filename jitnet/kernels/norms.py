@@ -14,7 +14,7 @@ _ROWS = 64  # that stay in cache while each vector of channels takes its turn
 # y = (x - CENTER) * SCALE + SHIFT, and dx = dy * SCALE + (x - CENTER) * DX_SLOPE + DX_SHIFT.
 # The mean is CENTER + CENTER_ERROR. SHARE is one value's share in it, which is 0 for the running mean.
 CENTER, SCALE, SHIFT, CENTER_ERROR, INVERSE_STD, SHARE, DX_SLOPE, DX_SHIFT, TABLE_ROWS = range(9)
-# Rows of a lane's moments, in float64
+# Rows of a shard's moments, in float64
 COUNT, MEAN, SQUARES, MOMENT_ROWS = range(4)
 LONE_VALUE = (1.0, 0.0, 0.0)  # as moments
 
@@ -94,12 +94,14 @@ def use_running_statistics(parameters: tuple, eps: float, table: ndarray) -> Non
 
 
 @kernel
-def use_batch_statistics(lane_moments: ndarray, parameters: tuple, eps: float, momentum: float, table: ndarray) -> None:
+def use_batch_statistics(
+    shard_moments: ndarray, parameters: tuple, eps: float, momentum: float, table: ndarray
+) -> None:
     """Fill the table and update the running statistics."""
-    channels, moments = table.shape[1], lane_moments[0]
+    channels, moments = table.shape[1], shard_moments[0]
     for c in range(channels):
-        for lane in range(1, len(lane_moments)):
-            other = lane_moments[lane]
+        for shard in range(1, len(shard_moments)):
+            other = shard_moments[shard]
             if other[COUNT * channels + c]:
                 count, mean = other[COUNT * channels + c], other[MEAN * channels + c]
                 _merge(moments, channels, c, count, mean, other[SQUARES * channels + c])
@@ -144,14 +146,14 @@ def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, sums: ndarray)
 
 
 @kernel
-def finish_gradient_moments(lane_sums: ndarray, table: ndarray, dweight: ndarray, dbias: ndarray) -> None:
+def finish_gradient_moments(shard_sums: ndarray, table: ndarray, dweight: ndarray, dbias: ndarray) -> None:
     """Add to the parameters' gradients, and fill the table's rows for dx."""
     channels = table.shape[1]
     for c in range(channels):
         first = second = 0.0
-        for lane in range(len(lane_sums)):
-            first += lane_sums[lane, c]
-            second += lane_sums[lane, channels + c]
+        for shard in range(len(shard_sums)):
+            first += shard_sums[shard, c]
+            second += shard_sums[shard, channels + c]
         second = (second - first * table[CENTER_ERROR, c]) * table[INVERSE_STD, c]
         dbias[c] += first
         dweight[c] += second

@@ -38,7 +38,7 @@ def _multiply(tile: int, x: ndarray, start: int, product: StepProduct, y: ndarra
 class TimeLoops(NamedTuple):
     forward: Kernel
     backward: Kernel
-    slopes: Kernel
+    jacobians: Kernel
 
 
 @functools.cache
@@ -49,8 +49,8 @@ def time_loops(cell: Cell) -> TimeLoops:
     @kernel_of(step_forward)
     def recur(
         tile: int, x: ndarray, lengths: ndarray, from_input: StepProduct, from_state: StepProduct, reverse: int,
-        is_carried: int, given: ndarray, fed_back: ndarray, h: ndarray, c: ndarray, before: ndarray, kept: ndarray,
-        y: ndarray,
+        is_carried: int, input_sums: ndarray, hidden_sums: ndarray, h: ndarray, c: ndarray, before: ndarray,
+        kept: ndarray, y: ndarray,
     ) -> None:  # fmt: skip
         """`h` and `c` go in as the first state and come out as the last. `before` gets h before each step."""
         units, features = h.shape[1], len(from_input.x_depth)
@@ -61,28 +61,28 @@ def time_loops(cell: Cell) -> TimeLoops:
         longest = longest_of(lengths, steps)
         for turn in range(longest):
             step = longest - 1 - turn if reverse else turn
-            _multiply(tile, x, step * features, from_input, given, ADD_BIAS, False)
-            _multiply(tile, h, 0, from_state, fed_back, ADD_BIAS, turn == 0 and not is_carried)
+            _multiply(tile, x, step * features, from_input, input_sums, ADD_BIAS, False)
+            _multiply(tile, h, 0, from_state, hidden_sums, ADD_BIAS, turn == 0 and not is_carried)
             for sample in range(len(x)):
                 if step < length_of(lengths, sample, steps):
                     place = (sample * steps + step) * units
                     copy_cells(h, sample * units, before, place, units)
                     own = kept[sample, step * kept_per_unit * units :]
-                    step_forward(given[sample], fed_back[sample], h[sample], c[sample], own)
+                    step_forward(input_sums[sample], hidden_sums[sample], h[sample], c[sample], own)
                     if y.shape[1]:
                         copy_cells(h, sample * units, y, place, units)
 
     @kernel_of(step_backward)
     def recur_backward(
         tile: int, dy: ndarray, lengths: ndarray, to_state: StepProduct, reverse: int, is_carried: int,
-        before: ndarray, kept: ndarray, dh: ndarray, dc: ndarray, d_given: ndarray, d_fed_back: ndarray,
+        before: ndarray, kept: ndarray, dh: ndarray, dc: ndarray, d_input_sums: ndarray, d_hidden_sums: ndarray,
     ) -> None:  # fmt: skip
         """`dh` and `dc` go in as the last state's gradients and, if the state `is_carried`, come out as the first's."""
         units = dh.shape[1]
         steps = before.shape[1] // units
         for sample in range(len(dh)):
-            clear_from(d_given, sample, length_of(lengths, sample, steps) * gates * units)
-            clear_from(d_fed_back, sample, length_of(lengths, sample, steps) * gates * units)
+            clear_from(d_input_sums, sample, length_of(lengths, sample, steps) * gates * units)
+            clear_from(d_hidden_sums, sample, length_of(lengths, sample, steps) * gates * units)
         longest = longest_of(lengths, steps)
         for turn in range(longest):
             step = turn if reverse else longest - 1 - turn
@@ -97,26 +97,31 @@ def time_loops(cell: Cell) -> TimeLoops:
                     before[sample, step * units :],
                     dh[sample],
                     dc[sample],
-                    d_given[sample, step * gates * units :],
-                    d_fed_back[sample, step * gates * units :],
+                    d_input_sums[sample, step * gates * units :],
+                    d_hidden_sums[sample, step * gates * units :],
                 )
             if turn < longest - 1 or is_carried:
-                _multiply(tile, d_fed_back, step * gates * units, to_state, dh, ACCUMULATE, False)
+                _multiply(tile, d_hidden_sums, step * gates * units, to_state, dh, ACCUMULATE, False)
 
     @kernel_of(step_backward)
-    def step_slopes(
-        before: ndarray, kept: ndarray, seeds: ndarray, within_unit: ndarray, by_given: ndarray, by_fed_back: ndarray
+    def step_jacobians(
+        before: ndarray,
+        kept: ndarray,
+        seeds: ndarray,
+        within_unit: ndarray,
+        by_input_sums: ndarray,
+        by_hidden_sums: ndarray,
     ) -> None:
         """The derivatives of a single step. Units do not meet in a cell, so one backward step gives those of a part."""
         units = seeds.shape[1]
-        parts = by_given.shape[1] // (gates * units)
+        parts = by_input_sums.shape[1] // (gates * units)
         for sample in range(len(before)):
             for part in range(parts):
                 for i in range(units):
                     seeds[0, i], seeds[1, i] = 1 - part, part
                 row = part * gates * units
-                given, fed_back = by_given[sample, row:], by_fed_back[sample, row:]
-                step_backward(kept[sample], before[sample], seeds[0], seeds[1], given, fed_back)
+                input_sums, hidden_sums = by_input_sums[sample, row:], by_hidden_sums[sample, row:]
+                step_backward(kept[sample], before[sample], seeds[0], seeds[1], input_sums, hidden_sums)
                 copy_cells(seeds, 0, within_unit, (sample * parts + part) * parts * units, parts * units)
 
-    return TimeLoops(recur, recur_backward, step_slopes)
+    return TimeLoops(recur, recur_backward, step_jacobians)

@@ -7,7 +7,7 @@ Multiplying them by the state's Jacobian at every step would cost most of the ti
 A is the derivative by the state before those steps, and G[t] that by the layers' sums at step t. Side by side they make
 the narrow matrix `recent`, which alone is multiplied at each step. After `RECENT_STEPS` steps, S becomes `settled`.
 Both matrices have a row for each value of the state, and are stored as the tile's packed panels. No panel depends on
-another, so they are the items that lanes share out.
+another, so they are the items that shards share out.
 """
 
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from jitnet.kernels.vector import lanes, load, load_first, splat, store, store_f
 RECENT_STEPS = 8  # a multiple of four
 
 
-class Layout(NamedTuple):
+class Panels(NamedTuple):
     clock: ndarray  # the steps taken before this replay
     tile: int
     row_starts: ndarray  # in a panel, and where one more row would start
@@ -43,32 +43,32 @@ class Matrix(NamedTuple):
 
 
 @helper
-def _phase(here: Here, layout: Layout) -> int:
+def _phase(here: Here, layout: Panels) -> int:
     return (layout.clock[0] + here.step) % RECENT_STEPS
 
 
 @helper
-def place(layout: Layout, row: int, column: int) -> int:
+def place(layout: Panels, row: int, column: int) -> int:
     return (column // layout.width * (len(layout.row_starts) - 1) + row) * layout.width + column % layout.width
 
 
 @helper
-def _multiply(layout: Layout, a: Matrix, sample: int, b: tuple, c: tuple, flags: int) -> None:
+def _multiply(layout: Panels, a: Matrix, sample: int, b: tuple, c: tuple, flags: int) -> None:
     """`b` and `c` are panels, each given as an array and an offset."""
     places = ((a.values, sample * a.values.shape[1]), (a.rows, 0), (a.depth, 0), b, c, c, (layout.row_starts, 0))
     call_routine(layout.tile, places, (len(a.rows), len(a.depth), layout.width, flags))
 
 
 @helper
-def _own_panels(here: Here, layout: Layout) -> tuple[int, int]:
-    """The lane's share of the panels of `recent` that are in use after this step."""
+def _own_panels(here: Here, layout: Panels) -> tuple[int, int]:
+    """The shard's share of the panels of `recent` that are in use after this step."""
     panels = (layout.first + RECENT_STEPS * layout.slot) // layout.width
     used = (layout.first + (_phase(here, layout) + 1) * layout.slot) // layout.width
     return used * here.start // panels, used * here.stop // panels
 
 
 @kernel
-def begin_step(here: Here, layout: Layout, recent: ndarray) -> None:
+def begin_step(here: Here, layout: Panels, recent: ndarray) -> None:
     for sample in range(len(recent) if _phase(here, layout) == 0 else 0):
         clear_from(recent, sample, 0)
         for row in range(len(layout.row_starts) - 1):
@@ -76,7 +76,9 @@ def begin_step(here: Here, layout: Layout, recent: ndarray) -> None:
 
 
 @kernel
-def put_slopes(here: Here, lengths: ndarray, layout: Layout, slopes: ndarray, corner: tuple, recent: ndarray) -> None:
+def put_jacobian(
+    here: Here, lengths: ndarray, layout: Panels, jacobian: ndarray, corner: tuple, recent: ndarray
+) -> None:
     """Put a block into this step's G. `corner` is its first row, its first column and its width."""
     top, left, columns = corner
     for sample in range(len(recent)):
@@ -84,13 +86,13 @@ def put_slopes(here: Here, lengths: ndarray, layout: Layout, slopes: ndarray, co
             at = sample * recent.shape[1] + place(
                 layout, top, layout.first + _phase(here, layout) * layout.slot + left + column
             )
-            for row in range(slopes.shape[1] // columns):
-                slope = load_first(slopes, sample * slopes.shape[1] + row * columns + column, columns - column)
-                store(recent, at + row * layout.width, slope)
+            for row in range(jacobian.shape[1] // columns):
+                derivative = load_first(jacobian, sample * jacobian.shape[1] + row * columns + column, columns - column)
+                store(recent, at + row * layout.width, derivative)
 
 
 @kernel
-def put_factor(here: Here, layout: Layout, factor: ndarray, start: int, factors: ndarray) -> None:
+def put_factor(here: Here, layout: Panels, factor: ndarray, start: int, factors: ndarray) -> None:
     """`factors` is (values, recent steps)."""
     for sample in range(len(factors)):
         for i in range(factor.shape[1]):
@@ -117,7 +119,7 @@ def join_by_state(through_weights: ndarray, within_unit: ndarray, dh: ndarray, b
 
 @kernel
 def advance(
-    here: Here, lengths: ndarray, layout: Layout, top: int, by_state: Matrix, within_unit: ndarray, dc: ndarray,
+    here: Here, lengths: ndarray, layout: Panels, top: int, by_state: Matrix, within_unit: ndarray, dc: ndarray,
     mixed: ndarray, recent: ndarray, passed: ndarray,
 ) -> None:  # fmt: skip
     """Multiply one layer's rows of `recent`, from `top` on, by its Jacobian. `mixed` is a panel of scratch.
@@ -142,15 +144,17 @@ def advance(
                     c = load(recent, start + at + n * width)
                     through += splat(dc, dc.flat[sample * n + j]) * c
                     for part in range(2):
-                        slope = splat(dc, within_unit.flat[(4 * sample + 2 * part + 1) * n + j])
-                        store(recent, start + at + part * n * width, load(mixed, at + part * n * width) + slope * c)
+                        derivative = splat(dc, within_unit.flat[(4 * sample + 2 * part + 1) * n + j])
+                        store(
+                            recent, start + at + part * n * width, load(mixed, at + part * n * width) + derivative * c
+                        )
                 at = sample * passed.shape[1] + panel * width + offset
                 store(passed, at, load(passed, at) + through)
 
 
 @kernel
 def add_from_below(
-    here: Here, lengths: ndarray, layout: Layout, top: int, by_below: Matrix, below: int, recent: ndarray
+    here: Here, lengths: ndarray, layout: Panels, top: int, by_below: Matrix, below: int, recent: ndarray
 ) -> None:
     """Add to one layer's rows what comes through the new output of an earlier one, whose rows begin at `below`."""
     first, last = _own_panels(here, layout)
@@ -191,13 +195,13 @@ def _add_four(weights: ndarray, first: int, source: tuple, panel: ndarray, offse
 
 @kernel
 def settle(
-    here: Here, has_error: ndarray, layout: Layout, vectors: ndarray, terms: ndarray, passed: ndarray,
+    here: Here, has_error: ndarray, layout: Panels, vectors: ndarray, uses: ndarray, passed: ndarray,
     recent: Matrix, factors: ndarray, mixed: ndarray, settled: ndarray, gradients: ndarray,
 ) -> None:  # fmt: skip
     """Add to the gradients what passes through the old state, and after the last recent step fold those steps in.
 
     For each vector of each panel, `vectors` has its offset in the gradients, its count of values, and its first and
-    last term. A term is the index of a factor and a column of G[0]. The tables of `recent` are those of A.
+    last use. A use is the index of a factor and a column of G[0]. The tables of `recent` are those of A.
     """
     width, rows, phase = layout.width, len(mixed), _phase(here, layout)
     for sample in range(len(settled)):
@@ -210,27 +214,27 @@ def settle(
                     total = _weigh_rows(
                         passed, sample * passed.shape[1], settled, start + vector * lanes(mixed), rows, width
                     )
-                    for term in range(vectors[panel, vector, 2], vectors[panel, vector, 3]):
-                        factor = own + terms[term, 0] * RECENT_STEPS
-                        column = sample * passed.shape[1] + terms[term, 1]
+                    for use in range(vectors[panel, vector, 2], vectors[panel, vector, 3]):
+                        factor = own + uses[use, 0] * RECENT_STEPS
+                        column = sample * passed.shape[1] + uses[use, 1]
                         for t in range(phase):
                             total += splat(mixed, factors.flat[factor + t]) * load(passed, column + t * layout.slot)
                     store_first(gradients, at, load_first(gradients, at, count) + total, count)
             if phase == RECENT_STEPS - 1:
                 _multiply(layout, recent, sample, (settled, start), (mixed, 0), 0)
                 for vector in range(vectors.shape[1]):
-                    for term in range(vectors[panel, vector, 2], vectors[panel, vector, 3]):
-                        factor = own + terms[term, 0] * RECENT_STEPS
-                        slopes = sample * recent.values.shape[1] + place(layout, 0, terms[term, 1])
+                    for use in range(vectors[panel, vector, 2], vectors[panel, vector, 3]):
+                        factor = own + uses[use, 0] * RECENT_STEPS
+                        jacobian = sample * recent.values.shape[1] + place(layout, 0, uses[use, 1])
                         for t in range(0, RECENT_STEPS, 4):
-                            source = (recent.values, slopes + t * layout.slot * rows, layout.slot * rows)
+                            source = (recent.values, jacobian + t * layout.slot * rows, layout.slot * rows)
                             _add_four(factors, factor + t, source, mixed, vector * lanes(mixed))
                 copy_cells(mixed, 0, settled, start, rows * width)
 
 
 @kernel
-def advance_apart(
-    here: Here, lengths: ndarray, has_error: ndarray, first_gradient: tuple, within_unit: ndarray, slopes: ndarray,
+def advance_diagonal(
+    here: Here, lengths: ndarray, has_error: ndarray, first_gradient: tuple, within_unit: ndarray, jacobian: ndarray,
     factor: ndarray, s: ndarray, gradient: ndarray,
 ) -> None:  # fmt: skip
     """All of RTRL for a parameter of units that have two parts and never meet: `s` is only (inputs, parts, columns).
@@ -238,7 +242,7 @@ def advance_apart(
     The items are the parameter's inputs. `factor` has no columns if there is just one.
     """
     dh, dc = first_gradient
-    n, columns = dh.shape[1], slopes.shape[1] // 2
+    n, columns = dh.shape[1], jacobian.shape[1] // 2
     for sample in range(len(s)):
         for index in range(here.start, here.stop if lengths[sample, 0] else 0):
             scale = splat(s, factor[sample, index] if factor.shape[1] else s.dtype.type(1))
@@ -253,20 +257,20 @@ def advance_apart(
                     for part in range(2):
                         unit = (2 * sample + part) * 2 * n + j
                         new = load_first(within_unit, unit, count) * h + load_first(within_unit, unit + n, count) * c
-                        new += scale * load_first(slopes, (2 * sample + part) * columns + block + j, count)
+                        new += scale * load_first(jacobian, (2 * sample + part) * columns + block + j, count)
                         store_first(s, at + part * columns, new, count)
 
 
 @kernel
-def spread_over_units(slopes: ndarray, parts: int, units: int, spread: ndarray) -> None:
-    """From slopes (parts, columns) to (parts × units, columns), with zeros where a column is not the unit's."""
-    columns = slopes.shape[1] // parts
+def spread_over_units(jacobian: ndarray, parts: int, units: int, spread: ndarray) -> None:
+    """From a Jacobian (parts, columns) to (parts × units, columns), with zeros where a column is not the unit's."""
+    columns = jacobian.shape[1] // parts
     for i in range(spread.size):
         spread.flat[i] = 0
-    for row in range(len(slopes) * parts):
+    for row in range(len(jacobian) * parts):
         for block in range(0, columns, units):
             for j in range(units):
-                spread.flat[(row * units + j) * columns + block + j] = slopes.flat[row * columns + block + j]
+                spread.flat[(row * units + j) * columns + block + j] = jacobian.flat[row * columns + block + j]
 
 
 @kernel

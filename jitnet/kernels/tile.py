@@ -87,7 +87,11 @@ class Tile(Routine):
             fits = builder.and_(builder.icmp_signed(">", rows, I64(fewer)), builder.icmp_signed("<=", rows, I64(size)))
             with builder.if_then(fits):
                 chosen = [emit.smaller(builder, builder.add(top, I64(i)), last_row) for i in range(size)]
-                sums = self.sums(chosen, bias, 1) if size > 2 else self.sums(chosen, bias, _UNROLL // size, apart=True)
+                sums = (
+                    self.sums(chosen, bias, 1)
+                    if size > 2
+                    else self.sums(chosen, bias, _UNROLL // size, splits_sums=True)
+                )
                 for index, value in enumerate(value for row in sums for value in row):
                     builder.store(value, self.at(self.spill, index))
         last_lanes = builder.sub(given.width, I64((vectors - 1) * self.lanes))
@@ -105,10 +109,10 @@ class Tile(Routine):
                 with branch:
                     body(accumulate)
 
-    def sums(self, rows: list[Any], bias: list[Any], unroll: int, apart: bool = False) -> list[list[Any]]:
+    def sums(self, rows: list[Any], bias: list[Any], unroll: int, splits_sums: bool = False) -> list[list[Any]]:
         """The inner loop: one vector of sums for each of the given rows and each vector of the bias.
 
-        With `apart`, each unrolled step has sums of its own.
+        With `splits_sums`, each unrolled step has sums of its own.
         """
         builder, given, vectors = self.builder, self.given, len(bias)
         row_starts = [self.at(given.a, self.look_up(given.a_rows, row)) for row in rows]
@@ -119,7 +123,7 @@ class Tile(Routine):
         def add_depth(count: int, first: Any, sums: list[Any]) -> list[Any]:
             for ahead in range(count):
                 k = builder.add(first, I64(ahead), flags=["nsw"])
-                own = itertools.count(ahead * size * apart)
+                own = itertools.count(ahead * size * splits_sums)
                 b_row = self.at(given.b, builder.mul(k, panel_width))
                 offset = self.look_up(given.a_depth, k)
                 b = [emit.load(builder, self.at(b_row, j * self.lanes), self.vector) for j in range(vectors)]
@@ -132,7 +136,7 @@ class Tile(Routine):
         sums, done = bias * len(rows), I64(0)
         if unroll > 1:
             done = builder.and_(given.depth, I64(-unroll))
-            others = [self.vector(None)] * size * (unroll - 1) * apart
+            others = [self.vector(None)] * size * (unroll - 1) * splits_sums
             sums = self.loop(I64(0), done, unroll, sums + others, functools.partial(add_depth, unroll))
             sums = [functools.reduce(builder.fadd, sums[index::size]) for index in range(size)]
         sums = self.loop(done, given.depth, 1, sums, functools.partial(add_depth, 1))

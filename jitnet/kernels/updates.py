@@ -1,7 +1,7 @@
 """An optimizer's step as one pass over the flat buffers.
 
 A row of `segments` is (first line, last line, offset, size, is a weight). Lines are runs of `LINE` values, counted
-through all the segments; they are the items that lanes share out.
+through all the segments; they are the items that shards share out.
 """
 
 import functools
@@ -67,14 +67,14 @@ def update_kernel(rule: Callable[..., Any], coefficient_count: int) -> Kernel:
     def update(
         here: Here, segments: ndarray, table: ndarray, squares: ndarray, gradients: ndarray, arrays: tuple
     ) -> None:
-        """`arrays` holds the values and then the rule's state. `squares` has each lane's part of the squared norm."""
+        """`arrays` holds the values and then the rule's state. `squares` has each shard's part of the squared norm."""
         settings, real = table[here.step], gradients.dtype.type
         if not settings[APPLY]:
             return
         coefficients = to_fixed_tuple(settings[COEFFICIENTS:], coefficient_count)
         norm = 0.0
-        for lane in range(len(squares)):
-            norm += squares[lane, 0]
+        for shard in range(len(squares)):
+            norm += squares[shard, 0]
         scale = settings[SCALE] * real(min(1.0, settings[CLIP_NORM] / (settings[SCALE] * math.sqrt(norm) + 1e-6)))
         limit = settings[CLIP_VALUE]
         for index in range(len(segments)):

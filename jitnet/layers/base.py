@@ -13,7 +13,7 @@ from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from jitnet.core.options import FixedOptions, options_of
 from jitnet.core.registry import Registry, construct
-from jitnet.engine.carry import Term
+from jitnet.engine.carry import ParameterJacobian
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -108,8 +108,8 @@ class Layer(FixedOptions, ABC):
     def _trace(self, plan: Plan, *inputs: Any, **options: Any) -> tuple[Tensor, Backward]:
         """Add the forward calls to the plan."""
 
-    def _trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
-        """For RTRL: given the slopes (rows, outputs) of some values by one step's output, those by the parameters."""
+    def _trace_jacobians(self, plan: Plan, x: Tensor, jacobian: Tensor) -> list[ParameterJacobian]:
+        """For RTRL: given the jacobian (rows, outputs) of some values by one step's output, those by the parameters."""
         raise ArgumentError(
             f"RTRL cannot follow the parameters of layer {self.name!r}, {self!r}, through a recurrent layer after it. "
             'Freeze that layer, or use algorithm="bptt".'

@@ -138,9 +138,9 @@ class CustomLayer(Layer):
                 given.flags.writeable = False
                 result, gradients = self._pair("backward", self.backward(saved[0], given))
                 output[...] = self._checked("The input's gradient", result, output.shape)
-                for name, lanes in sums.items():
-                    gradient = self._checked(f"The gradient of {name!r}", gradients.get(name), lanes.shape)
-                    on_host(lanes.rows)[0, : gradient.size] += gradient.reshape(-1)
+                for name, shards in sums.items():
+                    gradient = self._checked(f"The gradient of {name!r}", gradients.get(name), shards.shape)
+                    on_host(shards.rows)[0, : gradient.size] += gradient.reshape(-1)
 
             plan.on_host(run_backward, dy, dx)
             return [dx]

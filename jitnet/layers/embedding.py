@@ -3,7 +3,7 @@
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError
-from jitnet.engine.carry import Term
+from jitnet.engine.carry import ParameterJacobian
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -34,10 +34,10 @@ class Embedding(Layer):
     def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return {"weight": Parameter((self.vocabulary, self.size), standard_normal)}
 
-    def _trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
+    def _trace_jacobians(self, plan: Plan, x: Tensor, jacobian: Tensor) -> list[ParameterJacobian]:
         chosen = plan.tensor((self.vocabulary,))
         plan.each(sensitivities.one_hot, x, chosen)
-        return [Term(self._parameters["weight"], slopes, chosen)]
+        return [ParameterJacobian(self._parameters["weight"], jacobian, chosen)]
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         weight, y = self._parameters["weight"], plan.tensor(self._output_shape(x.shape))

@@ -5,7 +5,7 @@ from typing import Any
 
 from jitnet.core import checks
 from jitnet.core.checks import Shape
-from jitnet.engine.carry import Term
+from jitnet.engine.carry import ParameterJacobian
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -77,8 +77,11 @@ class Dense(Linear):
     def _operations(self, *shapes: Shape) -> int:
         return math.prod(shapes[0]) * self.units
 
-    def _trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
-        return [Term(parameter, slopes, x if key == "weight" else None) for key, parameter in self._parameters.items()]
+    def _trace_jacobians(self, plan: Plan, x: Tensor, jacobian: Tensor) -> list[ParameterJacobian]:
+        return [
+            ParameterJacobian(parameter, jacobian, x if key == "weight" else None)
+            for key, parameter in self._parameters.items()
+        ]
 
     def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
         product = Convolution(plan, self._parameters["weight"], x.shape, Window.pointwise(len(x.shape) - 1))

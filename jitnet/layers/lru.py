@@ -7,7 +7,7 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.checks import Shape
-from jitnet.engine.carry import Slopes, Term
+from jitnet.engine.carry import ParameterJacobian, StepJacobians
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -51,14 +51,14 @@ class Modes(Recurrent):
         if not self.return_sequences:
             plan.each(copies.join_rows, *state, 1, y)
 
-        def trace_slopes() -> Slopes:
+        def trace_jacobians() -> StepJacobians:
             within_unit = plan.tensor((2, 2, self.units))
             by_given = plan.tensor((2, 2 * self.units))
-            terms = [Term(each, plan.tensor((2, self.units))) for each in rates]
-            plan.each(lru.step_slopes, table, given, before, within_unit, by_given, *(term.slopes for term in terms))
-            return Slopes(within_unit, Term(weight, by_given, x), None, terms)
+            uses = [ParameterJacobian(each, plan.tensor((2, self.units))) for each in rates]
+            plan.each(lru.step_jacobians, table, given, before, within_unit, by_given, *(use.jacobian for use in uses))
+            return StepJacobians(within_unit, ParameterJacobian(weight, by_given, x), None, uses)
 
-        d_state = self._note_recurrence(plan, x, trace_slopes)
+        d_state = self._note_recurrence(plan, x, trace_jacobians)
 
         def backward(dy: Tensor) -> list[Tensor | None]:
             d_state[:], d_given = [plan.zeros(part.shape) for part in state], plan.tensor(given.shape)

@@ -8,7 +8,7 @@ import numpy as np
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.ranks import Ranks
-from jitnet.engine.carry import Term
+from jitnet.engine.carry import ParameterJacobian
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -27,20 +27,20 @@ def _scale_and_shift(channels: int) -> dict[str, Parameter]:
     }
 
 
-def _share_moments(ranks: Ranks, lanes: np.ndarray, channels: int) -> None:
-    """Leave the moments of the whole batch in the first lane."""
+def _share_moments(ranks: Ranks, shards: np.ndarray, channels: int) -> None:
+    """Leave the moments of the whole batch in the first shard."""
     size = norms.MOMENT_ROWS * channels
     counts, means, squares = (
-        np.concatenate(ranks.gather(lanes[:, :size])).reshape(-1, norms.MOMENT_ROWS, channels).swapaxes(0, 1)
+        np.concatenate(ranks.gather(shards[:, :size])).reshape(-1, norms.MOMENT_ROWS, channels).swapaxes(0, 1)
     )
     with np.errstate(all="ignore"):  # a run that diverges is reported by its loss
         mean = (counts * means).sum(0) / counts.sum(0)
-        lanes[1:], lanes[0, :size] = 0, np.r_[counts.sum(0), mean, (squares + counts * (means - mean) ** 2).sum(0)]
+        shards[1:], shards[0, :size] = 0, np.r_[counts.sum(0), mean, (squares + counts * (means - mean) ** 2).sum(0)]
 
 
-def _share_sums(ranks: Ranks, lanes: np.ndarray) -> None:
-    lanes[0], lanes[1:] = lanes.sum(0), 0
-    ranks.add_up(lanes[0])
+def _share_sums(ranks: Ranks, shards: np.ndarray) -> None:
+    shards[0], shards[1:] = shards.sum(0), 0
+    ranks.add_up(shards[0])
 
 
 @LAYERS.register("batch_norm")
@@ -71,7 +71,7 @@ class BatchNorm(Layer):
         table = plan.array((norms.TABLE_ROWS, channels), resident=True)
         is_live = plan.training and not weight.frozen
         if is_live:
-            moments = plan.lane_sums((norms.MOMENT_ROWS * channels,), np.float64)
+            moments = plan.shard_sums((norms.MOMENT_ROWS * channels,), np.float64)
             plan.each(
                 norms.add_moments, x, plan.lengths_of(x), math.prod(x.shape[1:]), plan.scratch(2, channels), moments
             )
@@ -84,7 +84,7 @@ class BatchNorm(Layer):
 
         def backward(dy: Tensor) -> list[Tensor | None]:
             if not weight.frozen:
-                sums = plan.lane_sums((2, channels))
+                sums = plan.shard_sums((2, channels))
                 plan.each(norms.add_gradient_moments, x, dy, table, sums)
                 plan.exchange(lambda *_: _share_sums(plan.ranks, sums.rows))
                 gradients: Any = plan.gradient_sums(weight), plan.gradient_sums(bias)
@@ -122,10 +122,13 @@ class LayerNorm(Layer):
         plan.each(norms.layer_norm, x, *values, self.eps, normal, inverse_std, y)
         return normal, inverse_std, y
 
-    def _trace_terms(self, plan: Plan, x: Tensor, slopes: Tensor) -> list[Term]:
-        normal = repeated(plan, self._trace_forward(plan, x)[0], slopes.shape[0])
-        by_weight = combine(plan, elementwise.multiply, [slopes, normal])
-        return [Term(self._parameters["weight"], by_weight), Term(self._parameters["bias"], slopes)]
+    def _trace_jacobians(self, plan: Plan, x: Tensor, jacobian: Tensor) -> list[ParameterJacobian]:
+        normal = repeated(plan, self._trace_forward(plan, x)[0], jacobian.shape[0])
+        by_weight = combine(plan, elementwise.multiply, [jacobian, normal])
+        return [
+            ParameterJacobian(self._parameters["weight"], by_weight),
+            ParameterJacobian(self._parameters["bias"], jacobian),
+        ]
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         weight, bias = self._parameters["weight"], self._parameters["bias"]

@@ -9,7 +9,7 @@ import numpy as np
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, ShapeError
-from jitnet.engine.carry import Recurrence, Slopes, Term
+from jitnet.engine.carry import ParameterJacobian, Recurrence, StepJacobians
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Initializer, Parameter
 from jitnet.engine.plan import Plan
@@ -58,9 +58,9 @@ class Recurrent(Layer):
             plan.each(copies.copy, before, after)
         return [*(after for _, after in pairs), plan.tensor((0,))][:2]
 
-    def _note_recurrence(self, plan: Plan, x: Tensor, trace_slopes: Any) -> list[Tensor]:
+    def _note_recurrence(self, plan: Plan, x: Tensor, trace_jacobians: Any) -> list[Tensor]:
         """Returns the list that is to get the gradient of the first state."""
-        recurrence = Recurrence(trace_slopes, [])
+        recurrence = Recurrence(trace_jacobians, [])
         if plan.carry and x.lengths:
             plan.carry.recurrences.append(recurrence)
         return recurrence.first_gradient
@@ -141,34 +141,48 @@ class _WithCell(Recurrent):
         )
 
         def sums_gradients(rows: int) -> tuple[Tensor, Tensor]:
-            d_given = plan.tensor((rows, width))
-            return d_given, plan.tensor((rows, width)) if self._cell.has_own_fed_back_gradient else d_given
+            d_input_sums = plan.tensor((rows, width))
+            return d_input_sums, plan.tensor((rows, width)) if self._cell.has_own_hidden_gradient else d_input_sums
 
-        def trace_slopes() -> Slopes:
+        def trace_jacobians() -> StepJacobians:
             within_unit = plan.tensor((self._parts, self._parts, units))
-            given, fed_back = sums_gradients(self._parts)
-            plan.each(loops.slopes, before, kept, plan.scratch(2, units), within_unit, given, fed_back)
-            biases = [Term(bias_ih, given), Term(bias_hh, fed_back)]
-            return Slopes(within_unit, Term(weight_ih, given, x), Term(weight_hh, fed_back, before), biases)
+            input_sums, hidden_sums = sums_gradients(self._parts)
+            plan.each(loops.jacobians, before, kept, plan.scratch(2, units), within_unit, input_sums, hidden_sums)
+            biases = [ParameterJacobian(bias_ih, input_sums), ParameterJacobian(bias_hh, hidden_sums)]
+            return StepJacobians(
+                within_unit,
+                ParameterJacobian(weight_ih, input_sums, x),
+                ParameterJacobian(weight_hh, hidden_sums, before),
+                biases,
+            )
 
-        d_state = self._note_recurrence(plan, x, trace_slopes)
+        d_state = self._note_recurrence(plan, x, trace_jacobians)
 
         def backward(dy: Tensor) -> list[Tensor | None]:
-            d_given, d_fed_back = sums_gradients(steps)
+            d_input_sums, d_hidden_sums = sums_gradients(steps)
             # The loop changes dh in place, and dy may have other readers.
             d_state[:] = plan.zeros(h.shape) if self.return_sequences else plan.copy(dy), plan.zeros(c.shape)
-            to_state = _step_product(from_state, bias_hh, d_given.size, units, transposed=True)
+            to_state = _step_product(from_state, bias_hh, d_input_sums.size, units, transposed=True)
             given = (tile, dy if self.return_sequences else nothing, lengths, to_state, *manner)
-            each(loops.backward, *given, before, kept, *d_state, d_given, d_fed_back, multiply_adds=from_state.work)
-            if d_given is d_fed_back:
-                same_bias_gradient(plan, [bias_ih, bias_hh], d_given)
+            each(
+                loops.backward,
+                *given,
+                before,
+                kept,
+                *d_state,
+                d_input_sums,
+                d_hidden_sums,
+                multiply_adds=from_state.work,
+            )
+            if d_input_sums is d_hidden_sums:
+                same_bias_gradient(plan, [bias_ih, bias_hh], d_input_sums)
             else:
-                bias_gradient(plan, bias_ih, d_given)
-                bias_gradient(plan, bias_hh, d_fed_back)
-            for product, factor, gradient in [(from_input, x, d_given), (from_state, before, d_fed_back)]:
+                bias_gradient(plan, bias_ih, d_input_sums)
+                bias_gradient(plan, bias_hh, d_hidden_sums)
+            for product, factor, gradient in [(from_input, x, d_input_sums), (from_state, before, d_hidden_sums)]:
                 if product.weight.trainable:
                     product.weight_gradient(factor, gradient)
-            return [from_input.scatter(d_given) if x.needs_gradient else None]
+            return [from_input.scatter(d_input_sums) if x.needs_gradient else None]
 
         return sequence if self.return_sequences else h, backward
 

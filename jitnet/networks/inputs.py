@@ -12,7 +12,7 @@ from jitnet.core.checks import Shape
 from jitnet.core.errors import ShapeError
 from jitnet.data import arrays, sequences
 from jitnet.data.sequences import Spans
-from jitnet.engine.pool import capacity_for, steps_for
+from jitnet.engine.plan_cache import capacity_for, steps_for
 from jitnet.layers.base import TimeUse
 from jitnet.networks.timeline import Timeline
 

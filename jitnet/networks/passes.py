@@ -59,7 +59,7 @@ class Prediction:
     def __init__(self, trace: Trace) -> None:
         plan, self.inputs = trace.plan, input_ports(trace)
         self.outputs = [Port(plan, y) for y in trace.forward([port.tensor for port in self.inputs])]
-        self._packing, self._program = plan.link(packing_apart=True)
+        self._packing, self._program = plan.link(packs_separately=True)
         self.carry, self._store, self._packed_version = plan.carry, plan.store, -1
         self.nbytes = plan.nbytes
 

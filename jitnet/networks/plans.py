@@ -10,7 +10,7 @@ from jitnet.core.errors import StateError
 from jitnet.core.threads import get_threads
 from jitnet.engine import winograd
 from jitnet.engine.parameters import ParameterStore
-from jitnet.engine.pool import Loan, Pool, capacity_for, steps_for
+from jitnet.engine.plan_cache import Loan, PlanCache, capacity_for, steps_for
 from jitnet.networks.assembly import without_final
 from jitnet.networks.inputs import Inputs, batches_of
 from jitnet.networks.passes import Prediction, RoundTrip
@@ -32,8 +32,8 @@ class Plans:
 
     def __init__(self, store: ParameterStore, timeline: Timeline) -> None:
         self._store, self._timeline = store, timeline
-        self._predictions: Pool[Prediction] = Pool(32)
-        self._round_trips: Pool[RoundTrip] = Pool(4)
+        self._predictions: PlanCache[Prediction] = PlanCache(32)
+        self._round_trips: PlanCache[RoundTrip] = PlanCache(4)
         self._awaiting: _AwaitingBackward | None = None
         self._largest_plain_batch = self.prediction_batch() if len(timeline.inputs) == len(timeline.outputs) == 1 else 0
 

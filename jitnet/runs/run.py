@@ -26,7 +26,7 @@ from jitnet.runs.problem import Problem
 from jitnet.runs.request import Request
 from jitnet.runs.table_problem import table_problem
 from jitnet.training.callbacks import Callback, EarlyStopping, Run
-from jitnet.training.loss import LOSSES
+from jitnet.training.losses.base import LOSSES
 from jitnet.training.trainer import Trainer
 
 

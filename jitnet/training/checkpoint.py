@@ -20,8 +20,8 @@ from jitnet.networks.loading import damage_explained, take_weights
 from jitnet.networks.network import Network
 from jitnet.storage.archive import read_archive, write_archive
 from jitnet.storage.files import PathLike, remove_drafts
-from jitnet.training import saving
-from jitnet.training.optimizer import Optimizer
+from jitnet.training.optim import saving
+from jitnet.training.optim.base import Optimizer
 from jitnet.training.sources import Arrays, Source
 
 _LEAST_SECONDS = 1.0

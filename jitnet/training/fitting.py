@@ -15,11 +15,11 @@ from jitnet.networks.loading import damage_explained
 from jitnet.training.callbacks import Callback, Run, wants_each_step
 from jitnet.training.checkpoint import Checkpoint
 from jitnet.training.monitor import WEIGHTED_LOSS
+from jitnet.training.optim.schedules import Fit
 from jitnet.training.progress import Progress
-from jitnet.training.runner import Runner, divergence
 from jitnet.training.samples import ClassWeights, Samples
-from jitnet.training.schedules import Fit
 from jitnet.training.sources import Arrays, Part, Source
+from jitnet.training.steps.runner import Runner, divergence
 from jitnet.training.tally import Tally
 
 _SAVED = ("epoch", "step", "loss", "figures", "history", "stop_reason")

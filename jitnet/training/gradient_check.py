@@ -9,7 +9,7 @@ from jitnet.core.errors import GradientError
 from jitnet.data.arrays import as_numbers, one_for_each
 from jitnet.engine.mirrors import on_host
 from jitnet.networks.network import Network, one_or_list, require_network
-from jitnet.training.loss import as_loss
+from jitnet.training.losses.base import as_loss
 
 _STEP = 1e-6
 _STEPS_IN_TIME = 12

@@ -15,7 +15,7 @@ import numpy as np
 from jitnet.core.errors import ArgumentError, UnknownNameError
 from jitnet.core.registry import suggest
 from jitnet.networks.probabilities import apply_link
-from jitnet.training.heads import safe_ratio
+from jitnet.training.losses.head import safe_ratio
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from jitnet.core.options import overrides
 from jitnet.data.arrays import one_for_each
 from jitnet.layers.activations import Sigmoid, Softmax
 from jitnet.networks.network import Network
-from jitnet.training.loss import as_loss
+from jitnet.training.losses.base import as_loss
 from jitnet.training.metrics import Metric, as_metric
-from jitnet.training.optimizer import Optimizer
+from jitnet.training.optim.base import Optimizer
 
 
 def _require_bfloat16(net: Network) -> None:

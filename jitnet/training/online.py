@@ -25,14 +25,15 @@ from jitnet.networks.loading import damage_explained, rebuild
 from jitnet.networks.network import Network, one_or_list, require_network
 from jitnet.storage.archive import read_archive, write_archive
 from jitnet.storage.files import PathLike
-from jitnet.training import rtrl_needs, saving
-from jitnet.training.loss import LOSSES, LossLike
+from jitnet.training.losses.base import LOSSES, LossLike
 from jitnet.training.objective import Objective, warn_of_overrides
-from jitnet.training.online_plan import OnlinePlan, Step, StepTargets
-from jitnet.training.optimizer import OptimizerLike, as_optimizer
-from jitnet.training.runner import divergence
-from jitnet.training.schedules import ReduceOnPlateau
-from jitnet.training.windows import windowing_for
+from jitnet.training.optim import saving
+from jitnet.training.optim.base import OptimizerLike, as_optimizer
+from jitnet.training.optim.schedules import ReduceOnPlateau
+from jitnet.training.rtrl import needs as rtrl_needs
+from jitnet.training.steps.online import OnlinePlan, Step, StepTargets
+from jitnet.training.steps.plan import windowing_for
+from jitnet.training.steps.runner import divergence
 
 _FIRST_ROOM = 64
 _OPTIONS = ("algorithm", "truncate", "delay", "update_every")
@@ -75,7 +76,7 @@ class OnlineLearner:
         if net._timeline.has_sequences:
             if not self._windowing:
                 raise ArgumentError('algorithm="bptt" needs truncate=k here: how many steps to go back from a target.')
-            rtrl_needs.require_steps_apart(net._timeline, "Learning online")
+            rtrl_needs.require_independent_steps(net._timeline, "Learning online")
         self._delay = checks.integer("delay", delay, 0)
         if update_every == "sequence":
             self._period: float = math.inf

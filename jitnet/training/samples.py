@@ -15,8 +15,8 @@ from jitnet.data import arrays, sequences, splits
 from jitnet.data.sequences import Spans
 from jitnet.networks.inputs import Inputs, check_inputs, check_values
 from jitnet.networks.network import Network
-from jitnet.training.loss import Loss
-from jitnet.training.targets import Targets, check_weights
+from jitnet.training.losses.base import Loss
+from jitnet.training.losses.targets import Targets, check_weights
 
 
 @dataclass(frozen=True)

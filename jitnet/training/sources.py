@@ -10,7 +10,7 @@ import numpy as np
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, DataError
 from jitnet.core.ranks import Ranks
 from jitnet.core.registry import suggest
-from jitnet.engine.pool import capacity_for
+from jitnet.engine.plan_cache import capacity_for
 from jitnet.training.samples import Samples
 
 _MEMBERS = ("x", "y", "sample_weight", "lengths")

@@ -11,21 +11,21 @@ from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError
 from jitnet.core.ranks import ranks_of
 from jitnet.data.splits import split_rng
-from jitnet.engine.pool import capacity_for
+from jitnet.engine.plan_cache import capacity_for
 from jitnet.layers.norms import BatchNorm
 from jitnet.networks.network import Network, one_or_list, require_network
 from jitnet.storage.files import PathLike
 from jitnet.training.callbacks import CALLBACKS, Callback, Run
 from jitnet.training.checkpoint import Checkpoint, checksums, fingerprint
 from jitnet.training.fitting import Fitting
-from jitnet.training.loss import LossLike
+from jitnet.training.losses.base import LossLike
 from jitnet.training.objective import Objective, warn_of_overrides
-from jitnet.training.optimizer import Optimizer, OptimizerLike, as_optimizer
-from jitnet.training.runner import Runner, divergence
+from jitnet.training.optim.base import Optimizer, OptimizerLike, as_optimizer
+from jitnet.training.optim.saving import optimizer_spec
 from jitnet.training.samples import ClassWeights, Samples, check_samples, hold_out
-from jitnet.training.saving import optimizer_spec
 from jitnet.training.sources import Arrays, Batches, Part, Source, is_iterable_of_batches, is_one_data_set, members_of
-from jitnet.training.windows import windowing_for
+from jitnet.training.steps.plan import windowing_for
+from jitnet.training.steps.runner import Runner, divergence
 
 _SHUFFLE_STREAM = 2
 Method = TypeVar("Method", bound=Callable[..., Any])

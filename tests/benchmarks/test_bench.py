@@ -6,10 +6,13 @@ import sys
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from jitnet.benchmarks import memory, pieces, tables, training
-from jitnet.benchmarks.catalogue import PIECES
-from jitnet.benchmarks.machine import is_installed
-from jitnet.benchmarks.shapes import random_workloads
+from jitnet.benchmarks.harness import tables
+from jitnet.benchmarks.harness.machine import is_installed
+from jitnet.benchmarks.layers import run as pieces
+from jitnet.benchmarks.layers.catalogue import PIECES
+from jitnet.benchmarks.train import memory
+from jitnet.benchmarks.train import run as training
+from jitnet.benchmarks.train.shapes import random_workloads
 from jitnet.cli.main import main
 
 import jitnet as jn
@@ -79,8 +82,8 @@ def test_memory_and_the_race(tmp_path, monkeypatch):
 
 def test_after_warmup_a_new_model_needs_no_other_kernel(tmp_path):
     code = """
-from jitnet.benchmarks.shapes import random_workloads
-from jitnet.benchmarks.workloads import WORKLOADS
+from jitnet.benchmarks.train.shapes import random_workloads
+from jitnet.benchmarks.harness.workloads import WORKLOADS
 from jitnet.cli.main import main
 from jitnet.core import native
 import jitnet as jn

@@ -7,10 +7,13 @@ import pkgutil
 
 import numpy as np
 import pytest
-from jitnet.benchmarks import gpu, pieces, tables, training
+from jitnet.benchmarks import gpu
 from jitnet.benchmarks.cases import cases
-from jitnet.benchmarks.catalogue import Piece
-from jitnet.benchmarks.workloads import Workload
+from jitnet.benchmarks.harness import tables
+from jitnet.benchmarks.harness.workloads import Workload
+from jitnet.benchmarks.layers import run as pieces
+from jitnet.benchmarks.layers.catalogue import Piece
+from jitnet.benchmarks.train import run as training
 
 import jitnet as jn
 from jitnet import kernels
@@ -96,7 +99,7 @@ def test_a_custom_layer_runs_on_the_host_between_launches():
 
 
 def test_a_burst_of_steps_is_one_replay_and_halts_before_a_bad_update(monkeypatch):
-    monkeypatch.setattr("jitnet.training.stepper._BURST_SECONDS", 1e9)
+    monkeypatch.setattr("jitnet.training.steps.whole._BURST_SECONDS", 1e9)
     net, x = jn.Sequential([jn.Dense(1)], 1, seed=0, device="cuda"), np.ones((6, 1))
     trainer, replays = jn.Trainer(net, "mse", jn.SGD(0.1)), []
     trainer.fit(x, x, batch_size=1, progress=False)

@@ -77,7 +77,7 @@ def torch_has(name):
 @given(data=st.data(), training=st.booleans())
 def test_matches_pytorch(name, data, training):
     import torch
-    from jitnet.benchmarks import torch_models
+    from jitnet.benchmarks.harness import torch_models
 
     options, shape = data.draw(cases(name))
     assume(options.get("layer", {}).get("type") != "lru")

@@ -125,7 +125,7 @@ if __name__ == "__main__":
         failure(sys.argv[1])
     jn.Trainer(small_classifier(), comm=WORLD)
     assert threads.get_threads() <= max(1, len(threads.usable_cores()) // SIZE)
-    # Lanes of their own on each rank, and not as many on all
+    # Shards of their own on each rank, and not as many on all
     jn.set_threads(1 + RANK % 2)
     plan._WORK_PER_THREAD = 1
     same_weights()

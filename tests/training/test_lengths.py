@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.engine.pool import steps_for
+from jitnet.engine.plan_cache import steps_for
 from tests.support import assert_close, assert_same_state, guarded_memory, needs_torch
 from tests.training.sequences import (
     CELLS,

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jitnet as jn
-from jitnet.training.loss import LOSSES
+from jitnet.training.losses.base import LOSSES
 from tests.layers.cases import BATCHES, WIDTHS
 from tests.reference import losses as reference
 from tests.support import assert_close, assert_same_state, blobs, guarded_memory, needs_torch, random_values

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.training.optimizer import OPTIMIZERS
+from jitnet.training.optim.base import OPTIMIZERS
 from tests.support import assert_close, assert_same_state, blobs, small_classifier
 from tests.training.sequences import CELLS, FEATURES, OUTPUTS, assert_same_gradients, data, gradients_of, network, stack
 

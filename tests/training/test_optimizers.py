@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.training.optimizer import OPTIMIZERS
+from jitnet.training.optim.base import OPTIMIZERS
 from tests.reference import optimizers as reference
 from tests.support import (
     assert_close,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.training.optimizer import OPTIMIZERS
+from jitnet.training.optim.base import OPTIMIZERS
 from tests.support import assert_same_state, blobs, small_classifier
 
 X, Y = blobs()

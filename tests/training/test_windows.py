@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.training import rtrl_needs
+from jitnet.training.rtrl import needs as rtrl_needs
 from tests.support import assert_same_state, guarded_memory, needs_torch
 from tests.training.sequences import (
     CELLS,

@@ -1,0 +1,1 @@
+"""`jitnet bench layers`"""

@@ -1,0 +1,1 @@
+"""The commands that train whole models: `train`, `shapes`, `race`, `memory` and `ranks`."""

@@ -1,0 +1,86 @@
+"""jitnet's side of `jitnet bench train`: the public `fit`, with its input checks and its running accuracy."""
+
+import functools
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jitnet.benchmarks.harness import machine
+from jitnet.benchmarks.harness.workloads import LEARNING_RATE, Workload
+from jitnet.benchmarks.train import peak, profile
+
+import jitnet as jn
+from jitnet.core import native
+from jitnet.core.threads import get_threads, using_threads
+from jitnet.engine.mirrors import on_host
+
+_DENORMAL = 1e-40
+
+
+class Engine:
+    device = "cpu"
+    describe_machine = staticmethod(machine.describe_machine)
+
+    def load(
+        self, workload: Workload, weights: dict[str, np.ndarray], x: np.ndarray, y: np.ndarray, also: Sequence[str] = ()
+    ) -> list[str]:
+        """Returns the ways in which this engine can run the workload."""
+        self.workload, self.weights, self.x, self.y, self.has_compiled = workload, weights, x, y, False
+        self.trainers = {variant: self._trainer(variant) for variant in ("fit", *also)}
+        return list(self.trainers)
+
+    def _trainer(self, variant: str) -> jn.Trainer:
+        net = self.workload.network(device=self.device)
+        net.load_state_dict(self.weights)
+        return jn.Trainer(
+            net, "cross_entropy", jn.Adam(LEARNING_RATE), precision="bf16" if variant == "bf16" else "full"
+        )
+
+    def first_losses(self, variant: str, steps: int) -> list[float]:
+        """Of the first batches in their order, from the given weights and a fresh optimizer."""
+        self._begin(variant)
+        self.trainers[variant].optimizer.reset()
+        batches = [slice(step * self.workload.batch, (step + 1) * self.workload.batch) for step in range(steps)]
+        with native.on_compile(lambda: setattr(self, "has_compiled", True)):
+            return [self._fit(variant, rows, 1)["loss"][0] for rows in batches]
+
+    def compiled(self) -> bool:
+        return self.has_compiled
+
+    def time_epochs(self, variant: str, epochs: int) -> float:
+        self._begin(variant)
+        began = time.perf_counter()
+        self._fit(variant, slice(None), epochs)
+        return time.perf_counter() - began
+
+    def train_on(self, variant: str) -> None:
+        """For one more epoch."""
+        self._fit(variant, slice(None), 1)
+
+    def accuracy(self, variant: str, x: np.ndarray, y: np.ndarray) -> float:
+        return self.trainers[variant].evaluate(x, y)["accuracy"]
+
+    def peak_gflops(self) -> float:
+        return peak.peak_gflops(get_threads())
+
+    def profile(self) -> list[dict[str, Any]]:
+        self.trainers["profiled"] = self._trainer("profiled")
+        run = functools.partial(self.time_epochs, "profiled", 2)
+        return profile.profile(run, 2 * self.workload.batches, self.workload.batch)
+
+    def _begin(self, variant: str) -> None:
+        trainer, weights = self.trainers[variant], dict(self.weights)
+        if variant == "denormals":
+            # Like the end of a long run: the one class is so certain that the others' probabilities are about e⁻⁹⁵.
+            last_bias = next(reversed(weights))
+            weights[last_bias] = 95 * np.eye(len(weights[last_bias]))[0]
+            for moments in trainer.optimizer._state.slots:
+                on_host(moments).fill(_DENORMAL)
+        trainer.net.load_state_dict(weights)
+        trainer.net._store.device.uses_graphs = variant == "graphs"
+
+    def _fit(self, variant: str, rows: slice, epochs: int) -> dict[str, list[float]]:
+        x, y = self.x[rows], self.y[rows] * (variant != "denormals")
+        with using_threads(1 if variant == "one-thread" else None):
+            return self.trainers[variant].fit(x, y, epochs=epochs, batch_size=self.workload.batch, progress=False)

@@ -1,0 +1,124 @@
+"""PyTorch's side of `jitnet bench train`: fused Adam, each memory layout, and no reading of the loss."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from jitnet.benchmarks.harness import torch_models
+from jitnet.benchmarks.harness.workloads import LEARNING_RATE, Workload
+from torch import nn
+
+from jitnet.layers.specs import as_layer
+
+
+def _build(workload: Workload) -> nn.Module:
+    modules, shape = [], workload.input_shape
+    for layer in map(as_layer, workload.layers):
+        module = torch_models.equivalent(layer, shape, after_channels_first=True)
+        modules.append(nn.ReLU(inplace=True) if isinstance(module, nn.ReLU) else module)
+        shape = layer._output_shape(shape)
+    return nn.Sequential(*modules)
+
+
+def _channels_first(x: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(x).movedim(-1, 1) if x.ndim == 4 else torch.from_numpy(x)
+
+
+class Engine:
+    device = "cpu"
+
+    def load(
+        self, workload: Workload, weights: dict[str, np.ndarray], x: np.ndarray, y: np.ndarray, also: Sequence[str] = ()
+    ) -> list[str]:
+        is_gpu = self.device == "cuda"
+        if is_gpu and not torch.cuda.is_available():
+            return []
+        torch.set_flush_denormal(True)
+        torch.backends.cudnn.benchmark = True
+        self.batch = workload.batch
+        self.weights = weights
+        self.y = torch.from_numpy(y).to(self.device)
+        self.variants = {}
+        self.graphs = dict[str, Any]()
+        self.losses = dict[str, Any]()
+        manners = ["compile"] if "compile" in also else ["", *["CUDA graph"] * is_gpu, *["bf16"] * ("bf16" in also)]
+        for name, layout in torch_models.layouts(x.ndim).items():
+            inputs = torch_models.in_layout(_channels_first(x), layout).to(self.device)
+            for manner in manners:
+                model = _build(workload).to(self.device, memory_format=layout)
+                variant = f"{name}, {manner}".rstrip(", ")
+                torch_models.load_weights(model, weights)
+                graphed = manner == "CUDA graph"
+                optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True, capturable=graphed)
+                self.variants[variant], self.losses[variant] = (model, optimizer, inputs), self._loss(model, manner)
+                if graphed:
+                    self._record(variant)
+        return list(self.variants)
+
+    def _loss(self, model: nn.Module, manner: str) -> Callable[..., torch.Tensor]:
+        def loss(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+            return nn.functional.cross_entropy(model(x), y)
+
+        if manner == "bf16":
+            return torch.autocast(self.device, torch.bfloat16)(loss)
+        return torch.compile(loss, dynamic=False) if manner == "compile" else loss
+
+    def _record(self, variant: str) -> None:
+        rows = torch.arange(self.batch, device=self.device)
+        graph = torch.cuda.CUDAGraph()
+        side = torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            for _ in range(3):
+                self._step(variant, rows)
+        torch.cuda.synchronize()
+        self.variants[variant][1].zero_grad()
+        with torch.cuda.graph(graph):
+            loss = self._step(variant, rows)
+        self.graphs[variant] = graph, rows, loss
+
+    def first_losses(self, variant: str, steps: int) -> list[float]:
+        model, optimizer, _ = self.variants[variant]
+        torch_models.load_weights(model, self.weights)
+        for state in optimizer.state.values():  # in place, since a graph holds their addresses
+            for tensor in state.values():
+                tensor.zero_()
+        return [
+            self._step(variant, rows).item()
+            for rows in torch.arange(steps * self.batch, device=self.device).split(self.batch)
+        ]
+
+    def time_epochs(self, variant: str, epochs: int) -> float:
+        torch_models.load_weights(self.variants[variant][0], self.weights)
+        torch_models.wait(self.device)
+        began = time.perf_counter()
+        for _ in range(epochs):
+            self.train_on(variant)
+        torch_models.wait(self.device)
+        return time.perf_counter() - began
+
+    def train_on(self, variant: str) -> None:
+        for rows in torch.randperm(len(self.y), device=self.device).split(self.batch):
+            self._step(variant, rows)
+
+    def accuracy(self, variant: str, x: np.ndarray, y: np.ndarray) -> float:
+        model = self.variants[variant][0].eval()
+        with torch.inference_mode():
+            classes = torch.cat([model(batch).argmax(1) for batch in _channels_first(x).split(self.batch)])
+        model.train()
+        return float(np.mean(classes.numpy() == y))
+
+    def _step(self, variant: str, rows: torch.Tensor) -> torch.Tensor:
+        if variant in self.graphs:
+            graph, recorded_rows, loss = self.graphs[variant]
+            recorded_rows.copy_(rows)
+            graph.replay()
+            return loss
+        _, optimizer, x = self.variants[variant]
+        optimizer.zero_grad()
+        loss = self.losses[variant](x[rows], self.y[rows])
+        loss.backward()
+        optimizer.step()
+        return loss

@@ -1,0 +1,1 @@
+"""Losses, and the end of a plan at which an output meets its targets."""

@@ -1,0 +1,150 @@
+"""What all losses share. Each is a mean: with weights, the weighted sum divided by the sum of the weights."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from jitnet.core.checks import Shape
+from jitnet.core.errors import DataError, ShapeError
+from jitnet.core.options import FixedOptions, as_call, options_of, overrides
+from jitnet.core.ranks import ALONE, Ranks
+from jitnet.core.registry import Registry
+from jitnet.core.threads import get_threads
+from jitnet.data import arrays
+from jitnet.engine.operands import Tensor
+from jitnet.engine.parameters import ParameterStore
+from jitnet.engine.plan import Plan
+from jitnet.engine.plan_cache import PlanCache, capacity_for
+from jitnet.training.losses.head import Head
+from jitnet.training.losses.in_python import trace_in_python
+from jitnet.training.losses.targets import Targets, check_weights
+
+LOSSES: Registry["Loss"] = Registry("loss")
+_WORK_PER_VALUE = 30
+
+
+class Loss(FixedOptions, ABC):
+    """Compares an output with its targets. To make one of your own, use `jitnet.loss`."""
+
+    _link: ClassVar[str | None] = None  # the activation that is part of the loss: "softmax" or "sigmoid"
+    _classifies: ClassVar[bool] = False
+
+    def __init__(self) -> None:
+        self._plans: PlanCache[_LossPlan] = PlanCache(4)
+
+    def _check_output(self, shape: Shape) -> None:
+        """Raise if outputs of this shape make no sense for the loss."""
+
+    @abstractmethod
+    def _check_targets(
+        self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype, ranks: Ranks = ALONE
+    ) -> np.ndarray:
+        """The targets as a matrix with a row for each sample: int32 for class indices, or else floats."""
+
+    def _check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
+        arrays.require_finite(name, y, dtype)
+
+    def _as_floats(self, name: str, y: np.ndarray, dtype: np.dtype, ranks: Ranks) -> np.ndarray:
+        """For targets of the output's shape, which may be as large as the inputs."""
+        if not ranks.vouch_for(y, lambda share: self._check_values(name, share, dtype)):
+            self._check_values(name, y, dtype)
+        return arrays.as_matrix(y, dtype)
+
+    @abstractmethod
+    def _trace(
+        self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        """Add the calls that give the weighted terms of the sum, and the gradient times `scales[step]`."""
+
+    @property
+    def _is_in_python(self) -> bool:
+        return overrides(self, Loss, "value_and_grad")
+
+    def _trace_for_training(self, plan: Plan, *operands: Any) -> tuple[Tensor, Tensor]:
+        if self._is_in_python:
+            return trace_in_python(self.value_and_grad, plan, *operands)
+        return self._trace(plan, *operands)
+
+    def _options(self) -> dict[str, Any]:
+        return options_of(self)
+
+    def _prepare(
+        self, name: str, y: Any, sample_weight: Any, shape: Shape, dtype: np.dtype, ranks: Ranks = ALONE
+    ) -> Targets:
+        """Check targets and weights for an output of `shape`. A target whose weight is zero may be anything."""
+        values = arrays.as_numbers(name, y)
+        if values.ndim == 0 or len(values) == 0:
+            raise DataError(f"{name} must hold one target for each sample, got shape {values.shape}.")
+        if sample_weight is None:
+            return Targets(self._check_targets(name, values, shape, dtype, ranks), None)
+        weights = check_weights(sample_weight, name, len(values), shape, dtype)
+        return self._prepare_weighted(name, values, weights, shape, dtype, ranks)
+
+    def _prepare_weighted(
+        self, name: str, values: np.ndarray, weights: np.ndarray, shape: Shape, dtype: np.dtype, ranks: Ranks = ALONE
+    ) -> Targets:
+        if not weights.all() and values.shape[: weights.ndim] == weights.shape:
+            counts = (weights != 0).reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
+            stand_in = 1 / shape[-1] if self._link == "softmax" and values.shape[1:] == shape else 0
+            values = np.where(counts, values, stand_in)
+        return Targets(self._check_targets(name, values, shape, dtype, ranks), weights.reshape(len(weights), -1))
+
+    def _check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        """The target of one sample, as a row of `_check_targets`."""
+        return self._check_targets(name, arrays.as_numbers(name, y)[None], shape, dtype)[0]
+
+    def value_and_grad(self, output: Any, y: Any, sample_weight: Any = None) -> tuple[float, np.ndarray]:
+        """The loss of a batch, and its gradient by the output."""
+        given = arrays.as_numbers("output", output)
+        if given.ndim < 2 or given.size == 0:
+            raise ShapeError(f"output must have shape (n, outputs) with at least one value, got {given.shape}.")
+        shape = given.shape[1:]
+        dtype = np.dtype(np.float32 if given.dtype == np.float32 else np.float64)
+        arrays.require_finite("output", given, dtype)
+        self._check_output(shape)
+        targets = self._prepare("y", y, sample_weight, shape, dtype)
+        arrays.require_same_length([("output", given), ("y", targets.values)])
+        capacity = capacity_for(len(given))
+        key = (capacity, shape, dtype, targets.kind, get_threads())
+        with self._plans.borrow(key, lambda: _LossPlan(self, capacity, shape, dtype, targets)) as plan:
+            return plan.run(given, targets)
+
+    def __call__(self, output: Any, y: Any, sample_weight: Any = None) -> float:
+        return self.value_and_grad(output, y, sample_weight)[0]
+
+    def __repr__(self) -> str:
+        return as_call(self)
+
+
+class _LossPlan:
+    """A loss by itself, outside a trainer's step."""
+
+    def __init__(self, loss: Loss, capacity: int, shape: Shape, dtype: np.dtype, like: Targets) -> None:
+        plan = Plan(ParameterStore([], dtype), capacity, capacity * math.prod(shape) * _WORK_PER_VALUE, training=False)
+        output, self._rows = plan.tensor(shape), np.arange(capacity)
+        self._head = Head(plan, loss._trace, output, like, self._rows, steps=1, halts=False)
+        plan.run_deferred()
+        self._output = plan.expose(output)
+        self._gradient = plan.expose(self._head.gradient)
+        (self._program,) = plan.link()
+        self.nbytes = plan.nbytes
+
+    def run(self, output: np.ndarray, targets: Targets) -> tuple[float, np.ndarray]:
+        head, count = self._head, len(output)
+        self._output[:count] = output
+        head.point_at(targets)
+        divisors = head.divisors(targets, self._rows[:count], 1)
+        head.scale_by(1.0, divisors, 1)
+        self._program.run(count)
+        head.point_at(None)
+        return float(head.totals[0] / divisors[0]), self._gradient[:count].copy()
+
+
+LossLike = Loss | str | Mapping[str, Any]
+
+
+def as_loss(given: LossLike) -> Loss:
+    return LOSSES.resolve(given, Loss)

@@ -1,0 +1,1 @@
+"""Optimizers and schedules, and their calls in a plan."""

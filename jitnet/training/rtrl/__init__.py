@@ -1,0 +1,1 @@
+"""Real-time recurrent learning. `kernels/sensitivities.py` has the equations."""

@@ -1,0 +1,70 @@
+"""Which sensitivities RTRL must carry for a network, and whether it can."""
+
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+
+from jitnet.core.errors import ArgumentError
+from jitnet.core.memory_limit import describe_bytes, memory_limit
+from jitnet.kernels.sensitivities import RECENT_STEPS
+from jitnet.layers.custom import CustomLayer
+from jitnet.layers.lru import Modes
+from jitnet.layers.nodes import Node, in_order
+from jitnet.layers.norms import BatchNorm
+from jitnet.layers.recurrent import Recurrent
+from jitnet.networks.timeline import Timeline
+from jitnet.training.rtrl.jacobians import trainable_in
+
+_SHARE_OF_MEMORY = 0.75
+WORK_PER_VALUE = 2
+
+
+class Needs:
+    """Which sensitivities there are: `dense` ones, and `diagonal` ones, where a cell acts on one unit only."""
+
+    def __init__(self, recurrent: Mapping[Node, Recurrent]) -> None:
+        earlier = {each for node in recurrent for each in trainable_in(in_order(node.inputs))}
+        own = {node: trainable_in([node]) for node, layer in recurrent.items() if isinstance(layer, Modes)}
+        self.diagonal = [(node, each) for node in own for each in own[node] if each not in earlier]
+        diagonal = {each for _, each in self.diagonal}
+        self.dense = [each for each in trainable_in(in_order(list(recurrent))) if each not in diagonal]
+        followed = [node for node in recurrent if not diagonal.issuperset(trainable_in(in_order([node])))]
+        *tops, self.rows = itertools.accumulate(
+            (recurrent[node]._parts * recurrent[node].units for node in followed), initial=0
+        )
+        self.tops = dict(zip(followed, tops, strict=True))  # each layer's first row
+        self.values = self.rows * sum(each.size for each in self.dense) + 2 * sum(
+            each.size for _, each in self.diagonal
+        )
+        self.work = max(1, self.values * (WORK_PER_VALUE + self.rows // RECENT_STEPS))
+
+
+def check_feasible(timeline: Timeline, batch: int, dtype: np.dtype) -> int:
+    """Refuse what RTRL cannot do, and return the multiply-adds of an average step of one sample."""
+    require_independent_steps(timeline, "RTRL")
+    for node in in_order([source for each in timeline.recurrent for source in each.inputs]):
+        if isinstance(node.layer, CustomLayer) and trainable_in(in_order([node])):
+            raise ArgumentError(
+                f"RTRL cannot follow parameters through the custom layer {node.layer.name!r} into a recurrent layer. "
+                'Write it as a @jn.activation, or use algorithm="bptt".'
+            )
+    needs = Needs(timeline.recurrent)
+    each_sample = needs.values * dtype.itemsize
+    if batch * each_sample > _SHARE_OF_MEMORY * memory_limit():
+        smaller = "a smaller batch, " if each_sample < _SHARE_OF_MEMORY * memory_limit() else ""
+        raise ArgumentError(
+            f"RTRL's sensitivities (state size × parameters, for each of {batch} in the batch) need "
+            f"{describe_bytes(batch * each_sample)}, and there are {describe_bytes(memory_limit())} of memory. Use "
+            f'{smaller}fewer units, a single LRU layer, or algorithm="bptt" with truncate=k.'
+        )
+    return needs.work
+
+
+def require_independent_steps(timeline: Timeline, what: str) -> None:
+    for node in timeline.uses:
+        if isinstance(node.layer, BatchNorm) and trainable_in([node]):
+            raise ArgumentError(
+                f"{what} cannot go with layer {node.layer.name!r} (BatchNorm), whose statistics look ahead in time. "
+                "Use LayerNorm, or freeze it."
+            )

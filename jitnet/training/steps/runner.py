@@ -1,0 +1,104 @@
+"""Takes samples through the plan that suits them."""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jitnet.core.errors import ArgumentError, DivergenceError
+from jitnet.core.ranks import Ranks
+from jitnet.engine.plan_cache import PlanCache, steps_for
+from jitnet.networks.network import Network
+from jitnet.training.objective import Objective
+from jitnet.training.optim.base import Optimizer
+from jitnet.training.samples import ClassWeights, Samples
+from jitnet.training.sources import Part, Source
+from jitnet.training.steps.plan import Windowing
+from jitnet.training.steps.whole import Burst, Stepper
+from jitnet.training.steps.windows import WindowStepper
+from jitnet.training.tally import Tally
+
+_BATCHES_AHEAD = 64
+_SPARE_BYTES = 256 << 20  # for plans: batches of sequences come back to each length all the time
+
+
+def divergence(what: str) -> DivergenceError:
+    advice = "Lower the learning rate, scale the inputs and targets, or give the optimizer a clip_norm."
+    return DivergenceError(f"Training diverged: {what}. {advice}")
+
+
+def _padding(part: Part, lengths: np.ndarray) -> tuple[int, int]:
+    """The length that the first batch is padded to, and how many batches in a row share it."""
+    ahead = lengths[part.samples.rows[: _BATCHES_AHEAD * part.batch]]
+    padded = np.minimum(steps_for(np.maximum.reduceat(ahead, np.arange(0, len(ahead), part.batch))), part.longest)
+    return int(padded[0]), int(np.argmax(np.r_[padded != padded[0], True]))
+
+
+class Runner:
+    def __init__(
+        self, net: Network, objective: Objective, optimizer: Optimizer, windowing: Windowing | None, ranks: Ranks
+    ) -> None:
+        self.ranks = ranks
+        self.net, self.objective, self.optimizer, self.windowing = net, objective, optimizer, windowing
+        self._steppers: PlanCache[Stepper | WindowStepper] = PlanCache(24, _SPARE_BYTES)
+
+    def burst(self, part: Part, *, learns: bool, tally: Tally | None = None, most_steps: int = sys.maxsize) -> Burst:
+        """Do the part's first batches, and add them to the tally. The result's arrays last until the next call."""
+        samples, optimizer = part.samples, self.optimizer if learns else None
+        own = Tally(self.objective) if tally and tally.has_metrics else None
+        keeper = own.add_outputs if own else None
+        self.ranks.require_same({"the number of samples": len(samples.rows), "the batch size": part.batch})
+        if learns and self.optimizer.accumulate > 1:
+            first, *others = (targets.weights for targets in samples.targets)
+            if not all(np.array_equal(first, other) for other in others):  # type: ignore[arg-type]
+                raise ArgumentError("accumulate cannot go with sample weights that differ between the outputs.")
+        steps = None
+        if samples.lengths is not None and not self.windowing:
+            steps, alike = _padding(part, samples.lengths)
+            most_steps = min(most_steps, alike)
+        elif samples.lengths is not None and self.windowing:
+            windowing = self.windowing if learns else self.windowing.for_evaluation()
+            steps = min(windowing.steps, _padding(part, samples.lengths)[0])
+
+        def build() -> Stepper | WindowStepper:
+            given = (self.net, self.objective, optimizer, samples, -(-part.capacity // self.ranks.size), bool(keeper))
+            if self.windowing and steps:
+                return WindowStepper(*given, Windowing(steps, windowing.is_rtrl), self.ranks)
+            return Stepper(*given, steps, self.ranks)
+
+        key = (
+            optimizer._plan_key() if optimizer else self.net._plans.key(),
+            samples.kind,
+            part.capacity,
+            bool(keeper),
+            steps,
+        )
+        with self._steppers.borrow(key, build) as stepper:
+            if learns:
+                self.net._links = [loss._link for loss in self.objective.losses]
+            burst = stepper.burst(samples, part.batch, most_steps, keeper, flush=part.is_last)
+        if tally:
+            tally.add(burst)
+        if tally and own:
+            tally.add_summaries(own, self.ranks)
+        return burst
+
+    def evaluation_batch(self, samples: Samples) -> int:
+        if samples.lengths is None:
+            return self.net._plans.prediction_batch()
+        most = self.windowing.for_evaluation().steps if self.windowing else sys.maxsize
+        return self.net._plans.prediction_batch(min(most, int(samples.lengths.max())))
+
+    def evaluate(self, source: Source, class_weights: ClassWeights | None = None) -> dict[str, Any]:
+        """With class weights, there is a `weighted_loss` too."""
+        plain, weighted = Tally(self.objective), Tally(self.objective, with_metrics=False)
+        for part in source.parts():
+            self._add_all(part, plain)
+            if class_weights:
+                self._add_all(replace(part, samples=class_weights(part.samples)), weighted)
+        return plain.figures() | ({"weighted_loss": weighted.loss} if class_weights else {})
+
+    def _add_all(self, part: Part, tally: Tally) -> None:
+        while len(part.samples.rows):
+            part = part.after(len(self.burst(part, learns=False, tally=tally).rows))
