@@ -11,10 +11,10 @@ from jitnet.benchmarks.cases import OWN_FORMULAS, cases
 import jitnet as jn
 from jitnet.core import cpu
 from jitnet.core.threads import using_threads
-from jitnet.engine.winograd import PATCH_SIDES
 from jitnet.kernels.behind_pooling import MOST_PIECES, MOST_VECTORS, InputSums, WeightSums
-from jitnet.kernels.bfloat16 import Bfloat16Tile
+from jitnet.kernels.tiles.bfloat16 import Bfloat16Routine
 from jitnet.kernels.winograd_transforms import FILTER, INPUT, OUTPUT, Transform
+from jitnet.products.winograd import PATCH_SIDES
 
 _FLOAT32 = np.dtype(np.float32)
 
@@ -22,13 +22,13 @@ _FLOAT32 = np.dtype(np.float32)
 def _routines() -> None:
     """Which of these a model needs depends on its sizes."""
     for (kernel, _), sides in PATCH_SIDES.items():
-        for side, role, to_terms in itertools.product(sides, (INPUT, FILTER, OUTPUT), (True, False)):
-            Transform.address(_FLOAT32, side, kernel, role, to_terms)
+        for side, role, is_forward in itertools.product(sides, (INPUT, FILTER, OUTPUT), (True, False)):
+            Transform.address(_FLOAT32, side, kernel, role, is_forward)
     for routine, pieces in itertools.product((InputSums, WeightSums), range(1, MOST_PIECES + 1)):
         for vectors in range(1, MOST_VECTORS // pieces + 1):
             routine.address(_FLOAT32, pieces, vectors)
     for transposed in (False, True) if cpu.has_bfloat16() else ():
-        Bfloat16Tile.address(_FLOAT32, transposed)
+        Bfloat16Routine.address(_FLOAT32, transposed)
 
 
 def _use(layers: list[Any], shape: tuple[int, ...], batch: int, dtype: str = "float32") -> None:

@@ -15,7 +15,7 @@ from jitnet.cli.warmup import warmup
 from jitnet.core.errors import JitnetError
 from jitnet.core.messages import discard
 from jitnet.core.version import VERSION
-from jitnet.engine.winograd import set_winograd
+from jitnet.products.winograd import set_winograd
 from jitnet.runs.output import printable
 
 

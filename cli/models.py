@@ -12,6 +12,7 @@ from jitnet.cli import options
 
 import jitnet as jn
 from jitnet.core.threads import using_threads
+from jitnet.networks.internals import internals_of
 from jitnet.storage.files import PathLike, atomic_file
 from jitnet.training.progress import format_figures
 
@@ -88,5 +89,5 @@ def export(model: Path, out: Path) -> None:
 
     _refuse_to_replace(out, model_file(model))
     net = jn.load(model_file(model), raw=True)
-    jn.export_onnx(jn.Predictor(model_of(model, net)) if net._recipe else net, out)
+    jn.export_onnx(jn.Predictor(model_of(model, net)) if internals_of(net).recipe else net, out)
     click.echo(f"Wrote {out}")

@@ -12,6 +12,7 @@ from jitnet.core.extras import require
 from jitnet.core.threads import using_threads
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.linear import Dense
+from jitnet.networks.internals import internals_of
 from jitnet.networks.sequential import Sequential
 from jitnet.training.losses.base import Loss
 from jitnet.training.optim.base import Optimizer
@@ -116,7 +117,7 @@ class _Perceptron(BaseEstimator):
             else:
                 self._descend(X, targets, weights, batch, 1 if loss == "cross_entropy" else outputs, is_partial)
         self.network_ = self._trainer.net.astype("float64")
-        self.network_._links = [self._trainer.loss._link]
+        internals_of(self.network_).links = [self._trainer.loss._link]
         arrays = list(self.network_.state_dict().values())
         self.coefs_, self.intercepts_ = [weight.T for weight in arrays[::2]], arrays[1::2]
         self.n_layers_ = len(self.coefs_) + 1

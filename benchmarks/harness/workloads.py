@@ -7,6 +7,7 @@ import numpy as np
 
 import jitnet as jn
 from jitnet.layers.recurrent import Recurrent
+from jitnet.networks.internals import internals_of
 
 Spec = dict[str, Any]
 CLASSES = 10
@@ -25,7 +26,7 @@ class Workload:
 
     def multiply_adds(self) -> int:
         """In the products of one step, if they are done in the plain way. The input needs no gradient."""
-        nodes = [node for node in self.network()._timeline.nodes if node.layer and node.layer._parameters]
+        nodes = [node for node in internals_of(self.network()).timeline.nodes if node.layer and node.layer._parameters]
         total = 3 * sum(node.layer._operations(node.inputs[0].shape) for node in nodes if node.layer)
         first = nodes[0].layer
         assert first

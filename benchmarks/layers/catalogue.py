@@ -9,6 +9,7 @@ from jitnet.benchmarks.harness.workloads import Spec
 import jitnet as jn
 from jitnet.layers.activations import Activation, Identity
 from jitnet.layers.base import LAYERS
+from jitnet.networks.internals import internals_of
 from jitnet.training.optim.base import OPTIMIZERS
 
 
@@ -31,14 +32,14 @@ class Piece:
 
     def arrays(self, net: jn.Network) -> tuple[list[np.ndarray], np.ndarray]:
         """The inputs, and a gradient for the output."""
-        rng, limit = np.random.default_rng(0), net._index_limits[0]
+        rng, limit = np.random.default_rng(0), internals_of(net).index_limits[0]
         inputs = [
             rng.integers(limit, size=self.shape).astype(np.float32)
             if limit
             else rng.standard_normal(self.shape, np.float32)
             for _ in range(self.inputs)
         ]
-        return inputs, rng.standard_normal((self.shape[0], *net._output_shapes[0]), np.float32)
+        return inputs, rng.standard_normal((self.shape[0], *internals_of(net).output_shapes[0]), np.float32)
 
 
 def _piece(kind: str, shape: tuple[int, ...], inputs: int = 1, /, **options: Any) -> Piece:

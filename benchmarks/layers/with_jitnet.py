@@ -9,6 +9,7 @@ import numpy as np
 from jitnet.benchmarks.harness.turns import microseconds
 from jitnet.benchmarks.layers.catalogue import Piece
 
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import one_or_list
 from jitnet.networks.passes import RoundTrip
 from jitnet.training.optim.base import as_optimizer
@@ -28,9 +29,9 @@ class Engine:
             optimizer.step(net)
             self.parts = {"forward_us": lambda: optimizer.step(net)}
             return {"": [after - before[key] for key, after in net.state_dict().items()]}
-        plan = RoundTrip(net._plans.begin_trace(batch, training=True, with_backward=True))
+        plan = RoundTrip(internals_of(net).plans.begin_trace(batch, training=True, with_backward=True))
         results = [
-            *plan.forward(net._check_inputs(one_or_list(inputs)), 0),
+            *plan.forward(internals_of(net).check_inputs(one_or_list(inputs)), 0),
             *plan.backward([dy]),
             *net.gradients().values(),
         ]

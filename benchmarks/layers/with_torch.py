@@ -11,6 +11,7 @@ from jitnet.benchmarks.harness import torch_models
 from jitnet.benchmarks.harness.turns import microseconds
 from jitnet.benchmarks.layers.catalogue import Piece
 
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
 from jitnet.training.optim.base import OPTIMIZERS
 
@@ -65,13 +66,18 @@ class Engine:
                 tensor = torch_models.in_layout(tensor.movedim(-1, 1), layout) if moves and array.ndim > 2 else tensor
                 return tensor.to(self.device)
 
-            given = [convert(x).long() if net._index_limits[0] else convert(x).requires_grad_() for x in inputs]
+            given = [
+                convert(x).long() if internals_of(net).index_limits[0] else convert(x).requires_grad_() for x in inputs
+            ]
             y = forward(*given)
             wanted = [x for x in (*given, *module.parameters()) if x.requires_grad]
             backward = functools.partial(torch.autograd.grad, y, wanted, convert(dy), retain_graph=True)
             self.variants[variant] = {"forward_us": functools.partial(forward, *given), "backward_us": backward}
             gradients = list(backward())
-            arrays = [y, *(torch.zeros(x.shape) if net._index_limits[0] else gradients.pop(0) for x in given)]
+            arrays = [
+                y,
+                *(torch.zeros(x.shape) if internals_of(net).index_limits[0] else gradients.pop(0) for x in given),
+            ]
             arrays = [each.movedim(1, -1) if moves else each for each in arrays]
             results[variant] = [each.detach().cpu().numpy() for each in (*arrays, *gradients)]
         return results

@@ -14,6 +14,7 @@ from jitnet.benchmarks.harness.workloads import LEARNING_RATE, Workload
 
 import jitnet as jn
 from jitnet.core.ranks import Ranks
+from jitnet.networks.internals import internals_of
 
 _EPOCHS = 3
 _SUMS = 20
@@ -51,7 +52,7 @@ def run(workload: Workload, ranks: Ranks, rounds: int) -> dict[str, Any]:
             ranks.add_up(gradient)
         return 1e3 * (time.perf_counter() - began) / _SUMS
 
-    gradient = workload.network()._flat.gradients
+    gradient = internals_of(workload.network()).flat.gradients
     contestants: dict[str, Callable[[], float]] = {
         "all": _timer(workload, comm),
         "one": functools.partial(alone, _timer(workload, None)),

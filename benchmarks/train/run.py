@@ -126,11 +126,14 @@ def _compare(workload: Workload, modules: dict[str, str], setup: Setup) -> dict[
         best = min((variant for variant in own if not _is_aside(variant)), key=lambda variant: own[variant]["median"])
         outcome.update(variant=best, step_ms=own[best], variants=own)
     medians = {engine: outcome["step_ms"]["median"] for engine, outcome in engines.items()}
-    ours = medians.pop("jitnet")
-    result["speedup"] = min(medians.values()) / ours if medians else None
-    result["gflops"] = 2e-6 * workload.multiply_adds() / ours
+    result["speedup"], result["gflops"] = speedup(medians), 2e-6 * workload.multiply_adds() / medians["jitnet"]
     result["peak_gflops"] = turns.summarize(timings["", "peak"])["median"] if setup.device == "cpu" else None
     return result
+
+
+def speedup(times: Mapping[str, float]) -> float | None:
+    """Over the fastest rival, if there is one."""
+    return min((time / times["jitnet"] for engine, time in times.items() if engine != "jitnet"), default=None)
 
 
 def _is_aside(variant: str) -> bool:

@@ -14,6 +14,7 @@ import jitnet as jn
 from jitnet.core import native
 from jitnet.core.threads import get_threads, using_threads
 from jitnet.engine.mirrors import on_host
+from jitnet.networks.internals import internals_of
 
 _DENORMAL = 1e-40
 
@@ -75,10 +76,10 @@ class Engine:
             # Like the end of a long run: the one class is so certain that the others' probabilities are about e⁻⁹⁵.
             last_bias = next(reversed(weights))
             weights[last_bias] = 95 * np.eye(len(weights[last_bias]))[0]
-            for moments in trainer.optimizer._state.slots:
+            for moments in trainer.optimizer._state.per_weight.values():
                 on_host(moments).fill(_DENORMAL)
         trainer.net.load_state_dict(weights)
-        trainer.net._store.device.uses_graphs = variant == "graphs"
+        internals_of(trainer.net).store.device.uses_graphs = variant == "graphs"
 
     def _fit(self, variant: str, rows: slice, epochs: int) -> dict[str, list[float]]:
         x, y = self.x[rows], self.y[rows] * (variant != "denormals")

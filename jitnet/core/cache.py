@@ -13,6 +13,7 @@ import re
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import llvmlite
@@ -24,6 +25,7 @@ from jitnet.core.version import VERSION
 
 _KEEP_SECONDS = 30 * 24 * 3600
 _CHECKSUM_BYTES = 32
+_MOST_SECONDS_TO_WAIT = 30
 _COMPILER = ["jitnet.core." + name for name in ("compile", "cpu", "entry", "native", "precision")]
 _IMPORT = re.compile(r"^ *from (jitnet[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -84,14 +86,33 @@ def write(name: str, code: bytes) -> None:
         _write(name, code)
 
 
+def read_or_make(name: str, make: Callable[[], bytes]) -> bytes:
+    """A process that needs what another is compiling waits for that, though not for ever."""
+    if code := read(name):
+        return code
+    import filelock  # slow to import, and not needed with a warm cache
+
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError, NotImplementedError):
+            _make_folder()
+            held.enter_context(filelock.FileLock(folder() / f".{name}.lock", timeout=_MOST_SECONDS_TO_WAIT))
+        if not (code := read(name)):
+            write(name, code := make())
+    return code
+
+
 def require_writable() -> None:
     _write("trial", b"")
 
 
-def _write(name: str, code: bytes) -> None:
+def _make_folder() -> None:
     if not folder().exists():
         folder().mkdir(parents=True, exist_ok=True)
         _prune()
+
+
+def _write(name: str, code: bytes) -> None:
+    _make_folder()
     with tempfile.TemporaryDirectory(dir=folder()) as scratch:
         draft = Path(scratch, name)
         draft.write_bytes(hashlib.sha256(code).digest() + code)

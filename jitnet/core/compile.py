@@ -1,5 +1,6 @@
-"""The decorators that own the compile flags: `kernel`, `helper` and `formula`."""
+"""The decorators that own the compile flags: for kernels, their helpers and formulas."""
 
+import functools
 import hashlib
 import itertools
 import re
@@ -30,22 +31,35 @@ def _is_built_in(function: Callable[..., Any]) -> bool:
 
 
 class Kernel:
-    """A function of arrays and scalars that plans call. It is compiled for each set of argument types it meets."""
+    """A function of arrays and scalars that plans call. It is compiled for each set of argument types it meets.
 
-    def __init__(self, body: Callable[..., None], formulas: tuple[Callable[..., Any], ...], parallel: bool) -> None:
-        self.body = body
-        self.name = "_".join(re.sub(r"\W", "", part.__name__, flags=re.ASCII) for part in (body, *formulas))
-        self._formulas, self._parallel = formulas, parallel
+    Args:
+        family: What made it, if its body closes over `given`, which are functions and numbers.
+        is_portable: Whether a GPU can run the same body (see `kernels.portable`).
+    """
+
+    def __init__(
+        self,
+        body: Callable[..., None],
+        family: Any = None,
+        given: tuple[Any, ...] = (),
+        *,
+        is_parallel: bool = False,
+        is_portable: bool = False,
+    ) -> None:
+        self.body, self.family, self.given, self.is_portable = body, family or self, given, is_portable
+        self._functions, self._parallel = [body, *filter(callable, given)], is_parallel
+        self.name = "_".join(re.sub(r"\W", "", each.__name__, flags=re.ASCII) for each in self._functions)
         # The disk cache knows jitnet's sources only: a user's formula in it could go stale.
-        self._cached = all(map(_is_built_in, (body, *formulas)))
-        self._serial_number = None if self._cached else next(_serial_numbers)
+        self._cached = all(map(_is_built_in, self._functions))
+        self._variant = [each for each in given if not callable(each)] if self._cached else next(_serial_numbers)
         self._addresses: dict[tuple[Any, ...], int] = {}
 
     def address(self, argument_types: tuple[Any, ...]) -> int:
         """The address of the entry (see `core.entry`) for these Numba types."""
         if argument_types not in self._addresses:
-            parts = [(part.__qualname__, cache.source_digest(part.__module__)) for part in (self.body, *self._formulas)]
-            digest = hashlib.sha256(f"{parts}{self._serial_number}{argument_types}".encode()).hexdigest()[:16]
+            parts = [(part.__qualname__, cache.source_digest(part.__module__)) for part in self._functions]
+            digest = hashlib.sha256(f"{parts}{self._variant}{argument_types}".encode()).hexdigest()[:16]
             symbol = f"{self.name}_{digest}"
             self._addresses[argument_types] = native.address_of(
                 symbol, lambda: self._build(symbol, argument_types), cached=self._cached
@@ -61,7 +75,7 @@ class Kernel:
             if self._cached:
                 raise
             raise ArgumentTypeError(
-                f"Numba cannot compile the formula {self._formulas[0].__name__}. A formula takes and returns numbers, "
+                f"Numba cannot compile the formula {self.given[0].__name__}. A formula takes and returns numbers, "
                 "and may call jn.math and functions decorated with @jn.formula. An update rule returns the new weight "
                 f"and then all of its state. Numba says:\n{error}"
             ) from None
@@ -74,17 +88,31 @@ class Kernel:
 
 def kernel(body: Callable[..., None]) -> Kernel:
     """Make a kernel of a serial function. Plans run it on many threads, each with its own part of the work."""
-    return Kernel(body, (), parallel=False)
+    return Kernel(body)
 
 
-def kernel_of(*formulas: Callable[..., Any]) -> Callable[[Callable[..., None]], Kernel]:
-    """Like `kernel`, for a closure over the given formulas."""
-    return lambda body: Kernel(body, formulas, parallel=False)
+def portable_kernel(body: Callable[..., None]) -> Kernel:
+    return Kernel(body, is_portable=True)
 
 
 def parallel_kernel(body: Callable[..., None]) -> Kernel:
     """Make a kernel that opens a parallel region itself, with `prange`."""
-    return Kernel(body, (), parallel=True)
+    return Kernel(body, is_parallel=True)
+
+
+def kernel_family(make_body: Callable[..., Any], is_portable: bool = False) -> Callable[..., Kernel]:
+    """For a function that takes formulas, helpers or numbers, and returns a body that closes over them."""
+
+    @functools.cache
+    @functools.wraps(make_body)
+    def family(*given: Any) -> Kernel:
+        return Kernel(make_body(*given), family, given, is_portable=is_portable)
+
+    return family
+
+
+def portable_family(make_body: Callable[..., Any]) -> Callable[..., Kernel]:
+    return kernel_family(make_body, is_portable=True)
 
 
 def helper(function: Function) -> Function:

@@ -56,11 +56,7 @@ def address_of(symbol: str, build: Callable[[], binding.ModuleRef], *, cached: b
     with global_compiler_lock:
         if symbol not in _addresses:
             engine = _engine()
-            code = cache.read(symbol) if cached else None
-            if code is None:
-                code = _compile(symbol, build)
-                if cached:
-                    cache.write(symbol, code)
+            code = cache.read_or_make(symbol, lambda: _compile(symbol, build)) if cached else _compile(symbol, build)
             engine.add_object_file(binding.ObjectFileRef.from_data(code))
             engine.finalize_object()
             _addresses[symbol] = engine.get_function_address(symbol)

@@ -1,1 +1,1 @@
-"""numba.cuda kernels. Each has the module, the name and the arguments of the CPU kernel that it stands for."""
+"""numba.cuda kernels, each declared as the twin of a CPU kernel, and the host's side of running them."""

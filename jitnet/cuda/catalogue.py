@@ -2,17 +2,27 @@
 
 import functools
 import importlib
-import inspect
+import pkgutil
 
 import numpy as np
 
+from jitnet import cuda
 from jitnet.core.compile import Kernel as CpuKernel
-from jitnet.cuda.runtime import Kernel
+from jitnet.cuda.formulas import translated
+from jitnet.cuda.runtime import TWINS, Kernel
+
+for _module in pkgutil.iter_modules(cuda.__path__, "jitnet.cuda."):
+    importlib.import_module(_module.name)  # which declares its twins
+
+
+def has_counterpart(kernel: object) -> bool:
+    """Of a kernel or a family. Fused kernels, and ways to divide work among a CPU's cores, have none."""
+    return getattr(kernel, "is_portable", False) or getattr(kernel, "family", kernel) in TWINS
 
 
 @functools.cache
-def counterpart(cpu_kernel: CpuKernel, dtype: np.dtype) -> Kernel:
-    """For a kernel that closes over formulas, there is a function of the same name, which is given them."""
-    body = cpu_kernel.body
-    found = getattr(importlib.import_module(body.__module__.replace(".kernels.", ".cuda.")), body.__name__)
-    return found if isinstance(found, Kernel) else found(dtype, **inspect.getclosurevars(body).nonlocals)
+def counterpart(kernel: CpuKernel, dtype: np.dtype) -> Kernel:
+    if kernel.is_portable:
+        return Kernel(translated(kernel.body, dtype))
+    twin, scratch_for_each_block = TWINS[kernel.family]
+    return Kernel(twin if kernel.family is kernel else twin(dtype, *kernel.given), scratch_for_each_block)

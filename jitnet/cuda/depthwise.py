@@ -3,10 +3,11 @@
 from numpy import ndarray
 
 from jitnet.cuda.losses import PARTIAL_SUMS
-from jitnet.cuda.runtime import add_at, all_threads, first_item, kernel
+from jitnet.cuda.runtime import add_at, all_threads, first_item, twin_of
+from jitnet.kernels import depthwise as cpu
 
 
-@kernel
+@twin_of(cpu.gather)
 def gather(
     x: ndarray, origins: ndarray, taps: ndarray, weight: ndarray, bias: ndarray, floor: float, y: ndarray
 ) -> None:
@@ -19,7 +20,7 @@ def gather(
         y.flat[i] = floor if total < floor else total
 
 
-@kernel
+@twin_of(cpu.scatter)
 def scatter(y: ndarray, origins: ndarray, taps: ndarray, weight: ndarray, x: ndarray) -> None:
     for i in range(first_item(), y.size, all_threads()):
         sample = i // y.shape[1]
@@ -28,7 +29,7 @@ def scatter(y: ndarray, origins: ndarray, taps: ndarray, weight: ndarray, x: nda
             add_at(x, (sample, origins[position] + taps[tap] + c), y.flat[i] * weight[tap, c])
 
 
-@kernel
+@twin_of(cpu.add_weight_gradient)
 def add_weight_gradient(x: ndarray, origins: ndarray, taps: ndarray, dy: ndarray, dw: ndarray) -> None:
     channels, rows = dw.shape[1], len(x) * len(origins)
     for item in range(first_item(), min(rows, PARTIAL_SUMS) * dw.size, all_threads()):

@@ -2,7 +2,8 @@
 
 from numpy import ndarray
 
-from jitnet.cuda.runtime import add_at, all_threads, first_item, helper, kernel
+from jitnet.cuda.runtime import add_at, all_threads, first_item, helper, twin_of
+from jitnet.kernels import embedding as cpu
 
 
 @helper
@@ -11,13 +12,13 @@ def _row(index: float, rows: int) -> int:
     return min(max(int(index), 0), rows - 1)
 
 
-@kernel
+@twin_of(cpu.look_up)
 def look_up(indices: ndarray, table: ndarray, y: ndarray) -> None:
     for i in range(first_item(), y.size, all_threads()):
         y.flat[i] = table[_row(indices.flat[i // table.shape[1]], len(table)), i % table.shape[1]]
 
 
-@kernel
+@twin_of(cpu.add_table_gradient)
 def add_table_gradient(indices: ndarray, dy: ndarray, gradient: ndarray) -> None:
     for i in range(first_item(), dy.size, all_threads()):
         add_at(gradient, (_row(indices.flat[i // gradient.shape[1]], len(gradient)), i % gradient.shape[1]), dy.flat[i])

@@ -1,4 +1,4 @@
-"""The scalar formulas, the user's too, as functions of the GPU."""
+"""The CPU's functions as the GPU's: scalar formulas, the user's too, and portable kernels with their helpers."""
 
 import dis
 import functools
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.precision import narrowed
+from jitnet.cuda.portable import STAND_INS
 from jitnet.cuda.runtime import IS_SIMULATED, helper
 from jitnet.formulas import math as own_math
 
@@ -37,12 +38,17 @@ def _with_all_constants_listed(code: types.CodeType) -> types.CodeType:
 
 @functools.cache
 def on_gpu(function: Any, dtype: np.dtype) -> Callable[..., Any]:
-    """A copy whose constants have the given precision, and which calls such copies of other formulas."""
-    if function in _LIBRARY:
-        return _LIBRARY[function]
+    return _LIBRARY[function] if function in _LIBRARY else helper(translated(function, dtype))
+
+
+def translated(function: Any, dtype: np.dtype) -> Callable[..., Any]:
+    """A copy that calls the GPU's versions of other functions. A formula's constants get the given precision."""
+    narrows = dtype == np.float32 and not function.__module__.startswith("jitnet.kernels.")
     code = _with_all_constants_listed(function.__code__)
 
     def converted(value: Any) -> Any:
+        if callable(value) and value in STAND_INS:
+            return STAND_INS[value]
         if isinstance(value, types.FunctionType) and value is not function:
             return on_gpu(value, dtype)
         if isinstance(value, types.ModuleType) and value.__name__.partition(".")[0] in ("math", "jitnet"):
@@ -55,16 +61,15 @@ def on_gpu(function: Any, dtype: np.dtype) -> Callable[..., Any]:
                 }
             )
             return twin
-        narrow = narrowed(value) if dtype == np.float32 else None
+        narrow = narrowed(value) if narrows else None
         return value if narrow is None else narrow
 
     known = {name: converted(function.__globals__[name]) for name in code.co_names if name in function.__globals__}
     closure = tuple(types.CellType(converted(cell.cell_contents)) for cell in function.__closure__ or ())
-    twin = types.FunctionType(
+    return types.FunctionType(
         code.replace(co_consts=tuple(map(converted, code.co_consts))),
         function.__globals__ | known,
         function.__name__,
         function.__defaults__ and tuple(map(converted, function.__defaults__)),
         closure,
     )
-    return helper(twin)

@@ -8,7 +8,8 @@ import numpy as np
 from numpy import ndarray
 
 from jitnet.cuda.formulas import on_gpu
-from jitnet.cuda.runtime import STEP, Kernel, add_at, all_threads, first_item, helper, kernel
+from jitnet.cuda.runtime import STEP, add_at, all_threads, first_item, helper, twin_of
+from jitnet.kernels import losses as cpu
 from jitnet.kernels.driver import HALT, NOT_FINITE
 
 PARTIAL_SUMS = 256  # of one total, each of which ends in an atomic addition
@@ -20,10 +21,10 @@ def weight_of(weights: ndarray, position: int, positions: int) -> float:
     return weights.flat[position // (positions // weights.size)] if weights.size else weights.dtype.type(1)
 
 
-def compare(dtype: np.dtype, function: Callable[..., Any], derivative: Callable[..., Any]) -> Kernel:
+@twin_of(cpu.compare)
+def compare(dtype: np.dtype, function: Callable[..., Any], derivative: Callable[..., Any]) -> Callable[..., None]:
     term, slope = on_gpu(function, dtype), on_gpu(derivative, dtype)
 
-    @kernel
     def compare(
         here: ndarray,
         output: ndarray,
@@ -44,7 +45,7 @@ def compare(dtype: np.dtype, function: Callable[..., Any], derivative: Callable[
     return compare
 
 
-@kernel
+@twin_of(cpu.add_total)
 def add_total(values: ndarray, running: ndarray) -> None:
     for first in range(first_item(), min(values.size, PARTIAL_SUMS), all_threads()):
         total = 0.0
@@ -53,7 +54,7 @@ def add_total(values: ndarray, running: ndarray) -> None:
         add_at(running, 0, total)
 
 
-@kernel
+@twin_of(cpu.record_loss)
 def record_loss(here: ndarray, shard_totals: ndarray, totals: ndarray, counters: ndarray) -> None:
     if first_item() == 0:
         totals[here[STEP]] = shard_totals[0, 0]
@@ -61,7 +62,7 @@ def record_loss(here: ndarray, shard_totals: ndarray, totals: ndarray, counters:
             counters[HALT] = NOT_FINITE
 
 
-@kernel
+@twin_of(cpu.halt_if_huge)
 def halt_if_huge(here: ndarray, gradients: ndarray, counters: ndarray) -> None:
     for i in range(first_item(), len(gradients), all_threads()):
         if not math.isfinite(gradients[i] * gradients[i]):

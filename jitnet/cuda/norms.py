@@ -7,8 +7,8 @@ from numpy import ndarray
 
 from jitnet.cuda.losses import PARTIAL_SUMS
 from jitnet.cuda.rows import leads, own_cells, places, team_for, team_sum
-from jitnet.cuda.runtime import add_at, all_threads, first_item, helper, kernel
-from jitnet.kernels import norms
+from jitnet.cuda.runtime import add_at, all_threads, first_item, helper, twin_of
+from jitnet.kernels import norms as cpu
 from jitnet.kernels.norms import (
     CENTER,
     CENTER_ERROR,
@@ -16,7 +16,6 @@ from jitnet.kernels.norms import (
     DX_SHIFT,
     DX_SLOPE,
     INVERSE_STD,
-    LONE_VALUE,
     MEAN,
     SCALE,
     SHARE,
@@ -24,10 +23,10 @@ from jitnet.kernels.norms import (
     SQUARES,
 )
 
-_fill_column = helper(norms.fill_column)
+_fill_column = helper(cpu.fill_column)
 
 
-@kernel
+@twin_of(cpu.add_moments)
 def add_moments(x: ndarray, lengths: ndarray, width: int, sums: ndarray, moments: ndarray) -> None:
     channels = len(moments) // 3
     for first in range(first_item(), min(x.size, PARTIAL_SUMS * channels), all_threads()):
@@ -43,13 +42,7 @@ def add_moments(x: ndarray, lengths: ndarray, width: int, sums: ndarray, moments
         add_at(moments, SQUARES * channels + first % channels, squares)
 
 
-@kernel
-def use_running_statistics(parameters: tuple, eps: float, table: ndarray) -> None:
-    for c in range(first_item(), table.shape[1], all_threads()):
-        _fill_column(table, c, LONE_VALUE, parameters, eps, 0.0)
-
-
-@kernel
+@twin_of(cpu.use_batch_statistics)
 def use_batch_statistics(
     shard_moments: ndarray, parameters: tuple, eps: float, momentum: float, table: ndarray
 ) -> None:
@@ -61,7 +54,7 @@ def use_batch_statistics(
         _fill_column(table, c, (count, mean, squares), parameters, eps, momentum)
 
 
-@kernel
+@twin_of(cpu.scale_channels)
 def scale_channels(x: ndarray, table: ndarray, floor: float, y: ndarray) -> None:
     for i in range(first_item(), x.size, all_threads()):
         c = i % table.shape[1]
@@ -69,7 +62,7 @@ def scale_channels(x: ndarray, table: ndarray, floor: float, y: ndarray) -> None
         y.flat[i] = floor if value < floor else value
 
 
-@kernel
+@twin_of(cpu.add_gradient_moments)
 def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, sums: ndarray) -> None:
     channels = table.shape[1]
     for start in range(first_item(), min(x.size, PARTIAL_SUMS * channels), all_threads()):
@@ -81,7 +74,7 @@ def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, sums: ndarray)
         add_at(sums, (1, start % channels), second)
 
 
-@kernel
+@twin_of(cpu.finish_gradient_moments)
 def finish_gradient_moments(shard_sums: ndarray, table: ndarray, dweight: ndarray, dbias: ndarray) -> None:
     for c in range(first_item(), table.shape[1], all_threads()):
         first, share = shard_sums[0, c], table[SHARE, c] * table[SCALE, c]
@@ -93,7 +86,7 @@ def finish_gradient_moments(shard_sums: ndarray, table: ndarray, dweight: ndarra
             table[DX_SHIFT, c] = -share * first - table[DX_SLOPE, c] * table[CENTER_ERROR, c]
 
 
-@kernel
+@twin_of(cpu.batch_norm_gradient)
 def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, dx: ndarray) -> None:
     for i in range(first_item(), x.size, all_threads()):
         c = i % table.shape[1]
@@ -102,7 +95,7 @@ def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, dx: ndarray) ->
         )
 
 
-@kernel
+@twin_of(cpu.layer_norm)
 def layer_norm(
     x: ndarray, weight: ndarray, bias: ndarray, eps: float, normal: ndarray, inverse_std: ndarray, y: ndarray
 ) -> None:
@@ -124,7 +117,7 @@ def layer_norm(
             y.flat[i] = normal.flat[i] * weight[i - row * width] + bias[i - row * width]
 
 
-@kernel
+@twin_of(cpu.layer_norm_gradient)
 def layer_norm_gradient(
     normal: ndarray, inverse_std: ndarray, weight: ndarray, dy: ndarray, dx: ndarray, dweight: ndarray
 ) -> None:

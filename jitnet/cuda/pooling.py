@@ -4,7 +4,8 @@ import math
 
 from numpy import ndarray
 
-from jitnet.cuda.runtime import add_at, all_threads, first_item, helper, kernel
+from jitnet.cuda.runtime import add_at, all_threads, first_item, helper, twin_of
+from jitnet.kernels import pooling as cpu
 
 
 @helper
@@ -14,7 +15,7 @@ def _window_of(i: int, y: ndarray, windows: ndarray) -> tuple[int, int, int]:
     return i // y.shape[1], w, windows[w, 0] + c
 
 
-@kernel
+@twin_of(cpu.max_pool)
 def max_pool(x: ndarray, windows: ndarray, taps: ndarray, y: ndarray, winners: ndarray) -> None:
     for i in range(first_item(), y.size, all_threads()):
         sample, w, start = _window_of(i, y, windows)
@@ -26,21 +27,21 @@ def max_pool(x: ndarray, windows: ndarray, taps: ndarray, y: ndarray, winners: n
         y.flat[i], winners.flat[i] = best, winner
 
 
-@kernel
+@twin_of(cpu.scatter_to_winners)
 def scatter_to_winners(y: ndarray, windows: ndarray, taps: ndarray, winners: ndarray, x: ndarray) -> None:
     for i in range(first_item(), y.size, all_threads()):
         sample, _, start = _window_of(i, y, windows)
         add_at(x, (sample, start + taps[winners.flat[i]]), y.flat[i])
 
 
-@kernel
+@twin_of(cpu.gather_from_winners)
 def gather_from_winners(x: ndarray, windows: ndarray, taps: ndarray, winners: ndarray, y: ndarray) -> None:
     for i in range(first_item(), y.size, all_threads()):
         sample, _, start = _window_of(i, y, windows)
         y.flat[i] = x[sample, start + taps[winners.flat[i]]]
 
 
-@kernel
+@twin_of(cpu.sum_windows)
 def sum_windows(x: ndarray, windows: ndarray, taps: ndarray, scale: float, y: ndarray) -> None:
     for i in range(first_item(), y.size, all_threads()):
         (sample, w, start), total = _window_of(i, y, windows), x.dtype.type(0)
@@ -49,7 +50,7 @@ def sum_windows(x: ndarray, windows: ndarray, taps: ndarray, scale: float, y: nd
         y.flat[i] = total * scale
 
 
-@kernel
+@twin_of(cpu.spread_windows)
 def spread_windows(y: ndarray, windows: ndarray, taps: ndarray, scale: float, x: ndarray) -> None:
     for i in range(first_item(), y.size, all_threads()):
         sample, w, start = _window_of(i, y, windows)

@@ -5,13 +5,14 @@ from numpy import ndarray
 
 from jitnet.cuda.elementwise import stream_key
 from jitnet.cuda.formulas import on_gpu
-from jitnet.cuda.runtime import STEP, all_threads, first_item, kernel
+from jitnet.cuda.runtime import STEP, all_threads, first_item, twin_of
 from jitnet.formulas import random
+from jitnet.kernels import preparing as cpu
 
 _draw = on_gpu(random.draw, np.dtype(np.int64))
 
 
-@kernel
+@twin_of(cpu.expand_codes)
 def expand_codes(x: ndarray, plain: int, starts: ndarray, y: ndarray) -> None:
     width = plain + len(starts) - 1
     for i in range(first_item(), x.size, all_threads()):
@@ -24,14 +25,14 @@ def expand_codes(x: ndarray, plain: int, starts: ndarray, y: ndarray) -> None:
             y.flat[first + starts[j - plain] + value] = x.dtype.type(value) <= x.flat[i] < x.dtype.type(value + 1)
 
 
-@kernel
+@twin_of(cpu.keep_plain)
 def keep_plain(dy: ndarray, plain: int, starts: ndarray, dx: ndarray) -> None:
     for i in range(first_item(), dx.size, all_threads()):
         row, j = divmod(i, plain + len(starts) - 1)
         dx.flat[i] = dy.flat[row * starts[len(starts) - 1] + j] if j < plain else dx.dtype.type(0)
 
 
-@kernel
+@twin_of(cpu.augment)
 def augment(
     here: ndarray, state: ndarray, stream: int, shape: tuple, options: tuple, adjoint: int, x: ndarray, y: ndarray
 ) -> None:

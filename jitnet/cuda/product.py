@@ -4,6 +4,10 @@ A block works out a square tile of the result. Its threads bring a slice of each
 keeps CELLS × CELLS sums in registers.
 """
 
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 from numpy import ndarray
 
 from jitnet.cuda.losses import PARTIAL_SUMS
@@ -19,30 +23,25 @@ from jitnet.cuda.runtime import (
     block,
     first_item,
     helper,
-    kernel,
     thread,
+    twin_of,
 )
-from jitnet.kernels.product import WEIGHT_OFFSET, WIDTH, X_OFFSET, Y_OFFSET, Tables
-from jitnet.kernels.tile import ACCUMULATE, ADD_BIAS, RECTIFY
+from jitnet.kernels import product as cpu
+from jitnet.kernels.product import WEIGHT_OFFSET, WIDTH, X_OFFSET, Y_OFFSET, Stack, Tables
+from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY
 
 _ROWS_IN_A_SUM = 32 * SIDE  # of a weight gradient, for one block, so that a long batch keeps many blocks busy
 
 
-@kernel
-def pack(here: ndarray, weight: ndarray, panels: ndarray, packed: ndarray) -> None:
-    for i in range(first_item(), packed.size, all_threads()):
-        (panel, k), j = divmod(i // TILE, packed.shape[1]), i % TILE
-        packed.flat[i] = (
-            weight[k, panels[panel, WEIGHT_OFFSET] + j] if j < panels[panel, WIDTH] else weight.dtype.type(0)
-        )
+@twin_of(cpu.pack)
+def pack(dtype: np.dtype, *_: Any) -> Callable[..., None]:
+    def pack(here: ndarray, weight: ndarray, panels: ndarray, strides: tuple, depth: int, packed: ndarray) -> None:
+        for i in range(first_item(), packed.size, all_threads()):
+            (panel, k), j = divmod(i // TILE, depth), i % TILE
+            at = panels[panel, WEIGHT_OFFSET] + k * strides[0] + j * strides[1]
+            packed.flat[i] = weight.flat[at] if j < panels[panel, WIDTH] else weight.dtype.type(0)
 
-
-@kernel
-def pack_transposed(here: ndarray, weight: ndarray, panels: ndarray, packed: ndarray) -> None:
-    for i in range(first_item(), packed.size, all_threads()):
-        (panel, k), j = divmod(i // TILE, packed.shape[1]), i % TILE
-        at = panels[panel, WEIGHT_OFFSET] + j * weight.shape[1] + k
-        packed.flat[i] = weight.flat[at] if j < panels[panel, WIDTH] else weight.dtype.type(0)
+    return pack
 
 
 @helper
@@ -69,11 +68,11 @@ def _add_slice(left: ndarray, right: ndarray, sums: ndarray) -> None:
     barrier()
 
 
-@kernel
+@twin_of(cpu.multiply)
 def multiply(
     room: tuple, tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int
 ) -> None:
-    (left, right, sums, starts), (x_rows, x_depth, y_rows, panels, samples, _, _) = room, tables
+    (left, right, sums, starts), (x_rows, x_depth, y_rows, panels, samples, _, _, _) = room, tables
     rows = len(x) * (len(x_rows) // samples)
     depth = len(x_depth)
     zero = x.dtype.type(0)
@@ -102,50 +101,71 @@ def multiply(
                         y.flat[start + column] = zero if flags & RECTIFY and value < zero else value
 
 
-@kernel
-def add_weight_gradient(
-    room: tuple,
-    tile: int,
-    x: ndarray,
-    tables: Tables,
-    dy: ndarray,
-    dw: ndarray,
-    dw_rows: ndarray,
-    packed: ndarray,
-    blocks: ndarray,
-) -> None:
-    (left, right, sums, starts), (x_rows, x_depth, _, panels, samples, _, _) = room, tables
-    rows = len(x) * (len(x_rows) // samples)
-    depth = len(x_depth)
-    zero = x.dtype.type(0)
-    tiles, columns = -(-depth // TILE) * len(panels), dy.size // rows
-    down, across = divmod(thread(), SIDE)
-    for item in range(block(), -(-rows // _ROWS_IN_A_SUM) * tiles, all_blocks()):
-        first = item // tiles * _ROWS_IN_A_SUM
-        top = item % tiles // len(panels) * TILE
-        panel = item % len(panels)
-        _clear(sums)
-        for p in range(CELLS):
-            starts[p] = x_depth[min(top + across + p * SIDE, depth - 1)] + panels[panel, X_OFFSET]
-        for slice_start in range(first, min(first + _ROWS_IN_A_SUM, rows), SIDE):
-            row = slice_start + down
-            start = _row_start(min(row, rows - 1), x_rows, samples, x)
+@twin_of(cpu.add_weight_gradient)
+def add_weight_gradient(dtype: np.dtype, *_: Any) -> Callable[..., None]:
+    def add_weight_gradient(
+        room: tuple, tile: int, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray,
+        packed: ndarray, blocks: ndarray,
+    ) -> None:  # fmt: skip
+        (left, right, sums, starts), (x_rows, x_depth, _, panels, samples, _, _, _) = room, tables
+        rows = len(x) * (len(x_rows) // samples)
+        depth = len(x_depth)
+        zero = x.dtype.type(0)
+        tiles, columns = -(-depth // TILE) * len(panels), dy.size // rows
+        down, across = divmod(thread(), SIDE)
+        for item in range(block(), -(-rows // _ROWS_IN_A_SUM) * tiles, all_blocks()):
+            first = item // tiles * _ROWS_IN_A_SUM
+            top = item % tiles // len(panels) * TILE
+            panel = item % len(panels)
+            _clear(sums)
             for p in range(CELLS):
-                j = across + p * SIDE
-                left[down, j] = x.flat[start + starts[p]] if row < rows else zero
-                right[down, j] = (
-                    dy.flat[row * columns + panels[panel, Y_OFFSET] + j]
-                    if row < rows and j < panels[panel, WIDTH]
-                    else zero
-                )
-            _add_slice(left, right, sums)
-        for p in range(CELLS):
-            for q in range(CELLS):
-                if top + down + p * SIDE < depth and across + q * SIDE < panels[panel, WIDTH]:
-                    add_at(dw, (top + down + p * SIDE, panels[panel, WEIGHT_OFFSET] + across + q * SIDE), sums[p, q])
+                starts[p] = x_depth[min(top + across + p * SIDE, depth - 1)] + panels[panel, X_OFFSET]
+            for slice_start in range(first, min(first + _ROWS_IN_A_SUM, rows), SIDE):
+                row = slice_start + down
+                start = _row_start(min(row, rows - 1), x_rows, samples, x)
+                for p in range(CELLS):
+                    j = across + p * SIDE
+                    left[down, j] = x.flat[start + starts[p]] if row < rows else zero
+                    right[down, j] = (
+                        dy.flat[row * columns + panels[panel, Y_OFFSET] + j]
+                        if row < rows and j < panels[panel, WIDTH]
+                        else zero
+                    )
+                _add_slice(left, right, sums)
+            for p in range(CELLS):
+                for q in range(CELLS):
+                    if top + down + p * SIDE < depth and across + q * SIDE < panels[panel, WIDTH]:
+                        add_at(
+                            dw, (top + down + p * SIDE, panels[panel, WEIGHT_OFFSET] + across + q * SIDE), sums[p, q]
+                        )
+
+    return add_weight_gradient
 
 
-@kernel
+@twin_of(cpu.multiply_matrices)
+def multiply_matrices(dtype: np.dtype, *_: Any) -> Callable[..., None]:
+    def multiply_matrices(
+        tile: int, a: ndarray, b: ndarray, c: ndarray, stack: Stack, packed: ndarray, flags: int
+    ) -> None:
+        """A thread takes a cell of the result."""
+        cells = len(stack.a_rows) * stack.columns
+        for i in range(first_item(), max(len(a), len(b), len(c)) * len(stack.starts) * cells, all_threads()):
+            (sample, index), (row, column) = divmod(i // cells, len(stack.starts)), divmod(i % cells, stack.columns)
+            left = sample % len(a) * a.shape[1] + stack.starts[index, 0] + stack.a_rows[row]
+            right = sample % len(b) * b.shape[1] + stack.starts[index, 1] + column * stack.b_strides[1]
+            total = c.dtype.type(0)
+            for k in range(len(stack.a_depth)):
+                total += a.flat[left + stack.a_depth[k]] * b.flat[right + k * stack.b_strides[0]]
+            at = sample % len(c) * c.shape[1] + stack.starts[index, 2] + stack.c_rows[row] + column
+            if flags & ACCUMULATE:
+                add_flat(c, at, total)
+            else:
+                c.flat[at] = total
+
+    return multiply_matrices
+
+
+@twin_of(cpu.add_column_sums)
 def add_column_sums(x: ndarray, sums: ndarray) -> None:
     for first in range(first_item(), min(x.size, PARTIAL_SUMS * len(sums)), all_threads()):
         total = x.dtype.type(0)

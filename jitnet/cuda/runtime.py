@@ -125,15 +125,23 @@ class Kernel:
         return cuda.jit(self.entry)
 
 
-def kernel(body: Callable[..., None]) -> Kernel:
-    return Kernel(body)
+TWINS: dict[Any, tuple[Callable[..., Any], bool]] = {}
 
 
-def kernel_with_scratch(body: Callable[..., None]) -> Kernel:
-    return Kernel(body, scratch_for_each_block=True)
+def twin_of(cpu_kernel: Any, *, scratch_for_each_block: bool = False) -> Callable[[Any], Any]:
+    """Declare a function as the GPU's body for a CPU kernel, whose arguments it takes.
+
+    For a family, the function is given the dtype and the family's arguments, and returns the body.
+    """
+
+    def declare(twin: Any) -> Any:
+        TWINS[cpu_kernel] = twin, scratch_for_each_block
+        return twin
+
+    return declare
 
 
-@kernel
+@Kernel
 def count_step(here: Any, _: int) -> None:
     if first_item() == 0:
         here[STEP] += 1

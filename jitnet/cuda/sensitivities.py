@@ -12,14 +12,13 @@ from jitnet.cuda.runtime import (
     block,
     first_item,
     helper,
-    kernel,
-    kernel_with_scratch,
     thread,
+    twin_of,
 )
-from jitnet.kernels import sensitivities
+from jitnet.kernels import sensitivities as cpu
 from jitnet.kernels.sensitivities import RECENT_STEPS, Matrix, Panels
 
-_place = helper(sensitivities.place)
+_place = helper(cpu.place)
 
 
 @helper
@@ -36,7 +35,7 @@ def _cell_of_product(a: Matrix, sample: int, row: int, b: ndarray, at: int, widt
     return total
 
 
-@kernel
+@twin_of(cpu.begin_step)
 def begin_step(here: ndarray, layout: Panels, recent: ndarray) -> None:
     rows = len(layout.row_starts) - 1
     for i in range(first_item(), recent.size if _phase(here, layout) == 0 else 0, all_threads()):
@@ -44,7 +43,7 @@ def begin_step(here: ndarray, layout: Panels, recent: ndarray) -> None:
         recent.flat[i] = panel * layout.width + i % layout.width == row
 
 
-@kernel
+@twin_of(cpu.put_jacobian)
 def put_jacobian(
     here: ndarray, lengths: ndarray, layout: Panels, jacobian: ndarray, corner: tuple, recent: ndarray
 ) -> None:
@@ -58,7 +57,7 @@ def put_jacobian(
             ] = jacobian.flat[i]
 
 
-@kernel
+@twin_of(cpu.put_factor)
 def put_factor(here: ndarray, layout: Panels, factor: ndarray, start: int, factors: ndarray) -> None:
     for i in range(first_item(), factor.size, all_threads()):
         factors[i // factor.shape[1], (start + i % factor.shape[1]) * RECENT_STEPS + _phase(here, layout)] = (
@@ -66,7 +65,7 @@ def put_factor(here: ndarray, layout: Panels, factor: ndarray, start: int, facto
         )
 
 
-@kernel
+@twin_of(cpu.join_by_state)
 def join_by_state(through_weights: ndarray, within_unit: ndarray, dh: ndarray, by_state: ndarray) -> None:
     n, zero = dh.shape[1], dh.dtype.type(0)
     rows = by_state.shape[1] // n - 1
@@ -80,7 +79,7 @@ def join_by_state(through_weights: ndarray, within_unit: ndarray, dh: ndarray, b
             by_state.flat[i] = own + (through_weights[sample, row * n + j] if through_weights.shape[1] else zero)
 
 
-@kernel_with_scratch
+@twin_of(cpu.advance, scratch_for_each_block=True)
 def advance(
     here: ndarray,
     lengths: ndarray,
@@ -116,7 +115,7 @@ def advance(
                 passed[sample, panel * width + i % width] += mixed[block(), rows, i % width]
 
 
-@kernel
+@twin_of(cpu.add_from_below)
 def add_from_below(
     here: ndarray, lengths: ndarray, layout: Panels, top: int, by_below: Matrix, below: int, recent: ndarray
 ) -> None:
@@ -129,7 +128,7 @@ def add_from_below(
             recent[sample, _place(layout, top + row, column)] += gain
 
 
-@kernel_with_scratch
+@twin_of(cpu.settle, scratch_for_each_block=True)
 def settle(
     here: ndarray,
     has_error: ndarray,
@@ -173,7 +172,7 @@ def settle(
             settled[sample, start + i] = mixed[block(), i // width, i % width]
 
 
-@kernel
+@twin_of(cpu.advance_diagonal)
 def advance_diagonal(
     here: ndarray,
     lengths: ndarray,
@@ -201,7 +200,7 @@ def advance_diagonal(
                 s[sample, at + part * columns] = kept + scale * jacobian[sample, part * columns + column]
 
 
-@kernel
+@twin_of(cpu.spread_over_units)
 def spread_over_units(jacobian: ndarray, parts: int, units: int, spread: ndarray) -> None:
     columns = jacobian.shape[1] // parts
     for i in range(first_item(), spread.size, all_threads()):
@@ -209,13 +208,13 @@ def spread_over_units(jacobian: ndarray, parts: int, units: int, spread: ndarray
         spread.flat[i] = jacobian.flat[row * columns + column] if column % units == j else jacobian.dtype.type(0)
 
 
-@kernel
+@twin_of(cpu.repeat_row)
 def repeat_row(row: ndarray, rows: ndarray) -> None:
     for i in range(first_item(), rows.size, all_threads()):
         rows.flat[i] = row[i // rows.shape[1], i % row.shape[1]]
 
 
-@kernel
+@twin_of(cpu.one_hot)
 def one_hot(indices: ndarray, rows: ndarray) -> None:
     for i in range(first_item(), rows.size, all_threads()):
         rows.flat[i] = i % rows.shape[1] == int(indices[i // rows.shape[1], 0])

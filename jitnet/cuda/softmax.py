@@ -6,7 +6,8 @@ from numpy import ndarray
 
 from jitnet.cuda.losses import weight_of
 from jitnet.cuda.rows import leads, own_cells, places, team_for, team_maximum, team_sum
-from jitnet.cuda.runtime import STEP, all_threads, first_item, helper, kernel
+from jitnet.cuda.runtime import STEP, all_threads, first_item, helper, twin_of
+from jitnet.kernels import softmax as cpu
 
 
 @helper
@@ -30,7 +31,7 @@ def _row_sum(x: ndarray, start: int, stop: int, team: int) -> float:
     return team_sum(total, x, team)
 
 
-@kernel
+@twin_of(cpu.softmax)
 def softmax(x: ndarray, classes: int, shifted: ndarray, y: ndarray) -> None:
     rows, team = x.size // classes, team_for(classes)
     for place in range(first_item(), places(rows, team), all_threads()):
@@ -40,7 +41,7 @@ def softmax(x: ndarray, classes: int, shifted: ndarray, y: ndarray) -> None:
             y.flat[i] = math.exp(x.flat[i] - largest - normalizer)
 
 
-@kernel
+@twin_of(cpu.softmax_gradient)
 def softmax_gradient(y: ndarray, dy: ndarray, classes: int, dx: ndarray) -> None:
     rows, team = y.size // classes, team_for(classes)
     for place in range(first_item(), places(rows, team), all_threads()):
@@ -53,7 +54,7 @@ def softmax_gradient(y: ndarray, dy: ndarray, classes: int, dx: ndarray) -> None
             dx.flat[i] = y.flat[i] * (dy.flat[i] - expected)
 
 
-@kernel
+@twin_of(cpu.log_softmax)
 def log_softmax(x: ndarray, classes: int, exponentials: ndarray, y: ndarray) -> None:
     rows, team = x.size // classes, team_for(classes)
     for place in range(first_item(), places(rows, team), all_threads()):
@@ -63,7 +64,7 @@ def log_softmax(x: ndarray, classes: int, exponentials: ndarray, y: ndarray) -> 
             y.flat[i] = x.flat[i] - largest - normalizer
 
 
-@kernel
+@twin_of(cpu.log_softmax_gradient)
 def log_softmax_gradient(y: ndarray, dy: ndarray, classes: int, dx: ndarray) -> None:
     rows, team = y.size // classes, team_for(classes)
     for place in range(first_item(), places(rows, team), all_threads()):
@@ -73,7 +74,7 @@ def log_softmax_gradient(y: ndarray, dy: ndarray, classes: int, dx: ndarray) -> 
             dx.flat[i] = dy.flat[i] - math.exp(y.flat[i]) * total
 
 
-@kernel
+@twin_of(cpu.cross_entropy)
 def cross_entropy(
     here: ndarray, logits: ndarray, labels: ndarray, weights: ndarray, scales: ndarray, smoothing: float,
     shifted: ndarray, losses: ndarray, gradient: ndarray,
@@ -94,7 +95,7 @@ def cross_entropy(
             losses.flat[row] = weight * loss
 
 
-@kernel
+@twin_of(cpu.soft_cross_entropy)
 def soft_cross_entropy(
     here: ndarray, logits: ndarray, targets: ndarray, weights: ndarray, scales: ndarray, smoothing: float,
     less_entropy: int, shifted: ndarray, losses: ndarray, gradient: ndarray,

@@ -2,7 +2,8 @@
 
 from numpy import ndarray
 
-from jitnet.cuda.runtime import STEP, all_threads, first_item, helper, kernel
+from jitnet.cuda.runtime import STEP, all_threads, first_item, helper, twin_of
+from jitnet.kernels import steps as cpu
 
 
 @helper
@@ -10,7 +11,7 @@ def length_of(lengths: ndarray, sample: int, steps: int) -> int:
     return lengths[sample, 0] if lengths.shape[1] else steps
 
 
-@kernel
+@twin_of(cpu.take_steps)
 def take_steps(here: ndarray, source: ndarray, spans: ndarray, batch: ndarray, lengths: ndarray) -> None:
     for i in range(first_item(), batch.size, all_threads()):
         sample, j = divmod(i, batch.shape[1])
@@ -22,7 +23,7 @@ def take_steps(here: ndarray, source: ndarray, spans: ndarray, batch: ndarray, l
             lengths[sample, 0] = spans[span, 1]
 
 
-@kernel
+@twin_of(cpu.mask_steps)
 def mask_steps(x: ndarray, lengths: ndarray, width: int, divides: int, y: ndarray) -> None:
     real = x.dtype.type
     for i in range(first_item(), x.size, all_threads()):
@@ -30,20 +31,14 @@ def mask_steps(x: ndarray, lengths: ndarray, width: int, divides: int, y: ndarra
         y.flat[i] = x.flat[i] / real(length if divides else 1) if i % x.shape[1] < length * width else real(0)
 
 
-@kernel
-def map_lengths(lengths: ndarray, table: ndarray, mapped: ndarray) -> None:
-    for sample in range(first_item(), len(lengths), all_threads()):
-        mapped[sample, 0] = table[lengths[sample, 0]]
-
-
-@kernel
+@twin_of(cpu.take_last_step)
 def take_last_step(x: ndarray, lengths: ndarray, y: ndarray) -> None:
     for i in range(first_item(), y.size, all_threads()):
         sample, j = divmod(i, y.shape[1])
         y.flat[i] = x[sample, (length_of(lengths, sample, x.shape[1] // y.shape[1]) - 1) * y.shape[1] + j]
 
 
-@kernel
+@twin_of(cpu.put_last_step)
 def put_last_step(y: ndarray, lengths: ndarray, x: ndarray) -> None:
     for i in range(first_item(), x.size, all_threads()):
         sample, (step, j) = i // x.shape[1], divmod(i % x.shape[1], y.shape[1])

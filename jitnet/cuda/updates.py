@@ -10,8 +10,9 @@ import numpy as np
 from numpy import ndarray
 
 from jitnet.cuda.formulas import on_gpu
-from jitnet.cuda.runtime import STEP, THREADS, Kernel, add_at, all_threads, first_item, helper, kernel
+from jitnet.cuda.runtime import STEP, THREADS, add_at, all_threads, first_item, helper, twin_of
 from jitnet.formulas import math as formulas
+from jitnet.kernels import updates as cpu
 from jitnet.kernels.updates import (
     APPLY,
     CARRY,
@@ -62,13 +63,13 @@ def _result_storer(slots: int) -> Callable[..., None]:
     return functools.reduce(longer, range(1 + slots), helper(none)) if slots else helper(only_weight)
 
 
-def update(dtype: np.dtype, rule: Callable[..., Any], coefficient_count: int) -> Kernel:
+@twin_of(cpu.update)
+def update(dtype: np.dtype, rule: Callable[..., Any], coefficient_count: int) -> Callable[..., None]:
     slots = len(inspect.signature(rule).parameters) - 2 - coefficient_count
     formula, clip, sign = (on_gpu(each, dtype) for each in (rule, formulas.clip, formulas.sign))
     arguments_for = _argument_builder(slots, coefficient_count)
     store = _result_storer(slots)
 
-    @kernel
     def update(
         here: ndarray, segments: ndarray, table: ndarray, squares: ndarray, gradients: ndarray, arrays: tuple
     ) -> None:
@@ -89,7 +90,7 @@ def update(dtype: np.dtype, rule: Callable[..., Any], coefficient_count: int) ->
     return update
 
 
-@kernel
+@twin_of(cpu.accumulate)
 def accumulate(here: ndarray, segments: ndarray, table: ndarray, gradients: ndarray, sums: ndarray) -> None:
     carry, share = table[here[STEP], CARRY], table[here[STEP], SHARE]
     for index in range(len(segments)):
@@ -97,7 +98,7 @@ def accumulate(here: ndarray, segments: ndarray, table: ndarray, gradients: ndar
             sums[i] = share * gradients[i] + (sums[i] if carry else carry)
 
 
-@kernel
+@twin_of(cpu.add_squares)
 def add_squares(here: ndarray, segments: ndarray, gradients: ndarray, running: ndarray) -> None:
     total, threads = 0.0, min(all_threads(), 16 * THREADS)  # each of which ends in an atomic addition
     for index in range(len(segments) if first_item() < threads else 0):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitnet.engine.devices import Device
+from jitnet.engine.device import Device
 from jitnet.engine.operands import Buffer, Tensor
 from jitnet.engine.parameters import Parameter
 

@@ -11,21 +11,34 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jitnet.cuda import card, launches, runtime
-from jitnet.cuda.catalogue import counterpart
+from jitnet.cuda.catalogue import counterpart, has_counterpart
 from jitnet.cuda.launches import DeviceArray, map_members
-from jitnet.engine.devices import Device, Script
+from jitnet.engine.device import Device, Script
 from jitnet.engine.memory import Lifetime, place
 from jitnet.engine.mirrors import GPU_LOCK, Mirror, mirror_of
 from jitnet.engine.operands import HERE, Borrowed, Buffer, PerShard, Scratch, Tensor
 from jitnet.engine.schedule import Call, HostCall, Stage
 from jitnet.kernels.driver import HALT, RUNNING
+from jitnet.kernels.tiles.base import Tile
+from jitnet.kernels.tiles.float import FloatTile
 
 _MOST_BINDINGS = 8
 _SHARE_FOR_DATA = 0.5  # of the free memory; larger data goes over a batch at a time
 
 
+class _BlockTile(FloatTile):
+    """The GPU's products have their inner loop written in them, and take only its sizes from here."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        super().__init__(dtype)
+        self.lanes, self.panel_width = 1, runtime.TILE
+
+    def address(self, transposed: bool = False) -> int:
+        return 0
+
+
 class Gpu(Device):
-    name = "cuda"
+    name, has_shards = "cuda", False
 
     def __init__(self) -> None:
         card.require_gpu()
@@ -50,14 +63,11 @@ class Gpu(Device):
         copy = self._copies[id(array)]
         return copy.address if copy else 0
 
-    def lanes(self, dtype: np.dtype) -> int:
-        return 1
+    def can_run(self, kernel: object) -> bool:
+        return has_counterpart(kernel)
 
-    def panel_width(self, dtype: np.dtype) -> int:
-        return runtime.TILE
-
-    def tile(self, dtype: np.dtype) -> int:
-        return 0
+    def tiles(self, dtype: np.dtype, precision: str) -> list[Tile]:
+        return [_BlockTile(dtype)]
 
     def link(self, stages: list[Stage], scripts: list[Script], plan: Any) -> tuple[list[Any], int]:
         workspace = _Workspace(self, _calls_in(stages), plan.capacity, plan.dtype, plan.counters)

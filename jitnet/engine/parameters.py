@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jitnet.core.checks import Shape
-from jitnet.engine.devices import CPU, Device
+from jitnet.engine.device import CPU, Device
 from jitnet.engine.memory import ALIGNMENT, round_up
 from jitnet.engine.mirrors import on_host
 
@@ -150,9 +151,9 @@ class ParameterStore:
         values, gradients = (flat[start:stop] for flat in self._buffers)
         return Stretch(values, gradients, start)
 
-    def packed(self, key: Any, shape: Shape) -> np.ndarray:
+    def packed(self, key: Any, shape: Shape, dtype: DTypeLike | None = None) -> np.ndarray:
         """Room for a rearranged copy of a parameter, shared by all the plans that ask with the same key."""
         if key in self._packed:
             return self._packed[key]
-        room = self.device.zeros(shape, self.dtype, resident=True)
+        room = self.device.zeros(shape, dtype or self.dtype, resident=True)
         return self._packed.setdefault(key, room)  # of two threads, both get the first

@@ -14,13 +14,13 @@ from jitnet.core.entry import WHOLE_BATCH
 from jitnet.core.ranks import ALONE
 from jitnet.core.threads import get_threads
 from jitnet.engine.carry import Carry
-from jitnet.engine.devices import CPU
 from jitnet.engine.memory import round_up
 from jitnet.engine.operands import HERE, Buffer, PerShard, Scratch, Tensor
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.engine.program import Program
 from jitnet.engine.schedule import Call, Exchange, HostCall, Stage, group_into_chains
 from jitnet.kernels import copies, driver
+from jitnet.kernels.tiles.base import Tile
 
 _WORK_PER_THREAD = 400_000  # multiply-adds; with fewer, a barrier costs more than another thread saves
 # Long stages get more shards than threads, so that cores of unequal speed finish together. Shards of samples must be
@@ -56,7 +56,7 @@ class Plan:
         work: A rough count of the multiply-adds in one full replay, which decides how many threads share it.
         training: Whether dropout drops and batch norm uses the batch's statistics.
         with_backward: Whether a backward pass will be traced.
-        in_bfloat16: Whether products may round their factors to it.
+        precision: "full", or what products may round their factors to.
         fewest_samples: In a shard, for its kernels to be efficient.
         shared: The parameters that more than one node uses.
         side_work: Multiply-adds in a few large `across` calls, which alone are worth the threads that they bring.
@@ -70,18 +70,21 @@ class Plan:
         *,
         training: bool,
         with_backward: bool = False,
-        in_bfloat16: bool = False,
+        precision: str = "full",
         fewest_samples: int = 1,
         shared: Collection[Parameter] = (),
         side_work: int = 0,
     ) -> None:
-        self.store, self.device, self.on_cpu = store, store.device, store.device is CPU
+        self.store, self.device, self.can_run = store, store.device, store.device.can_run
         self.dtype = store.dtype
         self.capacity = capacity
         self.training, self.with_backward = training, with_backward
-        self.in_bfloat16, self.shared = in_bfloat16 and self.on_cpu, shared
+        self.tiles = self.device.tiles(self.dtype, precision)
+        self.float_tile, self.shared = self.tiles[-1], shared
         self.work = work + side_work
-        self.threads, self._usual_threads = (_threads_for(each) if self.on_cpu else 1 for each in (self.work, work))
+        self.threads, self._usual_threads = (
+            _threads_for(each) if self.device.has_shards else 1 for each in (self.work, work)
+        )
         self.shards = _shards_within(
             self._usual_threads, min(work // _WORK_PER_EXTRA_SAMPLE_SHARD, capacity // fewest_samples)
         )
@@ -106,6 +109,10 @@ class Plan:
         """Of a stage without per-sample calls."""
         threads = max(self._usual_threads, min(self.threads, _threads_for(work)))
         return _shards_within(threads, work // _WORK_PER_EXTRA_SHARD)
+
+    def best_tile(self, neighbours: np.ndarray, count: int) -> Tile:
+        """See `Tile.suits`."""
+        return next(tile for tile in self.tiles if tile.suits(neighbours, count))
 
     # Memory
 
@@ -164,9 +171,11 @@ class Plan:
         """For a kernel that works out the parameter's gradient whether or not it is frozen."""
         return self.gradient_sums(parameter) if parameter.trainable else self.scratch(parameter.size)
 
-    def packed(self, key: Any, shape: Shape, kernel: Kernel, items: int, *arguments: Any) -> np.ndarray:
+    def packed(
+        self, key: Any, shape: Shape, kernel: Kernel, items: int, *arguments: Any, dtype: DTypeLike | None = None
+    ) -> np.ndarray:
         """Weights as a kernel wants them. `kernel(HERE, *arguments, packed)` makes them before they are needed."""
-        packed = self.store.packed(key, shape)
+        packed = self.store.packed(key, shape, dtype)
         if key not in self._packed:
             self._packed.add(key)
             self.prepare(kernel, items, HERE, *arguments, packed)
@@ -192,7 +201,7 @@ class Plan:
         After a barrier, that tensor is made again where it is needed, so it takes no memory for the whole batch.
         """
         self.each(kernel, *arguments)
-        if self.on_cpu:
+        if self.device.has_shards:
             buffer = arguments[-1].buffer
             self._recipes[buffer], self._latest[buffer] = Call(kernel, arguments), (self._open_stage, buffer)
 

@@ -9,7 +9,8 @@ import numpy as np
 
 
 class Sized(Protocol):
-    nbytes: int
+    @property
+    def nbytes(self) -> int: ...
 
 
 T = TypeVar("T", bound=Sized)
@@ -25,7 +26,7 @@ def capacity_for(samples: int) -> int:
 
 
 def steps_for(lengths: Any) -> Any:
-    """What sequences are padded to: at most a quarter more, so that a few plans serve every length."""
+    """What sequences are padded to: up to 3 steps or a quarter more, so that a few plans serve every length."""
     grain = np.maximum(4, 1 << np.maximum(np.frexp(lengths - 1)[1] - 3, 0))
     return -(-lengths // grain) * grain
 

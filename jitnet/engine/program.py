@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sized
 import numba
 import numpy as np
 
+from jitnet.core.compile import Kernel
 from jitnet.core.entry import CallableEntry
 from jitnet.core.errors import StateError
 from jitnet.engine.linker import Workspace
@@ -54,13 +55,16 @@ def _spans(groups: Iterable[Sized]) -> Iterator[tuple[int, int]]:
 class _Compiled:
     """Stages with no Python between them."""
 
-    def __init__(self, stages: list[Stage], workspace: Workspace, counters: np.ndarray, threads: int) -> None:
+    def __init__(
+        self, stages: list[Stage], workspace: Workspace, counters: np.ndarray, threads: int, set_ups: list[Kernel]
+    ) -> None:
         chains = [chain for stage in stages for chain in stage.chains]
         bound = [
             workspace.bind(call.kernel, call.arguments, chain.items == driver.WHOLE_BATCH)
             for chain in chains
             for call in chain.calls
         ]
+        for_each_thread = [workspace.bind(kernel, (HERE,), False) for kernel in set_ups]
         limits = _spans(chain.calls for chain in chains)
         timers = np.zeros((threads * (_profiles is not None), len(bound) + 16), np.int64)  # rows a cache line apart
         if _profiles is not None:
@@ -74,13 +78,14 @@ class _Compiled:
                 [(*limit, chain.items, chain.chunk) for limit, chain in zip(limits, chains, strict=True)], np.int64
             ),
             np.array([(entry, record.ctypes.data) for entry, record in bound], np.int64),
+            np.array([(entry, record.ctypes.data) for entry, record in for_each_thread], np.int64).reshape(-1, 2),
             counters,
             timers,
             threads,
             _yield_core(),
         )
         entry, record = workspace.bind(driver.work, (HERE, script), False)
-        self._alive = [stages, workspace, bound, script, record]  # all that the tables point to
+        self._alive = [stages, workspace, bound, for_each_thread, script, record]  # all that the tables point to
         self.alone = self.together = functools.partial(CallableEntry(entry), record.ctypes.data)
         running = min(threads, numba.config.NUMBA_NUM_THREADS)
         if running > 1:
@@ -95,7 +100,13 @@ class Program:
     """One section of a plan, ready to replay."""
 
     def __init__(
-        self, steps: list[Stage | HostCall], workspace: Workspace, counters: np.ndarray, threads: int, work: int
+        self,
+        steps: list[Stage | HostCall],
+        workspace: Workspace,
+        counters: np.ndarray,
+        threads: int,
+        work: int,
+        set_ups: list[Kernel],
     ) -> None:
         self._counters = counters
         self._fewest_parallel_steps = TEAM.worthwhile_work / max(work, 1) if threads > 1 else np.inf
@@ -105,7 +116,9 @@ class Program:
             if on_host:
                 self._parts.extend(step for step in group if isinstance(step, HostCall))
             else:
-                self._parts.append(_Compiled([s for s in group if isinstance(s, Stage)], workspace, counters, threads))
+                self._parts.append(
+                    _Compiled([s for s in group if isinstance(s, Stage)], workspace, counters, threads, set_ups)
+                )
 
     def run(self, batch: int, steps: int = 1) -> bool:
         """Replay `steps` times on `batch` samples. False if a kernel found a loss that is not finite, and stopped."""

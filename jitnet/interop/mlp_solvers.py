@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
 from jitnet.training.callbacks import Callback, Run
 from jitnet.training.losses.base import Loss
@@ -48,20 +49,20 @@ def minimize(
     from scipy import optimize
 
     x, y, sample_weight = data
-    values, is_weight = net._flat.values, np.zeros(net._flat.size)
-    for _, parameter in net._named_parameters():
+    values, is_weight = internals_of(net).flat.values, np.zeros(internals_of(net).flat.size)
+    for _, parameter in internals_of(net).parameters.items():
         is_weight[parameter.offset : parameter.offset + parameter.size] = parameter.is_weight
 
     def move_to(point: np.ndarray) -> None:
         values[:] = point
-        net._store.note_new_weights()
+        internals_of(net).store.note_new_weights()
 
     def value_and_gradient(trial: np.ndarray) -> tuple[float, np.ndarray]:
         move_to(trial)
         value, gradient = loss.value_and_grad(net.forward(x), y, sample_weight)
         net.backward(factor * gradient)
         pull = decay * is_weight * trial
-        return factor * value + (pull * trial).sum() / 2, net._flat.gradients + pull
+        return factor * value + (pull * trial).sum() / 2, internals_of(net).flat.gradients + pull
 
     result = optimize.minimize(value_and_gradient, values.copy(), method="L-BFGS-B", jac=True, options=options)
     move_to(result.x)

@@ -7,6 +7,7 @@ import numpy as np
 from jitnet.data.tables.features import FARTHEST, TableInputs
 from jitnet.interop.onnx_graph import OnnxGraph
 from jitnet.interop.onnx_layers import add_network
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, require_network
 from jitnet.runs.predictor import Predictor
 from jitnet.storage.files import PathLike, write_atomically
@@ -27,9 +28,16 @@ def _numbered(name: str, count: int) -> list[str]:
 
 
 def _add_bare(g: OnnxGraph, net: Network) -> dict[str, str]:
-    described = zip(_numbered("input", net._input_count), net._input_shapes, net._index_limits, strict=True)
+    described = zip(
+        _numbered("input", net._input_count),
+        internals_of(net).input_shapes,
+        internals_of(net).index_limits,
+        strict=True,
+    )
     outputs = add_network(g, net, [g.input(name, shape, limit is not None) for name, shape, limit in described])
-    for name, value, shape in zip(_numbered("output", len(outputs)), outputs, net._output_shapes, strict=True):
+    for name, value, shape in zip(
+        _numbered("output", len(outputs)), outputs, internals_of(net).output_shapes, strict=True
+    ):
         g.output(name, value, shape)
     return {}
 
@@ -45,9 +53,9 @@ def _add_predictor(g: OnnxGraph, predictor: Predictor) -> dict[str, str]:
         x = _scaled_table(g, g.input("input", (*net.input_shape[:-1], len(columns))), inputs)
     else:
         x = g.input("input", net.input_shape)
-    (y,), (shape,) = add_network(g, net, [x]), net._output_shapes
+    (y,), (shape,) = add_network(g, net, [x]), internals_of(net).output_shapes
     if target.classifies:
-        link = net._probability_links()[0]
+        link = internals_of(net).probability_links()[0]
         used = g.last_axis(y, 0, len(target.classes))
         shares = g("Softmax", used, axis=-1) if link == "softmax" else g("Sigmoid", used) if link else used
         g.output("output", y, shape)

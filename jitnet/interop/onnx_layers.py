@@ -10,7 +10,6 @@ import numpy as np
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ConversionError
 from jitnet.core.registry import is_built_in
-from jitnet.engine.windows import Window
 from jitnet.interop.onnx_activations import ACTIVATIONS
 from jitnet.interop.onnx_graph import OnnxGraph
 from jitnet.layers import convolution, linear, lru, norms, pooling, preparing, recurrent, shapes, unpooling
@@ -18,7 +17,9 @@ from jitnet.layers.base import Layer, closed_shapes
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.embedding import Embedding
 from jitnet.layers.nodes import Node
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
+from jitnet.products.geometry import Window
 
 # For each cell: ONNX's name, and which of PyTorch's gates comes at each of its places
 _CELLS: dict[type, tuple[str, list[int]]] = {
@@ -31,18 +32,20 @@ _CELLS: dict[type, tuple[str, list[int]]] = {
 def add_network(g: OnnxGraph, net: Network, inputs: Sequence[str]) -> list[str]:
     """In prediction mode. Returns the outputs."""
     writer = _Writer(g, net)
-    values = dict(zip(net._timeline.inputs, inputs, strict=True))
-    for node in net._timeline.nodes:
+    values = dict(zip(internals_of(net).timeline.inputs, inputs, strict=True))
+    for node in internals_of(net).timeline.nodes:
         if node.layer:
             values[node] = writer.write(node.layer, node, [values[source] for source in node.inputs])
-    return [values[node] for node in net._timeline.outputs]
+    return [values[node] for node in internals_of(net).timeline.outputs]
 
 
 class _Writer:
     def __init__(self, g: OnnxGraph, net: Network) -> None:
         self._g, self._winners = g, dict[Layer | None, str]()
         self._undone = {
-            node.layer._partner for node in net._timeline.nodes if isinstance(node.layer, unpooling.MaxUnpool)
+            node.layer._partner
+            for node in internals_of(net).timeline.nodes
+            if isinstance(node.layer, unpooling.MaxUnpool)
         }
 
     def write(self, layer: Any, node: Node, inputs: list[str]) -> str:

@@ -9,6 +9,7 @@ from jitnet.core import checks
 from jitnet.core.errors import ArgumentTypeError, ConversionError
 from jitnet.core.extras import require
 from jitnet.networks.graph import Graph
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import one_or_list
 
 if TYPE_CHECKING:
@@ -48,12 +49,12 @@ def from_torch(module: Any, input_shape: Any, **options: Any) -> Graph:
         raise max(failures, key=lambda failure: failure[0])[1]
     best = min(guesses, key=lambda guess: guess.moves)
     net = Graph(best.inputs, [result.node for result in best.results], **options)
-    own = dict(net._named_parameters())
+    own = internals_of(net).parameters
     weights = {key: tensor for key, tensor in best.weights.items() if key in own}
     net.load_state_dict({key: tensor.detach().double().numpy() for key, tensor in weights.items()})
     # Biases that a recurrent module does without are zeros here, and stay so.
     absent = [own[key] for key, tensor in weights.items() if not isinstance(tensor, torch.nn.Parameter)]
-    net._store.set_frozen((each for each in absent if each.learned), True)
+    internals_of(net).store.set_frozen((each for each in absent if each.learned), True)
     module.zero_grad()
     with torch.enable_grad():
         require_same_training(module, weights, _checked_outputs(torch, module, net, best))
@@ -63,10 +64,10 @@ def from_torch(module: Any, input_shape: Any, **options: Any) -> Graph:
 def _checked_outputs(torch: Any, module: Any, net: Graph, translation: "Translation") -> list[Any]:
     """The module's, for random inputs on which the network agrees."""
     rng = np.random.default_rng(0)
-    sizes = [(2, *(size or _CHECKED_STEPS for size in shape)) for shape in net._input_shapes]
+    sizes = [(2, *(size or _CHECKED_STEPS for size in shape)) for shape in internals_of(net).input_shapes]
     inputs = [
         rng.integers(limit, size=size) if limit else rng.standard_normal(size, np.float32)
-        for size, limit in zip(sizes, net._index_limits, strict=True)
+        for size, limit in zip(sizes, internals_of(net).index_limits, strict=True)
     ]
     given = [
         torch.tensor(np.moveaxis(x, -1, 1) if value.channels_first else x).contiguous()
@@ -81,7 +82,7 @@ def _checked_outputs(torch: Any, module: Any, net: Graph, translation: "Translat
     expected = list(expected) if isinstance(expected, tuple | list) else [expected]
     outputs = net.predict(one_or_list(inputs))
     pairs = zip(
-        outputs if len(net._links) > 1 else [outputs],
+        outputs if len(internals_of(net).links) > 1 else [outputs],
         expected,
         translation.results,
         strict=True,

@@ -1,4 +1,4 @@
-"""One step of each recurrent cell for one sample, forward and back, with PyTorch's equations and gate order.
+"""One step of each recurrent cell for one sample, on either device, with PyTorch's equations and gate order.
 
 All arguments are rows, which may run on beyond the cells that are used; only `h` and `dh` tell the number of units.
 `input_sums` and `hidden_sums` are the gates' sums from the input and from the state, biases included.
@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from jitnet.core.compile import helper
 from jitnet.formulas.math import gate
-from jitnet.kernels.copies import copy_cells
+from jitnet.kernels.portable import own_units
 from jitnet.kernels.squashing import tanh
 from jitnet.kernels.vector import lanes, load_first, splat, store_first
 
@@ -28,43 +28,45 @@ class Cell:
 
 
 @helper
-def _squash_sum(a: ndarray, b: ndarray, y: ndarray, first: int, last: int, is_gate: bool) -> None:
-    for i in range(first, last, lanes(y)):
-        total = load_first(a, i, last - i) + load_first(b, i, last - i)
-        store_first(y, i, gate(total) if is_gate else tanh(total), last - i)
+def _squash_sum(a: ndarray, b: ndarray, y: ndarray, first: int, n: int, is_gate: bool) -> None:
+    for i in own_units(n, lanes(y)):
+        total = load_first(a, first + i, n - i) + load_first(b, first + i, n - i)
+        store_first(y, first + i, gate(total) if is_gate else tanh(total), n - i)
 
 
 @helper
 def tanh_forward(input_sums: ndarray, hidden_sums: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
     _squash_sum(input_sums, hidden_sums, h, 0, len(h), False)
-    copy_cells(h, 0, kept, 0, len(h))
+    for i in own_units(len(h), lanes(h)):
+        store_first(kept, i, load_first(h, i, len(h) - i), len(h) - i)
 
 
 @helper
 def tanh_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_input_sums: ndarray, _: ndarray) -> None:
-    for i in range(len(dh)):
+    for i in own_units(len(dh), 1):
         d_input_sums[i], dh[i] = dh[i] - dh[i] * kept[i] * kept[i], 0
 
 
 @helper
 def relu_forward(input_sums: ndarray, hidden_sums: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
-    for i in range(len(h)):
-        total = input_sums[i] + hidden_sums[i]
-        h[i] = kept[i] = h.dtype.type(0) if total < 0 else total
+    for i in own_units(len(h), 1):
+        total, zero = input_sums[i] + hidden_sums[i], h.dtype.type(0)
+        h[i] = kept[i] = zero if total < zero else total
 
 
 @helper
 def relu_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_input_sums: ndarray, _: ndarray) -> None:
-    for i in range(len(dh)):
-        d_input_sums[i], dh[i] = dh[i] if kept[i] > 0 else dh.dtype.type(0), 0
+    for i in own_units(len(dh), 1):
+        d_input_sums[i], dh[i] = dh[i] if kept[i] > dh.dtype.type(0) else dh.dtype.type(0), 0
 
 
 @helper
 def gru_forward(input_sums: ndarray, hidden_sums: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
     """Keeps the reset gate, the update gate, the candidate and the candidate's sum from the state."""
     n = len(h)
-    _squash_sum(input_sums, hidden_sums, kept, 0, 2 * n, True)
-    for i in range(0, n, lanes(h)):
+    for index in range(2):
+        _squash_sum(input_sums, hidden_sums, kept, index * n, n, True)
+    for i in own_units(n, lanes(h)):
         count = n - i
         from_state = load_first(hidden_sums, 2 * n + i, count)
         candidate = tanh(load_first(input_sums, 2 * n + i, count) + from_state * load_first(kept, i, count))
@@ -78,7 +80,7 @@ def gru_backward(
     kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_input_sums: ndarray, d_hidden_sums: ndarray
 ) -> None:
     n, one = len(dh), splat(dh, 1)
-    for i in range(0, n, lanes(dh)):
+    for i in own_units(n, lanes(dh)):
         count = n - i
         reset = load_first(kept, i, count)
         update = load_first(kept, n + i, count)
@@ -100,10 +102,9 @@ def gru_backward(
 def lstm_forward(input_sums: ndarray, hidden_sums: ndarray, h: ndarray, c: ndarray, kept: ndarray) -> None:
     """Keeps the input, forget, candidate and output gates, the cell before the step and tanh of the cell after it."""
     n = len(h)
-    _squash_sum(input_sums, hidden_sums, kept, 0, 2 * n, True)
-    _squash_sum(input_sums, hidden_sums, kept, 2 * n, 3 * n, False)
-    _squash_sum(input_sums, hidden_sums, kept, 3 * n, 4 * n, True)
-    for i in range(0, n, lanes(h)):
+    for index in range(4):
+        _squash_sum(input_sums, hidden_sums, kept, index * n, n, index != 2)
+    for i in own_units(n, lanes(h)):
         count = n - i
         before = load_first(c, i, count)
         written = load_first(kept, i, count) * load_first(kept, 2 * n + i, count)
@@ -118,7 +119,7 @@ def lstm_forward(input_sums: ndarray, hidden_sums: ndarray, h: ndarray, c: ndarr
 @helper
 def lstm_backward(kept: ndarray, before: ndarray, dh: ndarray, dc: ndarray, d_input_sums: ndarray, _: ndarray) -> None:
     n, one = len(dh), splat(dh, 1)
-    for i in range(0, n, lanes(dh)):
+    for i in own_units(n, lanes(dh)):
         count = n - i
         write = load_first(kept, i, count)
         forget = load_first(kept, n + i, count)

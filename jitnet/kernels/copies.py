@@ -2,29 +2,30 @@
 
 from numpy import ndarray
 
-from jitnet.core.compile import helper, kernel
+from jitnet.core.compile import helper, kernel, portable_kernel
 from jitnet.core.entry import Here
+from jitnet.kernels.portable import own_cells
 from jitnet.kernels.vector import fetch_line, lanes, load_first, store_first
 
 SUM_BLOCK = 512
 _SAMPLES_AHEAD = 2
 
 
-@kernel
+@portable_kernel
 def clear(x: ndarray) -> None:
-    for i in range(x.size):
+    for i in own_cells(x.size):
         x.flat[i] = 0
 
 
-@kernel
+@portable_kernel
 def copy(source: ndarray, target: ndarray) -> None:
-    for i in range(source.size):
+    for i in own_cells(source.size):
         target.flat[i] = source.flat[i]
 
 
-@kernel
+@portable_kernel
 def fill(value: float, x: ndarray) -> None:
-    for i in range(x.size):
+    for i in own_cells(x.size):
         x.flat[i] = value
 
 
@@ -128,9 +129,9 @@ def add_to_channels(x: ndarray, bias: ndarray, y: ndarray) -> None:
                 target[i] = source[i] + bias[i]
 
 
-@kernel
+@portable_kernel
 def repeat(here: Here, values: ndarray, repeated: ndarray) -> None:
-    for i in range(len(repeated)):
+    for i in own_cells(len(repeated)):
         repeated[i] = values[i % len(values)]
 
 

@@ -47,6 +47,7 @@ class Script(NamedTuple):
     stages: ndarray  # (first chain, last chain, shards)
     chains: ndarray  # (first call, last call, items or WHOLE_BATCH, chunk)
     calls: ndarray  # (entry, record)
+    set_ups: ndarray  # the same, for what tiles ask of each thread
     counters: ndarray
     timers: ndarray  # (threads, calls) while a profile is taken, and otherwise empty
     threads: int
@@ -78,6 +79,8 @@ def work(here: Here, script: Script) -> None:
     counters, stages, goal, busy = script.counters, len(script.stages), 0, 0
     patience, mode = 0 if here.shard else _SPINS_BEFORE_HELPING, float_mode()
     set_float_mode(mode | FLUSH_DENORMALS)
+    for call in range(len(script.set_ups)):
+        call_entry(script.set_ups[call, 0], script.set_ups[call, 1], 0, 1, 0, here.thread, here.batch, 0)
     for turn in range((here.stop - here.start) * stages):
         shards = script.stages[turn % stages, 2]
         first = (shards * here.thread + script.threads - 1) // script.threads

@@ -1,37 +1,44 @@
 """Kernels that treat each value by itself: activations, dropout and arithmetic."""
 
-import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from jitnet.core.compile import Kernel, kernel, kernel_of
+from jitnet.core.compile import kernel, portable_family, portable_kernel
 from jitnet.core.entry import Here
-from jitnet.formulas.activations import ActivationFormula
 from jitnet.formulas.random import random_bits, stream_key
+from jitnet.kernels.portable import own_cells
 
 
-@functools.cache
-def activation_kernels(activation: ActivationFormula) -> tuple[Kernel, Kernel]:
-    """The forward and backward kernels. The second takes the one or two tensors that the derivative reads."""
-    function, derivative = activation.function, activation.derivative
-
-    @kernel_of(function)
+@portable_family
+def activate(function: Callable[..., Any]) -> Callable[..., None]:
     def activate(x: ndarray, y: ndarray, options: tuple) -> None:
-        for i in range(x.size):
+        for i in own_cells(x.size):
             y.flat[i] = function(x.flat[i], *options)
 
-    @kernel_of(function, derivative)
+    return activate
+
+
+@portable_family
+def chain_one(function: Callable[..., Any], derivative: Callable[..., Any]) -> Callable[..., None]:
+    """For a derivative that reads the input or the output. The function tells one nameless derivative from another."""
+
     def chain_one(value: ndarray, dy: ndarray, dx: ndarray, options: tuple) -> None:
-        for i in range(dy.size):
+        for i in own_cells(dy.size):
             dx.flat[i] = dy.flat[i] * derivative(value.flat[i], *options)
 
-    @kernel_of(function, derivative)
+    return chain_one
+
+
+@portable_family
+def chain_two(function: Callable[..., Any], derivative: Callable[..., Any]) -> Callable[..., None]:
     def chain_two(x: ndarray, y: ndarray, dy: ndarray, dx: ndarray, options: tuple) -> None:
-        for i in range(dy.size):
+        for i in own_cells(dy.size):
             dx.flat[i] = dy.flat[i] * derivative(x.flat[i], y.flat[i], *options)
 
-    return activate, chain_two if activation.reads == "xy" else chain_one
+    return chain_two
 
 
 @kernel
@@ -44,13 +51,13 @@ def dropout(here: Here, state: ndarray, stream: int, threshold: int, scale: floa
             y[sample, i] = x[sample, i] * (scale if random_bits(key, i) >= np.uint32(threshold) else zero)
 
 
-@kernel
+@portable_kernel
 def add(a: ndarray, b: ndarray, total: ndarray) -> None:
-    for i in range(a.size):
+    for i in own_cells(a.size):
         total.flat[i] = a.flat[i] + b.flat[i]
 
 
-@kernel
+@portable_kernel
 def multiply(a: ndarray, b: ndarray, product: ndarray) -> None:
-    for i in range(a.size):
+    for i in own_cells(a.size):
         product.flat[i] = a.flat[i] * b.flat[i]

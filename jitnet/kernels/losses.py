@@ -3,14 +3,14 @@
 A sample has no weights (all are one), one weight, or one for each of its equal parts, such as steps in time.
 """
 
-import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 from numpy import ndarray
 
-from jitnet.core.compile import Kernel, helper, kernel, kernel_of
+from jitnet.core.compile import helper, kernel, kernel_family
 from jitnet.core.entry import Here
-from jitnet.formulas.losses import LossFormula
 from jitnet.kernels.copies import SUM_BLOCK
 from jitnet.kernels.driver import HALT, NOT_FINITE
 from jitnet.kernels.sums import row_dot, row_sum
@@ -25,11 +25,8 @@ def weight_of(weights: ndarray, sample: int, position: int, positions: int) -> f
     return weights[sample, position * weights.shape[1] // positions]
 
 
-@functools.cache
-def loss_kernel(loss: LossFormula) -> Kernel:
-    function, derivative = loss.function, loss.derivative
-
-    @kernel_of(function, derivative)
+@kernel_family
+def compare(function: Callable[..., Any], derivative: Callable[..., Any]) -> Callable[..., None]:
     def compare(
         here: Here, output: ndarray, target: ndarray, weights: ndarray, scales: ndarray, options: tuple,
         losses: ndarray, gradient: ndarray,

@@ -7,26 +7,22 @@ import math
 
 from numpy import float64, ndarray
 
-from jitnet.core.compile import helper, kernel
-from jitnet.kernels.steps import clear_from, length_of
+from jitnet.core.compile import helper, portable_kernel
+from jitnet.kernels.portable import add_first, clear_from, own_cells, own_samples, own_units
+from jitnet.kernels.steps import length_of
 from jitnet.kernels.vector import lanes, load_first, splat, store_first
 
 # Rows of the table, which has a column for each mode: λ = REAL + i IMAGINARY = exp(−DECAY + i PHASE), and γ = GAIN
 REAL, IMAGINARY, GAIN, DECAY, PHASE, TABLE_ROWS = range(6)
 
 
-@helper
-def fill_column(nu_log: ndarray, theta_log: ndarray, gamma_log: ndarray, table: ndarray, j: int) -> None:
-    decay = math.exp(float64(nu_log[j]))
-    phase = math.exp(float64(theta_log[j]))
-    table[REAL, j], table[IMAGINARY, j] = math.exp(-decay) * math.cos(phase), math.exp(-decay) * math.sin(phase)
-    table[GAIN, j], table[DECAY, j], table[PHASE, j] = math.exp(float64(gamma_log[j])), decay, phase
-
-
-@kernel
+@portable_kernel
 def fill_table(nu_log: ndarray, theta_log: ndarray, gamma_log: ndarray, table: ndarray) -> None:
-    for j in range(len(nu_log)):
-        fill_column(nu_log, theta_log, gamma_log, table, j)
+    for j in own_cells(len(nu_log)):
+        decay = math.exp(float64(nu_log[j]))
+        phase = math.exp(float64(theta_log[j]))
+        table[REAL, j], table[IMAGINARY, j] = math.exp(-decay) * math.cos(phase), math.exp(-decay) * math.sin(phase)
+        table[GAIN, j], table[DECAY, j], table[PHASE, j] = math.exp(float64(gamma_log[j])), decay, phase
 
 
 @helper
@@ -40,23 +36,18 @@ def _store_pair(x: ndarray, at: int, gap: int, pair: tuple, count: int) -> None:
     store_first(x, at + gap, pair[1], count)
 
 
-@helper
-def _add_to(x: ndarray, at: int, vector: object, count: int) -> None:
-    store_first(x, at, load_first(x, at, count) + vector, count)
-
-
-@kernel
+@portable_kernel
 def scan(
     given: ndarray, lengths: ndarray, table: ndarray, reverse: int, real: ndarray, imaginary: ndarray,
     before: ndarray, y: ndarray,
 ) -> None:  # fmt: skip
     """The two parts go in as the first state and come out as the last. `y` may have no columns."""
     n = table.shape[1]
-    for sample in range(len(given)):
+    for sample in own_samples(len(given)):
         length = length_of(lengths, sample, given.shape[1] // (2 * n))
         for turn in range(length):
             place = sample * given.shape[1] + 2 * n * (length - 1 - turn if reverse else turn)
-            for j in range(0, n, lanes(given)):
+            for j in own_units(n, lanes(given)):
                 count, own = n - j, sample * n + j
                 a, b = _pair(table, j, n, count)
                 gain = load_first(table, GAIN * n + j, count)
@@ -71,16 +62,16 @@ def scan(
         clear_from(y, sample, 2 * n * length)
 
 
-@kernel
+@portable_kernel
 def scan_backward(
     dy: ndarray, lengths: ndarray, table: ndarray, reverse: int, given: ndarray, before: ndarray, d_real: ndarray,
     d_imaginary: ndarray, d_given: ndarray, d_nu: ndarray, d_theta: ndarray, d_gamma: ndarray,
 ) -> None:  # fmt: skip
     """The two parts' gradients go in as the last state's and come out as the first's. `dy` may have no columns."""
     n = table.shape[1]
-    for sample in range(len(given)):
+    for sample in own_samples(len(given)):
         length = length_of(lengths, sample, given.shape[1] // (2 * n))
-        for j in range(0, n, lanes(given)):
+        for j in own_units(n, lanes(given)):
             count, own = n - j, sample * n + j
             a, b = _pair(table, j, n, count)
             gain = load_first(table, GAIN * n + j, count)
@@ -101,32 +92,27 @@ def scan_backward(
                 by_angle += dz * x - dx * z
             store_first(d_real, own, dx, count)
             store_first(d_imaginary, own, dz, count)
-            _add_to(d_nu, j, by_radius * load_first(table, DECAY * n + j, count), count)
-            _add_to(d_theta, j, by_angle * load_first(table, PHASE * n + j, count), count)
-            _add_to(d_gamma, j, by_gain * gain, count)
+            add_first(d_nu, j, by_radius * load_first(table, DECAY * n + j, count), count)
+            add_first(d_theta, j, by_angle * load_first(table, PHASE * n + j, count), count)
+            add_first(d_gamma, j, by_gain * gain, count)
         clear_from(d_given, sample, 2 * n * length)
 
 
-@helper
-def mode_jacobians(table: ndarray, given: ndarray, before: ndarray, results: tuple, sample: int, j: int) -> None:
-    (within_unit, by_given, by_nu, by_theta, by_gamma), n = results, table.shape[1]
-    a, b, gain = table[REAL, j], table[IMAGINARY, j], table[GAIN, j]
-    x = a * before[sample, j] - b * before[sample, n + j]
-    z = a * before[sample, n + j] + b * before[sample, j]
-    for block, derivative in enumerate((a, -b, b, a)):
-        within_unit[sample, block * n + j] = derivative
-        by_given[sample, block * n + j] = gain if block % 3 == 0 else table.dtype.type(0)
-    by_nu[sample, j], by_nu[sample, n + j] = -table[DECAY, j] * x, -table[DECAY, j] * z
-    by_theta[sample, j], by_theta[sample, n + j] = -table[PHASE, j] * z, table[PHASE, j] * x
-    by_gamma[sample, j], by_gamma[sample, n + j] = gain * given[sample, j], gain * given[sample, n + j]
-
-
-@kernel
+@portable_kernel
 def step_jacobians(
     table: ndarray, given: ndarray, before: ndarray, within_unit: ndarray, by_given: ndarray, by_nu: ndarray,
     by_theta: ndarray, by_gamma: ndarray,
 ) -> None:  # fmt: skip
     """The derivatives of a single step, as `engine.carry.StepJacobians` has them."""
-    for sample in range(len(given)):
-        for j in range(table.shape[1]):
-            mode_jacobians(table, given, before, (within_unit, by_given, by_nu, by_theta, by_gamma), sample, j)
+    n = table.shape[1]
+    for sample in own_samples(len(given)):
+        for j in own_units(n, 1):
+            a, b, gain = table[REAL, j], table[IMAGINARY, j], table[GAIN, j]
+            x = a * before[sample, j] - b * before[sample, n + j]
+            z = a * before[sample, n + j] + b * before[sample, j]
+            for block, derivative in enumerate((a, -b, b, a)):
+                within_unit[sample, block * n + j] = derivative
+                by_given[sample, block * n + j] = gain if block % 3 == 0 else table.dtype.type(0)
+            by_nu[sample, j], by_nu[sample, n + j] = -table[DECAY, j] * x, -table[DECAY, j] * z
+            by_theta[sample, j], by_theta[sample, n + j] = -table[PHASE, j] * z, table[PHASE, j] * x
+            by_gamma[sample, j], by_gamma[sample, n + j] = gain * given[sample, j], gain * given[sample, n + j]

@@ -4,7 +4,8 @@ import math
 
 from numpy import float64, ndarray
 
-from jitnet.core.compile import helper, kernel
+from jitnet.core.compile import helper, kernel, portable_kernel
+from jitnet.kernels.portable import own_cells
 from jitnet.kernels.sums import row_dot, row_sum
 from jitnet.kernels.vector import fetch_line, lanes, load_first, splat, store_first, where_greater
 
@@ -87,9 +88,9 @@ def fill_column(table: ndarray, c: int, moments: tuple, parameters: tuple, eps: 
     table[SHIFT, c] = bias[c] - table[CENTER_ERROR, c] * table[SCALE, c]
 
 
-@kernel
+@portable_kernel
 def use_running_statistics(parameters: tuple, eps: float, table: ndarray) -> None:
-    for c in range(table.shape[1]):
+    for c in own_cells(table.shape[1]):
         fill_column(table, c, LONE_VALUE, parameters, eps, 0.0)
 
 

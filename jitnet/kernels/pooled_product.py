@@ -12,13 +12,14 @@ from jitnet.kernels import emit
 from jitnet.kernels.emit import I32, I64
 from jitnet.kernels.product import WEIGHT_OFFSET, WIDTH, X_OFFSET, Y_OFFSET, Tables
 from jitnet.kernels.routine import call_routine
-from jitnet.kernels.tile import ACCUMULATE, RECTIFY, Arguments, Tile
+from jitnet.kernels.tiles.base import ACCUMULATE, RECTIFY, Arguments
+from jitnet.kernels.tiles.float import FloatRoutine
 from jitnet.kernels.vector import lanes, load_first, load_indices, splat, splat_index, store, where_equal
 
 CELLS = 4
 
 
-class PoolingTile(Tile):
+class PoolingRoutine(FloatRoutine):
     """A row of C is the maximum over a window's rows of the product, and `winners`, laid out like C, says which."""
 
     pointers, integers = "dttdddti", 4
@@ -64,7 +65,7 @@ class PoolingTile(Tile):
 def multiply_and_pool(
     tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, flags: int, y: ndarray, winners: ndarray
 ) -> None:
-    x_rows, x_depth, y_rows, panels, samples, row_block, _ = tables
+    x_rows, x_depth, y_rows, panels, samples, row_block, _, _ = tables
     total = len(x) * (len(y_rows) // samples)
     for first in range(0, total, row_block):
         for panel in range(len(panels)):

@@ -6,7 +6,7 @@ from jitnet.core.compile import kernel
 from jitnet.core.entry import Here
 from jitnet.formulas.random import draw, stream_key
 from jitnet.kernels.copies import copy_cells
-from jitnet.kernels.steps import clear_from
+from jitnet.kernels.portable import clear_from
 
 
 @kernel

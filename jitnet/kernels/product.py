@@ -1,17 +1,19 @@
-"""Products of a table-addressed matrix with weights. Dense layers and all convolutions are made of these."""
+"""Products of a table-addressed matrix with another, as calls of a tile. A family takes the tile's `pack`."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from numpy import ndarray
 
-from jitnet.core.compile import helper, kernel
+from jitnet.core.compile import helper, kernel, kernel_family
 from jitnet.core.entry import Here
 from jitnet.kernels.routine import call_routine
-from jitnet.kernels.tile import ACCUMULATE, ADD_BIAS, RECTIFY
-from jitnet.kernels.vector import lanes, load, load_first, splat, store, store_first, transpose
+from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY
+from jitnet.kernels.vector import lanes, load_first, splat, store_first
 
 # Columns of a table of panels
 X_OFFSET, Y_OFFSET, WEIGHT_OFFSET, WIDTH = range(4)
+PACKED_AT_ONCE = 32  # depths of one panel
 
 
 class Tables(NamedTuple):
@@ -28,67 +30,30 @@ class Tables(NamedTuple):
     samples: int
     row_block: int  # rows and depth to take at a time, so that the operands stay in cache
     depth_block: int
+    depths_in_row: int  # the tile's
 
 
-@helper
-def _pack_rows(source: ndarray, start: int, stride: int, rows: int, width: int, packed: ndarray, panel: int) -> None:
-    panel_width, step = packed.shape[2], lanes(packed)
-    target = panel * packed.shape[1] * panel_width
-    if width == panel_width:
-        for k in range(rows):
-            for j in range(0, panel_width, step):
-                store(packed, target + k * panel_width + j, load(source, start + k * stride + j))
-    else:
-        for j in range(0, width, step):
-            for k in range(rows):
-                store(packed, target + k * panel_width + j, load_first(source, start + k * stride + j, width - j))
+@kernel_family
+def pack(pack_panel: Callable[..., None], depths_in_row: int) -> Callable[..., None]:
+    def pack(here: Here, weight: ndarray, panels: ndarray, strides: tuple, depth: int, packed: ndarray) -> None:
+        """An item is PACKED_AT_ONCE depths of one panel. Items follow the order of the weight in memory."""
+        blocks = -(-depth // PACKED_AT_ONCE)
+        for item in range(here.start, here.stop):
+            block, panel = divmod(item, len(panels)) if strides[1] == 1 else (item % blocks, item // blocks)
+            k = block * PACKED_AT_ONCE
+            start, width = panels[panel, WEIGHT_OFFSET] + k * strides[0], panels[panel, WIDTH]
+            target = (panel * packed.shape[1] + k // depths_in_row) * packed.shape[2]
+            pack_panel(weight, start, strides, min(PACKED_AT_ONCE, depth - k), width, packed, target)
 
-
-@kernel
-def pack(here: Here, weight: ndarray, panels: ndarray, packed: ndarray) -> None:
-    """Copy rows `start` to `stop` of weight (depth, columns) into packed (panels, depth, panel width)."""
-    depth, panel_width, step = packed.shape[1], packed.shape[2], lanes(packed)
-    for k in range(here.start, here.stop):
-        for panel in range(len(panels)):
-            source = k * weight.shape[1] + panels[panel, WEIGHT_OFFSET]
-            width = panels[panel, WIDTH]
-            for j in range(0, width, step):
-                store(packed, (panel * depth + k) * panel_width + j, load_first(weight, source + j, width - j))
-
-
-@helper
-def _pack_columns(weight: ndarray, start: int, width: int, packed: ndarray, panel: int) -> None:
-    depth, panel_width = packed.shape[1], packed.shape[2]
-    step = lanes(packed)
-    whole_width, whole_depth = width - width % step, depth - depth % step
-    for j in range(0, whole_width, step):
-        for k in range(0, whole_depth, step):
-            transpose(
-                weight,
-                start + j * weight.shape[1] + k,
-                weight.shape[1],
-                packed,
-                (panel * depth + k) * panel_width + j,
-                panel_width,
-            )
-    for j in range(width):
-        for k in range(whole_depth if j < whole_width else 0, depth):
-            packed.flat[(panel * depth + k) * panel_width + j] = weight.flat[start + j * weight.shape[1] + k]
-
-
-@kernel
-def pack_transposed(here: Here, weight: ndarray, panels: ndarray, packed: ndarray) -> None:
-    """Fill panels `start` to `stop` of packed (panels, depth, panel width), whose columns are rows of the weight."""
-    for panel in range(here.start, here.stop):
-        _pack_columns(weight, panels[panel, WEIGHT_OFFSET], panels[panel, WIDTH], packed, panel)
+    return pack
 
 
 @helper
 def _multiply(
     tile: int, x: ndarray, tables: Tables, panels: ndarray, packed: ndarray, bias: ndarray, y: ndarray, flags: int
 ) -> None:
-    x_rows, x_depth, y_rows, _, samples, row_block, depth_block = tables
-    depth, panel_width = packed.shape[1], packed.shape[2]
+    x_rows, x_depth, y_rows, _, samples, row_block, depth_block, depths_in_row = tables
+    depth = len(x_depth)
     for sample in range(0, len(x), samples):
         rows = min(samples, len(x) - sample) * (len(x_rows) // samples)
         for i in range(0, rows, row_block):
@@ -97,12 +62,13 @@ def _multiply(
                 now = (flags & (ADD_BIAS | ACCUMULATE)) if k == 0 else ACCUMULATE
                 if k + depth_block >= depth:
                     now |= flags & RECTIFY
+                row = k // depths_in_row
                 for panel in range(len(panels)):
                     places = (
                         (x, sample * x.shape[1] + panels[panel, X_OFFSET]),
                         (x_rows, i),
                         (x_depth, k),
-                        (packed, (panel * depth + k) * panel_width),
+                        (packed, (panel * packed.shape[1] + row) * packed.shape[2]),
                         (bias, panels[panel, Y_OFFSET]),
                         (y, sample * y.shape[1] + panels[panel, Y_OFFSET]),
                         (y_rows, i),
@@ -125,71 +91,120 @@ def multiply_panels(
     _multiply(tile, x, tables, tables.panels[here.start : here.stop], packed[here.start :], bias, y, flags)
 
 
-@kernel
-def pack_and_multiply_panels(
-    here: Here, tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int,
-    weight: ndarray, transposed: int,
-) -> None:  # fmt: skip
-    """The same for weights that change at every step: a few panels at a time are packed into scratch, and used."""
-    for first in range(here.start, here.stop, len(packed)):
-        panels = tables.panels[first : min(first + len(packed), here.stop)]
-        for panel in range(len(panels)):
-            start, width = panels[panel, WEIGHT_OFFSET], panels[panel, WIDTH]
-            if transposed:
-                _pack_columns(weight, start, width, packed, panel)
-            else:
-                _pack_rows(weight, start, weight.shape[1], packed.shape[1], width, packed, panel)
-        _multiply(tile, x, tables, panels, packed, bias, y, flags)
+@kernel_family
+def pack_and_multiply_panels(pack_panel: Callable[..., None]) -> Callable[..., None]:
+    def pack_and_multiply_panels(
+        here: Here, tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int,
+        weight: ndarray, strides: tuple,
+    ) -> None:  # fmt: skip
+        """The same for weights that change at every step: a few panels at a time are packed into scratch, and used."""
+        for first in range(here.start, here.stop, len(packed)):
+            panels = tables.panels[first : min(first + len(packed), here.stop)]
+            for panel in range(len(panels)):
+                start, width = panels[panel, WEIGHT_OFFSET], panels[panel, WIDTH]
+                pack_panel(weight, start, strides, len(tables.x_depth), width, packed, panel * packed[0].size)
+            _multiply(tile, x, tables, panels, packed, bias, y, flags)
+
+    return pack_and_multiply_panels
 
 
-@helper
-def _weight_gradient(
-    tile: int, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray, packed: ndarray,
-    block: ndarray, flags: int,
-) -> None:  # fmt: skip
-    x_rows, x_depth, _, panels, samples, row_block, _ = tables
-    top, bottom, first, last = block[0], block[1], block[2], block[3]
-    columns, pack_rows = dy.shape[1] // (len(x_rows) // samples), packed.shape[1]
-    for sample in range(0, len(x), samples):
-        rows = min(samples, len(x) - sample) * (len(x_rows) // samples)
-        for i in range(0, rows, pack_rows):
-            length = min(pack_rows, rows - i)
-            for panel in range(first, last):
-                start = sample * dy.shape[1] + i * columns + panels[panel, Y_OFFSET]
-                _pack_rows(dy, start, columns, length, panels[panel, WIDTH], packed, panel - first)
-            for k in range(top, bottom, row_block):
+def _block_of_gradient(pack_panel: Callable[..., None]) -> Callable[..., None]:
+    """A block of dW is (first row, last row, first panel, last panel). `depth_block` rows of dY are packed at once."""
+
+    @helper
+    def block_of_gradient(
+        tile: int, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray, packed: ndarray,
+        block: ndarray, flags: int,
+    ) -> None:  # fmt: skip
+        x_rows, x_depth, _, panels, samples, row_block, depth_block, _ = tables
+        top, bottom, first, last = block[0], block[1], block[2], block[3]
+        columns, panel_size = dy.shape[1] // (len(x_rows) // samples), packed[0].size
+        for sample in range(0, len(x), samples):
+            rows = min(samples, len(x) - sample) * (len(x_rows) // samples)
+            for i in range(0, rows, depth_block):
+                length = min(depth_block, rows - i)
                 for panel in range(first, last):
-                    # The transpose of X is X with its two tables swapped.
-                    places = (
-                        (x, sample * x.shape[1] + panels[panel, X_OFFSET]),
-                        (x_depth, k),
-                        (x_rows, i),
-                        (packed, (panel - first) * pack_rows * packed.shape[2]),
-                        (dw, 0),
-                        (dw, panels[panel, WEIGHT_OFFSET]),
-                        (dw_rows, k),
-                    )
-                    call_routine(tile, places, (min(row_block, bottom - k), length, panels[panel, WIDTH], flags))
-            flags = ACCUMULATE
+                    start = sample * dy.shape[1] + i * columns + panels[panel, Y_OFFSET]
+                    width = panels[panel, WIDTH]
+                    pack_panel(dy, start, (columns, 1), length, width, packed, (panel - first) * panel_size)
+                for k in range(top, bottom, row_block):
+                    for panel in range(first, last):
+                        # The transpose of X is X with its two tables swapped.
+                        places = (
+                            (x, sample * x.shape[1] + panels[panel, X_OFFSET]),
+                            (x_depth, k),
+                            (x_rows, i),
+                            (packed, (panel - first) * panel_size),
+                            (dw, 0),
+                            (dw, panels[panel, WEIGHT_OFFSET]),
+                            (dw_rows, k),
+                        )
+                        call_routine(tile, places, (min(row_block, bottom - k), length, panels[panel, WIDTH], flags))
+                flags = ACCUMULATE
+
+    return block_of_gradient
 
 
-@kernel
-def add_weight_gradient(
-    tile: int, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray, packed: ndarray, blocks: ndarray
-) -> None:
-    """dW += Xᵀ dY over the samples given. A block of dW is (first row, last row, first panel, last panel)."""
-    for block in range(len(blocks)):
-        _weight_gradient(tile, x, tables, dy, dw, dw_rows, packed, blocks[block], ACCUMULATE)
+@kernel_family
+def add_weight_gradient(pack_panel: Callable[..., None]) -> Callable[..., None]:
+    block_of_gradient = _block_of_gradient(pack_panel)
+
+    def add_weight_gradient(
+        tile: int, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray, packed: ndarray,
+        blocks: ndarray,
+    ) -> None:  # fmt: skip
+        """dW += Xᵀ dY over the samples given."""
+        for block in range(len(blocks)):
+            block_of_gradient(tile, x, tables, dy, dw, dw_rows, packed, blocks[block], ACCUMULATE)
+
+    return add_weight_gradient
 
 
-@kernel
-def weight_gradient_blocks(
-    here: Here, tile: int, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray, packed: ndarray,
-    blocks: ndarray,
-) -> None:  # fmt: skip
-    """Blocks `start` to `stop` of dW = Xᵀ dY over the whole batch."""
-    for block in range(here.start, here.stop):
-        _weight_gradient(tile, x, tables, dy, dw, dw_rows, packed, blocks[block], 0)
+@kernel_family
+def weight_gradient_blocks(pack_panel: Callable[..., None]) -> Callable[..., None]:
+    block_of_gradient = _block_of_gradient(pack_panel)
+
+    def weight_gradient_blocks(
+        here: Here, tile: int, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray,
+        packed: ndarray, blocks: ndarray,
+    ) -> None:  # fmt: skip
+        """Blocks `start` to `stop` of dW = Xᵀ dY over the whole batch."""
+        for block in range(here.start, here.stop):
+            block_of_gradient(tile, x, tables, dy, dw, dw_rows, packed, blocks[block], 0)
+
+    return weight_gradient_blocks
+
+
+class Stack(NamedTuple):
+    """Where the matrices of several products C = A B lie within a sample of a, of b and of c."""
+
+    starts: ndarray  # (products, 3)
+    a_rows: ndarray
+    a_depth: ndarray
+    c_rows: ndarray
+    b_strides: tuple
+    columns: int
+
+
+@kernel_family
+def multiply_matrices(pack_panel: Callable[..., None]) -> Callable[..., None]:
+    def multiply_matrices(
+        tile: int, a: ndarray, b: ndarray, c: ndarray, stack: Stack, packed: ndarray, flags: int
+    ) -> None:
+        """An array with one row serves all the samples. Each panel of B is packed into scratch, and used."""
+        starts, a_rows, a_depth, c_rows, b_strides, columns = stack
+        for sample in range(max(len(a), len(b), len(c))):
+            for index in range(len(starts)):
+                left = sample % len(a) * a.shape[1] + starts[index, 0]
+                right = sample % len(b) * b.shape[1] + starts[index, 1]
+                result = sample % len(c) * c.shape[1] + starts[index, 2]
+                for j in range(0, columns, packed.shape[2]):
+                    width = min(packed.shape[2], columns - j)
+                    pack_panel(b, right + j * b_strides[1], b_strides, len(a_depth), width, packed, 0)
+                    places = (a, left), (a_rows, 0), (a_depth, 0), (packed, 0), (c, 0), (c, result + j), (c_rows, 0)
+                    call_routine(tile, places, (len(a_rows), len(a_depth), width, flags))
+
+    return multiply_matrices
 
 
 @kernel

@@ -1,17 +1,17 @@
 """The loops over time. A thread takes its own samples through all the steps, so there is no barrier between steps."""
 
-import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from numpy import ndarray
 
-from jitnet.core.compile import Kernel, helper, kernel_of
-from jitnet.kernels.cells import Cell
+from jitnet.core.compile import helper, kernel_family, portable_family
 from jitnet.kernels.copies import copy_cells
+from jitnet.kernels.portable import clear_from, own_samples, own_units
 from jitnet.kernels.product import WIDTH, Y_OFFSET
 from jitnet.kernels.routine import call_routine
-from jitnet.kernels.steps import clear_from, length_of, longest_of
-from jitnet.kernels.tile import ACCUMULATE, ADD_BIAS
+from jitnet.kernels.steps import length_of, longest_of
+from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS
 
 
 class StepProduct(NamedTuple):
@@ -35,18 +35,10 @@ def _multiply(tile: int, x: ndarray, start: int, product: StepProduct, y: ndarra
         call_routine(tile, places, (len(x), 0 if is_zero else len(x_depth), panels[panel, WIDTH], flags))
 
 
-class TimeLoops(NamedTuple):
-    forward: Kernel
-    backward: Kernel
-    jacobians: Kernel
+@kernel_family
+def recur(step_forward: Callable[..., None], kept_per_unit: int) -> Callable[..., None]:
+    """`y` has no columns if only the last output is wanted. Padding leaves a sample's state as it is."""
 
-
-@functools.cache
-def time_loops(cell: Cell) -> TimeLoops:
-    """`y` and `dy` have no columns if only the last output is wanted. Padding leaves a sample's state as it is."""
-    step_forward, step_backward, gates, kept_per_unit = cell.forward, cell.backward, cell.gates, cell.kept
-
-    @kernel_of(step_forward)
     def recur(
         tile: int, x: ndarray, lengths: ndarray, from_input: StepProduct, from_state: StepProduct, reverse: int,
         is_carried: int, input_sums: ndarray, hidden_sums: ndarray, h: ndarray, c: ndarray, before: ndarray,
@@ -72,7 +64,11 @@ def time_loops(cell: Cell) -> TimeLoops:
                     if y.shape[1]:
                         copy_cells(h, sample * units, y, place, units)
 
-    @kernel_of(step_backward)
+    return recur
+
+
+@kernel_family
+def recur_backward(step_backward: Callable[..., None], gates: int, kept_per_unit: int) -> Callable[..., None]:
     def recur_backward(
         tile: int, dy: ndarray, lengths: ndarray, to_state: StepProduct, reverse: int, is_carried: int,
         before: ndarray, kept: ndarray, dh: ndarray, dc: ndarray, d_input_sums: ndarray, d_hidden_sums: ndarray,
@@ -103,25 +99,24 @@ def time_loops(cell: Cell) -> TimeLoops:
             if turn < longest - 1 or is_carried:
                 _multiply(tile, d_hidden_sums, step * gates * units, to_state, dh, ACCUMULATE, False)
 
-    @kernel_of(step_backward)
-    def step_jacobians(
-        before: ndarray,
-        kept: ndarray,
-        seeds: ndarray,
-        within_unit: ndarray,
-        by_input_sums: ndarray,
-        by_hidden_sums: ndarray,
-    ) -> None:
-        """The derivatives of a single step. Units do not meet in a cell, so one backward step gives those of a part."""
-        units = seeds.shape[1]
-        parts = by_input_sums.shape[1] // (gates * units)
-        for sample in range(len(before)):
-            for part in range(parts):
-                for i in range(units):
-                    seeds[0, i], seeds[1, i] = 1 - part, part
-                row = part * gates * units
-                input_sums, hidden_sums = by_input_sums[sample, row:], by_hidden_sums[sample, row:]
-                step_backward(kept[sample], before[sample], seeds[0], seeds[1], input_sums, hidden_sums)
-                copy_cells(seeds, 0, within_unit, (sample * parts + part) * parts * units, parts * units)
+    return recur_backward
 
-    return TimeLoops(recur, recur_backward, step_jacobians)
+
+@portable_family
+def step_jacobians(step_backward: Callable[..., None], gates: int) -> Callable[..., None]:
+    def step_jacobians(
+        before: ndarray, kept: ndarray, within_unit: ndarray, by_input_sums: ndarray, by_hidden_sums: ndarray
+    ) -> None:
+        """Units do not meet in a cell, so a backward step from ones gives the derivatives of a whole part."""
+        units = before.shape[1]
+        parts = by_input_sums.shape[1] // (gates * units)
+        for sample in own_samples(len(before)):
+            for part in range(parts):
+                seeds, row = within_unit[sample, part * parts * units :], part * gates * units
+                for i in own_units(units, 1):
+                    for other in range(parts):
+                        seeds[other * units + i] = other == part
+                by_sums = by_input_sums[sample, row:], by_hidden_sums[sample, row:]
+                step_backward(kept[sample], before[sample], seeds[:units], seeds[units:], by_sums[0], by_sums[1])
+
+    return step_jacobians

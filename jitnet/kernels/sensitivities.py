@@ -17,9 +17,9 @@ from numpy import ndarray
 from jitnet.core.compile import helper, kernel
 from jitnet.core.entry import Here
 from jitnet.kernels.copies import copy_cells
+from jitnet.kernels.portable import clear_from
 from jitnet.kernels.routine import call_routine
-from jitnet.kernels.steps import clear_from
-from jitnet.kernels.tile import ACCUMULATE
+from jitnet.kernels.tiles.base import ACCUMULATE
 from jitnet.kernels.vector import lanes, load, load_first, splat, store, store_first
 
 RECENT_STEPS = 8  # a multiple of four

@@ -2,9 +2,10 @@
 
 from numpy import ndarray
 
-from jitnet.core.compile import helper, kernel
+from jitnet.core.compile import helper, kernel, portable_kernel
 from jitnet.core.entry import Here
 from jitnet.kernels.copies import copy_cells
+from jitnet.kernels.portable import clear_from, own_cells
 
 
 @helper
@@ -19,12 +20,6 @@ def longest_of(lengths: ndarray, steps: int) -> int:
     for sample in range(len(lengths)):
         longest = max(longest, length_of(lengths, sample, steps))
     return longest
-
-
-@helper
-def clear_from(x: ndarray, sample: int, first: int) -> None:
-    for i in range(sample * x.shape[1] + first, (sample + 1) * x.shape[1]):
-        x.flat[i] = 0
 
 
 @kernel
@@ -50,9 +45,9 @@ def mask_steps(x: ndarray, lengths: ndarray, width: int, divides: int, y: ndarra
         clear_from(y, sample, lengths[sample, 0] * width)
 
 
-@kernel
+@portable_kernel
 def map_lengths(lengths: ndarray, table: ndarray, mapped: ndarray) -> None:
-    for sample in range(len(lengths)):
+    for sample in own_cells(len(lengths)):
         mapped[sample, 0] = table[lengths[sample, 0]]
 
 

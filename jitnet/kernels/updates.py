@@ -4,7 +4,6 @@ A row of `segments` is (first line, last line, offset, size, is a weight). Lines
 through all the segments; they are the items that shards share out.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +14,7 @@ from numba.extending import intrinsic
 from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy import float64, ndarray
 
-from jitnet.core.compile import Kernel, helper, kernel, kernel_of
+from jitnet.core.compile import helper, kernel, kernel_family
 from jitnet.core.entry import Here
 from jitnet.formulas.math import clip, sign
 from jitnet.kernels.sums import row_dot
@@ -61,9 +60,8 @@ def _own_part(here: Here, segment: ndarray) -> tuple[int, int]:
     return segment[2] + first * LINE, segment[2] + min(last * LINE, segment[3])
 
 
-@functools.cache
-def update_kernel(rule: Callable[..., Any], coefficient_count: int) -> Kernel:
-    @kernel_of(rule)
+@kernel_family
+def update(rule: Callable[..., Any], coefficient_count: int) -> Callable[..., None]:
     def update(
         here: Here, segments: ndarray, table: ndarray, squares: ndarray, gradients: ndarray, arrays: tuple
     ) -> None:

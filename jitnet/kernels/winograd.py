@@ -12,7 +12,7 @@ from numpy import ndarray
 from jitnet.core.compile import helper, kernel
 from jitnet.core.entry import Here
 from jitnet.kernels.routine import call_routine
-from jitnet.kernels.tile import ACCUMULATE
+from jitnet.kernels.tiles.base import ACCUMULATE
 from jitnet.kernels.vector import lanes
 
 
@@ -89,8 +89,8 @@ def _multiply(
 
 @kernel
 def convolve(
-    tile: int, block: int, x: ndarray, in_x: Patches, x_hat: Transformed, filters: Transformed, y_hat: Transformed, in_y: Patches,
-    bias: ndarray, flags: int, y: ndarray,
+    tile: int, block: int, x: ndarray, in_x: Patches, x_hat: Transformed, filters: Transformed, y_hat: Transformed,
+    in_y: Patches, bias: ndarray, flags: int, y: ndarray,
 ) -> None:  # fmt: skip
     total = len(x) * len(in_x.cells)
     for first in range(0, total, block):
@@ -112,8 +112,8 @@ def convolve(
 
 @kernel
 def convolve_backward(
-    tile: int, block: int, x: ndarray, in_x: Patches, x_hat: Transformed, transposed: Transformed, dy_hat: Transformed, in_y: Patches,
-    dy: ndarray, dw_hat: Transformed, in_w: Patches, dw: ndarray, dx: ndarray,
+    tile: int, block: int, x: ndarray, in_x: Patches, x_hat: Transformed, transposed: Transformed, dy_hat: Transformed,
+    in_y: Patches, dy: ndarray, dw_hat: Transformed, in_w: Patches, dw: ndarray, dx: ndarray,
 ) -> None:  # fmt: skip
     """Adds to dw and dx, unless they are empty. x is transformed again, since its transform is larger than it."""
     total = len(x) * len(in_x.cells)

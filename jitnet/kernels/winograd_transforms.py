@@ -14,7 +14,7 @@ import numpy as np
 from jitnet.kernels import emit
 from jitnet.kernels.emit import I64
 from jitnet.kernels.routine import Routine
-from jitnet.kernels.tile import ACCUMULATE, ADD_BIAS, RECTIFY
+from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY
 
 OUTSIDE = -1  # in a table of cells: padding, which reads as zero and is not written
 INPUT, FILTER, OUTPUT = range(3)

@@ -12,8 +12,7 @@ from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
 from jitnet.formulas import activations as formulas
 from jitnet.formulas.activations import ActivationFormula
-from jitnet.kernels import softmax
-from jitnet.kernels.elementwise import activation_kernels
+from jitnet.kernels import elementwise, softmax
 from jitnet.layers.base import LAYERS, Backward, Layer
 from jitnet.layers.specs import as_layer
 
@@ -36,14 +35,17 @@ class Elementwise(Activation):
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         y = plan.tensor(x.shape)
-        plan.each(activation_kernels(self._formula)[0], x, y, tuple(self._options().values()))
+        plan.each(elementwise.activate(self._formula.function), x, y, tuple(self._options().values()))
         return y, lambda dy: [self._chain(plan, x, y, dy)]
 
     def _chain(self, plan: Plan, x: Tensor | None, y: Tensor, dy: Tensor) -> Tensor:
         """The input's gradient. `x` may be None if the derivative reads the output alone."""
         dx = plan.tensor(y.shape)
         read = [{"x": x, "y": y}[letter] for letter in self._formula.reads]
-        plan.each(activation_kernels(self._formula)[1], *read, dy, dx, tuple(self._options().values()))
+        chain = elementwise.chain_one if len(read) == 1 else elementwise.chain_two
+        plan.each(
+            chain(self._formula.function, self._formula.derivative), *read, dy, dx, tuple(self._options().values())
+        )
         return dx
 
 
@@ -90,6 +92,7 @@ ReLUTanh = _built_in("ReLUTanh", formulas.relu_tanh, "relu_tanh")
 Rescale = _built_in("Rescale", formulas.rescale, "rescale")
 SELU = ScaledELU = _built_in("SELU", formulas.selu, "selu", "scaled_elu")
 Sigmoid = Logistic = _built_in("Sigmoid", formulas.logistic, "sigmoid", "logistic")
+Sigmoid._link = "sigmoid"
 Sine = _built_in("Sine", formulas.sine, "sine")
 Softsign = _built_in("Softsign", formulas.softsign, "softsign")
 Swish = SiLU = _built_in("Swish", formulas.swish, "swish", "silu")
@@ -110,6 +113,8 @@ class Softplus(Elementwise):
 @LAYERS.register("identity", "linear")
 class Identity(Activation):
     """x"""
+
+    _only_rearranges = True
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         return x, lambda dy: [dy]
@@ -135,6 +140,7 @@ class _OverLastAxis(Activation):
 class Softmax(_OverLastAxis):
     """exp(x) / Σ exp(x) over the last axis"""
 
+    _link = "softmax"
     _kernels = softmax.softmax, softmax.softmax_gradient
 
 

@@ -50,6 +50,12 @@ class Layer(FixedOptions, ABC):
     _fewest_samples: ClassVar[int] = 1  # that a thread should take at a time
     # How many of the last axes it mixes, if it treats all positions along the others alike, as steps of a sequence need
     axes_mixed: ClassVar[int | None] = None
+    _differs_in_training: ClassVar[bool] = False
+    _mixes_samples: ClassVar[bool] = False  # in training, unless it is frozen
+    _is_random_mask: ClassVar[bool] = False  # it multiplies by factors that do not depend on its input
+    _only_rearranges: ClassVar[bool] = False
+    _link: ClassVar[str | None] = None  # "softmax" or "sigmoid", if it gives probabilities
+    _state_jacobian: ClassVar[str | None] = None  # "dense" or "diagonal", if it notes a `Recurrence` for RTRL
 
     def __init__(self, *, name: str | None = None) -> None:
         self._parameters: dict[str, Parameter] = {}
@@ -68,6 +74,16 @@ class Layer(FixedOptions, ABC):
         if self._in_network:
             raise StateError("A layer's name is fixed once it is in a network. Name it when you make it.")
         self._name, self._has_own_name = name, name is not None
+
+    @property
+    def _state_shape(self) -> tuple[int, int] | None:
+        """(parts, units) of what it takes from `plan.carry`. A layer that looks at the past cannot stream without."""
+        return None
+
+    @property
+    def _index_limit(self) -> int | None:
+        """If its input must be whole numbers below this."""
+        return None
 
     def _output_shape(self, *shapes: Shape) -> Shape:
         """The shape of one sample's output. Raises `ShapeError` if the input does not suit."""

@@ -9,13 +9,13 @@ from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
-from jitnet.engine.products import Convolution, bias_gradient
-from jitnet.engine.windows import Window
-from jitnet.engine.winograd import Winograd, best_side
 from jitnet.kernels import copies
 from jitnet.layers.activations import ActivationLike
 from jitnet.layers.base import LAYERS, Backward, TimeUse, positions_in, require_spatial
 from jitnet.layers.linear import Linear
+from jitnet.products.base import bias_gradient
+from jitnet.products.convolution import choose_method
+from jitnet.products.geometry import Geometry, Window
 
 
 class _Sliding(Linear):
@@ -106,13 +106,11 @@ class Conv(_Sliding):
     def _operations(self, *shapes: Shape) -> int:
         return positions_in(self._output_shape(*shapes)) * self._parameters["weight"].size
 
-    def _product(self, plan: Plan, shape: Shape) -> Convolution:
-        given = (plan, self._parameters["weight"], shape, self._window_for(shape[:-1]))
-        side = plan.on_cpu and best_side(*given, self.groups)
-        return Winograd(*given, side) if side else Convolution(*given, self.groups)
-
-    def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
-        return self._trace_product(plan, self._product(plan, x.shape), x, rectify)
+    def _trace(
+        self, plan: Plan, x: Tensor, *, rectify: bool = False, pooling: Window | None = None
+    ) -> tuple[Tensor, Backward]:
+        geometry = Geometry(x.shape, self._window_for(x.shape[:-1]), self.groups)
+        return self._trace_product(plan, choose_method(plan, self._parameters["weight"], geometry, pooling), x, rectify)
 
 
 class ConvTranspose(_Sliding):
@@ -168,20 +166,19 @@ class ConvTranspose(_Sliding):
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         shape, bias = self._output_shape(x.shape), self._parameters.get("bias")
-        adjoint = Convolution(
-            plan, self._parameters["weight"], shape, self._window_for(shape[:-1]), self.groups, x.shape[:-1]
-        )
-        y = adjoint.scatter(x)
+        geometry = Geometry(shape, self._window_for(shape[:-1]), self.groups, x.shape[:-1])
+        adjoint = choose_method(plan, self._parameters["weight"], geometry)
+        y = adjoint.input_gradient(x)
         if bias is not None:
             unbiased, y = y, plan.tensor(shape)
             repeated = plan.packed(bias, (math.lcm(bias.size, 256),), copies.repeat, 1, bias.value)
             plan.each(copies.add_to_channels, unbiased, repeated, y)
 
         def backward(dy: Tensor) -> list[Tensor | None]:
-            bias_gradient(plan, bias, dy)
+            bias_gradient(plan, dy, bias)
             if adjoint.weight.trainable:
                 adjoint.weight_gradient(dy, x)
-            return [adjoint.gather(dy) if x.needs_gradient else None]
+            return [adjoint.forward(dy) if x.needs_gradient else None]
 
         return y, backward
 

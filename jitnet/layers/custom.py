@@ -60,6 +60,7 @@ class CustomLayer(Layer):
     used by several threads. A layer that treats each step of a sequence alike says so with `axes_mixed = 1`.
     """
 
+    _differs_in_training = True  # for all that jitnet can tell
     _positional_count = 0
     _keywords: tuple[str, ...] = ()
 

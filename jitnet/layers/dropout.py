@@ -17,7 +17,7 @@ def new_random_stream(plan: Plan) -> int:
 class Dropout(Layer):
     """In training, zeroes each value with probability `rate` and divides the rest by 1 − rate."""
 
-    axes_mixed = 0
+    axes_mixed, _differs_in_training, _is_random_mask = 0, True, True
 
     def __init__(self, rate: float, *, name: str | None = None) -> None:
         super().__init__(name=name)

@@ -28,6 +28,10 @@ class Embedding(Layer):
         if self.vocabulary > 2**24:
             raise ArgumentError(f"vocabulary can be at most 2²⁴, which float32 still counts to, got {vocabulary}.")
 
+    @property
+    def _index_limit(self) -> int:
+        return self.vocabulary
+
     def _output_shape(self, *shapes: Shape) -> Shape:
         return (*shapes[0], self.size)
 
@@ -45,7 +49,9 @@ class Embedding(Layer):
 
         def backward(dy: Tensor) -> list[None]:
             if weight.trainable and (
-                weight in plan.shared or not plan.on_cpu or weight.size < plan.share * y.size // 4
+                weight in plan.shared
+                or not plan.can_run(embedding.table_gradient_rows)
+                or weight.size < plan.share * y.size // 4
             ):
                 plan.each(embedding.add_table_gradient, x, dy, plan.gradient_sums(weight))
             elif weight.trainable:

@@ -9,13 +9,13 @@ from jitnet.engine.carry import ParameterJacobian
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
-from jitnet.engine.products import Convolution, bias_gradient
-from jitnet.engine.windows import Window
 from jitnet.layers import initializers
 from jitnet.layers.activations import ActivationLike, as_activation
 from jitnet.layers.base import LAYERS, Backward, Layer
 from jitnet.layers.nodes import Node
 from jitnet.layers.specs import to_spec
+from jitnet.products.base import Product, bias_gradient
+from jitnet.products.matmul import by_weight
 
 
 class Linear(Layer):
@@ -39,14 +39,14 @@ class Linear(Layer):
         weight = {"weight": Parameter(shape, first, axes=(*range(2, len(shape)), 1, 0))}
         return weight | ({"bias": Parameter((outputs,), initializers.zeros, is_weight=False)} if self.bias else {})
 
-    def _trace_product(self, plan: Plan, product: Convolution, x: Tensor, rectify: bool) -> tuple[Tensor, Backward]:
+    def _trace_product(self, plan: Plan, product: Product, x: Tensor, rectify: bool) -> tuple[Tensor, Backward]:
         bias = self._parameters.get("bias")
 
         def backward(dy: Tensor) -> list[Tensor | None]:
-            bias_gradient(plan, bias, dy)
+            bias_gradient(plan, dy, bias)
             return [product.backward(x, dy)]
 
-        return product.gather(x, bias, rectify), backward
+        return product.forward(x, bias, rectify), backward
 
 
 @LAYERS.register("dense")
@@ -84,5 +84,4 @@ class Dense(Linear):
         ]
 
     def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
-        product = Convolution(plan, self._parameters["weight"], x.shape, Window.pointwise(len(x.shape) - 1))
-        return self._trace_product(plan, product, x, rectify)
+        return self._trace_product(plan, by_weight(plan, self._parameters["weight"], x.shape), x, rectify)

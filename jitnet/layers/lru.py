@@ -11,14 +11,13 @@ from jitnet.engine.carry import ParameterJacobian, StepJacobians
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
-from jitnet.engine.products import Convolution
-from jitnet.engine.windows import Window
 from jitnet.kernels import copies, lru
 from jitnet.layers import initializers
 from jitnet.layers.base import LAYERS, Backward, Composite
 from jitnet.layers.linear import Dense
 from jitnet.layers.nodes import Node
 from jitnet.layers.recurrent import Recurrent
+from jitnet.products.matmul import by_weight
 
 _MODE_KEYS = ("weight_ih", "nu_log", "theta_log", "gamma_log")
 
@@ -26,7 +25,7 @@ _MODE_KEYS = ("weight_ih", "nu_log", "theta_log", "gamma_log")
 class Modes(Recurrent):
     """An LRU without its read-out: it gives the real parts of the state and then the imaginary ones."""
 
-    _parts = 2
+    _parts, _state_jacobian = 2, "diagonal"
 
     def _output_shape(self, *shapes: Shape) -> Shape:
         return (*super()._output_shape(*shapes)[:-1], 2 * self.units)
@@ -39,8 +38,8 @@ class Modes(Recurrent):
         table = plan.array((lru.TABLE_ROWS, self.units), resident=True)
         lengths = plan.lengths_of(x)
         plan.prepare(lru.fill_table, 1, *(each.value for each in rates), table)
-        product = Convolution(plan, weight, x.shape, Window.pointwise(1))
-        given = product.gather(x)
+        product = by_weight(plan, weight, x.shape)
+        given = product.forward(x)
         state = self._first_state(plan, x)
         nothing = plan.tensor((0,))
         before = plan.tensor(given.shape)
@@ -68,7 +67,7 @@ class Modes(Recurrent):
             plan.each(lru.scan_backward, *arguments, *d_state, d_given, *map(plan.sums_or_discard, rates))
             if weight.trainable:
                 product.weight_gradient(x, d_given)
-            return [product.scatter(d_given) if x.needs_gradient else None]
+            return [product.input_gradient(d_given) if x.needs_gradient else None]
 
         return y, backward
 

@@ -12,12 +12,12 @@ from jitnet.engine.carry import ParameterJacobian
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
-from jitnet.engine.products import bias_gradient
 from jitnet.kernels import elementwise, norms
 from jitnet.layers.base import LAYERS, Backward, Layer, positions_in
 from jitnet.layers.initializers import ones, zeros
 from jitnet.layers.padding import masked
 from jitnet.layers.shapes import combine, repeated
+from jitnet.products.base import bias_gradient
 
 
 def _scale_and_shift(channels: int) -> dict[str, Parameter]:
@@ -52,6 +52,7 @@ class BatchNorm(Layer):
     """
 
     axes_mixed, _can_rectify = 1, True
+    _differs_in_training = _mixes_samples = True
 
     def __init__(self, *, momentum: float = 0.1, eps: float = 1e-5, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -136,7 +137,7 @@ class LayerNorm(Layer):
 
         def backward(dy: Tensor) -> list[Tensor]:
             dx = plan.tensor(x.shape)
-            bias_gradient(plan, bias, dy)
+            bias_gradient(plan, dy, bias)
             plan.each(
                 norms.layer_norm_gradient, normal, inverse_std, weight.value, dy, dx, plan.sums_or_discard(weight)
             )

@@ -3,58 +3,15 @@
 import math
 from typing import Any, ClassVar
 
-import numpy as np
-
 from jitnet.core import checks
 from jitnet.core.checks import PerAxis, Shape
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
-from jitnet.engine.windows import Window
-from jitnet.kernels import pooling
 from jitnet.layers.base import LAYERS, Backward, Layer, TimeUse, positions_in, require_spatial
 from jitnet.layers.padding import masked
-
-
-class Windows:
-    """The windows over one shape, and the four things that can be done with them."""
-
-    def __init__(self, plan: Plan, window: Window, shape: Shape) -> None:
-        self.plan, self.shape = plan, shape
-        self.pooled_shape = (*window.positions(shape[:-1]), shape[-1])
-        self.windows, self.taps = window.clipped(shape[:-1], shape[-1])
-        cells = len(self.windows) * len(self.taps)
-        self._hold_each_cell_once = window.lies_edge_to_edge and cells == positions_in(shape)
-
-    def maxima(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        y = self.plan.tensor(self.pooled_shape)
-        winners = self.plan.tensor(self.pooled_shape, np.int32)
-        self.plan.each(pooling.max_pool, x, self.windows, self.taps, y, winners)
-        return y, winners
-
-    def to_winners(self, y: Tensor, winners: Tensor) -> Tensor:
-        if self._hold_each_cell_once and self.plan.on_cpu:
-            x = self.plan.tensor(self.shape)
-            self.plan.cheaply(pooling.fill_from_winners, y, self.windows, self.taps, winners, x)
-            return x
-        x = self.plan.zeros(self.shape)
-        self.plan.each(pooling.scatter_to_winners, y, self.windows, self.taps, winners, x)
-        return x
-
-    def from_winners(self, x: Tensor, winners: Tensor) -> Tensor:
-        y = self.plan.tensor(self.pooled_shape)
-        self.plan.each(pooling.gather_from_winners, x, self.windows, self.taps, winners, y)
-        return y
-
-    def sums(self, x: Tensor, scale: float) -> Tensor:
-        y = self.plan.tensor(self.pooled_shape)
-        self.plan.each(pooling.sum_windows, x, self.windows, self.taps, scale, y)
-        return y
-
-    def spread(self, y: Tensor, scale: float) -> Tensor:
-        x = self.plan.zeros(self.shape)
-        self.plan.each(pooling.spread_windows, y, self.windows, self.taps, scale, x)
-        return x
+from jitnet.products.geometry import Window
+from jitnet.products.pooling import Windows
 
 
 def whole_window(size: Shape) -> Window:

@@ -92,6 +92,8 @@ class Augment(Layer):
         cutout: Blank a square of this side, whose centre may lie anywhere.
     """
 
+    _differs_in_training = True
+
     def __init__(self, *, flip: bool = False, shift: int = 0, cutout: int = 0, name: str | None = None) -> None:
         super().__init__(name=name)
         self.flip = checks.flag("flip", flip)

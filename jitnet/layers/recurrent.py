@@ -13,15 +13,17 @@ from jitnet.engine.carry import ParameterJacobian, Recurrence, StepJacobians
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Initializer, Parameter
 from jitnet.engine.plan import Plan
-from jitnet.engine.products import Convolution, bias_gradient, same_bias_gradient
-from jitnet.engine.windows import Window
 from jitnet.kernels import cells, copies
-from jitnet.kernels.recurrent import StepProduct, time_loops
+from jitnet.kernels.recurrent import StepProduct, recur, recur_backward, step_jacobians
+from jitnet.kernels.tiles.base import Tile
 from jitnet.layers import initializers
 from jitnet.layers.base import LAYERS, Backward, Composite, Layer, TimeUse
 from jitnet.layers.nodes import Node
 from jitnet.layers.shapes import Concat
 from jitnet.layers.specs import LayerLike, as_layer, to_spec
+from jitnet.products.base import bias_gradient
+from jitnet.products.matmul import by_weight
+from jitnet.products.tiled import Tiled
 
 
 class Recurrent(Layer):
@@ -34,6 +36,10 @@ class Recurrent(Layer):
         super().__init__(name=name)
         self.units = checks.integer("units", units)
         self.return_sequences = checks.flag("return_sequences", return_sequences)
+
+    @property
+    def _state_shape(self) -> tuple[int, int]:
+        return self._parts, self.units
 
     def _output_shape(self, *shapes: Shape) -> Shape:
         if len(shapes[0]) != 2:
@@ -79,14 +85,17 @@ def _spread_timescales(signs: tuple[int, ...], longest: int, rng: np.random.Gene
     return np.outer(signs, np.log(rng.uniform(1, longest, shape[0] // len(signs)))).reshape(shape)
 
 
-def _step_product(product: Convolution, bias: Parameter, x_size: int, y_size: int, transposed: bool) -> StepProduct:
-    packed, tables = product.packed_for_rows(transposed)
-    samples = np.arange(product.plan.share)
+def _step_product(
+    product: Tiled, tile: Tile, bias: Parameter, x_size: int, y_size: int, transposed: bool
+) -> StepProduct:
+    tables, samples = product.tables(tile, transposed), np.arange(product.plan.share)
+    packed = product.packed(tile, tables.panels, transposed)
     return StepProduct(packed, tables.panels, bias.value, samples * x_size, tables.x_depth, samples * y_size)
 
 
 class _WithCell(Recurrent):
     _cell: cells.Cell
+    _state_jacobian = "dense"
     _fewest_samples = 16  # which share each step's visit to the weights
 
     def _first_bias(self) -> Initializer:
@@ -107,38 +116,22 @@ class _WithCell(Recurrent):
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         weight_ih, weight_hh, bias_ih, bias_hh = self._parameters.values()
-        steps, units, width = x.shape[0], self.units, self._cell.gates * self.units
-        loops = time_loops(self._cell)
+        cell, steps, units, width = self._cell, x.shape[0], self.units, self._cell.gates * self.units
         each = functools.partial(plan.each, fewest_samples=self._fewest_samples)
         nothing, lengths = plan.tensor((0,)), plan.lengths_of(x)
-        before = plan.tensor((steps, units))
-        kept = plan.tensor((steps, self._cell.kept * units))
-        from_input = Convolution(plan, weight_ih, x.shape, Window.pointwise(1))
-        from_state = Convolution(plan, weight_hh, before.shape, Window.pointwise(1))
-        tile = from_state.tile_for(from_state.x_depth)
+        before, kept = plan.tensor((steps, units)), plan.tensor((steps, cell.kept * units))
+        from_input, from_state = by_weight(plan, weight_ih, x.shape), by_weight(plan, weight_hh, before.shape)
+        tile = from_state.tile()
         products = (
-            _step_product(from_input, bias_ih, x.size, width, transposed=False),
-            _step_product(from_state, bias_hh, units, width, transposed=False),
+            _step_product(from_input, tile, bias_ih, x.size, width, transposed=False),
+            _step_product(from_state, tile, bias_hh, units, width, transposed=False),
         )
         sums = (plan.tensor((width,)), plan.tensor((width,)))
         h, c = self._first_state(plan, x)
         manner = self._reverse, bool(plan.carry and x.lengths)
         sequence = plan.tensor((steps, units)) if self.return_sequences else nothing
-        each(
-            loops.forward,
-            tile,
-            x,
-            lengths,
-            *products,
-            *manner,
-            *sums,
-            h,
-            c,
-            before,
-            kept,
-            sequence,
-            multiply_adds=from_input.work + from_state.work,
-        )
+        given = (tile.address(), x, lengths, *products, *manner, *sums, h, c, before, kept, sequence)
+        each(recur(cell.forward, cell.kept), *given, multiply_adds=from_input.work + from_state.work)
 
         def sums_gradients(rows: int) -> tuple[Tensor, Tensor]:
             d_input_sums = plan.tensor((rows, width))
@@ -147,7 +140,7 @@ class _WithCell(Recurrent):
         def trace_jacobians() -> StepJacobians:
             within_unit = plan.tensor((self._parts, self._parts, units))
             input_sums, hidden_sums = sums_gradients(self._parts)
-            plan.each(loops.jacobians, before, kept, plan.scratch(2, units), within_unit, input_sums, hidden_sums)
+            plan.each(step_jacobians(cell.backward, cell.gates), before, kept, within_unit, input_sums, hidden_sums)
             biases = [ParameterJacobian(bias_ih, input_sums), ParameterJacobian(bias_hh, hidden_sums)]
             return StepJacobians(
                 within_unit,
@@ -162,27 +155,19 @@ class _WithCell(Recurrent):
             d_input_sums, d_hidden_sums = sums_gradients(steps)
             # The loop changes dh in place, and dy may have other readers.
             d_state[:] = plan.zeros(h.shape) if self.return_sequences else plan.copy(dy), plan.zeros(c.shape)
-            to_state = _step_product(from_state, bias_hh, d_input_sums.size, units, transposed=True)
-            given = (tile, dy if self.return_sequences else nothing, lengths, to_state, *manner)
-            each(
-                loops.backward,
-                *given,
-                before,
-                kept,
-                *d_state,
-                d_input_sums,
-                d_hidden_sums,
-                multiply_adds=from_state.work,
-            )
+            to_state = _step_product(from_state, tile, bias_hh, d_input_sums.size, units, transposed=True)
+            given = (tile.address(), dy if self.return_sequences else nothing, lengths, to_state, *manner, before, kept)
+            kernel = recur_backward(cell.backward, cell.gates, cell.kept)
+            each(kernel, *given, *d_state, d_input_sums, d_hidden_sums, multiply_adds=from_state.work)
             if d_input_sums is d_hidden_sums:
-                same_bias_gradient(plan, [bias_ih, bias_hh], d_input_sums)
+                bias_gradient(plan, d_input_sums, bias_ih, bias_hh)
             else:
-                bias_gradient(plan, bias_ih, d_input_sums)
-                bias_gradient(plan, bias_hh, d_hidden_sums)
+                bias_gradient(plan, d_input_sums, bias_ih)
+                bias_gradient(plan, d_hidden_sums, bias_hh)
             for product, factor, gradient in [(from_input, x, d_input_sums), (from_state, before, d_hidden_sums)]:
                 if product.weight.trainable:
                     product.weight_gradient(factor, gradient)
-            return [from_input.scatter(d_input_sums) if x.needs_gradient else None]
+            return [from_input.input_gradient(d_input_sums) if x.needs_gradient else None]
 
         return sequence if self.return_sequences else h, backward
 

@@ -38,6 +38,8 @@ def repeated(plan: Plan, row: Tensor, rows: int) -> Tensor:
 class Flatten(Layer):
     """All of a sample's values in one row. `channels_first=True` gives PyTorch's order, for weights made there."""
 
+    _only_rearranges = True
+
     def __init__(self, *, channels_first: bool = False, name: str | None = None) -> None:
         super().__init__(name=name)
         self.channels_first = checks.flag("channels_first", channels_first)
@@ -61,6 +63,8 @@ class Flatten(Layer):
 @LAYERS.register("reshape")
 class Reshape(Layer):
     """The same values in the same order, in another shape. One size may be -1, for whatever is left."""
+
+    _only_rearranges = True
 
     def __init__(self, shape: int | Sequence[int], *, name: str | None = None) -> None:
         super().__init__(name=name)

@@ -11,7 +11,8 @@ from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
 from jitnet.layers.base import LAYERS, Backward, Layer, require_spatial
 from jitnet.layers.nodes import Node, in_order
-from jitnet.layers.pooling import AvgPool, AvgPool1D, AvgPool2D, AvgPool3D, MaxPool, Pool, Windows, whole_window
+from jitnet.layers.pooling import AvgPool, AvgPool1D, AvgPool2D, AvgPool3D, MaxPool, Pool, whole_window
+from jitnet.products.pooling import Windows
 
 
 def _find_pool(inputs: tuple[Node, ...], kind: type[Pool], axes: int, wanted: Layer | str | None) -> Node:

@@ -7,11 +7,8 @@ import numpy as np
 
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.parameters import Parameter
-from jitnet.layers.activations import Identity
 from jitnet.layers.base import Layer
-from jitnet.layers.embedding import Embedding
 from jitnet.layers.nodes import Node, in_order
-from jitnet.layers.shapes import Flatten, Reshape
 
 
 def as_dtype(given: Any) -> np.dtype:
@@ -59,7 +56,7 @@ def make_parameters(nodes: Sequence[Node]) -> list[Parameter]:
 
 def before_reshaping(node: Node) -> Node:
     """The node that gave these values, which may since have been only rearranged."""
-    return before_reshaping(node.inputs[0]) if isinstance(node.layer, Flatten | Reshape | Identity) else node
+    return before_reshaping(node.inputs[0]) if node.layer and node.layer._only_rearranges else node
 
 
 def without_final(node: Node) -> Node:
@@ -73,9 +70,9 @@ def index_limits(inputs: Sequence[Node], outputs: Sequence[Node]) -> list[int | 
     """For each input, the size of the smallest vocabulary that it is looked up in."""
     limits: dict[Node, int] = {}
     for node in in_order(outputs):
-        if isinstance(node.layer, Embedding):
+        if node.layer and (limit := node.layer._index_limit):
             source = before_reshaping(node.inputs[0])
             if source.layer:
                 raise ArgumentError(f"An Embedding must take the network's input, not the output of {source.layer!r}.")
-            limits[source] = min(node.layer.vocabulary, limits.get(source, node.layer.vocabulary))
+            limits[source] = min(limit, limits.get(source, limit))
     return [limits.get(node) for node in inputs]

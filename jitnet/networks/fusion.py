@@ -1,4 +1,4 @@
-"""Rewrites of a graph that give the same numbers in fewer passes. This is the one place that looks at neighbours."""
+"""Rewrites of a graph that give the same numbers in fewer passes."""
 
 import functools
 from collections import Counter
@@ -8,13 +8,11 @@ from typing import Any
 from jitnet.core.checks import Shape
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
-from jitnet.engine.pooled import PooledProduct
-from jitnet.engine.products import bias_gradient
 from jitnet.layers.activations import ReLU
 from jitnet.layers.base import Backward, Layer, TimeUse
 from jitnet.layers.convolution import Conv
 from jitnet.layers.nodes import Node, in_order
-from jitnet.layers.pooling import MaxPool, Windows
+from jitnet.layers.pooling import MaxPool
 from jitnet.layers.unpooling import MaxUnpool
 
 # Given a node and the input that it alone uses, returns what replaces the two, or None
@@ -61,23 +59,7 @@ class PooledConv(Layer):
         return self.pool._output_steps(self.conv._output_steps(steps))
 
     def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
-        product = self.conv._product(plan, x.shape)
-        bias = self._parameters.get("bias")
-        windows = Windows(plan, self.pool._window, product.output_shape)
-        is_simple = plan.on_cpu and self.pool._window.lies_edge_to_edge
-        pooled = PooledProduct(product, windows.windows, windows.taps) if is_simple else None
-        if pooled and pooled.suits_forward:
-            y, winners = pooled.maxima(x, bias, rectify, windows.pooled_shape)
-        else:
-            y, winners = windows.maxima(product.gather(x, bias, rectify))
-
-        def backward(dy: Tensor) -> Sequence[Tensor | None]:
-            bias_gradient(plan, bias, dy)
-            if pooled and pooled.suits_backward:
-                return [pooled.backward(x, dy, winners)]
-            return [product.backward(x, windows.to_winners(dy, winners))]
-
-        return y, backward
+        return self.conv._trace(plan, x, rectify=rectify, pooling=self.pool._window)
 
 
 def fuse(outputs: Sequence[Node]) -> list[Node]:

@@ -21,7 +21,7 @@ def load(path: PathLike, *, raw: bool = False, device: str = "cpu") -> Network:
     A model that came with preprocessing is refused, unless `raw` asks for its bare network.
     """
     net = rebuild(path, *read_archive(path))
-    if net._recipe and net._recipe.get("preprocesses") and not raw:
+    if net._internals.recipe and net._internals.recipe.get("preprocesses") and not raw:
         raise ArgumentError(
             f"{path} comes with preprocessing, without which its predictions would be wrong. Open it with "
             "jn.load_predictor(path), or get the bare network with jn.load(path, raw=True)."
@@ -48,19 +48,19 @@ def rebuild(path: PathLike, state_dict: dict[str, np.ndarray], contents: dict[st
         if not isinstance(net, Network):
             raise FileFormatError("it does not describe a network")
         take_weights(net, state_dict, contents)
-        net._recipe = dict(contents["recipe"]) if "recipe" in contents else None
+        net._internals.recipe = dict(contents["recipe"]) if "recipe" in contents else None
     return net
 
 
 def take_weights(net: Network, arrays: dict[str, np.ndarray], contents: dict[str, Any]) -> None:
     links = contents.get("links")
     frozen = contents.get("frozen")
-    own = dict(net._named_parameters())
-    if not (isinstance(frozen, list) and isinstance(links, list) and len(links) == len(net._links)):
+    own = net._internals.parameters
+    if not (isinstance(frozen, list) and isinstance(links, list) and len(links) == len(net._internals.links)):
         raise FileFormatError("it does not describe this kind of network")
     try:
         net.load_state_dict({key: array for key, array in arrays.items() if key in own or not key.startswith("@")})
     except JitnetError as error:
         raise FileFormatError(f"its weights do not fit the architecture. {error}") from None
-    net._links = links
-    net.unfreeze()._store.set_frozen((own[key] for key in frozen if key in own), True)
+    net._internals.links = links
+    net.unfreeze()._internals.store.set_frozen((own[key] for key in frozen if key in own), True)

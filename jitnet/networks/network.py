@@ -1,7 +1,6 @@
 """What `Sequential` and `Graph` have in common: everything but how the layers are joined."""
 
 import copy
-import functools
 import numbers
 import os
 from abc import abstractmethod
@@ -20,9 +19,9 @@ from jitnet.layers.base import Composite, Layer
 from jitnet.layers.nodes import Input, Node, in_order
 from jitnet.layers.specs import to_spec
 from jitnet.networks import assembly, limits, state
-from jitnet.networks.inputs import Inputs, check_inputs, check_values
-from jitnet.networks.plans import Plans
-from jitnet.networks.probabilities import apply_link, probability_link
+from jitnet.networks.inputs import check_values
+from jitnet.networks.internals import Internals
+from jitnet.networks.probabilities import apply_link
 from jitnet.networks.stream import Stream
 from jitnet.networks.summary import Summary, summarize
 from jitnet.networks.timeline import Timeline
@@ -63,55 +62,45 @@ class Network(Composite):
         self._inputs = list(inputs)
         self._outputs = list(outputs)
         self._layers = layers
-        self._input_shapes, self._output_shapes = [x.shape for x in inputs], [y.shape for y in outputs]
         self._layer_count = limits.count_layers(self._nodes)
-        self._index_limits = assembly.index_limits(inputs, self._expanded_outputs(inputs))
         for layer in layers.values():
             if isinstance(layer, Network) and layer.dtype != self.dtype:
                 raise ArgumentError(f"The network {layer.name!r} is {layer.dtype}, but this one is {self.dtype}.")
 
         fresh = assembly.make_parameters(self._nodes)
         limits.require_room(fresh, self.dtype)
+        links = [y.layer._internals.links[0] if isinstance(y.layer, Network) else None for y in outputs]
+        self._internals: Internals = Internals(
+            Timeline(inputs, self._expanded_outputs(inputs)), dict(self._named_parameters()), links
+        )
         self._move_to(device)
         rng = np.random.default_rng(self.seed)
         for parameter in fresh:
             parameter.initialize(rng)
         for layer in layers.values():
             layer._in_network = True
-        self._random_state = int(rng.integers(2**62))  # counts training passes, for dropout
-        self._recipe: dict[str, Any] | None = None  # how `jitnet train` got from raw files to it and back
-        # How the training loss made probabilities of each output
-        self._links: list[str | None] = [y.layer._links[0] if isinstance(y.layer, Network) else None for y in outputs]
+        self._internals.random_state = int(rng.integers(2**62))
 
     def _move_to(self, device: str) -> None:
-        self._move_into(
-            ParameterStore([each for _, each in self._named_parameters()], self.dtype, device_named(device))
-        )
+        self._move_into(ParameterStore(list(self._internals.parameters.values()), self.dtype, device_named(device)))
 
     def to(self, device: str) -> Self:
         """Move to "cpu" or "cuda", in place. Trainers and optimizers follow."""
-        if device_named(device) is not self._store.device:
+        if device_named(device) is not self._internals.store.device:
             if self._in_network:
                 raise StateError("This network shares its weights with the one around it. Move that one.")
-            has_gradients = self._store.has_gradients
+            has_gradients = self._internals.store.has_gradients
             self._move_to(device)
             if has_gradients:
-                self._store.note_gradients()
+                self._internals.store.note_gradients()
         return self
 
     def _move_into(self, store: ParameterStore) -> None:
         vars(self)["device"] = store.device.name
-        vars(self).pop("_plans", None)
-        self._store = store
-        self._flat = store.stretch_of([each for _, each in self._named_parameters()])
+        self._internals.move_into(store)
         for layer in self._layers.values():
             if isinstance(layer, Network):
                 layer._move_into(store)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in vars(self).items() if key not in ("_timeline", "_plans", "_store", "_flat")
-        }
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         self.__dict__.update(attributes)
@@ -125,11 +114,16 @@ class Network(Composite):
 
     @property
     def input_shape(self) -> Any:
-        return one_or_list(self._input_shapes)
+        return one_or_list(self._internals.input_shapes)
 
     @property
     def output_shape(self) -> Any:
-        return one_or_list(self._output_shapes)
+        return one_or_list(self._internals.output_shapes)
+
+    @property
+    def _index_limits(self) -> list[int | None]:
+        """The script that made the files of format 1 reads it."""
+        return self._internals.index_limits
 
     def __getitem__(self, name: str | int) -> Layer:
         """A layer by name or position. A name such as "encoder.0" reaches into a nested network."""
@@ -173,7 +167,7 @@ class Network(Composite):
 
     def _set_frozen(self, names: Sequence[str | int], frozen: bool) -> Self:
         layers = [self[name] for name in names] or [self]
-        self._store.set_frozen((each for layer in layers for _, each in layer._named_parameters()), frozen)
+        self._internals.store.set_frozen((each for layer in layers for _, each in layer._named_parameters()), frozen)
         return self
 
     def up_to(self, name: str | int) -> "Network":
@@ -186,8 +180,8 @@ class Network(Composite):
         for layer in twin:
             layer._in_network, layer._has_own_name = False, True  # so that the keys of the state dict stay
         part = twin._ending_at(ends)
-        links = dict(zip(twin._outputs, twin._links, strict=True))
-        part._links = [links.get(end, own) for end, own in zip(ends, part._links, strict=False)]
+        links = dict(zip(twin._outputs, twin._internals.links, strict=True))
+        part._internals.links = [links.get(end, own) for end, own in zip(ends, part._internals.links, strict=False)]
         return part
 
     def astype(self, dtype: Any) -> Self:
@@ -209,7 +203,7 @@ class Network(Composite):
         return len(self._inputs)
 
     def _output_shape(self, *shapes: Shape) -> Shape:
-        for shape, own in zip(shapes, self._input_shapes, strict=False):
+        for shape, own in zip(shapes, self._internals.input_shapes, strict=False):
             if shape[1:] != own[1:] or own[0] not in (None, shape[0]):
                 raise ShapeError(f"it was built for {self.input_shape}.")
         if len(self._outputs) > 1:
@@ -235,32 +229,13 @@ class Network(Composite):
 
     # Running
 
-    @functools.cached_property
-    def _timeline(self) -> Timeline:
-        return Timeline(self._inputs, self._expanded_outputs(self._inputs))
-
-    @functools.cached_property
-    def _plans(self) -> Plans:
-        return Plans(self._store, self._timeline)
-
-    def _final_nodes(self) -> list[Node]:
-        """What computes each output, with shorthands, nested networks and changes of shape looked through."""
-        return [assembly.before_reshaping(node) for node in self._timeline.outputs]
-
-    def _check_inputs(
-        self, x: Any, lengths: Any = None, *, name: str = "x", finite: bool = True, in_steps: bool = False
-    ) -> Inputs:
-        return check_inputs(
-            self._timeline, self._index_limits, self.dtype if finite else None, name, x, lengths, in_steps
-        )
-
     def predict(self, x: Any, *, lengths: Any = None, batch_size: int | None = None) -> Any:
         """The last layer's output for each sample. Several threads may call it at once.
 
         Sequences of different lengths come as a list of arrays, or padded and with their `lengths`. An output that is
         a sequence takes the same form, with zeros for padding.
         """
-        return self._predict(x, lengths, batch_size, [None] * len(self._links))
+        return self._predict(x, lengths, batch_size, [None] * len(self._internals.links))
 
     def predict_proba(self, x: Any, *, lengths: Any = None, batch_size: int | None = None) -> Any:
         """Probabilities in the shape of `predict`'s result.
@@ -268,18 +243,16 @@ class Network(Composite):
         An output of Softmax or Sigmoid is one already. Others get a sigmoid if they are a single value or were trained
         with binary cross-entropy, and otherwise a softmax.
         """
-        return self._predict(x, lengths, batch_size, self._probability_links())
-
-    def _probability_links(self) -> list[str | None]:
-        """What `predict_proba` applies to each output."""
-        return list(map(probability_link, self._final_nodes(), self._links, self._output_shapes))
+        return self._predict(x, lengths, batch_size, self._internals.probability_links())
 
     def _predict(self, x: Any, lengths: Any, batch_size: int | None, links: Sequence[str | None]) -> Any:
-        if lengths is None and batch_size is None and self._plans.is_one_plain_batch(x):
-            check_values("x", x, self._index_limits[0], self.dtype)
-            return apply_link(links[0], self._plans.predict_plain_batch(x))
-        inputs = self._check_inputs(x, lengths)
-        linked = zip(map(apply_link, links, self._plans.predict(inputs, batch_size)), inputs.output_spans, strict=True)
+        if lengths is None and batch_size is None and self._internals.plans.is_one_plain_batch(x):
+            check_values("x", x, self._internals.index_limits[0], self.dtype)
+            return apply_link(links[0], self._internals.plans.predict_plain_batch(x))
+        inputs = self._internals.check_inputs(x, lengths)
+        linked = zip(
+            map(apply_link, links, self._internals.plans.predict(inputs, batch_size)), inputs.output_spans, strict=True
+        )
         return one_or_list([spans.as_given(result) if spans else result for result, spans in linked])
 
     def stream(self) -> Stream:
@@ -288,24 +261,24 @@ class Network(Composite):
 
     def forward(self, x: Any, training: bool = False, *, lengths: Any = None) -> Any:
         """The output for one batch, keeping what `backward` needs. NaN is passed on, not refused."""
-        inputs = self._check_inputs(x, lengths, finite=False)
-        outputs = self._plans.forward(inputs, checks.flag("training", training), self._random_state)
-        self._random_state += bool(training)
+        inputs = self._internals.check_inputs(x, lengths, finite=False)
+        outputs = self._internals.plans.forward(inputs, checks.flag("training", training), self._internals.random_state)
+        self._internals.random_state += bool(training)
         return one_or_list(outputs)
 
     def backward(self, dout: Any, accumulate: bool = False) -> Any:
         """From the gradient of the latest `forward`'s output, work out the parameters' and return the input's."""
-        earlier = self._flat.gradients.copy() if accumulate else None
-        results = self._plans.backward(dout, self._output_shapes)
+        earlier = self._internals.flat.gradients.copy() if accumulate else None
+        results = self._internals.plans.backward(dout, self._internals.output_shapes)
         if earlier is not None:
-            self._flat.gradients[...] += earlier
+            self._internals.flat.gradients[...] += earlier
         return one_or_list(results)
 
     # Weights
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of all parameters and statistics, with PyTorch's keys and layouts."""
-        return state.copies_of(dict(self._named_parameters()), "value")
+        return state.copies_of(self._internals.parameters, "value")
 
     def load_state_dict(self, state_dict: Mapping[str, Any] | PathLike, strict: bool = True) -> state.SkippedKeys:
         """Take over arrays, PyTorch tensors, or those in a safetensors file.
@@ -314,10 +287,10 @@ class Network(Composite):
         """
         if isinstance(state_dict, str | os.PathLike):
             state_dict = read_tensors(state_dict)[0]
-        skipped = state.assign(dict(self._named_parameters()), "value", state_dict, strict)
-        self._store.note_new_weights()
+        skipped = state.assign(self._internals.parameters, "value", state_dict, strict)
+        self._internals.store.note_new_weights()
         if any(type(value).__module__.startswith("torch") for value in state_dict.values()):
-            state.warn_of_flatten_order(self._timeline.nodes)
+            state.warn_of_flatten_order(self._internals.timeline.nodes)
         return skipped
 
     def _learned(self) -> dict[str, Parameter]:
@@ -330,15 +303,15 @@ class Network(Composite):
     def set_gradients(self, gradients: Mapping[str, Any]) -> None:
         """Replace all the gradients, for an optimizer's next `step`."""
         state.assign(self._learned(), "gradient", gradients, strict=True)
-        self._store.note_gradients()
+        self._internals.store.note_gradients()
 
     # Files
 
     def _description(self) -> dict[str, Any]:
         """Everything but the weights, as JSON can hold it."""
         frozen = [key for key, parameter in self._named_parameters() if parameter.frozen]
-        return {"architecture": to_spec(self), "links": self._links, "frozen": frozen} | (
-            {"recipe": self._recipe} if self._recipe else {}
+        return {"architecture": to_spec(self), "links": self._internals.links, "frozen": frozen} | (
+            {"recipe": self._internals.recipe} if self._internals.recipe else {}
         )
 
     def save(self, path: PathLike) -> None:

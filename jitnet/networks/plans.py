@@ -8,7 +8,6 @@ import numpy as np
 from jitnet.core.checks import Shape
 from jitnet.core.errors import StateError
 from jitnet.core.threads import get_threads
-from jitnet.engine import winograd
 from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan_cache import Loan, PlanCache, capacity_for, steps_for
 from jitnet.networks.assembly import without_final
@@ -16,6 +15,7 @@ from jitnet.networks.inputs import Inputs, batches_of
 from jitnet.networks.passes import Prediction, RoundTrip
 from jitnet.networks.timeline import Timeline
 from jitnet.networks.tracing import Trace
+from jitnet.products import winograd
 
 _PREDICTION_BATCH = 256
 _PREDICTION_VALUES = 1 << 24  # in the widest tensor of a batch, which keeps large images within memory

@@ -1,7 +1,7 @@
 """Prediction one input at a time."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +10,7 @@ from jitnet.data import arrays
 from jitnet.data.single import as_one, is_surely_small
 from jitnet.layers.base import TimeUse
 from jitnet.networks.inputs import check_values
-
-if TYPE_CHECKING:
-    from jitnet.networks.network import Network
+from jitnet.networks.internals import HasInternals
 
 
 class Stream:
@@ -22,8 +20,8 @@ class Stream:
     Each thread may step streams of its own.
     """
 
-    def __init__(self, net: "Network") -> None:
-        timeline = net._timeline
+    def __init__(self, net: HasInternals) -> None:
+        timeline = net._internals.timeline
         if timeline.has_sequences:
             timeline.require(TimeUse.PAST, "A stream", "Give predict the latest steps as a whole.")
         self._net, self._steps = net, 1 if timeline.has_sequences else None
@@ -31,7 +29,7 @@ class Stream:
             [timeline.step_shape(node) if self._steps else node.shape for node in nodes]
             for nodes in (timeline.inputs, timeline.outputs)
         )
-        self._only_shape = self._input_shapes[0] if net._index_limits == [None] else None
+        self._only_shape = self._input_shapes[0] if net._internals.index_limits == [None] else None
         self._state = np.zeros(timeline.state_size, net.dtype)
 
     def step(self, x: Any) -> Any:
@@ -54,7 +52,9 @@ class Stream:
             return [as_one("x", x, self._only_shape, self._net.dtype)]
         checked = []
         members = arrays.one_for_each("x", x, len(self._input_shapes), "inputs")
-        for (name, member), shape, limit in zip(members, self._input_shapes, self._net._index_limits, strict=True):
+        for (name, member), shape, limit in zip(
+            members, self._input_shapes, self._net._internals.index_limits, strict=True
+        ):
             checked.append(as_one(name, member, shape, self._net.dtype))
             if limit is not None:
                 check_values(name, np.atleast_1d(checked[-1]), limit, None)
@@ -62,7 +62,7 @@ class Stream:
 
     def _look_ahead(self, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
         """The outputs and the next state for checked inputs."""
-        with self._net._plans.prediction(1, self._steps, carries=True) as plan:
+        with self._net._internals.plans.prediction(1, self._steps, carries=True) as plan:
             assert plan.carry
             for port, array in zip(plan.inputs, inputs, strict=True):
                 port.array[0] = array

@@ -1,7 +1,7 @@
 """Which of a network's values are sequences, and how long they are."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,17 @@ import numpy as np
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.layers.base import TimeUse, closed_shapes
 from jitnet.layers.nodes import Node, in_order
-from jitnet.layers.recurrent import Recurrent
 
 _REASONS = {
+    TimeUse.PAST: "looks at past steps but carries no state",
     TimeUse.NEIGHBOURS: "looks at neighbouring steps",
     TimeUse.ALL_STEPS: "looks ahead in time",
     TimeUse.FIXED_LENGTH: "takes the whole sequence at one fixed length",
 }
+
+
+def state_shapes(nodes: Iterable[Node]) -> dict[Node, tuple[int, int]]:
+    return {node: shape for node in nodes if node.layer and (shape := node.layer._state_shape)}
 
 
 class Timeline:
@@ -29,7 +33,7 @@ class Timeline:
         self.inputs = inputs
         self.outputs = outputs
         open_inputs = [x for x in inputs if x.shape[0] is None]
-        behind_recurrence = in_order([node for node in self.nodes if isinstance(node.layer, Recurrent)])
+        behind_recurrence = in_order(list(state_shapes(self.nodes)))
         self.is_open = bool(open_inputs)
         self.has_sequences = bool(open_inputs or behind_recurrence)
         self.sequences = set(open_inputs or [x for x in inputs if x in behind_recurrence] or inputs)
@@ -41,16 +45,17 @@ class Timeline:
                 self.uses[node] = node.layer._time_use(*shapes) if is_alike else TimeUse.FIXED_LENGTH
                 if self.uses[node] is not TimeUse.FIXED_LENGTH and node.layer._output_steps(shapes[0][0]) is not None:
                     self.sequences.add(node)
-        self.recurrent = {node: node.layer for node in self.uses if isinstance(node.layer, Recurrent)}
-        self.state_size = sum(layer._parts * layer.units for layer in self.recurrent.values())
+        self.recurrent = state_shapes(self.uses)
+        self.state_size = sum(map(math.prod, self.recurrent.values()))
+        self.differs_in_training = any(node.layer._differs_in_training for node in self.nodes if node.layer)
         self.widest_step = max(math.prod(node.shape[1:]) for node in self.sequences)
         self.widest_sample = max(math.prod(size or 1 for size in node.shape) for node in self.nodes)
 
     def require(self, most: TimeUse, what: str, mend: str) -> None:
-        """Refuse `what` if a layer depends on more steps than `most`."""
+        """Refuse `what` if a layer depends on more steps than `most`. At PAST, those must all be in its state."""
         for node, use in self.uses.items():
-            if node.layer and use > most:
-                kind = "Bidirectional" if isinstance(node.layer, Recurrent) else type(node.layer).__name__
+            if node.layer and (use > most or (use is most is TimeUse.PAST and node not in self.recurrent)):
+                kind = "Bidirectional" if node in self.recurrent else type(node.layer).__name__
                 raise ArgumentError(
                     f"{what} cannot go with layer {node.layer.name!r} ({kind}), which {_REASONS[use]}. {mend}"
                 )

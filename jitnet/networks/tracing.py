@@ -40,7 +40,7 @@ class Trace:
         steps: int | None = None,
         carries: bool = False,
         rtrl_work: int = 0,
-        in_bfloat16: bool = False,
+        precision: str = "full",
     ) -> None:
         self.inputs, outputs = timeline.padded_to(steps) if steps else (timeline.inputs, timeline.outputs)
         self.outputs = list(outputs) if rtrl_work else fuse(outputs)
@@ -58,7 +58,7 @@ class Trace:
             self.work,
             training=training,
             with_backward=with_backward,
-            in_bfloat16=in_bfloat16,
+            precision=precision,
             fewest_samples=fewest,
             shared=shared,
             side_work=capacity * rtrl_work,

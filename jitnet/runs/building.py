@@ -9,7 +9,8 @@ from jitnet.data.tables.cells import category_key
 from jitnet.layers.base import create_layer
 from jitnet.layers.specs import as_layer, layer_at, to_spec
 from jitnet.networks import resnet
-from jitnet.networks.network import Network, one_or_list
+from jitnet.networks.internals import internals_of
+from jitnet.networks.network import Network
 from jitnet.runs.config import Config, at_key
 from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Target
@@ -78,11 +79,11 @@ def build_network(config: Config, data: Problem) -> Network:
 
 def _require_fitting_output(net: Network, target: Target) -> None:
     wanted = len(target.classes or target.center)
-    (shape, *others) = net._output_shapes
+    (shape, *others) = internals_of(net).output_shapes
     if others or len(shape) > 1 or (max(shape[0], 2) < wanted if target.classes else shape[0] != wanted):
         raise ConfigError(
             f"The data has {wanted} {'classes' if target.classes else 'target(s)'}, so the model must end in a dense "
-            f"layer of {wanted} unit(s) on flat values, but its output has shape {one_or_list(net._output_shapes)}."
+            f"layer of {wanted} unit(s) on flat values, but its output has shape {net.output_shape}."
         )
 
 

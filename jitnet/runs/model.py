@@ -13,7 +13,7 @@ from jitnet.core.errors import ArgumentTypeError, DataError, FileFormatError
 from jitnet.core.registry import as_saved, suggest
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.features import TableInputs
-from jitnet.layers.activations import Sigmoid, Softmax
+from jitnet.networks.internals import internals_of
 from jitnet.networks.loading import load
 from jitnet.networks.network import Network
 from jitnet.networks.probabilities import apply_link
@@ -66,7 +66,9 @@ class Model:
         outputs = self.net.predict(x).astype(np.float64)
         if not self.recipe.target.classifies:
             return self.recipe.decode(outputs, x)
-        probabilities = apply_link(self.net._probability_links()[0], outputs[:, : len(self.recipe.target.classes)])
+        probabilities = apply_link(
+            internals_of(self.net).probability_links()[0], outputs[:, : len(self.recipe.target.classes)]
+        )
         return np.c_[1 - probabilities, probabilities] if outputs.shape[1] == 1 else probabilities
 
     def answers_by_row(self, part: Examples) -> np.ndarray:
@@ -79,11 +81,12 @@ class Model:
 
 def _plain_recipe(path: PathLike, net: Network) -> Recipe:
     """For a network that the library saved: arrays in, and class numbers or its own outputs out."""
-    (shape, *others), link = net._output_shapes, net._links[0]
-    if others or len(shape) > 1 or len(net._input_shapes) > 1 or net._timeline.is_open:
+    (shape, *others), link = internals_of(net).output_shapes, internals_of(net).links[0]
+    if others or len(shape) > 1 or len(internals_of(net).input_shapes) > 1 or internals_of(net).timeline.is_open:
         raise FileFormatError(f"{path} is a network without one fixed input and one flat output. Open it with jn.load.")
-    final = net._final_nodes()[0].layer
-    if link == "softmax" or isinstance(final, Softmax) or (shape == (1,) and (link or isinstance(final, Sigmoid))):
+    final = internals_of(net).final_nodes()[0].layer
+    links = {link, final and final._link}
+    if "softmax" in links or (shape == (1,) and "sigmoid" in links):
         target = Target(task="classification", name="label", classes=[str(index) for index in range(max(2, shape[0]))])
         loss = "cross_entropy" if shape[0] > 1 else "binary_cross_entropy"
         metrics = ["accuracy"]
@@ -96,13 +99,15 @@ def _plain_recipe(path: PathLike, net: Network) -> Recipe:
 
 def model_of(path: PathLike, net: Network) -> Model:
     try:
-        recipe = Recipe.model_validate(net._recipe) if net._recipe else _plain_recipe(path, net)
+        recipe = (
+            Recipe.model_validate(internals_of(net).recipe) if internals_of(net).recipe else _plain_recipe(path, net)
+        )
     except pydantic.ValidationError as errors:
         error = errors.errors()[0]
         raise FileFormatError(
             f"Cannot load {path}: in its recipe, {'.'.join(map(str, error['loc']))}: {error['msg']}."
         ) from None
-    if reason := recipe.misfit(net.input_shape, net._output_shapes[0][-1]):
+    if reason := recipe.misfit(net.input_shape, internals_of(net).output_shapes[0][-1]):
         raise FileFormatError(f"Cannot load {path}: its recipe is damaged: {reason}.")
     return Model(net, recipe)
 

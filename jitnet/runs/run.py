@@ -14,6 +14,7 @@ from jitnet.core.errors import ConfigError
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.core.threads import set_threads
 from jitnet.data.sources import kind_of
+from jitnet.networks.internals import internals_of
 from jitnet.runs import building, defaults, report
 from jitnet.runs.array_problem import array_problem
 from jitnet.runs.assignments import with_inner_values
@@ -54,7 +55,7 @@ def prepare(request: Request, ranks: Ranks = ALONE) -> tuple[Config, Problem, Tr
     trainer = building.build_trainer(config, data, ranks.comm)
     (loss,) = trainer._objective.losses
     data.recipe.loss, data.recipe.metrics = LOSSES.spec_of(loss, loss._options()), config.metrics or []
-    trainer.net._recipe = data.recipe.model_dump(mode="json")
+    internals_of(trainer.net).recipe = data.recipe.model_dump(mode="json")
     return config, data, trainer
 
 

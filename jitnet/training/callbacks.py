@@ -9,6 +9,7 @@ import numpy as np
 from jitnet.core import checks
 from jitnet.core.options import overrides
 from jitnet.core.registry import Registry
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
 from jitnet.training.monitor import Monitor, look_up
 
@@ -156,7 +157,7 @@ class StopOnWeightChange(Callback):
 
     def on_epoch_end(self, run: Run) -> None:
         now = run.net.state_dict()
-        learned = [key for key, each in run.net._named_parameters() if each.learned]
+        learned = [key for key, each in internals_of(run.net).parameters.items() if each.learned]
         if max(np.abs(now[key] - self._before[key]).max() for key in learned) < self.tolerance:
             run.stop(f"no weight changed by as much as {self.tolerance:g}")
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from jitnet.core import checks, native
 from jitnet.data.arrays import value_range
+from jitnet.networks.internals import internals_of
 from jitnet.networks.loading import damage_explained
 from jitnet.training.callbacks import Callback, Run, wants_each_step
 from jitnet.training.checkpoint import Checkpoint
@@ -143,9 +144,9 @@ class Fitting:
         if not tally.samples:
             return
         state.epochs += 1
-        self._runner.ranks.take_from_first(run.net._flat.values)  # other hosts may have rounded otherwise
-        run.net._store.note_new_weights()
-        if not all(map(math.isfinite, value_range(run.net._flat.values))):
+        self._runner.ranks.take_from_first(internals_of(run.net).flat.values)  # other hosts may have rounded otherwise
+        internals_of(run.net).store.note_new_weights()
+        if not all(map(math.isfinite, value_range(internals_of(run.net).flat.values))):
             raise divergence(f"the weights are not finite after step {run.step} (epoch {run.epoch})")
         run.figures = tally.figures() | self._validate() | {"lr": run.lr}
         for name, value in run.figures.items():

@@ -8,6 +8,7 @@ import numpy as np
 from jitnet.core.errors import GradientError
 from jitnet.data.arrays import as_numbers, one_for_each
 from jitnet.engine.mirrors import on_host
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, one_or_list, require_network
 from jitnet.training.losses.base import as_loss
 
@@ -41,21 +42,25 @@ def check_gradients(
     rng = np.random.default_rng(0)
     twin = require_network(net).astype("float64")
     if x is None:
-        shapes = [[size or _STEPS_IN_TIME for size in shape] for shape in twin._input_shapes]
-        kinds = zip(shapes, twin._index_limits, strict=True)
+        shapes = [[size or _STEPS_IN_TIME for size in shape] for shape in internals_of(twin).input_shapes]
+        kinds = zip(shapes, internals_of(twin).index_limits, strict=True)
         inputs = [
             rng.integers(limit, size=(3, *shape)) if limit else rng.normal(size=(3, *shape)) for shape, limit in kinds
         ]
     else:
         inputs = [
-            np.array(as_numbers(*each), np.float64) for each in one_for_each("x", x, len(twin._input_shapes), "inputs")
+            np.array(as_numbers(*each), np.float64)
+            for each in one_for_each("x", x, len(internals_of(twin).input_shapes), "inputs")
         ]
     example = twin.predict(one_or_list(inputs), lengths=lengths)
-    weights = [rng.normal(size=output.shape) for output in (example if len(twin._output_shapes) > 1 else [example])]
-    loss, random_state = loss and as_loss(loss), twin._random_state
+    weights = [
+        rng.normal(size=output.shape)
+        for output in (example if len(internals_of(twin).output_shapes) > 1 else [example])
+    ]
+    loss, random_state = loss and as_loss(loss), internals_of(twin).random_state
 
     def value_and_gradient() -> tuple[float, Any]:
-        twin._random_state = random_state  # the same dropout every time
+        internals_of(twin).random_state = random_state  # the same dropout every time
         output = twin.forward(one_or_list(inputs), training=True, lengths=lengths)
         if loss is not None:
             return loss.value_and_grad(output, y)
@@ -65,7 +70,7 @@ def check_gradients(
     dx = twin.backward(value_and_gradient()[1])
     pairs = {key: (each.value, each.gradient.copy()) for key, each in twin._named_parameters() if each.trainable}
     for index, (array, gradient) in enumerate(zip(inputs, dx if len(inputs) > 1 else [dx], strict=True)):
-        if twin._index_limits[index] is None:
+        if internals_of(twin).index_limits[index] is None:
             pairs[f"input[{index}]" if len(inputs) > 1 else "input"] = (array, gradient)
     errors = {key: _error(lambda: value_and_gradient()[0], *pair, rng, probes) for key, pair in pairs.items()}
     wrong = ", ".join(f"{key} ({error:.1e})" for key, error in errors.items() if not error <= tolerance)

@@ -10,6 +10,7 @@ from jitnet.core.errors import ArgumentError, DeviceError
 from jitnet.core.options import overrides
 from jitnet.data.arrays import one_for_each
 from jitnet.layers.activations import Sigmoid, Softmax
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
 from jitnet.training.losses.base import as_loss
 from jitnet.training.metrics import Metric, as_metric
@@ -37,11 +38,11 @@ def warn_of_overrides(net: Network, optimizer: Optimizer) -> None:
 
 class Objective:
     def __init__(self, net: Network, loss: Any, loss_weights: Any, metrics: Any, precision: str = "full") -> None:
-        self.in_bfloat16 = checks.choice("precision", precision, ("full", "bf16")) == "bf16"
-        if self.in_bfloat16:
+        self.precision = checks.choice("precision", precision, ("full", "bf16"))
+        if self.precision == "bf16":
             _require_bfloat16(net)
-        count = len(net._output_shapes)
-        self.columns = [shape[-1] for shape in net._output_shapes]
+        count = len(internals_of(net).output_shapes)
+        self.columns = [shape[-1] for shape in internals_of(net).output_shapes]
 
         def for_each(name: str, given: Any, is_list: bool) -> list[Any]:
             if not is_list or (count == 1 and len(given) == 1):
@@ -55,7 +56,11 @@ class Objective:
         self.metrics: list[list[Metric]] = []
         self.absorbs_final: list[bool] = []
         outputs = zip(
-            self.losses, for_each("metrics", metrics, is_nested), net._output_shapes, net._final_nodes(), strict=True
+            self.losses,
+            for_each("metrics", metrics, is_nested),
+            internals_of(net).output_shapes,
+            internals_of(net).final_nodes(),
+            strict=True,
         )
         for each, names, shape, final in outputs:
             each._check_output(shape)

@@ -16,11 +16,8 @@ from jitnet.data import arrays
 from jitnet.data.single import require_moderate
 from jitnet.engine.memory import aligned_zeros
 from jitnet.engine.mirrors import on_host
-from jitnet.layers.custom import CustomLayer
-from jitnet.layers.dropout import Dropout
-from jitnet.layers.norms import BatchNorm
-from jitnet.layers.preparing import Augment
 from jitnet.networks.inputs import check_values
+from jitnet.networks.internals import internals_of
 from jitnet.networks.loading import damage_explained, rebuild
 from jitnet.networks.network import Network, one_or_list, require_network
 from jitnet.storage.archive import read_archive, write_archive
@@ -31,8 +28,8 @@ from jitnet.training.optim import saving
 from jitnet.training.optim.base import OptimizerLike, as_optimizer
 from jitnet.training.optim.schedules import ReduceOnPlateau
 from jitnet.training.rtrl import needs as rtrl_needs
+from jitnet.training.steps.carrying import windowing_for
 from jitnet.training.steps.online import OnlinePlan, Step, StepTargets
-from jitnet.training.steps.plan import windowing_for
 from jitnet.training.steps.runner import divergence
 
 _FIRST_ROOM = 64
@@ -73,10 +70,10 @@ class OnlineLearner:
         self._objective = Objective(net, loss, loss_weights, [])
         self._windowing = windowing_for(net, algorithm, truncate)
         self._stream = net.stream()
-        if net._timeline.has_sequences:
+        if internals_of(net).timeline.has_sequences:
             if not self._windowing:
                 raise ArgumentError('algorithm="bptt" needs truncate=k here: how many steps to go back from a target.')
-            rtrl_needs.require_independent_steps(net._timeline, "Learning online")
+            rtrl_needs.require_independent_steps(internals_of(net).timeline, "Learning online")
         self._delay = checks.integer("delay", delay, 0)
         if update_every == "sequence":
             self._period: float = math.inf
@@ -101,11 +98,11 @@ class OnlineLearner:
             self._delay
             or self._window > 1
             or any(self._objective.absorbs_final)
-            or any(isinstance(node.layer, Dropout | Augment | BatchNorm | CustomLayer) for node in net._timeline.nodes)
+            or internals_of(net).timeline.differs_in_training
         )
         self._history: deque[_Seen] = deque(maxlen=self._delay + self._window)
         self._awaits_target = False  # and, with RTRL, is not yet in the sensitivities
-        self._gathered = None if self._period == 1 else aligned_zeros(net._flat.size, net.dtype)
+        self._gathered = None if self._period == 1 else aligned_zeros(internals_of(net).flat.size, net.dtype)
         self._gathered_targets = 0
         self._room = min(self._window, _FIRST_ROOM)  # steps in the plan's window, which grows as it is needed
         self._plan: OnlinePlan | None = None
@@ -146,7 +143,9 @@ class OnlineLearner:
         """
         net, stream, inputs = self._net, self._stream, []
         members = arrays.one_for_each("xs", xs, len(stream._input_shapes), "inputs")
-        for (name, member), shape, limit in zip(members, stream._input_shapes, net._index_limits, strict=True):
+        for (name, member), shape, limit in zip(
+            members, stream._input_shapes, internals_of(net).index_limits, strict=True
+        ):
             array = arrays.as_numbers(name, member)
             inputs.append(
                 (name, arrays.as_batch(name, array[:, None] if (array.ndim, shape) == (1, (1,)) else array, shape))
@@ -274,23 +273,25 @@ class OnlineLearner:
         assert plan.update
         plan.update.finish(1)
         self._gathered_targets = 0
-        self._net._store.note_gradients()
+        internals_of(self._net).store.note_gradients()
 
     def _current_plan(self) -> OnlinePlan:
         """A plan is replaced when layers are frozen or the optimizer or the thread count changes."""
         key = self._optimizer._plan_key()
         if self._plan is None or key != self._plan_key:
             carried = self._carried_arrays()
-            self._gathered = None if self._gathered is None else self._net._store.device.adopt(self._gathered)
+            self._gathered = (
+                None if self._gathered is None else internals_of(self._net).store.device.adopt(self._gathered)
+            )
             windowing = self._windowing and replace(self._windowing, steps=self._room)
             plan = OnlinePlan(self._net, self._objective, self._optimizer, windowing, self._gathered)
             if self._gathered is not None:
                 views = saving.by_key("gathered", self._net, self._gathered).values()
-                for view, (_, parameter) in zip(views, self._net._named_parameters(), strict=True):
+                for view, (_, parameter) in zip(views, internals_of(self._net).parameters.items(), strict=True):
                     view *= parameter.trainable
             plan.take_over(carried)
             self._plan, self._plan_key, self._carried = plan, key, {}
-            self._net._links = [loss._link for loss in self._objective.losses]
+            internals_of(self._net).links = [loss._link for loss in self._objective.losses]
         return self._plan
 
     def _carried_arrays(self) -> dict[str, np.ndarray]:

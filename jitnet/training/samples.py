@@ -14,6 +14,7 @@ from jitnet.core.ranks import ALONE, Ranks
 from jitnet.data import arrays, sequences, splits
 from jitnet.data.sequences import Spans
 from jitnet.networks.inputs import Inputs, check_inputs, check_values
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
 from jitnet.training.losses.base import Loss
 from jitnet.training.losses.targets import Targets, check_weights
@@ -66,7 +67,7 @@ def check_samples(
     rows = np.arange(inputs.count)
     targets = []
     for loss, (name, given), weight, shape, spans in zip(
-        losses, named, each_weights, net._output_shapes, inputs.output_spans, strict=True
+        losses, named, each_weights, internals_of(net).output_shapes, inputs.output_spans, strict=True
     ):
         if spans:
             targets.append(_check_step_targets(loss, name, given, weight, spans, shape[1:] or (1,), net.dtype))
@@ -88,13 +89,15 @@ def check_samples(
 def _check_own_share(net: Network, x: Any, lengths: Any, name: str, in_steps: bool, ranks: Ranks) -> Inputs:
     """Each rank reads only its share of the values, unless there is a bad one to point out."""
     if ranks.size > 1:
-        inputs = check_inputs(net._timeline, [None] * len(net._index_limits), None, name, x, lengths, in_steps)
+        inputs = check_inputs(
+            internals_of(net).timeline, [None] * len(internals_of(net).index_limits), None, name, x, lengths, in_steps
+        )
         if all(
             ranks.vouch_for(array, functools.partial(check_values, name, limit=limit, dtype=net.dtype))
-            for array, limit in zip(inputs.arrays, net._index_limits, strict=True)
+            for array, limit in zip(inputs.arrays, internals_of(net).index_limits, strict=True)
         ):
             return inputs
-    return net._check_inputs(x, lengths, name=name, in_steps=in_steps)
+    return internals_of(net).check_inputs(x, lengths, name=name, in_steps=in_steps)
 
 
 def _check_step_targets(
@@ -138,7 +141,7 @@ def hold_out(
     if not np.isscalar(fraction):
         parts = splits.split_at_rows(count, fraction)
     else:
-        classes = _classes(samples.targets[0], loss, net._output_shapes[0][-1])
+        classes = _classes(samples.targets[0], loss, internals_of(net).output_shapes[0][-1])
         has_labels = classes is not None and classes.shape[1] == 1 and not samples.targets[0].spans
         parts = splits.choose_split(count, fraction, split, groups, rng, classes[:, 0] if has_labels else None)  # type: ignore[index]
     return samples.at(parts[0]), samples.at(parts[1])
@@ -148,7 +151,7 @@ class ClassWeights:
     """Multiplies each sample's weight by its class's. "balanced" gives each class the same total in `training`."""
 
     def __init__(self, net: Network, losses: Sequence[Loss], given: Any, training: Samples | None) -> None:
-        self._dtype, self._losses, self._outputs = net.dtype, losses, net._output_shapes[0][-1]
+        self._dtype, self._losses, self._outputs = net.dtype, losses, internals_of(net).output_shapes[0][-1]
         count = max(self._outputs, 2)
         if isinstance(given, str):
             checks.choice("class_weight", given, ("balanced",))

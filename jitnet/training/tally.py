@@ -11,7 +11,7 @@ from jitnet.core.ranks import Ranks
 from jitnet.training.metrics import Outcomes
 from jitnet.training.objective import Objective
 from jitnet.training.samples import Samples
-from jitnet.training.steps.whole import Burst
+from jitnet.training.steps.plan import Burst
 
 
 class Tally:

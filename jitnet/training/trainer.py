@@ -12,7 +12,7 @@ from jitnet.core.errors import ArgumentError, ArgumentTypeError
 from jitnet.core.ranks import ranks_of
 from jitnet.data.splits import split_rng
 from jitnet.engine.plan_cache import capacity_for
-from jitnet.layers.norms import BatchNorm
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, one_or_list, require_network
 from jitnet.storage.files import PathLike
 from jitnet.training.callbacks import CALLBACKS, Callback, Run
@@ -24,7 +24,7 @@ from jitnet.training.optim.base import Optimizer, OptimizerLike, as_optimizer
 from jitnet.training.optim.saving import optimizer_spec
 from jitnet.training.samples import ClassWeights, Samples, check_samples, hold_out
 from jitnet.training.sources import Arrays, Batches, Part, Source, is_iterable_of_batches, is_one_data_set, members_of
-from jitnet.training.steps.plan import windowing_for
+from jitnet.training.steps.carrying import windowing_for
 from jitnet.training.steps.runner import Runner, divergence
 
 _SHUFFLE_STREAM = 2
@@ -95,7 +95,9 @@ class Trainer:
             return
         if net.device != "cpu":
             raise ArgumentError(f"Training over MPI is for networks on the CPU, and this one is on {net.device}.")
-        if self._runner.windowing and any(isinstance(node.layer, BatchNorm) for node in net._timeline.nodes):
+        if self._runner.windowing and any(
+            node.layer._mixes_samples for node in internals_of(net).timeline.nodes if node.layer
+        ):
             raise ArgumentError("Over MPI, BatchNorm cannot go with truncate or RTRL. Use LayerNorm.")
         for each in self._objective.losses:
             if each._is_in_python:
@@ -103,18 +105,18 @@ class Trainer:
                     f"Over MPI, the value_and_grad of {type(each).__name__} would see only a share of each batch. "
                     "Write the loss as a @jn.loss."
                 )
-        values = net._flat.values
+        values = internals_of(net).flat.values
         ranks.require_same(
             {
                 "the network's size": f"{values.size} {values.dtype} values",
-                "what is frozen": [key for key, each in net._named_parameters() if each.frozen],
+                "what is frozen": [key for key, each in internals_of(net).parameters.items() if each.frozen],
                 "the loss": repr(self.loss),
                 "the optimizer": optimizer_spec(self.optimizer, net),
             }
         )
         ranks.take_from_first(values)
-        net._store.note_new_weights()
-        self.seed, net._random_state = ranks.gather((self.seed, net._random_state))[0]
+        internals_of(net).store.note_new_weights()
+        self.seed, internals_of(net).random_state = ranks.gather((self.seed, internals_of(net).random_state))[0]
 
     @property
     def net(self) -> Network:

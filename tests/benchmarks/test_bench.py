@@ -43,14 +43,19 @@ def test_training_beside_each_installed_rival(tmp_path):
     (result,) = results["workloads"].values()
     medians = {name: engine["step_ms"]["median"] for name, engine in result["engines"].items()}
     assert ("PyTorch" in medians, "JAX" in medians) == (is_installed("torch"), is_installed("jax", "optax"))
-    ours = medians.pop("jitnet")
-    assert result["speedup"] == (min(medians.values()) / ours if medians else None)
+    ours = medians["jitnet"]
     assert all(text in table for text in ("| tabular", "jitnet, one-thread", "jitnet, denormals", "updates.update"))
     assert result["engines"]["jitnet"]["variant"] == "fit"
     assert result["gflops"] * ours == pytest.approx(2e-6 * 32 * (2 * 32 * 64 + 3 * 64 * 64 + 3 * 64 * 10))
     products = sum(call["gflops"] * call["us"] for call in result["profile"])
     assert products == pytest.approx(1e3 * result["gflops"] * ours)
     assert ">tabular<" in (tmp_path / "chart.svg").read_text()
+
+
+def test_the_speedup_is_over_the_fastest_rival():
+    assert training.speedup({"jitnet": 2, "PyTorch": 9, "JAX": 5}) == 2.5
+    assert training.speedup({"jitnet": 4, "PyTorch": 1}) == 0.25
+    assert training.speedup({"jitnet": 2}) is None
 
 
 def test_random_shapes_follow_their_seed():

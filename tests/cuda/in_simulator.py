@@ -1,9 +1,8 @@
 """Tests that need NUMBA_ENABLE_CUDASIM=1 before Numba is imported. test_cuda.py runs them in processes of their own."""
 
-import importlib
 import inspect
 import pickle
-import pkgutil
+import sys
 
 import numpy as np
 import pytest
@@ -14,30 +13,33 @@ from jitnet.benchmarks.harness.workloads import Workload
 from jitnet.benchmarks.layers import run as pieces
 from jitnet.benchmarks.layers.catalogue import Piece
 from jitnet.benchmarks.train import run as training
+from numba.cuda.simulator.kernelapi import FakeCUDAShared
 
 import jitnet as jn
-from jitnet import kernels
 from jitnet.core.compile import Kernel as CpuKernel
 from jitnet.cuda import card, launches
 from jitnet.cuda.catalogue import counterpart
+from jitnet.cuda.runtime import TWINS
 from tests.cli.support import jitnet, metrics
 from tests.networks.test_own_formulas import SquaredGain
+from tests.products.matmul_layer import compare_with_numpy
 from tests.support import assert_close, assert_same_state, blobs, small_classifier
 
 CASES = cases(small=True)
-# Fused, or ways to divide work among a CPU's cores
-CPU_ONLY = {
-    "behind_pooling",
-    "driver",
-    "few_rows",
-    "pooled_product",
-    "winograd",
-    "fill_from_winners",
-    "multiply_panels",
-    "pack_and_multiply_panels",
-    "table_gradient_rows",
-    "weight_gradient_blocks",
-}
+
+
+@pytest.fixture(autouse=True)
+def _mend_the_simulator(monkeypatch):
+    """Its threads race to make a block's shared array, and may each keep one. It also polls them, holding the GIL."""
+    plain = FakeCUDAShared.array
+
+    def array(self, shape, dtype):
+        if shape == 0:
+            return plain(self, shape, dtype)
+        return self._allocations.setdefault(sys._getframe(1).f_lineno, np.empty(shape, dtype))
+
+    monkeypatch.setattr(FakeCUDAShared, "array", array)
+    sys.setswitchinterval(1e-5)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -54,19 +56,14 @@ def test_a_difference_is_noticed():
     assert gpu.worst_error([np.array([np.nan])], [np.array([1.0])], small=False) > 1
 
 
-def test_the_back_ends_have_the_same_kernels_and_arguments():
-    modules = [
-        importlib.import_module(f"jitnet.kernels.{each.name}")
-        for each in pkgutil.iter_modules(kernels.__path__)
-        if each.name not in CPU_ONLY
-    ]
-    found = [
-        each
-        for module in modules
-        for name, each in vars(module).items()
-        if isinstance(each, CpuKernel) and name not in CPU_ONLY
-    ]
-    assert len(found) > 60
+@pytest.mark.parametrize("kinds", ["tensor tensor", "parameter tensor"])
+def test_matmul(kinds):
+    compare_with_numpy(kinds, ((2, 1, 3, 2), (2, 2, 3)), (True, False), batch=2, device="cuda")
+
+
+def test_twins_take_the_same_arguments():
+    found = [each for each in TWINS if isinstance(each, CpuKernel)]
+    assert len(found) > 40
     for kernel in found:
         own = inspect.signature(counterpart(kernel, np.dtype("float32")).body).parameters
         assert [name for name in own if name != "room"] == list(inspect.signature(kernel.body).parameters)
@@ -99,7 +96,7 @@ def test_a_custom_layer_runs_on_the_host_between_launches():
 
 
 def test_a_burst_of_steps_is_one_replay_and_halts_before_a_bad_update(monkeypatch):
-    monkeypatch.setattr("jitnet.training.steps.whole._BURST_SECONDS", 1e9)
+    monkeypatch.setattr("jitnet.training.steps.plan._BURST_SECONDS", 1e9)
     net, x = jn.Sequential([jn.Dense(1)], 1, seed=0, device="cuda"), np.ones((6, 1))
     trainer, replays = jn.Trainer(net, "mse", jn.SGD(0.1)), []
     trainer.fit(x, x, batch_size=1, progress=False)

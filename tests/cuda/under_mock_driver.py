@@ -15,8 +15,10 @@ from jitnet.benchmarks.cases import cases
 from numba import cuda, types
 
 import jitnet as jn
+from jitnet import kernels
 from jitnet.cuda import launches, runtime
 from jitnet.engine.devices import device_named
+from tests.products.matmul_layer import Matmul
 from tests.support import assert_same_state, blobs, small_classifier
 
 DRIVER = ctypes.CDLL("libcuda.so.1")
@@ -106,12 +108,13 @@ def _checked(compiled):
 
 
 def all_kernels():
-    return {
+    """The twins, and the CPU's portable kernels."""
+    names = {f"{twin.__module__.rpartition('.')[2]}.{twin.__name__}" for twin, _ in runtime.TWINS.values()}
+    return {"runtime.count_step", *names} | {
         f"{path.stem}.{node.name}"
-        for path in Path(runtime.__file__).parent.glob("*.py")
-        for node in ast.walk(ast.parse(path.read_text("utf-8")))
-        if isinstance(node, ast.FunctionDef)
-        and any(ast.unparse(each).startswith("kernel") for each in node.decorator_list)
+        for path in Path(kernels.__file__).parent.glob("*.py")
+        for node in ast.parse(path.read_text("utf-8")).body
+        if any(ast.unparse(each).startswith("portable_") for each in getattr(node, "decorator_list", ()))
     }
 
 
@@ -129,6 +132,9 @@ def test_every_kernel_compiles_launches_and_stays_in_float32(compiled, monkeypat
             run_case(case)
             assert count("launches") > launched, name
             assert (count("graph_launches") > replayed) == uses_graphs, name
+    jn.Sequential([Matmul(["parameter", "tensor"], [(2, 2)] * 2, (False, True))], (2, 2), device="cuda").predict(
+        np.ones((1, 2, 2))
+    )
     assert {each.name for each in compiled.values()} == all_kernels()
     for each in compiled.values():
         assert ".target sm_90" in each.ptx
@@ -140,7 +146,7 @@ def test_every_kernel_compiles_launches_and_stays_in_float32(compiled, monkeypat
         assert wide <= allowed or each.name in MEANT_IN_FLOAT64, each.name
 
 
-@runtime.kernel
+@runtime.Kernel
 def take_anything(matrix, pair, scale, nothing):
     matrix[0, 0] = pair[0][0] * pair[1] * scale
 

@@ -29,7 +29,7 @@ def test_memory_is_reused():
 
 def test_parameters_lie_aligned_in_one_buffer():
     net = jn.Sequential([jn.Dense(3), jn.BatchNorm(), jn.Dense(7)], (5,))
-    net._flat.values[:] = 7
+    net._internals.flat.values[:] = 7
     for _, parameter in net._named_parameters():
         assert parameter.value.ctypes.data % 64 == parameter.gradient.ctypes.data % 64 == 0
         assert (parameter.value == 7).all()

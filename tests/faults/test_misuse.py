@@ -12,14 +12,19 @@ from jitnet.engine.plan import Plan
 from jitnet.kernels import copies
 from tests.support import blobs, guarded_memory, small_classifier
 
+# No argument can be one of these.
+NONSENSE = [
+    "text", [[1, 2], [3]], {"x": 1}, np.ones((4, 0)), np.ones((4, 0, 2)), np.ones((4, 4, 2, 1)),
+    np.ones((4, 4), complex), [np.ones((2, 2)), np.ones((0, 2))] * 2,
+]  # fmt: skip
+# Nor these, except in the passes that hand on what they are given
+NOT_FINITE = [np.full(4, np.nan), np.full((4, 4), np.inf)]
+# Each of these suits some argument of some network, or nearly does.
 STRANGE = [
-    None, "text", 3, [], [[]], [[1, 2], [3]], {"x": 1}, np.ones(()), np.ones((0, 4)), np.ones((4, 0)),
-    np.ones((0, 4, 2)), np.ones((4, 0, 2)), np.ones(4), np.ones((4, 1)), np.ones((4, 4)),
-    np.ones((3, 4, 2)), np.ones((4, 5, 2)),
-    np.ones((4, 4, 2, 1)), np.zeros(4), np.full(4, -1), np.full(4, 2**40), np.full(4, 0.5), np.full(4, np.nan),
-    np.full((4, 4), -1), np.full((4, 4), 2**63, np.uint64), np.full((4, 4), np.inf), np.ones((4, 4), complex),
-    np.ones((4, 4), ">f4"), np.ones((4, 4), np.float16), np.ones((4, 4), bool), np.ones((4, 8))[::-1, ::2],
-    np.broadcast_to(1.0, (4, 4)), [np.ones((2, 2)), np.ones((0, 2))] * 2,
+    None, 3, [], [[]], np.ones(()), np.ones((0, 4)), np.ones((0, 4, 2)), np.ones(4), np.ones((4, 1)), np.ones((4, 4)),
+    np.ones((3, 4, 2)), np.ones((4, 5, 2)), np.zeros(4), np.full(4, -1), np.full(4, 2**40), np.full(4, 0.5),
+    np.full((4, 4), -1), np.full((4, 4), 2**63, np.uint64), np.ones((4, 4), ">f4"), np.ones((4, 4), np.float16),
+    np.ones((4, 4), bool), np.ones((4, 8))[::-1, ::2], np.broadcast_to(1.0, (4, 4)),
 ]  # fmt: skip
 NETWORKS = {
     "dense": ([{"type": "dense", "units": 3}], (4,)),
@@ -31,13 +36,12 @@ NETWORKS = {
 @pytest.mark.parametrize("name", NETWORKS)
 def test_strange_arguments_work_or_get_a_clear_error(name):
     layers, shape = NETWORKS[name]
-    x, y, refused = np.ones((4, 4, *shape[1:])), np.arange(4) % 3, 0
+    x, y, accepted = np.ones((4, 4, *shape[1:])), np.arange(4) % 3, []
     with guarded_memory():
         net = jn.Sequential(layers, shape)
         trainer = jn.Trainer(net)
         calls = [
             net.predict,
-            net.forward,
             net.load_state_dict,
             net.set_gradients,
             lambda given: (net.forward(x), net.backward(given)),
@@ -52,18 +56,20 @@ def test_strange_arguments_work_or_get_a_clear_error(name):
             lambda given: trainer.fit(x, y, validation=given, progress=False),
             lambda given: trainer.fit(x, y, class_weight=given, progress=False),
             lambda given: trainer.fit(x, y, validation=0.5, groups=given, progress=False),
-            lambda given: jn.CrossEntropy().value_and_grad(given, y),
             lambda given: jn.CrossEntropy().value_and_grad(np.ones((4, 3)), given),
             lambda given: jn.OnlineLearner(net.copy(), "cross_entropy", "sgd").step(given, 0),
         ]
-        for call in calls:
-            for given in STRANGE:
-                try:
+        handing_on = [net.forward, lambda given: jn.CrossEntropy().value_and_grad(given, y)]
+        for number, call in enumerate([*calls, *handing_on]):
+            for given in [*STRANGE, *NOT_FINITE]:
+                with contextlib.suppress(jn.JitnetError):
                     call(given)
-                except jn.JitnetError:
-                    refused += 1
+            for given in NONSENSE + NOT_FINITE * (call in calls):
+                with contextlib.suppress(jn.JitnetError):
+                    call(given)
+                    accepted.append((number, given))
         assert np.isfinite(net.predict(x)).all()
-    assert refused > len(calls) * len(STRANGE) // 2
+    assert not accepted
 
 
 @pytest.mark.parametrize("value", [-(2**30), 3, 2**30])

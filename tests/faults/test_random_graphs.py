@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from tests.support import assert_close, guarded_memory
+from tests.support import assert_close
 from tests.training.sequences import FEATURES, OUTPUTS, assert_same_gradients, data, gradients_of, randomized
 
 WIDTHS = [1, 2, 3, 5, 9, 17]
@@ -48,11 +48,11 @@ def random_graph(rng, is_causal):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_random_graphs(seed):
+def test_random_graphs(seed, watched):
     rng, is_causal = np.random.default_rng(seed), seed % 2
     jn.set_threads(int(rng.integers(1, 4)))
     lengths = rng.integers(1, 14, rng.integers(2, 8))
-    with guarded_memory():
+    with watched():
         net = random_graph(rng, is_causal)
         x, y, weights = data(net, lengths, seed)
         jn.check_gradients(net, np.nan_to_num(x), lengths=lengths, probes=2)

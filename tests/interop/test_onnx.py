@@ -34,7 +34,9 @@ def assert_exports(net, folder, *batches):
             for each, x in zip(session.get_inputs(), inputs, strict=True)
         }
         expected = net.predict(inputs if len(inputs) > 1 else inputs[0])
-        for actual, own in zip(session.run(None, given), expected if len(net._links) > 1 else [expected], strict=True):
+        for actual, own in zip(
+            session.run(None, given), expected if len(net._internals.links) > 1 else [expected], strict=True
+        ):
             assert_close(actual, own, 1e-5, 1.0)
 
 
@@ -55,7 +57,7 @@ def test_the_layers_that_need_a_graph(axes, tmp_path):
     inner = jn.Sequential([jn.Augment(shift=1), jn.Dense(2, activation="tanh")], (4, 4, 1), dtype="float64")
     net = jn.Graph([a, b, image], [jn.Concat(axis=1)([jn.Add()([unpooled, a, b]), a]), inner(image)], dtype="float64")
     rng = np.random.default_rng(0)
-    assert_exports(net, tmp_path, [rng.normal(size=(3, *shape)) for shape in net._input_shapes])
+    assert_exports(net, tmp_path, [rng.normal(size=(3, *shape)) for shape in net._internals.input_shapes])
     assert set(BUILT_IN) - set(NAMES) == {
         "add",
         "augment",

@@ -261,7 +261,7 @@ def test_resnet18_with_random_weights(tmp_path):
     )
     assert_same_logits(module, tmp_path / "weights", 40)
     code = "import sys; sys.modules['torch'] = None; import jitnet as jn; "
-    code += "print(jn.resnet18('weights', classes=3)._output_shapes)"
+    code += "print(jn.resnet18('weights', classes=3)._internals.output_shapes)"
     assert run_python(code, cwd=tmp_path) == "[(3,)]"
 
 

@@ -8,8 +8,11 @@ from llvmlite import ir
 
 import jitnet as jn
 from jitnet.core import cache, cpu
-from jitnet.kernels.bfloat16 import PairTile
+from jitnet.engine.parameters import ParameterStore
+from jitnet.engine.plan import Plan
 from jitnet.kernels.routine import Routine
+from jitnet.kernels.tiles.bfloat16 import PairRoutine
+from jitnet.products.matmul import matmul
 from tests.support import assert_close, blobs, guarded_memory, random_values, randomize, small_classifier
 
 
@@ -26,7 +29,7 @@ def _bfloat16():
     with pytest.MonkeyPatch.context() as patch:
         if not cpu.has_bfloat16():
             patch.setattr(cpu, "has_bfloat16", lambda: True)
-            patch.setattr(PairTile, "multiply_add", dot_pairs)
+            patch.setattr(PairRoutine, "multiply_add", dot_pairs)
             write = cache.write
             patch.setattr(cache, "write", lambda name, code: "bfloat16" in name or write(name, code))
         yield
@@ -90,3 +93,21 @@ def test_it_is_refused_where_it_cannot_run(monkeypatch):
     monkeypatch.setattr(cpu, "has_bfloat16", lambda: False)
     with pytest.raises(jn.DeviceError, match="AVX512-BF16"):
         jn.Trainer(small_classifier(), precision="bf16").fit(*blobs())
+
+
+@pytest.mark.usefixtures("_bfloat16")
+@pytest.mark.parametrize("transposed", [(False, False), (False, True), (True, False), (True, True)])
+@pytest.mark.parametrize("sizes", [(40, 70, 67), (33, 150, 17), (24, 33, 130)])
+def test_a_product_of_tensors_packs_pairs(sizes, transposed):
+    rng, plan = (
+        np.random.default_rng(0),
+        Plan(ParameterStore([], np.dtype("float32")), 2, 1, training=True, precision="bf16"),
+    )
+    values = [random_values(rng, (2, *shape)) for shape in (sizes[:2], sizes[1:])]
+    stored = [each.mT if t else each for each, t in zip(values, transposed, strict=True)]
+    tensors = [plan.tensor(each.shape[1:]) for each in stored]
+    for tensor, each in zip(tensors, stored, strict=True):
+        plan.expose(tensor)[...] = each
+    y = plan.expose(matmul(plan, *tensors, transpose_a=transposed[0], transpose_b=transposed[1])[0])
+    plan.link()[0].run(2)
+    assert_close(y, rounded(values[0]) @ rounded(values[1]))

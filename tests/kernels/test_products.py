@@ -11,12 +11,11 @@ from llvmlite import binding
 
 import jitnet as jn
 from jitnet.core import cpu
-from jitnet.engine import winograd
-from jitnet.kernels.bfloat16 import Bfloat16Tile
-from jitnet.kernels.tile import Tile
-from jitnet.layers import convolution
+from jitnet.kernels.tiles.bfloat16 import Bfloat16Routine
+from jitnet.kernels.tiles.float import FloatRoutine
+from jitnet.products import winograd
 from tests.layers.cases import compare_with_reference
-from tests.support import assert_same_state, guarded_memory, random_values
+from tests.support import assert_same_state, random_values
 
 POOL = {"type": "max_pool2d", "size": 2}
 CASES = {
@@ -38,10 +37,10 @@ CASES = {
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("threads", [1, 2, 5])
 @pytest.mark.parametrize("case", CASES)
-def test_matches_the_reference(case, threads, dtype):
+def test_matches_the_reference(case, threads, dtype, watched):
     layers, shape, batch = CASES[case]
     jn.set_threads(threads)
-    with guarded_memory():
+    with watched():
         compare_with_reference(jn.Sequential(layers(), shape, dtype=dtype), batch, False)
 
 
@@ -50,16 +49,16 @@ def test_matches_the_reference(case, threads, dtype):
 @pytest.mark.parametrize(("kernel", "side"), [(3, 2), (3, 4), (5, 2)])
 @settings(max_examples=12)
 @given(data=st.data(), threads=st.integers(1, 3), after=st.sampled_from([[], ["relu"], ["relu", POOL]]))
-def test_winograd(kernel, side, is_fused, dtype, data, threads, after):
+def test_winograd(kernel, side, is_fused, dtype, watched, data, threads, after):
     def draw(low, high):
         return data.draw(st.integers(low, high))
 
     jn.set_threads(threads)
     conv = jn.Conv2D(draw(1, 70), kernel, padding=(draw(0, 3), draw(0, 2)), bias=bool(draw(0, 1)))
     with (
-        mock.patch.object(convolution, "best_side", return_value=side),
+        mock.patch.object(winograd, "best_side", return_value=side),
         mock.patch.object(winograd, "_FEWEST_PATCHES", 1 if is_fused else 10**9),
-        guarded_memory(),
+        watched(),
     ):
         net = jn.Sequential([conv, *after], (draw(6, 23), draw(6, 23), draw(1, 70)), dtype=dtype)
         compare_with_reference(net, draw(1, 7), False)
@@ -69,7 +68,7 @@ def test_winograd(kernel, side, is_fused, dtype, data, threads, after):
 @pytest.mark.parametrize("frozen", [(), (0,), (1,)])
 def test_winograd_does_only_the_gradients_that_are_needed(frozen, is_fused, monkeypatch):
     def trained(side):
-        monkeypatch.setattr(convolution, "best_side", lambda *_: side)
+        monkeypatch.setattr(winograd, "best_side", lambda *_: side)
         net = jn.Sequential([jn.Conv2D(9, 3), jn.Conv2D(5, 3)], (11, 9, 3), seed=0, dtype="float64")
         net = net.freeze(*frozen) if frozen else net
         jn.Trainer(net, "mse", jn.SGD(0.01)).fit(x, x[:, 4:, 4:, :1].repeat(5, -1), batch_size=7, progress=False)
@@ -103,7 +102,7 @@ def test_the_tile_fits_the_registers(unit, triple, processor, multiply_add, vect
     except RuntimeError:
         pytest.skip(f"this llvmlite cannot compile for {triple}")
     monkeypatch.setattr(cpu, "vector_unit", lambda: unit)
-    kind, *options = (Bfloat16Tile, True) if "bf16" in multiply_add else (Tile,)
+    kind, *options = (Bfloat16Routine, True) if "bf16" in multiply_add else (FloatRoutine,)
     assembly = machine.emit_assembly(kind("tile", np.dtype(np.float32), unit, *options).module)
     loops = re.findall(r"^(\.LBB\w+):[^\n]*\n((?:\t[^\n]*\n)*?)\t(?:j\w+|b\.\w+)\s+\1$", assembly, re.MULTILINE)
     inner_loop = max((body for _, body in loops), key=lambda body: len(re.findall(multiply_add, body)))

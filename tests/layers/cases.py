@@ -85,7 +85,7 @@ def cases(draw, name):
 
 
 def inputs_for(net, batch, rng):
-    (shape,), (limit,) = net._input_shapes, net._index_limits
+    (shape,), (limit,) = net._internals.input_shapes, net._internals.index_limits
     if limit:
         return rng.integers(limit, size=(batch, *shape)).astype(float)
     return activations.away_from_kinks(random_values(rng, (batch, *shape)))
@@ -108,7 +108,7 @@ def compare_with_reference(net, batch, training, tolerance=None, expected=run_re
     assert output.dtype == net.dtype
     assert_close(output, y, tolerance, 1.0, "output")
 
-    round_trip = net._plans._awaiting.plan
+    round_trip = net._internals.plans._awaiting.plan
     assert_close(net.backward(dy), dx, tolerance, np.linalg.norm(dy), "dx")
     assert net.gradients().keys() == gradients.keys()
     for key, gradient in net.gradients().items():

@@ -62,7 +62,7 @@ def test_every_batch_size_shares_a_few_plans():
     expected = net.predict(x)
     for count in range(1, 600, 7):
         assert_close(net.predict(x[:count]), expected[:count])
-    assert len(net._plans._predictions._idle) <= 9
+    assert len(net._internals.plans._predictions._idle) <= 9
 
 
 def test_threads_predict_at_once():

@@ -30,7 +30,7 @@ def compare(layers, shape, x, y, trainer=None, **fit):
             x, y, lengths=fit.get("lengths")
         )
         if comm:
-            assert len(set(WORLD.allgather(net._random_state))) == 1
+            assert len(set(WORLD.allgather(net._internals.random_state))) == 1
             assert_same_state(net.state_dict(), WORLD.bcast(net.state_dict()))
         figures["step"] = learner.step(x[:1], y[:1])
         results.append((net.state_dict(), figures))

@@ -34,11 +34,11 @@ def stack(cell, sequences=True, dtype="float64"):
 
 def data(net, lengths=LENGTHS, seed=0):
     """Padded inputs, targets and weights. Padding and a third of the targets, the last ones among them, are NaN."""
-    rng, (limit,) = np.random.default_rng(seed), net._index_limits
+    rng, (limit,) = np.random.default_rng(seed), net._internals.index_limits
     size, is_data = (len(lengths), max(lengths)), np.arange(max(lengths)) < np.array(lengths)[:, None]
     x = rng.integers(limit, size=size).astype(float) if limit else rng.normal(size=(*size, net.input_shape[-1]))
     x[~is_data] = np.nan
-    if len(net._output_shapes[0]) == 1:
+    if len(net._internals.output_shapes[0]) == 1:
         return x, rng.normal(size=(len(lengths), OUTPUTS)), rng.random(len(lengths))
     y, weights = rng.normal(size=(*size, OUTPUTS)), rng.random(size) * (np.arange(size[1]) % 3 != 1)
     y[(weights == 0) | ~is_data] = np.nan

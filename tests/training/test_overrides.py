@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import jitnet as jn
+from jitnet.kernels import product
+from jitnet.training.optim import saving
 from tests.support import assert_same_state, blobs, small_classifier
 
 X, Y = blobs(20)
@@ -79,3 +81,26 @@ def test_methods_that_training_cannot_call_are_pointed_out():
         jn.Trainer(Doubling([jn.Dense(3)], 5))
     with pytest.warns(UserWarning, match=r"Idle\.step"):
         jn.OnlineLearner(small_classifier(), optimizer=Idle())
+
+
+class SGDThatSumsItsRows(jn.SGD):
+    def _trace(self, plan, group):
+        super()._trace(plan, group)
+        gradient = group.parameters["0.weight"].gradient
+        plan.defer(product.add_column_sums, 1, gradient, group.state.array(plan, "sums", gradient.shape[1:]))
+
+
+def test_an_optimizer_traces_its_own_calls_and_its_shaped_state_is_saved():
+    def trainer():
+        return jn.Trainer(jn.Sequential([jn.Dense(3)], 5, seed=0), optimizer=SGDThatSumsItsRows(0.1))
+
+    first, second, expected = trainer(), trainer(), 0
+    for _ in range(2):
+        first.step(*blobs())
+        expected += first.net.gradients()["0.weight"].sum(1)
+    arrays, contents = saving.optimizer_state(first.optimizer, first.net)
+    saving.restore_optimizer(second.optimizer, second.net, arrays, contents)
+    second.step(*blobs())
+    np.testing.assert_allclose(
+        second.optimizer._state.shaped["sums"], expected + second.net.gradients()["0.weight"].sum(1), 1e-4
+    )

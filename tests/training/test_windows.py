@@ -73,7 +73,7 @@ def test_rtrl_with_dropout_is_the_derivative_of_its_loss():
 
     def at(distance):
         net.load_state_dict({key: value + distance * direction[key] for key, value in weights.items()})
-        net._random_state = 5
+        net._internals.random_state = 5
         return gradients_of(net, *data(net), LENGTHS, algorithm="rtrl")
 
     slope = sum(np.vdot(gradient, direction[key]) for key, gradient in at(0)[1].items())
@@ -138,7 +138,7 @@ def test_plans_do_not_grow_with_the_length(options):
 
 def test_one_lru_needs_two_values_for_each_parameter():
     net = network([jn.LRU(64), jn.Dense(OUTPUTS)])
-    assert rtrl_needs.Needs(net._timeline.recurrent).values == 2 * (128 * FEATURES + 3 * 64)
+    assert rtrl_needs.Needs(net._internals.timeline.recurrent).values == 2 * (128 * FEATURES + 3 * 64)
 
 
 class Doubled(jn.CustomLayer):

@@ -17,8 +17,7 @@ from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.plan import Plan
 from jitnet.formulas import losses as formulas
 from jitnet.formulas.losses import LossFormula
-from jitnet.kernels import softmax
-from jitnet.kernels.losses import loss_kernel
+from jitnet.kernels import losses, softmax
 from jitnet.training.losses.base import LOSSES, Loss
 
 
@@ -116,7 +115,8 @@ class ElementwiseLoss(Loss):
         terms = plan.tensor(output.shape)
         gradient = plan.tensor(output.shape)
         options = tuple(self._options().values())
-        plan.each(loss_kernel(self._formula), HERE, output, targets, weights, scales, options, terms, gradient)
+        kernel = losses.compare(self._formula.function, self._formula.derivative)
+        plan.each(kernel, HERE, output, targets, weights, scales, options, terms, gradient)
         return terms, gradient
 
 

@@ -10,7 +10,7 @@ from jitnet.core.errors import ShapeError
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.plan import Plan
 from jitnet.formulas.losses import worked_out
-from jitnet.kernels.losses import loss_kernel
+from jitnet.kernels import losses
 
 
 def trace_in_python(
@@ -37,5 +37,6 @@ def trace_in_python(
 
     raw_terms, slopes, terms, gradient = (plan.tensor(shape) for _ in range(4))
     plan.on_host(compare, output.reshaped(shape), targets, weights, raw_terms, slopes)
-    plan.each(loss_kernel(worked_out), HERE, raw_terms, slopes, plan.tensor((0,)), scales, (), terms, gradient)
+    scale = losses.compare(worked_out.function, worked_out.derivative)
+    plan.each(scale, HERE, raw_terms, slopes, plan.tensor((0,)), scales, (), terms, gradient)
     return terms, gradient

@@ -10,13 +10,18 @@ from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, StateError
 from jitnet.core.options import CheckedOptions, options_of
 from jitnet.core.registry import Registry, suggest
+from jitnet.engine.operands import HERE
 from jitnet.engine.plan import Plan
 from jitnet.engine.plan_cache import PlanCache
+from jitnet.kernels import updates
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, require_network
 from jitnet.training.optim.schedules import Constant, Fit, RateLike, as_schedule
-from jitnet.training.optim.update import WORK_PER_PARAMETER, State, Update
+from jitnet.training.optim.state import Group, State
+from jitnet.training.optim.update import Update
 
 OPTIMIZERS: Registry["Optimizer"] = Registry("optimizer")
+WORK_PER_PARAMETER = 16
 
 
 class Optimizer(CheckedOptions, ABC):
@@ -66,9 +71,9 @@ class Optimizer(CheckedOptions, ABC):
             raise ArgumentTypeError(f"per_layer must map layer names to optimizers or rates, got {per_layer!r}.")
         self._per_layer = {name: _optimizer_or_rate(given) for name, given in (per_layer or {}).items()}
         self._net: Network | None = None
-        self._programs: PlanCache[_StepPlan] = PlanCache(1)
+        self._programs: PlanCache[_UpdatePlan] = PlanCache(1)
         self._fit: Fit | None = None
-        self._state = State()
+        self._state: State = State()
 
     @property
     def lr(self) -> Any:
@@ -90,6 +95,15 @@ class Optimizer(CheckedOptions, ABC):
     def _coefficients(self, lr: Any, step: Any) -> tuple[Any, ...]:
         """The rule's last arguments for the update numbered `step`, from 1. Both may be arrays."""
 
+    def _trace(self, plan: Plan, group: Group) -> None:
+        """Add the calls that update a group. These apply the rule to each weight, with a slot for each state."""
+        rule, coefficients = self._rule(), group.table.shape[1] - updates.COEFFICIENTS
+        count = len(inspect.signature(rule).parameters) - 2 - coefficients
+        slots = (group.state.array(plan, f"slot{index}", group.values.size) for index in range(count))
+        given = (group.segments, group.table, group.squares, group.gradients, (group.values, *slots))
+        work = int(group.segments[:, 3].sum()) * WORK_PER_PARAMETER
+        plan.defer(updates.update(rule, coefficients), int(group.segments[-1, 1]), HERE, *given, work=work)
+
     def _decay_rates(self) -> tuple[float, float]:
         """The coupled and the decoupled decay."""
         return self.weight_decay, self.decoupled_decay
@@ -106,9 +120,9 @@ class Optimizer(CheckedOptions, ABC):
     def step(self, net: Network) -> None:
         """Update the network with the gradients that `backward` or `set_gradients` left."""
         self._attach(net)
-        if not net._store.has_gradients:
+        if not internals_of(net).store.has_gradients:
             raise StateError("The network has no gradients yet. Call net.backward or net.set_gradients first.")
-        with self._programs.borrow(self._plan_key(), lambda: _StepPlan(self, net)) as plan:
+        with self._programs.borrow(self._plan_key(), lambda: _UpdatePlan(self, net)) as plan:
             plan.run()
 
     def _attach(self, net: Network) -> None:
@@ -124,7 +138,14 @@ class Optimizer(CheckedOptions, ABC):
     def _plan_key(self) -> Hashable:
         assert self._net
         inner = [_require_inner(each)._rule() for each in self._per_layer.values() if isinstance(each, Optimizer)]
-        return self._net._plans.key(), self._state, self._rule(), self.clip_norm is None, self.accumulate == 1, *inner
+        return (
+            internals_of(self._net).plans.key(),
+            self._state,
+            self._rule(),
+            self.clip_norm is None,
+            self.accumulate == 1,
+            *inner,
+        )
 
     def _latest_rate(self) -> float:
         """That of the latest update; or, before the first of a `fit`, that of the first."""
@@ -138,11 +159,11 @@ class Optimizer(CheckedOptions, ABC):
         return f"{type(self).__name__}(lr={self.lr!r})"
 
 
-class _StepPlan:
+class _UpdatePlan:
     """An update by itself, outside a trainer's step."""
 
     def __init__(self, optimizer: Optimizer, net: Network) -> None:
-        plan = Plan(net._store, 1, net._flat.size * WORK_PER_PARAMETER, training=True)
+        plan = Plan(internals_of(net).store, 1, internals_of(net).flat.size * WORK_PER_PARAMETER, training=True)
         self._update = Update(plan, optimizer, net, steps=1)
         (self._program,) = plan.link()
         self.nbytes = plan.nbytes

@@ -3,6 +3,7 @@
 The keys of these arrays start with "@", which is how `jitnet.load` knows to pass them over.
 """
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +13,11 @@ from jitnet.core import checks
 from jitnet.core.errors import FileFormatError, UnknownNameError
 from jitnet.engine.memory import aligned_zeros
 from jitnet.engine.mirrors import on_host
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
 from jitnet.training.optim.base import OPTIMIZERS, Optimizer
 from jitnet.training.optim.schedules import SCHEDULES, Schedule
-from jitnet.training.optim.update import State
+from jitnet.training.optim.state import State
 
 Arrays = Mapping[str, np.ndarray]
 _COUNTS = ("steps", "epochs", "pending_batches", "pending_weight", "missed")
@@ -25,9 +27,9 @@ def by_key(prefix: str, net: Network, flat: np.ndarray) -> dict[str, np.ndarray]
     """Views of an array that is laid out like the flat weights, keyed and shaped like the state dict."""
     return {
         f"@{prefix}/{key}": each.outside_view(
-            on_host(flat)[each.offset - net._flat.offset :][: each.size].reshape(each.value.shape)
+            on_host(flat)[each.offset - internals_of(net).flat.offset :][: each.size].reshape(each.value.shape)
         )
-        for key, each in net._named_parameters()
+        for key, each in internals_of(net).parameters.items()
     }
 
 
@@ -39,7 +41,7 @@ def stored(arrays: Arrays, key: str, shape: tuple[int, ...]) -> np.ndarray:
 
 def as_flat(prefix: str, net: Network, arrays: Arrays) -> np.ndarray:
     """The inverse of `by_key`."""
-    flat = aligned_zeros(net._flat.size, net.dtype)
+    flat = aligned_zeros(internals_of(net).flat.size, net.dtype)
     for key, view in by_key(prefix, net, flat).items():
         view[...] = stored(arrays, key, view.shape)
     return flat
@@ -66,15 +68,15 @@ def optimizer_spec(optimizer: Optimizer, net: Network) -> dict[str, Any] | None:
 
 def optimizer_state(optimizer: Optimizer, net: Network) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     state = optimizer._state
-    flats = {f"slot{index}": slot for index, slot in enumerate(state.slots)}
-    flats |= {} if state.accumulated is None else {"accumulated": state.accumulated}
+    flats = state.per_weight
     arrays = {key: view for prefix, flat in flats.items() for key, view in by_key(prefix, net, flat).items()}
+    arrays |= {f"@shaped/{name}": on_host(array) for name, array in state.shaped.items()}
     contents = {name: getattr(state, name) for name in _COUNTS} | {
         "rule": optimizer._rule().__name__,
-        "slots": len(state.slots),
-        "accumulates": state.accumulated is not None,
+        "slots": sum(name.startswith("slot") for name in flats),
+        "accumulates": "accumulated" in flats,
         "schedules": [schedule._memory() for schedule in optimizer._schedules()],
-        "random_state": net._random_state,
+        "random_state": internals_of(net).random_state,
     }
     return arrays, contents
 
@@ -82,15 +84,17 @@ def optimizer_state(optimizer: Optimizer, net: Network) -> tuple[dict[str, np.nd
 def restore_optimizer(optimizer: Optimizer, net: Network, arrays: Arrays, contents: Mapping[str, Any]) -> None:
     if contents["rule"] != optimizer._rule().__name__ or len(contents["schedules"]) != len(optimizer._schedules()):
         raise FileFormatError(f"it was trained with another optimizer than {optimizer!r}")
+    slots = (f"slot{index}" for index in range(contents["slots"]))
+    names = itertools.chain(slots, ["accumulated"] if contents["accumulates"] else [])
     optimizer._state = State(
         steps=checks.count("steps", contents["steps"]),
         epochs=checks.count("epochs", contents["epochs"]),
         pending_batches=checks.count("pending_batches", contents["pending_batches"]),
         pending_weight=checks.number("pending_weight", contents["pending_weight"], minimum=0),
         missed={key: checks.count("missed", count, contents["steps"]) for key, count in contents["missed"].items()},
-        slots=[as_flat(f"slot{index}", net, arrays) for index in range(contents["slots"])],
-        accumulated=as_flat("accumulated", net, arrays) if contents["accumulates"] else None,
+        per_weight={name: as_flat(name, net, arrays) for name in names},
+        shaped={key[8:]: array.astype(net.dtype) for key, array in arrays.items() if key.startswith("@shaped/")},
     )
     for schedule, memory in zip(optimizer._schedules(), contents["schedules"], strict=True):
         schedule._remember(memory)
-    net._random_state = checks.count("random_state", contents["random_state"], 2**63 - 2**60)
+    internals_of(net).random_state = checks.count("random_state", contents["random_state"], 2**63 - 2**60)

@@ -1,6 +1,7 @@
 """Which sensitivities RTRL must carry for a network, and whether it can."""
 
 import itertools
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,11 +9,7 @@ import numpy as np
 from jitnet.core.errors import ArgumentError
 from jitnet.core.memory_limit import describe_bytes, memory_limit
 from jitnet.kernels.sensitivities import RECENT_STEPS
-from jitnet.layers.custom import CustomLayer
-from jitnet.layers.lru import Modes
 from jitnet.layers.nodes import Node, in_order
-from jitnet.layers.norms import BatchNorm
-from jitnet.layers.recurrent import Recurrent
 from jitnet.networks.timeline import Timeline
 from jitnet.training.rtrl.jacobians import trainable_in
 
@@ -23,16 +20,16 @@ WORK_PER_VALUE = 2
 class Needs:
     """Which sensitivities there are: `dense` ones, and `diagonal` ones, where a cell acts on one unit only."""
 
-    def __init__(self, recurrent: Mapping[Node, Recurrent]) -> None:
+    def __init__(self, recurrent: Mapping[Node, tuple[int, int]]) -> None:
         earlier = {each for node in recurrent for each in trainable_in(in_order(node.inputs))}
-        own = {node: trainable_in([node]) for node, layer in recurrent.items() if isinstance(layer, Modes)}
+        own = {
+            node: trainable_in([node]) for node in recurrent if node.layer and node.layer._state_jacobian == "diagonal"
+        }
         self.diagonal = [(node, each) for node in own for each in own[node] if each not in earlier]
         diagonal = {each for _, each in self.diagonal}
         self.dense = [each for each in trainable_in(in_order(list(recurrent))) if each not in diagonal]
         followed = [node for node in recurrent if not diagonal.issuperset(trainable_in(in_order([node])))]
-        *tops, self.rows = itertools.accumulate(
-            (recurrent[node]._parts * recurrent[node].units for node in followed), initial=0
-        )
+        *tops, self.rows = itertools.accumulate((math.prod(recurrent[node]) for node in followed), initial=0)
         self.tops = dict(zip(followed, tops, strict=True))  # each layer's first row
         self.values = self.rows * sum(each.size for each in self.dense) + 2 * sum(
             each.size for _, each in self.diagonal
@@ -43,10 +40,16 @@ class Needs:
 def check_feasible(timeline: Timeline, batch: int, dtype: np.dtype) -> int:
     """Refuse what RTRL cannot do, and return the multiply-adds of an average step of one sample."""
     require_independent_steps(timeline, "RTRL")
-    for node in in_order([source for each in timeline.recurrent for source in each.inputs]):
-        if isinstance(node.layer, CustomLayer) and trainable_in(in_order([node])):
+    for node in in_order(list(timeline.recurrent)):
+        if not (layer := node.layer):
+            continue
+        if layer._state_shape and not layer._state_jacobian:
+            raise ArgumentError(f'RTRL has no derivatives for the state of layer {layer.name!r}. Use algorithm="bptt".')
+        # Its pass is repeated for each value of the state, and so must give the same each time.
+        is_repeatable = not layer._differs_in_training or layer._is_random_mask or layer._mixes_samples
+        if not is_repeatable and trainable_in(in_order([node])):
             raise ArgumentError(
-                f"RTRL cannot follow parameters through the custom layer {node.layer.name!r} into a recurrent layer. "
+                f"RTRL cannot follow parameters through the custom layer {layer.name!r} into a recurrent layer. "
                 'Write it as a @jn.activation, or use algorithm="bptt".'
             )
     needs = Needs(timeline.recurrent)
@@ -63,8 +66,8 @@ def check_feasible(timeline: Timeline, batch: int, dtype: np.dtype) -> int:
 
 def require_independent_steps(timeline: Timeline, what: str) -> None:
     for node in timeline.uses:
-        if isinstance(node.layer, BatchNorm) and trainable_in([node]):
+        if node.layer and node.layer._mixes_samples and trainable_in([node]):
             raise ArgumentError(
-                f"{what} cannot go with layer {node.layer.name!r} (BatchNorm), whose statistics look ahead in time. "
-                "Use LayerNorm, or freeze it."
+                f"{what} cannot go with layer {node.layer.name!r} ({type(node.layer).__name__}), whose statistics look "
+                "ahead in time. Use LayerNorm, or freeze it."
             )

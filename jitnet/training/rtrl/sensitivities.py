@@ -1,7 +1,11 @@
 """Real-time recurrent learning, as an addition to the plan of one step.
 
-An ordinary backward pass through that step gives the gradient that the parameters have directly, and the gradient of
-the state before it. The sensitivities, which are that state's derivatives by the parameters, supply the rest.
+With a state s of R values and P parameters θ, the sensitivities S = ds/dθ are (R, P) for each sample, and
+
+    S[t] = (∂s[t]/∂s[t−1]) S[t−1] + ∂s[t]/∂θ
+    dL[t]/dθ = ∂L[t]/∂θ + (∂L[t]/∂s[t−1]) S[t−1]
+
+An ordinary backward pass through step t gives both partial derivatives of L; `jacobians` gives those of s.
 """
 
 import itertools
@@ -20,7 +24,7 @@ from jitnet.engine.plan import Plan
 from jitnet.kernels import sensitivities
 from jitnet.kernels.sensitivities import RECENT_STEPS, Matrix, Panels
 from jitnet.layers.nodes import Node
-from jitnet.layers.recurrent import Recurrent
+from jitnet.networks.timeline import state_shapes
 from jitnet.networks.tracing import Trace
 from jitnet.training.rtrl.jacobians import LayerStep
 from jitnet.training.rtrl.needs import WORK_PER_VALUE, Needs
@@ -40,8 +44,8 @@ class _Dense:
     def __init__(self, plan: Plan, needs: Needs, steps: Mapping[Node, LayerStep], clock: np.ndarray) -> None:
         self._plan, self._needs = plan, needs
         self._steps = {node: steps[node] for node in needs.tops}
-        self._lanes = plan.device.lanes(plan.dtype)
-        width = plan.device.panel_width(plan.dtype)
+        self._lanes = plan.float_tile.lanes
+        width = plan.float_tile.panel_width
         self._slot, self._factor_count = 0, 1  # the first factor is always one
         self._factors: dict[Tensor, int] = {}
         self._jacobians: dict[tuple[Node, Node, int], tuple[Tensor, int]] = {}  # by layer and source, with their column
@@ -61,9 +65,7 @@ class _Dense:
                     if source not in self._uses[use.parameter]:
                         self._uses[use.parameter][source] = self._factor_of(use), columns[site]
         first, slot = round_up(needs.rows, width), round_up(self._slot, width)
-        self._layout = Panels(
-            clock, plan.device.tile(plan.dtype), np.arange(needs.rows + 1) * width, width, first, slot
-        )
+        self._layout = Panels(clock, plan.float_tile.address(), np.arange(needs.rows + 1) * width, width, first, slot)
         padded = [
             len(each.value.reshape(-1, each.value.shape[-1])) * round_up(each.value.shape[-1], self._lanes)
             for each in needs.dense
@@ -169,14 +171,14 @@ class Sensitivities:
     def __init__(self, trace: Trace) -> None:
         plan = self._plan = trace.plan
         assert plan.carry
-        recurrent = {node: node.layer for node in trace.tensors if isinstance(node.layer, Recurrent)}
+        recurrent = state_shapes(trace.tensors)
         self.has_error = plan.array(1, np.int64)  # whether the replay includes the backward pass
         self.clock = plan.array(1, np.int64)  # to be moved on by the steps of each replay
         self._numbers = {node: number for number, node in enumerate(recurrent)}
         needs = Needs(recurrent)
         self._steps = {
-            node: LayerStep(trace, node, layer, recurrence)
-            for (node, layer), recurrence in zip(recurrent.items(), plan.carry.recurrences, strict=True)
+            node: LayerStep(trace, node, shape, recurrence)
+            for (node, shape), recurrence in zip(recurrent.items(), plan.carry.recurrences, strict=True)
             if trace.tensors[node].needs_gradient
         }
         self._diagonal = {(node, each): plan.tensor((2 * each.size,)) for node, each in needs.diagonal}
@@ -205,7 +207,7 @@ class Sensitivities:
             plan.defer(sensitivities.advance_diagonal, inputs, HERE, step.lengths, self.has_error, *given, work=work)
 
     def held(self, keys: Mapping[Parameter, str]) -> Iterator[Held]:
-        """All that is carried for the first sample."""
+        """All that is carried for the first sample. Files fix the names: "apart" is diagonal, "slopes" are G."""
         yield "clock", self.clock, np.arange(1)
         for (node, parameter), tensor in self._diagonal.items():
             yield f"{self._numbers[node]}/{keys[parameter]}/apart", self._plan.expose(tensor)[0], np.arange(tensor.size)

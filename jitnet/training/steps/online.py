@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from jitnet.core.ranks import ALONE
 from jitnet.data.sequences import Spans
 from jitnet.engine.mirrors import on_host
 from jitnet.layers.nodes import Node
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
 from jitnet.training.losses.targets import Targets
 from jitnet.training.objective import Objective
@@ -16,7 +18,7 @@ from jitnet.training.optim.saving import stored
 from jitnet.training.rtrl import needs as rtrl_needs
 from jitnet.training.rtrl import sensitivities as rtrl
 from jitnet.training.samples import Samples
-from jitnet.training.steps.plan import Windowing, WindowPlan
+from jitnet.training.steps.carrying import Windowing, WindowPlan
 
 Step = Sequence[np.ndarray]  # an array for each input
 StepTargets = Sequence[np.ndarray | None]  # for each output
@@ -31,7 +33,7 @@ class OnlinePlan(WindowPlan):
         windowing: Windowing | None,
         gathered: np.ndarray | None,
     ) -> None:
-        timeline, steps, self._net = net._timeline, windowing.steps if windowing else 1, net
+        timeline, steps = internals_of(net).timeline, windowing.steps if windowing else 1
         if windowing:
             rtrl_needs.require_independent_steps(timeline, "Learning online")
 
@@ -39,16 +41,17 @@ class OnlinePlan(WindowPlan):
             is_timed = windowing and node in timeline.sequences
             size = math.prod(node.shape[1:] if is_timed else node.shape)
             spans = Spans.in_a_row(np.array([steps]), steps) if is_timed else None
-            return net._store.device.zeros((steps if is_timed else 1, size), net.dtype), spans
+            return internals_of(net).store.device.zeros((steps if is_timed else 1, size), net.dtype), spans
 
         inputs = [room(node) for node in timeline.inputs]
         outputs = [room(node) for node in timeline.outputs]
         self._inputs = [array for array, _ in inputs]
         self._targets = [
-            Targets(array, net._store.device.zeros((len(array), 1), net.dtype), spans) for array, spans in outputs
+            Targets(array, internals_of(net).store.device.zeros((len(array), 1), net.dtype), spans)
+            for array, spans in outputs
         ]
         samples = Samples(self._inputs, [spans for _, spans in inputs], self._targets, [], np.zeros(1, np.int64))
-        super().__init__(net, objective, optimizer, samples, 1, windowing, gathered, keeps=True, most_steps=1)
+        super().__init__(net, objective, optimizer, samples, 1, windowing, ALONE, gathered, keeps=True, most_steps=1)
         self.pipeline.lend(samples)
         self.pipeline.pick(samples, samples.rows)
         factors = [
@@ -67,7 +70,7 @@ class OnlinePlan(WindowPlan):
     def _use_first(self, count: int) -> None:
         """Make ready for a window of `count` steps, with views of the rows to fill. A step's time goes by in Python."""
         self.pipeline.pick_first(count)
-        self._count, self._target_rows = count, list[tuple[np.ndarray, np.ndarray]]()
+        self._length, self._target_rows = count, list[tuple[np.ndarray, np.ndarray]]()
         self._input_rows = [array[step % len(array)] for step in range(count) for array in self._inputs]
         for each in self._targets:
             assert each.weights is not None
@@ -80,7 +83,7 @@ class OnlinePlan(WindowPlan):
 
         Returns the loss, or NaN if it or the gradient overflowed. Unless `has_exploded`, nothing has changed then.
         """
-        if self._count != len(window):
+        if self._length != len(window):
             self._use_first(len(window))
         rows = iter(self._input_rows)
         for step in window:
@@ -97,10 +100,9 @@ class OnlinePlan(WindowPlan):
                 row.reshape(len(target), -1)[np.arange(len(target)), target] = 1
             else:
                 row[:] = target.ravel()
-        self.random_state[0], self.has_moved_on[0] = self._net._random_state, 0
+        self.has_moved_on[0] = 0
         if not self.run(1, 1, has_targets=targets is not None, applies=applies):
             return math.nan
-        self._net._random_state += 1
         loss = 0.0
         for factor, totals in self._totals if targets else ():
             loss += factor * totals.item()
@@ -113,7 +115,9 @@ class OnlinePlan(WindowPlan):
     def _held(self) -> Iterator[rtrl.Held]:
         yield "state", self.carry.before, np.arange(self.carry.before.size)
         if self.sensitivities:
-            yield from self.sensitivities.held({parameter: key for key, parameter in self._net._named_parameters()})
+            yield from self.sensitivities.held(
+                {parameter: key for key, parameter in internals_of(self._net).parameters.items()}
+            )
 
     def carried(self) -> dict[str, np.ndarray]:
         """Copies of the state and the sensitivities, in a form that does not depend on the processor."""

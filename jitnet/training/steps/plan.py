@@ -1,58 +1,40 @@
-"""Sequences a window at a time, with the state carried on: truncated BPTT, and RTRL's windows of one step."""
+"""What every way of making a step shares: its trace, the weights of its losses, the ranks' sums and the counters."""
 
-from dataclasses import dataclass
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitnet.core import checks
-from jitnet.core.errors import ArgumentError
-from jitnet.engine.operands import HERE
-from jitnet.kernels import copies, losses
-from jitnet.layers.base import TimeUse
+from jitnet.core.ranks import ALONE, Ranks
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
 from jitnet.training.objective import Objective
 from jitnet.training.optim.base import Optimizer
 from jitnet.training.optim.update import Update
-from jitnet.training.rtrl import needs as rtrl_needs
-from jitnet.training.rtrl import sensitivities as rtrl
 from jitnet.training.samples import Samples
 from jitnet.training.steps.pipeline import Pipeline
 
-_STEPS_WITHOUT_GRADIENT = 64  # in a window, when RTRL's trainer only evaluates
+_BURST_SECONDS = 0.1  # between chances to show progress and to notice Ctrl-C
 
 
-@dataclass(frozen=True)
-class Windowing:
-    steps: int
-    is_rtrl: bool
+class Burst(NamedTuple):
+    """What some steps gave. The lists have an entry for each output, with a value for each step."""
 
-    def for_evaluation(self) -> "Windowing":
-        return Windowing(_STEPS_WITHOUT_GRADIENT, False) if self.is_rtrl else self
+    rows: np.ndarray
+    totals: list[np.ndarray]
+    divisors: list[np.ndarray]
+    diverged: bool  # at the step after these
 
-
-def windowing_for(net: Network, algorithm: str, truncate: int | None) -> Windowing | None:
-    """None if sequences are taken whole, or there are none. Raises if the network does not allow the choice."""
-    is_rtrl = checks.choice("algorithm", algorithm, ("bptt", "rtrl")) == "rtrl"
-    if truncate is not None:
-        if is_rtrl:
-            raise ArgumentError('truncate goes with algorithm="bptt". RTRL is exact over the whole sequence.')
-        if not net._timeline.has_sequences:
-            raise ArgumentError("truncate needs a network with a recurrent layer.")
-    if not net._timeline.has_sequences or not (is_rtrl or truncate is not None):
-        return None
-    mend = 'Train it on whole sequences, with a Trainer and algorithm="bptt" without truncate.'
-    net._timeline.require(TimeUse.PAST, "RTRL" if is_rtrl else "Truncation", mend)
-    if is_rtrl:
-        rtrl_needs.check_feasible(net._timeline, 1, net.dtype)
-    return Windowing(1 if is_rtrl else checks.integer("truncate", truncate), is_rtrl)
+    def last_loss(self, loss_weights: Sequence[float]) -> float:
+        parts = zip(loss_weights, self.totals, self.divisors, strict=True)
+        return float(sum(weight * totals[-1] / divisors[-1] for weight, totals, divisors in parts if divisors[-1]))
 
 
-class WindowPlan:
-    """The programs for one window. Without `windowing`, the window is a whole sample.
+class StepPlan:
+    """Trains if it is given an optimizer, and otherwise only evaluates. Sequences are padded to `steps`.
 
-    `pass_on` takes the state through a window that has no targets. `learn` also adds the window's gradient to
-    `gathered`, and `apply` updates the weights with `scale[0]` times that and clears it. `learn_and_apply` is both.
-    Without `gathered`, that is the only one of the three that makes sense.
+    Making it traces the layers that take sequences. A subclass lays out the rest, with `_add_losses` and `_add_update`.
     """
 
     def __init__(
@@ -62,71 +44,64 @@ class WindowPlan:
         optimizer: Optimizer | None,
         like: Samples,
         capacity: int,
-        windowing: Windowing | None,
-        gathered: np.ndarray | None,
-        **for_pipeline: int,
+        steps: int | None,
+        ranks: Ranks,
+        *,
+        carries: bool = False,
+        rtrl_work: int = 0,
+        **for_pipeline: Any,
     ) -> None:
-        learns, is_rtrl = optimizer is not None, windowing and windowing.is_rtrl
-        trace = net._plans.begin_trace(
+        self._net, self._optimizer, self._ranks, self._loss_weights = net, optimizer, ranks, objective.loss_weights
+        self._learns = optimizer is not None
+        self._trace = internals_of(net).plans.begin_trace(
             capacity,
-            training=learns,
-            with_backward=learns,
+            training=self._learns,
+            with_backward=self._learns,
             before_final=objective.absorbs_final,
-            in_bfloat16=learns and objective.in_bfloat16,
-            steps=windowing and windowing.steps,
-            carries=True,
-            rtrl_work=rtrl_needs.check_feasible(net._timeline, capacity, net.dtype) if is_rtrl else 0,
+            precision=objective.precision if self._learns else "full",
+            steps=steps,
+            carries=carries,
+            rtrl_work=rtrl_work,
         )
-        plan, gradients = trace.plan, net._flat.gradients
-        self.scale = plan.array(1)
-        self.scale[0] = 1
-        total = gradients if gathered is None else gathered
-        assert plan.carry
-        self.carry = plan.carry
-        self.random_state = plan.random_state
-        blocks = -(-gradients.size // copies.SUM_BLOCK)
-        self.pipeline = Pipeline(trace, objective, like, **for_pipeline)  # type: ignore[arg-type]
-        self.sensitivities = rtrl.Sensitivities(trace) if is_rtrl else None
+        self._plan = self._trace.plan
+        self._plan.ranks = ALONE if carries else ranks  # ranks may differ in their windows, so they meet after them
+        self.pipeline = Pipeline(self._trace, objective, like, **for_pipeline)
+        self._pace = 1  # steps in one replay
 
-        plan.new_section(plan.work)
+    @property
+    def nbytes(self) -> int:
+        return self._plan.nbytes
+
+    def _add_losses(self) -> None:
         self.pipeline.finish_forward()
-        self.pipeline.add_losses(learns)
-        plan.run_deferred()
-        if learns:
-            plan.across(losses.halt_if_huge, blocks, HERE, gradients, plan.counters, work=2 * gradients.size)
-        if gathered is not None:
-            plan.across(copies.add_blocks, blocks, HERE, gradients, gathered, work=4 * gradients.size)
+        self.pipeline.add_losses(self._learns)
+        self._plan.run_deferred()
 
-        plan.new_section(plan.work)
-        if self.sensitivities:
-            self.sensitivities.advance(total, net._flat.offset)
-        plan.defer(copies.copy, 1, self.carry.after, self.carry.before)
-        self.has_moved_on = plan.array(1)
-        plan.defer(copies.fill, 1, 1.0, self.has_moved_on)
-        plan.run_deferred()
+    def _add_update(self, steps: int) -> None:
+        self.update = Update(self._plan, self._optimizer, self._net, steps) if self._optimizer else None
 
-        plan.new_section(trace.work)
-        if self.sensitivities:
-            plan.across(losses.halt_if_huge, blocks, HERE, total, plan.counters, work=2 * total.size)
-        if gathered is not None:
-            plan.across(copies.move_blocks, blocks, HERE, gathered, self.scale, gradients, work=4 * gradients.size)
-        self.update = Update(plan, optimizer, net, 1) if optimizer else None
-        self._pass_on, self._learn, self._learn_and_apply, self.apply = plan.link(
-            joins=[(0, 2), (0, 1, 2), (0, 1, 2, 3), (3,)]
-        )
-        self.nbytes = plan.nbytes
+    def _weigh(self, divisors: Sequence[np.ndarray], steps: int, counted: Sequence[bool] | None = None) -> None:
+        """Scale each output's gradient for the next steps: by zero if it is not `counted`."""
+        for index, head in enumerate(self.pipeline.heads):
+            head.scale_by(self._loss_weights[index] * (not counted or counted[index]), divisors[index], steps)
 
-    def run(self, batch: int, windows: int, *, has_targets: bool, applies: bool = False) -> bool:
-        """False if a loss or a gradient overflowed. The weights are then as they were."""
-        program = self._learn_and_apply if applies else self._learn if has_targets else self._pass_on
-        if not self.sensitivities:
-            return program.run(batch, windows)
-        self.sensitivities.has_error[0] = has_targets
-        if is_done := program.run(batch, windows):
-            self.sensitivities.clock[0] += windows
-        return is_done
+    def _seed(self) -> None:
+        """Far apart for each rank, so that their samples do not share dropout's masks."""
+        self._plan.random_state[0] = internals_of(self._net).random_state + (self._ranks.rank << 40)
 
-    def forget(self) -> None:
-        self.carry.before.fill(0)
-        if self.sensitivities:
-            self.sensitivities.clear()
+    def _add_up(self, totals: Sequence[np.ndarray], gradients: np.ndarray | None) -> bool:
+        """Over the ranks, in place. The gradients are already divided by the whole batch's size. False if diverged."""
+        for array in (*totals, *([] if gradients is None else [gradients])):
+            self._ranks.add_up(array)
+        return all(np.isfinite(each).all() for each in totals)
+
+    def _count(self, passes: int, updates: int | None = None) -> None:
+        """After training passes, each with dropout masks of its own, or batches that the optimizer has taken."""
+        internals_of(self._net).random_state += passes * self._learns
+        if self.update and updates is not None:
+            self.update.finish(updates)
+            internals_of(self._net).store.note_gradients()
+
+    def _learn_pace(self, steps: int, began: float) -> None:
+        in_a_burst = int(_BURST_SECONDS * steps / (time.perf_counter() - began + 1e-9))
+        self._pace = max(1, min(in_a_burst, self.pipeline.most_steps))

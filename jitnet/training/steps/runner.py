@@ -9,13 +9,15 @@ import numpy as np
 from jitnet.core.errors import ArgumentError, DivergenceError
 from jitnet.core.ranks import Ranks
 from jitnet.engine.plan_cache import PlanCache, steps_for
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
 from jitnet.training.objective import Objective
 from jitnet.training.optim.base import Optimizer
 from jitnet.training.samples import ClassWeights, Samples
 from jitnet.training.sources import Part, Source
-from jitnet.training.steps.plan import Windowing
-from jitnet.training.steps.whole import Burst, Stepper
+from jitnet.training.steps.carrying import Windowing
+from jitnet.training.steps.plan import Burst
+from jitnet.training.steps.whole import Stepper
 from jitnet.training.steps.windows import WindowStepper
 from jitnet.training.tally import Tally
 
@@ -62,13 +64,13 @@ class Runner:
             steps = min(windowing.steps, _padding(part, samples.lengths)[0])
 
         def build() -> Stepper | WindowStepper:
-            given = (self.net, self.objective, optimizer, samples, -(-part.capacity // self.ranks.size), bool(keeper))
+            given = (self.net, self.objective, optimizer, samples, -(-part.capacity // self.ranks.size))
             if self.windowing and steps:
-                return WindowStepper(*given, Windowing(steps, windowing.is_rtrl), self.ranks)
-            return Stepper(*given, steps, self.ranks)
+                return WindowStepper(*given, Windowing(steps, windowing.is_rtrl), self.ranks, keeps=bool(keeper))
+            return Stepper(*given, steps, self.ranks, keeps=bool(keeper))
 
         key = (
-            optimizer._plan_key() if optimizer else self.net._plans.key(),
+            optimizer._plan_key() if optimizer else internals_of(self.net).plans.key(),
             samples.kind,
             part.capacity,
             bool(keeper),
@@ -76,7 +78,7 @@ class Runner:
         )
         with self._steppers.borrow(key, build) as stepper:
             if learns:
-                self.net._links = [loss._link for loss in self.objective.losses]
+                internals_of(self.net).links = [loss._link for loss in self.objective.losses]
             burst = stepper.burst(samples, part.batch, most_steps, keeper, flush=part.is_last)
         if tally:
             tally.add(burst)
@@ -86,9 +88,9 @@ class Runner:
 
     def evaluation_batch(self, samples: Samples) -> int:
         if samples.lengths is None:
-            return self.net._plans.prediction_batch()
+            return internals_of(self.net).plans.prediction_batch()
         most = self.windowing.for_evaluation().steps if self.windowing else sys.maxsize
-        return self.net._plans.prediction_batch(min(most, int(samples.lengths.max())))
+        return internals_of(self.net).plans.prediction_batch(min(most, int(samples.lengths.max())))
 
     def evaluate(self, source: Source, class_weights: ClassWeights | None = None) -> dict[str, Any]:
         """With class weights, there is a `weighted_loss` too."""

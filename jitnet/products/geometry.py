@@ -1,11 +1,15 @@
 """Sliding windows in any number of dimensions, as tables of offsets into a channels-last sample."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from jitnet.core.checks import Shape
+from jitnet.engine.operands import Tensor
+from jitnet.engine.plan import Plan
+from jitnet.kernels import copies
 
 
 def grid_offsets(counts: Sequence[int], steps: Sequence[int], size: Shape, channels: int) -> np.ndarray:
@@ -65,3 +69,44 @@ class Window:
         taps = [grid_offsets(box, self.dilation, size, channels) for box in boxes]
         limits = np.cumsum([0, *map(len, taps)])
         return np.stack([origins * channels, limits[kinds], limits[kinds + 1]], 1), np.concatenate(taps)
+
+
+class Geometry:
+    """Where a convolution's windows lie in a padded sample of (*size, channels).
+
+    A transposed convolution gives the `positions` of its windows, since more might fit.
+    """
+
+    def __init__(self, shape: Shape, window: Window, groups: int = 1, positions: Shape | None = None) -> None:
+        self.shape, self.window, self.groups, self.channels = shape, window, groups, shape[-1]
+        self.is_transposed, self.positions = positions is not None, positions or window.positions(shape[:-1])
+        size = window.padded(shape[:-1])
+        self.padded_shape = (*size, self.channels)
+        self.origins = grid_offsets(self.positions, window.stride, size, self.channels)
+        self.taps = grid_offsets(window.kernel, window.dilation, size, self.channels)
+
+    def _row_offsets(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """Where each row of x starts without padding and with it, and its length."""
+        *outer, width, channels = self.shape
+        counts, steps, padded_size = (*outer, 1), (1,) * (len(outer) + 1), self.padded_shape[:-1]
+        corner = np.ravel_multi_index(self.window.before, padded_size) * channels
+        plain = grid_offsets(counts, steps, self.shape[:-1], channels)
+        return plain, grid_offsets(counts, steps, padded_size, channels) + corner, width * channels
+
+    def pad(self, plan: Plan, x: Tensor, slack: int = 0) -> Tensor:
+        """x with its padding, and with `slack` more zeros after each sample."""
+        if self.padded_shape == self.shape and not slack:
+            return x
+        padded = plan.zeros((math.prod(self.padded_shape) + slack,))
+        plain_rows, padded_rows, length = self._row_offsets()
+        plan.each(copies.copy_rows, x, plain_rows, padded, padded_rows, length)
+        return padded
+
+    def crop(self, plan: Plan, padded: Tensor) -> Tensor:
+        """The adjoint of `pad`."""
+        if padded.size == math.prod(self.shape):
+            return padded
+        x = plan.tensor(self.shape)
+        plain_rows, padded_rows, length = self._row_offsets()
+        plan.each(copies.copy_rows, padded, padded_rows, x, plain_rows, length)
+        return x

@@ -1,46 +1,53 @@
-"""The register tile: the one inner loop of every matrix product and convolution.
-
-One call computes a strip of C, `rows` high and `width` wide, where `width` is at most one panel:
-
-    C[c_rows[i] + j]  =  sum over k < depth of  A[a_rows[i] + a_depth[k]] * B[k, j]
-
-A and C are reached through tables of offsets, so A can be a matrix, its transpose or the patches of an image without
-being copied. B is packed: its rows are one panel apart and may be read up to the next whole vector. Nothing outside
-the listed cells of A, C and the bias is touched. Rows of C may overlap; they are finished one after the other.
-"""
+"""The tile that multiplies in the network's own type. Row k of a packed panel is row k of B."""
 
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+from numpy import ndarray
+
+from jitnet.core.compile import helper
 from jitnet.kernels import emit
 from jitnet.kernels.emit import I64
 from jitnet.kernels.routine import Routine
-
-# Flags, applied in this order
-ADD_BIAS = 1
-ACCUMULATE = 2
-RECTIFY = 4
+from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY, Arguments, Tile
+from jitnet.kernels.vector import lanes, load, load_first, store, transpose
 
 _UNROLL = 4
 
 
-class Arguments(NamedTuple):
-    a: Any
-    a_rows: Any
-    a_depth: Any
-    b: Any
-    bias: Any
-    c: Any
-    c_rows: Any
-    rows: Any
-    depth: Any
-    width: Any
-    flags: Any
+@helper
+def pack_floats(
+    source: ndarray, start: int, strides: tuple, depth: int, width: int, packed: ndarray, target: int
+) -> None:
+    (down, across), panel_width, step = strides, packed.shape[2], lanes(packed)
+    if across == 1 and width == panel_width:
+        for k in range(depth):
+            for j in range(0, panel_width, step):
+                store(packed, target + k * panel_width + j, load(source, start + k * down + j))
+    elif across == 1:
+        for j in range(0, width, step):
+            for k in range(depth):
+                store(packed, target + k * panel_width + j, load_first(source, start + k * down + j, width - j))
+    else:
+        whole_width, whole_depth = width - width % step, depth - depth % step
+        for j in range(0, whole_width, step):
+            for k in range(0, whole_depth, step):
+                transpose(source, start + j * across + k, across, packed, target + k * panel_width + j, panel_width)
+        for j in range(width):
+            for k in range(whole_depth if j < whole_width else 0, depth):
+                packed.flat[target + k * panel_width + j] = source.flat[start + j * across + k]
 
 
-class Tile(Routine):
+class FloatTile(Tile):
+    pack = staticmethod(pack_floats)
+
+    def address(self, transposed: bool = False) -> int:
+        return FloatRoutine.address(self.dtype)
+
+
+class FloatRoutine(Routine):
     pointers, integers = "dttdddt", 4
 
     def write(self) -> None:

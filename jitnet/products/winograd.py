@@ -12,11 +12,12 @@ from jitnet.engine.memory import equal_parts, round_up
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
-from jitnet.engine.products import Convolution, finish
-from jitnet.engine.windows import Window
-from jitnet.kernels import product, tile, winograd
+from jitnet.kernels import product, winograd
+from jitnet.kernels.tiles.base import ACCUMULATE
 from jitnet.kernels.winograd import Patches, Transformed
 from jitnet.kernels.winograd_transforms import FILTER, INPUT, OUTPUT, OUTSIDE, Transform
+from jitnet.products.direct import Direct
+from jitnet.products.geometry import Geometry
 
 PATCH_SIDES = {(3, 3): (2, 4), (5, 5): (2,)}  # of the output, for each size of kernel
 _BLOCK = 48  # patches at a time
@@ -42,29 +43,29 @@ def is_allowed() -> bool:
     return _is_allowed
 
 
-def best_side(plan: Plan, weight: Parameter, shape: Shape, window: Window, groups: int) -> int | None:
+def best_side(plan: Plan, filters: int, geometry: Geometry) -> int | None:
     """The side of the output patches that cost least, or None if a plain convolution does."""
-    if window.kernel not in PATCH_SIDES or window.span != window.kernel or window.stride != (1, 1) or groups > 1:
+    window, positions, channels = geometry.window, geometry.positions, geometry.channels
+    if window.kernel not in PATCH_SIDES or window.span != window.kernel or window.stride != (1, 1):
         return None
-    if not _is_allowed:
+    if not _is_allowed or geometry.groups > 1 or geometry.is_transposed:
         return None
-    positions = window.positions(shape[:-1])
-    kernel, _, channels, filters = weight.value.shape
-    filters = round_up(filters, plan.device.lanes(plan.dtype))
+    kernel, filters = window.kernel[0], round_up(filters, plan.float_tile.lanes)
 
     def cost(side: int | None) -> float:
         if side is None:
             return filters * (kernel**2 * channels + _TILE) * (plan.capacity * math.prod(positions) + _WEIGHT)
         rows = plan.capacity * math.prod(-(-count // side) for count in positions)
-        changes = _TRANSFORM * rows * (round_up(channels, plan.device.lanes(plan.dtype)) + filters)
+        changes = _TRANSFORM * rows * (round_up(channels, plan.float_tile.lanes) + filters)
         return 1.15 * (side + kernel - 1) ** 2 * (filters * (channels + _TILE) * (rows + _WEIGHT) + changes)
 
     return min((None, *PATCH_SIDES[window.kernel]), key=cost)
 
 
-class Winograd(Convolution):
-    def __init__(self, plan: Plan, weight: Parameter, shape: Shape, window: Window, side: int) -> None:
-        super().__init__(plan, weight, shape, window)
+class Winograd(Direct):
+    def __init__(self, plan: Plan, weight: Parameter, geometry: Geometry, side: int) -> None:
+        super().__init__(plan, weight, geometry)
+        shape, window, self._routine = geometry.shape, geometry.window, plan.float_tile.address()
         self._side, self._kernel = side, window.kernel[0]
         reach = side + self._kernel - 1
         self._count = reach**2
@@ -75,29 +76,20 @@ class Winograd(Convolution):
         self._patch_count = len(self._in_x.cells)
         # A shared weight's gradient needs the shards' sums.
         self._is_fused = plan.share * self._patch_count >= _FEWEST_PATCHES or weight in plan.shared
-        self._block = round_up(equal_parts(plan.share * self._patch_count, _BLOCK + _BLOCK // 2), self.tile_rows)
+        self._block = round_up(
+            equal_parts(plan.share * self._patch_count, _BLOCK + _BLOCK // 2), plan.float_tile.row_multiple
+        )
         self.work = plan.capacity * self._patch_count * self._count * self.channels * self.filters
         self._nothing = np.zeros(0, plan.dtype)
 
-    def gather(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
+    def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
         plan, y = self.plan, self.plan.tensor(self.output_shape)
-        ending = finish(plan, bias, rectify)
-        filters = self._filter_transformed()
+        ending = self.ending(bias, rectify)
+        filters = self._filters_hat()
         x_hat = self._room(self.channels)
         y_hat = self._room(self.filters)
         if self._is_fused:
-            given = (
-                self.tile,
-                self._block,
-                x,
-                self._in_x,
-                x_hat,
-                filters,
-                y_hat,
-                self._in_y,
-                *ending,
-                y,
-            )
+            given = (self._routine, self._block, x, self._in_x, x_hat, filters, y_hat, self._in_y, *ending, y)
             plan.each(winograd.convolve, *given, fewest_samples=self._samples_for(_BLOCK), multiply_adds=self.work)
             return y
         self._x_hat = x_hat
@@ -127,18 +119,18 @@ class Winograd(Convolution):
         if not x.needs_gradient:
             return None
         dx_hat = self._room(self.channels)
-        self._multiply_points(dy_hat, self._transposed_filter_transformed(), dx_hat)
-        dx = plan.zeros(self.shape)
-        self._transform(self._in_x.inverse, dx, self._in_x, dx_hat, flags=tile.ACCUMULATE)
+        self._multiply_points(dy_hat, self._transposed_filters_hat(), dx_hat)
+        dx = plan.zeros(self.geometry.shape)
+        self._transform(self._in_x.inverse, dx, self._in_x, dx_hat, flags=ACCUMULATE)
         return dx
 
     def _fused_backward(self, x: Tensor, dy: Tensor, dy_hat: Transformed) -> Tensor | None:
         plan, learns, x_hat = self.plan, self.weight.trainable, self._room(self.channels)
         dw = plan.gradient_sums(self.weight, (1, self.weight.size)) if learns else plan.tensor((0,))
         dw_hat = self._transformed(self.channels * learns, self.filters, lambda size: plan.scratch(1, size))
-        dx = plan.zeros(self.shape if x.needs_gradient else (0,))
-        transposed = self._transposed_filter_transformed() if x.needs_gradient else dw_hat
-        given = (self.tile, self._block, x, self._in_x, x_hat, transposed, dy_hat, self._in_y, dy)
+        dx = plan.zeros(self.geometry.shape if x.needs_gradient else (0,))
+        transposed = self._transposed_filters_hat() if x.needs_gradient else dw_hat
+        given = (self._routine, self._block, x, self._in_x, x_hat, transposed, dy_hat, self._in_y, dy)
         plan.each(
             winograd.convolve_backward,
             *(*given, dw_hat, self._in_weight, dw, dx),
@@ -153,7 +145,7 @@ class Winograd(Convolution):
     def _transform(
         self, routine: int, x: Tensor, patches: Patches, transformed: Transformed, bias: Any = None, flags: int = 0
     ) -> None:
-        grain = self._patch_count if flags & tile.ACCUMULATE else 1  # patches that overlap stay with one thread
+        grain = self._patch_count if flags & ACCUMULATE else 1  # patches that overlap stay with one thread
         rows = self.plan.capacity * self._patch_count
         bias = self._nothing if bias is None else bias
         work = _TRANSFORM * rows * self._count * len(transformed.columns)
@@ -162,14 +154,14 @@ class Winograd(Convolution):
         )
 
     def _multiply_points(self, *transformed: Transformed, transposed: bool = False) -> None:
-        given = (self.tile, self._patch_count, transposed, *transformed)
+        given = (self._routine, self._patch_count, transposed, *transformed)
         self.plan.across(winograd.multiply_points, self._count, HERE, *given, multiply_adds=self.work)
 
     def _cells(self, shape: Shape, reach: int, before: Shape) -> np.ndarray:
         """For each patch, the offsets of its cells in a sample of `shape`."""
         down, across = (
             np.add.outer(np.arange(0, count, self._side), np.arange(reach) - skip)
-            for count, skip in zip(self.positions, before, strict=True)
+            for count, skip in zip(self.geometry.positions, before, strict=True)
         )
         down, across = down[:, None, :, None], across[:, None, :]
         is_inside = (down >= 0) & (down < shape[0]) & (across >= 0) & (across < shape[1])
@@ -201,21 +193,27 @@ class Winograd(Convolution):
         rows = plan.capacity * self._patch_count
         return self._transformed(rows, columns, lambda size: plan.tensor((-(-size // plan.capacity),)))
 
-    def _filter_transformed(self) -> Transformed:
-        return self._prepared_transformed("transformed", self.weight.value, self._in_weight, self.filters)
+    def _filters_hat(self) -> Transformed:
+        return self._prepared("transformed", self.weight.value, self._in_weight, self.filters)
 
-    def _transposed_filter_transformed(self) -> Transformed:
-        taps, spans = self._kernel**2, self._cut_into_panels(0, self.channels)
+    def _transposed_filters_hat(self) -> Transformed:
+        taps, spans = self._kernel**2, self.cut_into_panels(0, self.channels)
         panels = np.array(
             [(0, 0, (tap * self.channels + c) * self.filters, n) for c, n in spans for tap in range(taps)]
         )
         packed = self.plan.store.packed((self.weight, "taps"), (len(panels), self.filters, self.panel_width))
-        self.plan.prepare(product.pack_transposed, len(panels), HERE, self.matrix, panels, packed, before_others=True)
+        items, given = (
+            len(panels) * -(-self.filters // product.PACKED_AT_ONCE),
+            (self.matrix, panels, (1, self.filters)),
+        )
+        self.plan.prepare(
+            product.pack(self.plan.float_tile.pack, 1), items, HERE, *given, self.filters, packed, before_others=True
+        )
         cells = np.add.outer(np.arange(self.filters), np.arange(taps) * self.filters) * self.panel_width
         patches = self._patches(FILTER, cells, taps * self.filters * self.panel_width)
-        return self._prepared_transformed("transposed transformed", packed, patches, self.channels)
+        return self._prepared("transposed transformed", packed, patches, self.channels)
 
-    def _prepared_transformed(self, name: str, source: np.ndarray, patches: Patches, columns: int) -> Transformed:
+    def _prepared(self, name: str, source: np.ndarray, patches: Patches, columns: int) -> Transformed:
         key, rows = (self.weight, name, self._side), len(patches.cells)
         transformed = self._transformed(rows, columns, lambda size: self.plan.store.packed(key, (1, size)))
         given = (patches.forward, source.reshape(1, -1), patches, 1, transformed, self._nothing, 0)

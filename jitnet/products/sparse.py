@@ -7,10 +7,10 @@ import numpy as np
 
 from jitnet.engine.memory import equal_parts
 from jitnet.engine.operands import HERE, Tensor
-from jitnet.engine.products import Convolution
 from jitnet.kernels import behind_pooling
 from jitnet.kernels.behind_pooling import MOST_PIECES, MOST_VECTORS, WORD_BITS, InputSums, Lists, Pieces, WeightSums
 from jitnet.kernels.routine import Routine
+from jitnet.products.direct import Direct
 
 _FEWEST_CELLS = 4  # in a pooling window; with fewer, the dense product is as fast
 _FEWEST_WINDOWS = 32  # at a time, to pay for reading and writing the sums
@@ -19,19 +19,19 @@ _LISTED_WINDOWS = 48
 
 class SparseBackward:
     @staticmethod
-    def pays(product: Convolution, cells: int) -> bool:
+    def pays(product: Direct, cells: int) -> bool:
         plan = product.plan
         is_simple = product.groups == 1 and product.weight not in plan.shared
         return is_simple and cells >= _FEWEST_CELLS and plan.share * product.rows >= _FEWEST_WINDOWS * cells
 
-    def __init__(self, product: Convolution, positions: np.ndarray) -> None:
+    def __init__(self, product: Direct, positions: np.ndarray) -> None:
         """`positions` (windows, cells) says which of the product's rows each pooling window holds."""
         self.product, self.plan, self.filters = product, product.plan, product.filters
         self.positions = positions
         self.origins = product.origins[self.positions]
         self.work = self.plan.capacity * len(positions) * product.matrix.size
 
-        lanes = self.plan.device.lanes(self.plan.dtype)
+        lanes = self.plan.float_tile.lanes
         stretches = product.adjacent_rows()
         self.vectors = equal_parts(-(-max(last - first for first, last in stretches) // lanes), MOST_VECTORS)
         self.width = self.vectors * lanes
@@ -54,7 +54,7 @@ class SparseBackward:
 
     def weight_gradient(self, x: Tensor, dy: Tensor, winners: Tensor) -> None:
         plan, product, windows = self.plan, self.product, len(self.origins)
-        x = product.pad(x, self.slack)
+        x = product.geometry.pad(plan, x, self.slack)
         sums = plan.shard_sums((self.filters, self.row_length))
         origins = np.add.outer(np.arange(plan.share) * x.size, self.origins[:, 0]).reshape(-1)
         stride = equal_parts(max(windows, _LISTED_WINDOWS), _LISTED_WINDOWS) | 1  # odd, to spread over the cache's sets
@@ -79,9 +79,9 @@ class SparseBackward:
         places = np.stack([self.origins.reshape(-1), index // cells * self.filters, index * words], 1)
         if self.width % product.channels or self.slack:
             # Adding into cells that straddle the previous store stalls the core, so go down each column in turn.
-            places = places[np.argsort(self.positions.reshape(-1) % product.positions[-1], kind="stable")]
+            places = places[np.argsort(self.positions.reshape(-1) % product.geometry.positions[-1], kind="stable")]
         bits = plan.scratch(windows, cells, words, dtype=np.int64)
-        dx = plan.zeros((math.prod(product.padded_shape) + self.slack,))
+        dx = plan.zeros((math.prod(product.shape) + self.slack,))
         given = (dy, winners, bits, places, self._pieces(InputSums), packed, dx)
         plan.each(behind_pooling.add_input_gradient, *given, multiply_adds=self.work)
-        return product.crop(dx)
+        return product.geometry.crop(plan, dx)

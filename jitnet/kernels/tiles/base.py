@@ -1,0 +1,65 @@
+"""What a tile is: the inner loop of every matrix product and convolution, with the operands that it wants.
+
+One call of its routine computes a strip of C, `rows` high and `width` wide, where `width` is at most one panel:
+
+    C[c_rows[i] + j]  =  sum over k < depth of  A[a_rows[i] + a_depth[k]] * B[k, j]
+
+A and C are reached through tables of offsets, so A can be a matrix, its transpose or the patches of an image without
+being copied. B is packed by the tile, and may be read up to the next whole vector. Nothing outside the listed cells of
+A, C and the bias is touched. Rows of C may overlap; they are finished one after the other.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from jitnet.core import cpu
+from jitnet.core.compile import Kernel
+
+# Flags, applied in this order
+ADD_BIAS = 1
+ACCUMULATE = 2
+RECTIFY = 4
+
+
+class Arguments(NamedTuple):
+    a: Any
+    a_rows: Any
+    a_depth: Any
+    b: Any
+    bias: Any
+    c: Any
+    c_rows: Any
+    rows: Any
+    depth: Any
+    width: Any
+    flags: Any
+
+
+class Tile(ABC):
+    # A helper, `pack(source, start, strides, depth, width, packed, target)`. It writes one panel from offset `target`
+    # on, whose B[k, j] is `source.flat[start + k * strides[0] + j * strides[1]]`. One of the strides is 1.
+    pack: ClassVar[Callable[..., None]]
+    depths_in_row: ClassVar[int] = 1  # of a packed panel
+    depth_multiple: ClassVar[int] = 1  # where a sum may be cut; it divides `product.PACKED_AT_ONCE`
+    thread_set_up: ClassVar[Kernel | None] = None  # `(here)`, which each thread runs as it joins a replay
+
+    def __init__(self, dtype: np.dtype) -> None:
+        unit = cpu.vector_unit()
+        self.packed_dtype = self.dtype = dtype
+        self.lanes, self.panel_width = unit.lanes(dtype.itemsize), unit.panel_width(dtype.itemsize)
+        self.row_multiple = unit.tile_rows(unit.tile_vectors)  # strips this high waste nothing
+
+    @abstractmethod
+    def address(self, transposed: bool = False) -> int:
+        """Of the routine. A is `transposed` if its neighbouring cells follow `a_rows` rather than `a_depth`."""
+
+    def suits(self, neighbours: np.ndarray, count: int) -> bool:
+        """Whether it can do, and pays for, an A with that table of neighbouring cells and `count` in the other."""
+        return True
+
+    def packed_shape(self, panels: int, depth: int) -> tuple[int, int, int]:
+        whole = -(-depth // self.depth_multiple) * self.depth_multiple
+        return panels, whole // self.depths_in_row, self.panel_width

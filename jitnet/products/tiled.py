@@ -1,0 +1,168 @@
+"""A product with a weight that is packed once for the whole batch: its three passes as calls of a tile."""
+
+import itertools
+import math
+
+import numpy as np
+
+from jitnet.core.checks import Shape
+from jitnet.engine.memory import equal_parts, round_up
+from jitnet.engine.operands import HERE, Tensor
+from jitnet.engine.parameters import Parameter
+from jitnet.engine.plan import Plan
+from jitnet.kernels import product
+from jitnet.kernels.product import PACKED_AT_ONCE, WEIGHT_OFFSET, Tables
+from jitnet.kernels.tiles.base import Tile
+from jitnet.products.base import Product
+
+_ROWS = 192  # of one strip: a multiple of every tile's height
+_PANEL_BYTES = 20 * 1024  # of packed weights at a time, to stay in the first-level cache
+_PACKED_BYTES = 128 * 1024
+_GRADIENT_ROWS = 48  # of dW in one block
+_SMALL_WEIGHT_BYTES = 96 * 1024
+_FEW_ROWS = 24
+
+
+class Tiled(Product):
+    """Within a sample of x, X[i, k] is at `origins[i] + x_depth[k]`. Each group has its own channels and filters."""
+
+    def __init__(
+        self, plan: Plan, weight: Parameter, shape: Shape, origins: np.ndarray, x_depth: np.ndarray, groups: int = 1
+    ) -> None:
+        """`origins` has the shape of the output without its filters."""
+        super().__init__(plan, weight)
+        self.shape, self.channels, self.groups = shape, shape[-1], groups
+        self.output_shape = (*origins.shape, self.filters)
+        self.origins, self.x_depth, self.rows = origins.reshape(-1), x_depth, origins.size  # for each sample
+        self.samples = min(max(1, _ROWS // self.rows), plan.capacity)
+        self.x_rows = np.add.outer(np.arange(self.samples) * math.prod(shape), self.origins)
+        self.y_rows = np.arange(self.samples * self.rows).reshape(self.samples, -1) * self.filters
+        self.panel_width = plan.float_tile.panel_width
+        # Large weights come from a far cache, so each visit should serve many rows.
+        rows_wanted = _FEW_ROWS if self.matrix.nbytes <= _SMALL_WEIGHT_BYTES else _ROWS // 2
+        self.fewest_samples = -(-rows_wanted // self.rows)
+        self.work = plan.capacity * self.rows * self.matrix.size
+
+    def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
+        y = self.plan.tensor(self.output_shape)
+        self._multiply(x, y, *self.ending(bias, rectify), transposed=False)
+        return y
+
+    def input_gradient(self, dy: Tensor) -> Tensor:
+        dx = self.plan.tensor(self.shape)
+        self._multiply(dy, dx, *self.ending(None, False), transposed=True)
+        return dx
+
+    def weight_gradient(self, x: Tensor, dy: Tensor) -> None:
+        """Small gradients are summed by each shard while its samples are in cache; large ones are cut into blocks."""
+        plan, depth, tile = self.plan, len(self.matrix), self.tile()
+        pack_rows = equal_parts(self.samples * self.rows, 256)
+        tables = self.tables(tile)._replace(row_block=_GRADIENT_ROWS, depth_block=pack_rows)
+        shard_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) // 2
+        by_blocks = (
+            shard_copies_cost_more and self.weight not in plan.shared and plan.can_run(product.weight_gradient_blocks)
+        )
+        # A block reads some columns of X and some of dY, so a grid of blocks that is nearly square reads least.
+        wanted = plan.shards_for(self.work) if by_blocks else 1
+        panels = len(tables.panels)
+        at_once = equal_parts(panels, min(self._panels_in_cache(pack_rows), -(-panels // math.isqrt(wanted))))
+        spans = [(first, min(first + at_once, panels)) for first in range(0, panels, at_once)]
+        height = round_up(-(-depth // -(-wanted // len(spans))), tile.row_multiple)
+        blocks = np.array([(top, min(top + height, depth), *span) for top in range(0, depth, height) for span in spans])
+        given = (tile.address(transposed=True), x, tables, dy)
+        packed = plan.scratch(*tile.packed_shape(at_once, pack_rows), dtype=tile.packed_dtype)
+        layout = (np.arange(depth) * self.filters, packed, blocks)
+        if by_blocks:
+            kernel, dw = product.weight_gradient_blocks(tile.pack), self.weight.gradient.reshape(self.matrix.shape)
+            plan.defer(kernel, len(blocks), HERE, *given, dw, *layout, multiply_adds=self.work)
+        else:
+            kernel, sums = product.add_weight_gradient(tile.pack), plan.gradient_sums(self.weight, self.matrix.shape)
+            plan.each(kernel, *given, sums, *layout, fewest_samples=self.fewest_samples, multiply_adds=self.work)
+
+    def _multiply(
+        self, x: Tensor, y: Tensor, bias: np.ndarray, flags: int, transposed: bool, overlaps: bool = False
+    ) -> None:
+        """Threads share out the samples; or the panels, if large weights would otherwise meet few rows at a time."""
+        plan, tile = self.plan, self.tile(transposed)
+        tables = self.tables(tile, transposed)
+        panels, depth = len(tables.panels), len(tables.x_depth)
+        has_few_rows = plan.capacity < plan.threads or (plan.share < self.fewest_samples and panels >= plan.threads)
+        is_large = self.matrix.nbytes > _SMALL_WEIGHT_BYTES
+        by_panels = has_few_rows and is_large and not overlaps and plan.can_run(product.multiply_panels)
+        given, result = (tile.address(), x, tables), (bias, y, flags)
+        if by_panels and plan.training:
+            room = plan.scratch(*tile.packed_shape(self._panels_in_cache(depth), depth), dtype=tile.packed_dtype)
+            kernel, source = product.pack_and_multiply_panels(tile.pack), (self.matrix, self._strides(transposed))
+            plan.across(kernel, panels, HERE, *given, room, *result, *source, multiply_adds=self.work)
+            return
+        arguments = (*given, self.packed(tile, tables.panels, transposed), *result)
+        if by_panels:
+            plan.across(product.multiply_panels, panels, HERE, *arguments, multiply_adds=self.work)
+        else:
+            plan.each(product.multiply, *arguments, fewest_samples=self.fewest_samples, multiply_adds=self.work)
+
+    # The rest also serves kernels that call a tile themselves. `transposed` is for the input's gradient, dY Wᵀ.
+
+    def tile(self, transposed: bool = False) -> Tile:
+        return self.plan.best_tile(self._depth(transposed), self.plan.capacity * self.rows)
+
+    def packed(self, tile: Tile, panels: np.ndarray, transposed: bool = False) -> np.ndarray:
+        depth = len(self._depth(transposed))
+        key = (self.weight, type(tile), transposed, panels[:, WEIGHT_OFFSET].tobytes())
+        kernel, items = product.pack(tile.pack, tile.depths_in_row), len(panels) * -(-depth // PACKED_AT_ONCE)
+        given = (self.matrix, panels, self._strides(transposed), depth)
+        return self.plan.packed(
+            key, tile.packed_shape(len(panels), depth), kernel, items, *given, dtype=tile.packed_dtype
+        )
+
+    def tables(self, tile: Tile, transposed: bool = False) -> Tables:
+        channels, filters = self.channels // self.groups, self.filters // self.groups
+        if transposed:
+            order = self._order_of_writing()
+            left, result = self.y_rows[:, order], self.x_rows[:, order]
+            panels = [
+                (group * filters, group * channels + self.x_depth[row], row * self.filters + group * filters, width)
+                for group in range(self.groups)
+                for first, last in self.adjacent_rows()
+                for row, width in self.cut_into_panels(first, last)
+            ]
+        else:
+            left, result = self.x_rows, self.y_rows
+            panels = [
+                (group * channels, column, column, width)
+                for group in range(self.groups)
+                for column, width in self.cut_into_panels(group * filters, (group + 1) * filters)
+            ]
+        depth = self._depth(transposed)
+        most_depth = max(128, _PANEL_BYTES // (self.panel_width * self.plan.dtype.itemsize))
+        blocks = (_ROWS + _FEW_ROWS, round_up(equal_parts(len(depth), most_depth), tile.depth_multiple))
+        offsets = (left.reshape(-1), depth, result.reshape(-1), np.array(panels))
+        return Tables(*offsets, self.samples, *blocks, tile.depths_in_row)
+
+    def adjacent_rows(self) -> list[tuple[int, int]]:
+        """The stretches of W's rows whose cells lie side by side in x: for a convolution, a row of the window each."""
+        gaps = (np.flatnonzero(np.diff(self.x_depth) != 1) + 1).tolist()
+        return list(itertools.pairwise([0, *gaps, len(self.x_depth)]))
+
+    def cut_into_panels(self, first: int, last: int) -> list[tuple[int, int]]:
+        return [(start, min(self.panel_width, last - start)) for start in range(first, last, self.panel_width)]
+
+    def _order_of_writing(self) -> np.ndarray:
+        return np.arange(self.rows)
+
+    def _depth(self, transposed: bool) -> np.ndarray:
+        return np.arange(self.filters // self.groups) if transposed else self.x_depth
+
+    def _strides(self, transposed: bool) -> tuple[int, int]:
+        return (1, self.filters) if transposed else (self.filters, 1)
+
+    def _panels_in_cache(self, depth: int) -> int:
+        return max(1, _PACKED_BYTES // (depth * self.panel_width * self.plan.dtype.itemsize))
+
+
+class Rows(Tiled):
+    """The rows of X lie along the last axis of x."""
+
+    def __init__(self, plan: Plan, weight: Parameter, shape: Shape) -> None:
+        origins = np.arange(0, math.prod(shape), shape[-1]).reshape(shape[:-1])
+        super().__init__(plan, weight, shape, origins, np.arange(shape[-1]))

@@ -1,0 +1,55 @@
+"""What an optimizer remembers, and what it is given to trace its calls."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jitnet.core.checks import Shape
+from jitnet.core.errors import StateError
+from jitnet.engine.mirrors import on_host
+from jitnet.engine.parameters import Parameter
+from jitnet.engine.plan import Plan
+
+
+@dataclass(eq=False)
+class State:
+    steps: int = 0
+    epochs: int = 0
+    per_weight: dict[str, np.ndarray] = field(
+        default_factory=dict
+    )  # "slot0", … and "accumulated", like the flat weights
+    shaped: dict[str, np.ndarray] = field(default_factory=dict)
+    pending_batches: int = 0
+    pending_weight: float = 0.0
+    # The steps that each parameter sat out while frozen, which its bias corrections must not count
+    missed: dict[str, int] = field(default_factory=dict)
+
+    def array(self, plan: Plan, name: str, shape: Shape | int) -> np.ndarray:
+        """Zeros at first, and saved with checkpoints. A number for `shape` is the size of the flat weights."""
+        held = self.per_weight if isinstance(shape, int) else self.shaped
+        held[name] = (
+            plan.device.adopt(held[name]) if name in held else plan.device.zeros(shape, plan.dtype, resident=True)
+        )
+        if held is self.shaped and held[name].shape != shape:
+            raise StateError(f"The optimizer's state {name!r} has shape {held[name].shape}, not {shape}.")
+        return held[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {
+            kind: {name: on_host(each) for name, each in getattr(self, kind).items()}
+            for kind in ("per_weight", "shaped")
+        }
+
+
+@dataclass
+class Group:
+    """Parameters with one optimizer, one schedule and one count of steps."""
+
+    parameters: dict[str, Parameter]
+    segments: np.ndarray  # where they lie in the flat arrays (see `kernels.updates`)
+    table: np.ndarray  # a row of settings for each step, which ends with the optimizer's `_coefficients`
+    values: np.ndarray
+    gradients: np.ndarray  # after accumulation
+    squares: np.ndarray  # the shards' sums of squared gradients, if the norm is clipped
+    state: State
