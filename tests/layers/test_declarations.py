@@ -4,9 +4,18 @@ import numpy as np
 import pytest
 
 import jitnet as jn
+from jitnet.core.compile import kernel
 from jitnet.kernels import copies
 from jitnet.layers.base import Layer, TimeUse
 from tests.support import assert_close, random_values
+
+
+@kernel
+def keep_last_step(x, lengths, before, after):
+    for sample in range(len(x)):
+        last = (lengths[sample, 0] - 1) * after.shape[1]
+        for i in range(after.shape[1]):
+            after[sample, i] = x[sample, last + i] if last >= 0 else before[sample, i]
 
 
 class Delay(Layer):
@@ -30,7 +39,7 @@ class Delay(Layer):
         if plan.carry:
             before, after = plan.carry.take(features)
             plan.each(copies.copy_rows, before, first, y, first, features)
-            plan.each(copies.copy_rows, x, rows[-1:], after, first, features)
+            plan.each(keep_last_step, x, x.lengths, before, after)
 
         def backward(dy):
             dx = plan.zeros(x.shape)
@@ -49,6 +58,12 @@ def test_a_layer_with_a_declared_state_streams():
     x, stream = random_values(np.random.default_rng(0), (7, 2)), net.stream()
     assert_close(np.array([stream.step(each) for each in x]), net.predict(x[None])[0])
     jn.check_gradients(net)
+
+
+def test_it_can_be_trained_in_windows():
+    net, rng = jn.Sequential([jn.Dense(3), Delay(), jn.GRU(1)], (None, 2), seed=0), np.random.default_rng(0)
+    x, y = [random_values(rng, (steps, 2)) for steps in (2, 7, 9)], np.ones((3, 1))
+    assert jn.Trainer(net, "mse", truncate=3).evaluate(x, y) == pytest.approx(jn.Trainer(net, "mse").evaluate(x, y))
 
 
 @pytest.mark.parametrize(
