@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.precision import narrowed
+from jitnet.core.rebinding import rebound
 from jitnet.cuda.portable import STAND_INS
 from jitnet.cuda.runtime import IS_SIMULATED, helper
 from jitnet.formulas import math as own_math
@@ -44,32 +45,14 @@ def on_gpu(function: Any, dtype: np.dtype) -> Callable[..., Any]:
 def translated(function: Any, dtype: np.dtype) -> Callable[..., Any]:
     """A copy that calls the GPU's versions of other functions. A formula's constants get the given precision."""
     narrows = dtype == np.float32 and not function.__module__.startswith("jitnet.kernels.")
-    code = _with_all_constants_listed(function.__code__)
 
-    def converted(value: Any) -> Any:
+    def replacement(other: Any) -> Any:
+        return STAND_INS.get(other) or (on_gpu(other, dtype) if isinstance(other, types.FunctionType) else other)
+
+    def constant(value: Any) -> Any:
         if callable(value) and value in STAND_INS:
             return STAND_INS[value]
-        if isinstance(value, types.FunctionType) and value is not function:
-            return on_gpu(value, dtype)
-        if isinstance(value, types.ModuleType) and value.__name__.partition(".")[0] in ("math", "jitnet"):
-            twin = types.ModuleType(value.__name__)
-            vars(twin).update(
-                {
-                    name: converted(vars(value)[name])
-                    for name in code.co_names
-                    if vars(value).get(name, value) is not value
-                }
-            )
-            return twin
         narrow = narrowed(value) if narrows else None
         return value if narrow is None else narrow
 
-    known = {name: converted(function.__globals__[name]) for name in code.co_names if name in function.__globals__}
-    closure = tuple(types.CellType(converted(cell.cell_contents)) for cell in function.__closure__ or ())
-    return types.FunctionType(
-        code.replace(co_consts=tuple(map(converted, code.co_consts))),
-        function.__globals__ | known,
-        function.__name__,
-        function.__defaults__ and tuple(map(converted, function.__defaults__)),
-        closure,
-    )
+    return rebound(function, replacement, constant, _with_all_constants_listed(function.__code__))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from jitnet.cuda.losses import PARTIAL_SUMS
+from jitnet.cuda.formulas import on_gpu
 from jitnet.cuda.runtime import (
     CELLS,
     SIDE,
@@ -144,31 +144,23 @@ def add_weight_gradient(dtype: np.dtype, *_: Any) -> Callable[..., None]:
 
 @twin_of(cpu.multiply_matrices)
 def multiply_matrices(dtype: np.dtype, *_: Any) -> Callable[..., None]:
+    stack_sizes = on_gpu(cpu.stack_sizes, dtype)
+
     def multiply_matrices(
-        tile: int, a: ndarray, b: ndarray, c: ndarray, stack: Stack, packed: ndarray, flags: int
+        tile: int, a: ndarray, b: ndarray, stack: Stack, packed: ndarray, flags: int, c: ndarray
     ) -> None:
         """A thread takes a cell of the result."""
-        cells = len(stack.a_rows) * stack.columns
-        for i in range(first_item(), max(len(a), len(b), len(c)) * len(stack.starts) * cells, all_threads()):
-            (sample, index), (row, column) = divmod(i // cells, len(stack.starts)), divmod(i % cells, stack.columns)
-            left = sample % len(a) * a.shape[1] + stack.starts[index, 0] + stack.a_rows[row]
-            right = sample % len(b) * b.shape[1] + stack.starts[index, 1] + column * stack.b_strides[1]
-            total = c.dtype.type(0)
-            for k in range(len(stack.a_depth)):
-                total += a.flat[left + stack.a_depth[k]] * b.flat[right + k * stack.b_strides[0]]
-            at = sample % len(c) * c.shape[1] + stack.starts[index, 2] + stack.c_rows[row] + column
-            if flags & ACCUMULATE:
-                add_flat(c, at, total)
-            else:
-                c.flat[at] = total
+        starts, periods, a_strides, b_strides = stack.starts, stack.periods, stack.a_strides, stack.b_strides
+        samples, rows, depth, columns = stack_sizes(b, c, stack)
+        for i in range(first_item(), samples * len(starts) * rows * columns, all_threads()):
+            sample, index = divmod(i // (rows * columns), len(starts))
+            row, column = divmod(i % (rows * columns), columns)
+            left = sample * periods[0] + starts[index, 0] + row * a_strides[0]
+            right = sample * periods[1] + starts[index, 1] + column * b_strides[1]
+            at = sample * periods[2] + starts[index, 2] + row * columns + column
+            total = c.flat[at] if flags & ACCUMULATE else c.dtype.type(0)
+            for k in range(depth):
+                total += a.flat[left + k * a_strides[1]] * b.flat[right + k * b_strides[0]]
+            c.flat[at] = total
 
     return multiply_matrices
-
-
-@twin_of(cpu.add_column_sums)
-def add_column_sums(x: ndarray, sums: ndarray) -> None:
-    for first in range(first_item(), min(x.size, PARTIAL_SUMS * len(sums)), all_threads()):
-        total = x.dtype.type(0)
-        for i in range(first, x.size, PARTIAL_SUMS * len(sums)):
-            total += x.flat[i]
-        add_at(sums, first % len(sums), total)

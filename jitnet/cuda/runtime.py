@@ -76,7 +76,7 @@ def across_team(value: Any, like: Any, size: int, takes_largest: bool) -> Any:
     while gap:
         if own % size < gap:
             mine, other = shared[own], shared[own + gap]
-            shared[own] = (other if other > mine else mine) if takes_largest else mine + other
+            shared[own] = (other if other > mine or other != other else mine) if takes_largest else mine + other
         gap //= 2
         barrier()
     result = shared[own - own % size]

@@ -52,7 +52,10 @@ class Device:
         """The programs, and the bytes of their workspace."""
         workspace = Workspace(stages, plan.capacity, plan.threads, plan.dtype)
         set_ups = [tile.thread_set_up for tile in plan.tiles if tile.thread_set_up]
-        programs = [Program(steps, workspace, plan.counters, plan.threads, work, set_ups) for work, steps in scripts]
+        programs = [
+            Program(steps, workspace, plan.counters, plan.faults, plan.threads, work, set_ups)
+            for work, steps in scripts
+        ]
         return programs, workspace.memory.nbytes
 
 

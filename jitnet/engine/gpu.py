@@ -17,6 +17,7 @@ from jitnet.engine.device import Device, Script
 from jitnet.engine.memory import Lifetime, place
 from jitnet.engine.mirrors import GPU_LOCK, Mirror, mirror_of
 from jitnet.engine.operands import HERE, Borrowed, Buffer, PerShard, Scratch, Tensor
+from jitnet.engine.program import Faults, is_running
 from jitnet.engine.schedule import Call, HostCall, Stage
 from jitnet.kernels.driver import HALT, RUNNING
 from jitnet.kernels.tiles.base import Tile
@@ -71,7 +72,7 @@ class Gpu(Device):
 
     def link(self, stages: list[Stage], scripts: list[Script], plan: Any) -> tuple[list[Any], int]:
         workspace = _Workspace(self, _calls_in(stages), plan.capacity, plan.dtype, plan.counters)
-        return [_Program(steps, workspace) for _, steps in scripts], workspace.memory.size
+        return [_Program(steps, workspace, plan.faults) for _, steps in scripts], workspace.memory.size
 
 
 def _calls_in(stages: list[Any]) -> list[Call]:
@@ -235,8 +236,8 @@ class _Launches:
 class _Program:
     """Like `engine.program.Program`. The host waits only at the end of a replay, and for custom layers."""
 
-    def __init__(self, steps: list[Stage | HostCall], workspace: _Workspace) -> None:
-        self._counters = workspace.counters
+    def __init__(self, steps: list[Stage | HostCall], workspace: _Workspace, faults: Faults) -> None:
+        self._counters, self._faults = workspace.counters, faults
         self._parts: list[_Launches | HostCall] = []
         stages: list[Stage] = []
         for step in steps:
@@ -261,4 +262,4 @@ class _Program:
                     part.run(batch, turn)
                 else:
                     part(batch)
-        return bool(self._counters[HALT] == RUNNING)
+        return is_running(int(self._counters[HALT]), self._faults)

@@ -1,6 +1,7 @@
 """Parameters, and the two flat buffers that hold all their values and gradients."""
 
 import math
+import weakref
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,6 +37,12 @@ class Parameter:
     frozen: bool = field(default=False, init=False)
     offset: int = field(default=0, init=False, repr=False)
     _arrays: tuple[np.ndarray, ...] = field(default=(), init=False, repr=False)
+    _store: Callable[[], Any] | None = field(default=None, init=False, repr=False)  # a weak reference
+
+    def note_access(self) -> None:
+        """For a value that is handed to a user, who may write to it."""
+        if self._store and (store := self._store()):
+            store.note_new_statistics()
 
     @property
     def has_value(self) -> bool:
@@ -51,7 +58,7 @@ class Parameter:
         return on_host(self._arrays[1])
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_arrays": tuple(map(on_host, self._arrays))}
+        return vars(self) | {"_arrays": tuple(map(on_host, self._arrays)), "_store": None}
 
     @property
     def size(self) -> int:
@@ -104,7 +111,7 @@ class ParameterStore:
             views = tuple(flat[parameter.offset :][: parameter.size].reshape(shape) for flat in self._buffers)
             for view, old in zip(views, parameter._arrays, strict=False):
                 view[...] = on_host(old)
-            parameter._arrays = views
+            parameter._arrays, parameter._store = views, weakref.ref(self)
         self._updates = self._training_passes = self._freezes = 0
         self._has_gradients = False
         self._packed: dict[Hashable, np.ndarray] = {}

@@ -98,8 +98,11 @@ class Plan:
         self.layer = ""  # the name of the one being traced
         self.carry: Carry | None = None  # set before tracing, for sequences that are taken in parts
         self.ranks = ALONE  # set before tracing, if each replay has only this process's share of a batch
+        self.faults: list[Callable[[], Exception]] = []  # for kernels to halt with (see `driver.FIRST_FAULT`)
+        self._random_streams = 0
         self._sections = [_Section(self.work)]
         self._deferred: list[Call] = []
+        self._serial_stage: list[Call] = []
         self._gradient_sums: dict[Parameter, PerShard] = {}
         self._packed: set[Any] = set()
         self._recipes: dict[Buffer, Call] = {}
@@ -113,6 +116,15 @@ class Plan:
     def best_tile(self, neighbours: np.ndarray, count: int) -> Tile:
         """See `Tile.suits`."""
         return next(tile for tile in self.tiles if tile.suits(neighbours, count))
+
+    def new_random_stream(self) -> int:
+        """A number that keeps one use of a layer from drawing the same bits as another."""
+        self._random_streams += 1
+        return self._random_streams
+
+    @property
+    def is_random(self) -> bool:
+        return self._random_streams > 0
 
     # Memory
 
@@ -223,6 +235,18 @@ class Plan:
     def across(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0, multiply_adds: int = 0) -> None:
         """Call a kernel on the whole batch, between barriers, with `items` divided among the shards."""
         self._sections[-1].steps += [[Call(kernel, arguments, items, 1, work, multiply_adds, self.layer)], []]
+
+    def serially(self, kernel: Kernel, *arguments: Any) -> None:
+        """Call a kernel on one thread, after a barrier. Such calls in a row share theirs."""
+        steps = self._sections[-1].steps
+        if self._open_stage or len(steps) < 2 or steps[-2] is not self._serial_stage:
+            self._serial_stage = []
+            steps += [self._serial_stage, []]
+        self._serial_stage.append(Call(kernel, arguments, 1, layer=self.layer))
+
+    def barrier(self) -> None:
+        if self._open_stage:
+            self._sections[-1].steps.append([])
 
     def on_host(self, function: Callable[..., None], *tensors: Tensor) -> None:
         """Call a Python function with the tensors as arrays of (batch, *shape)."""

@@ -6,7 +6,7 @@ import functools
 import itertools
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 
 import numba
 import numpy as np
@@ -23,6 +23,7 @@ from jitnet.kernels import driver
 # Below this much in a step, cores that lie far apart can lose more in passing the weights than they gain.
 _SURELY_WORTH_THREADS = 8_000_000
 _STEPS_TO_COMPARE = 16
+Faults = Sequence[Callable[[], Exception]]
 
 
 _profiles: list[tuple[list[Call], np.ndarray]] | None = None
@@ -46,6 +47,15 @@ def _yield_core() -> int:
     else:
         function = ctypes.CDLL(None).sched_yield
     return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def is_running(halt: int, faults: Faults) -> bool:
+    """Given the HALT counter after a replay. Raises if that tells of an error."""
+    if halt == driver.KERNEL_RAISED:
+        raise StateError("A compiled formula or kernel raised an exception. Call it from Python to see which.")
+    if halt >= driver.FIRST_FAULT:
+        raise faults[halt - driver.FIRST_FAULT]()
+    return halt == driver.RUNNING
 
 
 def _spans(groups: Iterable[Sized]) -> Iterator[tuple[int, int]]:
@@ -104,11 +114,12 @@ class Program:
         steps: list[Stage | HostCall],
         workspace: Workspace,
         counters: np.ndarray,
+        faults: Faults,
         threads: int,
         work: int,
         set_ups: list[Kernel],
     ) -> None:
-        self._counters = counters
+        self._counters, self._faults = counters, faults
         self._fewest_parallel_steps = TEAM.worthwhile_work / max(work, 1) if threads > 1 else np.inf
         self._trials = Trials() if threads > 1 and work < _SURELY_WORTH_THREADS and _profiles is None else None
         self._parts: list[_Compiled | HostCall] = []
@@ -147,7 +158,4 @@ class Program:
             part.alone(first, last, 1, 0, batch, 0)
         if trials:
             trials.step_seconds[is_together] = (time.perf_counter() - began) / (last - first)
-        halt = self._counters.item(driver.HALT)
-        if halt == driver.KERNEL_RAISED:
-            raise StateError("A compiled formula or kernel raised an exception. Call it from Python to see which.")
-        return halt == driver.RUNNING
+        return is_running(self._counters.item(driver.HALT), self._faults)

@@ -4,6 +4,7 @@ A derivative takes `x` (the input), `y` (the output) or both, and then the same 
 need not be kept for the backward pass. Comparisons are written so that NaN passes.
 """
 
+import importlib
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,6 +37,18 @@ class ActivationFormula:
     function: Callable[..., Scalar]
     derivative: Callable[..., Scalar]
     reads: str  # "x", "y" or "xy": what the derivative takes
+
+    def __deepcopy__(self, memo: object) -> "ActivationFormula":
+        return self
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _defined_as, (self.function.__module__, self.function.__name__)
+
+
+def _defined_as(module: str, name: str) -> ActivationFormula:
+    """Where the function stood, there is now the formula, or a layer class that has it."""
+    found = getattr(importlib.import_module(module), name)
+    return getattr(found, "_formula", found)
 
 
 def with_derivative(derivative: Callable[..., Scalar]) -> Callable[[Callable[..., Scalar]], ActivationFormula]:
@@ -96,7 +109,7 @@ def selu(x: Scalar) -> Scalar:
 
 @formula
 def _swish_slope(x: Scalar) -> Scalar:
-    small = exp(-abs(x))
+    small = exp(x if x < 0 else -x)  # abs would have no slope at zero, for the second derivative
     near_one = 1 / (1 + small)
     return (small * near_one if x < 0 else near_one) + x * small * near_one * near_one
 

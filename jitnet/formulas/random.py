@@ -29,3 +29,9 @@ def random_bits(key: Any, position: int) -> Any:
 def draw(key: Any, position: int, choices: int) -> Any:
     """A whole number below `choices`."""
     return np.int64(random_bits(key, position)) * choices >> 32
+
+
+@helper
+def uniform_at(key: Any, position: int) -> Any:
+    """In [0, 1), with the 24 bits that float32 holds."""
+    return np.float32(np.int32(random_bits(key, position) >> np.uint32(8))) * np.float32(2.0**-24)

@@ -32,8 +32,8 @@ from jitnet.kernels.machine import (
 SPACING = 16
 HALT, FINISHED, FIRST_SHARD = 0, SPACING, 2 * SPACING
 BUSY_TICKS, REGION_TICKS = FINISHED + 1, FINISHED + 2  # that all threads spent in shards, and that the region took
-# Values of the HALT counter
-RUNNING, KERNEL_RAISED, NOT_FINITE = range(3)
+# Values of the HALT counter. From FIRST_FAULT on, they number the plan's `faults`.
+RUNNING, KERNEL_RAISED, NOT_FINITE, FIRST_FAULT = range(4)
 
 _SPINS_BEFORE_HELPING = 50
 _SPINS_BEFORE_YIELDING = 2000

@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from jitnet.core.compile import kernel, portable_family, portable_kernel
 from jitnet.core.entry import Here
-from jitnet.formulas.random import random_bits, stream_key
+from jitnet.formulas.random import random_bits, stream_key, uniform_at
 from jitnet.kernels.portable import own_cells
 
 
@@ -27,7 +27,8 @@ def chain_one(function: Callable[..., Any], derivative: Callable[..., Any]) -> C
 
     def chain_one(value: ndarray, dy: ndarray, dx: ndarray, options: tuple) -> None:
         for i in own_cells(dy.size):
-            dx.flat[i] = dy.flat[i] * derivative(value.flat[i], *options)
+            slope = dy.flat[i] * derivative(value.flat[i], *options)
+            dx.flat[i] = slope if dy.flat[i] else dy.flat[i]  # an unused value may be NaN
 
     return chain_one
 
@@ -36,7 +37,8 @@ def chain_one(function: Callable[..., Any], derivative: Callable[..., Any]) -> C
 def chain_two(function: Callable[..., Any], derivative: Callable[..., Any]) -> Callable[..., None]:
     def chain_two(x: ndarray, y: ndarray, dy: ndarray, dx: ndarray, options: tuple) -> None:
         for i in own_cells(dy.size):
-            dx.flat[i] = dy.flat[i] * derivative(x.flat[i], y.flat[i], *options)
+            slope = dy.flat[i] * derivative(x.flat[i], y.flat[i], *options)
+            dx.flat[i] = slope if dy.flat[i] else dy.flat[i]
 
     return chain_two
 
@@ -49,6 +51,14 @@ def dropout(here: Here, state: ndarray, stream: int, threshold: int, scale: floa
         key = stream_key(state[0] + here.step, stream, here.start + sample)
         for i in range(x.shape[1]):
             y[sample, i] = x[sample, i] * (scale if random_bits(key, i) >= np.uint32(threshold) else zero)
+
+
+@kernel
+def draw_uniform(here: Here, state: ndarray, stream: int, y: ndarray) -> None:
+    for sample in range(len(y)):
+        key = stream_key(state[0] + here.step, stream, here.start + sample)
+        for i in range(y.shape[1]):
+            y[sample, i] = uniform_at(key, i)
 
 
 @portable_kernel

@@ -9,7 +9,6 @@ from jitnet.core.compile import helper, kernel, kernel_family
 from jitnet.core.entry import Here
 from jitnet.kernels.routine import call_routine
 from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY
-from jitnet.kernels.vector import lanes, load_first, splat, store_first
 
 # Columns of a table of panels
 X_OFFSET, Y_OFFSET, WEIGHT_OFFSET, WIDTH = range(4)
@@ -176,46 +175,47 @@ def weight_gradient_blocks(pack_panel: Callable[..., None]) -> Callable[..., Non
 
 
 class Stack(NamedTuple):
-    """Where the matrices of several products C = A B lie within a sample of a, of b and of c."""
+    """Where the matrices of several products C = A B lie in the arrays a, b and c. C's rows are contiguous."""
 
-    starts: ndarray  # (products, 3)
-    a_rows: ndarray
+    starts: ndarray  # (products, 3), which come again with each sample
+    periods: tuple  # from one sample to the next in each array; zero in one that all share
+    a_strides: tuple
+    b_strides: tuple
+    sizes: tuple  # rows, depth and columns. Rows or depth may be 0, for as many as the samples at hand make.
+    a_rows: ndarray  # the offsets within one block
     a_depth: ndarray
     c_rows: ndarray
-    b_strides: tuple
-    columns: int
+
+
+@helper
+def stack_sizes(b: ndarray, c: ndarray, stack: Stack) -> tuple[int, int, int, int]:
+    """The samples, rows, depth and columns."""
+    rows, depth, columns = stack.sizes
+    samples = c.size // stack.periods[2] if stack.periods[2] else 1
+    return samples, rows if rows else c.size // columns, depth if depth else b.size // columns, columns
 
 
 @kernel_family
 def multiply_matrices(pack_panel: Callable[..., None]) -> Callable[..., None]:
     def multiply_matrices(
-        tile: int, a: ndarray, b: ndarray, c: ndarray, stack: Stack, packed: ndarray, flags: int
+        tile: int, a: ndarray, b: ndarray, stack: Stack, packed: ndarray, flags: int, c: ndarray
     ) -> None:
-        """An array with one row serves all the samples. Each panel of B is packed into scratch, and used."""
-        starts, a_rows, a_depth, c_rows, b_strides, columns = stack
-        for sample in range(max(len(a), len(b), len(c))):
-            for index in range(len(starts)):
-                left = sample % len(a) * a.shape[1] + starts[index, 0]
-                right = sample % len(b) * b.shape[1] + starts[index, 1]
-                result = sample % len(c) * c.shape[1] + starts[index, 2]
-                for j in range(0, columns, packed.shape[2]):
-                    width = min(packed.shape[2], columns - j)
-                    pack_panel(b, right + j * b_strides[1], b_strides, len(a_depth), width, packed, 0)
-                    places = (a, left), (a_rows, 0), (a_depth, 0), (packed, 0), (c, 0), (c, result + j), (c_rows, 0)
-                    call_routine(tile, places, (len(a_rows), len(a_depth), width, flags))
+        """Each block of a panel of B is packed into scratch, and used."""
+        starts, periods, a_strides, b_strides, _, a_rows, a_depth, c_rows = stack
+        samples, rows, depth, columns = stack_sizes(b, c, stack)
+        for product in range(samples * len(starts)):
+            sample, index = divmod(product, len(starts))
+            left, right = sample * periods[0] + starts[index, 0], sample * periods[1] + starts[index, 1]
+            result = sample * periods[2] + starts[index, 2]
+            for j in range(0, columns, packed.shape[2]):
+                width = min(packed.shape[2], columns - j)
+                for k in range(0, depth, len(a_depth)):
+                    length = min(len(a_depth), depth - k)
+                    pack_panel(b, right + k * b_strides[0] + j * b_strides[1], b_strides, length, width, packed, 0)
+                    for i in range(0, rows, len(a_rows)):
+                        start, to = left + i * a_strides[0] + k * a_strides[1], result + i * columns + j
+                        places = (a, start), (a_rows, 0), (a_depth, 0), (packed, 0), (c, 0), (c, to), (c_rows, 0)
+                        now = ACCUMULATE if k else flags
+                        call_routine(tile, places, (min(len(a_rows), rows - i), length, width, now))
 
     return multiply_matrices
-
-
-@kernel
-def add_column_sums(x: ndarray, sums: ndarray) -> None:
-    """sums (channels,) += the sum of x (samples, positions × channels) over samples and positions."""
-    channels, step = len(sums), lanes(x)
-    block = 64 * channels  # rows that stay in cache while each vector of channels takes its turn
-    for start in range(0, x.size, block):
-        stop = min(start + block, x.size)
-        for c in range(0, channels, step):
-            even = odd = splat(x, 0)
-            for row in range(start + c, stop, channels):
-                even, odd = odd, even + load_first(x, row, channels - c)
-            store_first(sums, c, load_first(sums, c, channels - c) + (even + odd), channels - c)

@@ -170,6 +170,17 @@ def total(_: Any, vector: Any) -> Any:
     return vector.dtype(vector), generate
 
 
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    """Of the lanes, or NaN if one is."""
+
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        name = f"llvm.vector.reduce.fmaximum.{emit.type_suffix(values[0].type)}"
+        return emit.call_intrinsic(builder, name, values[0].type.element, values[0])
+
+    return vector.dtype(vector), generate
+
+
 def _prefetch(for_writing: bool) -> Any:
     @intrinsic
     def prefetch(_: Any, array: Any, offset: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
-from jitnet.kernels import product
+from jitnet.kernels import reductions
 from jitnet.kernels.tiles.base import ADD_BIAS, RECTIFY
 
 
@@ -42,4 +42,4 @@ class Product(ABC):
 def bias_gradient(plan: Plan, dy: Tensor, *biases: Parameter | None) -> None:
     """Biases that are always added together share their sums."""
     if trainable := [bias for bias in biases if bias is not None and bias.trainable]:
-        plan.each(product.add_column_sums, dy, plan.gradient_sums(trainable[0], twins=trainable[1:]))
+        plan.each(reductions.add_column_sums, dy, plan.gradient_sums(trainable[0], twins=trainable[1:]))

@@ -1,14 +1,13 @@
-"""The matrix product of two operands, each a per-sample tensor or a parameter."""
+"""Matrix products: by a weight, which is packed once, and of any two operands."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from jitnet.core.checks import Shape
-from jitnet.core.errors import ShapeError
-from jitnet.engine.operands import Tensor
+from jitnet.core.compile import Kernel
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.kernels import few_rows, product
@@ -16,7 +15,10 @@ from jitnet.kernels.tiles.base import ACCUMULATE
 from jitnet.products.few_rows import MOST_ROWS, FewRows
 from jitnet.products.tiled import Rows
 
-Operand = Tensor | Parameter
+Multiplication = tuple[
+    Kernel, Callable[[Any, Any, Any], tuple]
+]  # with its arguments, given the two factors and the result
+_BLOCK = 192, 128  # rows and depth at a time
 
 
 def by_weight(plan: Plan, weight: Parameter, shape: Shape) -> Rows:
@@ -25,76 +27,38 @@ def by_weight(plan: Plan, weight: Parameter, shape: Shape) -> Rows:
     return (FewRows if has_few_rows else Rows)(plan, weight, shape)
 
 
-class _Matrices(NamedTuple):
-    values: Any  # a row for each sample, or one for all
-    stored: Shape
-    is_transposed: bool = False
-
-    @property
-    def transposed(self) -> "_Matrices":
-        return self._replace(is_transposed=not self.is_transposed)
-
-    def axes(self) -> tuple[Shape, Shape]:
-        """The sizes and the strides of one matrix."""
-        way = -1 if self.is_transposed else 1
-        return self.stored[-2:][::way], (self.stored[-1], 1)[::way]
-
-    def starts(self) -> np.ndarray:
-        return np.arange(0, math.prod(self.stored), math.prod(self.stored[-2:])).reshape(self.stored[:-2])
-
-
-def _multiply(plan: Plan, a: _Matrices, b: _Matrices, c: _Matrices, flags: int) -> None:
-    if c.is_transposed:  # a tile writes rows
-        a, b, c = b.transposed, a.transposed, c.transposed
-    (sizes, strides), ((depth, columns), b_strides) = a.axes(), b.axes()
-    a_rows, a_depth = (np.arange(size) * stride for size, stride in zip(sizes, strides, strict=True))
-    starts = np.stack(np.broadcast_arrays(a.starts(), b.starts(), c.starts()), -1).reshape(-1, 3)
-    stack = product.Stack(starts, a_rows, a_depth, np.arange(len(a_rows)) * columns, b_strides, columns)
-    tile = plan.best_tile(a_rows, depth) if a.is_transposed else plan.best_tile(a_depth, len(a_rows))
-    packed = plan.scratch(*tile.packed_shape(1, depth), dtype=tile.packed_dtype)
-    given = (tile.address(a.is_transposed), a.values, b.values, c.values, stack, packed, flags)
-    work = plan.capacity * len(starts) * len(a_rows) * depth * columns
-    plan.each(product.multiply_matrices(tile.pack), *given, multiply_adds=work)
+def stacked(
+    plan: Plan, left: Shape, right: Shape, result: Shape, swaps_left: bool, swaps_right: bool
+) -> Multiplication:
+    """(..., m, k) times (..., k, n), where the leading axes broadcast. The first may hold any number of samples."""
+    rows, columns = result[-2:]
+    depth = left[-1 - swaps_left]
+    strides = [(shape[-1], 1)[:: -1 if swaps else 1] for shape, swaps in ((left, swaps_left), (right, swaps_right))]
+    if len(right) == 2 and not swaps_left:  # one tall matrix
+        return _product(plan, np.zeros((1, 3), int), (0, 0, 0), strides, (0, depth, columns), False)
+    stack = result[:-2] or (1,)
+    offsets = [
+        np.broadcast_to(np.arange(0, math.prod(shape), math.prod(shape[-2:])).reshape(shape[:-2]), stack)
+        for shape in (left, right, result)
+    ]
+    periods = [int(each[1].flat[0]) if stack[0] > 1 else 0 for each in offsets]
+    starts = np.stack([each[0].reshape(-1) for each in offsets], -1)
+    return _product(plan, starts, tuple(periods), strides, (rows, depth, columns), swaps_left)
 
 
-def _matrices(operand: Operand, is_transposed: bool) -> _Matrices:
-    if isinstance(operand, Tensor):
-        return _Matrices(operand, operand.shape, is_transposed)
-    return _Matrices(operand.value.reshape(1, -1), operand.value.shape, is_transposed)
+def outer_sums(plan: Plan, rows: int, columns: int) -> Multiplication:
+    """Adds Aᵀ B to the result, for any number of rows of A and B."""
+    strides = [(1, rows), (columns, 1)]
+    return _product(plan, np.zeros((1, 3), int), (0, 0, 0), strides, (rows, 0, columns), True, ACCUMULATE)
 
 
-def matmul(
-    plan: Plan, a: Operand, b: Operand, *, transpose_a: bool = False, transpose_b: bool = False
-) -> tuple[Tensor, Callable[[Tensor], list[Tensor | None]]]:
-    """(..., m, k) times (..., k, n) for each sample, where the leading axes broadcast as in NumPy.
-
-    Also returns the backward pass. That gives the gradient of each tensor that needs one, and sums a parameter's.
-    """
-    left, right = _matrices(a, transpose_a), _matrices(b, transpose_b)
-    (rows, depth), (other_depth, columns) = left.axes()[0], right.axes()[0]
-    if depth != other_depth:
-        raise ShapeError(f"A matrix with {depth} columns cannot multiply one with {other_depth} rows.")
-    if isinstance(a, Tensor) and isinstance(b, Parameter) and b.value.ndim == 2 and not (transpose_a or transpose_b):
-        method, x = by_weight(plan, b, a.shape), a
-        return method.forward(x), lambda dy: [method.backward(x, dy), None]
-    y = plan.tensor((*np.broadcast_shapes(left.stored[:-2], right.stored[:-2]), rows, columns))
-    _multiply(plan, left, right, _matrices(y, False), 0)
-
-    def gradient(operand: Operand, like: _Matrices, *factors: _Matrices) -> Tensor | None:
-        if isinstance(operand, Parameter):
-            if operand.trainable:
-                sums = plan.gradient_sums(operand, (1, operand.size))
-                _multiply(plan, factors[0], factors[1], like._replace(values=sums), ACCUMULATE)
-            return None
-        if not operand.needs_gradient:
-            return None
-        is_broadcast = operand.shape[:-2] != y.shape[:-2]
-        result = (plan.zeros if is_broadcast else plan.tensor)(operand.shape)
-        _multiply(plan, factors[0], factors[1], like._replace(values=result), ACCUMULATE * is_broadcast)
-        return result
-
-    def backward(dy: Tensor) -> list[Tensor | None]:
-        by_output = _Matrices(dy, y.shape)
-        return [gradient(a, left, by_output, right.transposed), gradient(b, right, left.transposed, by_output)]
-
-    return y, backward
+def _product(
+    plan: Plan, starts: np.ndarray, periods: tuple, strides: Sequence[tuple], sizes: Shape, is_transposed: bool,
+    flags: int = 0,
+) -> Multiplication:  # fmt: skip
+    rows, depth = (np.arange(min(size or most, most)) for size, most in zip(sizes, _BLOCK, strict=False))
+    tables = rows * strides[0][0], depth * strides[0][1], rows * sizes[2]
+    stack, tile = product.Stack(starts, periods, strides[0], strides[1], sizes, *tables), plan.float_tile
+    packed = plan.scratch(*tile.packed_shape(1, len(depth)), dtype=tile.packed_dtype)
+    address = tile.address(is_transposed)
+    return product.multiply_matrices(tile.pack), lambda a, b, c: (address, a, b, stack, packed, flags, c)

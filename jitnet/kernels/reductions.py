@@ -1,0 +1,80 @@
+"""Sums and maxima along the middle axis of an array of (any number, count, inner)."""
+
+from numpy import ndarray
+
+from jitnet.core.compile import helper, kernel, portable_kernel
+from jitnet.kernels.portable import own_cells
+from jitnet.kernels.sums import row_sum
+from jitnet.kernels.vector import lanes, largest, load, load_first, splat, store_first, where_greater
+
+_ROWS_AT_A_TIME = 64  # they stay in cache while each vector of columns takes its turn, and rounding stays small
+_CELLS_AT_A_TIME = 1024
+
+
+@helper
+def _add_rows(x: ndarray, first: int, last: int, inner: int, sums: ndarray, to: int) -> None:
+    for start in range(first, last, _ROWS_AT_A_TIME * inner):
+        stop = min(start + _ROWS_AT_A_TIME * inner, last)
+        for c in range(0, inner, lanes(x)):
+            even = odd = splat(x, 0)
+            for row in range(start + c, stop, inner):
+                even, odd = odd, even + load_first(x, row, inner - c)
+            store_first(sums, to + c, load_first(sums, to + c, inner - c) + (even + odd), inner - c)
+
+
+@kernel
+def add_column_sums(x: ndarray, sums: ndarray) -> None:
+    """sums (channels,) += the sum of x (samples, positions × channels) over samples and positions."""
+    _add_rows(x, 0, x.size, len(sums), sums, 0)
+
+
+@kernel
+def sums(x: ndarray, count: int, inner: int, y: ndarray) -> None:
+    for to in range(0, y.size, inner):
+        if inner == 1:
+            total = 0.0
+            for start in range(0, count, _CELLS_AT_A_TIME):
+                total += row_sum(x, to * count + start, min(_CELLS_AT_A_TIME, count - start))
+            y.flat[to] = total
+        else:
+            for c in range(0, inner, lanes(x)):
+                store_first(y, to + c, splat(x, 0), inner - c)
+            _add_rows(x, to * count, (to + inner) * count, inner, y, to)
+
+
+@helper
+def row_maximum(x: ndarray, start: int, length: int) -> float:
+    """NaN counts as the largest."""
+    best = x.flat[start]
+    if length < lanes(x):
+        for i in range(start + 1, start + length):
+            best = x.flat[i] if (x.flat[i] > best) | (x.flat[i] != x.flat[i]) else best
+        return best
+    most = load(x, start + length - lanes(x))
+    for i in range(start, start + length - lanes(x), lanes(x)):
+        most = where_greater(load(x, i), most, load(x, i), most)
+    return largest(most)
+
+
+@kernel
+def maxima(x: ndarray, count: int, inner: int, y: ndarray) -> None:
+    for to in range(0, y.size, inner):
+        if inner == 1:
+            y.flat[to] = row_maximum(x, to * count, count)
+            continue
+        for c in range(0, inner, lanes(x)):
+            most = load_first(x, to * count + c, inner - c)
+            for row in range(to * count + c + inner, (to + inner) * count, inner):
+                values = load_first(x, row, inner - c)
+                most = where_greater(values, most, values, most)
+            store_first(y, to + c, most, inner - c)
+
+
+@portable_kernel
+def running_sums(x: ndarray, count: int, inner: int, backwards: int, y: ndarray) -> None:
+    for line in own_cells(x.size // count):
+        first, total = line // inner * count * inner + line % inner, x.dtype.type(0)
+        for i in range(count):
+            cell = first + (count - 1 - i if backwards else i) * inner
+            total += x.flat[cell]
+            y.flat[cell] = total
