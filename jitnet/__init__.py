@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jitnet import math
+from jitnet import math, ops
 from jitnet.core.compile import formula
 from jitnet.core.errors import (
     ArgumentError,
@@ -70,7 +70,7 @@ from jitnet.layers.dropout import Dropout
 from jitnet.layers.embedding import Embedding
 from jitnet.layers.linear import Dense
 from jitnet.layers.lru import LRU
-from jitnet.layers.nodes import Input
+from jitnet.layers.module import Module
 from jitnet.layers.norms import BatchNorm, LayerNorm
 from jitnet.layers.pooling import AvgPool1D, AvgPool2D, AvgPool3D, GlobalAvgPool, MaxPool1D, MaxPool2D, MaxPool3D
 from jitnet.layers.preparing import Augment, OneHot, Standardize
@@ -91,6 +91,7 @@ from jitnet.networks.network import Network
 from jitnet.networks.resnet import resnet18
 from jitnet.networks.sequential import Sequential
 from jitnet.networks.stream import Stream
+from jitnet.ops.nodes import Input
 from jitnet.products.winograd import set_winograd
 from jitnet.training.callbacks import Callback, EarlyStopping, Run, StopOnLossChange, StopOnWeightChange, TimeLimit
 from jitnet.training.gradient_check import check_gradients
@@ -249,6 +250,7 @@ __all__ = [
     "Mish",
     "MissingExtraError",
     "MissingFileError",
+    "Module",
     "MultiStepDecay",
     "Multiply",
     "NAdam",
@@ -305,6 +307,7 @@ __all__ = [
     "load_predictor",
     "loss",
     "math",
+    "ops",
     "read_idx",
     "read_images",
     "register_layer",

@@ -1,6 +1,7 @@
 """Classes made from formulas: their constructors take the formula's options."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -31,3 +32,10 @@ def formula_options(cls: type, values: Sequence[Any], named: Mapping[str, Any]) 
     given.apply_defaults()
     options = [name for name, each in signature.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
     return {name: checks.number(name, given.arguments[name]) for name in options}
+
+
+def is_being_decorated(function: Any) -> bool:
+    """Whether the caller is a decorator of this function, without brackets. Otherwise it is a derivative."""
+    code, user = getattr(function, "__code__", None), sys._getframe(2)
+    is_on_its_line = code and (code.co_filename, code.co_firstlineno) == (user.f_code.co_filename, user.f_lineno)
+    return bool(is_on_its_line) and function.__name__ != "<lambda>"

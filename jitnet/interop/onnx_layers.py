@@ -16,9 +16,9 @@ from jitnet.layers import convolution, linear, lru, norms, pooling, preparing, r
 from jitnet.layers.base import Layer, closed_shapes
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.embedding import Embedding
-from jitnet.layers.nodes import Node
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
+from jitnet.ops.nodes import Node
 from jitnet.products.geometry import Window
 
 # For each cell: ONNX's name, and which of PyTorch's gates comes at each of its places

@@ -15,7 +15,7 @@ from jitnet.core.checks import Shape
 from jitnet.core.errors import ConversionError, JitnetError
 from jitnet.interop.torch_modules import MODULES, module_for, require_option
 from jitnet.layers.base import Layer, create_layer
-from jitnet.layers.nodes import Input, Node
+from jitnet.ops.nodes import Input, Node
 
 _BATCH, _ZEROS = "the batch size", "zeros"
 _UNCHANGING = ("contiguous", "clone", "float", "double", "to")

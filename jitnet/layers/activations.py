@@ -4,17 +4,22 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+from jitnet import ops
 from jitnet.core import checks
 from jitnet.core.compile import Kernel
 from jitnet.core.errors import ArgumentTypeError
-from jitnet.core.formula_classes import formula_class, formula_options
+from jitnet.core.formula_classes import formula_class, formula_options, is_being_decorated
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
 from jitnet.formulas import activations as formulas
 from jitnet.formulas.activations import ActivationFormula
 from jitnet.kernels import elementwise, softmax
-from jitnet.layers.base import LAYERS, Backward, Layer
+from jitnet.layers.base import LAYERS, Backward, Expression, Layer
 from jitnet.layers.specs import as_layer
+from jitnet.ops.nodes import Node
+from jitnet.ops.primitives.arrangement import Broadcast
+from jitnet.ops.primitives.maps import Activate
+from jitnet.ops.scalar_formulas import traced
 
 
 class Activation(Layer):
@@ -38,6 +43,9 @@ class Elementwise(Activation):
         plan.each(elementwise.activate(self._formula.function), x, y, tuple(self._options().values()))
         return y, lambda dy: [self._chain(plan, x, y, dy)]
 
+    def _equivalent(self, x: Node) -> Node:
+        return Activate(self._formula, tuple(self._options().values()))(x)
+
     def _chain(self, plan: Plan, x: Tensor | None, y: Tensor, dy: Tensor) -> Tensor:
         """The input's gradient. `x` may be None if the derivative reads the output alone."""
         dx = plan.tensor(y.shape)
@@ -49,27 +57,46 @@ class Elementwise(Activation):
         return dx
 
 
-def _layer_class(formula: ActivationFormula, **members: Any) -> type[Elementwise]:
-    _, *options = inspect.signature(formula.function).parameters.values()
+class _Derived(Expression, Activation):
+    """An activation whose derivative follows from its formula."""
+
+    _function: ClassVar[Any]
+
+    def __init__(self, *values: float, name: str | None = None, **named: float) -> None:
+        super().__init__(name=name)
+        vars(self).update(formula_options(type(self), values, named))
+
+    def _equivalent(self, x: Node) -> Node:
+        return Broadcast()(y, x) if (y := traced(self._function, x, *self._options().values()))._dims != x._dims else y
+
+
+def _layer_class(base: type[Any], function: Callable[..., Any], **members: Any) -> type[Any]:
+    _, *options = inspect.signature(function).parameters.values()
     name = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
-    return formula_class(Elementwise, formula.function, [*options, name], _formula=formula, **members)
+    return formula_class(base, function, [*options, name], **members)
 
 
-def activation(derivative: Callable[..., Any], *, name: str | None = None) -> Callable[..., type[Elementwise]]:
+def activation(derivative: Callable[..., Any] | None = None, *, name: str | None = None) -> Callable[..., Any]:
     """Turn a scalar function `f(x, *options)` into a layer class, registered under `name` or the function's own.
 
-    `derivative` takes `x`, `y` (the output) or both, and then the same options.
+    `derivative` takes `x`, `y` (the output) or both, and then the same options. It is optional for a formula that
+    `jn.ops` can express.
     """
+    if derivative and is_being_decorated(derivative):
+        return activation(name=name)(derivative)
 
-    def decorate(function: Callable[..., Any]) -> type[Elementwise]:
-        cls = _layer_class(formulas.with_derivative(derivative)(function))
+    def decorate(function: Callable[..., Any]) -> type[Activation]:
+        if derivative is None:
+            cls = _layer_class(_Derived, function, _function=staticmethod(function))
+        else:
+            cls = _layer_class(Elementwise, function, _formula=formulas.with_derivative(derivative)(function))
         return LAYERS.register(name or function.__name__)(cls)
 
     return decorate
 
 
 def _built_in(class_name: str, formula: ActivationFormula, *names: str) -> type[Elementwise]:
-    cls = _layer_class(formula, __module__=__name__)
+    cls = _layer_class(Elementwise, formula.function, _formula=formula, __module__=__name__)
     cls.__name__ = cls.__qualname__ = class_name
     return LAYERS.register(*names)(cls)
 
@@ -119,10 +146,16 @@ class Identity(Activation):
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         return x, lambda dy: [dy]
 
+    def _equivalent(self, x: Node) -> Node:
+        return x
+
 
 class _OverLastAxis(Activation):
     axes_mixed = 1
     _kernels: ClassVar[tuple[Kernel, Kernel]]
+
+    def _equivalent(self, x: Node) -> Node:
+        return ops.softmax(x) if self._link else ops.log_softmax(x)
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         y = plan.tensor(x.shape)

@@ -1,7 +1,6 @@
 """What every layer is."""
 
 import copy
-import enum
 import inspect
 import math
 from abc import ABC, abstractmethod
@@ -17,7 +16,10 @@ from jitnet.engine.carry import ParameterJacobian
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
-from jitnet.layers.nodes import Node
+from jitnet.ops.calls import expanding, label, users_line
+from jitnet.ops.dims import describe, is_per_sample
+from jitnet.ops.nodes import Node, Operation, TimeUse
+from jitnet.ops.primitives.sources import Read
 
 # Takes the output's gradient, adds the backward calls to the plan and returns one gradient for each input. That of
 # an input which needs none may be None.
@@ -28,34 +30,18 @@ _LONG = 1 << 16  # stands in for a length that is not known yet
 Part = TypeVar("Part", bound="Layer")
 
 
-class TimeUse(enum.IntEnum):
-    """Which steps of a sequence a layer's output for one step depends on."""
-
-    OWN_STEP = 0
-    PAST = 1
-    NEIGHBOURS = 2  # as in a convolution, which is given zeros for padding
-    ALL_STEPS = 3
-    FIXED_LENGTH = 4  # and it cannot tell padding from data
-
-
-class Layer(FixedOptions, ABC):
-    """A step of a network. To write one in NumPy or Numba, derive from `CustomLayer`.
+class Layer(Operation, FixedOptions, ABC):
+    """A step of a network. To write one, derive from `Module`; or, in NumPy or Numba, from `CustomLayer`.
 
     A layer keeps each constructor argument in an attribute of the same name, which is how it is saved. The members
     with an underscore are what the rest of jitnet asks of a layer, and may change with the engine.
     """
 
     _input_count: ClassVar[int | None] = 1  # None for two or more
-    _can_rectify: ClassVar[bool] = False  # whether `_trace` takes `rectify=True`, to apply ReLU in the same pass
-    _fewest_samples: ClassVar[int] = 1  # that a thread should take at a time
     # How many of the last axes it mixes, if it treats all positions along the others alike, as steps of a sequence need
     axes_mixed: ClassVar[int | None] = None
-    _differs_in_training: ClassVar[bool] = False
-    _mixes_samples: ClassVar[bool] = False  # in training, unless it is frozen
-    _is_random_mask: ClassVar[bool] = False  # it multiplies by factors that do not depend on its input
-    _only_rearranges: ClassVar[bool] = False
-    _link: ClassVar[str | None] = None  # "softmax" or "sigmoid", if it gives probabilities
-    _state_jacobian: ClassVar[str | None] = None  # "dense" or "diagonal", if it notes a `Recurrence` for RTRL
+
+    _path: tuple[Any, str] | None = None  # the module that it is an attribute of, and the way there
 
     def __init__(self, *, name: str | None = None) -> None:
         self._parameters: dict[str, Parameter] = {}
@@ -75,25 +61,17 @@ class Layer(FixedOptions, ABC):
             raise StateError("A layer's name is fixed once it is in a network. Name it when you make it.")
         self._name, self._has_own_name = name, name is not None
 
-    @property
-    def _state_shape(self) -> tuple[int, int] | None:
-        """(parts, units) of what it takes from `plan.carry`. A layer that looks at the past cannot stream without."""
-        return None
-
-    @property
-    def _index_limit(self) -> int | None:
-        """If its input must be whole numbers below this."""
-        return None
-
     def _output_shape(self, *shapes: Shape) -> Shape:
         """The shape of one sample's output. Raises `ShapeError` if the input does not suit."""
         return shapes[0]
 
     def _open_output_shape(self, *shapes: Shape) -> Shape:
         """`_output_shape` for shapes whose first size may be None."""
-        if all(shape[0] is not None for shape in shapes):
+        if all(None not in shape for shape in shapes):
             return self._output_shape(*shapes)
-        if any(shape[0] is not None for shape in shapes):
+        if any(None in shape[1:] for shape in shapes):
+            return self._with_time_inside(*shapes)
+        if any(None not in shape for shape in shapes):
             raise ShapeError("either all of its inputs or none must be sequences of any length.")
         closed = closed_shapes(shapes)
         if self._time_use(*closed) is TimeUse.FIXED_LENGTH:
@@ -104,14 +82,18 @@ class Layer(FixedOptions, ABC):
         shape = self._output_shape(*closed)
         return shape if self._output_steps(_LONG) is None else checks.opened(shape[1:])
 
+    def _with_time_inside(self, *shapes: Shape) -> Shape:
+        """As after a transpose. That suits a layer that treats all positions alike, along its leading axes."""
+        first = shapes[0]
+        alike = len(first) - (len(first) if self.axes_mixed is None or self._mixes_samples else self.axes_mixed)
+        if None in first[alike:] or len(set(shapes)) > 1:
+            raise ShapeError("the size of None must be its first. Move it there with ops.transpose.")
+        return first[:alike] + self._output_shape(*closed_shapes(shapes))[alike:]
+
     def _time_use(self, *shapes: Shape) -> TimeUse:
         """If the first axis of each input is time."""
         is_per_step = self.axes_mixed is not None and self.axes_mixed < len(shapes[0])
         return TimeUse.OWN_STEP if is_per_step else TimeUse.FIXED_LENGTH
-
-    def _output_steps(self, steps: Any) -> Any:
-        """The output's length for an input's, or for an array of them. None if the output is not a sequence."""
-        return steps
 
     def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return {}
@@ -134,6 +116,23 @@ class Layer(FixedOptions, ABC):
     def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
         """The nodes that run for this layer. Most layers are one; some stand for several."""
         return Node(self, inputs, shape)
+
+    def _expanded(self, node: Node, inputs: tuple[Node, ...]) -> Node:
+        shapes = [source.shape for source in inputs]
+        is_as_built = shapes == [source.shape for source in node.inputs]
+        return self._expand(inputs, node.shape if is_as_built else self._open_output_shape(*shapes))
+
+    def _multiply_adds(self, node: Node) -> int:
+        return self._operations(*(source.shape for source in node.inputs))
+
+    def _equivalent(self, *inputs: Any, **parameters: Any) -> Node | None:
+        """The same in `jn.ops`, if it can be said so. Parameters have their axes as they lie in memory."""
+        return None
+
+    def _in_ops(self, inputs: Sequence[Node], parameters: Mapping[str, Parameter] | None = None) -> Node | None:
+        with expanding():
+            read = {key: Read(each)() for key, each in (parameters or self._parameters).items()}
+            return self._equivalent(*inputs, **read)
 
     def _named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         return iter(self._parameters.items())
@@ -166,6 +165,12 @@ class Layer(FixedOptions, ABC):
                 f"Calling {type(self).__name__} joins it to a jn.Input or another layer's output, got "
                 f"{type(inputs).__name__}. To run a network on data, use its predict or forward."
             )
+        for node in nodes:
+            if not is_per_sample(node._dims) or not (node.shape or self.axes_mixed == 0):
+                raise ShapeError(
+                    f"{self!r}{users_line()} cannot take {describe(node._dims)}: a layer needs the batch first, and "
+                    "then the axes of one sample. Add one with [:, None]; or, for other values, use jn.ops."
+                )
         if len(nodes) != (self._input_count or max(len(nodes), 2)):
             raise ShapeError(f"{self!r} takes {self._input_count or 'two or more'} input(s), got {len(nodes)}.")
         try:
@@ -174,8 +179,13 @@ class Layer(FixedOptions, ABC):
         except ShapeError as error:
             where = f"Layer {self.name!r}, {self!r}," if self.name else repr(self)
             given = " and ".join(str(node.shape) for node in nodes)
-            raise ShapeError(f"{where} cannot take samples of shape {given}: {error}") from None
-        return Node(self, nodes, checks.open_shape(f"the output shape of {type(self).__name__}", shape))
+            raise ShapeError(f"{where} cannot take samples of shape {given}: {error}{self._blame()}") from None
+        if shape:
+            checks.shape(f"the output shape of {type(self).__name__}", [1 if size is None else size for size in shape])
+        return Node(self, nodes, tuple(shape))
+
+    def _blame(self) -> str:
+        return f" It is called{line}." if (line := users_line()) else ""
 
     def _connect(self, inputs: tuple[Node, ...]) -> None:
         """Called when the layer joins a graph, for one that needs a partner among the nodes before it."""
@@ -197,8 +207,29 @@ class Composite(Layer):
         return layer
 
 
+class Expression(Composite):
+    """A layer that is nothing but its `_equivalent`, and so needs no kernels, no backward pass and no ONNX twin."""
+
+    def _open_output_shape(self, *shapes: Shape) -> Shape:
+        self._check(*shapes)
+        return self._of([Node(None, (), shape) for shape in shapes], self._make_parameters(*shapes)).shape
+
+    _output_shape = _open_output_shape
+
+    def _check(self, *shapes: Shape) -> None:
+        """Raise `ShapeError` if the input does not suit."""
+
+    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
+        return label(self._of(inputs), inputs, f"layer {self.name!r} ({type(self).__name__})")
+
+    def _of(self, inputs: Sequence[Node], parameters: Mapping[str, Parameter] | None = None) -> Node:
+        result = self._in_ops(inputs, parameters)
+        assert result is not None
+        return result
+
+
 def closed_shapes(shapes: Sequence[Shape]) -> list[Shape]:
-    return [(shape[0] or _LONG, *shape[1:]) for shape in shapes]
+    return [tuple(size or _LONG for size in shape) for shape in shapes]
 
 
 def describe_options(layer: Layer) -> str:

@@ -11,8 +11,9 @@ from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.kernels import copies
 from jitnet.layers.activations import ActivationLike
-from jitnet.layers.base import LAYERS, Backward, TimeUse, positions_in, require_spatial
+from jitnet.layers.base import LAYERS, Backward, positions_in, require_spatial
 from jitnet.layers.linear import Linear
+from jitnet.ops.nodes import TimeUse
 from jitnet.products.base import bias_gradient
 from jitnet.products.convolution import choose_method
 from jitnet.products.geometry import Geometry, Window

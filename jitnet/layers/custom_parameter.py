@@ -1,46 +1,80 @@
-"""A parameter as the author of a `CustomLayer` sees it."""
+"""A parameter as the author of a `Module` or a `CustomLayer` sees it."""
 
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jitnet.core import checks
 from jitnet.core.checks import Shape
-from jitnet.core.errors import ArgumentTypeError, ShapeError
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from jitnet.engine.parameters import Initializer
 from jitnet.engine.parameters import Parameter as Held
+from jitnet.layers.base import LAYERS, Composite
+from jitnet.ops.calls import label
+from jitnet.ops.nodes import Node
+from jitnet.ops.operators import Operators
+from jitnet.ops.primitives.sources import Read
 
 
-def _first_value(initializer: Initializer, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+def _first_value(initializer: Any, rng: np.random.Generator, shape: Shape) -> np.ndarray:
     try:
-        return np.broadcast_to(initializer(rng, shape), shape)
+        return np.broadcast_to(
+            initializer(rng, shape) if callable(initializer) else np.asarray(initializer, float), shape
+        )
     except (TypeError, ValueError) as error:
         raise ArgumentTypeError(
-            f"A parameter's initializer must take (rng, shape) and return an array of that shape, {shape}: {error}"
+            f"A parameter's initializer must be an array of its shape, {shape}, or take (rng, shape) and return one: "
+            f"{error}"
         ) from error
 
 
-class Parameter:
-    """An array that a `CustomLayer` learns or keeps.
+@LAYERS.register("parameter")
+class Weight(Composite):
+    """A `Parameter` in a graph, where it is a layer without inputs."""
+
+    def __init__(
+        self, shape: Sequence[int], *, is_weight: bool = True, learned: bool = True, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        self._parameters = {"": Parameter(shape, 0.0, is_weight=is_weight, learned=learned)._held}
+        self.shape, self.is_weight, self.learned = self._parameters[""].shape, is_weight, learned
+
+    def __call__(self, inputs: Any = ()) -> Node:
+        if len(inputs):
+            raise ArgumentError('A parameter takes no input. In a config of a graph, give it "from": [].')
+        return Node._of(self, (), self.shape)
+
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Held]:
+        return self._parameters
+
+    def _expanded(self, node: Node, inputs: tuple[Node, ...]) -> Node:
+        return label(Read(self._parameters[""])(), (), f"the parameter {self.name!r}")
+
+
+class Parameter(Operators):
+    """An array that a `Module` or a `CustomLayer` learns or keeps. In a graph it is used as a node is.
 
     Args:
-        initializer: Takes a random generator and the shape, and returns the first value.
+        initializer: The first value, or a function that takes a random generator and the shape and returns it.
         is_weight: False for a bias, which penalties and decay can leave out.
         learned: False for a statistic, which gets no gradient.
     """
 
+    _node: Node | None = None
+
     def __init__(
         self,
         shape: int | Sequence[int],
-        initializer: Initializer,
+        initializer: Initializer | ArrayLike,
         *,
         is_weight: bool = True,
         learned: bool = True,
     ) -> None:
         self._held = Held(
-            () if shape == () else checks.sizes("shape", shape),
+            () if shape in ((), []) else checks.sizes("shape", shape),
             functools.partial(_first_value, initializer),
             is_weight=checks.flag("is_weight", is_weight),
             learned=checks.flag("learned", learned),
@@ -52,16 +86,27 @@ class Parameter:
         parameter._held = held
         return parameter
 
+    def _as_node(self) -> Node:
+        if self._node is None:
+            layer = Weight(self._held.shape, is_weight=self._held.is_weight, learned=self._held.learned)
+            layer._parameters[""] = self._held
+            self._node = layer()
+        return self._node
+
     @property
     def value(self) -> np.ndarray:
         """Assigning to it copies into the same array, which the network's plans point to."""
+        if not self._held.has_value:
+            raise StateError("A parameter gets its value when its network is made.")
+        if self._node is not None:
+            self._held.note_access()
         return self._held.value
 
     @value.setter
     def value(self, new: Any) -> None:
         if np.shape(new) != self._held.shape:
             raise ShapeError(f"This parameter's value must have shape {self._held.shape}, got {np.shape(new)}.")
-        self._held.value[...] = new
+        self.value[...] = new
 
     @property
     def frozen(self) -> bool:

@@ -7,12 +7,6 @@ from jitnet.kernels import elementwise
 from jitnet.layers.base import LAYERS, Backward, Layer
 
 
-def new_random_stream(plan: Plan) -> int:
-    """A number that keeps one use of a layer from drawing the same bits as another."""
-    plan.notes[new_random_stream] = plan.notes.get(new_random_stream, 0) + 1
-    return plan.notes[new_random_stream]
-
-
 @LAYERS.register("dropout")
 class Dropout(Layer):
     """In training, zeroes each value with probability `rate` and divides the rest by 1 − rate."""
@@ -26,7 +20,7 @@ class Dropout(Layer):
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         if not plan.training or self.rate == 0:
             return x, lambda dy: [dy]
-        stream = new_random_stream(plan)
+        stream = plan.new_random_stream()
 
         def drop(values: Tensor) -> Tensor:
             kept = plan.tensor(values.shape)

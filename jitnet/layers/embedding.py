@@ -10,14 +10,14 @@ from jitnet.engine.plan import Plan
 from jitnet.kernels import embedding, sensitivities
 from jitnet.layers.base import LAYERS, Backward, Layer
 from jitnet.layers.initializers import standard_normal
+from jitnet.ops.calls import label
+from jitnet.ops.functions.indexing import checked_indices
+from jitnet.ops.nodes import Node
 
 
 @LAYERS.register("embedding")
 class Embedding(Layer):
-    """A learned row of `size` values for each whole number below `vocabulary`: (...) to (..., size).
-
-    It takes a network's input directly, which is where the numbers are checked.
-    """
+    """A learned row of `size` values for each whole number below `vocabulary`: (...) to (..., size)."""
 
     axes_mixed = 0
 
@@ -34,6 +34,16 @@ class Embedding(Layer):
 
     def _output_shape(self, *shapes: Shape) -> Shape:
         return (*shapes[0], self.size)
+
+    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
+        """Indices that come straight from a network's input are checked before the plan runs, and others in it."""
+        source = indices = inputs[0]
+        while source.layer and source.layer._only_rearranges:
+            source = source.inputs[0]
+        if source.layer:
+            whose = f"layer {self.name!r} (Embedding)"
+            indices = label(checked_indices(indices, self.vocabulary, whose), inputs, whose)
+        return Node(self, (indices,), shape)
 
     def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return {"weight": Parameter((self.vocabulary, self.size), standard_normal)}

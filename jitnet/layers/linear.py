@@ -12,8 +12,8 @@ from jitnet.engine.plan import Plan
 from jitnet.layers import initializers
 from jitnet.layers.activations import ActivationLike, as_activation
 from jitnet.layers.base import LAYERS, Backward, Layer
-from jitnet.layers.nodes import Node
 from jitnet.layers.specs import to_spec
+from jitnet.ops.nodes import Node
 from jitnet.products.base import Product, bias_gradient
 from jitnet.products.matmul import by_weight
 
@@ -29,7 +29,7 @@ class Linear(Layer):
 
     def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
         node = Node(self, inputs, shape)
-        return node if self.activation is None else Node(self.activation, (node,), shape)
+        return node if self.activation is None else self.activation._expand((node,), shape)
 
     def _options(self) -> dict[str, Any]:
         return {**super()._options(), "activation": self.activation and to_spec(self.activation)}
@@ -76,6 +76,9 @@ class Dense(Linear):
 
     def _operations(self, *shapes: Shape) -> int:
         return math.prod(shapes[0]) * self.units
+
+    def _equivalent(self, x: Node, weight: Node, bias: Node | None = None) -> Node:
+        return x @ weight if bias is None else x @ weight + bias
 
     def _trace_jacobians(self, plan: Plan, x: Tensor, jacobian: Tensor) -> list[ParameterJacobian]:
         return [

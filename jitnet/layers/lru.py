@@ -15,8 +15,8 @@ from jitnet.kernels import copies, lru
 from jitnet.layers import initializers
 from jitnet.layers.base import LAYERS, Backward, Composite
 from jitnet.layers.linear import Dense
-from jitnet.layers.nodes import Node
 from jitnet.layers.recurrent import Recurrent
+from jitnet.ops.nodes import Node
 from jitnet.products.matmul import by_weight
 
 _MODE_KEYS = ("weight_ih", "nu_log", "theta_log", "gamma_log")

@@ -17,6 +17,7 @@ from jitnet.layers.base import LAYERS, Backward, Layer, positions_in
 from jitnet.layers.initializers import ones, zeros
 from jitnet.layers.padding import masked
 from jitnet.layers.shapes import combine, repeated
+from jitnet.ops.nodes import Node
 from jitnet.products.base import bias_gradient
 
 
@@ -114,6 +115,10 @@ class LayerNorm(Layer):
 
     def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return _scale_and_shift(shapes[0][-1])
+
+    def _equivalent(self, x: Node, weight: Node, bias: Node) -> Node:
+        centered = x - x.mean(-1, keepdims=True)
+        return centered * ((centered * centered).mean(-1, keepdims=True) + self.eps) ** -0.5 * weight + bias
 
     def _trace_forward(self, plan: Plan, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         normal = plan.tensor(x.shape)

@@ -21,8 +21,10 @@ def masked(plan: Plan, x: Tensor, lengths: Tensor | None, *, divides: bool = Fal
 
 def output_lengths(plan: Plan, layer: Layer, x: Tensor) -> Tensor | None:
     """Those of the layer's output, if that is a padded sequence."""
+    if x.lengths is None:
+        return None
     every_length = np.arange(x.shape[0] + 1)
-    table = layer._output_steps(every_length) if x.lengths else None
+    table = layer._output_steps(every_length)
     if table is None or table is every_length:
         return None if table is None else x.lengths
     lengths = plan.tensor((1,), np.int64)

@@ -8,8 +8,9 @@ from jitnet.core.checks import PerAxis, Shape
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
-from jitnet.layers.base import LAYERS, Backward, Layer, TimeUse, positions_in, require_spatial
+from jitnet.layers.base import LAYERS, Backward, Layer, positions_in, require_spatial
 from jitnet.layers.padding import masked
+from jitnet.ops.nodes import TimeUse
 from jitnet.products.geometry import Window
 from jitnet.products.pooling import Windows
 

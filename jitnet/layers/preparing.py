@@ -12,7 +12,6 @@ from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.plan import Plan
 from jitnet.kernels import norms, preparing
 from jitnet.layers.base import LAYERS, Backward, Layer, require_spatial
-from jitnet.layers.dropout import new_random_stream
 
 
 def _numbers(name: str, given: float | Sequence[float], **bounds: float) -> tuple[float, ...]:
@@ -109,7 +108,7 @@ class Augment(Layer):
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         if not plan.training:
             return x, lambda dy: [dy]
-        given = (HERE, plan.random_state, new_random_stream(plan), x.shape, (self.flip, self.shift, self.cutout))
+        given = (HERE, plan.random_state, plan.new_random_stream(), x.shape, (self.flip, self.shift, self.cutout))
 
         def change(values: Tensor, adjoint: bool) -> Tensor:
             changed = plan.tensor(x.shape)

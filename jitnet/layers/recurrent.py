@@ -17,10 +17,10 @@ from jitnet.kernels import cells, copies
 from jitnet.kernels.recurrent import StepProduct, recur, recur_backward, step_jacobians
 from jitnet.kernels.tiles.base import Tile
 from jitnet.layers import initializers
-from jitnet.layers.base import LAYERS, Backward, Composite, Layer, TimeUse
-from jitnet.layers.nodes import Node
+from jitnet.layers.base import LAYERS, Backward, Composite, Layer
 from jitnet.layers.shapes import Concat
 from jitnet.layers.specs import LayerLike, as_layer, to_spec
+from jitnet.ops.nodes import Node, TimeUse
 from jitnet.products.base import bias_gradient
 from jitnet.products.matmul import by_weight
 from jitnet.products.tiled import Tiled

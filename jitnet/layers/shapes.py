@@ -14,7 +14,8 @@ from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
 from jitnet.kernels import copies, elementwise, sensitivities, steps
-from jitnet.layers.base import LAYERS, Backward, Layer, TimeUse
+from jitnet.layers.base import LAYERS, Backward, Layer
+from jitnet.ops.nodes import TimeUse
 
 
 def combine(plan: Plan, kernel: Kernel, tensors: Sequence[Tensor]) -> Tensor:

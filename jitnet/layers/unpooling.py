@@ -10,8 +10,8 @@ from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
 from jitnet.layers.base import LAYERS, Backward, Layer, require_spatial
-from jitnet.layers.nodes import Node, in_order
 from jitnet.layers.pooling import AvgPool, AvgPool1D, AvgPool2D, AvgPool3D, MaxPool, Pool, whole_window
+from jitnet.ops.nodes import Node, in_order
 from jitnet.products.pooling import Windows
 
 

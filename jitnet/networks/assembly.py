@@ -1,6 +1,6 @@
 """The checks and the bookkeeping that turn joined-up layers into a network's own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,8 @@ import numpy as np
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.parameters import Parameter
 from jitnet.layers.base import Layer
-from jitnet.layers.nodes import Node, in_order
+from jitnet.layers.module import take_paths
+from jitnet.ops.nodes import Node, in_order
 
 
 def as_dtype(given: Any) -> np.dtype:
@@ -31,8 +32,9 @@ def name_layers(layers: Sequence[Layer]) -> dict[str, Layer]:
     for layer in layers:
         if layer._in_network:
             raise ArgumentError(f"{layer!r} already belongs to a network. Use layer.copy() for one with its weights.")
+    paths = take_paths(layers)
     for layer, position in first_positions(layers).items():
-        name = layer.name if layer._has_own_name and layer.name else str(position)
+        name = layer.name if layer._has_own_name and layer.name else paths.get(layer, str(position))
         if name in named:
             raise ArgumentError(f"Two layers are named {name!r}.")
         layer._name, named[name] = name, layer
@@ -43,15 +45,24 @@ def make_parameters(nodes: Sequence[Node]) -> list[Parameter]:
     """Give each layer the parameters that its input calls for, and return those that have no value yet."""
     made: dict[Layer, dict[str, Parameter]] = {}
     for node in nodes:
-        if node.layer:
+        if isinstance(node.layer, Layer):
             wanted = node.layer._make_parameters(*(source.shape for source in node.inputs))
             held = made.setdefault(node.layer, node.layer._parameters or wanted)
             shapes = [{key: parameter.shape for key, parameter in each.items()} for each in (held, wanted)]
             if shapes[0] != shapes[1]:
                 raise ShapeError(f"{node.layer!r} has parameters {shapes[0]}, but this input needs {shapes[1]}.")
     for layer, parameters in made.items():
-        layer._parameters = parameters
+        layer._parameters, layer._path = parameters, None  # so that the network can be pickled without the module
     return [each for parameters in made.values() for each in parameters.values() if not each.has_value]
+
+
+def expanded(nodes: Sequence[Node], inputs: Mapping[Node, Node]) -> dict[Node, Node]:
+    """For each of the nodes, which are in order, the one that runs for it, given those of the inputs."""
+    new = dict(inputs)
+    for node in nodes:
+        if node.layer:
+            new[node] = node.layer._expanded(node, tuple(new[source] for source in node.inputs))
+    return new
 
 
 def before_reshaping(node: Node) -> Node:
@@ -63,7 +74,7 @@ def without_final(node: Node) -> Node:
     """The same output without the layer that `before_reshaping` finds."""
     if before_reshaping(node) is node:
         return node.inputs[0]
-    return Node(node.layer, (without_final(node.inputs[0]),), node.shape)
+    return node._with([without_final(node.inputs[0])])
 
 
 def index_limits(inputs: Sequence[Node], outputs: Sequence[Node]) -> list[int | None]:
@@ -72,7 +83,5 @@ def index_limits(inputs: Sequence[Node], outputs: Sequence[Node]) -> list[int | 
     for node in in_order(outputs):
         if node.layer and (limit := node.layer._index_limit):
             source = before_reshaping(node.inputs[0])
-            if source.layer:
-                raise ArgumentError(f"An Embedding must take the network's input, not the output of {source.layer!r}.")
             limits[source] = min(limit, limits.get(source, limit))
     return [limits.get(node) for node in inputs]

@@ -8,12 +8,14 @@ from typing import Any
 from jitnet.core.checks import Shape
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
+from jitnet.formulas import activations as formulas
 from jitnet.layers.activations import ReLU
-from jitnet.layers.base import Backward, Layer, TimeUse
+from jitnet.layers.base import Backward, Layer
 from jitnet.layers.convolution import Conv
-from jitnet.layers.nodes import Node, in_order
 from jitnet.layers.pooling import MaxPool
 from jitnet.layers.unpooling import MaxUnpool
+from jitnet.ops.nodes import Node, TimeUse, in_order
+from jitnet.ops.primitives.maps import Activate
 
 # Given a node and the input that it alone uses, returns what replaces the two, or None
 Rule = Callable[[Node, Node], Node | None]
@@ -62,17 +64,21 @@ class PooledConv(Layer):
         return self.conv._trace(plan, x, rectify=rectify, pooling=self.pool._window)
 
 
+def _is_relu(node: Node) -> bool:
+    return isinstance(node.layer, ReLU) or node.layer == Activate(formulas.relu)
+
+
 def fuse(outputs: Sequence[Node]) -> list[Node]:
     unpooled = [node.layer._partner for node in in_order(outputs) if isinstance(node.layer, MaxUnpool)]
 
     def pool_before_relu(node: Node, source: Node) -> Node | None:
         """They commute, and ReLU then has a fraction of the values. Only the winner among zeros would differ."""
-        if isinstance(node.layer, MaxPool) and isinstance(source.layer, ReLU) and node.layer not in unpooled:
+        if isinstance(node.layer, MaxPool) and _is_relu(source) and node.layer not in unpooled:
             return Node(source.layer, (Node(node.layer, source.inputs, node.shape),), node.shape)
         return None
 
     def relu_into_producer(node: Node, source: Node) -> Node | None:
-        if isinstance(node.layer, ReLU) and source.layer and source.layer._can_rectify:
+        if _is_relu(node) and source.layer and source.layer._can_rectify:
             return Node(Rectified(source.layer), source.inputs, node.shape)
         return None
 
@@ -89,7 +95,8 @@ def _rewrite(outputs: Sequence[Node], rule: Rule) -> list[Node]:
     uses = Counter([*outputs, *(source for node in nodes for source in node.inputs)])
     new: dict[Node, Node] = {}
     for node in nodes:
-        new[node] = Node(node.layer, tuple(new[source] for source in node.inputs), node.shape) if node.layer else node
+        new[node] = node._with([new[source] for source in node.inputs]) if node.layer else node
         if len(node.inputs) == 1 and uses[node.inputs[0]] == 1:
-            new[node] = rule(new[node], new[node.inputs[0]]) or new[node]
+            fused = rule(new[node], new[node.inputs[0]])
+            new[node] = new[node] if fused is None else fused
     return [new[node] for node in outputs]

@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jitnet.core.errors import ArgumentError, ArgumentTypeError, UnknownNameError
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, UnknownNameError
 from jitnet.core.registry import suggest
 from jitnet.layers.base import LAYERS, Layer
-from jitnet.layers.nodes import Input, Node, in_order
 from jitnet.layers.specs import layer_at, reused, to_spec
 from jitnet.networks import assembly
 from jitnet.networks.network import Network
+from jitnet.ops import calls
+from jitnet.ops.dims import describe, is_per_sample
+from jitnet.ops.nodes import Input, Node, in_order
 
 
 def _as_nodes(name: str, given: Any, kind: type[Node], meaning: str) -> list[Node]:
@@ -50,7 +52,13 @@ class Graph(Network):
         for position, node in enumerate(starts):
             if node not in nodes:
                 raise ArgumentError(f"No output depends on inputs[{position}].")
-        layers = list(dict.fromkeys(node.layer for node in nodes if node.layer))
+        for position, node in enumerate(ends):
+            if not is_per_sample(node._dims):
+                raise ShapeError(
+                    f"An output needs the batch as its first axis and no other, but outputs[{position}] is "
+                    f"{describe(node._dims)}. Work that out in a loss function."
+                )
+        layers = list(dict.fromkeys(node.layer for node in nodes if isinstance(node.layer, Layer)))
         super().__init__(assembly.name_layers(layers), starts, ends, seed, dtype, device, name)
 
     def _options(self) -> dict[str, Any]:
@@ -59,7 +67,10 @@ class Graph(Network):
         seen: set[Layer] = set()
         for node in self._nodes:
             if node.layer:
-                if node.layer in seen:
+                if not isinstance(node.layer, Layer):
+                    labels[node] = f"op:{len(specs)}"
+                    spec = {**calls.to_spec(node), "name": labels[node]}
+                elif node.layer in seen:
                     labels[node] = f"{node.layer.name}:{len(specs)}"
                     spec = {"reuse": node.layer.name, "name": labels[node]}
                 else:
@@ -73,7 +84,10 @@ class Graph(Network):
 
     @classmethod
     def _from_options(cls, kind: str, options: dict[str, Any]) -> Layer:
-        """`inputs` maps names to shapes. Each of `layers` takes those named in its `from`, or else the one before."""
+        """`inputs` maps names to shapes. Each of `layers` takes those named in its `from`, or else the one before.
+
+        One with an `op` in place of a `type` calls that function of `jn.ops`.
+        """
         if "layers" not in options:
             return super()._from_options(kind, options)
         options = dict(options)
@@ -95,10 +109,14 @@ class Graph(Network):
         layers: list[Layer] = []
         for position, given in enumerate(specs):
             spec = dict(given) if isinstance(given, Mapping) else {"type": given}
-            sources = find(spec.pop("from", None))
+            takes_none = spec.get("op") == "constant" or spec.get("type") == "parameter"
+            sources = find(spec.pop("from", [] if takes_none else None))
             label = str(spec.get("name") or position)
             if label in nodes:
                 raise ArgumentError(f"Two layers are named {label!r}.")
+            if "op" in spec and "type" not in spec:
+                nodes[label] = calls.from_spec({key: spec[key] for key in spec if key != "name"}, sources)
+                continue
             layer = reused(layers, spec["reuse"]) if "reuse" in spec else layer_at(position, spec | {"name": label})
             layers.append(layer)
             nodes[label] = layer(sources)

@@ -13,8 +13,8 @@ from jitnet.core.errors import ShapeError
 from jitnet.data import arrays, sequences
 from jitnet.data.sequences import Spans
 from jitnet.engine.plan_cache import capacity_for, steps_for
-from jitnet.layers.base import TimeUse
 from jitnet.networks.timeline import Timeline
+from jitnet.ops.nodes import TimeUse
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,22 @@ class Inputs:
 
 
 def batches_of(
-    inputs: Inputs, default_size: Callable[[int | None], int], size: int | None
+    inputs: Inputs, default_size: Callable[[int | None], int], size: int | None, *, in_order: bool
 ) -> Iterator[tuple[Any, int, int, int | None]]:
-    """The rows, their count, and the capacity and steps of a plan for them. Sequences of like length go together."""
-    size = size if size is None else checks.integer("batch_size", size)
+    """The rows, their count, and the capacity and steps of a plan for them. Sequences of like length go together.
+
+    Where it matters which samples share a batch, they go `in_order`, and by default all at once.
+    """
+    size = (inputs.count if in_order else None) if size is None else checks.integer("batch_size", size)
     lengths = inputs.lengths
     if lengths is None:
         batch = min(inputs.count, size or default_size(None))
         for start in range(0, inputs.count, batch):
             yield slice(start, start + batch), min(batch, inputs.count - start), capacity_for(batch), None
         return
-    order = np.argsort(-lengths, kind="stable")
+    order = np.arange(inputs.count) if in_order else np.argsort(-lengths, kind="stable")
     while len(order):
-        steps = int(steps_for(lengths[order[0]]))
+        steps = int(steps_for(lengths[order[: size if in_order else 1]].max()))
         batch = min(inputs.count, size or default_size(steps))
         rows, order = order[:batch], order[batch:]
         yield rows, len(rows), capacity_for(batch), steps

@@ -6,18 +6,21 @@ import numpy as np
 
 from jitnet.core.checks import Shape
 from jitnet.engine.parameters import Parameter, ParameterStore
-from jitnet.layers.nodes import Node
 from jitnet.networks import assembly
 from jitnet.networks.inputs import Inputs, check_inputs
 from jitnet.networks.plans import Plans
 from jitnet.networks.probabilities import probability_link
 from jitnet.networks.timeline import Timeline
+from jitnet.ops.nodes import Node
 
 
 class Internals:
     """`internals_of(net)`. It is no part of the released interface, and may change with the engine."""
 
-    def __init__(self, timeline: Timeline, parameters: dict[str, Parameter], links: list[str | None]) -> None:
+    def __init__(
+        self, timeline: Timeline, parameters: dict[str, Parameter], links: list[str | None], seed: int
+    ) -> None:
+        self.seed = seed
         self.timeline = timeline  # the graph that runs, with nested networks and shorthands expanded
         self.parameters = parameters  # by their keys in the state dict
         self.input_shapes: list[Shape] = [node.shape for node in timeline.inputs]
@@ -28,7 +31,7 @@ class Internals:
         self.recipe: dict[str, Any] | None = None  # how `jitnet train` got from raw files to it and back
 
     def move_into(self, store: ParameterStore) -> None:
-        self.store, self.plans = store, Plans(store, self.timeline)
+        self.store, self.plans = store, Plans(store, self.timeline, self.seed)
         self.flat = store.stretch_of(list(self.parameters.values()))  # its own weights and gradients in the store
 
     def __getstate__(self) -> dict[str, Any]:

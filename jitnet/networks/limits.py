@@ -9,7 +9,7 @@ import numpy as np
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.core.memory_limit import require_memory
 from jitnet.engine.parameters import Parameter
-from jitnet.layers.nodes import Node
+from jitnet.ops.nodes import Node
 
 _MOST_LAYERS = 10_000
 _values_left: ContextVar[int | None] = ContextVar("values_left", default=None)

@@ -16,7 +16,7 @@ from jitnet.core.registry import suggest
 from jitnet.engine.devices import device_named
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.layers.base import Composite, Layer
-from jitnet.layers.nodes import Input, Node, in_order
+from jitnet.layers.module import Part
 from jitnet.layers.specs import to_spec
 from jitnet.networks import assembly, limits, state
 from jitnet.networks.inputs import check_values
@@ -25,12 +25,17 @@ from jitnet.networks.probabilities import apply_link
 from jitnet.networks.stream import Stream
 from jitnet.networks.summary import Summary, summarize
 from jitnet.networks.timeline import Timeline
+from jitnet.ops.nodes import Input, Node, TimeUse, in_order
 from jitnet.storage.archive import read_tensors, write_archive
 from jitnet.storage.files import PathLike
 
 
 def one_or_list(members: list[Any]) -> Any:
     return members[0] if len(members) == 1 else members
+
+
+def _inside(name: str, layers: Mapping[str, Layer]) -> dict[str, Layer]:
+    return {key.removeprefix(name + "."): layer for key, layer in layers.items() if key.startswith(name + ".")}
 
 
 def require_network(net: Any) -> "Network":
@@ -71,8 +76,11 @@ class Network(Composite):
         limits.require_room(fresh, self.dtype)
         links = [y.layer._internals.links[0] if isinstance(y.layer, Network) else None for y in outputs]
         self._internals: Internals = Internals(
-            Timeline(inputs, self._expanded_outputs(inputs)), dict(self._named_parameters()), links
+            Timeline(inputs, self._expanded_outputs(inputs)), dict(self._named_parameters()), links, self.seed
         )
+        if self._internals.timeline.is_open:
+            mend = "Give the input a fixed length."
+            self._internals.timeline.require(TimeUse.ALL_STEPS, "Sequences of any length", mend)
         self._move_to(device)
         rng = np.random.default_rng(self.seed)
         for parameter in fresh:
@@ -126,7 +134,7 @@ class Network(Composite):
         return self._internals.index_limits
 
     def __getitem__(self, name: str | int) -> Layer:
-        """A layer by name or position. A name such as "encoder.0" reaches into a nested network."""
+        """A layer by name or position. A name such as "encoder.0" reaches into a nested network or a module."""
         if not isinstance(name, str | numbers.Integral):
             raise ArgumentTypeError(f"A layer is chosen by one name or position, got {name!r}.")
         if not isinstance(name, str) and -len(self.layers) <= name < len(self.layers):
@@ -134,6 +142,8 @@ class Network(Composite):
         if name in self._layers:
             return self._layers[str(name)]
         named = dict(self._named_layers())
+        if name not in named and (inside := _inside(str(name), named)):
+            return Part(str(name), inside)
         if name not in named:
             raise UnknownNameError(f"The network has no layer {name!r}. {suggest(name, named)}")
         return named[str(name)]
@@ -149,7 +159,7 @@ class Network(Composite):
 
     def _named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         for name, layer in self._layers.items():
-            yield from ((f"{name}.{key}", parameter) for key, parameter in layer._named_parameters())
+            yield from ((f"{name}.{key}" if key else name, parameter) for key, parameter in layer._named_parameters())
 
     def summary(self) -> Summary:
         """A table of the layers with their output shapes and parameter counts, as text to print."""
@@ -216,15 +226,7 @@ class Network(Composite):
         return self._expanded_outputs(inputs)[0]
 
     def _expanded_outputs(self, inputs: Sequence[Node]) -> list[Node]:
-        new = dict(zip(self._inputs, inputs, strict=True))
-        for node in self._nodes:
-            if node.layer:
-                sources = tuple(new[source] for source in node.inputs)
-                shapes = [source.shape for source in sources]
-                is_as_built = shapes == [source.shape for source in node.inputs]
-                new[node] = node.layer._expand(
-                    sources, node.shape if is_as_built else node.layer._open_output_shape(*shapes)
-                )
+        new = assembly.expanded(self._nodes, dict(zip(self._inputs, inputs, strict=True)))
         return [new[node] for node in self._outputs]
 
     # Running

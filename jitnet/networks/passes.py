@@ -1,6 +1,6 @@
 """The plans behind `predict`, `forward` and `backward`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -56,14 +56,16 @@ def input_ports(trace: Trace, *, needs_gradient: bool = False) -> list[Port]:
 class Prediction:
     """A forward pass that keeps nothing, and packs the weights only when they have changed."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, draws: Iterator[int]) -> None:
         plan, self.inputs = trace.plan, input_ports(trace)
         self.outputs = [Port(plan, y) for y in trace.forward([port.tensor for port in self.inputs])]
         self._packing, self._program = plan.link(packs_separately=True)
         self.carry, self._store, self._packed_version = plan.carry, plan.store, -1
-        self.nbytes = plan.nbytes
+        self.nbytes, self._draws, self._random_state = plan.nbytes, plan.is_random and draws, plan.random_state
 
     def run(self, batch: int) -> None:
+        if self._draws:
+            self._random_state[0] = next(self._draws)
         version = self._store.changes
         if self._packed_version != version:
             self._packing.run(batch)

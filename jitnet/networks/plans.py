@@ -1,5 +1,6 @@
 """A network's plans: making them, keeping them for the next call, and taking arrays through them."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -30,12 +31,15 @@ class _AwaitingBackward(NamedTuple):
 class Plans:
     """They hold addresses, so a network gets new ones when it is moved, copied or unpickled."""
 
-    def __init__(self, store: ParameterStore, timeline: Timeline) -> None:
+    def __init__(self, store: ParameterStore, timeline: Timeline, seed: int) -> None:
         self._store, self._timeline = store, timeline
+        self._draws = itertools.count(seed % 2**61 + 2**62)  # for noise in prediction, apart from training's
         self._predictions: PlanCache[Prediction] = PlanCache(32)
         self._round_trips: PlanCache[RoundTrip] = PlanCache(4)
         self._awaiting: _AwaitingBackward | None = None
-        self._largest_plain_batch = self.prediction_batch() if len(timeline.inputs) == len(timeline.outputs) == 1 else 0
+        is_plain = len(timeline.inputs) == len(timeline.outputs) == 1 and not timeline.across_batch
+        self._largest_plain_batch = self.prediction_batch() if is_plain else 0
+        self._capacity_for = int if timeline.across_batch else capacity_for
 
     def key(self) -> Hashable:
         """Changes whenever earlier plans for this network stop being right."""
@@ -51,7 +55,7 @@ class Plans:
     def prediction(self, capacity: int, steps: int | None, *, carries: bool = False) -> Loan[Prediction]:
         def build() -> Prediction:
             trace = self.begin_trace(capacity, training=False, with_backward=False, steps=steps, carries=carries)
-            return Prediction(trace)
+            return Prediction(trace, self._draws)
 
         return self._predictions.borrow((self.key(), capacity, steps, carries), build)
 
@@ -74,8 +78,9 @@ class Plans:
     def predict(self, inputs: Inputs, batch_size: int | None) -> list[np.ndarray]:
         """An array for each output, with a row for each sample; or, where it has spans, for each step."""
         results: list[np.ndarray] = []
-        for rows, count, capacity, steps in batches_of(inputs, self.prediction_batch, batch_size):
-            with self.prediction(capacity, steps) as plan:
+        is_whole = bool(self._timeline.across_batch)
+        for rows, count, capacity, steps in batches_of(inputs, self.prediction_batch, batch_size, in_order=is_whole):
+            with self.prediction(count if is_whole else capacity, steps) as plan:
                 for port, array, spans in zip(plan.inputs, inputs.arrays, inputs.spans, strict=True):
                     port.fill(array, spans, rows)
                 plan.run(count)
@@ -87,7 +92,7 @@ class Plans:
 
     def forward(self, inputs: Inputs, training: bool, random_state: int) -> list[Any]:
         self._release_round_trip()
-        capacity = capacity_for(inputs.count)
+        capacity = self._capacity_for(inputs.count)
         steps = None if inputs.lengths is None else int(steps_for(inputs.lengths.max()))
         key = (self.key(), capacity, steps, training)
         plan = self._round_trips.take(

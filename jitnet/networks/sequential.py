@@ -3,12 +3,27 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError
 from jitnet.layers.base import LAYERS, Layer
-from jitnet.layers.nodes import Input, Node
+from jitnet.layers.module import Module
 from jitnet.layers.specs import LayerLike, layer_at, reused, to_spec
 from jitnet.networks import assembly
+from jitnet.networks.graph import Graph
 from jitnet.networks.network import Network
+from jitnet.ops.nodes import Input, Node
+
+
+def _with_graphs_for_modules(chain: list[Layer], node: Node, seed: int | None, dtype: Any) -> list[Layer]:
+    """A module is saved as the graph that it builds, which here becomes a nested network."""
+    graphs: dict[Layer, Layer] = {}
+    for position, layer in enumerate(chain):
+        if isinstance(layer, Module) and layer not in graphs:
+            x, name, layer.name = Input(node.shape), layer.name, None
+            own_seed = None if seed is None else checks.integer("seed", seed, 0) + position + 1
+            graphs[layer], layer.name = Graph(x, layer(x), seed=own_seed, dtype=dtype, name=name), name
+        node = graphs.get(layer, layer)(node)
+    return [graphs.get(layer, layer) for layer in chain]
 
 
 @LAYERS.register("sequential")
@@ -37,6 +52,8 @@ class Sequential(Network):
         self._chain = [layer_at(position, given) for position, given in enumerate(layers)]
         if not self._chain:
             raise ArgumentError("layers is empty: a network needs at least one.")
+        if any(isinstance(layer, Module) for layer in self._chain):
+            self._chain = _with_graphs_for_modules(self._chain, Input(input_shape), seed, dtype)
         named = assembly.name_layers(self._chain)
         first = node = Input(input_shape)
         for layer in self._chain:

@@ -10,8 +10,8 @@ from jitnet.core.errors import ArgumentTypeError, ShapeError, UnknownNameError
 from jitnet.data.arrays import as_numbers, require_finite
 from jitnet.engine.parameters import Parameter
 from jitnet.layers.base import positions_in
-from jitnet.layers.nodes import Node
 from jitnet.layers.shapes import Flatten
+from jitnet.ops.nodes import Node
 
 
 class SkippedKeys(NamedTuple):

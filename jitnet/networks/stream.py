@@ -8,9 +8,9 @@ import numpy as np
 from jitnet.core.errors import DataError
 from jitnet.data import arrays
 from jitnet.data.single import as_one, is_surely_small
-from jitnet.layers.base import TimeUse
 from jitnet.networks.inputs import check_values
 from jitnet.networks.internals import HasInternals
+from jitnet.ops.nodes import TimeUse
 
 
 class Stream:

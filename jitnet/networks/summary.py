@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jitnet.layers.base import Layer
-from jitnet.layers.nodes import Node
+from jitnet.ops.nodes import Node
 
 
 class Summary(str):
@@ -22,8 +22,12 @@ def summarize(nodes: Sequence[Node]) -> Summary:
             names[node] = f"input:{len(names)}"
             rows.append((names[node], "Input", "", str(node.shape), ""))
             continue
-        follows_on = node.inputs == (next(reversed(names)),)
+        follows_on = node.inputs == (next(reversed(names), None),)
         sources = "" if follows_on else ", ".join(names[source] for source in node.inputs)
+        if not isinstance(node.layer, Layer):
+            names[node] = f"op:{len(rows) - sum(name.startswith('input:') for name in names.values()) - 1}"
+            rows.append((names[node], repr(node.layer), sources, str(node.shape), ""))
+            continue
         count = sum(each.size for _, each in node.layer._named_parameters() if each.learned)
         names[node] = str(node.layer.name)
         shown = "" if not count else "shared" if node.layer in seen else f"{count:,}"

@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, ShapeError
-from jitnet.layers.base import TimeUse, closed_shapes
-from jitnet.layers.nodes import Node, in_order
+from jitnet.layers.base import closed_shapes
+from jitnet.ops.dims import BATCH, known_size
+from jitnet.ops.nodes import Node, TimeUse, in_order
+from jitnet.ops.primitives.base import Primitive, by_rows, looks_across_batch
 
+TIME = frozenset({1})  # the axes of a plain sequence that are time
 _REASONS = {
     TimeUse.PAST: "looks at past steps but carries no state",
     TimeUse.NEIGHBOURS: "looks at neighbouring steps",
     TimeUse.ALL_STEPS: "looks ahead in time",
     TimeUse.FIXED_LENGTH: "takes the whole sequence at one fixed length",
 }
+_LONG = 1 << 16
 
 
 def state_shapes(nodes: Iterable[Node]) -> dict[Node, tuple[int, int]]:
@@ -36,29 +40,64 @@ class Timeline:
         behind_recurrence = in_order(list(state_shapes(self.nodes)))
         self.is_open = bool(open_inputs)
         self.has_sequences = bool(open_inputs or behind_recurrence)
-        self.sequences = set(open_inputs or [x for x in inputs if x in behind_recurrence] or inputs)
+        # Operations may move time to another axis, or have it on several.
+        self.time_axes = dict.fromkeys(open_inputs or [x for x in inputs if x in behind_recurrence] or inputs, TIME)
         self.uses: dict[Node, TimeUse] = {}  # of the nodes that take sequences
+        self._resizing: set[Node] = set()
         for node in self.nodes:
-            if node.layer and self.sequences.intersection(node.inputs):
-                shapes = closed_shapes([source.shape for source in node.inputs])
-                is_alike = self.sequences.issuperset(node.inputs)
-                self.uses[node] = node.layer._time_use(*shapes) if is_alike else TimeUse.FIXED_LENGTH
-                if self.uses[node] is not TimeUse.FIXED_LENGTH and node.layer._output_steps(shapes[0][0]) is not None:
-                    self.sequences.add(node)
+            if any(source in self.time_axes for source in node.inputs):
+                follow = self._through_primitive if isinstance(node.layer, Primitive) else self._through_layer
+                self.uses[node], axes = follow(node)
+                if axes and self.uses[node] is not TimeUse.FIXED_LENGTH and self.steps_after(node, _LONG) is not None:
+                    self.time_axes[node] = axes
+        self.sequences = {node for node, axes in self.time_axes.items() if axes == TIME}
+        self.uses |= {y: TimeUse.FIXED_LENGTH for y in outputs if self.time_axes.get(y, TIME) != TIME}
         self.recurrent = state_shapes(self.uses)
         self.state_size = sum(map(math.prod, self.recurrent.values()))
         self.differs_in_training = any(node.layer._differs_in_training for node in self.nodes if node.layer)
-        self.widest_step = max(math.prod(node.shape[1:]) for node in self.sequences)
-        self.widest_sample = max(math.prod(size or 1 for size in node.shape) for node in self.nodes)
+        # The first operation by which a sample's result depends on the others. Plans are then for one batch size.
+        self.across_batch = next((node._described() for node in self.nodes if looks_across_batch(node)), None)
+        self.widest_step = max(known_size(node._dims[2:]) for node in self.sequences)
+        self.widest_sample = max(known_size(node._dims) for node in self.nodes if BATCH in node._dims)
+
+    def _through_layer(self, node: Node) -> tuple[TimeUse, frozenset[int]]:
+        layer, (axes, *others) = node.layer, {self.time_axes.get(source, frozenset()) for source in node.inputs}
+        if axes == TIME and not others:
+            self._resizing.add(node)
+            return layer._time_use(*closed_shapes([source.shape for source in node.inputs])), TIME
+        is_per_position = not (others or layer.axes_mixed is None or layer._mixes_samples)
+        is_alike = is_per_position and max(axes) < len(node.inputs[0]._dims) - layer.axes_mixed
+        return TimeUse.OWN_STEP if is_alike else TimeUse.FIXED_LENGTH, axes
+
+    def _through_primitive(self, node: Node) -> tuple[TimeUse, frozenset[int]]:
+        dims = [source._dims for source in node.inputs]
+        timed = {(operand, axis) for operand, x in enumerate(node.inputs) for axis in self.time_axes.get(x, ())}
+        following = {
+            place: axis for place, axis in enumerate(node.layer.axes(*dims)) if timed.intersection(axis.sources)
+        }
+        meeting = {source for axis in following.values() for source in axis.sources} - timed
+        mixed = timed & node.layer.mixed(*dims)
+        use = node.layer.over_time(mixed) if mixed else TimeUse.OWN_STEP
+        if mixed and node.layer._output_steps(_LONG) != _LONG:
+            self._resizing.add(node)
+        is_lost = following and (by_rows(node) is None or (node in self._resizing and timed != {(0, 1)}))
+        is_fixed = is_lost or any(dims[operand][axis] > 1 for operand, axis in meeting)
+        return TimeUse.FIXED_LENGTH if is_fixed else use, frozenset(following)
+
+    def steps_after(self, node: Node, steps: Any) -> Any:
+        """A node's length, or an array of them, for that of its inputs. None if it is no sequence."""
+        return node.layer._output_steps(steps) if node in self._resizing else steps
 
     def require(self, most: TimeUse, what: str, mend: str) -> None:
         """Refuse `what` if a layer depends on more steps than `most`. At PAST, those must all be in its state."""
         for node, use in self.uses.items():
-            if node.layer and (use > most or (use is most is TimeUse.PAST and node not in self.recurrent)):
-                kind = "Bidirectional" if node in self.recurrent else type(node.layer).__name__
-                raise ArgumentError(
-                    f"{what} cannot go with layer {node.layer.name!r} ({kind}), which {_REASONS[use]}. {mend}"
-                )
+            if use > most or (use is most is TimeUse.PAST and node not in self.recurrent):
+                who = f"layer {node.layer.name!r} (Bidirectional)" if node in self.recurrent else node._described()
+                raise ArgumentError(f"{what} cannot go with {who}, which {_REASONS[use]}. {mend}")
+
+    def require_separate_samples(self, what: str) -> None:
+        if self.across_batch:
+            raise ArgumentError(f"{what} cannot go with {self.across_batch}, which looks across the batch.")
 
     def step_shape(self, node: Node) -> tuple[int, ...]:
         """The shape of one step, or of the whole value if it is not a sequence."""
@@ -68,27 +107,15 @@ class Timeline:
         """From an array of lengths for each input that is a sequence, those of the outputs. None for the others."""
         lengths = dict(zip(self.inputs, input_lengths, strict=True))
         for node in self.uses:
-            assert node.layer
-            first, *others = (lengths[source] for source in node.inputs)
-            where = (
-                f"layer {node.layer.name!r}, {node.layer!r}" if others or self.uses[node] is TimeUse.NEIGHBOURS else ""
-            )
+            first, *others = (lengths[source] for source in node.inputs if source in self.time_axes)
+            is_checked = others or self.uses[node] is TimeUse.NEIGHBOURS
+            where = node._origin or f"layer {node.layer.name!r}, {node.layer!r}" if is_checked else ""
             for other in others:
-                if (first != other).any():
+                if other is not first and (first != other).any():
                     index = np.argmax(first != other)
                     raise ShapeError(f"Sample {index} brings {first[index]} and {other[index]} steps to {where}.")
-            lengths[node] = node.layer._output_steps(first)
-            if where and lengths[node].min() < 1:
+            lengths[node] = self.steps_after(node, first)
+            if self.uses[node] is TimeUse.NEIGHBOURS and lengths[node].min() < 1:
                 index = np.argmin(lengths[node])
                 raise ShapeError(f"Sequence {index} is too short: it brings {first[index]} steps to {where}.")
-        return [lengths.get(node) for node in self.outputs]
-
-    def padded_to(self, steps: int) -> tuple[list[Node], list[Node]]:
-        """The inputs and outputs of the same graph for sequences of this many steps."""
-        new = {x: Node(None, (), (steps, *x.shape[1:])) if x in self.sequences else x for x in self.inputs}
-        for node in self.nodes:
-            if node.layer:
-                sources = tuple(new[source] for source in node.inputs)
-                shape = node.layer._output_shape(*(x.shape for x in sources)) if node in self.uses else node.shape
-                new[node] = Node(node.layer, sources, shape)
-        return [new[x] for x in self.inputs], [new[y] for y in self.outputs]
+        return [lengths[node] if node in self.sequences else None for node in self.outputs]

@@ -1,7 +1,6 @@
-"""Walks a graph forward and back, and lets each layer add its calls to a plan."""
+"""Walks a network's graph forward and back, and lets each layer and primitive add its calls to a plan."""
 
-import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,18 +8,22 @@ from jitnet.engine.carry import Carry
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan import Plan
-from jitnet.kernels import elementwise
-from jitnet.layers.base import Backward, TimeUse
-from jitnet.layers.nodes import Node, in_order
+from jitnet.layers.base import Backward, Layer
 from jitnet.layers.padding import masked, output_lengths
-from jitnet.layers.shapes import combine
 from jitnet.networks.fusion import fuse
+from jitnet.networks.masking import padded_to
 from jitnet.networks.timeline import Timeline
+from jitnet.ops.dims import known_size
+from jitnet.ops.evaluation import Evaluation
+from jitnet.ops.nodes import Node, TimeUse, in_order
+from jitnet.ops.primitives.lengths import WithLengths
+from jitnet.ops.primitives.sources import Read
+from jitnet.ops.simplifying import Simplifier
 
 _WORK_PER_VALUE = 8  # reading and writing a value takes about as long as this many multiply-adds
 
 
-class Trace:
+class Trace(Evaluation):
     """One plan's walk through a graph whose nested networks and shorthands have been expanded.
 
     Args:
@@ -42,30 +45,32 @@ class Trace:
         rtrl_work: int = 0,
         precision: str = "full",
     ) -> None:
-        self.inputs, outputs = timeline.padded_to(steps) if steps else (timeline.inputs, timeline.outputs)
-        self.outputs = list(outputs) if rtrl_work else fuse(outputs)
+        self.inputs, outputs = padded_to(timeline, steps) if steps else (timeline.inputs, timeline.outputs)
+        simplified = Simplifier(training)
+        self.outputs = list(map(simplified, outputs if rtrl_work else fuse(outputs)))
         self.is_padded = [bool(steps) and x in timeline.sequences for x in timeline.inputs]
-        self._nodes = [node for node in in_order(self.outputs) if node.layer]
-        uses = Counter(each for node in self._nodes if node.layer for each in node.layer._parameters.values())
-        operations = sum(node.layer._operations(*(x.shape for x in node.inputs)) for node in self._nodes if node.layer)
-        values = capacity * sum(math.prod(node.shape) for node in self._nodes) + sum(each.size for each in uses)
+        nodes = [node for node in in_order(self.outputs) if node.layer]
+        self._layer_nodes = [node for node in nodes if isinstance(node.layer, Layer)]
+        uses = Counter(each for node in nodes for each in node.layer._parameters.values())
+        operations = sum(node.layer._multiply_adds(node) for node in nodes)
+        values = capacity * sum(known_size(node._dims) for node in nodes if not isinstance(node.layer, Read))
+        values += sum(each.size for each in uses)
         self.work = (capacity * operations + _WORK_PER_VALUE * values) * (3 if with_backward else 1)
-        shared = {parameter for parameter, count in uses.items() if count > 1}
-        fewest = max((node.layer._fewest_samples for node in self._nodes if node.layer), default=1)
-        self.plan = Plan(
+        read = {node.layer.parameter for node in nodes if isinstance(node.layer, Read)}
+        plan = Plan(
             store,
             capacity,
             self.work,
             training=training,
             with_backward=with_backward,
             precision=precision,
-            fewest_samples=fewest,
-            shared=shared,
+            fewest_samples=max((node.layer._fewest_samples for node in nodes), default=1),
+            shared=read | {parameter for parameter, count in uses.items() if count > 1},
             side_work=capacity * rtrl_work,
         )
+        super().__init__(plan, simplified)
         if carries:
-            self.plan.carry = Carry(timeline.state_size, capacity, store.dtype, store.device)
-        self.tensors: dict[Node, Tensor] = {}
+            plan.carry = Carry(timeline.state_size, capacity, store.dtype, store.device)
         self.backwards: dict[Node, Backward] = {}
 
     def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -73,22 +78,21 @@ class Trace:
         return self.finish_forward()
 
     def forward_in_time(self, inputs: Sequence[Tensor]) -> None:
-        """Trace only the layers that take padded sequences. They never depend on the others."""
-        self.tensors.update(zip(self.inputs, inputs, strict=True))
-        for node in self._nodes:
-            if all(source in self.tensors and self.tensors[source].lengths for source in node.inputs):
-                self._trace_node(node)
+        """Trace only the layers that take padded sequences, and what they depend on."""
+        for node, tensor in zip(self.inputs, inputs, strict=True):
+            self.bind(node, tensor)
+        for node in self._layer_nodes:
+            if all(isinstance(x.layer, WithLengths) or getattr(self.values.get(x), "lengths", 0) for x in node.inputs):
+                self._compute(node)
 
     def finish_forward(self) -> list[Tensor]:
-        for node in self._nodes:
-            if node not in self.tensors:
-                self._trace_node(node)
-        return [self.tensors[node] for node in self.outputs]
+        for node in self._layer_nodes:
+            self._compute(node)
+        return list(map(self.tensor, self.outputs))
 
-    def _trace_node(self, node: Node) -> None:
-        assert node.layer
-        plan, given = self.plan, [self.tensors[source] for source in node.inputs]
-        x, plan.layer = given[0], node.layer.name or ""
+    def _trace_layer(self, node: Node) -> Tensor:
+        plan, given = self.plan, list(map(self.tensor, node.inputs))
+        x = given[0]
         if x.lengths and node.layer._time_use(*(each.shape for each in given)) is TimeUse.NEIGHBOURS:
             y, backward = node.layer._trace(plan, replace(x, buffer=masked(plan, x, x.lengths).buffer))
             self.backwards[node] = lambda dy: [
@@ -96,27 +100,12 @@ class Trace:
             ]
         else:
             y, self.backwards[node] = node.layer._trace(plan, *given)
-        learns = any(parameter.trainable for parameter in node.layer._parameters.values())
-        needs_gradient = learns or any(each.needs_gradient for each in given)
-        self.tensors[node] = replace(y, needs_gradient=needs_gradient, lengths=output_lengths(plan, node.layer, x))
-        plan.layer = ""
+        return replace(y, lengths=output_lengths(plan, node.layer, x))
+
+    def _through_layer(self, node: Node, dy: Tensor) -> Sequence[Tensor | None]:
+        return self.backwards[node](dy)
 
     def backward(self, output_gradients: Sequence[Tensor]) -> list[Tensor | None]:
-        """The inputs' gradients. The parameters' are complete after `plan.run_deferred`."""
-        parts: dict[Node, list[Tensor]] = defaultdict(list)
-        for node, gradient in zip(self.outputs, output_gradients, strict=True):
-            parts[node].append(gradient)
-
-        def total(node: Node) -> Tensor | None:
-            if node in parts and self.tensors[node].needs_gradient:
-                return combine(self.plan, elementwise.add, parts[node]).reshaped(self.tensors[node].shape)
-            return None
-
-        for node in reversed(self._nodes):
-            self.plan.layer = node.layer.name or "" if node.layer else ""
-            if dy := total(node):
-                for source, dx in zip(node.inputs, self.backwards[node](dy), strict=True):
-                    if dx:
-                        parts[source].append(dx)
-        self.plan.layer = ""
-        return [total(node) for node in self.inputs]
+        """The inputs' gradients, from those of the first outputs. The parameters' need `plan.run_deferred`."""
+        pairs = zip(self.outputs, output_gradients, strict=False)
+        return self.backward_from([(node, self.given(dy, node.shape)) for node, dy in pairs], self.inputs)

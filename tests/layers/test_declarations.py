@@ -6,7 +6,8 @@ import pytest
 import jitnet as jn
 from jitnet.core.compile import kernel
 from jitnet.kernels import copies
-from jitnet.layers.base import Layer, TimeUse
+from jitnet.layers.base import Layer
+from jitnet.ops.nodes import TimeUse
 from tests.support import assert_close, random_values
 
 

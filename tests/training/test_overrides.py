@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.kernels import product
+from jitnet.kernels import reductions
 from jitnet.training.optim import saving
 from tests.support import assert_same_state, blobs, small_classifier
 
@@ -87,7 +87,7 @@ class SGDThatSumsItsRows(jn.SGD):
     def _trace(self, plan, group):
         super()._trace(plan, group)
         gradient = group.parameters["0.weight"].gradient
-        plan.defer(product.add_column_sums, 1, gradient, group.state.array(plan, "sums", gradient.shape[1:]))
+        plan.defer(reductions.add_column_sums, 1, gradient, group.state.array(plan, "sums", gradient.shape[1:]))
 
 
 def test_an_optimizer_traces_its_own_calls_and_its_shaped_state_is_saved():

@@ -17,9 +17,14 @@ from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.kernels import copies, elementwise, sensitivities
 from jitnet.layers.base import Layer
-from jitnet.layers.nodes import Node, in_order
 from jitnet.layers.shapes import combine, repeated
 from jitnet.networks.tracing import Trace
+from jitnet.ops.calls import expanding
+from jitnet.ops.dims import BATCH
+from jitnet.ops.gradients import differentiable_inputs
+from jitnet.ops.nodes import Node, in_order
+from jitnet.ops.primitives.arrangement import Broadcast, Reshape
+from jitnet.ops.primitives.base import Primitive
 from jitnet.products.matmul import by_weight
 
 
@@ -40,12 +45,16 @@ def _frozen(layer: Layer) -> Iterator[None]:
             parameter.frozen = False
 
 
+def _is_one_step(source: Node, node: Node) -> bool:
+    return source._dims[:2] == (BATCH, 1) and (len(source._dims) == len(node._dims) or isinstance(node.layer, Reshape))
+
+
 class LayerStep:
     """By its old state, by the outputs of recurrent layers `below` it, and by its `own` and `earlier` parameters."""
 
     def __init__(self, trace: Trace, node: Node, state_shape: tuple[int, int], recurrence: Recurrence) -> None:
         self._trace, self._plan, (self._parts, self._units) = trace, trace.plan, state_shape
-        self.first_gradient, self.lengths = recurrence.first_gradient, trace.tensors[node.inputs[0]].lengths
+        self.first_gradient, self.lengths = recurrence.first_gradient, trace.tensor(node.inputs[0]).lengths
         self.rows = self._parts * self._units
         jacobians = recurrence.trace_jacobians()
         self.within_unit, self._spread = jacobians.within_unit, dict[Tensor, Tensor]()
@@ -53,7 +62,7 @@ class LayerStep:
         self.through_weights = jacobians.from_state and self._through_weights(jacobians.from_state)
         self.earlier: dict[Node, list[ParameterJacobian]] = {}
         self.below: dict[Node, Tensor] = {}
-        if trace.tensors[node.inputs[0]].needs_gradient:
+        if trace.needs_gradient(node.inputs[0]):
             self._pull_back(node.inputs[0], self._through_weights(jacobians.from_input))
 
     def by_state(self) -> Tensor:
@@ -75,21 +84,36 @@ class LayerStep:
 
     def _pull_back(self, start: Node, by_start: Tensor) -> None:
         """A backward pass through the per-step layers, with a row for each value of the state."""
-        parts, tensors = defaultdict(list, {start: [by_start]}), self._trace.tensors
+        parts, trace = defaultdict(list, {start: [by_start]}), self._trace
         for node in reversed(in_order([start])):
-            if node.layer and node in parts and tensors[node].needs_gradient:
-                jacobian = combine(self._plan, elementwise.add, parts[node]).reshaped((self.rows, node.shape[-1]))
+            if node.layer and node in parts and trace.needs_gradient(node):
+                jacobian = combine(self._plan, elementwise.add, parts[node]).reshaped((self.rows, *node.shape[1:]))
                 if node.layer._state_shape:
                     self.below[node] = jacobian
                     continue
-                given = [tensors[source] for source in node.inputs]
-                if trainable_in([node]):
-                    self.earlier[node] = node.layer._trace_jacobians(self._plan, given[0], jacobian)
-                if any(x.needs_gradient for x in given):
-                    for source, by_source in zip(
-                        node.inputs, self._through(node, node.layer, given, jacobian), strict=True
-                    ):
-                        parts[source] += [by_source] if by_source else []
+                if isinstance(node.layer, Primitive):
+                    by_sources = self._through_primitive(node, jacobian)
+                else:
+                    given = list(map(trace.tensor, node.inputs))
+                    if trainable_in([node]):
+                        self.earlier[node] = node.layer._trace_jacobians(self._plan, given[0], jacobian)
+                    is_needed = any(x.needs_gradient for x in given)
+                    by_sources = self._through(node, node.layer, given, jacobian) if is_needed else []
+                for source, by_source in zip(differentiable_inputs(node), by_sources, strict=False):
+                    parts[source] += [by_source] if by_source else []
+
+    def _through_primitive(self, node: Node, jacobian: Tensor) -> list[Tensor | None]:
+        """The rows take the place of time, along which the window of one step is broadcast."""
+        trace = self._trace
+        with expanding():
+            dy = trace.given(jacobian)
+            inputs = [
+                Broadcast((self.rows, *[1] * (len(x._dims) - 2)))(x) if _is_one_step(x, node) else x
+                for x in node.inputs
+            ]
+            gradients = node.layer.derivative(inputs, node.layer(*inputs), dy)
+        pairs = zip(differentiable_inputs(node), gradients, strict=True)
+        return [trace.tensor(dx) if dx is not None and trace.needs_gradient(x) else None for x, dx in pairs]
 
     def _through(self, node: Node, layer: Layer, given: list[Tensor], jacobian: Tensor) -> list[Tensor | None]:
         plan = self._plan

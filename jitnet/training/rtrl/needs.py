@@ -9,8 +9,10 @@ import numpy as np
 from jitnet.core.errors import ArgumentError
 from jitnet.core.memory_limit import describe_bytes, memory_limit
 from jitnet.kernels.sensitivities import RECENT_STEPS
-from jitnet.layers.nodes import Node, in_order
 from jitnet.networks.timeline import Timeline
+from jitnet.ops.gradients import differentiable_inputs
+from jitnet.ops.nodes import Node, in_order
+from jitnet.ops.primitives.base import Primitive
 from jitnet.training.rtrl.jacobians import trainable_in
 
 _SHARE_OF_MEMORY = 0.75
@@ -43,6 +45,9 @@ def check_feasible(timeline: Timeline, batch: int, dtype: np.dtype) -> int:
     for node in in_order(list(timeline.recurrent)):
         if not (layer := node.layer):
             continue
+        if isinstance(layer, Primitive):
+            _require_per_step(node, timeline)
+            continue
         if layer._state_shape and not layer._state_jacobian:
             raise ArgumentError(f'RTRL has no derivatives for the state of layer {layer.name!r}. Use algorithm="bptt".')
         # Its pass is repeated for each value of the state, and so must give the same each time.
@@ -62,6 +67,16 @@ def check_feasible(timeline: Timeline, batch: int, dtype: np.dtype) -> int:
             f'{smaller}fewer units, a single LRU layer, or algorithm="bptt" with truncate=k.'
         )
     return needs.work
+
+
+def _require_per_step(node: Node, timeline: Timeline) -> None:
+    """A Jacobian has its rows where time was, so it can follow only plain sequences."""
+    followed = [x for x in differentiable_inputs(node) if trainable_in(in_order([x]))]
+    if followed and not (timeline.sequences.issuperset([node, *followed]) and not node.layer._differs_in_training):
+        raise ArgumentError(
+            f"RTRL cannot follow parameters through {node._described()} into a recurrent layer. Freeze those before "
+            'it, or use algorithm="bptt".'
+        )
 
 
 def require_independent_steps(timeline: Timeline, what: str) -> None:

@@ -23,9 +23,9 @@ from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.kernels import sensitivities
 from jitnet.kernels.sensitivities import RECENT_STEPS, Matrix, Panels
-from jitnet.layers.nodes import Node
 from jitnet.networks.timeline import state_shapes
 from jitnet.networks.tracing import Trace
+from jitnet.ops.nodes import Node
 from jitnet.training.rtrl.jacobians import LayerStep
 from jitnet.training.rtrl.needs import WORK_PER_VALUE, Needs
 
@@ -171,7 +171,7 @@ class Sensitivities:
     def __init__(self, trace: Trace) -> None:
         plan = self._plan = trace.plan
         assert plan.carry
-        recurrent = state_shapes(trace.tensors)
+        recurrent = state_shapes(trace.values)
         self.has_error = plan.array(1, np.int64)  # whether the replay includes the backward pass
         self.clock = plan.array(1, np.int64)  # to be moved on by the steps of each replay
         self._numbers = {node: number for number, node in enumerate(recurrent)}
@@ -179,7 +179,7 @@ class Sensitivities:
         self._steps = {
             node: LayerStep(trace, node, shape, recurrence)
             for (node, shape), recurrence in zip(recurrent.items(), plan.carry.recurrences, strict=True)
-            if trace.tensors[node].needs_gradient
+            if trace.needs_gradient(node)
         }
         self._diagonal = {(node, each): plan.tensor((2 * each.size,)) for node, each in needs.diagonal}
         self._dense = _Dense(plan, needs, self._steps, self.clock) if needs.dense else None

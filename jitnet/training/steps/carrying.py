@@ -10,9 +10,9 @@ from jitnet.core.errors import ArgumentError
 from jitnet.core.ranks import Ranks
 from jitnet.engine.operands import HERE
 from jitnet.kernels import copies, losses
-from jitnet.layers.base import TimeUse
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
+from jitnet.ops.nodes import TimeUse
 from jitnet.training.objective import Objective
 from jitnet.training.optim.base import Optimizer
 from jitnet.training.rtrl import needs as rtrl_needs

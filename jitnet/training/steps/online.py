@@ -8,9 +8,9 @@ import numpy as np
 from jitnet.core.ranks import ALONE
 from jitnet.data.sequences import Spans
 from jitnet.engine.mirrors import on_host
-from jitnet.layers.nodes import Node
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
+from jitnet.ops.nodes import Node
 from jitnet.training.losses.targets import Targets
 from jitnet.training.objective import Objective
 from jitnet.training.optim.base import Optimizer

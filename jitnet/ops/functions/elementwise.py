@@ -1,0 +1,201 @@
+"""Functions of each value by itself. Operands broadcast as in NumPy, and truth is 1 or 0."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitnet.core import checks
+from jitnet.core.errors import ArgumentTypeError
+from jitnet.formulas import activations, arithmetic
+from jitnet.formulas import math as own_math
+from jitnet.ops.calls import Operand, as_node, operation, shorthand
+from jitnet.ops.nodes import Node
+from jitnet.ops.primitives.arrangement import Broadcast
+from jitnet.ops.primitives.base import Primitive
+from jitnet.ops.primitives.maps import Activate, IfTraining, Map, StopGradient
+from jitnet.ops.primitives.sources import Uniform, number_in
+
+_MOST_SQUARINGS = 64  # as a power
+
+
+def _of_one(name: str, primitive: Primitive, *numpy_names: str) -> Callable[[Any], Node]:
+    def body(x: Operand) -> Node:
+        return primitive(x)
+
+    body.__name__ = body.__qualname__ = name
+    return operation(*numpy_names)(body)
+
+
+def _of_two(function: Callable[..., Any]) -> Callable[[Any, Any], Node]:
+    def body(a: Operand, b: Operand) -> Node:
+        return Map(function)(a, b)
+
+    body.__name__ = body.__qualname__ = function.__name__
+    return operation(broadcasts=True)(body)
+
+
+add, subtract, multiply, divide = map(
+    _of_two, (arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.divide)
+)
+maximum, minimum, less, less_equal, equal = map(
+    _of_two, (arithmetic.maximum, arithmetic.minimum, arithmetic.less, arithmetic.less_equal, arithmetic.equal)
+)
+abs = _of_one("abs", Activate(activations.absolute), "absolute", "fabs")
+asinh = _of_one("asinh", Map(own_math.asinh), "arcsinh")
+atan = _of_one("atan", Activate(activations.arctan), "arctan")
+cos = _of_one("cos", Map(own_math.cos))
+erf = _of_one("erf", Map(own_math.erf))
+erfc = _of_one("erfc", Map(own_math.erfc))
+exp = _of_one("exp", Map(own_math.exp))
+expm1 = _of_one("expm1", Map(own_math.expm1))
+floor = _of_one("floor", Map(arithmetic.floor))
+gelu = _of_one("gelu", Activate(activations.gelu))
+log = _of_one("log", Map(own_math.log))
+log1p = _of_one("log1p", Map(own_math.log1p))
+relu = _of_one("relu", Activate(activations.relu))
+sigmoid = _of_one("sigmoid", Activate(activations.logistic))
+sign = _of_one("sign", Map(own_math.sign))
+silu = _of_one("silu", Activate(activations.swish))
+sin = _of_one("sin", Activate(activations.sine, (1.0,)))
+softplus = _of_one("softplus", Activate(activations.scaled_softplus, (1.0,)))
+sqrt = _of_one("sqrt", Map(own_math.sqrt))
+tanh = _of_one("tanh", Activate(activations.hyperbolic_tangent))
+stop_gradient = _of_one("stop_gradient", StopGradient())
+arcsinh, arctan = asinh, atan
+
+
+@operation()
+def negative(x: Operand) -> Node:
+    return x * -1.0
+
+
+@operation()
+def square(x: Operand) -> Node:
+    return x * x
+
+
+@operation("pow", broadcasts=True)
+def power(a: Operand, b: Operand) -> Node:
+    exponent = number_in(b)
+    if exponent in (0.5, -0.5):
+        return sqrt(a) if exponent > 0 else 1 / sqrt(a)
+    if not (exponent and exponent.is_integer() and -_MOST_SQUARINGS <= exponent <= _MOST_SQUARINGS):
+        return Map(arithmetic.power)(a, b)
+    if exponent < 0:
+        return 1 / a**-exponent
+    return a if exponent == 1 else a * a ** (exponent - 1) if exponent % 2 else square(a ** (exponent / 2))
+
+
+@operation(broadcasts=True)
+def floor_divide(a: Operand, b: Operand) -> Node:
+    return floor(a / b)
+
+
+@operation("mod", broadcasts=True)
+def remainder(a: Operand, b: Operand) -> Node:
+    return a - b * (a // b)
+
+
+@operation(broadcasts=True)
+def logaddexp(a: Operand, b: Operand) -> Node:
+    larger = stop_gradient(finite_or_zero(maximum(a, b)))
+    return larger + log(exp(a - larger) + exp(b - larger))
+
+
+def finite_or_zero(x: Node) -> Node:
+    return where(abs(x) < math.inf, x, 0.0)
+
+
+@shorthand()
+def greater(a: Any, b: Any) -> Node:
+    return less(b, a)
+
+
+@shorthand()
+def greater_equal(a: Any, b: Any) -> Node:
+    return less_equal(b, a)
+
+
+@operation(broadcasts=True)
+def not_equal(a: Operand, b: Operand) -> Node:
+    return 1 - equal(a, b)
+
+
+@operation()
+def isnan(x: Operand) -> Node:
+    return not_equal(x, x)
+
+
+@operation("invert")
+def logical_not(x: Operand) -> Node:
+    return equal(x, 0.0)
+
+
+@operation("bitwise_and", broadcasts=True)
+def logical_and(a: Operand, b: Operand) -> Node:
+    return ~maximum(~a, ~b)
+
+
+@operation("bitwise_or", broadcasts=True)
+def logical_or(a: Operand, b: Operand) -> Node:
+    return ~(~a * ~b)
+
+
+@operation(broadcasts=True)
+def _where(condition: Operand, a: Operand, b: Operand) -> Node:
+    return Map(arithmetic.where)(condition, a, b)
+
+
+@shorthand()
+def where(condition: Any, a: Any, b: Any) -> Node:
+    """a where the condition is not zero, and elsewhere b. The side that is not taken gets a gradient of zero."""
+    if isinstance(condition, bool | np.bool_):
+        raise ArgumentTypeError(
+            f"ops.where was given the Python bool {condition} as its condition. On nodes == and != tell whether they "
+            "are the same node: compare values with ops.equal or ops.not_equal."
+        )
+    return _where(condition, a, b)
+
+
+@shorthand()
+def clip(x: Any, low: Any = None, high: Any = None) -> Node:
+    """x held within the bounds that are given. At a bound, the gradient goes to x."""
+    x = as_node(x) if low is None else where(less(x, low), low, x)
+    return x if high is None else where(less(high, x), high, x)
+
+
+@operation()
+def zeros_like(x: Operand) -> Node:
+    return Broadcast()(as_node(0.0), x)
+
+
+@operation()
+def ones_like(x: Operand) -> Node:
+    return Broadcast()(as_node(1.0), x)
+
+
+@operation(broadcasts=True)
+def if_training(a: Operand, b: Operand) -> Node:
+    """a in training, and b in prediction and evaluation. Only that side is computed."""
+    return IfTraining()(*((a, b) if a._dims == b._dims else (Broadcast()(a, b), Broadcast()(b, a))))
+
+
+@operation()
+def random_uniform_like(x: Operand) -> Node:
+    """Between 0 and 1. It is drawn anew in each pass, also in prediction."""
+    return Uniform()(x)
+
+
+@operation()
+def random_normal_like(x: Operand) -> Node:
+    """Standard normal. It is drawn anew in each pass, also in prediction."""
+    return sqrt(-2 * log(Uniform()(x))) * cos(2 * math.pi * Uniform()(x))  # Box and Muller
+
+
+@operation()
+def dropout(x: Operand, rate: float) -> Node:
+    """As the layer, for any node."""
+    rate = checks.number("rate", rate, minimum=0, below=1)
+    return if_training(x * ((random_uniform_like(x) >= rate) / (1 - rate)), x) if rate else x

@@ -1,0 +1,245 @@
+"""Primitives that move values without changing them."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jitnet.core.checks import Shape
+from jitnet.core.errors import ShapeError
+from jitnet.engine.operands import Tensor
+from jitnet.kernels import strided
+from jitnet.ops.dims import Dims, describe, is_known, strides_of
+from jitnet.ops.nodes import Node, TimeUse
+from jitnet.ops.primitives.base import Axis, Padding, Primitive, Source, along, broadcast, kept
+from jitnet.ops.primitives.indices import Take
+from jitnet.ops.site import Site, walks
+
+
+@dataclass(frozen=True)
+class Reshape(Primitive):
+    """A size of -1 - k is that of the operand's axis k, which stays as it is."""
+
+    sizes: Dims
+    _only_rearranges = True
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        axes = [Axis(size) if size > 0 else kept(dims[0])[-1 - size] for size in self.sizes]
+        if math.prod(axis.size for axis in axes) != math.prod(dims[0]):
+            raise ShapeError(f"{describe(dims[0])} does not fill {describe(tuple(axis.size for axis in axes))}.")
+        return axes
+
+    def lower(self, at: Site) -> Any:
+        (x,) = at.operands
+        return Tensor(x.buffer, at.shape[1:]) if isinstance(x, Tensor) else x
+
+    def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
+        followed = {-1 - size: -1 - axis for axis, size in enumerate(self.sizes) if size < 0}
+        return [Reshape(tuple(followed.get(axis, size) for axis, size in enumerate(inputs[0]._dims)))(dy)]
+
+
+def reshaped(x: Node, dims: Sequence[int]) -> Node:
+    """An axis is kept if it has the same size, and as many values before it."""
+    if math.prod(dims) != math.prod(x._dims):
+        raise ShapeError(f"its values do not fill {describe(tuple(dims))}.")
+    places = {(math.prod(x._dims[:axis]), size): -1 - axis for axis, size in enumerate(x._dims) if size > 1}
+    sizes = tuple(places.get((math.prod(dims[:axis]), size), size) for axis, size in enumerate(dims))
+    if not all(map(is_known, sizes)):
+        raise ShapeError(
+            "the batch, and a length of None, must each stay an axis of their own, as in (-1, 4, 8). Layers and "
+            "losses take any number of axes, and ops.transpose moves them."
+        )
+    return Reshape(sizes)(x)
+
+
+def with_ones(x: Node, *places: int) -> Node:
+    """With axes of one at these places of the result."""
+    own = iter(range(len(x._dims)))
+    sizes = (1 if axis in places else -1 - next(own) for axis in range(len(x._dims) + len(places)))
+    return Reshape(tuple(sizes))(x) if places else x
+
+
+def without(x: Node, *places: int) -> Node:
+    """Without these axes of one."""
+    return Reshape(tuple(-1 - axis for axis in range(len(x._dims)) if axis not in places))(x) if places else x
+
+
+def summed_to(dy: Node, dims: Dims) -> Node:
+    """The adjoint of broadcasting."""
+    added = len(dy._dims) - len(dims)
+    axes = [axis for axis, size in enumerate(dy._dims) if size > 1 and (axis < added or dims[axis - added] == 1)]
+    return without(dy.sum(axes, keepdims=True) if axes else dy, *range(added))
+
+
+class _View(Primitive):
+    reads, differentiable = 1, slice(1)
+
+    def layout(self, *shapes: Shape) -> tuple[int, Sequence[int]]:
+        """The offset of the result in its first operand, and its strides there."""
+        raise NotImplementedError
+
+    def lower(self, at: Site) -> Any:
+        offset, strides = self.layout(*at.shapes)
+        return at.result_of(strided.gather, at.operands[0], *walks(at.shape, strides, offset=offset))
+
+
+@dataclass(frozen=True)
+class Transpose(_View):
+    order: tuple[int, ...]
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        return [kept(dims[0])[axis] for axis in self.order]
+
+    def layout(self, *shapes: Shape) -> tuple[int, Sequence[int]]:
+        return 0, [strides_of(shapes[0])[axis] for axis in self.order]
+
+    def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
+        return [Transpose(tuple(map(self.order.index, range(len(self.order)))))(dy)]
+
+
+@dataclass(frozen=True)
+class Broadcast(_View):
+    """Its first operand, against the others and against `sizes`."""
+
+    sizes: Dims = ()
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        return broadcast(list(map(Axis, self.sizes)), *(kept(own, operand) for operand, own in enumerate(dims)))
+
+    def layout(self, *shapes: Shape) -> tuple[int, Sequence[int]]:
+        return 0, strides_of((1,) * (len(self.axes(*shapes)) - len(shapes[0])) + shapes[0])
+
+    def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
+        return [summed_to(dy, inputs[0]._dims)]
+
+
+@dataclass(frozen=True)
+class Slice(_View):
+    axis: int
+    start: int | None
+    stop: int | None
+    step: int = 1
+
+    def span(self, size: int) -> tuple[int, int]:
+        """The first position and the count."""
+        first, last, step = slice(self.start, self.stop, self.step).indices(size)
+        return first, max(0, -((first - last) // step))
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        return along(kept(dims[0]), self.axis, self.span(dims[0][self.axis])[1])
+
+    def layout(self, *shapes: Shape) -> tuple[int, Sequence[int]]:
+        strides = strides_of(shapes[0])
+        offset = self.span(shapes[0][self.axis])[0] * strides[self.axis]
+        strides[self.axis] *= self.step
+        return offset, strides
+
+    def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
+        return [Unslice(self)(dy, inputs[0])]
+
+    @property
+    def _takes_an_end(self) -> bool:
+        return self.step == 1 and (self.start or 0, self.stop) in ((0, 1), (-1, None))
+
+    def over_time(self, mixed: Collection[Source]) -> TimeUse:
+        trims = self.step == 1 and (self.start or 0) >= 0 >= (self.stop or 0)
+        return TimeUse.ALL_STEPS if self._takes_an_end else TimeUse.NEIGHBOURS if trims else TimeUse.FIXED_LENGTH
+
+    def _output_steps(self, steps: Any) -> Any:
+        return None if self._takes_an_end else steps - (self.start or 0) + (self.stop or 0)
+
+    def without_padding(self, inputs: Sequence[Node], padding: Padding) -> Node:
+        if self.axis in padding.time_axes(0) and self.start == -1:
+            return Take(self.axis)(inputs[0], padding.lengths(0) - 1)
+        return self(*inputs)
+
+
+@dataclass(frozen=True)
+class Unslice(Primitive):
+    """Zeros in the shape of its second operand, but for the first in a slice of them."""
+
+    part: "Slice | Part"
+    reads, differentiable = 1, slice(1)
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        return along(kept(dims[0]), self.part.axis, dims[1][self.part.axis])
+
+    def lower(self, at: Site) -> Any:
+        (offset, strides), y = self.part.layout(*at.shapes[1:]), at.zeros()
+        at.call(strided.put, at.operands[0], *walks(at.shapes[0], strides, offset=offset), y)
+        return y
+
+    def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
+        return [self.part(dy, *inputs[2:])]
+
+
+@dataclass(frozen=True)
+class Pad(Primitive):
+    """With zeros."""
+
+    axis: int
+    before: int
+    after: int
+
+    @property
+    def _inner(self) -> Slice:
+        return Slice(self.axis, self.before, -self.after or None)
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        return along(kept(dims[0]), self.axis, self._output_steps(dims[0][self.axis]))
+
+    def lower(self, at: Site) -> Any:
+        (offset, strides), y = self._inner.layout(at.shape), at.zeros()
+        at.call(strided.put, at.operands[0], *walks(at.shapes[0], strides, offset=offset), y)
+        return y
+
+    def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
+        return [self._inner(dy)]
+
+    def over_time(self, mixed: Collection[Source]) -> TimeUse:
+        return TimeUse.NEIGHBOURS
+
+    def _output_steps(self, steps: Any) -> Any:
+        return steps + self.before + self.after
+
+    def without_padding(self, inputs: Sequence[Node], padding: Padding) -> Node:
+        return self(padding.masked(0) if self.after and self.axis in padding.time_axes(0) else inputs[0])
+
+
+@dataclass(frozen=True)
+class Concatenate(Primitive):
+    axis: int
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        if len({(len(own), own[: self.axis], own[self.axis + 1 :]) for own in dims}) > 1:
+            raise ShapeError("they must agree on all the other axes.")
+        operands = range(len(dims))
+        axes = [Axis(size, tuple((operand, axis) for operand in operands)) for axis, size in enumerate(dims[0])]
+        return along(axes, self.axis, sum(own[self.axis] for own in dims))
+
+    def lower(self, at: Site) -> Any:
+        y = at.empty()
+        for index, (x, shape) in enumerate(zip(at.operands, at.shapes, strict=True)):
+            offset, strides = Part(self.axis).layout(at.shape, *at.shapes[: index + 1])
+            at.call(strided.put, x, *walks(shape, strides, offset=offset), y)
+        return y
+
+    def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
+        return [Part(self.axis)(dy, *inputs[: index + 1]) for index in range(len(inputs))]
+
+
+@dataclass(frozen=True)
+class Part(_View):
+    """Where its last operand lies in the first, if that begins with the others side by side."""
+
+    axis: int
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        return along(kept(dims[0]), self.axis, dims[-1][self.axis])
+
+    def layout(self, *shapes: Shape) -> tuple[int, Sequence[int]]:
+        strides = strides_of(shapes[0])
+        return sum(shape[self.axis] for shape in shapes[1:-1]) * strides[self.axis], strides
+
+    def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
+        return [Unslice(self)(dy, *inputs)]
