@@ -105,8 +105,9 @@ from jitnet.training.losses.built_in import (
     Huber,
     KLDivergence,
     Poisson,
-    loss,
 )
+from jitnet.training.losses.from_formulas import loss
+from jitnet.training.losses.in_ops import Dice, Focal, Pinball
 from jitnet.training.online import OnlineLearner
 from jitnet.training.optim.base import Optimizer
 from jitnet.training.optim.built_in import (
@@ -211,6 +212,7 @@ __all__ = [
     "Dense",
     "DeviceError",
     "DeviceMemoryError",
+    "Dice",
     "DivergenceError",
     "Dropout",
     "EarlyStopping",
@@ -219,6 +221,7 @@ __all__ = [
     "FileAccessError",
     "FileFormatError",
     "Flatten",
+    "Focal",
     "Gaussian",
     "GlobalAvgPool",
     "GradientError",
@@ -260,6 +263,7 @@ __all__ = [
     "OnlineLearner",
     "Optimizer",
     "Parameter",
+    "Pinball",
     "Poisson",
     "PolynomialDecay",
     "Predictor",

@@ -59,3 +59,9 @@ def poisson(output: Scalar, target: Scalar) -> Scalar:
 def worked_out(term: Scalar, slope: Scalar) -> Scalar:
     """For a loss whose terms and slopes come from Python, and only need scaling."""
     return term
+
+
+@with_derivative(lambda term, unused: 1.0)
+def as_given(term: Scalar, unused: Scalar) -> Scalar:
+    """For terms that operations have worked out, and that only need weighting."""
+    return term

@@ -120,8 +120,8 @@ def check_inputs(
     ]
     arrays.require_same_length(rows)
     spans = [each for _, each in checked]
-    output_spans: Any = _output_spans(timeline, spans) if in_steps else [None] * len(timeline.outputs)
-    return Inputs([array for array, _ in checked], spans, output_spans, len(rows[0][1]))
+    of_outputs: Any = output_spans(timeline, spans) if in_steps else [None] * len(timeline.outputs)
+    return Inputs([array for array, _ in checked], spans, of_outputs, len(rows[0][1]))
 
 
 def _is_shorter(given: Any, shape: Shape) -> bool:
@@ -155,7 +155,7 @@ def _check_sequences(
     return steps, spans
 
 
-def _output_spans(timeline: Timeline, spans: Sequence[Spans | None]) -> list[Spans | None]:
+def output_spans(timeline: Timeline, spans: Sequence[Spans | None]) -> list[Spans | None]:
     lengths = timeline.output_lengths([each and each.lengths for each in spans])
     padded = [each.padded_to or 0 for each in spans if each]
     sizes = timeline.output_lengths([np.array([max(padded)])] * len(spans)) if all(padded) else [None] * len(lengths)

@@ -11,7 +11,6 @@ from jitnet.core.errors import StateError
 from jitnet.core.threads import get_threads
 from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan_cache import Loan, PlanCache, capacity_for, steps_for
-from jitnet.networks.assembly import without_final
 from jitnet.networks.inputs import Inputs, batches_of
 from jitnet.networks.passes import Prediction, RoundTrip
 from jitnet.networks.timeline import Timeline
@@ -45,12 +44,8 @@ class Plans:
         """Changes whenever earlier plans for this network stop being right."""
         return self._store, self._store.freezes, get_threads(), winograd.is_allowed()
 
-    def begin_trace(self, capacity: int, *, before_final: Sequence[bool] = (), **options: Any) -> Trace:
-        """`before_final` says, for each output, whether to stop short of its last layer. The rest goes to `Trace`."""
-        outputs = list(self._timeline.outputs)
-        for index in np.flatnonzero(before_final):
-            outputs[index] = without_final(outputs[index])
-        return Trace(self._store, Timeline(self._timeline.inputs, outputs), capacity, **options)
+    def begin_trace(self, capacity: int, **options: Any) -> Trace:
+        return Trace(self._store, self._timeline, capacity, **options)
 
     def prediction(self, capacity: int, steps: int | None, *, carries: bool = False) -> Loan[Prediction]:
         def build() -> Prediction:

@@ -202,6 +202,8 @@ def shorthand(*numpy_names: str) -> Callable[[Function], Function]:
 def to_spec(node: Node) -> dict[str, Any]:
     if isinstance(node.layer, Constant):
         return {"op": "constant", "value": node.layer.value.tolist()}
+    if type(node.layer) is not Call:
+        raise ArgumentTypeError(f"A network that holds {node.layer!r} cannot be saved. Call it in the loss function.")
     return {"op": node.layer.function, **node.layer.options}
 
 

@@ -16,7 +16,7 @@ from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Target
 from jitnet.runs.scoring import ABOUT_THE_POSITIVE_CLASS, Scores
 from jitnet.training.callbacks import CALLBACKS, Callback
-from jitnet.training.losses.base import as_loss
+from jitnet.training.losses.functions import as_loss
 from jitnet.training.optim.base import Optimizer, as_optimizer
 from jitnet.training.optim.schedules import SCHEDULES, OneCycle, Schedule
 from jitnet.training.trainer import Trainer

@@ -36,7 +36,7 @@ def fingerprint(training: Source) -> dict[str, Any]:
         return {"the number of batches": training.batch_count}
     samples = training.samples
     digest = hashlib.sha256(training.samples.rows.astype("<i8").tobytes())
-    for matrix in (*samples.inputs, *(targets.values for targets in samples.targets)):
+    for matrix in (*samples.inputs, *(targets.values for targets in samples.every_target)):
         digest.update(matrix[:: max(1, len(matrix) // _ROWS_COMPARED)].astype("<f4").tobytes())
     return {
         "the batch size": training.batch,
@@ -55,7 +55,7 @@ def checksums(training: Source, validation: Source | None, dtype: np.dtype) -> d
                 continue  # rows that are held out of the same arrays
             kinds = {
                 "inputs": [*samples.inputs, *(spans.lengths for spans in samples.spans if spans)],
-                "targets": [targets.values for targets in samples.targets],
+                "targets": [targets.values for targets in samples.every_target if targets.values.size],
                 "weights": [targets.weights for targets in samples.targets if targets.weights is not None],
             }
             found |= {f"the {part} {kind}": _checksum(arrays, dtype) for kind, arrays in kinds.items()}

@@ -10,7 +10,9 @@ from jitnet.data.arrays import as_numbers, one_for_each
 from jitnet.engine.mirrors import on_host
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, one_or_list, require_network
-from jitnet.training.losses.base import as_loss
+from jitnet.training.losses.functions import FunctionLoss, as_loss
+from jitnet.training.optim.built_in import SGD
+from jitnet.training.trainer import Trainer
 
 _STEP = 1e-6
 _STEPS_IN_TIME = 12
@@ -32,7 +34,7 @@ def check_gradients(
         x: A small batch; by default three random samples.
         lengths: Of its sequences, if it is padded.
         y: Targets for `loss`.
-        loss: A loss or its name, to check it too. By default the output is weighted at random and summed.
+        loss: A loss, its name or a function, to check it too. By default the output is weighted at random and summed.
         tolerance: The largest error allowed, relative to the size of the array's gradient.
         probes: How many values of each array are nudged.
 
@@ -59,17 +61,23 @@ def check_gradients(
     ]
     loss, random_state = loss and as_loss(loss), internals_of(twin).random_state
 
+    # A function is part of a trainer's plan, which gives no gradients for the inputs.
+    trainer = Trainer(twin, loss, SGD(0.0)) if isinstance(loss, FunctionLoss) else None
+
     def value_and_gradient() -> tuple[float, Any]:
         internals_of(twin).random_state = random_state  # the same dropout every time
+        if trainer:
+            return trainer.step(one_or_list(inputs), y, lengths=lengths), None
         output = twin.forward(one_or_list(inputs), training=True, lengths=lengths)
         if loss is not None:
             return loss.value_and_grad(output, y)
         outputs = output if len(weights) > 1 else [output]
         return sum(map(np.vdot, outputs, weights)), one_or_list(weights)
 
-    dx = twin.backward(value_and_gradient()[1])
+    dout = value_and_gradient()[1]
+    dx: Any = [] if trainer else twin.backward(dout)
     pairs = {key: (each.value, each.gradient.copy()) for key, each in twin._named_parameters() if each.trainable}
-    for index, (array, gradient) in enumerate(zip(inputs, dx if len(inputs) > 1 else [dx], strict=True)):
+    for index, (array, gradient) in enumerate(zip(inputs, dx if trainer or len(inputs) > 1 else [dx], strict=False)):
         if internals_of(twin).index_limits[index] is None:
             pairs[f"input[{index}]" if len(inputs) > 1 else "input"] = (array, gradient)
     errors = {key: _error(lambda: value_and_gradient()[0], *pair, rng, probes) for key, pair in pairs.items()}

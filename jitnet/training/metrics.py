@@ -110,7 +110,8 @@ def _count_hits(data: Outcomes) -> tuple[np.ndarray, bool]:
 
 def _precision_family(name: str, parts: list[tuple[np.ndarray, bool]]) -> float:
     hits, true, predicted = np.sum([counts for counts, _ in parts], axis=0)
-    scores = safe_ratio(hits, {"precision": predicted, "recall": true, "f1": (true + predicted) / 2}[name])
+    sizes = {"precision": predicted, "recall": true, "f1": (true + predicted) / 2, "iou": true + predicted - hits}
+    scores = safe_ratio(hits, sizes[name])
     counted = scores[true + predicted > 0] if parts[0][1] else scores
     return float(counted.mean()) if len(counted) else 0.0
 
@@ -180,7 +181,10 @@ def _call_on_all(function: Callable[..., Any], parts: list[tuple[np.ndarray, np.
 _BUILT_IN = [
     Metric("accuracy", _count_right, _mean_of_hits),
     Metric("confusion_matrix", _count_confusions, _confusion_matrix),
-    *(Metric(name, _count_hits, functools.partial(_precision_family, name)) for name in ("precision", "recall", "f1")),
+    *(
+        Metric(name, _count_hits, functools.partial(_precision_family, name))
+        for name in ("precision", "recall", "f1", "iou")
+    ),
     Metric("roc_auc", _keep_scores, functools.partial(_ranking_family, _roc_area)),
     Metric("average_precision", _keep_scores, functools.partial(_ranking_family, _precision_area)),
     *(

@@ -9,10 +9,11 @@ from jitnet.core import checks, cpu
 from jitnet.core.errors import ArgumentError, DeviceError
 from jitnet.core.options import overrides
 from jitnet.data.arrays import one_for_each
-from jitnet.layers.activations import Sigmoid, Softmax
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.training.losses.base import as_loss
+from jitnet.training.loss_graph import LossGraph, TargetForm
+from jitnet.training.losses.functions import FunctionLoss, as_loss
+from jitnet.training.losses.on_nodes import ends_in_link
 from jitnet.training.metrics import Metric, as_metric
 from jitnet.training.optim.base import Optimizer
 
@@ -41,42 +42,39 @@ class Objective:
         self.precision = checks.choice("precision", precision, ("full", "bf16"))
         if self.precision == "bf16":
             _require_bfloat16(net)
-        count = len(internals_of(net).output_shapes)
-        self.columns = [shape[-1] for shape in internals_of(net).output_shapes]
+        self._net, self._graphs = net, dict[Any, LossGraph]()
+        shapes = [shape or (1,) for shape in internals_of(net).output_shapes]
+        self.columns = [shape[-1] for shape in shapes]
+        is_list = isinstance(loss, list | tuple)
+        loss = loss if is_list else as_loss(loss)
+        count = 1 if isinstance(loss, FunctionLoss) else len(shapes)
 
         def for_each(name: str, given: Any, is_list: bool) -> list[Any]:
             if not is_list or (count == 1 and len(given) == 1):
                 return [given[0] if is_list else given] * count
             return [member for _, member in one_for_each(name, given, count, "outputs")]
 
-        self.losses = [as_loss(each) for each in for_each("loss", loss, isinstance(loss, list | tuple))]
+        self.losses = [as_loss(each) for each in for_each("loss", loss, is_list)]
+        self.has_functions = any(isinstance(each, FunctionLoss) for each in self.losses)
+        self.needs_targets = any(getattr(each, "needs_targets", True) for each in self.losses)
         weights = for_each("loss_weights", 1.0 if loss_weights is None else loss_weights, np.ndim(loss_weights) > 0)
         self.loss_weights = [checks.number("Each of loss_weights", each, minimum=0) for each in weights]
         is_nested = isinstance(metrics, list | tuple) and any(isinstance(each, list | tuple) for each in metrics)
         self.metrics: list[list[Metric]] = []
-        self.absorbs_final: list[bool] = []
-        outputs = zip(
-            self.losses,
-            for_each("metrics", metrics, is_nested),
-            internals_of(net).output_shapes,
-            internals_of(net).final_nodes(),
-            strict=True,
-        )
-        for each, names, shape, final in outputs:
+        for each, names, shape in zip(self.losses, for_each("metrics", metrics, is_nested), shapes, strict=False):
             each._check_output(shape)
             names = ["accuracy"] * each._classifies if names is None else names
             self.metrics.append([as_metric(name) for name in (names if isinstance(names, list | tuple) else [names])])
             if len({metric.name for metric in self.metrics[-1]}) < len(self.metrics[-1]):
                 raise ArgumentError("Two metrics have the same name. Define each function with def and its own name.")
-            link = {Softmax: "softmax", Sigmoid: "sigmoid"}.get(type(final.layer))
-            if link == each._link == "softmax" and final.shape[-1] != shape[-1]:
-                raise ArgumentError(
-                    f"The final softmax is over {final.shape[-1]} values, but the output has {shape[-1]} classes."
-                )
-            if link and each._link and link != each._link:
-                raise ArgumentError(
-                    f"The network ends in a {link}, but {each!r} applies a {each._link} to logits. Remove that layer, "
-                    f"or use {'cross_entropy' if link == 'softmax' else 'binary_cross_entropy'}."
-                )
-            self.absorbs_final.append(link is not None and link == each._link)
+        self.absorbs_final = any(list(map(ends_in_link, internals_of(net).timeline.outputs, self.losses)))
         self.prefixes = [""] if count == 1 else [f"output{index}_" for index in range(count)]
+
+    def graph_for(self, forms: tuple[TargetForm, ...], is_padded: bool) -> LossGraph:
+        """A loss function runs here: once for each shape of its targets."""
+        if (key := (forms, is_padded and self.has_functions)) not in self._graphs:
+            self._graphs[key] = LossGraph(self._net, self.losses, *key)
+        return self._graphs[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_graphs": {}}

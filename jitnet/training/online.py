@@ -29,7 +29,7 @@ from jitnet.training.optim.base import OptimizerLike, as_optimizer
 from jitnet.training.optim.schedules import ReduceOnPlateau
 from jitnet.training.rtrl import needs as rtrl_needs
 from jitnet.training.steps.carrying import windowing_for
-from jitnet.training.steps.online import OnlinePlan, Step, StepTargets
+from jitnet.training.steps.online import OnlinePlan, Step, StepTargets, online_graph
 from jitnet.training.steps.runner import divergence
 
 _FIRST_ROOM = 64
@@ -68,12 +68,13 @@ class OnlineLearner:
     ) -> None:
         self._net = require_network(net)
         self._objective = Objective(net, loss, loss_weights, [])
-        self._windowing = windowing_for(net, algorithm, truncate)
+        self._windowing = windowing_for(net, self._objective, algorithm, truncate)
         self._stream = net.stream()
         if internals_of(net).timeline.has_sequences:
             if not self._windowing:
                 raise ArgumentError('algorithm="bptt" needs truncate=k here: how many steps to go back from a target.')
             rtrl_needs.require_independent_steps(internals_of(net).timeline, "Learning online")
+        self._links = online_graph(net, self._objective, bool(self._windowing))[0].links
         self._delay = checks.integer("delay", delay, 0)
         if update_every == "sequence":
             self._period: float = math.inf
@@ -97,7 +98,8 @@ class OnlineLearner:
         self._predicts_as_it_learns = not (
             self._delay
             or self._window > 1
-            or any(self._objective.absorbs_final)
+            or self._objective.absorbs_final
+            or self._objective.has_functions
             or internals_of(net).timeline.differs_in_training
         )
         self._history: deque[_Seen] = deque(maxlen=self._delay + self._window)
@@ -291,7 +293,7 @@ class OnlineLearner:
                     view *= parameter.trainable
             plan.take_over(carried)
             self._plan, self._plan_key, self._carried = plan, key, {}
-            internals_of(self._net).links = [loss._link for loss in self._objective.losses]
+            internals_of(self._net).links = self._links
         return self._plan
 
     def _carried_arrays(self) -> dict[str, np.ndarray]:

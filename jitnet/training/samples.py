@@ -9,15 +9,20 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.checks import Shape
-from jitnet.core.errors import ArgumentError, ArgumentTypeError, DataError, ShapeError
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, DataError
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.data import arrays, sequences, splits
 from jitnet.data.sequences import Spans
-from jitnet.networks.inputs import Inputs, check_inputs, check_values
+from jitnet.networks.inputs import Inputs, check_inputs, check_values, output_spans
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
+from jitnet.ops.nodes import TimeUse
+from jitnet.training.given_targets import Given, check_given, for_metrics, head_targets
+from jitnet.training.loss_graph import LossGraph
 from jitnet.training.losses.base import Loss
-from jitnet.training.losses.targets import Targets, check_weights
+from jitnet.training.losses.functions import FunctionLoss
+from jitnet.training.losses.targets import Targets, check_step_weights
+from jitnet.training.objective import Objective
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Samples:
     An input that has spans has a row for each step.
     """
 
+    graph: LossGraph
     inputs: list[np.ndarray]
     spans: list[Spans | None]
     targets: list[Targets]  # weighted as the loss is
@@ -34,20 +40,26 @@ class Samples:
     rows: np.ndarray
     lengths: np.ndarray | None = None  # of each sample's longest input
     mean_weights: Sequence[float] = ()  # for each output, of the set that `fit` trains on
+    given: Sequence[Given] = ()  # to the loss functions
 
     def at(self, rows: np.ndarray) -> "Samples":
         return Samples(
-            self.inputs, self.spans, self.targets, self.metric_weights, rows, self.lengths, self.mean_weights
-        )
+            self.graph, self.inputs, self.spans, self.targets, self.metric_weights, rows, self.lengths,
+            self.mean_weights, self.given,
+        )  # fmt: skip
+
+    @property
+    def every_target(self) -> list[Targets]:
+        return [*self.targets, *(each.targets for each in self.given)]
 
     @property
     def kind(self) -> Hashable:
-        return *(x.dtype for x in self.inputs), *(each.kind for each in self.targets)
+        return self.graph, *(x.dtype for x in self.inputs), *(each.kind for each in self.every_target)
 
 
 def check_samples(
     net: Network,
-    losses: Sequence[Loss],
+    objective: Objective,
     x: Any,
     y: Any,
     weights: Any,
@@ -56,34 +68,58 @@ def check_samples(
     in_steps: bool,
     ranks: Ranks = ALONE,
 ) -> Samples:
-    inputs = _check_own_share(net, x, lengths, f"{prefix}x", in_steps, ranks)
-    if y is None:
+    inputs, losses = _check_own_share(net, x, lengths, f"{prefix}x", in_steps, ranks), objective.losses
+    if y is None and objective.needs_targets:
         raise ArgumentTypeError(f"{prefix}y is missing. To learn to reproduce the input, pass it as y too.")
-    named = arrays.one_for_each(f"{prefix}y", y, len(losses), "outputs")
+    named = arrays.one_for_each(
+        f"{prefix}y", [None] * len(losses) if y is None and losses[1:] else y, len(losses), "outputs"
+    )
     is_per_output = len(losses) > 1 and isinstance(weights, list | tuple) and not np.isscalar(weights[0])
     if is_per_output:
         weights = [each for _, each in arrays.one_for_each("sample_weight", weights, len(losses), "outputs")]
     each_weights = weights if is_per_output else [weights] * len(losses)
-    rows = np.arange(inputs.count)
+    rows, shapes, given = np.arange(inputs.count), internals_of(net).output_shapes, list[Given]()
+    for index, loss in enumerate(losses):
+        if isinstance(loss, FunctionLoss):
+            outputs = [index] if losses[1:] else range(len(shapes))
+            given += check_given(loss, index, *named[index], inputs, outputs, net.dtype)
+    is_padded = any(inputs.spans)
+    graph = objective.graph_for(tuple(each.form for each in given), is_padded)
+    if ranks.size > 1:
+        graph.timeline.require_separate_samples("Training over MPI")
+    if in_steps:
+        graph.timeline.require(TimeUse.PAST, "Truncation or RTRL", "Let the loss give a value for each step.")
+    elif is_padded:
+        graph.timeline.require(TimeUse.ALL_STEPS, "Sequences of different lengths", "Sum or average over time.")
+    has_own_spans = is_padded and objective.has_functions
+    every_spans = output_spans(graph.timeline, inputs.spans) if has_own_spans else inputs.output_spans
     targets = []
-    for loss, (name, given), weight, shape, spans in zip(
-        losses, named, each_weights, internals_of(net).output_shapes, inputs.output_spans, strict=True
-    ):
-        if spans:
-            targets.append(_check_step_targets(loss, name, given, weight, spans, shape[1:] or (1,), net.dtype))
-            continue
-        if sequences.is_ragged(given):
+    for index, (loss, (name, own), weight) in enumerate(zip(losses, named, each_weights, strict=True)):
+        shape, spans = graph.timeline.outputs[index].shape, every_spans[index]
+        if isinstance(loss, FunctionLoss):
+            head = head_targets(
+                loss, weight, None if graph.is_one_for_all[index] else shape, spans, len(rows), net.dtype
+            )
+            if objective.metrics[index]:
+                compared = [each for each in given if each.form.loss == index]
+                head = for_metrics(head, compared, shapes[index], inputs.output_spans[index])
+            targets.append(head)
+        elif spans:
+            targets.append(_check_step_targets(loss, name, own, weight, spans, shape[1:] or (1,), net.dtype))
+        elif sequences.is_ragged(own):
             raise DataError(
                 f"{name} holds sequences, but the output is not one. Give the last recurrent layer "
                 "return_sequences=True."
             )
-        targets.append(loss._prepare(name, given, weight, shape, net.dtype, ranks))
-        arrays.require_same_length([(f"{prefix}x", rows), (name, targets[-1].values)])
+        else:
+            targets.append(loss._prepare(name, own, weight, shape or (1,), net.dtype, ranks))
+            arrays.require_same_length([(f"{prefix}x", rows), (name, targets[-1].values)])
     matrices = [
         (arrays.as_matrix if spans else arrays.as_rows)(each, net.dtype)
         for each, spans in zip(inputs.arrays, inputs.spans, strict=True)
     ]
-    return Samples(matrices, inputs.spans, targets, [each.weights for each in targets], rows, inputs.lengths)
+    metric_weights = [each.weights for each in targets]
+    return Samples(graph, matrices, inputs.spans, targets, metric_weights, rows, inputs.lengths, (), given)
 
 
 def _check_own_share(net: Network, x: Any, lengths: Any, name: str, in_steps: bool, ranks: Ranks) -> Inputs:
@@ -104,19 +140,7 @@ def _check_step_targets(
     loss: Loss, name: str, y: Any, given_weights: Any, spans: Spans, shape: Shape, dtype: np.dtype
 ) -> Targets:
     values = sequences.as_matching_steps(name, y, spans)
-    if given_weights is None:
-        weights = np.ones(len(values), dtype)
-    elif not sequences.is_list_of_sequences(given_weights) and np.ndim(given_weights) < 2:
-        weights = np.repeat(check_weights(given_weights, name, len(spans.lengths), (1,), dtype), spans.lengths)
-    else:
-        weights = sequences.as_matching_steps("sample_weight", given_weights, spans)
-        if weights.shape[1:] not in ((), shape[:-1]):
-            raise ShapeError(f"sample_weight must have one number for each step, got {weights.shape[1:]} for each.")
-        spans.checked(
-            "sample_weight",
-            lambda label, part: arrays.require_range(label, weights[part], 0, np.inf, "numbers of at least 0"),
-        )
-        weights = check_weights(weights, name, len(values), shape, dtype)
+    weights = check_step_weights(given_weights, name, spans, shape, dtype)
     targets = spans.checked(
         name, lambda label, part: loss._prepare_weighted(label, values[part], weights[part], shape, dtype)
     )
@@ -127,7 +151,7 @@ def _classes(targets: Targets, loss: Loss, outputs: int) -> np.ndarray | None:
     """The class at each position of each sample, if there is just one."""
     if targets.values.dtype == np.int32:
         return targets.values
-    if not loss._classifies or (loss._link == "sigmoid" and outputs > 1):
+    if not loss._classifies or (loss._link_for(outputs) == "sigmoid" and outputs > 1):
         return None
     values = targets.values.reshape(len(targets.values), -1, outputs)
     return values.argmax(2) if outputs > 1 else (values[..., 0] > 0.5).astype(np.int64)
@@ -141,7 +165,7 @@ def hold_out(
     if not np.isscalar(fraction):
         parts = splits.split_at_rows(count, fraction)
     else:
-        classes = _classes(samples.targets[0], loss, internals_of(net).output_shapes[0][-1])
+        classes = _classes(samples.targets[0], loss, (internals_of(net).output_shapes[0] or (1,))[-1])
         has_labels = classes is not None and classes.shape[1] == 1 and not samples.targets[0].spans
         parts = splits.choose_split(count, fraction, split, groups, rng, classes[:, 0] if has_labels else None)  # type: ignore[index]
     return samples.at(parts[0]), samples.at(parts[1])
@@ -151,7 +175,7 @@ class ClassWeights:
     """Multiplies each sample's weight by its class's. "balanced" gives each class the same total in `training`."""
 
     def __init__(self, net: Network, losses: Sequence[Loss], given: Any, training: Samples | None) -> None:
-        self._dtype, self._losses, self._outputs = net.dtype, losses, internals_of(net).output_shapes[0][-1]
+        self._dtype, self._losses, self._outputs = net.dtype, losses, (internals_of(net).output_shapes[0] or (1,))[-1]
         count = max(self._outputs, 2)
         if isinstance(given, str):
             checks.choice("class_weight", given, ("balanced",))

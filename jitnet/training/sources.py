@@ -13,7 +13,7 @@ from jitnet.core.registry import suggest
 from jitnet.engine.plan_cache import capacity_for
 from jitnet.training.samples import Samples
 
-_MEMBERS = ("x", "y", "sample_weight", "lengths")
+MEMBERS = ("x", "y", "sample_weight", "lengths")
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,13 @@ class Batches:
     """Each batch is checked as it comes, by `check(x, y, sample_weight, lengths, prefix)`."""
 
     def __init__(
-        self, name: str, batches: Iterable[Any], passes: int, check: Callable[..., Samples], ranks: Ranks
+        self,
+        name: str,
+        batches: Iterable[Any],
+        passes: int,
+        check: Callable[..., Samples],
+        ranks: Ranks,
+        needs_targets: bool,
     ) -> None:
         if passes > 1 and isinstance(batches, Iterator):
             raise ArgumentError(
@@ -59,6 +65,7 @@ class Batches:
                 "a list, or an object whose __iter__ starts afresh."
             )
         self._name, self._batches, self._check, self._ranks = name, batches, check, ranks
+        self._needs_targets = needs_targets
         self.sample_count: int | None = None
         self.batch_count = len(batches) or None if isinstance(batches, Sized) else None
 
@@ -66,6 +73,8 @@ class Batches:
         number = 0
         for number, batch in enumerate(self._batches, 1):
             self._ranks.require_same({f"having more batches in {self._name}": True})
+            if not (self._needs_targets or isinstance(batch, Mapping)):
+                batch = dict(zip(MEMBERS, batch if isinstance(batch, list | tuple) else [batch], strict=False))
             if not (isinstance(batch, Mapping) or (isinstance(batch, list | tuple) and len(batch) in (2, 3, 4))):
                 raise ArgumentTypeError(
                     f"{self._name} is taken as an iterable of batches (x, y[, sample_weight[, lengths]]), since no "
@@ -99,6 +108,6 @@ def members_of(given: Any) -> tuple[Any, ...]:
     if not isinstance(given, Mapping):
         return (*given, None, None)[:4]
     for key in given:
-        if key not in _MEMBERS:
-            raise ArgumentError(f"A data set has no member {key!r}. {suggest(key, _MEMBERS)}")
-    return tuple(map(given.get, _MEMBERS))
+        if key not in MEMBERS:
+            raise ArgumentError(f"A data set has no member {key!r}. {suggest(key, MEMBERS)}")
+    return tuple(map(given.get, MEMBERS))

@@ -63,7 +63,8 @@ class Tally:
             weights = np.repeat(given[rows].astype(np.float64), len(outputs) // (len(rows) * given.shape[1]))
             counted = weights > 0
             outputs, targets, weights = outputs[counted], targets[counted], weights[counted]
-        return Outcomes(outputs, targets, weights, loss._link, 0.0 if loss._classifies else 0.5)
+        link = samples.graph.links[index]
+        return Outcomes(outputs, targets, weights, link, 0.0 if link or loss._classifies else 0.5)
 
     @property
     def loss(self) -> float:

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -19,11 +19,21 @@ from jitnet.training.callbacks import CALLBACKS, Callback, Run
 from jitnet.training.checkpoint import Checkpoint, checksums, fingerprint
 from jitnet.training.fitting import Fitting
 from jitnet.training.losses.base import LossLike
+from jitnet.training.losses.functions import FunctionLoss
 from jitnet.training.objective import Objective, warn_of_overrides
 from jitnet.training.optim.base import Optimizer, OptimizerLike, as_optimizer
 from jitnet.training.optim.saving import optimizer_spec
 from jitnet.training.samples import ClassWeights, Samples, check_samples, hold_out
-from jitnet.training.sources import Arrays, Batches, Part, Source, is_iterable_of_batches, is_one_data_set, members_of
+from jitnet.training.sources import (
+    MEMBERS,
+    Arrays,
+    Batches,
+    Part,
+    Source,
+    is_iterable_of_batches,
+    is_one_data_set,
+    members_of,
+)
 from jitnet.training.steps.carrying import windowing_for
 from jitnet.training.steps.runner import Runner, divergence
 
@@ -49,7 +59,7 @@ class Trainer:
     """Trains one network with one optimizer.
 
     Args:
-        loss: A name or an object, or a list with one for each output.
+        loss: A name, an object or a function of nodes, `f(outputs, targets)`; or a list with one for each output.
         optimizer: A name or an object.
         metrics: Names or functions `f(targets, predictions)`, or a list of them for each output. The default is
             accuracy for a classifier.
@@ -79,10 +89,12 @@ class Trainer:
         self.seed = net.seed if seed is None else checks.integer("seed", seed, 0)
         self._objective = Objective(net, loss, loss_weights, metrics, precision)
         self._ranks = ranks_of(comm)
-        windowing = windowing_for(net, algorithm, truncate)
+        windowing = windowing_for(net, self._objective, algorithm, truncate)
         self._runner = Runner(net, self._objective, as_optimizer(optimizer), windowing, self._ranks)
         with self._ranks.ending_together():
             self._start_alike()
+        if self._ranks.size > 1:
+            internals_of(net).timeline.require_separate_samples("Training over MPI")
         self.optimizer._attach(net)
         warn_of_overrides(net, self.optimizer)
         self.history: dict[str, list[Any]] = {}  # of the latest `fit`, also if that was cut short
@@ -110,7 +122,7 @@ class Trainer:
             {
                 "the network's size": f"{values.size} {values.dtype} values",
                 "what is frozen": [key for key, each in internals_of(net).parameters.items() if each.frozen],
-                "the loss": repr(self.loss),
+                "the loss": repr(one_or_list(self._objective.losses)),
                 "the optimizer": optimizer_spec(self.optimizer, net),
             }
         )
@@ -128,10 +140,12 @@ class Trainer:
 
     @property
     def loss(self) -> Any:
-        return one_or_list(self._objective.losses)
+        return one_or_list(
+            [each.function if isinstance(each, FunctionLoss) else each for each in self._objective.losses]
+        )
 
     @_ending_together
-    def step(self, x: Any, y: Any, sample_weight: Any = None, *, lengths: Any = None) -> float:
+    def step(self, x: Any, y: Any = None, sample_weight: Any = None, *, lengths: Any = None) -> float:
         """One update on one batch. Returns the loss before it."""
         samples = self._check(x, y, sample_weight, lengths)
         count = len(samples.rows)
@@ -145,8 +159,8 @@ class Trainer:
         self, x: Any, y: Any = None, sample_weight: Any = None, *, lengths: Any = None, batch_size: int | None = None
     ) -> dict[str, Any]:
         """The loss and the metrics, in prediction mode, on arrays or on an iterable of batches."""
-        if y is None and sample_weight is None and lengths is None and is_iterable_of_batches(x):
-            return self._runner.evaluate(Batches("x", x, 1, self._check, self._ranks))
+        if y is None and sample_weight is None and lengths is None and self._is_batches(x):
+            return self._runner.evaluate(Batches("x", x, 1, self._check, self._ranks, self._objective.needs_targets))
         return self._runner.evaluate(self._for_evaluation(self._check(x, y, sample_weight, lengths), batch_size))
 
     @_ending_together
@@ -200,11 +214,11 @@ class Trainer:
         self.seed = keeper.saved_seed(self.seed) if keeper else self.seed
         held_out = None
         if not (validation is None or is_fraction or np.isscalar(validation)):
-            held_out = self._validation_source(validation, epochs, lengths is not None)
+            held_out = self._validation_source(validation, epochs, batch_size, lengths is not None)
 
         training: Source
         self.validation_rows = np.zeros(0, np.int64)
-        if y is None and is_iterable_of_batches(x):
+        if y is None and self._is_batches(x):
             if is_fraction or sample_weight is not None or lengths is not None or isinstance(class_weight, str):
                 raise ArgumentError(
                     "An iterable of batches cannot go with a validation fraction, sample_weight, lengths or "
@@ -212,13 +226,13 @@ class Trainer:
                 )
             weigh = self._class_weights(class_weight, None)
             check = (lambda *batch: weigh(self._check(*batch))) if weigh else self._check
-            training = Batches("x", x, epochs, check, self._ranks)
+            training = Batches("x", x, epochs, check, self._ranks, self._objective.needs_targets)
         else:
             samples = self._check(x, y, sample_weight, lengths)
             if is_fraction:
                 rng = split_rng(self.seed)
                 samples, rest = hold_out(samples, self.net, self._objective.losses[0], validation, split, groups, rng)
-                held_out, self.validation_rows = self._for_evaluation(rest), rest.rows
+                held_out, self.validation_rows = self._for_validation(rest, batch_size), rest.rows
             weigh = self._class_weights(class_weight, samples)
             training = Arrays(weigh(samples) if weigh else samples, batch_size)
 
@@ -238,9 +252,16 @@ class Trainer:
 
     def _check(self, x: Any, y: Any, sample_weight: Any, lengths: Any, prefix: str = "") -> Samples:
         in_steps = self._runner.windowing is not None
-        return check_samples(
-            self.net, self._objective.losses, x, y, sample_weight, lengths, prefix, in_steps, self._ranks
-        )
+        return check_samples(self.net, self._objective, x, y, sample_weight, lengths, prefix, in_steps, self._ranks)
+
+    def _is_batches(self, given: Any) -> bool:
+        """Without targets, a list of arrays is the network's inputs, or sequences."""
+        is_data = isinstance(given, list | tuple) and not all(isinstance(each, tuple | Mapping) for each in given)
+        return is_iterable_of_batches(given) and (self._objective.needs_targets or not is_data)
+
+    def _for_validation(self, samples: Samples, batch: int) -> Arrays:
+        """A loss that looks across the batch is comparable only at the same batch size."""
+        return self._for_evaluation(samples, batch if samples.graph.timeline.across_batch else None)
 
     def _class_weights(self, given: Any, training: Samples | None) -> ClassWeights | None:
         return None if given is None else ClassWeights(self.net, self._objective.losses, given, training)
@@ -250,7 +271,9 @@ class Trainer:
             samples, self._runner.evaluation_batch(samples) if batch is None else checks.integer("batch_size", batch)
         )
 
-    def _validation_source(self, given: Any, epochs: int, is_training_padded: bool) -> Source:
+    def _validation_source(self, given: Any, epochs: int, batch: int, is_training_padded: bool) -> Source:
+        if not (self._objective.needs_targets or isinstance(given, Mapping) or self._is_batches(given)):
+            given = dict(zip(MEMBERS, given if isinstance(given, tuple) else [given], strict=False))
         if is_one_data_set(given):
             x, y, sample_weight, lengths = members_of(given)
             if is_training_padded and lengths is None and not isinstance(x, list | tuple):
@@ -259,7 +282,7 @@ class Trainer:
                     'data. Pass validation={"x": x, "y": y, "lengths": lengths}.',
                     stacklevel=4,
                 )
-            return self._for_evaluation(self._check(x, y, sample_weight, lengths, "validation "))
+            return self._for_validation(self._check(x, y, sample_weight, lengths, "validation "), batch)
         if isinstance(given, tuple) or not is_iterable_of_batches(given):
             raise ArgumentTypeError(f"validation must be a fraction, (x, y) or batches, got {type(given).__name__}.")
-        return Batches("validation", given, epochs, self._check, self._ranks)
+        return Batches("validation", given, epochs, self._check, self._ranks, self._objective.needs_targets)

@@ -2,13 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
 from jitnet.core.checks import Shape
-from jitnet.core.errors import DataError, ShapeError
+from jitnet.core.errors import ArgumentTypeError, DataError, ShapeError
 from jitnet.core.options import FixedOptions, as_call, options_of, overrides
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.core.registry import Registry
@@ -18,8 +18,10 @@ from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan import Plan
 from jitnet.engine.plan_cache import PlanCache, capacity_for
+from jitnet.ops.nodes import Node
 from jitnet.training.losses.head import Head
 from jitnet.training.losses.in_python import trace_in_python
+from jitnet.training.losses.on_nodes import mean_on_nodes
 from jitnet.training.losses.targets import Targets, check_weights
 
 LOSSES: Registry["Loss"] = Registry("loss")
@@ -27,13 +29,23 @@ _WORK_PER_VALUE = 30
 
 
 class Loss(FixedOptions, ABC):
-    """Compares an output with its targets. To make one of your own, use `jitnet.loss`."""
+    """Compares an output with its targets. One of your own can be a plain function, or a `jitnet.loss`."""
 
     _link: ClassVar[str | None] = None  # the activation that is part of the loss: "softmax" or "sigmoid"
     _classifies: ClassVar[bool] = False
+    _reads_targets: ClassVar[bool] = True  # in `_trace`
+    _joins_positions: ClassVar[bool] = False  # so that it needs all the steps of a sequence at once
+    _ignored: int | None = None  # a class index that gets a weight of zero
 
     def __init__(self) -> None:
         self._plans: PlanCache[_LossPlan] = PlanCache(4)
+
+    def _link_for(self, outputs: int) -> str | None:
+        return self._link
+
+    def _terms(self, output: Node, target: Node, weights: Node | None) -> Node:
+        """In `jn.ops`, before weighting: one for each value, or for each position."""
+        raise ArgumentTypeError("it has no form in jn.ops.")
 
     def _check_output(self, shape: Shape) -> None:
         """Raise if outputs of this shape make no sense for the loss."""
@@ -78,17 +90,21 @@ class Loss(FixedOptions, ABC):
         values = arrays.as_numbers(name, y)
         if values.ndim == 0 or len(values) == 0:
             raise DataError(f"{name} must hold one target for each sample, got shape {values.shape}.")
-        if sample_weight is None:
+        if sample_weight is None and self._ignored is None:
             return Targets(self._check_targets(name, values, shape, dtype, ranks), None)
+        sample_weight = np.ones(len(values)) if sample_weight is None else sample_weight
         weights = check_weights(sample_weight, name, len(values), shape, dtype)
         return self._prepare_weighted(name, values, weights, shape, dtype, ranks)
 
     def _prepare_weighted(
         self, name: str, values: np.ndarray, weights: np.ndarray, shape: Shape, dtype: np.dtype, ranks: Ranks = ALONE
     ) -> Targets:
+        if self._ignored is not None and values.shape[1:] in (shape[:-1], (*shape[:-1], 1)):
+            is_counted = (values != self._ignored).reshape(len(values), *shape[:-1])
+            weights = weights.reshape(weights.shape + (1,) * (is_counted.ndim - weights.ndim)) * is_counted
         if not weights.all() and values.shape[: weights.ndim] == weights.shape:
             counts = (weights != 0).reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
-            stand_in = 1 / shape[-1] if self._link == "softmax" and values.shape[1:] == shape else 0
+            stand_in = 1 / shape[-1] if self._link_for(shape[-1]) == "softmax" and values.shape[1:] == shape else 0
             values = np.where(counts, values, stand_in)
         return Targets(self._check_targets(name, values, shape, dtype, ranks), weights.reshape(len(weights), -1))
 
@@ -112,8 +128,13 @@ class Loss(FixedOptions, ABC):
         with self._plans.borrow(key, lambda: _LossPlan(self, capacity, shape, dtype, targets)) as plan:
             return plan.run(given, targets)
 
-    def __call__(self, output: Any, y: Any, sample_weight: Any = None) -> float:
-        return self.value_and_grad(output, y, sample_weight)[0]
+    def __call__(self, output: Any, y: Any, sample_weight: Any = None) -> Any:
+        """The mean: a number for arrays, and inside a loss function a node."""
+        if not isinstance(output, Node):
+            return self.value_and_grad(output, y, sample_weight)[0]
+        if self._is_in_python:
+            raise ArgumentTypeError(f"{self!r} has a value_and_grad of its own, so it takes arrays and not nodes.")
+        return mean_on_nodes(self, output, y, sample_weight)
 
     def __repr__(self) -> str:
         return as_call(self)
@@ -143,8 +164,4 @@ class _LossPlan:
         return float(head.totals[0] / divisors[0]), self._gradient[:count].copy()
 
 
-LossLike = Loss | str | Mapping[str, Any]
-
-
-def as_loss(given: LossLike) -> Loss:
-    return LOSSES.resolve(given, Loss)
+LossLike = Loss | str | Mapping[str, Any] | Callable[..., Any]

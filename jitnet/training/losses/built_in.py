@@ -1,15 +1,13 @@
-"""The built-in losses, and the decorator that makes one from a formula."""
+"""The losses that have kernels of their own."""
 
-import inspect
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
+from jitnet import ops
 from jitnet.core import checks
 from jitnet.core.checks import Shape
-from jitnet.core.errors import ArgumentTypeError, DataError, ShapeError
-from jitnet.core.formula_classes import formula_class, formula_options
+from jitnet.core.errors import DataError, ShapeError
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.data import arrays
 from jitnet.data.single import as_one
@@ -18,6 +16,9 @@ from jitnet.engine.plan import Plan
 from jitnet.formulas import losses as formulas
 from jitnet.formulas.losses import LossFormula
 from jitnet.kernels import losses, softmax
+from jitnet.ops.functions.indexing import checked_indices
+from jitnet.ops.nodes import Node
+from jitnet.ops.scalar_formulas import traced
 from jitnet.training.losses.base import LOSSES, Loss
 
 
@@ -32,10 +33,27 @@ def _class_indices(name: str, y: np.ndarray, shape: Shape) -> np.ndarray:
     return y.astype(np.int32, order="C").reshape(len(y), -1)
 
 
+def checked_ignore_index(given: Any) -> int | None:
+    return None if given is None else checks.integer("ignore_index", given, -(2**24))
+
+
+def as_probabilities(target: Node, output: Node) -> Node:
+    """From probabilities or class indices."""
+    if len(target._dims) == len(output._dims):
+        return target
+    return ops.one_hot(checked_indices(target, output._dims[-1], "a loss's classes"), output._dims[-1])
+
+
 class _OnSoftmax(Loss):
     _link, _classifies = "softmax", True
     _smoothing = 0.0
     _less_entropy: ClassVar[bool]
+
+    def _terms(self, output: Node, target: Node, weights: Node | None) -> Node:
+        wanted, logs = as_probabilities(target, output), ops.log_softmax(output)
+        if self._smoothing:
+            wanted = (1 - self._smoothing) * wanted + self._smoothing / output._dims[-1]
+        return ops.where(wanted, wanted * (ops.log(wanted) - logs if self._less_entropy else -logs), 0.0).sum(-1)
 
     def _check_output(self, shape: Shape) -> None:
         if shape[-1] == 1:
@@ -78,13 +96,14 @@ class _OnSoftmax(Loss):
 class CrossEntropy(_OnSoftmax):
     """−Σ t log softmax(z) for logits z, against class indices or probabilities.
 
-    With `label_smoothing` ε, the target becomes (1 − ε) t + ε / classes.
+    With `label_smoothing` ε, the target becomes (1 − ε) t + ε / classes. Targets of `ignore_index` are left out.
     """
 
     _less_entropy = False
 
-    def __init__(self, *, label_smoothing: float = 0.0) -> None:
+    def __init__(self, *, label_smoothing: float = 0.0, ignore_index: int | None = None) -> None:
         super().__init__()
+        self.ignore_index = self._ignored = checked_ignore_index(ignore_index)
         self.label_smoothing = self._smoothing = checks.number("label_smoothing", label_smoothing, minimum=0, maximum=1)
 
 
@@ -108,6 +127,9 @@ class ElementwiseLoss(Loss):
 
     def _check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
         return super()._check_one(name, y, shape, dtype) if self._classifies else as_one(name, y, shape, dtype, True)
+
+    def _terms(self, output: Node, target: Node, weights: Node | None) -> Node:
+        return traced(self._formula.function, output, target, *self._options().values())
 
     def _trace(
         self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
@@ -158,6 +180,9 @@ class BinaryCrossEntropy(ElementwiseLoss):
 
     _formula, _link, _classifies = formulas.binary_cross_entropy, "sigmoid", True
 
+    def _terms(self, output: Node, target: Node, weights: Node | None) -> Node:
+        return target * ops.softplus(-output) + (1 - target) * ops.softplus(output)
+
     def _check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
         arrays.require_range(name, y, 0, 1, "targets from 0 to 1")
 
@@ -178,30 +203,3 @@ class Hinge(ElementwiseLoss):
     def _check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:
         if (is_other := ~np.isin(y, (-1, 0, 1))).any():
             raise DataError(f"{name} must hold 1, and −1 or 0, but {arrays.first_of(name, y, is_other)}.")
-
-
-class _FormulaLoss(ElementwiseLoss):
-    __signature__: ClassVar[inspect.Signature]
-
-    def __init__(self, *values: float, **named: float) -> None:
-        super().__init__()
-        vars(self).update(formula_options(type(self), values, named))
-
-
-def loss(derivative: Callable[..., Any], *, name: str | None = None) -> Callable[..., type[ElementwiseLoss]]:
-    """Turn a scalar function `f(output, target, *options)` into a loss class, registered under `name` or its own.
-
-    `derivative` takes the same arguments and returns the derivative by the output.
-    """
-
-    def decorate(function: Callable[..., Any]) -> type[ElementwiseLoss]:
-        declared = list(inspect.signature(function).parameters.values())
-        if len(declared) < 2 or len(inspect.signature(derivative).parameters) != len(declared):
-            raise ArgumentTypeError(
-                f"{function.__name__} and its derivative must both take (output, target, *options)."
-            )
-        formula = formulas.with_derivative(derivative)(function)
-        cls = formula_class(_FormulaLoss, function, declared[2:], _formula=formula)
-        return LOSSES.register(name or function.__name__)(cls)
-
-    return decorate

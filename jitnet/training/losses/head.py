@@ -42,10 +42,13 @@ class Head:
         *,
         steps: int,
         halts: bool,
+        reads_targets: bool = True,
     ) -> None:
         dtype = np.int32 if like.values.dtype == np.int32 else None
         rows = output.shape[0] if like.spans else 1
-        self._values, targets = feed(plan, like.values, picks, (rows, like.values.shape[1]), dtype)
+        self._values, targets = None, output
+        if reads_targets:
+            self._values, targets = feed(plan, like.values, picks, (rows, like.values.shape[1]), dtype)
         self._weights, weights = None, plan.tensor((0,))
         if like.weights is not None:
             self._weights, weights = feed(plan, like.weights, picks, (rows, like.weights.shape[1]))
@@ -59,7 +62,8 @@ class Head:
         plan.defer(losses.record_loss, 1, HERE, running.rows, self.totals, counters)
 
     def point_at(self, targets: Targets | None) -> None:
-        self._values.point_at(targets.values if targets else None)
+        if self._values:
+            self._values.point_at(targets.values if targets else None)
         if self._weights:
             self._weights.point_at(targets.weights if targets else None)
 

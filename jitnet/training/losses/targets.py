@@ -9,7 +9,7 @@ import numpy as np
 
 from jitnet.core.checks import Shape
 from jitnet.core.errors import DataError, ShapeError
-from jitnet.data import arrays
+from jitnet.data import arrays, sequences
 from jitnet.data.sequences import Spans
 
 
@@ -62,3 +62,19 @@ def check_weights(given: Any, target_name: str, count: int, shape: Shape, dtype:
     if not weights.any():
         raise DataError("sample_weight must have a value above 0, but all are 0.")
     return np.array(weights, dtype, order="C")
+
+
+def check_step_weights(given: Any, target_name: str, spans: Spans, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """A row for each step, whose output has `shape`."""
+    if given is None:
+        return np.ones(spans.lengths.sum(), dtype)
+    if not sequences.is_list_of_sequences(given) and np.ndim(given) < 2:
+        return np.repeat(check_weights(given, target_name, len(spans.lengths), (1,), dtype), spans.lengths)
+    weights = sequences.as_matching_steps("sample_weight", given, spans)
+    if weights.shape[1:] not in ((), shape[:-1]):
+        raise ShapeError(f"sample_weight must have one number for each step, got {weights.shape[1:]} for each.")
+    spans.checked(
+        "sample_weight",
+        lambda label, part: arrays.require_range(label, weights[part], 0, np.inf, "numbers of at least 0"),
+    )
+    return check_weights(weights, target_name, len(weights), shape, dtype)

@@ -32,7 +32,7 @@ class Windowing:
         return Windowing(_STEPS_WITHOUT_GRADIENT, False) if self.is_rtrl else self
 
 
-def windowing_for(net: Network, algorithm: str, truncate: int | None) -> Windowing | None:
+def windowing_for(net: Network, objective: Objective, algorithm: str, truncate: int | None) -> Windowing | None:
     """None if sequences are taken whole, or there are none. Raises if the network does not allow the choice."""
     is_rtrl = checks.choice("algorithm", algorithm, ("bptt", "rtrl")) == "rtrl"
     if truncate is not None:
@@ -44,7 +44,11 @@ def windowing_for(net: Network, algorithm: str, truncate: int | None) -> Windowi
         return None
     mend = 'Train it on whole sequences, with a Trainer and algorithm="bptt" without truncate.'
     internals_of(net).timeline.require(TimeUse.PAST, "RTRL" if is_rtrl else "Truncation", mend)
+    for loss in objective.losses:
+        if loss._joins_positions:
+            raise ArgumentError(f"{loss!r} needs all the steps at once. {mend}")
     if is_rtrl:
+        internals_of(net).timeline.require_separate_samples("RTRL")
         rtrl_needs.check_feasible(internals_of(net).timeline, 1, net.dtype)
     return Windowing(1 if is_rtrl else checks.integer("truncate", truncate), is_rtrl)
 

@@ -5,12 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from jitnet.core.errors import ArgumentError
 from jitnet.core.ranks import ALONE
 from jitnet.data.sequences import Spans
 from jitnet.engine.mirrors import on_host
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.ops.nodes import Node
+from jitnet.ops.nodes import Node, TimeUse
+from jitnet.training.given_targets import Given
+from jitnet.training.loss_graph import LossGraph, TargetForm
+from jitnet.training.losses.functions import FunctionLoss
 from jitnet.training.losses.targets import Targets
 from jitnet.training.objective import Objective
 from jitnet.training.optim.base import Optimizer
@@ -22,6 +26,24 @@ from jitnet.training.steps.carrying import Windowing, WindowPlan
 
 Step = Sequence[np.ndarray]  # an array for each input
 StepTargets = Sequence[np.ndarray | None]  # for each output
+
+
+def online_graph(net: Network, objective: Objective, has_steps: bool) -> tuple[LossGraph, tuple[TargetForm, ...]]:
+    """Where a loss function is given one output, and a target of that shape."""
+    timeline, forms = internals_of(net).timeline, []
+    for index, (loss, output) in enumerate(zip(objective.losses, timeline.outputs, strict=False)):
+        if loss._ignored is not None:
+            raise ArgumentError("A stream needs no ignore_index: give such a step no target.")
+        if isinstance(loss, FunctionLoss):
+            if len(objective.losses) < len(timeline.outputs) or not loss.takes_targets:
+                raise ArgumentError("Online, a loss function takes one output and its target. List one for each.")
+            is_timed = has_steps and output in timeline.sequences
+            forms.append(TargetForm(index, output.shape[is_timed:], index if is_timed else None))
+    graph = objective.graph_for(tuple(forms), has_steps)
+    graph.timeline.require_separate_samples("Learning online")
+    if has_steps:
+        graph.timeline.require(TimeUse.PAST, "Learning online", "Let the loss give a value for each step.")
+    return graph, tuple(forms)
 
 
 class OnlinePlan(WindowPlan):
@@ -50,7 +72,10 @@ class OnlinePlan(WindowPlan):
             Targets(array, internals_of(net).store.device.zeros((len(array), 1), net.dtype), spans)
             for array, spans in outputs
         ]
-        samples = Samples(self._inputs, [spans for _, spans in inputs], self._targets, [], np.zeros(1, np.int64))
+        graph, forms = online_graph(net, objective, bool(windowing))
+        given = [Given("y", form, self._targets[form.loss]) for form in forms]
+        spans = [spans for _, spans in inputs]
+        samples = Samples(graph, self._inputs, spans, self._targets, [], np.zeros(1, np.int64), given=given)
         super().__init__(net, objective, optimizer, samples, 1, windowing, ALONE, gathered, keeps=True, most_steps=1)
         self.pipeline.lend(samples)
         self.pipeline.pick(samples, samples.rows)

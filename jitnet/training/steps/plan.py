@@ -9,6 +9,7 @@ import numpy as np
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
+from jitnet.networks.tracing import Trace
 from jitnet.training.objective import Objective
 from jitnet.training.optim.base import Optimizer
 from jitnet.training.optim.update import Update
@@ -53,11 +54,12 @@ class StepPlan:
     ) -> None:
         self._net, self._optimizer, self._ranks, self._loss_weights = net, optimizer, ranks, objective.loss_weights
         self._learns = optimizer is not None
-        self._trace = internals_of(net).plans.begin_trace(
+        self._trace = Trace(
+            internals_of(net).store,
+            like.graph.timeline,
             capacity,
             training=self._learns,
             with_backward=self._learns,
-            before_final=objective.absorbs_final,
             precision=objective.precision if self._learns else "full",
             steps=steps,
             carries=carries,

@@ -11,6 +11,7 @@ from jitnet.core.ranks import Ranks
 from jitnet.engine.plan_cache import PlanCache, steps_for
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
+from jitnet.training.given_targets import blame_targets
 from jitnet.training.objective import Objective
 from jitnet.training.optim.base import Optimizer
 from jitnet.training.samples import ClassWeights, Samples
@@ -62,9 +63,10 @@ class Runner:
         elif samples.lengths is not None and self.windowing:
             windowing = self.windowing if learns else self.windowing.for_evaluation()
             steps = min(windowing.steps, _padding(part, samples.lengths)[0])
+        capacity = min(part.batch, len(samples.rows)) if samples.graph.timeline.across_batch else part.capacity
 
         def build() -> Stepper | WindowStepper:
-            given = (self.net, self.objective, optimizer, samples, -(-part.capacity // self.ranks.size))
+            given = (self.net, self.objective, optimizer, samples, -(-capacity // self.ranks.size))
             if self.windowing and steps:
                 return WindowStepper(*given, Windowing(steps, windowing.is_rtrl), self.ranks, keeps=bool(keeper))
             return Stepper(*given, steps, self.ranks, keeps=bool(keeper))
@@ -72,14 +74,18 @@ class Runner:
         key = (
             optimizer._plan_key() if optimizer else internals_of(self.net).plans.key(),
             samples.kind,
-            part.capacity,
+            capacity,
             bool(keeper),
             steps,
         )
         with self._steppers.borrow(key, build) as stepper:
             if learns:
-                internals_of(self.net).links = [loss._link for loss in self.objective.losses]
+                internals_of(self.net).links = samples.graph.links
             burst = stepper.burst(samples, part.batch, most_steps, keeper, flush=part.is_last)
+        if samples.given and burst.diverged:
+            blame_targets(samples.given, samples.rows[len(burst.rows) :][: part.batch])
+        elif samples.given and not learns and not np.isfinite(burst.totals).all():
+            blame_targets(samples.given, burst.rows)
         if tally:
             tally.add(burst)
         if tally and own:
