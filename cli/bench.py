@@ -84,8 +84,9 @@ def _time_training(
 def train(**given: Any) -> None:
     """Time training steps of whole models."""
     from jitnet.benchmarks.harness.workloads import WORKLOADS
+    from jitnet.benchmarks.written.workloads import WRITTEN
 
-    _time_training(WORKLOADS, False, **given)
+    _time_training(WORKLOADS | WRITTEN, False, **given)
 
 
 @bench.command()

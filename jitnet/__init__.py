@@ -38,7 +38,10 @@ from jitnet.layers.activations import (
     ArcSinH,
     ArcTan,
     Gaussian,
+    GELUTanh,
     HardSigmoid,
+    HardSwish,
+    Hardswish,
     HardTanh,
     Identity,
     LeakyReLU,
@@ -48,7 +51,9 @@ from jitnet.layers.activations import (
     LogSoftmax,
     MaxMinusOne,
     Mish,
+    PReLU,
     ReLU,
+    ReLU6,
     ReLUTanh,
     Rescale,
     ScaledELU,
@@ -66,16 +71,27 @@ from jitnet.layers.base import Layer, create_layer
 from jitnet.layers.convolution import Conv1D, Conv2D, Conv3D, ConvTranspose1D, ConvTranspose2D, ConvTranspose3D
 from jitnet.layers.custom import CustomLayer, register_layer
 from jitnet.layers.custom_parameter import Parameter
-from jitnet.layers.dropout import Dropout
+from jitnet.layers.dropout import ChannelDropout, Dropout
 from jitnet.layers.embedding import Embedding
 from jitnet.layers.linear import Dense
 from jitnet.layers.lru import LRU
 from jitnet.layers.module import Module
-from jitnet.layers.norms import BatchNorm, LayerNorm
-from jitnet.layers.pooling import AvgPool1D, AvgPool2D, AvgPool3D, GlobalAvgPool, MaxPool1D, MaxPool2D, MaxPool3D
+from jitnet.layers.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
+from jitnet.layers.pooling import (
+    AdaptiveAvgPool,
+    AdaptiveMaxPool,
+    AvgPool1D,
+    AvgPool2D,
+    AvgPool3D,
+    GlobalAvgPool,
+    GlobalMaxPool,
+    MaxPool1D,
+    MaxPool2D,
+    MaxPool3D,
+)
 from jitnet.layers.preparing import Augment, OneHot, Standardize
 from jitnet.layers.recurrent import GRU, LSTM, RNN, Bidirectional
-from jitnet.layers.shapes import Add, Concat, Flatten, LastStep, Multiply, Reshape
+from jitnet.layers.shapes import Add, Concat, Flatten, LastStep, Multiply, Pad, Reshape
 from jitnet.layers.unpooling import (
     AvgUnpool1D,
     AvgUnpool2D,
@@ -134,6 +150,7 @@ from jitnet.training.optim.schedules import (
     StepDecay,
     TimeBasedDecay,
 )
+from jitnet.training.search import CrossEntropyMethod, EvolutionStrategy
 from jitnet.training.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -179,6 +196,8 @@ __all__ = [
     "Adam",
     "AdamW",
     "Adamax",
+    "AdaptiveAvgPool",
+    "AdaptiveMaxPool",
     "Add",
     "ArcSinH",
     "ArcTan",
@@ -195,6 +214,7 @@ __all__ = [
     "Bidirectional",
     "BinaryCrossEntropy",
     "Callback",
+    "ChannelDropout",
     "Concat",
     "ConfigError",
     "Constant",
@@ -207,6 +227,7 @@ __all__ = [
     "ConversionError",
     "CosineDecay",
     "CrossEntropy",
+    "CrossEntropyMethod",
     "CustomLayer",
     "DataError",
     "Dense",
@@ -217,21 +238,28 @@ __all__ = [
     "Dropout",
     "EarlyStopping",
     "Embedding",
+    "EvolutionStrategy",
     "ExponentialDecay",
     "FileAccessError",
     "FileFormatError",
     "Flatten",
     "Focal",
+    "GELUTanh",
     "Gaussian",
     "GlobalAvgPool",
+    "GlobalMaxPool",
     "GradientError",
     "Graph",
+    "GroupNorm",
     "HardSigmoid",
+    "HardSwish",
     "HardTanh",
+    "Hardswish",
     "Hinge",
     "Huber",
     "Identity",
     "Input",
+    "InstanceNorm",
     "JitnetError",
     "KLDivergence",
     "LastStep",
@@ -262,13 +290,17 @@ __all__ = [
     "OneHot",
     "OnlineLearner",
     "Optimizer",
+    "PReLU",
+    "Pad",
     "Parameter",
     "Pinball",
     "Poisson",
     "PolynomialDecay",
     "Predictor",
+    "RMSNorm",
     "RMSprop",
     "ReLU",
+    "ReLU6",
     "ReLUTanh",
     "ReduceOnPlateau",
     "Rescale",

@@ -43,16 +43,21 @@ def _heading(results: dict[str, Any]) -> str:
 def _verdict(results: dict[str, Any], rivals: str = "PyTorch (torch), or JAX (jax and optax)") -> str:
     if results["geometric_mean"] is None:
         return f"No rival was timed. To compare, install {rivals}."
-    return f"Geometric mean of the speed-ups: {_ratio(results['geometric_mean'])}"
+    stock = results.get("geometric_mean_of_stock_layers")
+    also = f"; of the models of stock layers alone: {_ratio(stock)}" * (stock not in (None, results["geometric_mean"]))
+    return f"Geometric mean of the speed-ups: {_ratio(results['geometric_mean'])}{also}"
 
 
 def training_table(results: dict[str, Any], *, with_models: bool = False) -> str:
     workloads = results["workloads"]
-    rows = [["Workload", *next(iter(workloads.values()))["engines"], "Speed-up", "GFLOP/s", "Share of peak"]]
+    engines = _engines(workloads)
+    rows = [["Workload", *engines, "Speed-up", "GFLOP/s", "Share of peak"]]
     for name, result in workloads.items():
         cells = [
             _with_spread(each["step_ms"]) + f" ({each['variant'].removesuffix(', compile')})" * (engine != "jitnet")
-            for engine, each in result["engines"].items()
+            if (each := result["engines"].get(engine))
+            else ""
+            for engine in engines
         ]
         gflops, peak = result["gflops"], result["peak_gflops"]
         share = f"{gflops / peak:.0%} of {peak:.0f}" if peak else ""
@@ -60,6 +65,11 @@ def training_table(results: dict[str, Any], *, with_models: bool = False) -> str
         rows.append([label, *cells, _ratio(result["speedup"]), _number(gflops), share])
     parts = [_heading(results), f"Milliseconds a step: {_LEGEND}", _markdown(rows), _verdict(results)]
     return "\n\n".join([*parts, *_asides(workloads), *_starts(workloads), *_profiles(workloads)])
+
+
+def _engines(workloads: dict[str, Any]) -> list[str]:
+    """Not every one can run every workload."""
+    return list(dict.fromkeys(engine for result in workloads.values() for engine in result["engines"]))
 
 
 def _asides(workloads: dict[str, Any]) -> list[str]:
@@ -75,13 +85,14 @@ def _asides(workloads: dict[str, Any]) -> list[str]:
 
 
 def _starts(workloads: dict[str, Any]) -> list[str]:
-    engines = next(iter(workloads.values()))["engines"]
+    engines, first = _engines(workloads), next(iter(workloads.values()))["engines"]["jitnet"]
     more = {"cold_startup_seconds": "jitnet, empty cache", "numba_startup_seconds": "Numba alone"}
-    more = {key: title for key, title in more.items() if key in engines["jitnet"]}
+    more = {key: title for key, title in more.items() if key in first}
     rows = [["Workload", *engines, *more.values()]]
     for name, result in workloads.items():
-        seconds = [each["startup_seconds"] for each in result["engines"].values()]
-        rows.append([name, *(f"{each:.1f}" for each in seconds + [result["engines"]["jitnet"][key] for key in more])])
+        seconds = [result["engines"].get(engine, {}).get("startup_seconds") for engine in engines]
+        seconds += [result["engines"]["jitnet"][key] for key in more]
+        rows.append([name, *(f"{each:.1f}" if each else "" for each in seconds)])
     return ["Seconds from the start of the process to the end of the first step", _markdown(rows)]
 
 

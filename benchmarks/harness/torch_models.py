@@ -37,6 +37,9 @@ _ACTIVATIONS: dict[type, Callable[[Any], nn.Module]] = {
     jn.ArcTan: lambda _: _Function(torch.atan),
     jn.ELU: lambda layer: nn.ELU(layer.alpha),
     jn.GELU: lambda _: nn.GELU(),
+    jn.GELUTanh: lambda _: nn.GELU("tanh"),
+    jn.HardSwish: lambda _: nn.Hardswish(),
+    jn.ReLU6: lambda _: nn.ReLU6(),
     jn.HardSigmoid: lambda _: nn.Hardsigmoid(),
     jn.HardTanh: lambda _: nn.Hardtanh(),
     jn.LeakyReLU: lambda layer: nn.LeakyReLU(layer.slope),
@@ -52,16 +55,24 @@ _ACTIVATIONS: dict[type, Callable[[Any], nn.Module]] = {
 }
 
 
+def _padding(widths: list[int], mode: str) -> nn.Module:
+    return _Function(lambda x: nn.functional.pad(x, widths, mode.replace("edge", "replicate")))
+
+
 def is_channels_first(layer: Any, shape: tuple[int, ...]) -> bool:
     """Whether PyTorch wants this layer's input with the channels before the positions."""
-    spatial = jn.BatchNorm | jn.GlobalAvgPool | jn.Upsample
+    spatial = (
+        jn.BatchNorm, jn.GlobalAvgPool, jn.GlobalMaxPool, jn.Upsample, jn.GroupNorm, jn.InstanceNorm, jn.PReLU, jn.Pad,
+        jn.AdaptiveAvgPool, jn.AdaptiveMaxPool, jn.ChannelDropout,
+    )  # fmt: skip
     return len(shape) > 1 and (hasattr(layer, "_axes") or isinstance(layer, spatial))
 
 
 def equivalent(layer: Any, shape: tuple[int, ...], *, after_channels_first: bool = False) -> nn.Module | None:
     """The module for a layer whose input has `shape`, or None if PyTorch has no such thing."""
     name = type(layer).__name__.replace("D", "d") if hasattr(layer, "_axes") else ""
-    channels = shape[-1]
+    channels, axes = shape[-1], len(shape) - 1
+    linear = ("", "linear", "bilinear", "trilinear")[min(axes, 3)]
     if name.startswith("Conv"):
         options = {key: getattr(layer, key) for key in ("stride", "padding", "dilation", "groups", "bias")}
         extra = {"output_padding": layer.output_padding} if "Transpose" in name else {}
@@ -81,12 +92,21 @@ def equivalent(layer: Any, shape: tuple[int, ...], *, after_channels_first: bool
         jn.BatchNorm: lambda _: getattr(nn, f"BatchNorm{max(1, len(shape) - 1)}d")(channels, layer.eps, layer.momentum),
         jn.Dense: lambda _: nn.Linear(channels, layer.units, layer.bias),
         jn.Dropout: lambda _: nn.Dropout(layer.rate),
-        jn.Embedding: lambda _: nn.Embedding(layer.vocabulary, layer.size),
+        jn.Embedding: lambda _: nn.Embedding(layer.vocabulary, layer.size, layer.padding_idx),
         jn.GlobalAvgPool: lambda _: _Function(lambda x: x.mean(tuple(range(2, x.ndim)))),
         jn.LayerNorm: lambda _: nn.LayerNorm(channels, layer.eps),
         jn.LogSoftmax: lambda _: nn.LogSoftmax(-1),
         jn.Softmax: lambda _: nn.Softmax(-1),
-        jn.Upsample: lambda _: nn.Upsample(scale_factor=layer.scale),
+        jn.Upsample: lambda _: nn.Upsample(None, layer.scale, "nearest" if layer.mode == "nearest" else linear),
+        jn.GlobalMaxPool: lambda _: _Function(lambda x: x.amax(tuple(range(2, x.ndim)))),
+        jn.AdaptiveAvgPool: lambda _: getattr(nn, f"AdaptiveAvgPool{axes}d")(layer.size),
+        jn.AdaptiveMaxPool: lambda _: getattr(nn, f"AdaptiveMaxPool{axes}d")(layer.size),
+        jn.ChannelDropout: lambda _: getattr(nn, f"Dropout{axes}d")(layer.rate),
+        jn.GroupNorm: lambda _: nn.GroupNorm(layer.groups, channels, layer.eps, layer.affine),
+        jn.InstanceNorm: lambda _: getattr(nn, f"InstanceNorm{axes}d")(channels, layer.eps, affine=layer.affine),
+        jn.RMSNorm: lambda _: nn.RMSNorm(channels, layer.eps),
+        jn.PReLU: lambda _: nn.PReLU(channels if layer.per_channel else 1),
+        jn.Pad: lambda _: _padding(np.broadcast_to(layer.padding, (axes, 2))[::-1].ravel().tolist(), layer.mode),
         jn.Add: lambda _: _Function(torch.add),
         jn.Multiply: lambda _: _Function(torch.mul),
         jn.Concat: lambda _: _Function(lambda *parts: torch.cat(parts, layer.axis)),

@@ -1,4 +1,4 @@
-"""The models that `jitnet bench train` times. Each trains with cross-entropy and Adam, in float32."""
+"""The models of stock layers that `jitnet bench train` times. Each trains with cross-entropy and Adam, in float32."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,8 +21,11 @@ class Workload:
     batch: int
     batches: int  # in the data set
 
-    def network(self, **options: Any) -> jn.Sequential:
+    def network(self, **options: Any) -> jn.Network:
         return jn.Sequential(self.layers, self.input_shape, **{"seed": 0, **options})
+
+    def trainer(self, net: jn.Network, **options: Any) -> jn.Trainer:
+        return jn.Trainer(net, "cross_entropy", jn.Adam(LEARNING_RATE), **options)
 
     def multiply_adds(self) -> int:
         """In the products of one step, if they are done in the plain way. The input needs no gradient."""

@@ -76,6 +76,13 @@ _LAYERS = {
         for n, shape in _MAPS.items()
     },
     **{kind: _piece(kind, _MAPS[2]) for kind in ("upsample", "global_avg_pool", "batch_norm")},
+    **{kind: _piece(kind, _MAPS[2]) for kind in ("global_max_pool", "instance_norm", "prelu")},
+    **{kind: _piece(kind, _MAPS[2], size=5) for kind in ("adaptive_avg_pool", "adaptive_max_pool")},
+    "upsample bilinear": _piece("upsample", _MAPS[2], mode="bilinear"),
+    "group_norm": _piece("group_norm", _MAPS[2], groups=8),
+    "channel_dropout": _piece("channel_dropout", _MAPS[2], rate=0.5),
+    "pad by reflecting": _piece("pad", _MAPS[2], padding=2, mode="reflect"),
+    "rms_norm": _piece("rms_norm", (32, 64, 256)),
     **{kind: _piece(kind, _MAPS[2], 2) for kind in ("add", "multiply")},
     # PyTorch's backward pass of a concatenation makes views, which leaves the work to the layers before it.
     "concat of two ReLUs": Piece([{"type": "concat"}], _MAPS[2], 2, rectifies_inputs=True),

@@ -12,7 +12,7 @@ import numpy as np
 from jitnet.benchmarks.harness import turns
 from jitnet.benchmarks.harness.machine import describe_machine, is_installed
 from jitnet.benchmarks.harness.processes import Process
-from jitnet.benchmarks.harness.workloads import LEARNING_RATE, Workload
+from jitnet.benchmarks.harness.workloads import Workload
 from jitnet.benchmarks.train import startup
 
 import jitnet as jn
@@ -81,13 +81,16 @@ def run(workloads: Mapping[str, Workload], setup: Setup, say: Callable[[str], No
         "machine": machine | {"threads": str(setup.threads), "device": setup.device},
         "workloads": results,
         "geometric_mean": turns.geometric_mean(result["speedup"] for result in results.values()),
+        "geometric_mean_of_stock_layers": turns.geometric_mean(
+            results[name]["speedup"] for name, workload in workloads.items() if workload.layers
+        ),
     }
 
 
 def _compare(workload: Workload, modules: dict[str, str], setup: Setup) -> dict[str, Any]:
     net, (x, y) = workload.network(), workload.data()
     task = (workload, net.state_dict(), x, y, [each for each in setup.also if each != "compile"])
-    exact = jn.Trainer(net.astype("float64"), "cross_entropy", jn.Adam(LEARNING_RATE))
+    exact = workload.trainer(net.astype("float64"))
     batches = np.arange(_CHECKED_STEPS * workload.batch).reshape(-1, workload.batch)
     expected = [exact.step(x[rows], y[rows]) for rows in batches]
 
@@ -98,7 +101,7 @@ def _compare(workload: Workload, modules: dict[str, str], setup: Setup) -> dict[
         for engine, module in modules.items():
             own_task = (*task[:-1], ["compile"]) if engine == "torch.compile" else task
             process, variants, seconds = _start(stack, setup.process(module), own_task)
-            if not variants:  # PyTorch was built without CUDA
+            if not variants:  # it cannot run this workload, or PyTorch was built without CUDA
                 continue
             if engine == "jitnet":
                 if process.call("compiled"):

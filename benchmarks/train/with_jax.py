@@ -2,6 +2,7 @@
 
 import functools
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,6 +10,8 @@ import numpy as np
 import optax
 from jax import numpy as jnp
 from jitnet.benchmarks.harness.workloads import LEARNING_RATE, Spec, Workload
+from jitnet.benchmarks.written import in_jax
+from jitnet.benchmarks.written.workloads import Written
 
 Tree = dict[str, Any]
 
@@ -59,6 +62,28 @@ def _apply(spec: Spec, weights: Tree, x: Any) -> tuple[Any, Tree]:
     raise NotImplementedError(spec["type"])
 
 
+def _loss_of_layers(workload: Workload, parameters: Tree, x: Any, y: Any, key: Any) -> tuple[Any, Tree]:
+    statistics: Tree = {}
+    for index, spec in enumerate(workload.layers):
+        own = {key.partition(".")[2]: w for key, w in parameters.items() if key.startswith(f"{index}.")}
+        x, new = _apply(spec, own, x)
+        statistics |= {f"{index}.{key}": value for key, value in new.items()}
+    return optax.softmax_cross_entropy_with_integer_labels(x, y).mean(), statistics
+
+
+def _without_statistics(loss: Callable[..., Any]) -> Any:
+    return lambda *given: (loss(*given), {})
+
+
+def _numbered(step: Callable[..., Any], data: Any, state: Any, number: Any, batches: Any) -> tuple[Any, ...]:
+    """The count stays on the device, which saves a transfer each step."""
+    return *step(data, state, batches[number]), number + 1
+
+
+def _epoch(step: Callable[..., Any], data: Any, state: Any, batches: Any) -> tuple[Any, Any]:
+    return jax.lax.scan(functools.partial(step, data), state, batches)
+
+
 class Engine:
     def load(
         self, workload: Workload, weights: dict[str, np.ndarray], x: np.ndarray, y: np.ndarray, also: Any
@@ -68,32 +93,31 @@ class Engine:
         self.optimizer = optax.adam(LEARNING_RATE)
         self.rng = np.random.default_rng(0)
 
-        def loss_of(parameters: Tree, x: Any, y: Any) -> tuple[Any, Tree]:
-            statistics: Tree = {}
-            for index, spec in enumerate(workload.layers):
-                own = {key.partition(".")[2]: w for key, w in parameters.items() if key.startswith(f"{index}.")}
-                x, new = _apply(spec, own, x)
-                statistics |= {f"{index}.{key}": value for key, value in new.items()}
-            return optax.softmax_cross_entropy_with_integer_labels(x, y).mean(), statistics
+        ways = {"": functools.partial(_loss_of_layers, workload)}
+        if isinstance(workload, Written):
+            ways = {way: _without_statistics(loss) for way, loss in in_jax.LOSSES[workload.model].items()}
+        self.runners = {}
+        for way, loss_of in ways.items():
+            step = functools.partial(self._step, loss_of)
+            self.runners[f"jit, {way}".rstrip(", ")] = jax.jit(
+                functools.partial(_numbered, step), donate_argnums=(1, 2)
+            )
+            # XLA runs convolutions inside a loop many times slower, which would only add minutes to the benchmark.
+            if x.ndim != 4:
+                self.runners[f"jit and scan, {way}".rstrip(", ")] = jax.jit(
+                    functools.partial(_epoch, step), donate_argnums=1
+                )
+        return list(self.runners)
 
-        def step(data: Any, state: Any, rows: Any) -> tuple[Any, Any]:
-            parameters, running, moments = state
-            (loss, new), gradients = jax.value_and_grad(loss_of, has_aux=True)(parameters, data[0][rows], data[1][rows])
-            changes, moments = self.optimizer.update(gradients, moments)
-            running = {key: 0.9 * running[key] + 0.1 * new[key] for key in running}
-            return (optax.apply_updates(parameters, changes), running, moments), loss
-
-        def numbered_step(data: Any, state: Any, number: Any, batches: Any) -> tuple[Any, Any, Any]:
-            """The count stays on the device, which saves a transfer each step."""
-            return *step(data, state, batches[number]), number + 1
-
-        def epoch(data: Any, state: Any, batches: Any) -> tuple[Any, Any]:
-            return jax.lax.scan(functools.partial(step, data), state, batches)
-
-        self.step = jax.jit(numbered_step, donate_argnums=(1, 2))
-        self.epoch = jax.jit(epoch, donate_argnums=1)
-        # XLA runs convolutions inside a loop many times slower, which would only add minutes to the benchmark.
-        return ["jit"] if x.ndim == 4 else ["jit", "jit and scan"]
+    def _step(self, loss_of: Callable[..., Any], data: Any, state: Any, rows: Any) -> tuple[Any, Any]:
+        parameters, running, moments = state
+        key = jax.random.fold_in(jax.random.key(0), moments[0].count)
+        (loss, new), gradients = jax.value_and_grad(loss_of, has_aux=True)(
+            parameters, data[0][rows], data[1][rows], key
+        )
+        changes, moments = self.optimizer.update(gradients, moments, parameters)
+        running = {key: 0.9 * running[key] + 0.1 * new[key] for key in running}
+        return (optax.apply_updates(parameters, changes), running, moments), loss
 
     def _fresh_state(self) -> Any:
         arrays = {key: jnp.array(value) for key, value in self.weights.items()}
@@ -102,11 +126,11 @@ class Engine:
 
     def _run(self, variant: str, state: Any, order: np.ndarray) -> tuple[Any, Any]:
         batches = jnp.asarray(order.reshape(-1, self.batch))
-        if variant == "jit and scan":
-            return self.epoch(self.data, state, batches)
+        if "scan" in variant:
+            return self.runners[variant](self.data, state, batches)
         losses, number = [], jnp.zeros((), int)
         for _ in range(len(batches)):
-            state, loss, number = self.step(self.data, state, number, batches)
+            state, loss, number = self.runners[variant](self.data, state, number, batches)
             losses.append(loss)
         return state, losses
 

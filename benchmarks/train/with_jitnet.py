@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from jitnet.benchmarks.harness import machine
-from jitnet.benchmarks.harness.workloads import LEARNING_RATE, Workload
+from jitnet.benchmarks.harness.workloads import Workload
 from jitnet.benchmarks.train import peak, profile
 
 import jitnet as jn
@@ -34,9 +34,7 @@ class Engine:
     def _trainer(self, variant: str) -> jn.Trainer:
         net = self.workload.network(device=self.device)
         net.load_state_dict(self.weights)
-        return jn.Trainer(
-            net, "cross_entropy", jn.Adam(LEARNING_RATE), precision="bf16" if variant == "bf16" else "full"
-        )
+        return self.workload.trainer(net, precision="bf16" if variant == "bf16" else "full")
 
     def first_losses(self, variant: str, steps: int) -> list[float]:
         """Of the first batches in their order, from the given weights and a fresh optimizer."""

@@ -8,18 +8,29 @@ import numpy as np
 import torch
 from jitnet.benchmarks.harness import torch_models
 from jitnet.benchmarks.harness.workloads import LEARNING_RATE, Workload
+from jitnet.benchmarks.written import in_torch
+from jitnet.benchmarks.written.workloads import Written
 from torch import nn
 
 from jitnet.layers.specs import as_layer
 
 
 def _build(workload: Workload) -> nn.Module:
+    if isinstance(workload, Written):
+        return getattr(in_torch, workload.model)(*workload.options)
     modules, shape = [], workload.input_shape
     for layer in map(as_layer, workload.layers):
         module = torch_models.equivalent(layer, shape, after_channels_first=True)
         modules.append(nn.ReLU(inplace=True) if isinstance(module, nn.ReLU) else module)
         shape = layer._output_shape(shape)
     return nn.Sequential(*modules)
+
+
+def _optimizers(model: nn.Module, graphed: bool) -> list[torch.optim.Optimizer]:
+    tables = [each.weight for each in model.modules() if isinstance(each, nn.Embedding) and each.sparse]
+    others = [each for each in model.parameters() if not any(each is table for table in tables)]
+    dense = torch.optim.Adam(others, LEARNING_RATE, fused=True, capturable=graphed)
+    return [dense, torch.optim.SparseAdam(tables, LEARNING_RATE)] if tables else [dense]
 
 
 def _channels_first(x: np.ndarray) -> torch.Tensor:
@@ -43,6 +54,8 @@ class Engine:
         self.variants = {}
         self.graphs = dict[str, Any]()
         self.losses = dict[str, Any]()
+        if "compile" in also and getattr(workload, "model", "") in ("Pinn", "Sparse"):
+            return []  # torch.compile has no second derivatives and no sparse gradients
         manners = ["compile"] if "compile" in also else ["", *["CUDA graph"] * is_gpu, *["bf16"] * ("bf16" in also)]
         for name, layout in torch_models.layouts(x.ndim).items():
             inputs = torch_models.in_layout(_channels_first(x), layout).to(self.device)
@@ -51,15 +64,17 @@ class Engine:
                 variant = f"{name}, {manner}".rstrip(", ")
                 torch_models.load_weights(model, weights)
                 graphed = manner == "CUDA graph"
-                optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True, capturable=graphed)
-                self.variants[variant], self.losses[variant] = (model, optimizer, inputs), self._loss(model, manner)
+                optimizers = _optimizers(model, graphed)
+                self.variants[variant], self.losses[variant] = (model, optimizers, inputs), self._loss(model, manner)
                 if graphed:
                     self._record(variant)
         return list(self.variants)
 
     def _loss(self, model: nn.Module, manner: str) -> Callable[..., torch.Tensor]:
         def loss(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-            return nn.functional.cross_entropy(model(x), y)
+            if own := getattr(model, "loss", None):
+                return own(x, y)
+            return nn.functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
 
         if manner == "bf16":
             return torch.autocast(self.device, torch.bfloat16)(loss)
@@ -74,17 +89,17 @@ class Engine:
             for _ in range(3):
                 self._step(variant, rows)
         torch.cuda.synchronize()
-        self.variants[variant][1].zero_grad()
+        self.variants[variant][0].zero_grad()
         with torch.cuda.graph(graph):
             loss = self._step(variant, rows)
         self.graphs[variant] = graph, rows, loss
 
     def first_losses(self, variant: str, steps: int) -> list[float]:
-        model, optimizer, _ = self.variants[variant]
+        model, optimizers, _ = self.variants[variant]
         torch_models.load_weights(model, self.weights)
-        for state in optimizer.state.values():  # in place, since a graph holds their addresses
-            for tensor in state.values():
-                tensor.zero_()
+        for state in (each for optimizer in optimizers for each in optimizer.state.values()):
+            for key, value in state.items():
+                state[key] = value.zero_() if torch.is_tensor(value) else 0  # in place, since a graph has the address
         return [
             self._step(variant, rows).item()
             for rows in torch.arange(steps * self.batch, device=self.device).split(self.batch)
@@ -116,9 +131,11 @@ class Engine:
             recorded_rows.copy_(rows)
             graph.replay()
             return loss
-        _, optimizer, x = self.variants[variant]
-        optimizer.zero_grad()
+        _, optimizers, x = self.variants[variant]
+        for optimizer in optimizers:
+            optimizer.zero_grad()
         loss = self.losses[variant](x[rows], self.y[rows])
         loss.backward()
-        optimizer.step()
+        for optimizer in optimizers:
+            optimizer.step()
         return loss

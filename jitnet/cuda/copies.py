@@ -18,6 +18,13 @@ def move_blocks(here: ndarray, total: ndarray, scale: ndarray, values: ndarray) 
         values[i], total[i] = scale[0] * total[i], 0
 
 
+@twin_of(cpu.blend_blocks)
+def blend_blocks(here: ndarray, shares: ndarray, source: ndarray, target: ndarray) -> None:
+    share = shares[here[STEP]]
+    for i in range(first_item(), len(target) if share else 0, all_threads()):
+        target[i] = source[i] if share == 1 else target[i] + share * (source[i] - target[i])
+
+
 @twin_of(cpu.clear_rows)
 def clear_rows(here: ndarray, rows: ndarray) -> None:
     for i in range(first_item(), rows.size, all_threads()):
@@ -74,9 +81,3 @@ def keep_samples(here: ndarray, batch: ndarray, kept: ndarray) -> None:
 def add_to_channels(x: ndarray, bias: ndarray, y: ndarray) -> None:
     for i in range(first_item(), x.size, all_threads()):
         y.flat[i] = x.flat[i] + bias[i % x.shape[1] % len(bias)]
-
-
-@twin_of(cpu.permute)
-def permute(source: ndarray, order: ndarray, target: ndarray) -> None:
-    for i in range(first_item(), target.size, all_threads()):
-        target.flat[i] = source[i // len(order), order[i % len(order)]]

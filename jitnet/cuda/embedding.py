@@ -21,4 +21,15 @@ def look_up(indices: ndarray, table: ndarray, y: ndarray) -> None:
 @twin_of(cpu.add_table_gradient)
 def add_table_gradient(indices: ndarray, dy: ndarray, gradient: ndarray) -> None:
     for i in range(first_item(), dy.size, all_threads()):
-        add_at(gradient, (_row(indices.flat[i // gradient.shape[1]], len(gradient)), i % gradient.shape[1]), dy.flat[i])
+        if (index := indices.flat[i // gradient.shape[1]]) >= 0:
+            add_at(gradient, (_row(index, len(gradient)), i % gradient.shape[1]), dy.flat[i])
+
+
+@twin_of(cpu.list_rows)
+def list_rows(gradient: ndarray, always: int, used: ndarray) -> None:
+    """Here it is `always`, and the count has been cleared."""
+    for row in range(first_item(), len(gradient), all_threads()):
+        for c in range(gradient.shape[1]):
+            if gradient[row, c] != 0:
+                used[0, 1 + add_at(used, (0, 0), 1)] = row
+                break

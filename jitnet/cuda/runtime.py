@@ -58,8 +58,9 @@ def barrier() -> None:
 
 
 @helper
-def add_at(array: Any, index: Any, value: Any) -> None:
-    cuda.atomic.add(array, index, value)
+def add_at(array: Any, index: Any, value: Any) -> Any:
+    """Returns what was there."""
+    return cuda.atomic.add(array, index, value)
 
 
 @helper

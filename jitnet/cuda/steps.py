@@ -24,23 +24,8 @@ def take_steps(here: ndarray, source: ndarray, spans: ndarray, batch: ndarray, l
 
 
 @twin_of(cpu.mask_steps)
-def mask_steps(x: ndarray, lengths: ndarray, width: int, divides: int, y: ndarray) -> None:
+def mask_steps(x: ndarray, lengths: ndarray, width: int, y: ndarray) -> None:
     real = x.dtype.type
     for i in range(first_item(), x.size, all_threads()):
         length = lengths[i // x.shape[1], 0]
-        y.flat[i] = x.flat[i] / real(length if divides else 1) if i % x.shape[1] < length * width else real(0)
-
-
-@twin_of(cpu.take_last_step)
-def take_last_step(x: ndarray, lengths: ndarray, y: ndarray) -> None:
-    for i in range(first_item(), y.size, all_threads()):
-        sample, j = divmod(i, y.shape[1])
-        y.flat[i] = x[sample, (length_of(lengths, sample, x.shape[1] // y.shape[1]) - 1) * y.shape[1] + j]
-
-
-@twin_of(cpu.put_last_step)
-def put_last_step(y: ndarray, lengths: ndarray, x: ndarray) -> None:
-    for i in range(first_item(), x.size, all_threads()):
-        sample, (step, j) = i // x.shape[1], divmod(i % x.shape[1], y.shape[1])
-        is_last = step == length_of(lengths, sample, x.shape[1] // y.shape[1]) - 1
-        x.flat[i] = y[sample, j] if is_last else x.dtype.type(0)
+        y.flat[i] = x.flat[i] if i % x.shape[1] < length * width else real(0)

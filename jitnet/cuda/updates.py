@@ -71,8 +71,9 @@ def update(dtype: np.dtype, rule: Callable[..., Any], coefficient_count: int) ->
     store = _result_storer(slots)
 
     def update(
-        here: ndarray, segments: ndarray, table: ndarray, squares: ndarray, gradients: ndarray, arrays: tuple
-    ) -> None:
+        here: ndarray, segments: ndarray, used: ndarray, table: ndarray, squares: ndarray, gradients: ndarray,
+        arrays: tuple,
+    ) -> None:  # fmt: skip
         settings, real = table[here[STEP]], gradients.dtype.type
         scale, limit = settings[SCALE], settings[CLIP_VALUE]
         if len(squares):
@@ -82,7 +83,9 @@ def update(dtype: np.dtype, rule: Callable[..., Any], coefficient_count: int) ->
             l1 = decays * settings[L1]
             l2 = decays * settings[L2]
             shrink = decays * settings[SHRINK]
-            for i in range(segments[index, 2] + first_item(), segments[index, 2] + segments[index, 3], all_threads()):
+            width = segments[index, 3] // (used.shape[1] - 1) if len(used) else 0
+            for cell in range(first_item(), used[0, 0] * width if width else segments[index, 3], all_threads()):
+                i = segments[index, 2] + (used[0, 1 + cell // width] * width + cell % width if width else cell)
                 w = arrays[0][i]
                 gradient = clip(scale * gradients[i], -limit, limit) + l2 * w + l1 * sign(w)
                 store(arrays, i, formula(*arguments_for(w - shrink * w, gradient, arrays, i, settings)))
@@ -99,7 +102,7 @@ def accumulate(here: ndarray, segments: ndarray, table: ndarray, gradients: ndar
 
 
 @twin_of(cpu.add_squares)
-def add_squares(here: ndarray, segments: ndarray, gradients: ndarray, running: ndarray) -> None:
+def add_squares(here: ndarray, segments: ndarray, used: ndarray, gradients: ndarray, running: ndarray) -> None:
     total, threads = 0.0, min(all_threads(), 16 * THREADS)  # each of which ends in an atomic addition
     for index in range(len(segments) if first_item() < threads else 0):
         for i in range(segments[index, 2] + first_item(), segments[index, 2] + segments[index, 3], threads):

@@ -13,6 +13,7 @@ from jitnet.core.checks import Shape
 from jitnet.engine.device import CPU, Device
 from jitnet.engine.memory import ALIGNMENT, round_up
 from jitnet.engine.mirrors import on_host
+from jitnet.kernels.embedding import UNLISTED
 
 Initializer = Callable[[np.random.Generator, Shape], np.ndarray]
 
@@ -27,6 +28,7 @@ class Parameter:
         axes: The order of those axes in memory, and in `value` and `gradient`, if it is another.
         is_weight: False for biases and norm parameters, which penalties and decay can leave out.
         learned: False for statistics, which get no gradient.
+        is_sparse: True for a table of which an update touches only the rows used.
     """
 
     shape: Shape
@@ -34,6 +36,7 @@ class Parameter:
     axes: Shape | None = field(default=None, kw_only=True)
     is_weight: bool = field(default=True, kw_only=True)
     learned: bool = field(default=True, kw_only=True)
+    is_sparse: bool = field(default=False, kw_only=True)
     frozen: bool = field(default=False, init=False)
     offset: int = field(default=0, init=False, repr=False)
     _arrays: tuple[np.ndarray, ...] = field(default=(), init=False, repr=False)
@@ -114,6 +117,10 @@ class ParameterStore:
             parameter._arrays, parameter._store = views, weakref.ref(self)
         self._updates = self._training_passes = self._freezes = 0
         self._has_gradients = False
+        self._used_rows = {
+            each: device.zeros((2, each.shape[0] + 1), np.int32, resident=True) for each in parameters if each.is_sparse
+        }
+        self.note_unlisted_gradients()
         self._packed: dict[Hashable, np.ndarray] = {}
 
     def note_new_weights(self) -> None:
@@ -126,6 +133,15 @@ class ParameterStore:
 
     def note_gradients(self) -> None:
         self._has_gradients = True
+
+    def note_unlisted_gradients(self) -> None:
+        """After writing to them in Python."""
+        for used in self._used_rows.values():
+            on_host(used)[0, 0] = UNLISTED
+
+    def used_rows(self, parameter: Parameter) -> np.ndarray:
+        """Of a sparse table's gradient (see `kernels.embedding`)."""
+        return self._used_rows[parameter]
 
     def set_frozen(self, parameters: Iterable[Parameter], frozen: bool) -> None:
         for parameter in parameters:

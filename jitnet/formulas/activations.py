@@ -29,7 +29,8 @@ from jitnet.formulas.math import (
 )
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
-ARCSINH_SCALE = 1.2567348023993685
+_ARCSINH_SCALE = 1.2567348023993685
+_GELU_SCALE = 1.5957691216057308  # 2 √(2 / π)
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,31 @@ def gelu(x: Scalar) -> Scalar:
     return 0.5 * x * erfc(-0.7071067811865476 * x)
 
 
+@formula
+def _gelu_tanh_slope(x: Scalar) -> Scalar:
+    held = clip(x, -20.0, 20.0)
+    gate = sigmoid(_GELU_SCALE * held * (1 + 0.044715 * held * held))
+    return gate + held * gate * (1 - gate) * _GELU_SCALE * (1 + 3 * 0.044715 * held * held)
+
+
+@with_derivative(lambda x: _gelu_tanh_slope(x))
+def gelu_tanh(x: Scalar) -> Scalar:
+    """x (1 + tanh(√(2 / π) (x + 0.044715 x³))) / 2"""
+    return x * sigmoid(_GELU_SCALE * x * (1 + 0.044715 * x * x))
+
+
+@with_derivative(lambda y: 1.0 if (y > 0) & (y < 6) else 0.0)
+def relu6(x: Scalar) -> Scalar:
+    """x held within [0, 6]"""
+    return clip(x, 0.0, 6.0)
+
+
+@with_derivative(lambda x: x / 3 + 0.5 if abs(x) < 3 else 1.0 if x > 0 else 0.0)
+def hard_swish(x: Scalar) -> Scalar:
+    """x times x / 6 + 1 / 2 held within [0, 1]"""
+    return x * (clip(x + 3, 0.0, 6.0) / 6)
+
+
 def _mish_slope(x: Scalar) -> Scalar:
     held = clip(x, -1000.0, 20.0)
     e = exp(held)
@@ -182,10 +208,10 @@ def gaussian(x: Scalar) -> Scalar:
     return exp(-x * x)
 
 
-@with_derivative(lambda x: 0.5 * ARCSINH_SCALE / sqrt(1 + x * x))
+@with_derivative(lambda x: 0.5 * _ARCSINH_SCALE / sqrt(1 + x * x))
 def arcsinh(x: Scalar) -> Scalar:
     """1.2567348023993685 × (asinh x + 1) / 2"""
-    return 0.5 * ARCSINH_SCALE * (asinh(x) + 1)
+    return 0.5 * _ARCSINH_SCALE * (asinh(x) + 1)
 
 
 @with_derivative(lambda y: 1.0 if y > 0 else 0.001)

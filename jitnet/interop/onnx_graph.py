@@ -18,6 +18,7 @@ class OnnxGraph:
         self.onnx = require("onnx", "onnx", "Exporting to ONNX")
         self._prefix = prefix
         self._count = 0
+        self._integers: dict[str, str] = {}  # the inputs that floats were made of
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
         self._inputs: list[Any] = []
@@ -27,7 +28,8 @@ class OnnxGraph:
         self._count += 1
         return f"{self._prefix}{self._count}"
 
-    def _name_of(self, value: Any) -> str:
+    def constant(self, value: Any) -> str:
+        """A name stays as it is."""
         if isinstance(value, str):
             return value
         array, name = np.asarray(value), self.new_name()
@@ -39,7 +41,7 @@ class OnnxGraph:
     def several(self, count: int, kind: str, *inputs: Any, **attributes: Any) -> list[str]:
         """An operation with `count` outputs."""
         outputs = [self.new_name() for _ in range(count)]
-        self._nodes.append(self.onnx.helper.make_node(kind, list(map(self._name_of, inputs)), outputs, **attributes))
+        self._nodes.append(self.onnx.helper.make_node(kind, list(map(self.constant, inputs)), outputs, **attributes))
         return outputs
 
     def __call__(self, kind: str, *inputs: Any, **attributes: Any) -> str:
@@ -49,7 +51,7 @@ class OnnxGraph:
         return self("Cast", value, to=self.onnx.TensorProto.FLOAT)
 
     def as_integers(self, value: str) -> str:
-        return self("Cast", value, to=self.onnx.TensorProto.INT64)
+        return self._integers.get(value) or self("Cast", value, to=self.onnx.TensorProto.INT64)
 
     def zeros(self, shape: str) -> str:
         return self("ConstantOfShape", shape)
@@ -63,7 +65,10 @@ class OnnxGraph:
 
     def input(self, name: str, shape: Sequence[int | None], is_integer: bool = False) -> str:
         self._inputs.append(self._described(name, shape, f"{name}_steps", is_integer))
-        return name
+        if not is_integer:
+            return name
+        self._integers[floats := self.as_floats(name)] = name
+        return floats
 
     def output(self, name: str, value: str, shape: Sequence[int | None]) -> None:
         self._nodes.append(self.onnx.helper.make_node("Identity", [value], [name]))

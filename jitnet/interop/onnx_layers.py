@@ -1,6 +1,5 @@
 """Each layer in ONNX's operations. Those that want channels first are wrapped in transposes, which runtimes cancel."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,17 +7,22 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.checks import Shape
-from jitnet.core.errors import ConversionError
+from jitnet.core.errors import ArgumentTypeError, ConversionError
 from jitnet.core.registry import is_built_in
-from jitnet.interop.onnx_activations import ACTIVATIONS
 from jitnet.interop.onnx_graph import OnnxGraph
-from jitnet.layers import convolution, linear, lru, norms, pooling, preparing, recurrent, shapes, unpooling
+from jitnet.interop.onnx_primitives import ACTIVATIONS, write_primitive
+from jitnet.layers import convolution, linear, lru, norms, pooling, preparing, recurrent, unpooling
+from jitnet.layers.activations import Elementwise
 from jitnet.layers.base import Layer, closed_shapes
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.embedding import Embedding
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.ops.nodes import Node
+from jitnet.ops.calls import expanding, label
+from jitnet.ops.nodes import Node, in_order
+from jitnet.ops.primitives.base import Primitive
+from jitnet.ops.primitives.maps import Activate
+from jitnet.ops.simplifying import Simplifier
 from jitnet.products.geometry import Window
 
 # For each cell: ONNX's name, and which of PyTorch's gates comes at each of its places
@@ -31,16 +35,14 @@ _CELLS: dict[type, tuple[str, list[int]]] = {
 
 def add_network(g: OnnxGraph, net: Network, inputs: Sequence[str]) -> list[str]:
     """In prediction mode. Returns the outputs."""
-    writer = _Writer(g, net)
-    values = dict(zip(internals_of(net).timeline.inputs, inputs, strict=True))
-    for node in internals_of(net).timeline.nodes:
-        if node.layer:
-            values[node] = writer.write(node.layer, node, [values[source] for source in node.inputs])
-    return [values[node] for node in internals_of(net).timeline.outputs]
+    timeline = internals_of(net).timeline
+    writer = _Writer(g, net, dict(zip(timeline.inputs, inputs, strict=True)))
+    return list(map(writer.value_of, timeline.outputs))
 
 
 class _Writer:
-    def __init__(self, g: OnnxGraph, net: Network) -> None:
+    def __init__(self, g: OnnxGraph, net: Network, values: dict[Node, str]) -> None:
+        self._values, self._simplified = values, Simplifier(training=False)
         self._g, self._winners = g, dict[Layer | None, str]()
         self._undone = {
             node.layer._partner
@@ -48,44 +50,41 @@ class _Writer:
             if isinstance(node.layer, unpooling.MaxUnpool)
         }
 
-    def write(self, layer: Any, node: Node, inputs: list[str]) -> str:
+    def value_of(self, root: Node) -> str:
+        for node in in_order([root := self._simplified(root)], self._values):
+            inputs = [self._values[source] for source in node.inputs]
+            if isinstance(node.layer, Primitive):
+                self._values[node] = self._primitive(node.layer, node, inputs)
+            else:
+                self._values[node] = self._layer(node.layer, node, inputs)
+        return self._values[root]
+
+    def _primitive(self, primitive: Primitive, node: Node, inputs: list[str]) -> str:
+        try:
+            with expanding():
+                is_native = isinstance(primitive, Activate) and primitive.formula in ACTIVATIONS
+                simpler = None if is_native else primitive._in_ops(node.inputs)
+        except ArgumentTypeError as error:
+            raise ConversionError(f"There is no way to write {node._described()} in ONNX. {error}") from None
+        return write_primitive(self._g, node, inputs) if simpler is None else self.value_of(simpler)
+
+    def _layer(self, layer: Any, node: Node, inputs: list[str]) -> str:
         g, x, shape = self._g, inputs[0], closed_shapes([node.inputs[0].shape])[0]
         weights = {key: each.outside_view(each.value) for key, each in layer._parameters.items()}
-        if type(layer) in ACTIVATIONS:
-            return ACTIVATIONS[type(layer)](g, x, **layer._options())
-        match layer if is_built_in(type(layer)) else None:
+        is_known = is_built_in(type(layer)) or isinstance(layer, Elementwise)
+        if (
+            is_known
+            and not isinstance(layer, norms.LayerNorm)
+            and (equivalent := layer._in_ops(node.inputs)) is not None
+        ):
+            return self.value_of(label(equivalent, node.inputs, node._described()))
+        match layer if is_known else None:
             case Dropout() | preparing.Augment():
                 return x
-            case linear.Dense():
-                return self._with_bias(g("MatMul", x, weights["weight"].T), weights)
             case Embedding():
                 return g("Gather", weights["weight"], g.as_integers(x))
             case norms.LayerNorm():
                 return g("LayerNormalization", x, weights["weight"], weights["bias"], epsilon=layer.eps)
-            case preparing.Standardize():
-                return g("Div", g("Sub", x, layer.mean), layer.std)
-            case preparing.OneHot():
-                plain = shape[-1] - len(layer.sizes)
-                codes = (g("Floor", g.last_axis(x, plain + i, plain + i + 1)) for i in range(len(layer.sizes)))
-                columns = [
-                    g.as_floats(g("Equal", code, np.arange(float(size))))
-                    for code, size in zip(codes, layer.sizes, strict=True)
-                ]
-                return g("Concat", *([g.last_axis(x, 0, plain)] if plain else []), *columns, axis=-1)
-            case shapes.Flatten() | shapes.Reshape():
-                ordered = self._channels_first(x, shape) if getattr(layer, "channels_first", False) else x
-                return g("Reshape", ordered, [0, *node.shape])
-            case shapes.LastStep():
-                return g("Gather", x, -1, axis=1)
-            case shapes.Add() | shapes.Multiply():
-                return functools.reduce(functools.partial(g, "Add" if isinstance(layer, shapes.Add) else "Mul"), inputs)
-            case shapes.Concat():
-                return g("Concat", *inputs, axis=layer.axis)
-            case pooling.GlobalAvgPool():
-                return g("ReduceMean", x, list(range(1, len(shape))), keepdims=0)
-            case unpooling.Upsample():
-                scales = [1.0, *np.divide(node.shape, shape)]
-                return g("Resize", x, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
             case lru.Modes():
                 return self._modes(layer, x, weights)
             case recurrent.Recurrent():

@@ -45,6 +45,13 @@ def move_blocks(here: Here, total: ndarray, scale: ndarray, values: ndarray) -> 
 
 
 @kernel
+def blend_blocks(here: Here, shares: ndarray, source: ndarray, target: ndarray) -> None:
+    share = shares[here.step]
+    for i in range(here.start * SUM_BLOCK, min(here.stop * SUM_BLOCK, len(target)) if share else 0):
+        target.flat[i] = source.flat[i] if share == 1 else target.flat[i] + share * (source.flat[i] - target.flat[i])
+
+
+@kernel
 def clear_rows(here: Here, rows: ndarray) -> None:
     for row in range(here.start, here.stop):
         for i in range(rows.shape[1]):
@@ -133,10 +140,3 @@ def add_to_channels(x: ndarray, bias: ndarray, y: ndarray) -> None:
 def repeat(here: Here, values: ndarray, repeated: ndarray) -> None:
     for i in own_cells(len(repeated)):
         repeated[i] = values[i % len(values)]
-
-
-@kernel
-def permute(source: ndarray, order: ndarray, target: ndarray) -> None:
-    for sample in range(len(source)):
-        for i in range(len(order)):
-            target[sample, i] = source.flat[sample * source.shape[1] + order[i]]

@@ -1,4 +1,4 @@
-"""Kernels that treat each value by itself: activations, dropout and arithmetic."""
+"""Kernels that treat each value by itself: activations, dropout and noise."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from jitnet.core.compile import kernel, portable_family, portable_kernel
+from jitnet.core.compile import kernel, portable_family
 from jitnet.core.entry import Here
 from jitnet.formulas.random import random_bits, stream_key, uniform_at
 from jitnet.kernels.portable import own_cells
@@ -59,15 +59,3 @@ def draw_uniform(here: Here, state: ndarray, stream: int, y: ndarray) -> None:
         key = stream_key(state[0] + here.step, stream, here.start + sample)
         for i in range(y.shape[1]):
             y[sample, i] = uniform_at(key, i)
-
-
-@portable_kernel
-def add(a: ndarray, b: ndarray, total: ndarray) -> None:
-    for i in own_cells(a.size):
-        total.flat[i] = a.flat[i] + b.flat[i]
-
-
-@portable_kernel
-def multiply(a: ndarray, b: ndarray, product: ndarray) -> None:
-    for i in own_cells(a.size):
-        product.flat[i] = a.flat[i] * b.flat[i]

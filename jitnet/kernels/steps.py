@@ -35,13 +35,11 @@ def take_steps(here: Here, source: ndarray, spans: ndarray, batch: ndarray, leng
 
 
 @kernel
-def mask_steps(x: ndarray, lengths: ndarray, width: int, divides: int, y: ndarray) -> None:
-    """y = x, perhaps divided by the sample's length, with zeros for padding. A step has `width` values."""
+def mask_steps(x: ndarray, lengths: ndarray, width: int, y: ndarray) -> None:
+    """y = x, with zeros for padding. A step has `width` values."""
     for sample in range(len(x)):
-        scale = x.dtype.type(1 / lengths[sample, 0] if divides else 1.0)
         first = sample * x.shape[1]
-        for i in range(first, first + lengths[sample, 0] * width):
-            y.flat[i] = x.flat[i] * scale
+        copy_cells(x, first, y, first, lengths[sample, 0] * width)
         clear_from(y, sample, lengths[sample, 0] * width)
 
 
@@ -49,21 +47,3 @@ def mask_steps(x: ndarray, lengths: ndarray, width: int, divides: int, y: ndarra
 def map_lengths(lengths: ndarray, table: ndarray, mapped: ndarray) -> None:
     for sample in own_cells(len(lengths)):
         mapped[sample, 0] = table[lengths[sample, 0]]
-
-
-@kernel
-def take_last_step(x: ndarray, lengths: ndarray, y: ndarray) -> None:
-    width = y.shape[1]
-    for sample in range(len(x)):
-        last = length_of(lengths, sample, x.shape[1] // width) - 1
-        copy_cells(x, sample * x.shape[1] + last * width, y, sample * width, width)
-
-
-@kernel
-def put_last_step(y: ndarray, lengths: ndarray, x: ndarray) -> None:
-    """The adjoint of `take_last_step`."""
-    width = y.shape[1]
-    for sample in range(len(x)):
-        clear_from(x, sample, 0)
-        last = length_of(lengths, sample, x.shape[1] // width) - 1
-        copy_cells(y, sample * width, x, sample * x.shape[1] + last * width, width)

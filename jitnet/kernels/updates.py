@@ -1,7 +1,8 @@
 """An optimizer's step as one pass over the flat buffers.
 
 A row of `segments` is (first line, last line, offset, size, is a weight). Lines are runs of `LINE` values, counted
-through all the segments; they are the items that shards share out.
+through all the segments; they are the items that shards share out. A sparse table is a segment by itself, and comes
+with its `used` rows (see `kernels.embedding`); for the others that array is empty.
 """
 
 import math
@@ -60,11 +61,29 @@ def _own_part(here: Here, segment: ndarray) -> tuple[int, int]:
     return segment[2] + first * LINE, segment[2] + min(last * LINE, segment[3])
 
 
+@helper
+def _own_runs(here: Here, segments: ndarray, used: ndarray) -> tuple[int, int]:
+    """Those of the segments, or this shard's share of the used rows."""
+    if len(used):
+        return used[0, 0] * here.start // segments[0, 1], used[0, 0] * here.stop // segments[0, 1]
+    return 0, len(segments)
+
+
+@helper
+def _run_at(here: Here, segments: ndarray, used: ndarray, index: int) -> tuple[int, int]:
+    if len(used):
+        width = segments[0, 3] // (used.shape[1] - 1)
+        first = segments[0, 2] + used[0, 1 + index] * width
+        return first, first + width
+    return _own_part(here, segments[index])
+
+
 @kernel_family
 def update(rule: Callable[..., Any], coefficient_count: int) -> Callable[..., None]:
     def update(
-        here: Here, segments: ndarray, table: ndarray, squares: ndarray, gradients: ndarray, arrays: tuple
-    ) -> None:
+        here: Here, segments: ndarray, used: ndarray, table: ndarray, squares: ndarray, gradients: ndarray,
+        arrays: tuple,
+    ) -> None:  # fmt: skip
         """`arrays` holds the values and then the rule's state. `squares` has each shard's part of the squared norm."""
         settings, real = table[here.step], gradients.dtype.type
         if not settings[APPLY]:
@@ -75,11 +94,11 @@ def update(rule: Callable[..., Any], coefficient_count: int) -> Callable[..., No
             norm += squares[shard, 0]
         scale = settings[SCALE] * real(min(1.0, settings[CLIP_NORM] / (settings[SCALE] * math.sqrt(norm) + 1e-6)))
         limit = settings[CLIP_VALUE]
-        for index in range(len(segments)):
-            decays = segments[index, 4] or settings[DECAY_BIASES]
+        for index in range(*_own_runs(here, segments, used)):
+            decays = segments[0 if len(used) else index, 4] or settings[DECAY_BIASES]
             l1, l2, shrink = (settings[L1], settings[L2], settings[SHRINK]) if decays else (real(0), real(0), real(0))
             is_plain = scale == 1 and limit == math.inf and l1 == 0 and l2 == 0 and shrink == 0
-            first, last = _own_part(here, segments[index])
+            first, last = _run_at(here, segments, used, index)
             for start in range(first, last, _BLOCK):
                 stop = min(start + _BLOCK, last)
                 for ahead in range(start + 2 * _BLOCK, min(start + 3 * _BLOCK, last), LINE):
@@ -107,9 +126,9 @@ def accumulate(here: Here, segments: ndarray, table: ndarray, gradients: ndarray
 
 
 @kernel
-def add_squares(here: Here, segments: ndarray, gradients: ndarray, running: ndarray) -> None:
-    for index in range(len(segments)):
-        start, stop = _own_part(here, segments[index])
+def add_squares(here: Here, segments: ndarray, used: ndarray, gradients: ndarray, running: ndarray) -> None:
+    for index in range(*_own_runs(here, segments, used)):
+        start, stop = _run_at(here, segments, used, index)
         for block in range(start, stop, _BLOCK):
             part = row_dot(gradients, block, gradients, block, min(_BLOCK, stop - block))
             if math.isinf(part):  # exploding gradients, whose squares fit float64 only

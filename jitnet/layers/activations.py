@@ -1,20 +1,23 @@
 """Activations as layers, and the decorator that makes one from a formula."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from jitnet import ops
 from jitnet.core import checks
-from jitnet.core.compile import Kernel
+from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError
 from jitnet.core.formula_classes import formula_class, formula_options, is_being_decorated
 from jitnet.engine.operands import Tensor
+from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.formulas import activations as formulas
 from jitnet.formulas.activations import ActivationFormula
-from jitnet.kernels import elementwise, softmax
-from jitnet.layers.base import LAYERS, Backward, Expression, Layer
+from jitnet.kernels import elementwise
+from jitnet.layers.base import LAYERS, Backward, Expression, InOps, Layer
+from jitnet.layers.initializers import constant
 from jitnet.layers.specs import as_layer
 from jitnet.ops.nodes import Node
 from jitnet.ops.primitives.arrangement import Broadcast
@@ -107,7 +110,9 @@ ArcTan = _built_in("ArcTan", formulas.arctan, "arctan")
 ELU = _built_in("ELU", formulas.elu, "elu")
 Gaussian = _built_in("Gaussian", formulas.gaussian, "gaussian")
 GELU = _built_in("GELU", formulas.gelu, "gelu")
+GELUTanh = _built_in("GELUTanh", formulas.gelu_tanh, "gelu_tanh")
 HardSigmoid = _built_in("HardSigmoid", formulas.hard_sigmoid, "hard_sigmoid")
+HardSwish = Hardswish = _built_in("HardSwish", formulas.hard_swish, "hard_swish")
 HardTanh = _built_in("HardTanh", formulas.hard_tanh, "hard_tanh")
 LeakyReLU = _built_in("LeakyReLU", formulas.leaky_relu, "leaky_relu")
 LeakyReLUShifted = _built_in("LeakyReLUShifted", formulas.leaky_relu_shifted, "leaky_relu_shifted")
@@ -115,6 +120,7 @@ LeCunTanh = _built_in("LeCunTanh", formulas.lecun_tanh, "lecun_tanh")
 MaxMinusOne = _built_in("MaxMinusOne", formulas.max_minus_one, "max_minus_one")
 Mish = _built_in("Mish", formulas.mish, "mish")
 ReLU = _built_in("ReLU", formulas.relu, "relu")
+ReLU6 = _built_in("ReLU6", formulas.relu6, "relu6")
 ReLUTanh = _built_in("ReLUTanh", formulas.relu_tanh, "relu_tanh")
 Rescale = _built_in("Rescale", formulas.rescale, "rescale")
 SELU = ScaledELU = _built_in("SELU", formulas.selu, "selu", "scaled_elu")
@@ -137,6 +143,24 @@ class Softplus(Elementwise):
         self.beta = checks.number("beta", beta, above=0)
 
 
+@LAYERS.register("prelu")
+class PReLU(Expression):
+    """x if x > 0, else a learned slope × x. There is one slope, or one `per_channel`, and it starts at `init`."""
+
+    axes_mixed = 1
+
+    def __init__(self, init: float = 0.25, *, per_channel: bool = False, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.init, self.per_channel = checks.number("init", init), checks.flag("per_channel", per_channel)
+
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+        shape = shapes[0][-1:] if self.per_channel else (1,)
+        return {"weight": Parameter(shape, functools.partial(constant, self.init), is_weight=False)}
+
+    def _equivalent(self, x: Node, weight: Node) -> Node:
+        return x * ops.where(x > 0, 1.0, weight)
+
+
 @LAYERS.register("identity", "linear")
 class Identity(Activation):
     """x"""
@@ -150,23 +174,11 @@ class Identity(Activation):
         return x
 
 
-class _OverLastAxis(Activation):
+class _OverLastAxis(InOps, Activation):
     axes_mixed = 1
-    _kernels: ClassVar[tuple[Kernel, Kernel]]
 
     def _equivalent(self, x: Node) -> Node:
         return ops.softmax(x) if self._link else ops.log_softmax(x)
-
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        y = plan.tensor(x.shape)
-        plan.each(self._kernels[0], x, x.shape[-1], plan.tensor(x.shape), y)
-
-        def backward(dy: Tensor) -> list[Tensor]:
-            dx = plan.tensor(x.shape)
-            plan.each(self._kernels[1], y, dy, x.shape[-1], dx)
-            return [dx]
-
-        return y, backward
 
 
 @LAYERS.register("softmax")
@@ -174,14 +186,11 @@ class Softmax(_OverLastAxis):
     """exp(x) / Σ exp(x) over the last axis"""
 
     _link = "softmax"
-    _kernels = softmax.softmax, softmax.softmax_gradient
 
 
 @LAYERS.register("log_softmax")
 class LogSoftmax(_OverLastAxis):
     """x − log Σ exp(x) over the last axis"""
-
-    _kernels = softmax.log_softmax, softmax.log_softmax_gradient
 
 
 ActivationLike = str | Mapping[str, Any] | Activation | type[Activation] | None

@@ -207,8 +207,20 @@ class Composite(Layer):
         return layer
 
 
-class Expression(Composite):
+class InOps(Composite):
     """A layer that is nothing but its `_equivalent`, and so needs no kernels, no backward pass and no ONNX twin."""
+
+    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
+        return label(self._of(inputs), inputs, f"layer {self.name!r} ({type(self).__name__})")
+
+    def _of(self, inputs: Sequence[Node], parameters: Mapping[str, Parameter] | None = None) -> Node:
+        result = self._in_ops(inputs, parameters)
+        assert result is not None
+        return result
+
+
+class Expression(InOps):
+    """Its output's shape follows from its `_equivalent` too."""
 
     def _open_output_shape(self, *shapes: Shape) -> Shape:
         self._check(*shapes)
@@ -218,14 +230,6 @@ class Expression(Composite):
 
     def _check(self, *shapes: Shape) -> None:
         """Raise `ShapeError` if the input does not suit."""
-
-    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
-        return label(self._of(inputs), inputs, f"layer {self.name!r} ({type(self).__name__})")
-
-    def _of(self, inputs: Sequence[Node], parameters: Mapping[str, Parameter] | None = None) -> Node:
-        result = self._in_ops(inputs, parameters)
-        assert result is not None
-        return result
 
 
 def closed_shapes(shapes: Sequence[Shape]) -> list[Shape]:
@@ -248,6 +252,16 @@ def require_spatial(shape: Shape, axes: int) -> None:
     if len(shape) != axes + 1:
         names = {1: "length", 2: "height, width", 3: "depth, height, width"}[axes]
         raise ShapeError(f"it needs ({names}, channels).")
+
+
+def require_positions(shape: Shape) -> None:
+    if len(shape) < 2:
+        raise ShapeError("it needs at least one axis before the channels.")
+
+
+def position_axes(x: Node) -> tuple[int, ...]:
+    """Those between the batch and the channels."""
+    return tuple(range(1, len(x._dims) - 1))
 
 
 def positions_in(shape: Shape) -> int:

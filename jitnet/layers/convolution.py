@@ -21,6 +21,7 @@ from jitnet.products.geometry import Geometry, Window
 
 class _Sliding(Linear):
     _axes: ClassVar[int]
+    _named_paddings: ClassVar[tuple[str, ...]] = ("same", "valid")
 
     def __init__(
         self,
@@ -43,8 +44,8 @@ class _Sliding(Linear):
         self.dilation = checks.per_axis("dilation", dilation, self._axes)
         self.groups = checks.integer("groups", groups)
         self.padding: Shape | str
-        if isinstance(padding, str) and checks.choice("padding", padding, ("same", "valid")) == "same":
-            self.padding = "same"
+        if isinstance(padding, str) and checks.choice("padding", padding, self._named_paddings) != "valid":
+            self.padding = padding
         else:
             self.padding = checks.per_axis("padding", 0 if padding == "valid" else padding, self._axes, minimum=0)
         if self.filters % self.groups:
@@ -67,6 +68,10 @@ class _Sliding(Linear):
         """On the side with the larger `size`. For "same", an odd cell of padding goes at the end."""
         if not isinstance(self.padding, str):
             return Window(self.kernel_size, self.stride, self.dilation, self.padding, self.padding)
+        if self.padding == "causal":
+            return Window(
+                self.kernel_size, self.stride, self.dilation, ((self.kernel_size[0] - 1) * self.dilation[0],), (0,)
+            )
         axes = zip(size, self.kernel_size, self.stride, self.dilation, strict=True)
         missing = [max(0, (n - 1) // s * s + (k - 1) * d + 1 - n) for n, k, s, d in axes]
         before = tuple(m // 2 for m in missing)
@@ -186,7 +191,8 @@ class ConvTranspose(_Sliding):
 
 @LAYERS.register("conv1d")
 class Conv1D(Conv):
-    __doc__ = Conv.__doc__
+    __doc__ = f'{Conv.__doc__}\n    With `padding="causal"` the zeros all come first, so no output sees a later step.'
+    _named_paddings = ("same", "valid", "causal")
     _axes = 1
 
 

@@ -1,10 +1,12 @@
 """Dropout."""
 
+from jitnet import ops
 from jitnet.core import checks
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.plan import Plan
 from jitnet.kernels import elementwise
-from jitnet.layers.base import LAYERS, Backward, Layer
+from jitnet.layers.base import LAYERS, Backward, Expression, Layer, position_axes
+from jitnet.ops.nodes import Node
 
 
 @LAYERS.register("dropout")
@@ -29,3 +31,16 @@ class Dropout(Layer):
             return kept
 
         return drop(x), lambda dy: [drop(dy)]
+
+
+@LAYERS.register("channel_dropout")
+class ChannelDropout(Expression):
+    """Like `Dropout`, but a sample's channel is kept or zeroed at all its positions at once."""
+
+    def __init__(self, rate: float, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.rate = checks.number("rate", rate, minimum=0, below=1)
+
+    def _equivalent(self, x: Node) -> Node:
+        one_position = x[(slice(None), *[slice(1)] * len(position_axes(x)))]
+        return ops.if_training(x * ops.dropout(ops.ones_like(one_position), self.rate), x)

@@ -20,6 +20,10 @@ def ones(rng: np.random.Generator, shape: Shape) -> np.ndarray:
     return np.ones(shape, np.float32)
 
 
+def constant(value: float, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    return np.full(shape, value)
+
+
 def standard_normal(rng: np.random.Generator, shape: Shape) -> np.ndarray:
     return rng.standard_normal(shape, np.float32)
 

@@ -1,22 +1,25 @@
-"""Batch norm and layer norm."""
+"""Batch norm, layer norm and their kin."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from jitnet import ops
 from jitnet.core import checks
 from jitnet.core.checks import Shape
+from jitnet.core.errors import ShapeError
 from jitnet.core.ranks import Ranks
 from jitnet.engine.carry import ParameterJacobian
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
-from jitnet.kernels import elementwise, norms
-from jitnet.layers.base import LAYERS, Backward, Layer, positions_in
+from jitnet.formulas import arithmetic
+from jitnet.kernels import norms
+from jitnet.layers.base import LAYERS, Backward, Expression, Layer, position_axes, positions_in, require_positions
 from jitnet.layers.initializers import ones, zeros
+from jitnet.layers.jacobian_rows import combine, repeated
 from jitnet.layers.padding import masked
-from jitnet.layers.shapes import combine, repeated
 from jitnet.ops.nodes import Node
 from jitnet.products.base import bias_gradient
 
@@ -130,7 +133,7 @@ class LayerNorm(Layer):
 
     def _trace_jacobians(self, plan: Plan, x: Tensor, jacobian: Tensor) -> list[ParameterJacobian]:
         normal = repeated(plan, self._trace_forward(plan, x)[0], jacobian.shape[0])
-        by_weight = combine(plan, elementwise.multiply, [jacobian, normal])
+        by_weight = combine(plan, arithmetic.multiply, [jacobian, normal])
         return [
             ParameterJacobian(self._parameters["weight"], by_weight),
             ParameterJacobian(self._parameters["bias"], jacobian),
@@ -149,3 +152,69 @@ class LayerNorm(Layer):
             return [dx]
 
         return y, backward
+
+
+@LAYERS.register("rms_norm")
+class RMSNorm(Expression):
+    """x / √(mean(x²) + eps) along the last axis, times a learned scale."""
+
+    axes_mixed = 1
+
+    def __init__(self, *, eps: float = 1e-6, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.eps = checks.number("eps", eps, above=0)
+
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+        return {"weight": _scale_and_shift(shapes[0][-1])["weight"]}
+
+    def _equivalent(self, x: Node, weight: Node) -> Node:
+        return x * (ops.mean(x * x, -1, True) + self.eps) ** -0.5 * weight
+
+
+class _InGroups(Expression):
+    def __init__(self, eps: float, affine: bool, name: str | None) -> None:
+        super().__init__(name=name)
+        self.eps, self.affine = checks.number("eps", eps, above=0), checks.flag("affine", affine)
+
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+        return _scale_and_shift(shapes[0][-1]) if self.affine else {}
+
+    def _within_groups(self, means: Node) -> Node:
+        return means
+
+    def _equivalent(self, x: Node, weight: Node | None = None, bias: Node | None = None) -> Node:
+        # Channel by channel first: those loops are long, and what is left for the groups is small.
+        centered = x - self._within_groups(ops.mean(x, position_axes(x), True))
+        scale = (self._within_groups(ops.mean(centered * centered, position_axes(x), True)) + self.eps) ** -0.5
+        return centered * scale if weight is None else centered * (scale * weight) + bias
+
+
+@LAYERS.register("group_norm")
+class GroupNorm(_InGroups):
+    """Standardises each sample over its positions and each of `groups` shares of its channels.
+
+    With `affine`, each channel is then scaled and shifted.
+    """
+
+    def __init__(self, groups: int, *, eps: float = 1e-5, affine: bool = True, name: str | None = None) -> None:
+        super().__init__(eps, affine, name)
+        self.groups = checks.integer("groups", groups)
+
+    def _check(self, *shapes: Shape) -> None:
+        if shapes[0][-1] is None or shapes[0][-1] % self.groups:
+            raise ShapeError(f"its {shapes[0][-1]} channels are not a multiple of groups ({self.groups}).")
+
+    def _within_groups(self, means: Node) -> Node:
+        groups = ops.reshape(means, (-1, self.groups, -1))
+        return ops.reshape(ops.broadcast_to(ops.mean(groups, -1, True), (-1, *groups.shape)), (-1, *means.shape))
+
+
+@LAYERS.register("instance_norm")
+class InstanceNorm(_InGroups):
+    """Standardises each channel of each sample over its positions. With `affine`, it is then scaled and shifted."""
+
+    def __init__(self, *, eps: float = 1e-5, affine: bool = False, name: str | None = None) -> None:
+        super().__init__(eps, affine, name)
+
+    def _check(self, *shapes: Shape) -> None:
+        require_positions(shapes[0])

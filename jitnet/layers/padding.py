@@ -10,12 +10,12 @@ from jitnet.kernels import steps
 from jitnet.layers.base import Layer
 
 
-def masked(plan: Plan, x: Tensor, lengths: Tensor | None, *, divides: bool = False) -> Tensor:
-    """x with zeros for its padding, if it has any. With `divides`, each sample is divided by its length."""
+def masked(plan: Plan, x: Tensor, lengths: Tensor | None) -> Tensor:
+    """x with zeros for its padding, if it has any."""
     if lengths is None:
         return x
     y = plan.tensor(x.shape)
-    plan.each(steps.mask_steps, x, lengths, math.prod(x.shape[1:]), divides, y)
+    plan.each(steps.mask_steps, x, lengths, math.prod(x.shape[1:]), y)
     return y
 
 

@@ -1,23 +1,22 @@
 """Max and average pooling."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
+from jitnet import ops
 from jitnet.core import checks
 from jitnet.core.checks import PerAxis, Shape
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
-from jitnet.layers.base import LAYERS, Backward, Layer, positions_in, require_spatial
-from jitnet.layers.padding import masked
-from jitnet.ops.nodes import TimeUse
+from jitnet.layers.base import LAYERS, Backward, Expression, Layer, position_axes, require_positions, require_spatial
+from jitnet.ops.nodes import Node, TimeUse
+from jitnet.ops.primitives.arrangement import reshaped, with_ones
 from jitnet.products.geometry import Window
 from jitnet.products.pooling import Windows
-
-
-def whole_window(size: Shape) -> Window:
-    """Windows of `size` that lie edge to edge."""
-    return Window(size, size, (1,) * len(size), (0,) * len(size), (0,) * len(size))
 
 
 class Pool(Layer):
@@ -76,26 +75,80 @@ class AvgPool(Pool):
         return windows.sums(x, scale), lambda dy: [windows.spread(dy, scale)]
 
 
+class _OverPositions(Expression):
+    def _check(self, *shapes: Shape) -> None:
+        require_positions(shapes[0])
+
+
 @LAYERS.register("global_avg_pool")
-class GlobalAvgPool(Layer):
+class GlobalAvgPool(_OverPositions):
     """The mean over all positions: (*size, channels) to (channels,)."""
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        if len(shapes[0]) < 2:
-            raise ShapeError("it needs at least one axis before the channels.")
-        return shapes[0][-1:]
+    def _equivalent(self, x: Node) -> Node:
+        return ops.mean(x, position_axes(x))
 
-    def _time_use(self, *shapes: Shape) -> TimeUse:
-        return TimeUse.ALL_STEPS
 
-    def _output_steps(self, steps: Any) -> None:
-        return None
+@LAYERS.register("global_max_pool")
+class GlobalMaxPool(_OverPositions):
+    """The largest value of each channel: (*size, channels) to (channels,). Equal values share the gradient."""
 
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        windows = Windows(plan, whole_window(x.shape[:-1]), x.shape)
-        scale = 1 / positions_in(x.shape[1:] if x.lengths else x.shape)
-        y = windows.sums(masked(plan, x, x.lengths, divides=True), scale).reshaped(x.shape[-1:])
-        return y, lambda dy: [masked(plan, windows.spread(dy, scale), x.lengths, divides=True)]
+    def _equivalent(self, x: Node) -> Node:
+        return ops.max(x, position_axes(x))
+
+
+class _AdaptivePool(_OverPositions):
+    def __init__(self, size: PerAxis, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.size = checks.sizes("size", size) if isinstance(size, Sequence) else checks.integer("size", size)
+
+    def _check(self, *shapes: Shape) -> None:
+        super()._check(*shapes)
+        if isinstance(self.size, tuple) and len(self.size) != len(shapes[0]) - 1:
+            raise ShapeError(f"it needs {len(self.size)} axes before the channels.")
+        if None in shapes[0] and np.ravel(self.size)[0] > 1:
+            raise ShapeError("it needs a fixed length, not None.")
+
+    def _windows(self, x: Node) -> tuple[Node, Any]:
+        """With the cells of each window on an axis after its own, and for each cell 1, or 0 if it is a repeat."""
+        counted = np.ones(1)
+        for axis, size in reversed(list(enumerate(np.broadcast_to(self.size, len(x.shape) - 1).tolist(), 1))):
+            length = x._dims[axis]
+            if size == 1 or length % size == 0:
+                x = (
+                    with_ones(x, axis)
+                    if size == 1
+                    else reshaped(x, (*x._dims[:axis], size, length // size, *x._dims[axis + 1 :]))
+                )
+                counted = counted[None, None]
+                continue
+            first, last = np.arange(size) * length // size, -(-np.arange(1, size + 1) * length // size) - 1
+            cells = first[:, None] + np.arange((last - first).max() + 1)
+            x, counted = (
+                ops.take(x, np.minimum(cells, last[:, None]), axis),
+                np.multiply.outer(cells <= last[:, None], counted),
+            )
+        return x, counted
+
+
+@LAYERS.register("adaptive_avg_pool")
+class AdaptiveAvgPool(_AdaptivePool):
+    """Means over as many windows along each axis as `size` says. Window i of m spans ⌊i n / m⌋ to ⌈(i + 1) n / m⌉."""
+
+    def _equivalent(self, x: Node) -> Node:
+        windows, counted = self._windows(x)
+        axes = tuple(range(2, len(windows._dims) - 1, 2))
+        shares = counted / counted.mean(tuple(axis - 1 for axis in axes), keepdims=True)
+        return ops.mean(windows if counted.all() else windows * shares, axes)
+
+
+@LAYERS.register("adaptive_max_pool")
+class AdaptiveMaxPool(_AdaptivePool):
+    """The largest value in each of the windows that `AdaptiveAvgPool` has. Equal values share the gradient."""
+
+    def _equivalent(self, x: Node) -> Node:
+        windows, counted = self._windows(x)
+        axes = tuple(range(2, len(windows._dims) - 1, 2))
+        return ops.max(windows if counted.all() else ops.where(counted, windows, -math.inf), axes)
 
 
 @LAYERS.register("max_pool1d")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jitnet import ops
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ShapeError
@@ -12,6 +13,7 @@ from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.plan import Plan
 from jitnet.kernels import norms, preparing
 from jitnet.layers.base import LAYERS, Backward, Layer, require_spatial
+from jitnet.ops.nodes import Node
 
 
 def _numbers(name: str, given: float | Sequence[float], **bounds: float) -> tuple[float, ...]:
@@ -33,6 +35,9 @@ class Standardize(Layer):
         if not {len(self.mean), len(self.std)} <= {1, shapes[0][-1]}:
             raise ShapeError(f"it has {len(self.mean)} means and {len(self.std)} deviations.")
         return shapes[0]
+
+    def _equivalent(self, x: Node) -> Node:
+        return (x - self.mean) / self.std
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         def scaled(values: Tensor, mean: Sequence[float]) -> Tensor:
@@ -66,6 +71,11 @@ class OneHot(Layer):
         if shapes[0][-1] < len(self.sizes):
             raise ShapeError(f"it needs {len(self.sizes)} codes at the end of the last axis.")
         return (*shapes[0][:-1], shapes[0][-1] - len(self.sizes) + sum(self.sizes))
+
+    def _equivalent(self, x: Node) -> Node:
+        plain = x.shape[-1] - len(self.sizes)
+        columns = [ops.one_hot(ops.floor(x[..., plain + place]), size) for place, size in enumerate(self.sizes)]
+        return ops.concatenate([x[..., :plain], *columns] if plain else columns, -1)
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
         plain = x.shape[-1] - len(self.sizes)

@@ -252,4 +252,4 @@ class Bidirectional(Composite):
             half = self._part(copy.copy(self.layer), {key: key + end for key in keys})
             half._reverse = bool(end)
             halves.append(half._expand(inputs, (*shape[:-1], half.units)))
-        return Node(self._part(Concat(), {}), tuple(halves), shape)
+        return self._part(Concat(), {})._expand(tuple(halves), shape)

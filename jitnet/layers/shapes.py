@@ -7,39 +7,30 @@ from typing import Any
 
 import numpy as np
 
+from jitnet import ops
 from jitnet.core import checks
 from jitnet.core.checks import Shape
-from jitnet.core.compile import Kernel
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
-from jitnet.kernels import copies, elementwise, sensitivities, steps
-from jitnet.layers.base import LAYERS, Backward, Layer
-from jitnet.ops.nodes import TimeUse
+from jitnet.layers.base import LAYERS, Backward, Expression, InOps, Layer, require_positions
+from jitnet.ops.calls import expanding, label
+from jitnet.ops.nodes import Node, TimeUse
 
 
-def combine(plan: Plan, kernel: Kernel, tensors: Sequence[Tensor]) -> Tensor:
-    """The sum or the product of tensors of one shape."""
+class _NewShape(Layer):
+    _only_rearranges = True
 
-    def pair(left: Tensor, right: Tensor) -> Tensor:
-        result = plan.tensor(left.shape)
-        plan.each(kernel, left, right, result)
-        return result
+    def _equivalent(self, x: Node) -> Node:
+        return ops.reshape(x, (-1, *self._output_shape(x.shape)))
 
-    return functools.reduce(pair, tensors)
-
-
-def repeated(plan: Plan, row: Tensor, rows: int) -> Tensor:
-    result = plan.tensor((rows, row.size))
-    plan.each(sensitivities.repeat_row, row, result)
-    return result
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        return x.reshaped(self._output_shape(x.shape)), lambda dy: [dy.reshaped(x.shape)]
 
 
 @LAYERS.register("flatten")
-class Flatten(Layer):
+class Flatten(_NewShape):
     """All of a sample's values in one row. `channels_first=True` gives PyTorch's order, for weights made there."""
-
-    _only_rearranges = True
 
     def __init__(self, *, channels_first: bool = False, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -48,24 +39,17 @@ class Flatten(Layer):
     def _output_shape(self, *shapes: Shape) -> Shape:
         return (math.prod(shapes[0]),)
 
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
         if not self.channels_first:
-            return x.reshaped((x.size,)), lambda dy: [dy.reshaped(x.shape)]
-
-        def permute(source: Tensor, order: np.ndarray, shape: Shape) -> Tensor:
-            target = plan.tensor(shape)
-            plan.each(copies.permute, source, order, target)
-            return target
-
-        order = np.arange(x.size).reshape(-1, x.shape[-1]).T.reshape(-1)
-        return permute(x, order, (x.size,)), lambda dy: [permute(dy, np.argsort(order), x.shape)]
+            return Node(self, inputs, shape)
+        with expanding():
+            moved = ops.moveaxis(inputs[0], -1, 1)
+        return Node(self, (label(moved, inputs, f"layer {self.name!r} (Flatten)"),), shape)
 
 
 @LAYERS.register("reshape")
-class Reshape(Layer):
+class Reshape(_NewShape):
     """The same values in the same order, in another shape. One size may be -1, for whatever is left."""
-
-    _only_rearranges = True
 
     def __init__(self, shape: int | Sequence[int], *, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -81,38 +65,20 @@ class Reshape(Layer):
             raise ShapeError(f"{values} values do not fill that shape.")
         return shape
 
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        return x.reshaped(self._output_shape(x.shape)), lambda dy: [dy.reshaped(x.shape)]
-
 
 @LAYERS.register("last_step")
-class LastStep(Layer):
+class LastStep(Expression):
     """Each sequence's last step: (steps, ...) to (...)."""
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
+    def _check(self, *shapes: Shape) -> None:
         if len(shapes[0]) < 2:
             raise ShapeError("it needs (steps, features).")
-        return shapes[0][1:]
 
-    def _time_use(self, *shapes: Shape) -> TimeUse:
-        return TimeUse.ALL_STEPS
-
-    def _output_steps(self, steps: Any) -> None:
-        return None
-
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        y, lengths = plan.tensor(x.shape[1:]), plan.lengths_of(x)
-        plan.each(steps.take_last_step, x, lengths, y)
-
-        def backward(dy: Tensor) -> list[Tensor]:
-            dx = plan.tensor(x.shape)
-            plan.each(steps.put_last_step, dy, lengths, dx)
-            return [dx]
-
-        return y, backward
+    def _equivalent(self, x: Node) -> Node:
+        return x[:, -1]
 
 
-class _SameShapes(Layer):
+class _SameShapes(InOps):
     _input_count, axes_mixed = None, 0
 
     def _output_shape(self, *shapes: Shape) -> Shape:
@@ -125,26 +91,20 @@ class _SameShapes(Layer):
 class Add(_SameShapes):
     """The sum of two or more inputs of one shape."""
 
-    def _trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
-        return combine(plan, elementwise.add, inputs), lambda dy: [dy] * len(inputs)
+    def _equivalent(self, *inputs: Node) -> Node:
+        return functools.reduce(ops.add, inputs)
 
 
 @LAYERS.register("multiply")
 class Multiply(_SameShapes):
     """The element-wise product of two or more inputs of one shape."""
 
-    def _trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
-        def backward(dy: Tensor) -> list[Tensor | None]:
-            return [
-                combine(plan, elementwise.multiply, (dy, *inputs[:i], *inputs[i + 1 :])) if x.needs_gradient else None
-                for i, x in enumerate(inputs)
-            ]
-
-        return combine(plan, elementwise.multiply, inputs), backward
+    def _equivalent(self, *inputs: Node) -> Node:
+        return functools.reduce(ops.multiply, inputs)
 
 
 @LAYERS.register("concat", "concatenate")
-class Concat(Layer):
+class Concat(InOps):
     """Two or more inputs side by side along `axis`. As in NumPy, axis 0 is the batch; the default is the channels."""
 
     _input_count = None
@@ -167,20 +127,35 @@ class Concat(Layer):
             raise ShapeError("its inputs must agree on all the other axes.")
         return (*first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :])
 
-    def _trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
-        if len(inputs) == 1:
-            return inputs[0], lambda dy: [dy]
-        # As a balanced tree of pairs, so that one kernel serves any number of inputs
-        (left, left_backward), (right, right_backward) = (
-            self._trace(plan, *half) for half in (inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :])
+    def _equivalent(self, *inputs: Node) -> Node:
+        return ops.concatenate(inputs, self.axis)
+
+
+@LAYERS.register("pad")
+class Pad(Expression):
+    """Widens each axis but the channels by a number of cells, or by a pair of them: (before, after).
+
+    `padding` is one number for all those axes, or a list with an entry for each. `mode` is "constant", for zeros,
+    "reflect" or "edge".
+    """
+
+    def __init__(self, padding: int | Sequence[Any], *, mode: str = "constant", name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.mode = checks.choice("mode", mode, ("constant", "reflect", "edge"))
+        self.padding: Any = (
+            tuple(checks.per_axis("each entry of padding", each, 2, minimum=0) for each in padding)
+            if isinstance(padding, Sequence)
+            else checks.integer("padding", padding, 0)
         )
-        y = plan.tensor(self._output_shape(left.shape, right.shape))
-        rows = math.prod(y.shape[: self._sample_axis(len(y.shape))])
-        plan.each(copies.join_rows, left, right, rows, y)
 
-        def backward(dy: Tensor) -> list[Tensor | None]:
-            dleft, dright = plan.tensor(left.shape), plan.tensor(right.shape)
-            plan.each(copies.split_rows, dy, rows, dleft, dright)
-            return [*left_backward(dleft), *right_backward(dright)]
+    def _check(self, *shapes: Shape) -> None:
+        require_positions(shapes[0])
+        if isinstance(self.padding, tuple) and len(self.padding) != len(shapes[0]) - 1:
+            raise ShapeError("padding needs an entry for each axis before the channels, as in [(2, 0)] for one.")
 
-        return y, backward
+    def _equivalent(self, x: Node) -> Node:
+        widths = np.broadcast_to(self.padding, (len(x.shape) - 1, 2)).tolist()
+        return ops.pad(x, [(0, 0), *widths, (0, 0)], self.mode)
+
+    def __repr__(self) -> str:
+        return f"Pad({self.padding}" + f", mode={self.mode!r}" * (self.mode != "constant") + ")"

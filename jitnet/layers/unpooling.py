@@ -4,14 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
+from jitnet import ops
 from jitnet.core import checks
 from jitnet.core.checks import PerAxis, Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
-from jitnet.layers.base import LAYERS, Backward, Layer, require_spatial
-from jitnet.layers.pooling import AvgPool, AvgPool1D, AvgPool2D, AvgPool3D, MaxPool, Pool, whole_window
+from jitnet.layers.base import LAYERS, Backward, InOps, Layer, require_spatial
+from jitnet.layers.pooling import AvgPool, AvgPool1D, AvgPool2D, AvgPool3D, MaxPool, Pool
 from jitnet.ops.nodes import Node, in_order
+from jitnet.ops.primitives.arrangement import Broadcast, reshaped
 from jitnet.products.pooling import Windows
 
 
@@ -143,12 +147,17 @@ class AvgUnpool(Unpool):
 
 
 @LAYERS.register("upsample")
-class Upsample(Layer):
-    """Repeats each cell `scale` times along every axis but the channels (nearest neighbour)."""
+class Upsample(InOps):
+    """Makes every axis but the channels `scale` times as long.
 
-    def __init__(self, scale: PerAxis = 2, *, name: str | None = None) -> None:
+    `mode` is "nearest", which repeats each cell, or "linear" (also "bilinear" and "trilinear"), which interpolates
+    between the cells' centres, as PyTorch does without `align_corners`.
+    """
+
+    def __init__(self, scale: PerAxis = 2, *, mode: str = "nearest", name: str | None = None) -> None:
         super().__init__(name=name)
         self.scale = checks.sizes("scale", scale) if isinstance(scale, Sequence) else checks.integer("scale", scale)
+        self.mode = checks.choice("mode", mode, ("nearest", "linear", "bilinear", "trilinear"))
 
     def _scales(self, shape: Shape) -> Shape:
         scales = (self.scale,) * (len(shape) - 1) if isinstance(self.scale, int) else self.scale
@@ -159,9 +168,17 @@ class Upsample(Layer):
     def _output_shape(self, *shapes: Shape) -> Shape:
         return tuple(n * scale for n, scale in zip(shapes[0], (*self._scales(shapes[0]), 1), strict=True))
 
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        windows = Windows(plan, whole_window(self._scales(x.shape)), self._output_shape(x.shape))
-        return windows.spread(x, 1.0), lambda dy: [windows.sums(dy, 1.0)]
+    def _equivalent(self, x: Node) -> Node:
+        for axis, scale in reversed(list(enumerate(self._scales(x.shape), 1))):
+            size, after = x._dims[axis], x._dims[axis + 1 :]
+            if self.mode == "nearest":
+                repeated = Broadcast((scale, *after))(ops.expand_dims(x, axis + 1))
+                x = reshaped(repeated, (*x._dims[:axis], size * scale, *after))
+                continue
+            places = np.clip((np.arange(size * scale) + 0.5) / scale - 0.5, 0, size - 1)
+            below, above = (ops.take(x, rounded(places), axis) for rounded in (np.floor, np.ceil))
+            x = below + (places % 1).reshape(-1, *[1] * len(after)) * (above - below)
+        return x
 
 
 @LAYERS.register("max_unpool1d")

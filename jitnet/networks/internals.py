@@ -5,8 +5,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from jitnet.core.checks import Shape
+from jitnet.core.errors import ShapeError
+from jitnet.core.threads import get_threads
 from jitnet.engine.parameters import Parameter, ParameterStore
+from jitnet.engine.plan_cache import PlanCache
 from jitnet.networks import assembly
+from jitnet.networks.blending import Blend
 from jitnet.networks.inputs import Inputs, check_inputs
 from jitnet.networks.plans import Plans
 from jitnet.networks.probabilities import probability_link
@@ -33,9 +37,30 @@ class Internals:
     def move_into(self, store: ParameterStore) -> None:
         self.store, self.plans = store, Plans(store, self.timeline, self.seed)
         self.flat = store.stretch_of(list(self.parameters.values()))  # its own weights and gradients in the store
+        self._blends: PlanCache[Blend] = PlanCache(2)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("store", "plans", "flat")}
+        return {key: value for key, value in vars(self).items() if key not in ("store", "plans", "flat", "_blends")}
+
+    def blend(self, source: "Internals", share: float) -> None:
+        with self._blends.borrow((source.flat, get_threads()), lambda: self._plan_blend(source)) as plan:
+            plan.run(share)
+
+    def _plan_blend(self, source: "Internals") -> Blend:
+        own, other = (
+            [
+                f"{each.store.dtype} on {each.store.device.name}",
+                *(f"{p.shape}" for p in each.parameters.values()),
+                "no more",
+            ]
+            for each in (self, source)
+        )
+        for mine, theirs in zip(own, other, strict=False):
+            if mine != theirs:
+                raise ShapeError(
+                    f"blend needs parameters alike, but this network has {mine} where the other has {theirs}."
+                )
+        return Blend(self.store, self.flat.values, source.flat.values)
 
     def final_nodes(self) -> list[Node]:
         """What computes each output, with changes of shape looked through."""

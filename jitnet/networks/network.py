@@ -274,6 +274,7 @@ class Network(Composite):
         results = self._internals.plans.backward(dout, self._internals.output_shapes)
         if earlier is not None:
             self._internals.flat.gradients[...] += earlier
+            self._internals.store.note_unlisted_gradients()
         return one_or_list(results)
 
     # Weights
@@ -295,6 +296,10 @@ class Network(Composite):
             state.warn_of_flatten_order(self._internals.timeline.nodes)
         return skipped
 
+    def blend(self, source: "Network", share: float) -> None:
+        """Move every parameter and statistic this share of the way to those of a network like it. 1 copies them."""
+        self._internals.blend(require_network(source)._internals, checks.number("share", share, minimum=0, maximum=1))
+
     def _learned(self) -> dict[str, Parameter]:
         return {key: parameter for key, parameter in self._named_parameters() if parameter.learned}
 
@@ -305,6 +310,7 @@ class Network(Composite):
     def set_gradients(self, gradients: Mapping[str, Any]) -> None:
         """Replace all the gradients, for an optimizer's next `step`."""
         state.assign(self._learned(), "gradient", gradients, strict=True)
+        self._internals.store.note_unlisted_gradients()
         self._internals.store.note_gradients()
 
     # Files

@@ -77,6 +77,6 @@ def traced(function: Callable[..., Any], *arguments: Node | float) -> Node:
         return following([])
     except (JitnetError, TypeError, AttributeError) as error:
         raise ArgumentTypeError(
-            f"The formula {function.__name__} cannot be written in jn.ops: {str(error).rstrip('.')}. Use arithmetic, "
-            "conditions and jn.math, or give its derivative."
+            f"The formula {function.__name__} cannot be written in jn.ops: {str(error).rstrip('.')}. Use only "
+            "arithmetic, conditions and jn.math. For training alone, it is enough to give its derivative."
         ) from error

@@ -10,11 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jitnet as jn
+from jitnet import ops
 from tests.cli.support import NAMES as COLUMNS
 from tests.cli.support import jitnet, sales, write
 from tests.cli.test_tables import two_series
 from tests.layers.cases import cases, inputs_for
 from tests.layers.test_registry import BUILT_IN, NAMES, build
+from tests.ops.cases import CASES
+from tests.ops.comparing import Comparison
 from tests.support import assert_close, randomize
 
 
@@ -53,7 +56,7 @@ def test_every_layer(name, data, tmp_path_factory):
 def test_the_layers_that_need_a_graph(axes, tmp_path):
     a, b, image = jn.Input((5,) * axes + (2,)), jn.Input((5,) * axes + (2,)), jn.Input((4, 4, 1))
     pooled = jn.create_layer(f"max_pool{axes}d", size=3, stride=2, padding=1)(jn.Multiply()([a, b]))
-    unpooled = jn.create_layer(f"max_unpool{axes}d")(jn.Dropout(0.5)(pooled))
+    unpooled = jn.create_layer(f"max_unpool{axes}d")(jn.ChannelDropout(0.5)(jn.Dropout(0.5)(pooled)))
     inner = jn.Sequential([jn.Augment(shift=1), jn.Dense(2, activation="tanh")], (4, 4, 1), dtype="float64")
     net = jn.Graph([a, b, image], [jn.Concat(axis=1)([jn.Add()([unpooled, a, b]), a]), inner(image)], dtype="float64")
     rng = np.random.default_rng(0)
@@ -62,12 +65,30 @@ def test_the_layers_that_need_a_graph(axes, tmp_path):
         "add",
         "augment",
         "concat",
+        "channel_dropout",
         "dropout",
+        "parameter",
         "graph",
         "multiply",
         "sequential",
         *(f"max_unpool{n}d" for n in (1, 2, 3)),
     }
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_operation_and_its_derivative(name, tmp_path):
+    for derivative in (False, True):
+        comparison = Comparison(*CASES[name], batch=3)
+        net, x = comparison.network(derivative), comparison.inputs
+        assert_exports(net, tmp_path, x if isinstance(x, list) else [x])
+
+
+def test_operations_on_sequences_of_any_length(tmp_path):
+    x, table = jn.Input((None,)), jn.Parameter((9, 3), np.sin(np.arange(27.0)).reshape(9, 3))
+    h = jn.Embedding(9, 3)(x) + table[ops.positions(x, 1)] * x[..., None]
+    weights = ops.softmax(h @ ops.swapaxes(h, 1, 2) / 9)
+    outputs = [ops.mean(weights @ h, 1), ops.cumsum(h[:, 1:], 1), ops.grad(ops.max(h[:, :-1] ** 2, 1), h)]
+    assert_exports(jn.Graph(x, outputs), tmp_path, [np.arange(6).reshape(2, 3)], [np.arange(9)[None]])
 
 
 def test_sequences_of_any_length(tmp_path):

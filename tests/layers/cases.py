@@ -11,6 +11,7 @@ from tests.support import assert_close, random_values, randomize
 
 # One, primes, and just off each vector and panel width
 WIDTHS = st.sampled_from([1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 63, 64, 65, 67, 130])
+NEED_POSITIONS = ("upsample", "last_step", "pad", "instance_norm", "group_norm")
 BATCHES = st.sampled_from([1, 2, 3, 5, 7, 13])
 
 
@@ -32,7 +33,10 @@ def _convolution(draw, name, axes):
     else:
         channels, filters = groups * draw(WIDTHS), groups * draw(WIDTHS)
     options = {"filters": filters, "kernel_size": kernel, "stride": stride, "dilation": dilation, "groups": groups}
-    options |= {"padding": draw(st.sampled_from([padding, padding, "same"])), "bias": draw(st.booleans())}
+    options |= {
+        "padding": draw(st.sampled_from([padding, padding, "same", *["causal"] * (name == "conv1d")])),
+        "bias": draw(st.booleans()),
+    }
     smallest = np.array(dilation) * (np.array(kernel) - 1) + 1 - 2 * np.array(padding)
     if "transpose" in name:
         smallest = 2 * np.array(padding) // stride + 2 - (np.array(padding) == 0)
@@ -64,14 +68,34 @@ def cases(draw, name):
         options |= {"nonlinearity": draw(st.sampled_from(["tanh", "relu"]))} if name == "rnn" else {}
         options |= {"timescale": draw(st.sampled_from([None, 50]))} if name in ("gru", "lstm") else {}
         return options, (draw(st.integers(1, 9)), draw(WIDTHS))
-    axes = draw(st.integers(1 if name in ("upsample", "global_avg_pool", "last_step") else 0, 3))
+    axes = draw(st.integers(int(name in NEED_POSITIONS or name.endswith("_pool")), 3))
     shape = (*(_spatial(draw, axes) if axes else ()), draw(WIDTHS))
     if name in activations.FORMULAS:
         numbers = st.sampled_from([0.25, 1.5, 3.0])
         return {option: draw(numbers) for option in jn.create_layer(name)._options()}, shape
     options = {
         "dense": {"units": WIDTHS, "bias": st.booleans()},
-        "embedding": {"vocabulary": st.sampled_from([1, 7, 300]), "size": WIDTHS},
+        "embedding": {
+            "vocabulary": st.sampled_from([1, 7, 300]),
+            "size": WIDTHS,
+            "sparse": st.booleans(),
+            "padding_idx": st.sampled_from([None, 0, -1]),
+        },
+        "group_norm": {
+            "groups": st.sampled_from([n for n in range(1, 9) if shape[-1] % n == 0]),
+            "affine": st.booleans(),
+            "eps": st.just(0.01),
+        },
+        "instance_norm": {"affine": st.booleans(), "eps": st.just(0.01)},
+        "prelu": {"per_channel": st.booleans()},
+        "pad": {
+            "padding": st.just([_each_axis(draw, 2, 0, min(3, n - 1)) for n in shape[:-1]]),
+            "mode": st.sampled_from(["constant", "reflect", "edge"]),
+        },
+        **{
+            f"adaptive_{kind}_pool": {"size": st.sampled_from([1, 2, _each_axis(draw, axes, 1, 5)])}
+            for kind in ("avg", "max")
+        },
         "one_hot": {"sizes": st.lists(st.integers(1, 3), min_size=1, max_size=min(3, shape[-1]))},
         "standardize": {
             "mean": st.sampled_from([0.1, np.arange(shape[-1]) / 7]),
@@ -79,7 +103,10 @@ def cases(draw, name):
         },
         "flatten": {"channels_first": st.booleans()},
         "reshape": {"shape": st.sampled_from([(-1,), (shape[-1], -1), (1, *shape[::-1])])},
-        "upsample": {"scale": st.sampled_from([2, _each_axis(draw, axes, 1, 3)])},
+        "upsample": {
+            "scale": st.sampled_from([2, _each_axis(draw, axes, 1, 3)]),
+            "mode": st.sampled_from(["nearest", "linear"]),
+        },
     }.get(name, {})
     return {option: draw(values) for option, values in options.items()}, shape[-2:] if name == "embedding" else shape
 

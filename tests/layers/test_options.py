@@ -70,6 +70,10 @@ def test_embedding_indices_are_checked(index, method):
         getattr(net, method)([[0, index]])
 
 
-def test_an_embedding_takes_only_the_input():
-    with pytest.raises(jn.ArgumentError, match="network's input"):
-        jn.Sequential([jn.Dense(2), jn.Embedding(5, 2)], (2,))
+def test_an_embedding_takes_any_node_and_checks_its_values():
+    x = jn.Input((2,))
+    net = jn.Graph(x, jn.Embedding(5, 2)(x[:, 1] + 1))
+    np.testing.assert_array_equal(net.predict([[0.5, 3]])[0], net.state_dict()["0.weight"][4])
+    for bad in (4, 0.5, -2):
+        with pytest.raises(jn.DataError, match=rf"layer '0' \(Embedding\) .* from 0 to 4, got {bad + 1}"):
+            net.predict([[0, 1], [0, bad]])

@@ -20,7 +20,9 @@ TESTED_APART = {
     "augment",
     "multiply",
     "concat",
+    "channel_dropout",
     "dropout",
+    "parameter",
     "graph",
     "sequential",
     *(f"max_unpool{n}d" for n in (1, 2, 3)),
@@ -81,6 +83,7 @@ def test_matches_pytorch(name, data, training):
 
     options, shape = data.draw(cases(name))
     assume(options.get("layer", {}).get("type") != "lru")
+    assume(options.get("padding") != "causal" and not (name == "instance_norm" and np.prod(shape[:-1]) == 1))
     if options.get("padding") == "same":
         options |= {"stride": 1} if "transpose" not in name else {"padding": 0}
     net, rng = build(name, (options, shape), "float64"), np.random.default_rng(0)

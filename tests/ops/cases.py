@@ -68,14 +68,17 @@ for _name in ("sum", "mean", "var", "std", "max", "min", "logsumexp", "norm"):
             CUBE,
         )
     CASES[f"{_name} of long rows"] = lambda m, x, f=_name: getattr(m, f)(x, axis=1), WIDE
-for _name in ("softmax", "log_softmax", "cumsum", "argmax", "argmin", "positions", "flip"):
+for _name in ("softmax", "log_softmax", "cumsum", "positions", "flip"):
     for _axis in (0, 1, -1):
         CASES[f"{_name} along {_axis}"] = (
             lambda m, x, name=_name, axis=_axis: getattr(m, name)(x * x, axis) * x,
             X,
         )
+for _name in ("argmax", "argmin"):
+    for _axis in (0, 1, -1):
+        CASES[f"{_name} along {_axis}"] = lambda m, x, name=_name, axis=_axis: getattr(m, name)(m.floor(x), axis), X
 for _power in (0, 1, 2, 3, 7, -1, -2, 0.5, -0.5, 1.7):
-    CASES[f"power {_power}"] = lambda m, x, power=_power: (x * x + 0.5) ** power, WIDE
+    CASES[f"power {_power}"] = lambda m, x, power=_power: (0.9 + m.sin(x) / 2) ** power, WIDE
 for _key in (
     s_[:, 1], s_[:, -1, 1:], s_[..., ::-1], s_[:, ::-2, 3:0:-2], s_[:, None, :, None], s_[1:], s_[0], s_[::-1, 2],
     s_[:, -2:, :-1], s_[..., None], s_[:, [2, 0, 0]], s_[..., np.array([[1, -1], [0, 1]])], s_[::2, :, 1], s_[None],
@@ -106,11 +109,11 @@ CASES |= {
     "where": (lambda m, a, b: m.where(m.less(a, b), a * a, m.exp(b)), X, (4,)),
     "clip": (lambda m, x: m.clip(x, -0.5, 0.7) * x, X),
     "var with ddof": (lambda m, x: m.var(x, axis=1, ddof=1), X),
-    "max with ties": (lambda m, x: m.max(m.floor(x) + x - m.stop_gradient(x), axis=1), WIDE),
+    "max with ties": (lambda m, x: m.max(m.floor(x) + (x - m.stop_gradient(x)), axis=1), WIDE),
     "matmul from the left": (lambda m, x, w: w @ x, X, (2, 3)),
     "matmul by a transpose": (lambda m, x, w: x @ m.transpose(w), WIDE, (5, 37)),
     "matmul of pairs of samples": (lambda m, a, b: a @ m.transpose(b) / 9, WIDE, WIDE),
-    "matmul over the batch": (lambda m, a, b: m.transpose(a) @ b, WIDE, (B, 3)),
+    "matmul over the batch": (lambda m, a, b: m.transpose(a) @ b / 9, WIDE, (B, 3)),
     "reshape": (lambda m, x: m.reshape(x, (-1, 2, 6)), X),
     "reshape with another -1": (lambda m, x: m.reshape(x, (-1, -1, 2)), X),
     "reshape of a parameter": (lambda m, x, w: x * m.reshape(w, (3, 4)), X, (12,)),

@@ -20,6 +20,9 @@ FORMULAS = {
     "elu": elu,
     "gaussian": lambda x: np.exp(-(x**2)),
     "gelu": lambda x: x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+    "hard_swish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+    "relu6": lambda x: np.clip(x, 0, 6),
     "hard_sigmoid": lambda x: np.clip(x / 6 + 0.5, 0, 1),
     "hard_tanh": lambda x: np.clip(x, -1, 1),
     "identity": lambda x: x,
@@ -39,7 +42,7 @@ FORMULAS = {
     "swish": lambda x: x * sigmoid(x),
     "tanh": np.tanh,
 }
-KINKS = np.array([-3, -1, -0.5, 0, 1, 3])
+KINKS = np.array([-3, -1, -0.5, 0, 1, 3, 6])
 STEP = 1e-4
 
 

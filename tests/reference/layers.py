@@ -43,7 +43,7 @@ class _Convolution:
     def __init__(self, layer, weight, small, large):
         span = np.array(layer.dilation) * (np.array(layer.kernel_size) - 1) + 1
         needed = np.maximum((np.array(small) - 1) * layer.stride + span - large, 0)
-        before = needed // 2 if layer.padding == "same" else layer.padding
+        before = {"same": needed // 2, "causal": span - 1}.get(layer.padding, layer.padding)
         self.meetings = list(_meetings(small, large, layer.kernel_size, layer.stride, layer.dilation, before))
         self.small, self.large, self.weight = small, large, weight
         # Groups, as a full weight that is zero between them
@@ -72,7 +72,7 @@ class _Convolution:
 
 def conv(layer, weights, x, training):
     size, span = np.array(x.shape[1:-1]), np.array(layer.dilation) * (np.array(layer.kernel_size) - 1) + 1
-    reach = size - 1 if layer.padding == "same" else size + 2 * np.array(layer.padding) - span
+    reach = size - 1 if layer.padding in ("same", "causal") else size + 2 * np.array(layer.padding) - span
     product = _Convolution(layer, weights["weight"], reach // layer.stride + 1, size)
     return _with_bias(weights, product.shrink(x), lambda dy: (product.grow(dy), product.gradient(dy, x)))
 
@@ -137,8 +137,92 @@ def avg_unpool(layer, weights, x, training):
     return grow(x), lambda dy: (shrink(dy), {})
 
 
+def _along_positions(matrices, x):
+    """A matrix (new size, size) for each axis between the batch and the channels."""
+
+    def apply(each_matrix, values):
+        for axis, matrix in enumerate(each_matrix, 1):
+            values = np.moveaxis(np.tensordot(matrix, values, (1, axis)), 0, axis)
+        return values
+
+    return apply(matrices, x), lambda dy: (apply([matrix.T for matrix in matrices], dy), {})
+
+
+def pad(layer, weights, x, training):
+    widths = np.broadcast_to(layer.padding, (x.ndim - 2, 2))
+    return _along_positions(
+        [np.pad(np.eye(n), (w, (0, 0)), layer.mode) for n, w in zip(x.shape[1:], widths, strict=False)], x
+    )
+
+
+def _adaptive_windows(layer, x):
+    pairs = zip(x.shape[1:], np.broadcast_to(layer.size, x.ndim - 2), strict=False)
+    return [[slice(math.floor(i * n / m), math.ceil((i + 1) * n / m)) for i in range(m)] for n, m in pairs]
+
+
+def adaptive_avg_pool(layer, weights, x, training):
+    pairs = zip(x.shape[1:], _adaptive_windows(layer, x), strict=False)
+    return _along_positions([np.array([np.eye(n)[window].mean(0) for window in windows]) for n, windows in pairs], x)
+
+
+def _maxima(windows, x):
+    axes, places = tuple(range(1, x.ndim - 1)), list(np.ndindex(*map(len, windows)))
+    cells = [(slice(None), *(own[i] for own, i in zip(windows, place, strict=True))) for place in places]
+    y = np.stack([x[each].max(axes) for each in cells], 1)
+
+    def backward(dy):
+        dx = np.zeros_like(x)
+        for index, each in enumerate(cells):
+            wins = x[each] == x[each].max(axes, keepdims=True)
+            dx[each] += wins / wins.sum(axes, keepdims=True) * np.expand_dims(dy.reshape(y.shape)[:, index], axes)
+        return dx, {}
+
+    return y.reshape(len(x), *map(len, windows), -1), backward
+
+
+def global_max_pool(layer, weights, x, training):
+    y, backward = _maxima([[slice(None)]] * (x.ndim - 2), x)
+    return y.reshape(len(x), -1), backward
+
+
+def group_norm(layer, weights, x, training):
+    grouped = x.reshape(len(x), -1, groups := getattr(layer, "groups", x.shape[-1]), x.shape[-1] // groups)
+    normal, through = _norm(layer, {"weight": 1.0}, grouped, (1, 3))
+    normal, scale = normal.reshape(x.shape), weights.get("weight", 1.0)
+
+    def backward(dy):
+        own = {"weight": _sum_to_channels(dy * normal), "bias": _sum_to_channels(dy)} if weights else {}
+        return through((dy * scale).reshape(grouped.shape))[0].reshape(x.shape), own
+
+    return normal * scale + weights.get("bias", 0), backward
+
+
+def rms_norm(layer, weights, x, training):
+    root, w = np.sqrt((x * x).mean(-1, keepdims=True) + layer.eps), weights["weight"]
+    return x / root * w, lambda dy: (
+        dy * w / root - x * (dy * w * x).mean(-1, keepdims=True) / root**3,
+        {"weight": _sum_to_channels(dy * x / root)},
+    )
+
+
+def prelu(layer, weights, x, training):
+    slope = np.where(x > 0, 1, weights["weight"])
+    return x * slope, lambda dy: (
+        dy * slope,
+        {"weight": (dy * np.minimum(x, 0)).reshape(-1, len(weights["weight"])).sum(0)},
+    )
+
+
 def upsample(layer, weights, x, training):
     scales = np.broadcast_to(layer.scale, x.ndim - 2)
+    if layer.mode != "nearest":
+        return _along_positions(
+            [
+                np.array([np.interp((np.arange(n * s) + 0.5) / s, np.arange(n) + 0.5, row) for row in np.eye(n)]).T
+                for n, s in zip(x.shape[1:], scales, strict=False)
+            ],
+            x,
+        )
     y = np.kron(x, np.ones((1, *scales, 1)))
     split = [len(x), *(n for pair in zip(x.shape[1:-1], scales, strict=True) for n in pair), x.shape[-1]]
     return y, lambda dy: (dy.reshape(split).sum(tuple(range(2, len(split) - 1, 2))), {})
@@ -171,7 +255,7 @@ def batch_norm(layer, weights, x, training):
 
 def embedding(layer, weights, x, training):
     chosen = np.eye(layer.vocabulary)[x.astype(int)]
-    rows = chosen.reshape(-1, layer.vocabulary).T
+    rows = (chosen * (np.arange(layer.vocabulary) != layer.padding_idx)).reshape(-1, layer.vocabulary).T
     return chosen @ weights["weight"], lambda dy: (0 * x, {"weight": rows @ dy.reshape(-1, layer.size)})
 
 
@@ -228,6 +312,13 @@ LAYERS = {
     "flatten": flatten,
     "reshape": lambda layer, weights, x, _: (x.reshape(len(x), *layer.shape), lambda dy: (dy.reshape(x.shape), {})),
     "upsample": upsample,
+    "pad": pad,
+    "adaptive_avg_pool": adaptive_avg_pool,
+    "adaptive_max_pool": lambda layer, weights, x, training: _maxima(_adaptive_windows(layer, x), x),
+    "global_max_pool": global_max_pool,
+    **dict.fromkeys(["group_norm", "instance_norm"], group_norm),
+    "rms_norm": rms_norm,
+    "prelu": prelu,
     "global_avg_pool": global_avg_pool,
     **{name: functools.partial(_elementwise, formula) for name, formula in activations.FORMULAS.items()},
     "relu": lambda layer, weights, x, _: (np.maximum(x, 0), lambda dy: (dy * (x > 0), {})),  # exact beside its kink

@@ -77,6 +77,7 @@ def step(
     decay_biases,
     clip_norm,
     clip_value,
+    ema,
     **own,
 ):
     if name == "adamw":

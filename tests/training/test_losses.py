@@ -10,11 +10,12 @@ from tests.reference import losses as reference
 from tests.support import assert_close, assert_same_state, blobs, guarded_memory, needs_torch, random_values
 
 NAMES = LOSSES.built_in_names()
-OPTIONS = {"cross_entropy": {"label_smoothing": 0.25}, "huber": {"delta": 0.5}}
+OPTIONS = {"cross_entropy": {"label_smoothing": 0.25}, "huber": {"delta": 0.5}, "pinball": {"quantile": 0.9}}
+OPTIONS |= {"focal": {"gamma": 1.5, "alpha": 0.25, "multilabel": True}, "dice": {"smooth": 0.1, "multilabel": True}}
 
 
 def targets_for(name, rng, shape, as_indices):
-    if name in ("cross_entropy", "kl"):
+    if name in ("cross_entropy", "kl", "dice", "focal"):
         probabilities = rng.multinomial(8, np.ones(shape[-1]) / shape[-1], shape[:-1]) / 8
         return probabilities.argmax(-1) if as_indices else probabilities
     choices = {"binary_cross_entropy": [0, 0.25, 1], "hinge": [-1, 0, 1]}.get(name)
@@ -22,11 +23,11 @@ def targets_for(name, rng, shape, as_indices):
 
 
 def test_every_loss_has_a_reference():
-    assert set(NAMES) == set(reference.LOSSES)
+    assert set(NAMES) == {*reference.LOSSES, *reference.WITH_WEIGHTS}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", sorted(reference.LOSSES))
 @given(
     BATCHES,
     st.sampled_from([(), (3,), (2, 4)]),
@@ -56,9 +57,25 @@ def test_matches_the_reference(name, dtype, batch, positions, width, weighting, 
     assert_close(gradient, expected[1], scale=0.01 / batch)
 
 
+@pytest.mark.parametrize("weighting", [None, (5,), (5, 2, 3)])
+@pytest.mark.parametrize("form", ["indices", "probabilities", "one output", "multilabel"])
+@pytest.mark.parametrize("name", reference.WITH_WEIGHTS)
+def test_dice_and_focal_match_the_reference(name, form, weighting):
+    rng, options = np.random.default_rng(0), OPTIONS[name] if form == "multilabel" else {}
+    z, y = 3 * random_values(rng, (5, 2, 3, 4)), targets_for(name, rng, (5, 2, 3, 4), form == "indices")
+    z, y = (z[..., :1], y[..., :1]) if form == "one output" else (z, y)
+    weights = weighting and rng.integers(3, size=weighting)
+    expected = reference.value_and_grad(name, z, y, weights, **options)
+    for dtype in ("float32", "float64"):
+        with guarded_memory():
+            value, gradient = LOSSES[name](**options).value_and_grad(z.astype(dtype), y, weights)
+        assert_close(np.array(value, dtype), expected[0])
+        assert_close(gradient, expected[1])
+
+
 @needs_torch
 @pytest.mark.parametrize("as_indices", [False, True])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", sorted({*NAMES} - {"dice", "focal", "pinball"}))
 def test_matches_pytorch(name, as_indices):
     import torch
     from torch.nn import functional as f
@@ -82,9 +99,40 @@ def test_matches_pytorch(name, as_indices):
     assert_close(gradient, z.grad.numpy())
 
 
+@needs_torch
+def test_ignore_index_matches_pytorch():
+    import torch
+
+    rng = np.random.default_rng(0)
+    z, y = torch.tensor(random_values(rng, (7, 4, 5)), requires_grad=True), rng.choice([-100, 0, 1, 4], (7, 4))
+    value = torch.nn.functional.cross_entropy(z.movedim(-1, 1), torch.tensor(y), label_smoothing=0.1)
+    value.backward()
+    ours, gradient = jn.CrossEntropy(label_smoothing=0.1, ignore_index=-100).value_and_grad(z, y)
+    assert ours == pytest.approx(value.item(), rel=1e-12)
+    assert_close(gradient, z.grad.numpy())
+
+
+@pytest.mark.parametrize("kind", [jn.CrossEntropy, jn.Dice, jn.Focal])
+def test_ignored_positions_count_as_weights_of_zero_in_the_loss_and_the_metrics(kind):
+    rng = np.random.default_rng(0)
+    x, y, net = rng.normal(size=(6, 4, 2)), rng.choice([0, 1, 2, 255], (6, 4)), jn.Sequential([jn.Dense(3)], (4, 2))
+    ignoring, weighting = (jn.Trainer(net, loss, metrics=["iou"]) for loss in (kind(ignore_index=255), kind()))
+    assert ignoring.evaluate(x, y) == weighting.evaluate(x, y % 255, y != 255)
+
+
+def test_pinball_finds_several_quantiles():
+    net, y = jn.Sequential([jn.Dense(3)], 1, seed=0), np.linspace(0, 1, 200)
+    trainer = jn.Trainer(net, jn.Pinball([0.1, 0.5, 0.9]), jn.Adam(jn.CosineDecay(0.02)))
+    trainer.fit(np.zeros((200, 1)), y, epochs=300, batch_size=200, progress=False)
+    np.testing.assert_allclose(net.predict([[0]])[0], [0.1, 0.5, 0.9], atol=0.01)
+
+
 def test_extreme_logits():
     assert jn.CrossEntropy()(np.float32([[400, -400], [400, -400]]), [0, 1]) == 400
     assert jn.BinaryCrossEntropy()(np.float32([[400], [-400]]), [1, 1]) == 200
+    for z in ([[400, -400], [-400, 400]], [[400], [-400]]):
+        value, gradient = jn.Focal(0.5).value_and_grad(np.float32(z), [1, 1])
+        assert (value, np.abs(gradient).max()) == (200 * len(z[0]), 0.5)
 
 
 @pytest.mark.parametrize(("loss", "final"), [("cross_entropy", "softmax"), ("kl", "softmax"), ("bce", "sigmoid")])

@@ -22,6 +22,7 @@ def by_labels(y, predicted, weights, average):
     return {
         "accuracy": sk.accuracy_score(y, predicted, sample_weight=weights),
         **{name: getattr(sk, f"{name}_score")(y, predicted, **options) for name in ("precision", "recall", "f1")},
+        "iou": sk.jaccard_score(y, predicted, **options),
     }
 
 

@@ -104,6 +104,9 @@ class Activate(Primitive):
         at.call(elementwise.activate(self.formula.function), at.operands[0], y, self.options)
         return y
 
+    def _in_ops(self, inputs: Sequence[Node]) -> Node:
+        return FUNCTIONS["traced"](self.formula.function, *inputs, *self.options)
+
     def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
         read = ({"x": inputs[0], "y": y}[letter] for letter in self.formula.reads)
         return [ActivationGradient(self.formula, self.options)(*read, dy)]

@@ -1,5 +1,6 @@
 """What all optimizers share: the rate, penalties, clipping and accumulation."""
 
+import functools
 import inspect
 import types
 from abc import ABC, abstractmethod
@@ -10,6 +11,7 @@ from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, StateError
 from jitnet.core.options import CheckedOptions, options_of
 from jitnet.core.registry import Registry, suggest
+from jitnet.engine.mirrors import on_host
 from jitnet.engine.operands import HERE
 from jitnet.engine.plan import Plan
 from jitnet.engine.plan_cache import PlanCache
@@ -36,6 +38,7 @@ class Optimizer(CheckedOptions, ABC):
         clip_norm: Scale the whole gradient down to this norm if it is longer. It comes before the penalties.
         clip_value: Then hold each of its values within plus and minus this.
         accumulate: Update once in this many batches, with their mean gradient.
+        ema: Keep an average of the weights, for `averaged`, in which each update counts this times the next.
         per_layer: Maps layer names to another optimizer, or to another rate for this one.
     """
 
@@ -44,6 +47,7 @@ class Optimizer(CheckedOptions, ABC):
         **dict.fromkeys(("clip_norm", "clip_value"), checks.optional(checks.positive)),
         "decay_biases": checks.flag,
         "accumulate": checks.integer,
+        "ema": checks.optional(functools.partial(checks.number, minimum=0, below=1)),
     }
 
     def __init__(
@@ -57,6 +61,7 @@ class Optimizer(CheckedOptions, ABC):
         clip_norm: float | None = None,
         clip_value: float | None = None,
         accumulate: int = 1,
+        ema: float | None = None,
         per_layer: Mapping[str | int, Any] | None = None,
         **unknown: Any,
     ) -> None:
@@ -65,7 +70,7 @@ class Optimizer(CheckedOptions, ABC):
             raise ArgumentTypeError(f"{type(self).__name__} has no option {key!r}. {suggest(key, set(known))}")
         self.lr = lr
         self.weight_decay, self.l1, self.decoupled_decay = weight_decay, l1, decoupled_decay
-        self.decay_biases, self.accumulate = decay_biases, accumulate
+        self.decay_biases, self.accumulate, self.ema = decay_biases, accumulate, ema
         self.clip_norm, self.clip_value = clip_norm, clip_value
         if not isinstance(per_layer, Mapping | None):
             raise ArgumentTypeError(f"per_layer must map layer names to optimizers or rates, got {per_layer!r}.")
@@ -95,12 +100,15 @@ class Optimizer(CheckedOptions, ABC):
     def _coefficients(self, lr: Any, step: Any) -> tuple[Any, ...]:
         """The rule's last arguments for the update numbered `step`, from 1. Both may be arrays."""
 
+    def _sparse_coefficients(self, lr: Any, step: Any) -> tuple[Any, ...]:
+        return self._coefficients(lr, step)
+
     def _trace(self, plan: Plan, group: Group) -> None:
         """Add the calls that update a group. These apply the rule to each weight, with a slot for each state."""
         rule, coefficients = self._rule(), group.table.shape[1] - updates.COEFFICIENTS
         count = len(inspect.signature(rule).parameters) - 2 - coefficients
         slots = (group.state.array(plan, f"slot{index}", group.values.size) for index in range(count))
-        given = (group.segments, group.table, group.squares, group.gradients, (group.values, *slots))
+        given = (group.segments, group.used, group.table, group.squares, group.gradients, (group.values, *slots))
         work = int(group.segments[:, 3].sum()) * WORK_PER_PARAMETER
         plan.defer(updates.update(rule, coefficients), int(group.segments[-1, 1]), HERE, *given, work=work)
 
@@ -116,6 +124,15 @@ class Optimizer(CheckedOptions, ABC):
         self._state = State()
         for schedule in self._schedules():
             schedule._reset()
+
+    def averaged(self) -> Network:
+        """An independent copy of the network, with the average that `ema` keeps of its parameters and statistics."""
+        if self._net is None or not self._state.averaged:
+            raise StateError("There is no average yet. Give the optimizer an ema, such as 0.999, and train.")
+        twin = self._net.copy()
+        internals_of(twin).flat.values[:] = on_host(self._state.per_weight["average"])
+        internals_of(twin).store.note_new_weights()
+        return twin
 
     def step(self, net: Network) -> None:
         """Update the network with the gradients that `backward` or `set_gradients` left."""
@@ -144,6 +161,7 @@ class Optimizer(CheckedOptions, ABC):
             self._rule(),
             self.clip_norm is None,
             self.accumulate == 1,
+            self.ema is None,
             *inner,
         )
 
@@ -186,8 +204,10 @@ def _optimizer_or_rate(given: Any) -> Any:
 
 
 def _require_inner(optimizer: Optimizer) -> Optimizer:
-    if optimizer.per_layer or optimizer.clip_norm or optimizer.accumulate > 1:
-        raise ArgumentError("clip_norm, accumulate and per_layer cover all layers: give them to the outer optimizer.")
+    if optimizer.per_layer or optimizer.clip_norm or optimizer.accumulate > 1 or optimizer.ema:
+        raise ArgumentError(
+            "clip_norm, accumulate, ema and per_layer cover all layers: give them to the outer optimizer."
+        )
     return optimizer
 
 

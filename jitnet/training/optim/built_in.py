@@ -193,6 +193,10 @@ class Adam(_TwoMoments):
         root = (1 - beta2**step) ** 0.5
         return 1 - beta1, 1 - beta2, lr * root / (1 - beta1**step), self.eps * root
 
+    def _sparse_coefficients(self, lr: Any, step: Any) -> Coefficients:
+        """PyTorch's SparseAdam adds eps before it corrects v."""
+        return *self._coefficients(lr, step)[:-1], self.eps
+
 
 @OPTIMIZERS.register("adamw")
 class AdamW(Adam):

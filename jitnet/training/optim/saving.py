@@ -3,7 +3,6 @@
 The keys of these arrays start with "@", which is how `jitnet.load` knows to pass them over.
 """
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,7 +19,7 @@ from jitnet.training.optim.schedules import SCHEDULES, Schedule
 from jitnet.training.optim.state import State
 
 Arrays = Mapping[str, np.ndarray]
-_COUNTS = ("steps", "epochs", "pending_batches", "pending_weight", "missed")
+_COUNTS = ("steps", "epochs", "pending_batches", "pending_weight", "missed", "averaged")
 
 
 def by_key(prefix: str, net: Network, flat: np.ndarray) -> dict[str, np.ndarray]:
@@ -85,9 +84,11 @@ def restore_optimizer(optimizer: Optimizer, net: Network, arrays: Arrays, conten
     if contents["rule"] != optimizer._rule().__name__ or len(contents["schedules"]) != len(optimizer._schedules()):
         raise FileFormatError(f"it was trained with another optimizer than {optimizer!r}")
     slots = (f"slot{index}" for index in range(contents["slots"]))
-    names = itertools.chain(slots, ["accumulated"] if contents["accumulates"] else [])
+    averaged = checks.count("averaged", contents.get("averaged", 0))
+    names = [*slots, *["accumulated"] * bool(contents["accumulates"]), *["average"] * bool(averaged)]
     optimizer._state = State(
         steps=checks.count("steps", contents["steps"]),
+        averaged=averaged,
         epochs=checks.count("epochs", contents["epochs"]),
         pending_batches=checks.count("pending_batches", contents["pending_batches"]),
         pending_weight=checks.number("pending_weight", contents["pending_weight"], minimum=0),

@@ -16,9 +16,9 @@ from jitnet.engine.plan import Plan
 class State:
     steps: int = 0
     epochs: int = 0
-    per_weight: dict[str, np.ndarray] = field(
-        default_factory=dict
-    )  # "slot0", … and "accumulated", like the flat weights
+    averaged: int = 0  # the updates in the average of the weights
+    # "slot0", …, "accumulated" and "average", like the flat weights
+    per_weight: dict[str, np.ndarray] = field(default_factory=dict)
     shaped: dict[str, np.ndarray] = field(default_factory=dict)
     pending_batches: int = 0
     pending_weight: float = 0.0
@@ -48,6 +48,7 @@ class Group:
 
     parameters: dict[str, Parameter]
     segments: np.ndarray  # where they lie in the flat arrays (see `kernels.updates`)
+    used: np.ndarray  # the rows to update, if it is a sparse table
     table: np.ndarray  # a row of settings for each step, which ends with the optimizer's `_coefficients`
     values: np.ndarray
     gradients: np.ndarray  # after accumulation

@@ -1,7 +1,7 @@
 """An optimizer's step as calls in a plan."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from jitnet.core.errors import StateError
 from jitnet.engine.operands import HERE
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
-from jitnet.kernels import updates
+from jitnet.kernels import copies, embedding, updates
+from jitnet.layers.embedding import lists_rows
+from jitnet.networks.blending import add_blend
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
 from jitnet.training.optim.schedules import Constant, Schedule
@@ -17,6 +19,16 @@ from jitnet.training.optim.state import Group
 
 if TYPE_CHECKING:
     from jitnet.training.optim.base import Optimizer
+
+
+class _Settings(NamedTuple):
+    """Of a group."""
+
+    owner: "Optimizer"
+    schedule: Schedule | None  # if not the owner's
+    missed: int  # steps
+    is_sparse: bool
+    table: np.ndarray
 
 
 class Update:
@@ -32,34 +44,56 @@ class Update:
         chosen = [(dict(net[name]._named_parameters()), choice) for name, choice in optimizer.per_layer.items()]
         chosen.sort(key=lambda pair: -len(pair[0]))  # a layer's own choice wins over that of the network around it
         choices = {parameter: choice for own, choice in chosen for parameter in own.values()}
-        members: dict[tuple[Any, int], dict[str, Parameter]] = {}
+        members: dict[tuple[Any, int, Parameter | None], dict[str, Parameter]] = {}
         for key, parameter in named.items():
             if parameter.trainable:
-                members.setdefault((choices.get(parameter), state.missed.get(key, 0)), {})[key] = parameter
+                table = parameter if parameter.is_sparse else None  # which is a group by itself
+                members.setdefault((choices.get(parameter), state.missed.get(key, 0), table), {})[key] = parameter
 
         values, gradients = internals_of(net).flat.values, internals_of(net).flat.gradients
         base = internals_of(net).flat.offset
-        self._groups = []  # each with its optimizer, its schedule if not that one's own, the steps missed and a table
-        for choice, missed in members:
+        self._groups: list[_Settings] = []
+        for choice, missed, sparse in members:
             owner, schedule = (optimizer, choice) if isinstance(choice, Schedule | None) else (choice, None)
-            table = plan.array((steps, updates.COEFFICIENTS + len(owner._coefficients(1.0, 1))))
-            self._groups.append((owner, schedule, missed, table))
+            settings = plan.array((steps, updates.COEFFICIENTS + len(owner._coefficients(1.0, 1))))
+            self._groups.append(_Settings(owner, schedule, missed, sparse is not None, settings))
 
-        everything = _segments([parameter for group in members.values() for parameter in group.values()], base)
-        lines, squares = int(everything[-1, 1]), np.zeros((0, 1))
+        trainable = [parameter for group in members.values() for parameter in group.values()]
         if optimizer.accumulate > 1:
-            given, gradients = gradients, state.array(plan, "accumulated", values.size)
-            plan.defer(updates.accumulate, lines, HERE, everything, self._groups[0][-1], given, gradients)
+            every, given, gradients = (
+                _segments(trainable, base),
+                gradients,
+                state.array(plan, "accumulated", values.size),
+            )
+            plan.across(updates.accumulate, int(every[-1, 1]), HERE, every, self._groups[0].table, given, gradients)
+        used = {
+            each: self._list_rows(plan, each, gradients[each.offset - base :]) for each in trainable if each.is_sparse
+        }
+        plan.run_deferred()
+        squares, no_rows = np.zeros((0, 1)), np.zeros((0, 1), np.int32)
         if optimizer.clip_norm is not None:
-            running = plan.shard_sums((1,), np.float64)
-            plan.defer(updates.add_squares, lines, HERE, everything, gradients, running)
+            running, dense = plan.shard_sums((1,), np.float64), [each for each in trainable if not each.is_sparse]
+            for part in filter(None, [dense, *([each] for each in used)]):
+                segments, rows = _segments(part, base), used.get(part[0], no_rows)
+                plan.defer(updates.add_squares, int(segments[-1, 1]), HERE, segments, rows, gradients, running)
             squares = running.rows
         plan.run_deferred()
-        for (owner, _, _, table), own in zip(self._groups, members.values(), strict=True):
-            owner._trace(
-                plan, Group(own, _segments(list(own.values()), base), table, values, gradients, squares, state)
-            )
+        for group, own in zip(self._groups, members.values(), strict=True):
+            segments, rows = _segments(list(own.values()), base), used.get(next(iter(own.values())), no_rows)
+            group.owner._trace(plan, Group(own, segments, rows, group.table, values, gradients, squares, state))
         plan.run_deferred()
+        if optimizer.ema is not None:
+            self._shares = plan.array(steps)
+            add_blend(plan, self._shares, values, state.array(plan, "average", values.size))
+
+    def _list_rows(self, plan: Plan, table: Parameter, gradient: np.ndarray) -> np.ndarray:
+        """Where a gradient has been added up from several passes, the rows used are those that are not zero."""
+        is_sum, used = self._optimizer.accumulate > 1 or not lists_rows(plan), self._store.used_rows(table)
+        if is_sum:
+            used = plan.array(used.shape, used.dtype, resident=True)
+            plan.defer(copies.fill, 1, 0.0, used[0, :1])
+        plan.defer(embedding.list_rows, 1, gradient[: table.size].reshape(table.shape), is_sum, used)
+        return used
 
     def prepare(self, batches: int, weights: np.ndarray | None, *, flush: bool) -> None:
         """Fill the tables for the next batches. With `flush`, the last one updates even if too few have accumulated."""
@@ -72,10 +106,10 @@ class Update:
             counts, accumulation = self._plan_accumulation(
                 [1.0] * batches if weights is None else weights.tolist(), flush
             )
-        for owner, own_schedule, missed, table in self._groups:
+        for owner, own_schedule, missed, is_sparse, table in self._groups:
             schedule = own_schedule or owner._schedule
             if batches == 1:
-                lr = schedule._rate(counts[0], main._fit)
+                lr: Any = schedule._rate(counts[0], main._fit)
                 step = counts[0] + 1 - missed
             else:
                 lr = (
@@ -87,12 +121,21 @@ class Update:
             clipping = (main.clip_norm or math.inf, owner.clip_value or main.clip_value or math.inf)
             coupled, decoupled = owner._decay_rates()
             decay = (owner.l1, coupled, lr * decoupled, owner.decay_biases)
-            columns = (*accumulation, *clipping, *decay, *owner._coefficients(lr, step))
+            columns = (
+                *accumulation,
+                *clipping,
+                *decay,
+                *(owner._sparse_coefficients if is_sparse else owner._coefficients)(lr, step),
+            )
             if batches == 1:
                 table[0] = columns
             else:
                 for index, column in enumerate(columns):
                     table[:batches, index] = column
+        if main.ema is not None:
+            # Each update's weight in the average falls off from the latest, and the weights add up to one.
+            count = np.array(counts) + (state.averaged + 1 - state.steps)
+            self._shares[:batches] = (1 - main.ema) / (1 - main.ema**count) * accumulation[0]
 
     def _plan_accumulation(self, weights: list[float], flush: bool) -> tuple[list[int], Any]:
         state, rows = self._state, []
@@ -111,6 +154,7 @@ class Update:
             state.steps, state.pending_batches, state.pending_weight = self._progress[batches]
         else:
             state.steps += batches
+        state.averaged += (state.steps - before) * (self._optimizer.ema is not None)
         for key in self._frozen:
             state.missed[key] = state.missed.get(key, 0) + state.steps - before
         self._store.note_new_weights()

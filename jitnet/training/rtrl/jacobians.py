@@ -15,9 +15,10 @@ from dataclasses import replace
 from jitnet.engine.carry import ParameterJacobian, Recurrence
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
-from jitnet.kernels import copies, elementwise, sensitivities
+from jitnet.formulas import arithmetic
+from jitnet.kernels import copies, sensitivities
 from jitnet.layers.base import Layer
-from jitnet.layers.shapes import combine, repeated
+from jitnet.layers.jacobian_rows import combine, repeated
 from jitnet.networks.tracing import Trace
 from jitnet.ops.calls import expanding
 from jitnet.ops.dims import BATCH
@@ -87,7 +88,7 @@ class LayerStep:
         parts, trace = defaultdict(list, {start: [by_start]}), self._trace
         for node in reversed(in_order([start])):
             if node.layer and node in parts and trace.needs_gradient(node):
-                jacobian = combine(self._plan, elementwise.add, parts[node]).reshaped((self.rows, *node.shape[1:]))
+                jacobian = combine(self._plan, arithmetic.add, parts[node]).reshaped((self.rows, *node.shape[1:]))
                 if node.layer._state_shape:
                     self.below[node] = jacobian
                     continue
@@ -122,7 +123,7 @@ class LayerStep:
             plan.each(copies.fill, 1.0, ones)
             (mask,) = self._trace.backwards[node](ones)
             assert mask
-            return [combine(plan, elementwise.multiply, [jacobian, repeated(plan, mask, self.rows)])]
+            return [combine(plan, arithmetic.multiply, [jacobian, repeated(plan, mask, self.rows)])]
         rows = [replace(repeated(plan, x, self.rows), needs_gradient=x.needs_gradient) for x in given]
         with _frozen(layer):
             return list(layer._trace(plan, *rows)[1](jacobian))

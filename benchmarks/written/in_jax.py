@@ -1,0 +1,68 @@
+"""As a user of JAX would write them: each gives the loss, from the weights, a batch and a random key."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import optax
+from jax import numpy as jnp
+
+Tree = dict[str, Any]
+
+
+def _dense(w: Tree, name: str, x: Any) -> Any:
+    return x @ w[f"{name}.weight"] + w.get(f"{name}.bias", 0)
+
+
+def _conv(w: Tree, name: str, x: Any, stride: int = 1) -> Any:
+    axes = ("NHWC", "HWIO", "NHWC")
+    y = jax.lax.conv_general_dilated(x, w[f"{name}.weight"], (stride, stride), [(1, 1)] * 2, dimension_numbers=axes)
+    return y + w.get(f"{name}.bias", 0)
+
+
+def _group_norm(w: Tree, name: str, x: Any) -> Any:
+    groups = jax.nn.standardize(x.reshape(len(x), -1, 8, x.shape[-1] // 8), (1, 3), epsilon=1e-5)
+    return groups.reshape(x.shape) * w[f"{name}.weight"] + w[f"{name}.bias"]
+
+
+def _vae(w: Tree, x: Any, target: Any, key: Any) -> Any:
+    mean, log_var = jnp.split(_dense(w, "encoder.1", jax.nn.relu(_dense(w, "encoder.0", x))), 2, 1)
+    z = mean + jax.random.normal(key, mean.shape) * jnp.exp(log_var / 2)
+    logits = _dense(w, "decoder.1", jax.nn.relu(_dense(w, "decoder.0", z)))
+    spread = (jnp.exp(log_var) + mean**2 - 1 - log_var).sum(1) / 2
+    return ((jax.nn.softplus(logits) - target * logits).sum(1) + spread).mean()
+
+
+def _pinn(mode: str, w: Tree, points: Any, target: Any, key: Any) -> Any:
+    def u(h: Any) -> Any:
+        for index in range(3):
+            h = jnp.tanh(_dense(w, f"layers.{index}", h))
+        return _dense(w, "layers.3", h)[:, 0]
+
+    def slope(function: Callable[..., Any], axis: int) -> Callable[..., Any]:
+        if mode == "forward":
+            return lambda at: jax.jvp(function, (at,), (jnp.zeros_like(at).at[:, axis].set(1),))[1]
+        return lambda at: jax.grad(lambda given: function(given).sum())(at)[:, axis]
+
+    residual = slope(u, 0)(points) + u(points) * slope(u, 1)(points) - 0.01 * slope(slope(u, 1), 1)(points)
+    return ((residual - target) ** 2).mean()
+
+
+def _residual(w: Tree, x: Any, labels: Any, key: Any) -> Any:
+    for index, stride in enumerate((1, 2)):
+        x, block = jax.nn.relu(_conv(w, f"stems.{index}", x, stride)), f"blocks.{index}"
+        y = jax.nn.relu(_group_norm(w, f"{block}.norms.0", _conv(w, f"{block}.convs.0", x)))
+        y = _group_norm(w, f"{block}.norms.1", _conv(w, f"{block}.convs.1", y))
+        gate = jax.nn.sigmoid(_dense(w, f"{block}.excite", jax.nn.relu(_dense(w, f"{block}.squeeze", y.mean((1, 2))))))
+        x = jax.nn.relu(x + y * gate[:, None, None])
+    return optax.softmax_cross_entropy_with_integer_labels(_dense(w, "head", x.mean((1, 2))), labels).mean()
+
+
+# For each model, the ways of writing it. Optax has no update of only some rows, so there is none for Sparse.
+LOSSES: dict[str, dict[str, Callable[..., Any]]] = {
+    "Vae": {"": _vae},
+    "Pinn": {f"{mode} mode": functools.partial(_pinn, mode) for mode in ("reverse", "forward")},
+    "Residual": {"": _residual},
+    "Sparse": {},
+}

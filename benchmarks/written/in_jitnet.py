@@ -1,0 +1,79 @@
+"""As a user of jitnet would write them."""
+
+from typing import Any
+
+import jitnet as jn
+from jitnet import ops
+
+
+class Vae(jn.Module):
+    def __init__(self) -> None:
+        self.encoder = [jn.Dense(400, activation="relu"), jn.Dense(40)]
+        self.decoder = [jn.Dense(400, activation="relu"), jn.Dense(784)]
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.encoder:
+            x = layer(x)
+        mean, log_var = x[:, :20], x[:, 20:]
+        z = ops.if_training(mean + ops.random_normal_like(mean) * ops.exp(log_var / 2), mean)
+        for layer in self.decoder:
+            z = layer(z)
+        return z, mean, log_var
+
+
+def elbo(outputs: Any, target: Any) -> Any:
+    logits, mean, log_var = outputs
+    spread = ops.sum(ops.exp(log_var) + mean**2 - 1 - log_var, axis=1) / 2
+    return ops.sum(ops.softplus(logits) - target * logits, axis=1) + spread
+
+
+class Pinn(jn.Module):
+    """Gives the residual of Burgers' equation at points (t, x)."""
+
+    def __init__(self) -> None:
+        self.layers = [*(jn.Dense(32, activation="tanh") for _ in range(3)), jn.Dense(1)]
+
+    def forward(self, points: Any) -> Any:
+        u = points
+        for layer in self.layers:
+            u = layer(u)
+        slopes = ops.grad(u, points)
+        curvature = ops.grad(slopes[:, 1], points)
+        return slopes[:, 0] + u[:, 0] * slopes[:, 1] - 0.01 * curvature[:, 1]
+
+
+def squared(residual: Any, target: Any) -> Any:
+    return ops.mean((residual - target) ** 2)
+
+
+class Block(jn.Module):
+    def __init__(self, channels: int) -> None:
+        self.convs = [jn.Conv2D(channels, 3, padding=1, bias=False) for _ in range(2)]
+        self.norms = [jn.GroupNorm(8) for _ in range(2)]
+        self.squeeze, self.excite = jn.Dense(channels // 4, activation="relu"), jn.Dense(channels, activation="sigmoid")
+
+    def forward(self, x: Any) -> Any:
+        y = ops.relu(self.norms[0](self.convs[0](x)))
+        y = self.norms[1](self.convs[1](y))
+        gate = self.excite(self.squeeze(ops.mean(y, axis=(1, 2))))
+        return ops.relu(x + y * gate[:, None, None])
+
+
+class Residual(jn.Module):
+    def __init__(self) -> None:
+        self.stems = [jn.Conv2D(32, 3, padding=1), jn.Conv2D(64, 3, stride=2, padding=1)]
+        self.blocks, self.head = [Block(32), Block(64)], jn.Dense(10)
+
+    def forward(self, x: Any) -> Any:
+        for stem, block in zip(self.stems, self.blocks, strict=True):
+            x = block(ops.relu(stem(x)))
+        return self.head(ops.mean(x, axis=(1, 2)))
+
+
+class Sparse(jn.Module):
+    def __init__(self, rows: int) -> None:
+        self.table = jn.Embedding(rows, 32, sparse=True)
+        self.hidden, self.head = jn.Dense(64, activation="relu"), jn.Dense(10)
+
+    def forward(self, ids: Any) -> Any:
+        return self.head(self.hidden(ops.reshape(self.table(ids), (-1, 8 * 32))))

@@ -1,0 +1,68 @@
+"""As a user of PyTorch would write them. One without a `loss` is a classifier."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as f
+
+
+class Vae(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = nn.ModuleList([nn.Linear(784, 400), nn.Linear(400, 40)])
+        self.decoder = nn.ModuleList([nn.Linear(20, 400), nn.Linear(400, 784)])
+
+    def loss(self, x: Tensor, target: Tensor) -> Tensor:
+        mean, log_var = self.encoder[1](self.encoder[0](x).relu_()).chunk(2, 1)
+        logits = self.decoder[1](self.decoder[0](mean + torch.randn_like(mean) * (log_var / 2).exp()).relu_())
+        spread = (log_var.exp() + mean**2 - 1 - log_var).sum() / 2
+        return (f.binary_cross_entropy_with_logits(logits, target, reduction="sum") + spread) / len(x)
+
+
+class Pinn(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(map(nn.Linear, (2, 32, 32, 32), (32, 32, 32, 1)))
+
+    def loss(self, points: Tensor, target: Tensor) -> Tensor:
+        u = points.requires_grad_()
+        for layer in list(self.layers)[:-1]:
+            u = layer(u).tanh()
+        u = self.layers[-1](u)[:, 0]
+        (slopes,) = torch.autograd.grad(u.sum(), points, create_graph=True)
+        (curvature,) = torch.autograd.grad(slopes[:, 1].sum(), points, create_graph=True)
+        return f.mse_loss(slopes[:, 0] + u * slopes[:, 1] - 0.01 * curvature[:, 1], target)
+
+
+class Block(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1, bias=False) for _ in range(2))
+        self.norms = nn.ModuleList(nn.GroupNorm(8, channels) for _ in range(2))
+        self.squeeze, self.excite = nn.Linear(channels, channels // 4), nn.Linear(channels // 4, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.norms[0](self.convs[0](x)).relu_()
+        y = self.norms[1](self.convs[1](y))
+        gate = self.excite(self.squeeze(y.mean((2, 3))).relu_()).sigmoid()
+        return (x + y * gate[:, :, None, None]).relu_()
+
+
+class Residual(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.stems = nn.ModuleList([nn.Conv2d(3, 32, 3, padding=1), nn.Conv2d(32, 64, 3, 2, 1)])
+        self.blocks, self.head = nn.ModuleList([Block(32), Block(64)]), nn.Linear(64, 10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for stem, block in zip(self.stems, self.blocks, strict=True):
+            x = block(stem(x).relu_())
+        return self.head(x.mean((2, 3)))
+
+
+class Sparse(nn.Module):
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        self.table, self.hidden, self.head = nn.Embedding(rows, 32, sparse=True), nn.Linear(256, 64), nn.Linear(64, 10)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self.head(self.hidden(self.table(ids).flatten(1)).relu_())

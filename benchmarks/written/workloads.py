@@ -1,0 +1,65 @@
+"""The sizes, the data and the losses of the written models."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jitnet.benchmarks.harness.workloads import CLASSES, LEARNING_RATE, Workload
+from jitnet.benchmarks.written import in_jitnet
+
+import jitnet as jn
+from jitnet.networks.internals import internals_of
+
+
+@dataclass(frozen=True)
+class Written(Workload):
+    """`model` names a class in each engine's file, which takes the `options`."""
+
+    model: str
+    summary: str
+    options: tuple[int, ...] = ()
+
+    def network(self, **options: Any) -> jn.Network:
+        x = jn.Input(self.input_shape)
+        net = jn.Graph(x, getattr(in_jitnet, self.model)(*self.options)(x), **{"seed": 0, **options})
+        if self.model == "Vae":  # each engine draws its own noise, which must start faint for their losses to agree
+            net.load_state_dict({"encoder.1.bias": np.repeat([0.0, -12.0], 20)}, strict=False)
+        return net
+
+    def trainer(self, net: jn.Network, **options: Any) -> jn.Trainer:
+        loss: Any = {"Vae": in_jitnet.elbo, "Pinn": in_jitnet.squared}.get(self.model, "cross_entropy")
+        return jn.Trainer(net, loss, jn.Adam(LEARNING_RATE), **options)
+
+    def multiply_adds(self) -> int:
+        """Roughly: two products go back for each that goes forward."""
+        nodes = internals_of(self.network()).timeline.nodes
+        return 3 * self.batch * sum(node.layer._multiply_adds(node) for node in nodes if node.layer)
+
+    def describe(self) -> str:
+        return self.summary
+
+    def data(self) -> tuple[np.ndarray, np.ndarray]:
+        rng, shape = np.random.default_rng(0), (self.batch * self.batches, *self.input_shape)
+        match self.model:
+            case "Vae":
+                images = rng.random(shape, np.float32) ** 4
+                return images, images
+            case "Pinn":  # with a source term, since u = 0 would otherwise solve it
+                points = 2 * rng.random(shape, np.float32) - 1
+                return points, np.sin(3 * points[:, 1]) * points[:, 0]
+            case "Sparse":
+                return rng.integers(self.options[0], size=shape), rng.integers(CLASSES, size=shape[0])
+        return super().data()
+
+
+WRITTEN = {
+    "vae": Written([], (784,), 128, 32, "Vae", "784 → 400 → 2 × 20 → 400 → 784, with noise and the KL term"),
+    "pinn": Written([], (2,), 256, 64, "Pinn", "2 → 32 → 32 → 32 → 1, tanh; the residual u_t + u u_x − 0.01 u_xx"),
+    "residual": Written(
+        [], (32, 32, 3), 64, 4, "Residual", "32 × 32 × 3 → blocks of 32 and 64, GroupNorm, squeeze-excite"
+    ),
+    **{
+        f"sparse-{name}": Written([], (8,), 512, 128, "Sparse", f"8 rows of {rows:,} × 32 → 64, 10", (rows,))
+        for name, rows in (("150k", 150_000), ("1.5m", 1_500_000))
+    },
+}

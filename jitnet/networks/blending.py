@@ -1,0 +1,30 @@
+"""Moving flat weights some of the way to others."""
+
+import numpy as np
+
+from jitnet.engine.operands import HERE
+from jitnet.engine.parameters import ParameterStore
+from jitnet.engine.plan import Plan
+from jitnet.kernels import copies
+
+_WORK_PER_VALUE = 8
+
+
+def add_blend(plan: Plan, shares: np.ndarray, source: np.ndarray, target: np.ndarray) -> None:
+    """`shares` has one for each step."""
+    blocks = -(-target.size // copies.SUM_BLOCK)
+    plan.across(copies.blend_blocks, blocks, HERE, shares, source, target, work=_WORK_PER_VALUE * target.size)
+
+
+class Blend:
+    def __init__(self, store: ParameterStore, target: np.ndarray, source: np.ndarray) -> None:
+        plan = Plan(store, 1, _WORK_PER_VALUE * target.size, training=False)
+        self._store, self._share = store, plan.array(1)
+        add_blend(plan, self._share, source, target)
+        (self._program,) = plan.link()
+        self.nbytes = plan.nbytes
+
+    def run(self, share: float) -> None:
+        self._share[0] = share
+        self._program.run(1)
+        self._store.note_new_weights()
