@@ -11,6 +11,7 @@ import numpy as np
 from jitnet.benchmarks.layers.catalogue import PIECES, Piece
 
 import jitnet as jn
+from jitnet import ops
 from jitnet.layers.activations import Activation
 from jitnet.layers.base import LAYERS
 from jitnet.training.losses.base import LOSSES
@@ -43,6 +44,11 @@ def _small_pieces() -> dict[str, Piece]:
         _small("augment", maps[2], flip=True, shift=1, cutout=2),
         *(_small(kind, (4, 3), units=5, return_sequences=kind != "gru") for kind in ("rnn", "gru", "lstm", "lru")),
         *(_small(kind, maps[1]) for kind in ("batch_norm", "layer_norm", "global_avg_pool", "upsample", "last_step")),
+        *(_small(kind, maps[1]) for kind in ("global_max_pool", "instance_norm", "rms_norm", "prelu")),
+        *(_small(f"adaptive_{kind}_pool", maps[2], size=3) for kind in ("avg", "max")),
+        _small("group_norm", (3, 4), groups=2),
+        _small("channel_dropout", maps[1], rate=0.4),
+        _small("pad", maps[1], padding=2, mode="reflect"),
         *(_small(kind, maps[1], 2) for kind in ("add", "multiply", "concat")),
         *(_small(name, (7,)) for name in LAYERS.built_in_names() if issubclass(LAYERS[name], Activation)),
     ]
@@ -112,6 +118,21 @@ def _own_formulas() -> dict[str, Any]:
     return {"loss": "gpu_check_loss", "optimizer": {"type": "gpu_check_rule", "lr": 0.1}}
 
 
+def _every_operation(x: np.ndarray, device: str) -> list[np.ndarray]:
+    given = jn.Input(x.shape[1:])
+    h = jn.Dense(4, activation="tanh")(given)
+    size, grid = 1.5 + ops.sin(h), ops.reshape(h, (-1, 2, 2))
+    unary = ["asinh", "cos", "erf", "erfc", "exp", "expm1", "floor", "log", "log1p", "sign", "sqrt", "isnan"]
+    binary = ["divide", "maximum", "minimum", "less_equal", "power"]
+    terms = [getattr(ops, name)(size) for name in unary] + [getattr(ops, name)(size, 2 - h) for name in binary]
+    terms += [ops.cumsum(h, 1), ops.log_softmax(h), h[:, [3, 0, 0, 1]], h * ops.random_normal_like(h)]
+    terms += [ops.reshape(grid @ ops.swapaxes(grid, 1, 2), (-1, 4)), ops.grad(h, given)[:, :1] * jn.Parameter(4, 0.5)]
+    net = jn.Graph(given, sum(terms[1:], terms[0]) / len(terms), seed=0, device=device)
+    trainer = jn.Trainer(net, lambda y: ops.logsumexp(y @ y.T / 9, axis=1) + ops.var(y), jn.SGD(0.05))
+    history = trainer.fit(x, batch_size=3 * len(x) // 5, progress=False)
+    return [np.array(history["loss"]), *net.state_dict().values(), *net.gradients().values()]
+
+
 def _dense(units: int, activation: str | None = None) -> dict[str, Any]:
     return {"type": "dense", "units": units, "activation": activation}
 
@@ -122,9 +143,12 @@ def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
     labels = np.arange(count) % 3
     shares = rng.dirichlet(np.ones(3), count)
     for name in LOSSES.built_in_names():
-        y = labels if name in ("cross_entropy", "hinge") else shares
+        y = labels if name in ("cross_entropy", "hinge", "focal") else shares
+        layers, y = (
+            ([_dense(3), {"type": "reshape", "shape": (3, 1)}], y[..., None]) if name == "dice" else ([_dense(3)], y)
+        )
         cases[f"loss {name}"] = functools.partial(
-            _fit, [_dense(3)], x, y, loss=name, fit={"sample_weight": rng.integers(3, size=count) + labels}
+            _fit, layers, x, y, loss=name, fit={"sample_weight": rng.integers(3, size=count) + labels}
         )
     shared = {
         "weight_decay": 0.1,
@@ -133,6 +157,7 @@ def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
         "clip_norm": 0.3,
         "clip_value": 0.1,
         "accumulate": 2,
+        "ema": 0.5,
     }
     optimizers = {name: {"type": name} for name in OPTIMIZERS.built_in_names()} | {
         "amsgrad": {"type": "adam", "amsgrad": True},
@@ -147,7 +172,7 @@ def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
 
     images = rng.integers(256, size=(count, width + 1, width, 2), dtype=np.uint8)
     conv = {"type": "conv2d", "filters": width, "kernel_size": 3, "padding": 1, "bias": False}
-    layers = [
+    layers: list[Any] = [
         {"type": "rescale", "scale": 1 / 255},
         conv,
         "batch_norm",
@@ -187,6 +212,11 @@ def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
     )
     stack = [table, cell("lstm"), "layer_norm", {"type": "dropout", "rate": 0.2}, cell("gru", False), _dense(3)]
     cases["fit with RTRL"] = functools.partial(_fit, stack, tokens, labels, algorithm="rtrl", **sequences)
+    sparse = [{"type": "embedding", "vocabulary": 9, "size": 2, "sparse": True, "padding_idx": 0}, "flatten", _dense(3)]
+    cases["fit sparse"] = functools.partial(
+        _fit, sparse, rng.integers(9, size=(count, 2)), labels, optimizer={"type": "adam", "clip_norm": 1.0}
+    )
+    cases["fit every operation"] = functools.partial(_every_operation, x)
     signal = rng.normal(size=(steps + 6, 3))
     for kind in ("rnn", "lru"):
         cases[f"online {kind}"] = functools.partial(

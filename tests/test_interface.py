@@ -55,8 +55,12 @@ def commands(name, command):
 
 
 def interface():
-    things = {name: getattr(jn, name) for name in jn.__all__ if name != "math"}
-    things |= {f"math.{name}": getattr(jn.math, name) for name in jn.math.__all__}
+    things = {name: getattr(jn, name) for name in jn.__all__ if name not in ("math", "ops")}
+    things |= {
+        f"{part}.{name}": getattr(getattr(jn, part), name)
+        for part in ("math", "ops")
+        for name in getattr(jn, part).__all__
+    }
     lines = [line for name in sorted(things) for line in describe(name, things[name])]
     # The estimators' members are scikit-learn's.
     lines += [f"sklearn.{name}{signature_of(getattr(sklearn, name))}" for name in sklearn.__all__]
@@ -70,7 +74,7 @@ def test_the_interface_is_as_listed():
 
 def test_every_public_name_and_member_is_documented():
     # The docs write a family of three as, for example, Conv{1,2,3}D.
-    names = {re.sub(r"[123]D$", "{1,2,3}D", name) for name in jn.__all__}
+    names = {re.sub(r"[123]D$", "{1,2,3}D", name) for name in (*jn.__all__, *jn.ops.__all__)}
     names |= {found[1] for line in interface() if (found := re.match(r"[A-Z]\w*\.(\w+)", line))}
     code = " ".join(re.findall(r"`+([^`]+)`+", MANUAL))
     assert not sorted(name for name in names if not re.search(rf"\b{re.escape(name)}\b", code))

@@ -80,7 +80,7 @@ _LAYERS = {
     **{kind: _piece(kind, _MAPS[2], size=5) for kind in ("adaptive_avg_pool", "adaptive_max_pool")},
     "upsample bilinear": _piece("upsample", _MAPS[2], mode="bilinear"),
     "group_norm": _piece("group_norm", _MAPS[2], groups=8),
-    "channel_dropout": _piece("channel_dropout", _MAPS[2], rate=0.5),
+    "channel_dropout": _piece("channel_dropout", (64, 10, 10, 128), rate=0.2),
     "pad by reflecting": _piece("pad", _MAPS[2], padding=2, mode="reflect"),
     "rms_norm": _piece("rms_norm", (32, 64, 256)),
     **{kind: _piece(kind, _MAPS[2], 2) for kind in ("add", "multiply")},

@@ -46,7 +46,7 @@ def _compare(name: str, piece: Piece, processes: dict[str, Process], rounds: int
         for variant, arrays in process.call("load", piece).items():
             expected = expected or arrays
             check_agreement(
-                f"{name}: {engine} {variant}", arrays, expected, is_random=piece.layers[0]["type"] == "dropout"
+                f"{name}: {engine} {variant}", arrays, expected, is_random="dropout" in piece.layers[0]["type"]
             )
             contestants[engine, variant] = functools.partial(process.call, "time", variant)
 

@@ -60,3 +60,14 @@ def take(x: ndarray, walk: Walk, indices: ndarray, index_walk: Walk, count: int,
 def scatter(y: ndarray, walk: Walk, indices: ndarray, index_walk: Walk, count: int, stride: int, x: ndarray) -> None:
     for i in range(first_item(), y.size, all_threads()):
         add_flat(x, offset_at(walk, i) + stride * position_of(indices.flat[offset_at(index_walk, i)], count), y.flat[i])
+
+
+@twin_of(cpu.resample)
+def resample(
+    x: ndarray, sample_size: int, starts: ndarray, offsets: ndarray, weights: ndarray, channels: int, y: ndarray
+) -> None:
+    for i in range(first_item(), y.size, all_threads()):
+        (sample, position), total = divmod(i // channels, len(starts) - 1), x.dtype.type(0)
+        for term in range(starts[position], starts[position + 1]):
+            total += weights[term] * x.flat[sample * sample_size + offsets[term] + i % channels]
+        y.flat[i] = total

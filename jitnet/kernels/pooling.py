@@ -1,4 +1,4 @@
-"""Pooling in any number of dimensions. `windows` and `taps` come from `Window.clipped`."""
+"""Pooling in any number of dimensions. `windows` and `taps` come from `products.pooling`."""
 
 from numpy import ndarray
 

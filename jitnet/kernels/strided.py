@@ -164,3 +164,24 @@ def scatter(y: ndarray, walk: Walk, indices: ndarray, index_walk: Walk, count: i
                 x.flat[start + i * walk.step + stride * position] += y.flat[first + i]
         index_base = _next_row(index_walk, row, index_base)[1]
         row, base = _next_row(walk, row, base)
+
+
+@kernel
+def resample(
+    x: ndarray, sample_size: int, starts: ndarray, offsets: ndarray, weights: ndarray, channels: int, y: ndarray
+) -> None:
+    """Each position of y is a weighted sum of x's. Its terms are those from its entry in `starts` to the next."""
+    to = 0
+    for first in range(0, y.size // ((len(starts) - 1) * channels) * sample_size, sample_size):
+        for position in range(len(starts) - 1):
+            for c in range(0, channels, 2 * lanes(x)):
+                left, low, high = channels - c, splat(x, 0), splat(x, 0)
+                for term in range(starts[position], starts[position + 1]):
+                    weight, cell = splat(x, weights[term]), first + offsets[term] + c
+                    low += weight * load_first(x, cell, left)
+                    if left > lanes(x):
+                        high += weight * load_first(x, cell + lanes(x), left - lanes(x))
+                store_first(y, to + c, low, left)
+                if left > lanes(x):
+                    store_first(y, to + c + lanes(x), high, left - lanes(x))
+            to += channels

@@ -14,7 +14,7 @@ from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
 from jitnet.layers.base import LAYERS, Backward, Expression, Layer, position_axes, require_positions, require_spatial
 from jitnet.ops.nodes import Node, TimeUse
-from jitnet.ops.primitives.arrangement import reshaped, with_ones
+from jitnet.ops.primitives.resampling import Resample, Taps
 from jitnet.products.geometry import Window
 from jitnet.products.pooling import Windows
 
@@ -105,29 +105,17 @@ class _AdaptivePool(_OverPositions):
         super()._check(*shapes)
         if isinstance(self.size, tuple) and len(self.size) != len(shapes[0]) - 1:
             raise ShapeError(f"it needs {len(self.size)} axes before the channels.")
-        if None in shapes[0] and np.ravel(self.size)[0] > 1:
-            raise ShapeError("it needs a fixed length, not None.")
+        if None in shapes[0]:
+            raise ShapeError("it needs a fixed length, not None. Use GlobalAvgPool or GlobalMaxPool.")
 
-    def _windows(self, x: Node) -> tuple[Node, Any]:
-        """With the cells of each window on an axis after its own, and for each cell 1, or 0 if it is a repeat."""
-        counted = np.ones(1)
-        for axis, size in reversed(list(enumerate(np.broadcast_to(self.size, len(x.shape) - 1).tolist(), 1))):
-            length = x._dims[axis]
-            if size == 1 or length % size == 0:
-                x = (
-                    with_ones(x, axis)
-                    if size == 1
-                    else reshaped(x, (*x._dims[:axis], size, length // size, *x._dims[axis + 1 :]))
-                )
-                counted = counted[None, None]
-                continue
-            first, last = np.arange(size) * length // size, -(-np.arange(1, size + 1) * length // size) - 1
-            cells = first[:, None] + np.arange((last - first).max() + 1)
-            x, counted = (
-                ops.take(x, np.minimum(cells, last[:, None]), axis),
-                np.multiply.outer(cells <= last[:, None], counted),
-            )
-        return x, counted
+    def _windows(self, x: Node) -> list[Taps]:
+        """For each axis, with the weights of a mean. A window that is shorter than others repeats its last cell."""
+        windows = []
+        for length, size in zip(x.shape, np.broadcast_to(self.size, len(x.shape) - 1), strict=False):
+            first, end = np.arange(size)[:, None] * length // size, -(-np.arange(1, size + 1)[:, None] * length // size)
+            cells = first + np.arange((end - first).max())
+            windows.append(Taps(length, np.minimum(cells, end - 1), (cells < end) / (end - first)))
+        return windows
 
 
 @LAYERS.register("adaptive_avg_pool")
@@ -135,20 +123,26 @@ class AdaptiveAvgPool(_AdaptivePool):
     """Means over as many windows along each axis as `size` says. Window i of m spans ⌊i n / m⌋ to ⌈(i + 1) n / m⌉."""
 
     def _equivalent(self, x: Node) -> Node:
-        windows, counted = self._windows(x)
-        axes = tuple(range(2, len(windows._dims) - 1, 2))
-        shares = counted / counted.mean(tuple(axis - 1 for axis in axes), keepdims=True)
-        return ops.mean(windows if counted.all() else windows * shares, axes)
+        return Resample(self._windows(x))(x)
 
 
 @LAYERS.register("adaptive_max_pool")
 class AdaptiveMaxPool(_AdaptivePool):
-    """The largest value in each of the windows that `AdaptiveAvgPool` has. Equal values share the gradient."""
+    """The largest value in each of the windows that `AdaptiveAvgPool` has, as in `MaxPool2D`."""
+
+    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
+        return Node(self, inputs, shape)
 
     def _equivalent(self, x: Node) -> Node:
-        windows, counted = self._windows(x)
-        axes = tuple(range(2, len(windows._dims) - 1, 2))
-        return ops.max(windows if counted.all() else ops.where(counted, windows, -math.inf), axes)
+        for axis, windows in enumerate(self._windows(x), 1):
+            x = ops.max(ops.take(x, windows.cells, axis), axis + 1)
+        return x
+
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        spans = [np.c_[each.cells[:, 0], each.cells[:, -1] + 1] for each in self._windows(Node(None, (), x.shape))]
+        windows = Windows(plan, spans, x.shape)
+        y, winners = windows.maxima(x)
+        return y, lambda dy: [windows.to_winners(dy, winners)]
 
 
 @LAYERS.register("max_pool1d")

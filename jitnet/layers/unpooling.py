@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jitnet import ops
 from jitnet.core import checks
 from jitnet.core.checks import PerAxis, Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -15,7 +14,7 @@ from jitnet.engine.plan import Plan
 from jitnet.layers.base import LAYERS, Backward, InOps, Layer, require_spatial
 from jitnet.layers.pooling import AvgPool, AvgPool1D, AvgPool2D, AvgPool3D, MaxPool, Pool
 from jitnet.ops.nodes import Node, in_order
-from jitnet.ops.primitives.arrangement import Broadcast, reshaped
+from jitnet.ops.primitives.resampling import Resample, Taps
 from jitnet.products.pooling import Windows
 
 
@@ -169,16 +168,13 @@ class Upsample(InOps):
         return tuple(n * scale for n, scale in zip(shapes[0], (*self._scales(shapes[0]), 1), strict=True))
 
     def _equivalent(self, x: Node) -> Node:
-        for axis, scale in reversed(list(enumerate(self._scales(x.shape), 1))):
-            size, after = x._dims[axis], x._dims[axis + 1 :]
-            if self.mode == "nearest":
-                repeated = Broadcast((scale, *after))(ops.expand_dims(x, axis + 1))
-                x = reshaped(repeated, (*x._dims[:axis], size * scale, *after))
-                continue
-            places = np.clip((np.arange(size * scale) + 0.5) / scale - 0.5, 0, size - 1)
-            below, above = (ops.take(x, rounded(places), axis) for rounded in (np.floor, np.ceil))
-            x = below + (places % 1).reshape(-1, *[1] * len(after)) * (above - below)
-        return x
+        return Resample(list(map(self._taps, x.shape, self._scales(x.shape))))(x)
+
+    def _taps(self, size: int, scale: int) -> Taps:
+        if self.mode == "nearest":
+            return Taps(size, np.arange(size * scale)[:, None] // scale, np.ones((size * scale, 1)))
+        places = np.clip((np.arange(size * scale) + 0.5) / scale - 0.5, 0, size - 1)
+        return Taps(size, np.c_[np.floor(places), np.ceil(places)].astype(int), np.c_[1 - places % 1, places % 1])
 
 
 @LAYERS.register("max_unpool1d")

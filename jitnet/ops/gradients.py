@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from jitnet.core.errors import ArgumentError
 from jitnet.ops.calls import shorthand
 from jitnet.ops.nodes import Node, in_order
+from jitnet.ops.operators import FUNCTIONS
 from jitnet.ops.primitives.base import Primitive
 
 
@@ -48,3 +49,13 @@ def _through(node: Node, value: Node, dy: Node) -> Sequence[Node | None]:
             "activations and LayerNorm."
         )
     return pulled_back(equivalent, dy, node.inputs, value)
+
+
+class Fused(Primitive):
+    """One kernel for what `_in_ops` says in several primitives, from which its derivative follows."""
+
+    def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> Sequence[Node | None]:
+        apart = [FUNCTIONS["alias"](x) for x in inputs]  # one operand may be another, or be made from it
+        equivalent = self._in_ops(apart)
+        assert equivalent is not None
+        return pulled_back(equivalent, dy, apart)[self.differentiable]

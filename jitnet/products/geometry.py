@@ -49,26 +49,13 @@ class Window:
         """How many windows fit along each axis. What is left over is dropped."""
         return tuple((n - span) // s + 1 for n, span, s in zip(self.padded(size), self.span, self.stride, strict=True))
 
-    def clipped(self, size: Shape, channels: int) -> tuple[np.ndarray, np.ndarray]:
-        """The windows without their padding, for pooling.
-
-        Window w holds the cells `windows[w, 0] + taps[windows[w, 1]:windows[w, 2]]`. Returns (windows, taps).
-        """
-        origins = np.zeros(1, np.int64)
-        kinds = np.zeros(1, np.int64)
-        extents = []
+    def spans(self, size: Shape) -> list[np.ndarray]:
+        """For each axis, the first cell and the end of each window, without its padding."""
         axes = zip(self.positions(size), self.stride, self.before, self.kernel, size, strict=True)
-        for count, stride, before, kernel, length in axes:
-            starts = np.arange(count) * stride - before
-            first, last = np.maximum(starts, 0), np.minimum(starts + kernel, length)
-            distinct, kind = np.unique(last - first, return_inverse=True)
-            origins = (origins[:, None] * length + first).reshape(-1)
-            kinds = (kinds[:, None] * len(distinct) + kind).reshape(-1)
-            extents.append(distinct)
-        boxes = np.stack(np.meshgrid(*extents, indexing="ij"), -1).reshape(-1, len(size))
-        taps = [grid_offsets(box, self.dilation, size, channels) for box in boxes]
-        limits = np.cumsum([0, *map(len, taps)])
-        return np.stack([origins * channels, limits[kinds], limits[kinds + 1]], 1), np.concatenate(taps)
+        return [
+            np.clip(np.arange(count)[:, None] * stride - before + [0, kernel], 0, length)
+            for count, stride, before, kernel, length in axes
+        ]
 
 
 class Geometry:

@@ -8,11 +8,13 @@ import pytest
 from click.testing import CliRunner
 from jitnet.benchmarks.harness import tables
 from jitnet.benchmarks.harness.machine import is_installed
+from jitnet.benchmarks.harness.processes import Process
 from jitnet.benchmarks.layers import run as pieces
 from jitnet.benchmarks.layers.catalogue import PIECES
 from jitnet.benchmarks.train import memory
 from jitnet.benchmarks.train import run as training
 from jitnet.benchmarks.train.shapes import random_workloads
+from jitnet.benchmarks.written.workloads import WRITTEN
 from jitnet.cli.main import main
 
 import jitnet as jn
@@ -52,6 +54,16 @@ def test_training_beside_each_installed_rival(tmp_path):
     assert ">tabular<" in (tmp_path / "chart.svg").read_text()
 
 
+@pytest.mark.parametrize("name", ["vae", "pinn", "sparse-150k"])
+def test_a_written_model_has_the_same_losses_in_each_engine(name):
+    workload = WRITTEN[name]
+    task, losses = (workload, workload.network().state_dict(), *workload.data(), []), []
+    for module in training.installed_engines().values():
+        with Process(module, 1) as engine:
+            losses += [engine.call("first_losses", variant, 2) for variant in engine.call("load", *task)[:1]]
+    np.testing.assert_allclose(losses, [losses[0]] * len(losses), 1e-3)
+
+
 def test_the_speedup_is_over_the_fastest_rival():
     assert training.speedup({"jitnet": 2, "PyTorch": 9, "JAX": 5}) == 2.5
     assert training.speedup({"jitnet": 4, "PyTorch": 1}) == 0.25
@@ -89,15 +101,16 @@ def test_after_warmup_a_new_model_needs_no_other_kernel(tmp_path):
     code = """
 from jitnet.benchmarks.train.shapes import random_workloads
 from jitnet.benchmarks.harness.workloads import WORKLOADS
+from jitnet.benchmarks.written.workloads import WRITTEN
 from jitnet.cli.main import main
 from jitnet.core import native
 import jitnet as jn
 
 main(["warmup"], standalone_mode=False)
 warm = set(native._addresses)
-for workload in [*WORKLOADS.values(), *random_workloads(5).values()]:
+for workload in [*WORKLOADS.values(), *list(WRITTEN.values())[:-1], *random_workloads(5).values()]:
     net, (x, y) = workload.network(), workload.data()
-    jn.Trainer(net).fit(x[: workload.batch], y[: workload.batch], batch_size=workload.batch, progress=False)
+    workload.trainer(net).fit(x[: workload.batch], y[: workload.batch], batch_size=workload.batch, progress=False)
     net.predict(x[:1]), net.predict_proba(x[:99])
 main(["train", "--epochs", "1"], standalone_mode=False)
 print(sorted(set(native._addresses) - warm))

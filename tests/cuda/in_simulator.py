@@ -22,7 +22,8 @@ from jitnet.cuda.catalogue import counterpart
 from jitnet.cuda.runtime import TWINS
 from tests.cli.support import jitnet, metrics
 from tests.networks.test_own_formulas import SquaredGain
-from tests.products.matmul_layer import compare_with_numpy
+from tests.ops.cases import CASES as OPERATIONS
+from tests.ops.comparing import Comparison
 from tests.support import assert_close, assert_same_state, blobs, small_classifier
 
 CASES = cases(small=True)
@@ -56,9 +57,9 @@ def test_a_difference_is_noticed():
     assert gpu.worst_error([np.array([np.nan])], [np.array([1.0])], small=False) > 1
 
 
-@pytest.mark.parametrize("kinds", ["tensor tensor", "parameter tensor"])
-def test_matmul(kinds):
-    compare_with_numpy(kinds, ((2, 1, 3, 2), (2, 2, 3)), (True, False), batch=2, device="cuda")
+@pytest.mark.parametrize("name", ["matmul from the left", "einsum bhij,hjk,k->bki", "take", "mean over (0, -2)"])
+def test_operations(name):
+    Comparison(*OPERATIONS[name], batch=2).check_value(device="cuda")
 
 
 def test_twins_take_the_same_arguments():

@@ -18,7 +18,6 @@ import jitnet as jn
 from jitnet import kernels
 from jitnet.cuda import launches, runtime
 from jitnet.engine.devices import device_named
-from tests.products.matmul_layer import Matmul
 from tests.support import assert_same_state, blobs, small_classifier
 
 DRIVER = ctypes.CDLL("libcuda.so.1")
@@ -132,9 +131,6 @@ def test_every_kernel_compiles_launches_and_stays_in_float32(compiled, monkeypat
             run_case(case)
             assert count("launches") > launched, name
             assert (count("graph_launches") > replayed) == uses_graphs, name
-    jn.Sequential([Matmul(["parameter", "tensor"], [(2, 2)] * 2, (False, True))], (2, 2), device="cuda").predict(
-        np.ones((1, 2, 2))
-    )
     assert {each.name for each in compiled.values()} == all_kernels()
     for each in compiled.values():
         assert ".target sm_90" in each.ptx

@@ -9,6 +9,7 @@ import pytest
 from mpi4py import MPI
 
 import jitnet as jn
+from jitnet import ops
 from jitnet.core import threads
 from jitnet.data import arrays
 from jitnet.engine import plan
@@ -53,6 +54,17 @@ def same_weights():
         lambda: [jn.Conv2D(32, 3), "batch_norm", jn.Conv2D(32, 3), "relu", jn.MaxPool2D(2), "flatten", jn.Dense(3)],
         (8, 8, 2), images, y, batch_size=11, validation=(images[:5], y[:5]),
     )  # fmt: skip
+    own = {"loss": lambda y, t: ops.mean(ops.abs(y - t[:, None])) + ops.mean(y**2) / 9}
+    own["optimizer"] = {"type": "adam", "ema": 0.5}
+    sparse = rng.integers(40, size=(23, 2))
+    compare(
+        lambda: [jn.Embedding(40, 4, sparse=True), jn.GroupNorm(2), jn.PReLU(), "flatten"],
+        2,
+        sparse,
+        y,
+        own,
+        batch_size=7,
+    )
     tokens, lengths = rng.integers(9, size=(23, 11)), rng.integers(1, 12, 23)
     for algorithm in ({}, {"truncate": 4}, {"algorithm": "rtrl"}):
         compare(
@@ -90,6 +102,10 @@ def shared_decisions():
 
     with pytest.raises(jn.ArgumentError, match=r"same network, data and options.*rank 1"):
         trainer.fit(x + (RANK == 1), y)
+    with pytest.raises(
+        jn.ArgumentError, match=r"MPI cannot go with ops.var at on_each_rank.py:\d+, which looks across"
+    ):
+        jn.Trainer(small_classifier(), lambda y: ops.var(y, axis=0), comm=WORLD).fit(x)
     with pytest.raises(jn.ArgumentError, match="more batches"):
         trainer.fit(((x, y) for _ in range(2 + RANK)), progress=False)
     with pytest.raises(jn.ArgumentError, match="sum of the weights"):

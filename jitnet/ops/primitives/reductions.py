@@ -8,9 +8,10 @@ from typing import Any
 from jitnet.engine.operands import PerShard
 from jitnet.kernels import reductions, softmax
 from jitnet.ops.dims import BATCH, Dims
+from jitnet.ops.gradients import Fused
 from jitnet.ops.nodes import Node, TimeUse
 from jitnet.ops.primitives.arrangement import Broadcast
-from jitnet.ops.primitives.base import Axis, Padding, Primitive, Source, along, kept
+from jitnet.ops.primitives.base import Axis, Padding, Primitive, Source, along, broadcast, kept
 from jitnet.ops.primitives.maps import chain, equal, exp, where
 from jitnet.ops.site import Place, Site
 
@@ -127,6 +128,30 @@ class Softmax(Primitive):
         return at.result_of(kernel, at.operands[0], at.shape[-1], at.empty())
 
     def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
+        return [SoftmaxGradient(self.gives_logarithm)(y, dy)]
+
+
+@dataclass(frozen=True)
+class SoftmaxGradient(Fused):
+    """From the result and its gradient."""
+
+    gives_logarithm: bool
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        return along(broadcast(kept(dims[0]), kept(dims[1], 1)), len(dims[0]) - 1)
+
+    def over_time(self, mixed: Collection[Source]) -> TimeUse:
+        return TimeUse.ALL_STEPS
+
+    def without_padding(self, inputs: Sequence[Node], padding: Padding) -> Node:
+        return self(padding.masked(0, -math.inf if self.gives_logarithm else 0.0), padding.masked(1))
+
+    def lower(self, at: Site) -> Any:
+        kernel = softmax.log_softmax_gradient if self.gives_logarithm else softmax.softmax_gradient
+        return at.result_of(kernel, *at.operands, at.shape[-1])
+
+    def _in_ops(self, inputs: Sequence[Node]) -> Node:
+        y, dy = inputs
         if self.gives_logarithm:
-            return [dy - chain(exp(y), dy.sum(-1, keepdims=True))]
-        return [chain(y, dy - chain(dy, y).sum(-1, keepdims=True))]
+            return dy - chain(exp(y), dy.sum(-1, keepdims=True))
+        return chain(y, dy - chain(dy, y).sum(-1, keepdims=True))
