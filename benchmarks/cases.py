@@ -138,6 +138,7 @@ def _dense(units: int, activation: str | None = None) -> dict[str, Any]:
 
 
 def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
+    layers: list[Any]
     rng, cases = np.random.default_rng(0), dict[str, Case]()
     x = rng.normal(size=(count, width))
     labels = np.arange(count) % 3
@@ -172,7 +173,7 @@ def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
 
     images = rng.integers(256, size=(count, width + 1, width, 2), dtype=np.uint8)
     conv = {"type": "conv2d", "filters": width, "kernel_size": 3, "padding": 1, "bias": False}
-    layers: list[Any] = [
+    layers = [
         {"type": "rescale", "scale": 1 / 255},
         conv,
         "batch_norm",

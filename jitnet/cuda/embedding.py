@@ -21,8 +21,9 @@ def look_up(indices: ndarray, table: ndarray, y: ndarray) -> None:
 @twin_of(cpu.add_table_gradient)
 def add_table_gradient(indices: ndarray, dy: ndarray, gradient: ndarray) -> None:
     for i in range(first_item(), dy.size, all_threads()):
-        if (index := indices.flat[i // gradient.shape[1]]) >= 0:
-            add_at(gradient, (_row(index, len(gradient)), i % gradient.shape[1]), dy.flat[i])
+        position = i // gradient.shape[1]
+        if indices.flat[position] >= 0:
+            add_at(gradient, (_row(indices.flat[position], len(gradient)), i % gradient.shape[1]), dy.flat[i])
 
 
 @twin_of(cpu.list_rows)

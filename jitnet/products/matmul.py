@@ -58,7 +58,8 @@ def _product(
 ) -> Multiplication:  # fmt: skip
     rows, depth = (np.arange(min(size or most, most)) for size, most in zip(sizes, _BLOCK, strict=False))
     tables = rows * strides[0][0], depth * strides[0][1], rows * sizes[2]
-    stack, tile = product.Stack(starts, periods, strides[0], strides[1], sizes, *tables), plan.float_tile
+    stack = product.Stack(starts, periods, strides[0], strides[1], sizes, *tables)
+    tile = plan.best_tile(tables[0], len(depth)) if is_transposed else plan.best_tile(tables[1], len(rows))
     packed = plan.scratch(*tile.packed_shape(1, len(depth)), dtype=tile.packed_dtype)
     address = tile.address(is_transposed)
     return product.multiply_matrices(tile.pack), lambda a, b, c: (address, a, b, stack, packed, flags, c)

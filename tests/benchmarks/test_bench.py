@@ -143,6 +143,7 @@ def test_every_layer_that_computes_is_timed():
     assert built_in - {spec["type"] for piece in PIECES.values() for spec in piece.layers} == {
         "flatten",
         "identity",
+        "parameter",
         "reshape",
     }
 

@@ -87,7 +87,7 @@ def test_operations_on_sequences_of_any_length(tmp_path):
     x, table = jn.Input((None,)), jn.Parameter((9, 3), np.sin(np.arange(27.0)).reshape(9, 3))
     h = jn.Embedding(9, 3)(x) + table[ops.positions(x, 1)] * x[..., None]
     weights = ops.softmax(h @ ops.swapaxes(h, 1, 2) / 9)
-    outputs = [ops.mean(weights @ h, 1), ops.cumsum(h[:, 1:], 1), ops.grad(ops.max(h[:, :-1] ** 2, 1), h)]
+    outputs = [ops.mean(weights @ h, 1), ops.cumsum(h[:, 1:], 1), ops.grad(ops.max(h**2, 1), h)]
     assert_exports(jn.Graph(x, outputs), tmp_path, [np.arange(6).reshape(2, 3)], [np.arange(9)[None]])
 
 

@@ -12,7 +12,7 @@ from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan import Plan
 from jitnet.kernels.routine import Routine
 from jitnet.kernels.tiles.bfloat16 import PairRoutine
-from jitnet.products.matmul import matmul
+from jitnet.products.matmul import stacked
 from tests.support import assert_close, blobs, guarded_memory, random_values, randomize, small_classifier
 
 
@@ -108,6 +108,9 @@ def test_a_product_of_tensors_packs_pairs(sizes, transposed):
     tensors = [plan.tensor(each.shape[1:]) for each in stored]
     for tensor, each in zip(tensors, stored, strict=True):
         plan.expose(tensor)[...] = each
-    y = plan.expose(matmul(plan, *tensors, transpose_a=transposed[0], transpose_b=transposed[1])[0])
+    product = plan.tensor((sizes[0], sizes[2]))
+    kernel, given = stacked(plan, stored[0].shape, stored[1].shape, (2, *product.shape), *transposed)
+    plan.each(kernel, *given(*tensors, product))
+    y = plan.expose(product)
     plan.link()[0].run(2)
     assert_close(y, rounded(values[0]) @ rounded(values[1]))

@@ -195,7 +195,7 @@ def test_a_prediction_that_looks_across_the_batch_takes_it_whole():
 
 
 @jn.activation
-def bent(x, slope=0.3):
+def kinked(x, slope=0.3):
     return jn.math.log1p(x) if x > 0 else slope * x * abs(x)
 
 
@@ -205,8 +205,8 @@ def cauchy(output, target, width=2.0):
 
 
 def test_formulas_need_no_derivatives(tmp_path):
-    net, x = jn.Sequential([jn.Dense(4, activation="bent"), bent(0.5)], 3, seed=0), np.array([[-3.0, 0.5, 2.0]])
-    assert_close(jn.Sequential([bent()], 3).predict(x), [[-2.7, np.log(1.5), np.log(3)]])
+    net, x = jn.Sequential([jn.Dense(4, activation="kinked"), kinked(0.5)], 3, seed=0), np.array([[-3.0, 0.5, 2.0]])
+    assert_close(jn.Sequential([kinked()], 3).predict(x), [[-2.7, np.log(1.5), np.log(3)]])
     assert cauchy(1.0)(x, x + 1) == pytest.approx(np.log(2))
     jn.check_gradients(net, x, np.ones((1, 4)), loss=cauchy())
     net.save(tmp_path / "net.safetensors")

@@ -3,6 +3,7 @@
 The keys of these arrays start with "@", which is how `jitnet.load` knows to pass them over.
 """
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -85,7 +86,8 @@ def restore_optimizer(optimizer: Optimizer, net: Network, arrays: Arrays, conten
         raise FileFormatError(f"it was trained with another optimizer than {optimizer!r}")
     slots = (f"slot{index}" for index in range(contents["slots"]))
     averaged = checks.count("averaged", contents.get("averaged", 0))
-    names = [*slots, *["accumulated"] * bool(contents["accumulates"]), *["average"] * bool(averaged)]
+    # One at a time, since a file may claim any number of slots
+    names = itertools.chain(slots, ["accumulated"] * bool(contents["accumulates"]), ["average"] * bool(averaged))
     optimizer._state = State(
         steps=checks.count("steps", contents["steps"]),
         averaged=averaged,
