@@ -47,6 +47,9 @@ def _small_pieces() -> dict[str, Piece]:
         *(_small(kind, maps[1]) for kind in ("global_max_pool", "instance_norm", "rms_norm", "prelu")),
         *(_small(f"adaptive_{kind}_pool", maps[2], size=3) for kind in ("avg", "max")),
         _small("group_norm", (3, 4), groups=2),
+        _small("position_embedding", (3, 4), length=5),
+        _small("multi_head_attention", (3, 4), 2, heads=2, rotary=True),
+        _small("transformer_block", (5, 4), heads=2, hidden=3, causal=True, dropout=0.3),
         _small("channel_dropout", maps[1], rate=0.4),
         _small("pad", maps[1], padding=2, mode="reflect"),
         *(_small(kind, maps[1], 2) for kind in ("add", "multiply", "concat")),
@@ -133,6 +136,21 @@ def _every_operation(x: np.ndarray, device: str) -> list[np.ndarray]:
     return [np.array(history["loss"]), *net.state_dict().values(), *net.gradients().values()]
 
 
+def _generate(tokens: np.ndarray, device: str) -> list[np.ndarray]:
+    """It trains with padding and a bias that learns, and then streams."""
+    x = jn.Input((None,))
+    h = jn.Embedding(3, 2)(x)
+    y = jn.Unembedding()(ops.attention(h, h, h, causal=True))
+    biased = ops.attention(h, h, h, bias=ops.swapaxes(h[..., :1], 1, 2), dropout=0.3)
+    net = jn.Graph(x, [y, biased], seed=0, device=device)
+    jn.Trainer(net, lambda outputs: ops.mean(outputs[0] ** 2 + outputs[1][..., :1]), jn.SGD(0.1)).step(
+        [tokens[0], tokens[1, :2]]
+    )
+    layers = [jn.Embedding(3, 2), jn.PositionEmbedding(4), jn.MultiHeadAttention(1, causal=True)]
+    stream = jn.Sequential(layers, (None,), seed=0, device=device).stream()
+    return [*net.state_dict().values(), *map(stream.step, tokens[0, :3])]
+
+
 def _dense(units: int, activation: str | None = None) -> dict[str, Any]:
     return {"type": "dense", "units": units, "activation": activation}
 
@@ -217,6 +235,7 @@ def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
     cases["fit sparse"] = functools.partial(
         _fit, sparse, rng.integers(9, size=(count, 2)), labels, optimizer={"type": "adam", "clip_norm": 1.0}
     )
+    cases["attention"] = functools.partial(_generate, tokens)
     cases["fit every operation"] = functools.partial(_every_operation, x)
     signal = rng.normal(size=(steps + 6, 3))
     for kind in ("rnn", "lru"):

@@ -67,12 +67,13 @@ from jitnet.layers.activations import (
     Tanh,
     activation,
 )
+from jitnet.layers.attention import MultiHeadAttention, TransformerBlock
 from jitnet.layers.base import Layer, create_layer
 from jitnet.layers.convolution import Conv1D, Conv2D, Conv3D, ConvTranspose1D, ConvTranspose2D, ConvTranspose3D
 from jitnet.layers.custom import CustomLayer, register_layer
 from jitnet.layers.custom_parameter import Parameter
 from jitnet.layers.dropout import ChannelDropout, Dropout
-from jitnet.layers.embedding import Embedding
+from jitnet.layers.embedding import Embedding, PositionEmbedding, Unembedding
 from jitnet.layers.linear import Dense
 from jitnet.layers.lru import LRU
 from jitnet.layers.module import Module
@@ -138,6 +139,7 @@ from jitnet.training.optim.built_in import (
     Rprop,
     update_rule,
 )
+from jitnet.training.optim.muon import Muon
 from jitnet.training.optim.schedules import (
     Constant,
     CosineDecay,
@@ -282,8 +284,10 @@ __all__ = [
     "MissingExtraError",
     "MissingFileError",
     "Module",
+    "MultiHeadAttention",
     "MultiStepDecay",
     "Multiply",
+    "Muon",
     "NAdam",
     "Network",
     "OneCycle",
@@ -296,6 +300,7 @@ __all__ = [
     "Pinball",
     "Poisson",
     "PolynomialDecay",
+    "PositionEmbedding",
     "Predictor",
     "RMSNorm",
     "RMSprop",
@@ -329,6 +334,8 @@ __all__ = [
     "TimeLimit",
     "TooLargeError",
     "Trainer",
+    "TransformerBlock",
+    "Unembedding",
     "UnknownNameError",
     "Upsample",
     "activation",

@@ -49,6 +49,7 @@ def _divide_all_work(request, monkeypatch):
     monkeypatch.setattr(plan, "_WORK_PER_THREAD", 1)
     monkeypatch.setattr(plan, "_WORK_PER_EXTRA_SHARD", 20_000)
     monkeypatch.setattr(plan, "_WORK_PER_EXTRA_SAMPLE_SHARD", 200_000)
+    monkeypatch.setattr(plan, "_USES_OF_EACH_WEIGHT", 0)
     monkeypatch.setitem(vars(team.TEAM), "worthwhile_work", 0)
     monkeypatch.setattr(team, "_LONGEST_REST", 0)
 

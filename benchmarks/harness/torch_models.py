@@ -32,6 +32,16 @@ class _Recurrent(nn.Module):
         return sequence if self.return_sequences else last.transpose(0, 1).flatten(1)
 
 
+class _SelfAttention(nn.MultiheadAttention):
+    def __init__(self, layer: Any, steps: int, features: int) -> None:
+        super().__init__(features, layer.heads, bias=layer.bias, batch_first=True)
+        mask = nn.Transformer.generate_square_subsequent_mask(steps) if layer.causal else None
+        self.register_buffer("mask", mask, persistent=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return super().forward(x, x, x, need_weights=False, attn_mask=self.mask, is_causal=self.mask is not None)[0]
+
+
 _ACTIVATIONS: dict[type, Callable[[Any], nn.Module]] = {
     jn.Abs: lambda _: _Function(torch.abs),
     jn.ArcTan: lambda _: _Function(torch.atan),
@@ -107,6 +117,10 @@ def equivalent(layer: Any, shape: tuple[int, ...], *, after_channels_first: bool
         jn.RMSNorm: lambda _: nn.RMSNorm(channels, layer.eps),
         jn.PReLU: lambda _: nn.PReLU(channels if layer.per_channel else 1),
         jn.Pad: lambda _: _padding(np.broadcast_to(layer.padding, (axes, 2))[::-1].ravel().tolist(), layer.mode),
+        jn.MultiHeadAttention: lambda _: _SelfAttention(layer, *shape),
+        jn.TransformerBlock: lambda _: nn.TransformerEncoderLayer(
+            channels, layer.heads, layer.hidden, layer.dropout, "gelu", batch_first=True, norm_first=layer.norm_first
+        ),
         jn.Add: lambda _: _Function(torch.add),
         jn.Multiply: lambda _: _Function(torch.mul),
         jn.Concat: lambda _: _Function(lambda *parts: torch.cat(parts, layer.axis)),

@@ -21,6 +21,11 @@ class Workload:
     batch: int
     batches: int  # in the data set
 
+    @property
+    def decay(self) -> float:
+        """Above zero, the optimizer is AdamW."""
+        return 0.0
+
     def network(self, **options: Any) -> jn.Network:
         return jn.Sequential(self.layers, self.input_shape, **{"seed": 0, **options})
 

@@ -82,6 +82,12 @@ _LAYERS = {
     "group_norm": _piece("group_norm", _MAPS[2], groups=8),
     "channel_dropout": _piece("channel_dropout", (64, 10, 10, 128), rate=0.2),
     "pad by reflecting": _piece("pad", _MAPS[2], padding=2, mode="reflect"),
+    "multi_head_attention": _piece("multi_head_attention", (8, 256, 128), heads=4, causal=True),
+    "transformer_block": _piece("transformer_block", (8, 128, 128), heads=4, hidden=512),
+    "position_embedding": _piece("position_embedding", (32, 64, 128), length=64),
+    "unembedding with its embedding": Piece(
+        [{"type": "embedding", "vocabulary": 1000, "size": 64}, {"type": "unembedding"}], (32, 20)
+    ),
     "rms_norm": _piece("rms_norm", (32, 64, 256)),
     **{kind: _piece(kind, _MAPS[2], 2) for kind in ("add", "multiply")},
     # PyTorch's backward pass of a concatenation makes views, which leaves the work to the layers before it.

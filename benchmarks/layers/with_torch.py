@@ -35,6 +35,8 @@ class Engine:
         before = list(net.state_dict().values())
         results = {}
         cls = getattr(torch.optim, OPTIMIZERS[options.pop("type")].__name__)
+        if cls is torch.optim.Muon:  # it takes only matrices, and rounds them to bfloat16, so the results would differ
+            return {}
         variants = {"loop": {"foreach": False}, "foreach": {"foreach": True}, "fused": {"fused": True}}
         for variant, choice in variants.items():
             if choice.keys() <= inspect.signature(cls).parameters.keys():

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from jitnet.benchmarks.harness.workloads import FLATTEN, POOL, RELU, Spec, Workload, conv, dense_layers
+from jitnet.benchmarks.written.workloads import gpt
 
 EACH_KIND = 4
 _MULTIPLY_ADDS = 5e9  # in an epoch
@@ -33,6 +34,11 @@ def _recurrent(rng: np.random.Generator) -> tuple[list[Spec], tuple[int, ...]]:
     return [cell, *dense_layers()], (_odd(rng, 10, 120), _odd(rng, 3, 60))
 
 
+def _transformer(rng: np.random.Generator) -> Workload:
+    tokens, steps, blocks, heads = _odd(rng, 20, 500), _odd(rng, 15, 200), int(rng.integers(1, 5)), _odd(rng, 1, 7)
+    return gpt(tokens, steps, blocks, heads * _odd(rng, 11, 60), heads, _odd(rng, 50, 600), _odd(rng, 5, 40))
+
+
 def random_workloads(seed: int) -> dict[str, Workload]:
     rng, workloads = np.random.default_rng(seed), {}
     for kind, draw in {"mlp": _mlp, "cnn": _cnn, "recurrent": _recurrent}.items():
@@ -40,4 +46,4 @@ def random_workloads(seed: int) -> dict[str, Workload]:
             layers, shape, batch = *draw(rng), _odd(rng, 15, 200)
             batches = np.clip(_MULTIPLY_ADDS // Workload(layers, shape, batch, 1).multiply_adds(), 4, 256)
             workloads[f"{kind}{number}"] = Workload(layers, shape, batch, int(batches))
-    return workloads
+    return workloads | {f"transformer{number}": _transformer(rng) for number in range(1, EACH_KIND + 1)}

@@ -90,12 +90,16 @@ class Engine:
     ) -> list[str]:
         self.batch, self.data = workload.batch, (jnp.asarray(x), jnp.asarray(y))
         self.weights = {key: w.transpose(*range(2, w.ndim), 1, 0) if w.ndim > 1 else w for key, w in weights.items()}
-        self.optimizer = optax.adam(LEARNING_RATE)
+        self.optimizer = (
+            optax.adamw(LEARNING_RATE, weight_decay=workload.decay) if workload.decay else optax.adam(LEARNING_RATE)
+        )
         self.rng = np.random.default_rng(0)
 
         ways = {"": functools.partial(_loss_of_layers, workload)}
         if isinstance(workload, Written):
-            ways = {way: _without_statistics(loss) for way, loss in in_jax.LOSSES[workload.model].items()}
+            ways = {
+                way: _without_statistics(loss) for way, loss in in_jax.ways(workload.model, workload.options).items()
+            }
         self.runners = {}
         for way, loss_of in ways.items():
             step = functools.partial(self._step, loss_of)

@@ -26,10 +26,12 @@ def _build(workload: Workload) -> nn.Module:
     return nn.Sequential(*modules)
 
 
-def _optimizers(model: nn.Module, graphed: bool) -> list[torch.optim.Optimizer]:
+def _optimizers(model: nn.Module, decay: float, graphed: bool) -> list[torch.optim.Optimizer]:
     tables = [each.weight for each in model.modules() if isinstance(each, nn.Embedding) and each.sparse]
     others = [each for each in model.parameters() if not any(each is table for table in tables)]
-    dense = torch.optim.Adam(others, LEARNING_RATE, fused=True, capturable=graphed)
+    dense = (torch.optim.AdamW if decay else torch.optim.Adam)(
+        others, LEARNING_RATE, weight_decay=decay, fused=True, capturable=graphed
+    )
     return [dense, torch.optim.SparseAdam(tables, LEARNING_RATE)] if tables else [dense]
 
 
@@ -64,7 +66,7 @@ class Engine:
                 variant = f"{name}, {manner}".rstrip(", ")
                 torch_models.load_weights(model, weights)
                 graphed = manner == "CUDA graph"
-                optimizers = _optimizers(model, graphed)
+                optimizers = _optimizers(model, workload.decay, graphed)
                 self.variants[variant], self.losses[variant] = (model, optimizers, inputs), self._loss(model, manner)
                 if graphed:
                     self._record(variant)

@@ -59,10 +59,31 @@ def _residual(w: Tree, x: Any, labels: Any, key: Any) -> Any:
     return optax.softmax_cross_entropy_with_integer_labels(_dense(w, "head", x.mean((1, 2))), labels).mean()
 
 
-# For each model, the ways of writing it. Optax has no update of only some rows, so there is none for Sparse.
-LOSSES: dict[str, dict[str, Callable[..., Any]]] = {
-    "Vae": {"": _vae},
-    "Pinn": {f"{mode} mode": functools.partial(_pinn, mode) for mode in ("reverse", "forward")},
-    "Residual": {"": _residual},
-    "Sparse": {},
-}
+def _layer_norm(w: Tree, name: str, x: Any) -> Any:
+    return jax.nn.standardize(x, -1, epsilon=1e-5) * w[f"{name}.weight"] + w[f"{name}.bias"]
+
+
+def _gpt(options: tuple[int, ...], w: Tree, ids: Any, following: Any, key: Any) -> Any:
+    blocks, heads, table = options[2], options[4], w["tokens.weight"]  # matrices come transposed
+    x = table.T[ids] + w["places.weight"].T
+    for block in (f"blocks.{index}." for index in range(blocks)):
+        h = _layer_norm(w, block + "norm1", x) @ w[block + "self_attn.in_proj_weight"]
+        q, k, v = jnp.split((h + w[block + "self_attn.in_proj_bias"]).reshape(*ids.shape, 3 * heads, -1), 3, 2)
+        x += _dense(
+            w, block + "self_attn.out_proj", jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape)
+        )
+        h = jax.nn.gelu(_dense(w, block + "linear1", _layer_norm(w, block + "norm2", x)), approximate=False)
+        x += _dense(w, block + "linear2", h)
+    return optax.softmax_cross_entropy_with_integer_labels(_layer_norm(w, "norm", x) @ table, following).mean()
+
+
+def ways(model: str, options: tuple[int, ...]) -> dict[str, Callable[..., Any]]:
+    """Of writing a model. Optax has no update of only some rows, so there is none for Sparse."""
+    found: dict[str, Any] = {
+        "Vae": {"": _vae},
+        "Pinn": {f"{mode} mode": functools.partial(_pinn, mode) for mode in ("reverse", "forward")},
+        "Residual": {"": _residual},
+        "Gpt": {"": functools.partial(_gpt, options)},
+        "Sparse": {},
+    }
+    return found[model]

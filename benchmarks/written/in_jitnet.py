@@ -77,3 +77,16 @@ class Sparse(jn.Module):
 
     def forward(self, ids: Any) -> Any:
         return self.head(self.hidden(ops.reshape(self.table(ids), (-1, 8 * 32))))
+
+
+class Gpt(jn.Module):
+    def __init__(self, tokens: int, steps: int, blocks: int, width: int, heads: int, hidden: int) -> None:
+        self.tokens, self.places = jn.Embedding(tokens, width, init=0.02), jn.PositionEmbedding(steps)
+        self.blocks = [jn.TransformerBlock(heads, hidden, causal=True) for _ in range(blocks)]
+        self.norm, self.head = jn.LayerNorm(), jn.Unembedding(self.tokens)
+
+    def forward(self, ids: Any) -> Any:
+        x = self.places(self.tokens(ids))
+        for block in self.blocks:
+            x = block(x)
+        return self.head(self.norm(x))

@@ -66,3 +66,44 @@ class Sparse(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         return self.head(self.hidden(self.table(ids).flatten(1)).relu_())
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.in_proj_weight = nn.Parameter(torch.randn(3 * width, width) / width**0.5)
+        self.in_proj_bias, self.out_proj, self.heads = (
+            nn.Parameter(torch.zeros(3 * width)),
+            nn.Linear(width, width),
+            heads,
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = f.linear(x, self.in_proj_weight, self.in_proj_bias).chunk(3, -1)
+        q, k, v = (each.unflatten(-1, (self.heads, -1)).transpose(1, 2) for each in parts)
+        return self.out_proj(f.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2))
+
+
+class GptBlock(nn.Module):
+    def __init__(self, width: int, heads: int, hidden: int) -> None:
+        super().__init__()
+        self.self_attn, self.norm1, self.norm2 = Attention(width, heads), nn.LayerNorm(width), nn.LayerNorm(width)
+        self.linear1, self.linear2 = nn.Linear(width, hidden), nn.Linear(hidden, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.self_attn(self.norm1(x))
+        return x + self.linear2(f.gelu(self.linear1(self.norm2(x))))
+
+
+class Gpt(nn.Module):
+    def __init__(self, tokens: int, steps: int, blocks: int, width: int, heads: int, hidden: int) -> None:
+        super().__init__()
+        self.tokens, self.places, self.norm = (
+            nn.Embedding(tokens, width),
+            nn.Embedding(steps, width),
+            nn.LayerNorm(width),
+        )
+        self.blocks = nn.Sequential(*(GptBlock(width, heads, hidden) for _ in range(blocks)))
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return f.linear(self.norm(self.blocks(self.tokens(ids) + self.places.weight)), self.tokens.weight)

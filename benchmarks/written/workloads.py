@@ -19,6 +19,10 @@ class Written(Workload):
     summary: str
     options: tuple[int, ...] = ()
 
+    @property
+    def decay(self) -> float:
+        return 0.1 * (self.model == "Gpt")
+
     def network(self, **options: Any) -> jn.Network:
         x = jn.Input(self.input_shape)
         net = jn.Graph(x, getattr(in_jitnet, self.model)(*self.options)(x), **{"seed": 0, **options})
@@ -28,7 +32,7 @@ class Written(Workload):
 
     def trainer(self, net: jn.Network, **options: Any) -> jn.Trainer:
         loss: Any = {"Vae": in_jitnet.elbo, "Pinn": in_jitnet.squared}.get(self.model, "cross_entropy")
-        return jn.Trainer(net, loss, jn.Adam(LEARNING_RATE), **options)
+        return jn.Trainer(net, loss, jn.Adam(LEARNING_RATE, decoupled_decay=self.decay), **options)
 
     def multiply_adds(self) -> int:
         """Roughly: two products go back for each that goes forward."""
@@ -47,12 +51,21 @@ class Written(Workload):
             case "Pinn":  # with a source term, since u = 0 would otherwise solve it
                 points = 2 * rng.random(shape, np.float32) - 1
                 return points, np.sin(3 * points[:, 1]) * points[:, 0]
+            case "Gpt":  # a random walk over the tokens
+                walk = rng.integers(4, size=(shape[0], shape[1] + 1)).cumsum(1) % self.options[0]
+                return np.ascontiguousarray(walk[:, :-1]), np.ascontiguousarray(walk[:, 1:])
             case "Sparse":
                 return rng.integers(self.options[0], size=shape), rng.integers(CLASSES, size=shape[0])
         return super().data()
 
 
+def gpt(tokens: int, steps: int, blocks: int, width: int, heads: int, hidden: int, batch: int) -> Written:
+    summary = f"{steps} of {tokens} tokens → {blocks} blocks of {width}, {heads} heads, hidden {hidden}"
+    return Written([], (steps,), batch, 8, "Gpt", summary, (tokens, steps, blocks, width, heads, hidden))
+
+
 WRITTEN = {
+    "gpt": gpt(65, 64, 4, 128, 4, 512, batch=12),
     "vae": Written([], (784,), 128, 32, "Vae", "784 → 400 → 2 × 20 → 400 → 784, with noise and the KL term"),
     "pinn": Written([], (2,), 256, 64, "Pinn", "2 → 32 → 32 → 32 → 1, tanh; the residual u_t + u u_x − 0.01 u_xx"),
     "residual": Written(

@@ -12,6 +12,7 @@ from numpy import ndarray
 from jitnet.cuda.formulas import on_gpu
 from jitnet.cuda.runtime import STEP, THREADS, add_at, all_threads, first_item, helper, twin_of
 from jitnet.formulas import math as formulas
+from jitnet.kernels import orthogonal
 from jitnet.kernels import updates as cpu
 from jitnet.kernels.updates import (
     APPLY,
@@ -109,3 +110,10 @@ def add_squares(here: ndarray, segments: ndarray, used: ndarray, gradients: ndar
             total += np.float64(gradients[i]) * np.float64(gradients[i])
     if total:
         add_at(running, 0, total)
+
+
+@twin_of(orthogonal.descend)
+def descend(here: ndarray, table: ndarray, column: int, factor: float, direction: ndarray, weight: ndarray) -> None:
+    if table[here[STEP], cpu.APPLY]:
+        for i in range(first_item(), weight.size, all_threads()):
+            weight.flat[i] -= factor * table[here[STEP], column] * direction.flat[i]

@@ -27,6 +27,7 @@ _WORK_PER_THREAD = 400_000  # multiply-adds; with fewer, a barrier costs more th
 # longer, since each has its own sums of gradients to clear and add up.
 _WORK_PER_EXTRA_SHARD = 1_000_000
 _WORK_PER_EXTRA_SAMPLE_SHARD = 24_000_000
+_USES_OF_EACH_WEIGHT = 600  # in such a shard, to repay fetching them all
 _MOST_SHARDS_PER_THREAD = 8
 
 
@@ -60,6 +61,7 @@ class Plan:
         fewest_samples: In a shard, for its kernels to be efficient.
         shared: The parameters that more than one node uses.
         side_work: Multiply-adds in a few large `across` calls, which alone are worth the threads that they bring.
+        weights: How many values of parameters each shard reads.
     """
 
     def __init__(
@@ -74,6 +76,7 @@ class Plan:
         fewest_samples: int = 1,
         shared: Collection[Parameter] = (),
         side_work: int = 0,
+        weights: int = 0,
     ) -> None:
         self.store, self.device, self.can_run = store, store.device, store.device.can_run
         self.dtype = store.dtype
@@ -85,9 +88,8 @@ class Plan:
         self.threads, self._usual_threads = (
             _threads_for(each) if self.device.has_shards else 1 for each in (self.work, work)
         )
-        self.shards = _shards_within(
-            self._usual_threads, min(work // _WORK_PER_EXTRA_SAMPLE_SHARD, capacity // fewest_samples)
-        )
+        each_shard = max(_WORK_PER_EXTRA_SAMPLE_SHARD, _USES_OF_EACH_WEIGHT * weights)
+        self.shards = _shards_within(self._usual_threads, min(work // each_shard, capacity // fewest_samples))
         self.share = -(-capacity // self.shards)
         self.nbytes = 0  # of its own arrays and, once it is linked, its workspace
         self.counters = self.array(
@@ -259,9 +261,14 @@ class Plan:
         if self.ranks.size > 1:
             self._sections[-1].steps += [Exchange(function, ()), []]
 
-    def defer(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0, multiply_adds: int = 0) -> None:
-        """Like `across`, but left until `run_deferred`, where all such calls share one barrier."""
-        self._deferred.append(Call(kernel, arguments, items, 1, work, multiply_adds, self.layer))
+    def defer(
+        self, kernel: Kernel, items: int, *arguments: Any, work: int = 0, multiply_adds: int = 0, turn: int = 0
+    ) -> None:
+        """Like `across`, but left until `run_deferred`, where all such calls share one barrier.
+
+        Calls of one item with the same `turn` go to the same shard, in order.
+        """
+        self._deferred.append(Call(kernel, arguments, items, 1, work, multiply_adds, self.layer, turn))
 
     def run_deferred(self) -> None:
         self._sections[-1].steps += [self._deferred, []]

@@ -85,7 +85,11 @@ class _Compiled:
                 np.int64,
             ),
             np.array(
-                [(*limit, chain.items, chain.chunk) for limit, chain in zip(limits, chains, strict=True)], np.int64
+                [
+                    (*limit, chain.items, chain.chunk, chain.calls[0].turn)
+                    for limit, chain in zip(limits, chains, strict=True)
+                ],
+                np.int64,
             ),
             np.array([(entry, record.ctypes.data) for entry, record in bound], np.int64),
             np.array([(entry, record.ctypes.data) for entry, record in for_each_thread], np.int64).reshape(-1, 2),

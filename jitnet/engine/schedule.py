@@ -23,6 +23,7 @@ class Call:
     work: int = 0  # other than in products, as the multiply-adds that take as long; it decides a stage's shards
     multiply_adds: int = 0  # of its products at full capacity, which profiles count too
     layer: str = ""  # whose call it is, for profiles
+    turn: int = 0  # moves its items on by this many shards
 
     def operands(self) -> Iterator[Any]:
         pending = list(self.arguments)

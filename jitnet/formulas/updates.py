@@ -110,3 +110,13 @@ def rprop(
     size = clip(size, smallest, largest)
     direction = 0.0 if agreement < 0 else sign(g)
     return w - direction * size, direction, size
+
+
+@formula
+def muon(
+    w: Scalar, g: Scalar, mean: Scalar, direction: Scalar, gain1: Scalar, gain2: Scalar, lr: Scalar, eps: Scalar,
+    gain: Scalar, look_ahead: Scalar, rate: Scalar,
+) -> Scalars:  # fmt: skip
+    """It leaves the direction for the calls that follow. The first four coefficients are for Adam's rule."""
+    mean += gain * (g - mean)
+    return w, mean, mean + look_ahead * (g - mean)

@@ -84,7 +84,7 @@ class _Writer:
             case Embedding():
                 return g("Gather", weights["weight"], g.as_integers(x))
             case norms.LayerNorm():
-                return g("LayerNormalization", x, weights["weight"], weights["bias"], epsilon=layer.eps)
+                return g("LayerNormalization", x, *weights.values(), epsilon=layer.eps)
             case lru.Modes():
                 return self._modes(layer, x, weights)
             case recurrent.Recurrent():

@@ -78,6 +78,8 @@ def write_primitive(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
             )
         case sources.Positions():
             return g("Expand", g.as_floats(_positions(g, x, primitive.axis, len(node._dims))), _shape(g, node, inputs))
+        case sources.Leading():
+            return g.zeros(g.constant(_shape(g, node, inputs)))
         case maps.Map():
             return _MAPS[primitive.function](g, *inputs)
         case maps.Activate():

@@ -45,7 +45,7 @@ _set_num_threads = types.ExternalFunction("set_num_threads", types.void(types.in
 
 class Script(NamedTuple):
     stages: ndarray  # (first chain, last chain, shards)
-    chains: ndarray  # (first call, last call, items or WHOLE_BATCH, chunk)
+    chains: ndarray  # (first call, last call, items or WHOLE_BATCH, chunk, turn)
     calls: ndarray  # (entry, record)
     set_ups: ndarray  # the same, for what tiles ask of each thread
     counters: ndarray
@@ -60,8 +60,9 @@ def _run_shard(script: Script, stage: int, shard: int, thread: int, batch: int, 
     for chain in range(script.stages[stage, 0], script.stages[stage, 1]):
         items = batch if chains[chain, 2] == WHOLE_BATCH else chains[chain, 2]
         # Rounded up, so that odd items go to early shards and the last ones, which others wait for, are short
-        start = (items * shard + shards - 1) // shards
-        end = (items * (shard + 1) + shards - 1) // shards
+        part = (shard + chains[chain, 4]) % shards if chains[chain, 4] else shard
+        start = (items * part + shards - 1) // shards
+        end = (items * (part + 1) + shards - 1) // shards
         while start < end:
             stop = min(start + chains[chain, 3], end)
             for call in range(chains[chain, 0], chains[chain, 1]):

@@ -171,8 +171,8 @@ class Layer(Operation, FixedOptions, ABC):
                     f"{self!r}{users_line()} cannot take {describe(node._dims)}: a layer needs the batch first, and "
                     "then the axes of one sample. Add one with [:, None]; or, for other values, use jn.ops."
                 )
-        if len(nodes) != (self._input_count or max(len(nodes), 2)):
-            raise ShapeError(f"{self!r} takes {self._input_count or 'two or more'} input(s), got {len(nodes)}.")
+        if wanted := self._takes(len(nodes)):
+            raise ShapeError(f"{self!r} takes {wanted} input(s), got {len(nodes)}.")
         try:
             self._connect(nodes)
             shape = self._open_output_shape(*(node.shape for node in nodes))
@@ -183,6 +183,10 @@ class Layer(Operation, FixedOptions, ABC):
         if shape:
             checks.shape(f"the output shape of {type(self).__name__}", [1 if size is None else size for size in shape])
         return Node(self, nodes, tuple(shape))
+
+    def _takes(self, count: int) -> str | None:
+        """How many inputs it takes, if not that many."""
+        return None if count == (self._input_count or max(count, 2)) else str(self._input_count or "two or more")
 
     def _blame(self) -> str:
         return f" It is called{line}." if (line := users_line()) else ""

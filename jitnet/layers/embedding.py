@@ -1,21 +1,39 @@
-"""Embedding."""
+"""Embeddings of tokens and of positions."""
+
+import functools
+from typing import Any
 
 import numpy as np
 
+from jitnet import ops
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.compile import formula
-from jitnet.core.errors import ArgumentError
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from jitnet.engine.carry import ParameterJacobian
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.kernels import copies, elementwise, embedding, sensitivities
 from jitnet.layers import initializers
-from jitnet.layers.base import LAYERS, Backward, Layer
+from jitnet.layers.base import LAYERS, Backward, Expression, InOps, Layer
 from jitnet.ops.calls import label
 from jitnet.ops.functions.indexing import checked_indices
-from jitnet.ops.nodes import Node
+from jitnet.ops.nodes import Node, in_order
+from jitnet.ops.primitives.indices import Take, indices_message
+from jitnet.ops.primitives.sources import Read
+
+
+def _checked_init(init: float | str) -> float | str:
+    return initializers.check_name(init) if isinstance(init, str) else checks.not_negative("init", init)
+
+
+def _first_table(init: float | str, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    if isinstance(init, str):
+        return initializers.Named(init, shape[1], shape[0])(rng, shape)
+    rows = initializers.standard_normal(rng, shape)
+    rows *= init
+    return rows
 
 
 @LAYERS.register("embedding")
@@ -48,7 +66,7 @@ class Embedding(Layer):
         if padding_idx is not None and checks.integer("padding_idx", padding_idx, -vocabulary) >= vocabulary:
             raise ArgumentError(f"padding_idx must be below the vocabulary, {vocabulary}, got {padding_idx}.")
         self.padding_idx = None if padding_idx is None else int(padding_idx) % self.vocabulary
-        self.init = initializers.check_name(init) if isinstance(init, str) else checks.not_negative("init", init)
+        self.init = _checked_init(init)
         if self.vocabulary > 2**24:
             raise ArgumentError(f"vocabulary can be at most 2²⁴, which float32 still counts to, got {vocabulary}.")
 
@@ -66,18 +84,14 @@ class Embedding(Layer):
             source = source.inputs[0]
         if source.layer:
             whose = f"layer {self.name!r} (Embedding)"
-            indices = label(checked_indices(indices, self.vocabulary, whose), inputs, whose)
+            indices = label(checked_indices(indices, self.vocabulary, indices_message(whose)), inputs, whose)
         return Node(self, (indices,), shape)
 
     def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return {"weight": Parameter((self.vocabulary, self.size), self._first_rows, is_sparse=self.sparse)}
 
     def _first_rows(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        if isinstance(self.init, str):
-            rows = initializers.Named(self.init, self.size, self.vocabulary)(rng, shape)
-        else:
-            rows = initializers.standard_normal(rng, shape)
-            rows *= self.init
+        rows = _first_table(self.init, rng, shape)
         if self.padding_idx is not None:
             rows[self.padding_idx] = 0
         return rows
@@ -130,6 +144,64 @@ class Embedding(Layer):
             plan.each(embedding.add_table_gradient, indices, dy, plan.gradient_sums(weight))
         else:
             plan.defer(embedding.table_gradient_rows, self.vocabulary, HERE, indices, dy, weight.gradient)
+
+
+@LAYERS.register("unembedding")
+class Unembedding(InOps):
+    """x Wᵀ, where W is an earlier `Embedding`'s table: (..., size) to (..., vocabulary). The two share that weight.
+
+    `embedding` is that layer or its name. It may be left out if there is only one.
+    """
+
+    axes_mixed = 1
+
+    def __init__(self, embedding: Embedding | str | None = None, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        if not isinstance(embedding, Embedding | str | None):
+            raise ArgumentTypeError(f"embedding must be an Embedding or its name, got {embedding!r}.")
+        self._partner: Any = embedding
+
+    @property
+    def embedding(self) -> str | None:
+        return self._partner.name if isinstance(self._partner, Layer) else self._partner
+
+    def _connect(self, inputs: tuple[Node, ...]) -> None:
+        earlier = {node.layer for node in in_order(inputs) if isinstance(node.layer, Embedding)}
+        found = [each for each in earlier if self._partner in (None, each, each.name)]
+        if len(found) != 1:
+            which = f" named {self.embedding!r}" if self.embedding else ""
+            raise ShapeError(f"it needs one Embedding{which} before it, and found {len(found)}.")
+        if found[0].sparse:
+            raise ShapeError("it would use every row of a sparse Embedding. Leave sparse out.")
+        self._partner = found[0]
+
+    def _output_shape(self, *shapes: Shape) -> Shape:
+        if shapes[0][-1] != self._partner.size:
+            raise ShapeError(f"the embedding's size is {self._partner.size}.")
+        return (*shapes[0][:-1], self._partner.vocabulary)
+
+    def _equivalent(self, x: Node) -> Node:
+        return x @ Read(self._partner._parameters["weight"])().T
+
+
+@LAYERS.register("position_embedding")
+class PositionEmbedding(Expression):
+    """Adds a learned row to each step of (steps, features), for up to `length` steps. `init` is as in `Embedding`."""
+
+    def __init__(self, length: int, *, init: float | str = 0.02, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.length, self.init = checks.integer("length", length), _checked_init(init)
+
+    def _check(self, *shapes: Shape) -> None:
+        if len(shapes[0]) != 2 or shapes[0][1] is None or (shapes[0][0] or 0) > self.length:
+            raise ShapeError(f"it needs (steps, features), with at most {self.length} steps.")
+
+    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
+        return {"weight": Parameter((self.length, shapes[0][-1]), functools.partial(_first_table, self.init))}
+
+    def _equivalent(self, x: Node, weight: Node) -> Node:
+        message = f"A sequence is longer than the {self.length} steps of layer {self.name!r} (PositionEmbedding)."
+        return x + Take(1)(weight[None], checked_indices(ops.positions(x, 1), self.length, message))
 
 
 @formula

@@ -74,7 +74,7 @@ class BatchNorm(Layer):
         weight, bias, channels = self._parameters["weight"], self._parameters["bias"], x.shape[-1]
         values = tuple(parameter.value for parameter in self._parameters.values())
         table = plan.array((norms.TABLE_ROWS, channels), resident=True)
-        is_live = plan.training and not weight.frozen
+        is_live = plan.training and not self._parameters["running_mean"].frozen
         if is_live:
             moments = plan.shard_sums((norms.MOMENT_ROWS * channels,), np.float64)
             plan.each(
@@ -88,11 +88,11 @@ class BatchNorm(Layer):
         plan.cheaply(norms.scale_channels, x, table, 0.0 if rectify else -math.inf, y)
 
         def backward(dy: Tensor) -> list[Tensor | None]:
-            if not weight.frozen:
+            if is_live or weight.trainable or bias.trainable:
                 sums = plan.shard_sums((2, channels))
                 plan.each(norms.add_gradient_moments, x, dy, table, sums)
                 plan.exchange(lambda *_: _share_sums(plan.ranks, sums.rows))
-                gradients: Any = plan.gradient_sums(weight), plan.gradient_sums(bias)
+                gradients: Any = plan.sums_or_discard(weight), plan.sums_or_discard(bias)
                 if plan.ranks.rank:  # the sums are now the whole batch's, so only one rank may count them
                     gradients = plan.scratch(channels), plan.scratch(channels)
                 plan.across(norms.finish_gradient_moments, 1, sums.rows, table, *gradients)
@@ -112,14 +112,14 @@ class LayerNorm(Layer):
 
     axes_mixed = 1
 
-    def __init__(self, *, eps: float = 1e-5, name: str | None = None) -> None:
+    def __init__(self, *, eps: float = 1e-5, bias: bool = True, name: str | None = None) -> None:
         super().__init__(name=name)
-        self.eps = checks.number("eps", eps, above=0)
+        self.eps, self.bias = checks.number("eps", eps, above=0), checks.flag("bias", bias)
 
     def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
-        return _scale_and_shift(shapes[0][-1])
+        return {key: each for key, each in _scale_and_shift(shapes[0][-1]).items() if self.bias or key == "weight"}
 
-    def _equivalent(self, x: Node, weight: Node, bias: Node) -> Node:
+    def _equivalent(self, x: Node, weight: Node, bias: Node | float = 0.0) -> Node:
         centered = x - x.mean(-1, keepdims=True)
         return centered * ((centered * centered).mean(-1, keepdims=True) + self.eps) ** -0.5 * weight + bias
 
@@ -127,20 +127,17 @@ class LayerNorm(Layer):
         normal = plan.tensor(x.shape)
         inverse_std = plan.tensor((positions_in(x.shape),))
         y = plan.tensor(x.shape)
-        values = (parameter.value for parameter in self._parameters.values())
-        plan.each(norms.layer_norm, x, *values, self.eps, normal, inverse_std, y)
+        bias = self._parameters["bias"].value if self.bias else np.zeros(x.shape[-1], plan.dtype)
+        plan.each(norms.layer_norm, x, self._parameters["weight"].value, bias, self.eps, normal, inverse_std, y)
         return normal, inverse_std, y
 
     def _trace_jacobians(self, plan: Plan, x: Tensor, jacobian: Tensor) -> list[ParameterJacobian]:
         normal = repeated(plan, self._trace_forward(plan, x)[0], jacobian.shape[0])
         by_weight = combine(plan, arithmetic.multiply, [jacobian, normal])
-        return [
-            ParameterJacobian(self._parameters["weight"], by_weight),
-            ParameterJacobian(self._parameters["bias"], jacobian),
-        ]
+        return list(map(ParameterJacobian, self._parameters.values(), (by_weight, jacobian)))
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        weight, bias = self._parameters["weight"], self._parameters["bias"]
+        weight, bias = self._parameters["weight"], self._parameters.get("bias")
         normal, inverse_std, y = self._trace_forward(plan, x)
 
         def backward(dy: Tensor) -> list[Tensor]:

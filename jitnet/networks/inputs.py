@@ -157,8 +157,11 @@ def _check_sequences(
 
 def output_spans(timeline: Timeline, spans: Sequence[Spans | None]) -> list[Spans | None]:
     lengths = timeline.output_lengths([each and each.lengths for each in spans])
-    padded = [each.padded_to or 0 for each in spans if each]
-    sizes = timeline.output_lengths([np.array([max(padded)])] * len(spans)) if all(padded) else [None] * len(lengths)
+    padded, is_padded = (
+        [each and np.array([each.padded_to]) for each in spans],
+        all(each.padded_to for each in spans if each),
+    )
+    sizes = timeline.output_lengths(padded, with_padding=True) if is_padded else [None] * len(lengths)
     return [
         None if own is None else Spans.in_a_row(own, None if size is None else int(size[0]))
         for own, size in zip(lengths, sizes, strict=True)

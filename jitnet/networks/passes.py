@@ -61,6 +61,7 @@ class Prediction:
         self.outputs = [Port(plan, y) for y in trace.forward([port.tensor for port in self.inputs])]
         self._packing, self._program = plan.link(packs_separately=True)
         self.carry, self._store, self._packed_version = plan.carry, plan.store, -1
+        self.holds: object = None  # a mark of what a stream has left in the inputs
         self.nbytes, self._draws, self._random_state = plan.nbytes, plan.is_random and draws, plan.random_state
 
     def run(self, batch: int) -> None:

@@ -13,6 +13,7 @@ from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan_cache import Loan, PlanCache, capacity_for, steps_for
 from jitnet.networks.inputs import Inputs, batches_of
 from jitnet.networks.passes import Prediction, RoundTrip
+from jitnet.networks.recall import recalling
 from jitnet.networks.timeline import Timeline
 from jitnet.networks.tracing import Trace
 from jitnet.products import winograd
@@ -47,12 +48,17 @@ class Plans:
     def begin_trace(self, capacity: int, **options: Any) -> Trace:
         return Trace(self._store, self._timeline, capacity, **options)
 
-    def prediction(self, capacity: int, steps: int | None, *, carries: bool = False) -> Loan[Prediction]:
+    def prediction(self, capacity: int, steps: int | None, *, carries: bool = False, room: int = 0) -> Loan[Prediction]:
+        """`room` is for the past steps of a stream with attention (see `recall`)."""
+
         def build() -> Prediction:
-            trace = self.begin_trace(capacity, training=False, with_backward=False, steps=steps, carries=carries)
+            timeline = recalling(self._timeline, room) if room else self._timeline
+            trace = Trace(
+                self._store, timeline, capacity, training=False, with_backward=False, steps=steps, carries=carries
+            )
             return Prediction(trace, self._draws)
 
-        return self._predictions.borrow((self.key(), capacity, steps, carries), build)
+        return self._predictions.borrow((self.key(), capacity, steps, carries, room), build)
 
     def prediction_batch(self, steps: int | None = None) -> int:
         """For sequences of up to `steps`."""

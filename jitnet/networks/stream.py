@@ -1,5 +1,6 @@
 """Prediction one input at a time."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,20 +11,24 @@ from jitnet.data import arrays
 from jitnet.data.single import as_one, is_surely_small
 from jitnet.networks.inputs import check_values
 from jitnet.networks.internals import HasInternals
+from jitnet.networks.recall import Past, counts_steps, recalling
 from jitnet.ops.nodes import TimeUse
 
 
 class Stream:
     """One sequence on its way through a network. `net.stream()` makes one.
 
-    It holds only the recurrent layers' state, so it is cheap, and it always uses the network's present weights.
-    Each thread may step streams of its own.
+    It holds only the recurrent layers' state and attention's keys and values, and always uses the network's present
+    weights. Each thread may step streams of its own.
     """
 
     def __init__(self, net: HasInternals) -> None:
         timeline = net._internals.timeline
+        self._past = Past() if timeline.has_sequences and counts_steps(timeline) else None
         if timeline.has_sequences:
-            timeline.require(TimeUse.PAST, "A stream", "Give predict the latest steps as a whole.")
+            (recalling(timeline, 2) if self._past else timeline).require(
+                TimeUse.PAST, "A stream", "Give predict the latest steps as a whole."
+            )
         self._net, self._steps = net, 1 if timeline.has_sequences else None
         self._input_shapes, self._output_shapes = (
             [timeline.step_shape(node) if self._steps else node.shape for node in nodes]
@@ -39,12 +44,12 @@ class Stream:
 
     def reset(self) -> None:
         """Begin a new sequence."""
-        self._state = np.zeros_like(self._state)
+        self._state, self._past = np.zeros_like(self._state), self._past and Past()
 
     def copy(self) -> "Stream":
         """A stream that goes on from here by itself, on the same weights."""
-        twin = Stream(self._net)
-        twin._state = self._state.copy()
+        twin = copy.copy(self)
+        twin._state, twin._past = self._state.copy(), copy.deepcopy(self._past)
         return twin
 
     def _check(self, x: Any) -> list[np.ndarray]:
@@ -61,10 +66,13 @@ class Stream:
         return checked
 
     def _look_ahead(self, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
-        """The outputs and the next state for checked inputs."""
-        with self._net._internals.plans.prediction(1, self._steps, carries=True) as plan:
+        """The outputs and the next state for checked inputs. Attention's past moves on at once."""
+        past = self._past
+        with self._net._internals.plans.prediction(1, self._steps, carries=True, room=past.room if past else 0) as plan:
             assert plan.carry
-            for port, array in zip(plan.inputs, inputs, strict=True):
+            if past:
+                past.lend(plan, len(inputs))
+            for port, array in zip(plan.inputs, inputs, strict=False):
                 port.array[0] = array
                 if port.lengths is not None:
                     port.lengths[0] = 1
@@ -73,7 +81,12 @@ class Stream:
             outputs = [
                 port.array.reshape(shape).copy() for port, shape in zip(plan.outputs, self._output_shapes, strict=True)
             ]
-            return outputs, _require_finite_state(plan.carry.after.copy())
+            state = _require_finite_state(plan.carry.after.copy())
+            if past:
+                for output in outputs:
+                    _require_finite_state(output)
+                past.take_step(plan, len(inputs))
+            return outputs, state
 
 
 def _require_finite_state(state: np.ndarray) -> np.ndarray:

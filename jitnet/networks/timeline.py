@@ -10,6 +10,7 @@ from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.layers.base import closed_shapes
 from jitnet.ops.dims import BATCH, known_size
 from jitnet.ops.nodes import Node, TimeUse, in_order
+from jitnet.ops.primitives.attention import Attention
 from jitnet.ops.primitives.base import Primitive, by_rows, looks_across_batch
 
 TIME = frozenset({1})  # the axes of a plain sequence that are time
@@ -29,19 +30,21 @@ def state_shapes(nodes: Iterable[Node]) -> dict[Node, tuple[int, int]]:
 class Timeline:
     """Of an expanded graph. Time is the first axis of the inputs that have None there.
 
-    If there are none, it is that of the inputs that a recurrent layer depends on, or else of all.
+    If there are none, it is that of the inputs that a recurrent layer or causal attention depends on, or else of all.
     """
 
-    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], timed: Sequence[Node] = ()) -> None:
         self.nodes = in_order([*inputs, *outputs])
         self.inputs = inputs
         self.outputs = outputs
         open_inputs = [x for x in inputs if x.shape[0] is None]
-        behind_recurrence = in_order(list(state_shapes(self.nodes)))
+        causal = [node for node in self.nodes if isinstance(node.layer, Attention) and node.layer.is_causal]
+        behind_recurrence = in_order([*state_shapes(self.nodes), *causal])
         self.is_open = bool(open_inputs)
-        self.has_sequences = bool(open_inputs or behind_recurrence)
+        self.has_sequences = bool(timed or open_inputs or behind_recurrence)
         # Operations may move time to another axis, or have it on several.
-        self.time_axes = dict.fromkeys(open_inputs or [x for x in inputs if x in behind_recurrence] or inputs, TIME)
+        timed = timed or open_inputs or [x for x in inputs if x in behind_recurrence] or inputs
+        self.time_axes = dict.fromkeys(timed, TIME)
         self.uses: dict[Node, TimeUse] = {}  # of the nodes that take sequences
         self._resizing: set[Node] = set()
         for node in self.nodes:
@@ -103,17 +106,24 @@ class Timeline:
         """The shape of one step, or of the whole value if it is not a sequence."""
         return node.shape[1:] if node in self.sequences else node.shape
 
-    def output_lengths(self, input_lengths: Sequence[Any]) -> list[Any]:
-        """From an array of lengths for each input that is a sequence, those of the outputs. None for the others."""
+    def output_lengths(self, input_lengths: Sequence[Any], *, with_padding: bool = False) -> list[Any]:
+        """From an array of lengths for each input that is a sequence, those of the outputs. None for the others.
+
+        Sequences that meet must be equally long, unless that is `with_padding`.
+        """
         lengths = dict(zip(self.inputs, input_lengths, strict=True))
         for node in self.uses:
-            first, *others = (lengths[source] for source in node.inputs if source in self.time_axes)
-            is_checked = others or self.uses[node] is TimeUse.NEIGHBOURS
+            timed = [place for place, source in enumerate(node.inputs) if source in self.time_axes]
+            is_checked = len(timed) > 1 or self.uses[node] is TimeUse.NEIGHBOURS
             where = node._origin or f"layer {node.layer.name!r}, {node.layer!r}" if is_checked else ""
-            for other in others:
-                if other is not first and (first != other).any():
-                    index = np.argmax(first != other)
-                    raise ShapeError(f"Sample {index} brings {first[index]} and {other[index]} steps to {where}.")
+            for group in reversed(node.layer._in_step(timed)):
+                first, *others = (lengths[node.inputs[place]] for place in group)
+                for other in others:
+                    if with_padding:
+                        first = np.maximum(first, other)
+                    elif other is not first and (first != other).any():
+                        index = np.argmax(first != other)
+                        raise ShapeError(f"Sample {index} brings {first[index]} and {other[index]} steps to {where}.")
             lengths[node] = self.steps_after(node, first)
             if self.uses[node] is TimeUse.NEIGHBOURS and lengths[node].min() < 1:
                 index = np.argmin(lengths[node])

@@ -66,6 +66,7 @@ class Trace(Evaluation):
             precision=precision,
             fewest_samples=max((node.layer._fewest_samples for node in nodes), default=1),
             shared=read | {parameter for parameter, count in uses.items() if count > 1},
+            weights=sum(each.size for each in uses if not each.is_sparse),
             side_work=capacity * rtrl_work,
         )
         super().__init__(plan, simplified)

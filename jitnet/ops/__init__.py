@@ -17,6 +17,7 @@ from jitnet.ops.functions.arrangement import (
     swapaxes,
     transpose,
 )
+from jitnet.ops.functions.attention import attention, rotary
 from jitnet.ops.functions.calculus import grad
 from jitnet.ops.functions.elementwise import (
     abs,
@@ -100,6 +101,7 @@ __all__ = [
     "argmin",
     "asinh",
     "atan",
+    "attention",
     "broadcast_to",
     "clip",
     "concatenate",
@@ -155,6 +157,7 @@ __all__ = [
     "relu",
     "remainder",
     "reshape",
+    "rotary",
     "sigmoid",
     "sign",
     "silu",

@@ -159,7 +159,7 @@ class Evaluation:
 
     def _through(self, node: Node, parts: Sequence[Node]) -> Sequence[Any]:
         if isinstance(node.layer, Primitive):
-            return node.layer.derivative(node.inputs, node, total(parts))
+            return node.layer.backward(node.inputs, node, total(parts), [x in self.needing for x in node.inputs])
         gradients = zip(node.inputs, self._through_layer(node, self.tensor(total(parts))), strict=True)
         return [dx and self.given(dx, source.shape) for source, dx in gradients]
 

@@ -49,6 +49,10 @@ class Operation:
         """The output's length for an input's, or for an array of them. None if the output is not a sequence."""
         return steps
 
+    def _in_step(self, operands: Sequence[int]) -> list[list[int]]:
+        """Its operands that are sequences, in groups that must be equally long. The output follows the first group."""
+        return [list(operands)]
+
     def _multiply_adds(self, node: "Node") -> int:
         """Or the like, in one sample's forward pass, where there are several for each output."""
         return 0

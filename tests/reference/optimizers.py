@@ -57,7 +57,20 @@ def rprop(g, s, t, lr, etas, step_sizes):
     return -s["size"] * np.sign(s["previous"])
 
 
-RULES = {rule.__name__: rule for rule in (sgd, adagrad, adadelta, rmsprop, adam, adamax, nadam, rprop)} | {
+def muon(g, s, t, lr, momentum, nesterov, ns_coefficients, eps, ns_steps, adjust_lr_fn, betas, adam_eps):
+    """The iteration acts on each singular value by itself."""
+    if g.ndim != 2:
+        return adam(g, s, t, lr, betas, adam_eps, amsgrad=False)
+    s["m"] = momentum * s["m"] + (1 - momentum) * g
+    u, values, v = np.linalg.svd(momentum * s["m"] + (1 - momentum) * g if nesterov else s["m"], full_matrices=False)
+    values, (a, b, c), (rows, columns) = values / max(np.linalg.norm(values), eps), ns_coefficients, g.shape
+    for _ in range(ns_steps):
+        values = a * values + b * values**3 + c * values**5
+    gain = np.sqrt(max(1, rows / columns)) if adjust_lr_fn == "original" else 0.2 * np.sqrt(max(rows, columns))
+    return -lr * gain * (u * values) @ v
+
+
+RULES = {rule.__name__: rule for rule in (sgd, adagrad, adadelta, rmsprop, adam, adamax, nadam, rprop, muon)} | {
     "adamw": adam
 }
 
@@ -80,7 +93,7 @@ def step(
     ema,
     **own,
 ):
-    if name == "adamw":
+    if name in ("adamw", "muon"):
         weight_decay, decoupled_decay = 0, weight_decay + decoupled_decay
     norm = np.sqrt(sum((g**2).sum() for g in gradients.values()))
     for key, w in weights.items():

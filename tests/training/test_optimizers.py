@@ -28,6 +28,7 @@ AS_IN_PYTORCH = [
     ("rmsprop", {"centered": True, "alpha": 0.9}),
     ("adam", {"amsgrad": True, "betas": (0.5, 0.8), "eps": 0.1}),
     ("nadam", {"momentum_decay": 0.5}),
+    ("muon", {"nesterov": False, "momentum": 0.5, "ns_steps": 2, "adjust_lr_fn": "match_rms_adamw"}),
     ("rprop", {"etas": (0.25, 2.0), "step_sizes": (0.001, 0.05)}),
 ]
 SHARED = [
@@ -77,16 +78,21 @@ def test_fifty_steps_match_the_reference(name, options, dtype):
 
 @needs_torch
 @pytest.mark.parametrize(("name", "options"), AS_IN_PYTORCH, ids=str)
-def test_fifty_steps_match_pytorch(name, options):
+def test_fifty_steps_match_pytorch(name, options, monkeypatch):
     import torch
 
     net, weights, all_gradients = setting("float64")
     tensors = {key: torch.tensor(value, requires_grad=True) for key, value in weights.items()}
-    theirs = getattr(torch.optim, OPTIMIZERS[name].__name__)(tensors.values(), **options)
+    others = [each for each in tensors.values() if name == "muon" and each.ndim != 2]
+    own = [each for each in tensors.values() if name != "muon" or each.ndim == 2]
+    theirs = [getattr(torch.optim, OPTIMIZERS[name].__name__)(own, **options)]
+    theirs += [torch.optim.AdamW(others, options.get("lr", 1e-3), weight_decay=0.1)] if others else []
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)  # to which its Muon would round
     for gradients in all_gradients:
         for key, tensor in tensors.items():
             tensor.grad = torch.tensor(gradients[key])
-        theirs.step()
+        for each in theirs:
+            each.step()
     # PyTorch keeps NAdam's product of momenta in float32.
     expected = {key: tensor.detach().numpy() for key, tensor in tensors.items()}
     tolerance = 1e-7 if name == "nadam" else 1e-11
@@ -96,7 +102,7 @@ def test_fifty_steps_match_pytorch(name, options):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_gradient_that_is_always_zero_moves_nothing(name):
     net, weights, _ = setting("float32")
-    options = {"weight_decay": 0, "clip_norm": 1} | ({} if name in ("sgd", "rprop", "adadelta") else {"eps": 0})
+    options = {"weight_decay": 0, "clip_norm": 1} | ({} if name in ("sgd", "rprop", "adadelta", "muon") else {"eps": 0})
     zeros = {key: 0 * value for key, value in weights.items()}
     assert_same_state(run(net, OPTIMIZERS[name](**options), [zeros] * 3), weights)
 

@@ -12,7 +12,7 @@ from jitnet.ops.dims import axis_of, shown
 from jitnet.ops.functions.elementwise import equal
 from jitnet.ops.nodes import Node
 from jitnet.ops.primitives.arrangement import Broadcast, Slice, with_ones, without
-from jitnet.ops.primitives.indices import CheckedIndices, Take
+from jitnet.ops.primitives.indices import CheckedIndices, Take, indices_message
 from jitnet.ops.primitives.sources import Constant, Positions
 
 
@@ -79,13 +79,14 @@ def index(x: Operand, key: str) -> Node:
     return with_ones(without(x, *dropped), *(place for place, each in enumerate(staying) if each == "None"))
 
 
-def checked_indices(indices: Node, size: int, whose: str) -> Node:
+def checked_indices(indices: Node, size: int, message: str) -> Node:
     """For positions from 0 to below `size`."""
-    return CheckedIndices(0, False, whose)(indices, Broadcast((size,))(Constant(0)()))
+    return CheckedIndices(0, False, message)(indices, Broadcast((size,))(Constant(0)()))
 
 
 def _taken(x: Node, indices: Node, axis: int) -> Node:
-    return Take(axis)(x, CheckedIndices(axis, True, "ops.take, ops.take_along_axis or square brackets")(indices, x))
+    message = indices_message("ops.take, ops.take_along_axis or square brackets")
+    return Take(axis)(x, CheckedIndices(axis, True, message)(indices, x))
 
 
 @operation()

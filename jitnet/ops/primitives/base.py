@@ -54,6 +54,10 @@ class Primitive(Operation):
         """The gradient of each of the `differentiable` inputs, in primitives. Those not needed cost nothing."""
         raise NotImplementedError
 
+    def backward(self, inputs: Sequence[Node], y: Node, dy: Node, needed: Sequence[bool]) -> Sequence[Node | None]:
+        """The same for a plan's backward pass, which will not be differentiated again."""
+        return self.derivative(inputs, y, dy)
+
     def sums_batch(self, *dims: Dims) -> bool:
         """Whether the result is a sum of one part for each sample."""
         return False

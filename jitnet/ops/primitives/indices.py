@@ -16,8 +16,12 @@ from jitnet.ops.primitives.base import Axis, Padding, Primitive, along, broadcas
 from jitnet.ops.site import Site, walks
 
 
-def _bad_index(whose: str, low: int, limit: int, found: np.ndarray) -> DataError:
-    return DataError(f"The indices of {whose} must be whole numbers from {low} to {limit - 1}, got {found[0]:g}.")
+def _bad_index(message: str, low: int, limit: int, found: np.ndarray) -> DataError:
+    return DataError(message.replace("{range}", f"from {low} to {limit - 1}").replace("{found}", f"{found[0]:g}"))
+
+
+def indices_message(whose: str) -> str:
+    return f"The indices of {whose} must be whole numbers {{range}}, got {{found}}."
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class CheckedIndices(Primitive):
 
     axis: int
     from_end: bool  # whether they may be negative
-    whose: str = field(compare=False)
+    message: str = field(compare=False)  # which may hold {range} and {found}
     reads, differentiable = 1, slice(0)
 
     def without_padding(self, inputs: Sequence[Node], padding: Padding) -> Node:
@@ -36,7 +40,7 @@ class CheckedIndices(Primitive):
         plan, limit, found = at.plan, at.shapes[1][self.axis], at.plan.array(1)
         low = -limit * self.from_end
         given = (float(low), float(limit), len(plan.faults), plan.counters, found)
-        plan.faults.append(functools.partial(_bad_index, self.whose, low, limit, found))
+        plan.faults.append(functools.partial(_bad_index, self.message, low, limit, found))
         at.call(strided.check_indices, at.operands[0], *given)
         return at.operands[0]
 

@@ -12,7 +12,7 @@ from jitnet.engine.parameters import Parameter
 from jitnet.kernels import elementwise
 from jitnet.ops.dims import Dims
 from jitnet.ops.nodes import Node, TimeUse
-from jitnet.ops.primitives.base import Axis, Padding, Primitive, Source, kept
+from jitnet.ops.primitives.base import Axis, Padding, Primitive, Source, broadcast, kept
 from jitnet.ops.site import Place, Site
 
 
@@ -81,6 +81,20 @@ class Uniform(_FromShapes):
 
 
 @dataclass(frozen=True)
+class Leading(_FromShapes):
+    """Only a shape: that of a stack of matrices of (1, 1), with the leading axes that its operands broadcast to."""
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        return [*broadcast(*(kept(own[:-2], operand) for operand, own in enumerate(dims))), Axis(1), Axis(1)]
+
+    def mixed(self, *dims: Dims) -> set[Source]:
+        return set()
+
+    def _in_step(self, operands: Sequence[int]) -> list[list[int]]:
+        return [list(operands[:1])]
+
+
+@dataclass(frozen=True)
 class Positions(_FromShapes):
     """0, 1, 2, ... along one axis of its operand. It keeps the batch, so that time has its samples' lengths."""
 
@@ -103,6 +117,22 @@ class Positions(_FromShapes):
             if at.place is Place.ROWS
             else values
         )
+
+
+@dataclass(frozen=True)
+class Step(Primitive):
+    """In a stream: its first operand, the number of the step, in the shape of the `Positions` of the second."""
+
+    axis: int
+    reads, differentiable = 1, slice(0)
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        axes = [Axis(dims[0][0], ((0, 0), (1, 0))), *[Axis(1)] * (len(dims[1]) - 1)]
+        axes[self.axis] = kept(dims[1], 1)[self.axis]
+        return axes
+
+    def lower(self, at: Site) -> Any:
+        return at.operands[0].reshaped(at.shape[1:])
 
 
 @dataclass(frozen=True)

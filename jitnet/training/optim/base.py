@@ -104,8 +104,15 @@ class Optimizer(CheckedOptions, ABC):
         return self._coefficients(lr, step)
 
     def _trace(self, plan: Plan, group: Group) -> None:
-        """Add the calls that update a group. These apply the rule to each weight, with a slot for each state."""
-        rule, coefficients = self._rule(), group.table.shape[1] - updates.COEFFICIENTS
+        """Add the calls that update a group."""
+        self._apply_rule(plan, group, self._rule(), group.table.shape[1] - updates.COEFFICIENTS)
+
+    def _traced_settings(self) -> Hashable:
+        """Those that `_trace` builds into the plan."""
+        return self._rule()
+
+    def _apply_rule(self, plan: Plan, group: Group, rule: Callable[..., Any], coefficients: int) -> None:
+        """To each weight, with a slot for each state."""
         count = len(inspect.signature(rule).parameters) - 2 - coefficients
         slots = (group.state.array(plan, f"slot{index}", group.values.size) for index in range(count))
         given = (group.segments, group.used, group.table, group.squares, group.gradients, (group.values, *slots))
@@ -154,11 +161,13 @@ class Optimizer(CheckedOptions, ABC):
 
     def _plan_key(self) -> Hashable:
         assert self._net
-        inner = [_require_inner(each)._rule() for each in self._per_layer.values() if isinstance(each, Optimizer)]
+        inner = [
+            _require_inner(each)._traced_settings() for each in self._per_layer.values() if isinstance(each, Optimizer)
+        ]
         return (
             internals_of(self._net).plans.key(),
             self._state,
-            self._rule(),
+            self._traced_settings(),
             self.clip_norm is None,
             self.accumulate == 1,
             self.ema is None,

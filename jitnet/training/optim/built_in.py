@@ -18,7 +18,7 @@ Rule = Callable[..., Any]
 Coefficients = tuple[Any, ...]
 
 
-def _decay_rate(name: str, value: float) -> float:
+def decay_rate(name: str, value: float) -> float:
     return checks.number(name, value, minimum=0, below=1)
 
 
@@ -29,7 +29,7 @@ def _pair(name: str, values: Any, check: Callable[[str, float], float]) -> tuple
 
 
 def _betas(name: str, values: Any) -> tuple[float, float]:
-    return _pair(name, values, _decay_rate)
+    return _pair(name, values, decay_rate)
 
 
 def _etas(name: str, values: Any) -> tuple[float, float]:
@@ -50,7 +50,7 @@ def _step_sizes(name: str, values: Any) -> tuple[float, float]:
 class SGD(Optimizer):
     """v = momentum × v + (1 − dampening) g, and w −= lr × v; with `nesterov`, w −= lr × (g + momentum × v)."""
 
-    _checks: ClassVar = {"momentum": _decay_rate, "nesterov": checks.flag, "dampening": checks.fraction}
+    _checks: ClassVar = {"momentum": decay_rate, "nesterov": checks.flag, "dampening": checks.fraction}
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class Adagrad(Optimizer):
 class Adadelta(Optimizer):
     """w −= lr × g × √(d + eps) / √(s + eps), where s and d are running means of g² and of that move squared."""
 
-    _checks: ClassVar = {"rho": _decay_rate, "eps": checks.positive}
+    _checks: ClassVar = {"rho": decay_rate, "eps": checks.positive}
 
     def __init__(self, lr: RateLike = 1.0, *, rho: float = 0.9, eps: float = 1e-6, **shared: Any) -> None:
         super().__init__(lr, **shared)
@@ -128,9 +128,9 @@ class RMSprop(Optimizer):
     """w −= lr × g / (√s + eps), where s is a running mean of g², less the squared mean of g if `centered`."""
 
     _checks: ClassVar = {
-        "alpha": _decay_rate,
+        "alpha": decay_rate,
         "eps": checks.not_negative,
-        "momentum": _decay_rate,
+        "momentum": decay_rate,
         "centered": checks.flag,
     }
 
@@ -158,7 +158,7 @@ class RMSprop(Optimizer):
         return lr, 1 - self.alpha, self.eps, *extra
 
 
-class _TwoMoments(Optimizer):
+class TwoMoments(Optimizer):
     _checks: ClassVar = {"betas": _betas, "eps": checks.not_negative}
 
     def __init__(self, lr: RateLike, betas: Sequence[float], eps: float, **shared: Any) -> None:
@@ -166,9 +166,15 @@ class _TwoMoments(Optimizer):
         self.betas = betas
         self.eps = eps
 
+    def _corrected(self, lr: Any, step: Any, eps: float) -> Coefficients:
+        """Those of Adam's rule."""
+        beta1, beta2 = self.betas
+        root = (1 - beta2**step) ** 0.5
+        return 1 - beta1, 1 - beta2, lr * root / (1 - beta1**step), eps * root
+
 
 @OPTIMIZERS.register("adam")
-class Adam(_TwoMoments):
+class Adam(TwoMoments):
     """w −= lr × m / (√v + eps), where m and v are running means of g and g², corrected for starting at zero."""
 
     _checks: ClassVar = {"amsgrad": checks.flag}
@@ -189,9 +195,7 @@ class Adam(_TwoMoments):
         return updates.amsgrad if self.amsgrad else updates.adam
 
     def _coefficients(self, lr: Any, step: Any) -> Coefficients:
-        beta1, beta2 = self.betas
-        root = (1 - beta2**step) ** 0.5
-        return 1 - beta1, 1 - beta2, lr * root / (1 - beta1**step), self.eps * root
+        return self._corrected(lr, step, self.eps)
 
     def _sparse_coefficients(self, lr: Any, step: Any) -> Coefficients:
         """PyTorch's SparseAdam adds eps before it corrects v."""
@@ -221,7 +225,7 @@ class AdamW(Adam):
 
 
 @OPTIMIZERS.register("adamax")
-class Adamax(_TwoMoments):
+class Adamax(TwoMoments):
     """Adam with a decaying maximum of |g| in place of √v."""
 
     def __init__(
@@ -237,7 +241,7 @@ class Adamax(_TwoMoments):
 
 
 @OPTIMIZERS.register("nadam")
-class NAdam(_TwoMoments):
+class NAdam(TwoMoments):
     """Adam with Nesterov momentum, which warms up as beta1 × (1 − 0.96 ^ (step × momentum_decay) / 2)."""
 
     _checks: ClassVar = {"momentum_decay": checks.not_negative}

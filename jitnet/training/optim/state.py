@@ -10,6 +10,7 @@ from jitnet.core.errors import StateError
 from jitnet.engine.mirrors import on_host
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
+from jitnet.kernels import updates
 
 
 @dataclass(eq=False)
@@ -54,3 +55,9 @@ class Group:
     gradients: np.ndarray  # after accumulation
     squares: np.ndarray  # the shards' sums of squared gradients, if the norm is clipped
     state: State
+
+
+def segments_of(parameters: list[Parameter], base: int) -> np.ndarray:
+    ends = np.cumsum([-(-parameter.size // updates.LINE) for parameter in parameters])
+    rows = zip([0, *ends[:-1]], ends, parameters, strict=True)
+    return np.array([(first, last, p.offset - base, p.size, p.is_weight) for first, last, p in rows], np.int64)

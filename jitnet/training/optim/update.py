@@ -15,7 +15,7 @@ from jitnet.networks.blending import add_blend
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
 from jitnet.training.optim.schedules import Constant, Schedule
-from jitnet.training.optim.state import Group
+from jitnet.training.optim.state import Group, segments_of
 
 if TYPE_CHECKING:
     from jitnet.training.optim.base import Optimizer
@@ -61,7 +61,7 @@ class Update:
         trainable = [parameter for group in members.values() for parameter in group.values()]
         if optimizer.accumulate > 1:
             every, given, gradients = (
-                _segments(trainable, base),
+                segments_of(trainable, base),
                 gradients,
                 state.array(plan, "accumulated", values.size),
             )
@@ -74,12 +74,12 @@ class Update:
         if optimizer.clip_norm is not None:
             running, dense = plan.shard_sums((1,), np.float64), [each for each in trainable if not each.is_sparse]
             for part in filter(None, [dense, *([each] for each in used)]):
-                segments, rows = _segments(part, base), used.get(part[0], no_rows)
+                segments, rows = segments_of(part, base), used.get(part[0], no_rows)
                 plan.defer(updates.add_squares, int(segments[-1, 1]), HERE, segments, rows, gradients, running)
             squares = running.rows
         plan.run_deferred()
         for group, own in zip(self._groups, members.values(), strict=True):
-            segments, rows = _segments(list(own.values()), base), used.get(next(iter(own.values())), no_rows)
+            segments, rows = segments_of(list(own.values()), base), used.get(next(iter(own.values())), no_rows)
             group.owner._trace(plan, Group(own, segments, rows, group.table, values, gradients, squares, state))
         plan.run_deferred()
         if optimizer.ema is not None:
@@ -158,9 +158,3 @@ class Update:
         for key in self._frozen:
             state.missed[key] = state.missed.get(key, 0) + state.steps - before
         self._store.note_new_weights()
-
-
-def _segments(parameters: list[Parameter], base: int) -> np.ndarray:
-    ends = np.cumsum([-(-parameter.size // updates.LINE) for parameter in parameters])
-    rows = zip([0, *ends[:-1]], ends, parameters, strict=True)
-    return np.array([(first, last, p.offset - base, p.size, p.is_weight) for first, last, p in rows], np.int64)

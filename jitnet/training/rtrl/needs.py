@@ -81,7 +81,11 @@ def _require_per_step(node: Node, timeline: Timeline) -> None:
 
 def require_independent_steps(timeline: Timeline, what: str) -> None:
     for node in timeline.uses:
-        if node.layer and node.layer._mixes_samples and trainable_in([node]):
+        if (
+            node.layer
+            and node.layer._mixes_samples
+            and not all(each.frozen for each in node.layer._parameters.values())
+        ):
             raise ArgumentError(
                 f"{what} cannot go with layer {node.layer.name!r} ({type(node.layer).__name__}), whose statistics look "
                 "ahead in time. Use LayerNorm, or freeze it."

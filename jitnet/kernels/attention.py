@@ -1,0 +1,309 @@
+"""Attention that never keeps the scores: a panel of queries meets a block of keys at a time (Dao et al., 2022).
+
+A block has a row for each key and a lane for each query. So softmax sums down its columns, and the block is already the
+packed right operand of the next product. Keys and values are read where they lie.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from jitnet.core.compile import helper, kernel, portable_kernel
+from jitnet.core.entry import Here
+from jitnet.formulas.math import exp
+from jitnet.formulas.random import random_bits, stream_key
+from jitnet.kernels.portable import own_cells
+from jitnet.kernels.routine import call_routine
+from jitnet.kernels.sums import row_dot
+from jitnet.kernels.tiles.base import ACCUMULATE
+from jitnet.kernels.tiles.float import pack_floats
+from jitnet.kernels.vector import lanes, load, splat, store, store_first, transpose, where_greater
+
+KEYS = 96  # in a block, which then stays in the first-level cache
+# Rows of the scratch array `columns`, with a lane for each query
+LARGEST, TOTAL, FACTOR = range(3)
+
+
+class Heads(NamedTuple):
+    """A sample has `count` heads, each with matrices of (queries, width), (keys, width) and (keys, value_width)."""
+
+    count: int
+    queries: int
+    keys: int
+    width: int
+    value_width: int
+    is_causal: int
+    scale: float
+    bias_starts: ndarray  # for each head, or empty if there is no bias
+    bias_strides: tuple  # between samples and between queries
+    threshold: int  # a weight whose 32 random bits are below it is dropped
+    kept_scale: float
+    lowest: float  # of the finite numbers
+    multiples: ndarray  # offsets for the tile: rows of the multiples of 1, the width, the value width and a panel
+
+
+_CELLS, _BY_WIDTH, _BY_VALUE, _BY_PANEL = range(4)
+
+
+@helper
+def dropout_key(seed: float) -> int:
+    """From a head's draw of `uniform_at`."""
+    return stream_key(np.int64(seed * np.float32(2.0**24)), 0, 0)
+
+
+@helper
+def is_kept(key: int, query: int, position: int, queries: int, threshold: int) -> bool:
+    return random_bits(key, position * queries + query) >= np.uint32(threshold)
+
+
+@helper
+def bias_start(heads: Heads, head: int, query: int) -> int:
+    """`head` counts through all the samples."""
+    own = head // heads.count * heads.bias_strides[0] + heads.bias_starts[head % heads.count]
+    return own + query * heads.bias_strides[1]
+
+
+@helper
+def _multiply(
+    tile: int, heads: Heads, a: ndarray, start: int, tables: tuple, b: ndarray, panel: int, c: ndarray, to: int,
+    sizes: tuple, flags: int,
+) -> None:  # fmt: skip
+    """`tables` name the strides of A's rows, A's depth and C's rows. `sizes` are the rows, the depth and the width."""
+    offsets, row = heads.multiples, heads.multiples.shape[1]
+    places = (
+        (a, start), (offsets, tables[0] * row), (offsets, tables[1] * row), (b, panel * b.shape[1] * b.shape[2]),
+        (c, 0), (c, to), (offsets, tables[2] * row),
+    )  # fmt: skip
+    call_routine(tile, places, (sizes[0], sizes[1], sizes[2], flags))
+
+
+@helper
+def _keys_seen(heads: Heads, bias: ndarray, head: int, last_query: int) -> int:
+    """Those after the last that any query of the panel may see are skipped."""
+    keys = min(heads.keys, last_query + 1) if heads.is_causal else heads.keys
+    if len(heads.bias_starts) and heads.bias_strides[1] == 0:
+        start = bias_start(heads, head, 0)
+        while keys and bias.flat[start + keys - 1] == -math.inf:
+            keys -= 1
+    return keys
+
+
+@helper
+def _scale_all(x: ndarray, cells: int, factor: float) -> None:
+    for i in range(0, cells, lanes(x)):
+        store(x, i, load(x, i) * factor)
+
+
+@helper
+def _scale_columns(x: ndarray, rows: int, used: int, columns: ndarray, row: int) -> None:
+    panel = x.shape[2]
+    for c in range(0, used, lanes(x)):
+        factor = load(columns, row * panel + c)
+        for i in range(c, rows * panel, panel):
+            store(x, i, load(x, i) * factor)
+
+
+@helper
+def _unpack(packed: ndarray, depth: int, count: int, y: ndarray, to: int) -> None:
+    """The first `count` columns of a panel become rows of y."""
+    panel, step = packed.shape[2], lanes(packed)
+    whole_count, whole_depth = count - count % step, depth - depth % step
+    for i in range(0, whole_count, step):
+        for d in range(0, whole_depth, step):
+            transpose(packed, d * panel + i, panel, y, to + i * depth + d, depth)
+    for i in range(count):
+        for d in range(whole_depth if i < whole_count else 0, depth):
+            y.flat[to + i * depth + d] = packed.flat[d * panel + i]
+
+
+@helper
+def _score(
+    tile: int, heads: Heads, k: ndarray, bias: ndarray, head: int, place: tuple, queries: ndarray, scores: ndarray,
+    spare: ndarray,
+) -> None:  # fmt: skip
+    """`place` is the first query, their count, the columns in use, the first key and their count."""
+    (query, count, used, key, keys), panel, width = place, scores.shape[2], heads.width
+    start, tables = (head * heads.keys + key) * width, (_BY_WIDTH, _CELLS, _BY_PANEL)
+    _multiply(tile, heads, k, start, tables, queries, 0, scores, 0, (keys, width, used), 0)
+    hidden = splat(scores, -math.inf)
+    if len(heads.bias_starts) and heads.bias_strides[1]:
+        pack_floats(bias, bias_start(heads, head, query) + key, (1, heads.bias_strides[1]), keys, count, spare, 0)
+        for i in range(keys * panel):
+            added = spare.flat[i]
+            scores.flat[i] = added if added == -math.inf else added + scores.flat[i]
+    elif len(heads.bias_starts):
+        start = bias_start(heads, head, 0) + key
+        for j in range(keys):
+            added = bias.flat[start + j]
+            if added:
+                for i in range(j * panel, j * panel + used, lanes(scores)):
+                    store(scores, i, hidden if added == -math.inf else load(scores, i) + added)
+    if heads.is_causal:
+        for j in range(max(0, query - key + 1), keys):
+            for c in range(0, key + j - query, lanes(scores)):
+                store_first(scores, j * panel + c, hidden, key + j - query - c)
+
+
+@helper
+def _exponentiate(scores: ndarray, keys: int, used: int, columns: ndarray) -> None:
+    """Less each column's LARGEST."""
+    panel = scores.shape[2]
+    for c in range(0, used, lanes(scores)):
+        largest = load(columns, LARGEST * panel + c)
+        for i in range(c, keys * panel, panel):
+            store(scores, i, load(scores, i) - largest)
+    for i in range(keys * panel):
+        scores.flat[i] = exp(scores.flat[i])
+
+
+@helper
+def _drop(heads: Heads, seed: float, place: tuple, block: ndarray) -> None:
+    (query, _, used, first, keys), key, zero = place, dropout_key(seed), block.dtype.type(0)
+    for j in range(keys):
+        row = j * block.shape[2]
+        for i in range(used):
+            factor = heads.kept_scale if is_kept(key, query + i, first + j, heads.queries, heads.threshold) else zero
+            block.flat[row + i] *= factor
+
+
+@kernel
+def attend(
+    here: Here, by_heads: int, tile: int, heads: Heads, q: ndarray, k: ndarray, v: ndarray, bias: ndarray,
+    seeds: ndarray, room: tuple, normalizers: ndarray, y: ndarray,
+) -> None:  # fmt: skip
+    """`normalizers` gets each query's largest score and then the inverse of its sum, which is zero if it sees no key.
+
+    With `by_heads`, the items are the heads of the whole batch.
+    """
+    queries, sums, scores, spare, columns = room
+    panel, step, real = scores.shape[2], lanes(q), q.dtype.type
+    total = len(q) * heads.count
+    for head in range(here.start if by_heads else 0, min(here.stop, total) if by_heads else total):
+        for query in range(0, heads.queries, panel):
+            count, row = min(panel, heads.queries - query), head * heads.queries + query
+            used, seen = -(-count // step) * step, _keys_seen(heads, bias, head, query + count - 1)
+            pack_floats(q, row * heads.width, (1, heads.width), heads.width, count, queries, 0)
+            _scale_all(queries, queries.size, heads.scale)
+            for i in range(0, sums.size, step):
+                store(sums, i, splat(sums, 0))
+            for i in range(used):
+                columns[LARGEST, i], columns[TOTAL, i] = heads.lowest, 0
+            for key in range(0, seen, KEYS):
+                keys = min(KEYS, seen - key)
+                place = query, count, used, key, keys
+                _score(tile, heads, k, bias, head, place, queries, scores, spare)
+                for c in range(0, used, step):
+                    before = most = load(columns, LARGEST * panel + c)
+                    for i in range(c, keys * panel, panel):
+                        most = where_greater(load(scores, i), most, load(scores, i), most)
+                    store(columns, LARGEST * panel + c, most)
+                    store(columns, FACTOR * panel + c, before - most)
+                _exponentiate(scores, keys, used, columns)
+                if key:  # what has been summed so far was relative to a smaller maximum
+                    for i in range(used):
+                        columns[FACTOR, i] = exp(columns[FACTOR, i])
+                        columns[TOTAL, i] *= columns[FACTOR, i]
+                    _scale_columns(sums, heads.value_width, used, columns, FACTOR)
+                for c in range(0, used, step):
+                    part = splat(scores, 0)
+                    for i in range(c, keys * panel, panel):
+                        part += load(scores, i)
+                    store(columns, TOTAL * panel + c, load(columns, TOTAL * panel + c) + part)
+                if heads.threshold:
+                    _drop(heads, seeds.flat[head], place, scores)
+                start, sizes = (head * heads.keys + key) * heads.value_width, (heads.value_width, keys, used)
+                _multiply(tile, heads, v, start, (_CELLS, _BY_VALUE, _BY_PANEL), scores, 0, sums, 0, sizes, ACCUMULATE)
+            for i in range(count):
+                columns[TOTAL, i] = real(1) / columns[TOTAL, i] if columns[TOTAL, i] else real(0)
+                normalizers.flat[2 * (row + i)] = columns[LARGEST, i]
+                normalizers.flat[2 * (row + i) + 1] = columns[TOTAL, i]
+            _scale_columns(sums, heads.value_width, used, columns, TOTAL)
+            _unpack(sums, heads.value_width, count, y, row * heads.value_width)
+
+
+@helper
+def _pack_rows(x: ndarray, row: int, count: int, width: int, packed: ndarray) -> None:
+    panel = packed.shape[2]
+    for c in range(0, width, panel):
+        pack_floats(x, row * width + c, (width, 1), count, min(panel, width - c), packed, c * panel)
+
+
+@helper
+def _add_to_keys(
+    tile: int, heads: Heads, block: ndarray, place: tuple, packed: ndarray, width: int, table: int, head: int,
+    gradient: ndarray,
+) -> None:  # fmt: skip
+    (_, count, _, key, keys), panel, tables = place, packed.shape[2], (_BY_PANEL, _CELLS, table)
+    for c in range(0, width, panel):
+        to, sizes = (head * heads.keys + key) * width + c, (keys, count, min(panel, width - c))
+        _multiply(tile, heads, block, 0, tables, packed, c // panel, gradient, to, sizes, ACCUMULATE)
+
+
+@kernel
+def attend_backward(
+    here: Here, by_heads: int, tile: int, heads: Heads, q: ndarray, k: ndarray, v: ndarray, bias: ndarray,
+    seeds: ndarray, room: tuple, normalizers: ndarray, y: ndarray, dy: ndarray, dq: ndarray, dk: ndarray, dv: ndarray,
+) -> None:  # fmt: skip
+    """The weights are worked out again, a block at a time."""
+    queries, dy_columns, weights, slopes, columns, sums, query_rows, dy_rows = room
+    panel, step, width, value_width = weights.shape[2], lanes(q), heads.width, heads.value_width
+    total = len(q) * heads.count
+    for head in range(here.start if by_heads else 0, min(here.stop, total) if by_heads else total):
+        for i in range(head * heads.keys * width, (head + 1) * heads.keys * width):
+            dk.flat[i] = 0
+        for i in range(head * heads.keys * value_width, (head + 1) * heads.keys * value_width):
+            dv.flat[i] = 0
+        for query in range(0, heads.queries, panel):
+            count, row = min(panel, heads.queries - query), head * heads.queries + query
+            used, seen = -(-count // step) * step, _keys_seen(heads, bias, head, query + count - 1)
+            pack_floats(q, row * width, (1, width), width, count, queries, 0)
+            _scale_all(queries, queries.size, heads.scale)
+            pack_floats(dy, row * value_width, (1, value_width), value_width, count, dy_columns, 0)
+            _pack_rows(q, row, count, width, query_rows)
+            _pack_rows(dy, row, count, value_width, dy_rows)
+            for i in range(0, sums.size, step):
+                store(sums, i, splat(sums, 0))
+            for i in range(count):
+                at = (row + i) * value_width
+                columns[FACTOR, i] = row_dot(y, at, dy, at, value_width)  # the weighted mean of the weights' gradients
+                columns[LARGEST, i] = normalizers.flat[2 * (row + i)]
+                columns[TOTAL, i] = normalizers.flat[2 * (row + i) + 1]
+            for key in range(0, seen, KEYS):
+                keys, first = min(KEYS, seen - key), head * heads.keys + key
+                place = query, count, used, key, keys
+                _score(tile, heads, k, bias, head, place, queries, weights, slopes)
+                _exponentiate(weights, keys, used, columns)
+                tables, sizes = (_BY_VALUE, _CELLS, _BY_PANEL), (keys, value_width, used)
+                _multiply(tile, heads, v, first * value_width, tables, dy_columns, 0, slopes, 0, sizes, 0)
+                if heads.threshold:
+                    _drop(heads, seeds.flat[head], place, slopes)
+                for c in range(0, used, step):
+                    inverse, mean = load(columns, TOTAL * panel + c), load(columns, FACTOR * panel + c)
+                    for i in range(c, keys * panel, panel):
+                        weight = load(weights, i) * inverse
+                        store(weights, i, weight)
+                        store(slopes, i, weight * (load(slopes, i) - mean) * heads.scale)
+                if heads.threshold:
+                    _drop(heads, seeds.flat[head], place, weights)
+                _add_to_keys(tile, heads, weights, place, dy_rows, value_width, _BY_VALUE, head, dv)
+                _add_to_keys(tile, heads, slopes, place, query_rows, width, _BY_WIDTH, head, dk)
+                tables, sizes = (_CELLS, _BY_WIDTH, _BY_PANEL), (width, keys, used)
+                _multiply(tile, heads, k, first * width, tables, slopes, 0, sums, 0, sizes, ACCUMULATE)
+            _unpack(sums, width, count, dq, row * width)
+
+
+@portable_kernel
+def kept_weights(seeds: ndarray, queries: int, keys: int, threshold: int, y: ndarray) -> None:
+    """1 for each of the weights that `attend` would not drop."""
+    for i in own_cells(y.size):
+        key = dropout_key(seeds.flat[i // (queries * keys)])
+        y.flat[i] = is_kept(key, i // keys % queries, i % keys, queries, threshold)
+
+
+@portable_kernel
+def remember(x: ndarray, step: ndarray, room: int, width: int, past: ndarray) -> None:
+    """Put one step's keys or values, of (heads, width), among the earlier ones, of (heads, room, width)."""
+    for i in own_cells(x.size):
+        past.flat[(i // width * room + int(step.flat[0])) * width + i % width] = x.flat[i]
