@@ -157,7 +157,8 @@ from jitnet.training.trainer import Trainer
 
 if TYPE_CHECKING:
     from jitnet.interop.onnx_export import export_onnx
-    from jitnet.interop.torch_import import from_torch
+    from jitnet.interop.pytorch.acceleration import accelerate
+    from jitnet.interop.pytorch.transfer import from_torch, to_torch
     from jitnet.runs.predictor import Predictor, load_predictor
 
 __version__ = VERSION
@@ -167,7 +168,9 @@ _ON_DEMAND = {
     "Predictor": "runs.predictor",
     "load_predictor": "runs.predictor",
     "export_onnx": "interop.onnx_export",
-    "from_torch": "interop.torch_import",
+    "from_torch": "interop.pytorch.transfer",
+    "to_torch": "interop.pytorch.transfer",
+    "accelerate": "interop.pytorch.acceleration",
 }
 
 
@@ -338,6 +341,7 @@ __all__ = [
     "Unembedding",
     "UnknownNameError",
     "Upsample",
+    "accelerate",
     "activation",
     "check_gradients",
     "create_layer",
@@ -357,5 +361,6 @@ __all__ = [
     "resnet18",
     "set_threads",
     "set_winograd",
+    "to_torch",
     "update_rule",
 ]

@@ -15,7 +15,7 @@ class Sized(Protocol):
 
 T = TypeVar("T", bound=Sized)
 _TIMES_THE_LARGEST = 1.75
-_lock = threading.Lock()
+_lock = threading.RLock()  # the garbage collector may give a plan back at any time
 if hasattr(os, "register_at_fork"):  # or a child could find it held by a thread that it does not have
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -74,10 +74,13 @@ class PlanCache(Generic[T]):
 
 class Loan(Generic[T]):
     def __init__(self, cache: PlanCache[T], key: Hashable, plan: T) -> None:
-        self._cache, self._key, self._plan = cache, key, plan
+        self._cache, self._key, self.plan = cache, key, plan
+
+    def give_back(self) -> None:
+        self._cache.give_back(self._key, self.plan)
 
     def __enter__(self) -> T:
-        return self._plan
+        return self.plan
 
     def __exit__(self, *error: object) -> None:
-        self._cache.give_back(self._key, self._plan)
+        self.give_back()

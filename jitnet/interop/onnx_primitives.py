@@ -76,10 +76,10 @@ def write_primitive(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
             return g.as_floats(
                 g("ReduceProd", g("Gather", g("Shape", x), np.array(primitive.counted, int)), keepdims=0)
             )
+        case sources.Leading() | sources.Spanning():
+            return g.zeros(g.constant(_shape(g, node, inputs)))
         case sources.Positions():
             return g("Expand", g.as_floats(_positions(g, x, primitive.axis, len(node._dims))), _shape(g, node, inputs))
-        case sources.Leading():
-            return g.zeros(g.constant(_shape(g, node, inputs)))
         case maps.Map():
             return _MAPS[primitive.function](g, *inputs)
         case maps.Activate():

@@ -1,5 +1,6 @@
 """The plans behind `predict`, `forward` and `backward`."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -45,9 +46,11 @@ class Port:
         return np.empty(shape, self.array.dtype)
 
 
-def input_ports(trace: Trace, *, needs_gradient: bool = False) -> list[Port]:
+def input_ports(trace: Trace, with_gradients: Sequence[bool] = ()) -> list[Port]:
     plan, ports = trace.plan, []
-    for node, is_padded in zip(trace.inputs, trace.is_padded, strict=True):
+    for node, is_padded, needs_gradient in itertools.zip_longest(
+        trace.inputs, trace.is_padded, with_gradients, fillvalue=False
+    ):
         lengths = plan.tensor((1,), np.int64) if is_padded else None
         ports.append(Port(plan, replace(plan.tensor(node.shape), needs_gradient=needs_gradient, lengths=lengths)))
     return ports
@@ -77,16 +80,18 @@ class Prediction:
 class RoundTrip:
     """A forward pass, and the backward pass that may follow it."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, of_inputs: Sequence[bool]) -> None:
+        """`of_inputs` says which inputs' gradients are wanted."""
         plan = self._plan = trace.plan
-        self._inputs = input_ports(trace, needs_gradient=True)
+        self._inputs = input_ports(trace, of_inputs)
         self._outputs = [Port(plan, y) for y in trace.forward([port.tensor for port in self._inputs])]
         plan.new_section(trace.work)
         self._output_gradients = [Port(plan, plan.tensor(port.tensor.shape)) for port in self._outputs]
         gradients = trace.backward([port.tensor for port in self._output_gradients])
         # An embedding's indices have no gradient; they get zeros.
         self._input_gradients = [
-            Port(plan, dx or plan.zeros(x.shape)) for x, dx in zip(trace.inputs, gradients, strict=True)
+            Port(plan, dx or plan.zeros(x.shape)) if is_wanted else None
+            for x, dx, is_wanted in zip(trace.inputs, gradients, of_inputs, strict=True)
         ]
         plan.run_deferred()
         self.forward_program, self.backward_program = plan.link()
@@ -107,9 +112,12 @@ class RoundTrip:
         for port, array, own in zip(ports, arrays, spans, strict=True):
             port.fill(array, own, slice(None))
 
-    def _read(self, ports: Sequence[Port], spans: Sequence[Spans | None]) -> list[Any]:
-        results = []
+    def _read(self, ports: Sequence[Port | None], spans: Sequence[Spans | None]) -> list[Any]:
+        results: list[Any] = []
         for port, own in zip(ports, spans, strict=True):
+            if port is None:
+                results.append(None)
+                continue
             result = port.result(own, self.given.count)
             port.read(result, own, slice(None), self.given.count)
             results.append(own.as_given(result) if own else result)

@@ -1,7 +1,7 @@
 """A network's plans: making them, keeping them for the next call, and taking arrays through them."""
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +23,8 @@ _PREDICTION_VALUES = 1 << 24  # in the widest tensor of a batch, which keeps lar
 
 
 class _AwaitingBackward(NamedTuple):
-    key: Hashable
     plan: RoundTrip
+    give_back: Callable[[], None]
     version: int
 
 
@@ -91,18 +91,22 @@ class Plans:
                     port.read(result, spans, rows, count)
         return results
 
-    def forward(self, inputs: Inputs, training: bool, random_state: int) -> list[Any]:
-        self._release_round_trip()
+    def round_trip(self, inputs: Inputs, *, training: bool, of_inputs: tuple[bool, ...]) -> Loan[RoundTrip]:
         capacity = self._capacity_for(inputs.count)
         steps = None if inputs.lengths is None else int(steps_for(inputs.lengths.max()))
-        key = (self.key(), capacity, steps, training)
-        plan = self._round_trips.take(
-            key, lambda: RoundTrip(self.begin_trace(capacity, training=training, with_backward=True, steps=steps))
-        )
-        outputs = plan.forward(inputs, random_state)
+
+        def build() -> RoundTrip:
+            return RoundTrip(self.begin_trace(capacity, training=training, with_backward=True, steps=steps), of_inputs)
+
+        return self._round_trips.borrow((self.key(), capacity, steps, training, of_inputs), build)
+
+    def forward(self, inputs: Inputs, training: bool, random_state: int) -> list[Any]:
+        self._release_round_trip()
+        loan = self.round_trip(inputs, training=training, of_inputs=(True,) * len(inputs.arrays))
+        outputs = loan.plan.forward(inputs, random_state)
         if training:
             self._store.note_new_statistics()
-        self._awaiting = _AwaitingBackward(key, plan, self._store.version)
+        self._awaiting = _AwaitingBackward(loan.plan, loan.give_back, self._store.version)
         return outputs
 
     def backward(self, dout: Any, output_shapes: Sequence[Shape]) -> list[Any]:
@@ -118,5 +122,5 @@ class Plans:
 
     def _release_round_trip(self) -> None:
         if self._awaiting:
-            self._round_trips.give_back(self._awaiting.key, self._awaiting.plan)
+            self._awaiting.give_back()
             self._awaiting = None

@@ -1,7 +1,8 @@
 """Parameters to and from dictionaries of arrays in PyTorch's layouts."""
 
+import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,10 +25,20 @@ def copies_of(parameters: Mapping[str, Parameter], attribute: str) -> dict[str, 
     return {key: each.outside_view(getattr(each, attribute)).copy() for key, each in parameters.items()}
 
 
+def own_key(key: str, keys: Container[str]) -> str | None:
+    """The one of `keys` for PyTorch's key, in which "_l0" and so on tell a recurrent module's layers apart."""
+    guesses = [key]
+    if found := re.fullmatch(r"(.*\.)?((?:weight|bias)_[ih]h)_l(\d+)(_reverse)?", str(key)):
+        path, name, depth, end = found.groups("")
+        guesses += [f"{path}{part}{name}{end}" for part in (f"{depth}.", f"{depth}.last.", *[""] * (depth == "0"))]
+    return next((guess for guess in guesses if guess in keys), None)
+
+
 def assign(parameters: Mapping[str, Parameter], attribute: str, given: Mapping[str, Any], strict: bool) -> SkippedKeys:
     """Copy the given arrays in: all of them or, if any is wrong, none."""
     if not isinstance(given, Mapping):
         raise ArgumentTypeError(f"Expected a dictionary of arrays, got {type(given).__name__}.")
+    given = {own_key(key, parameters) or key: value for key, value in given.items()}
     skipped = SkippedKeys(
         [key for key in parameters if key not in given],
         [key for key in given if key not in parameters and not str(key).endswith("num_batches_tracked")],

@@ -1,24 +1,19 @@
+import copy
+
 import numpy as np
 import pytest
 import safetensors.numpy
 
 import jitnet as jn
+from jitnet.networks.network import one_or_list
 from jitnet.networks.resnet import PUBLISHED
+from jitnet.ops.primitives.arrangement import Transpose
 from tests.support import assert_close, run_python
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 
-
-class Model(nn.Module):
-    def __init__(self, function, **modules):
-        super().__init__()
-        self.function = function
-        for name, module in modules.items():
-            self.add_module(name, module)
-
-    def forward(self, x):
-        return self.function(self, x)
+from tests.interop.torch_zoo import ZOO, Model  # noqa: E402
 
 
 def block(before, after, stride):
@@ -178,65 +173,122 @@ def test_conversion(name):
     assert_close(net.copy().predict(x), (expected.movedim(1, -1) if gives_first else expected).numpy())
 
 
+def inputs_of(entry, batch=5, steps=7):
+    """For jitnet, and for PyTorch."""
+    rng = np.random.default_rng(batch)
+    arrays = [rng.normal(size=(batch, *(size or steps for size in shape))) for shape in entry.shapes]
+    arrays[0] = rng.integers(entry.vocabulary, size=arrays[0].shape) if entry.vocabulary else arrays[0]
+    tensors = [torch.tensor(np.moveaxis(x, -1, 1) if entry.takes_first else x).contiguous() for x in arrays]
+    return [x if x.ndim > 1 else x[:, None] for x in arrays], tensors
+
+
+def outputs_of(entry, module, tensors):
+    outputs = torch.utils._pytree.tree_leaves(module(*tensors))
+    return [y.movedim(1, -1) if entry.gives_first else y if y.ndim > 1 else y[:, None] for y in outputs]
+
+
+def assert_same_tensors(ours, theirs, tolerance=1e-8):
+    for key, tensor in theirs.items():
+        if "num_batches" not in key:
+            assert_close(ours[key].detach().numpy(), tensor.detach().numpy(), tolerance, 1, key)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ZOO)
+def test_a_model_converts_trains_as_in_pytorch_and_goes_back(name, tmp_path):
+    torch.manual_seed(0)
+    entry = ZOO[name]
+    module, (arrays, tensors) = entry.make().double(), inputs_of(entry)
+    jn.from_torch(module, entry.shapes, dtype="float64").save(tmp_path / "net")
+    net, returned, x = jn.load(tmp_path / "net"), copy.deepcopy(module), one_or_list(arrays)
+
+    def loss(sin, outputs):
+        return sum(sin(y + 1).mean() for y in (outputs if isinstance(outputs, list) else [outputs]))
+
+    trainer = jn.Trainer(net, lambda outputs: loss(jn.ops.sin, outputs), jn.SGD(0.1, 0.5, weight_decay=0.1))
+    optimizer = torch.optim.SGD(module.parameters(), 0.1, 0.5, weight_decay=0.1)
+    for _ in range(3):
+        optimizer.zero_grad()
+        (value := loss(torch.sin, outputs_of(entry, module, tensors))).backward()
+        optimizer.step()
+        assert trainer.step(x) == pytest.approx(value.item(), 1e-7)
+    assert_same_tensors(jn.to_torch(net, returned).state_dict(), module.state_dict(), 1e-7)
+    arrays, tensors = inputs_of(entry, batch=2, steps=10)
+    expected, outputs = outputs_of(entry, module.eval(), tensors), net.predict(one_or_list(arrays))
+    for ours, theirs in zip(outputs if len(expected) > 1 else [outputs], expected, strict=True):
+        assert_close(ours, theirs.detach().numpy(), 1e-7)
+
+
+def test_images_are_not_moved_between_convolutions():
+    nodes = jn.from_torch(ZOO["u_net"].make(), (6, 6, 1))._internals.timeline.nodes
+    assert sum(isinstance(node.layer, Transpose) for node in nodes) <= 6  # for the two resamplings
+    nodes = jn.from_torch(MODELS["joins"][0](), (4, 5, 3))._internals.timeline.nodes
+    assert not any(isinstance(node.layer, Transpose) for node in nodes)
+
+
+def test_noise_comes_only_where_pytorch_has_it():
+    def forward(m, x):
+        kept = x.new_empty(x.shape[0], 1, 1).bernoulli_(0.5) / 0.5 if m.training else 1
+        return m.channels(x), x * kept, x + 2 * torch.randn_like(x), F.dropout(x, 0.75)
+
+    net, x = jn.from_torch(Model(forward, channels=nn.Dropout1d(0.5)), (3, 4)), np.ones((2000, 3, 4))
+    for outputs, spreads in ((net.forward(x, training=True), [1, 1, 2, 3**0.5]), (net.predict(x), [0, 0, 2, 3**0.5])):
+        assert np.mean(outputs, (1, 2, 3)) == pytest.approx([1] * 4, abs=0.07)
+        assert np.std(outputs, (1, 2, 3)) == pytest.approx(spreads, abs=0.05)
+    by_channel, by_sample, *_ = net.forward(x, training=True)
+    assert not np.ptp(by_channel, 2).any()
+    assert not np.ptp(by_sample, (1, 2)).any()
+
+
+def test_a_time_first_module_and_named_inputs():
+    module, x = nn.TransformerEncoderLayer(4, 2, 5).eval(), torch.randn(3, 6, 4)
+    hidden = torch.arange(6) >= torch.tensor([[6], [2], [4]])
+    shapes = {"src": (None, 4), "src_key_padding_mask": (None,)}
+    net = jn.from_torch(module, shapes, input_dtype=[None, torch.bool])
+    expected = module(x.transpose(0, 1), src_key_padding_mask=hidden).transpose(0, 1)
+    assert_close(net.predict([x.numpy(), hidden.numpy()]), expected.detach().numpy())
+
+
+def test_recurrent_weights_load_both_ways():
+    module = Model(None, rnn=nn.LSTM(3, 2, bidirectional=True))
+    net = jn.Sequential([jn.Bidirectional(jn.LSTM(2), name="rnn")], (None, 3))
+    net.load_state_dict(module.state_dict())
+    other = jn.to_torch(net, Model(None, rnn=nn.LSTM(3, 2, bidirectional=True)))
+    assert_same_tensors(other.state_dict(), module.state_dict())
+    with pytest.raises(jn.UnknownNameError, match=r"no place for \['rnn\.weight_ih_reverse"):
+        jn.to_torch(net, Model(None, rnn=nn.LSTM(3, 2)))
+    with pytest.raises(jn.ShapeError, match=r"is \(12, 3\) in the module, but \(8, 3\)"):
+        jn.to_torch(net, Model(None, rnn=nn.LSTM(3, 3)))
+
+
+class Reversed(torch.autograd.Function):
+    forward, backward = staticmethod(lambda _, x: x * 1), staticmethod(lambda _, dy: -dy)
+
+
+def counting(m, x):
+    m.count += 1
+    return x
+
+
 @pytest.mark.parametrize(
     ("module", "message"),
     [
-        (nn.Sequential(nn.Conv2d(3, 3, 1), nn.PReLU()), r"PReLU \(the module '1'\)"),
-        (nn.Conv2d(3, 3, 3, padding=1, padding_mode="reflect"), "padding_mode='reflect'"),
-        (nn.MaxPool2d(3, ceil_mode=True), "ceil_mode=True"),
-        (nn.Conv2d(5, 3, 1), "does not suit the input"),
-        (Model(lambda m, x: torch.cumsum(x, 1)), "cumsum"),
-        (Model(lambda m, x: x if x.sum() > 0 else -x), "torch.fx cannot follow"),
-        (Model(lambda m, x: (x.relu_(), x + 1)[1]), "does not give the module's outputs"),
+        (nn.Conv2d(5, 3, 1), "fails on inputs of that shape.*channels last"),
+        (
+            Model(lambda m, x: m.part(x).sort(1)[0] + x.lgamma(), part=Model(lambda m, x: x.cummax(1)[0])),
+            r"cummax in Model \(the module 'part'\) at torch_zoo.py:\d+: jitnet has no such.*\n- sort.*\n- lgamma",
+        ),
+        (Model(lambda m, x: x if x.sum() > 0 else -x), r"at test_torch.py:\d+: Python decides by a tensor's values"),
+        (Model(lambda m, x: torch.stack(list(x))), "needs a fixed batch size"),
+        (Model(lambda m, x: Reversed.apply(m.a(x)), a=nn.Conv2d(3, 1, 1)), r"in the gradient of a\.weight"),
+        (Model(counting, count=torch.zeros(())), "changes count in place"),
+        (nn.Embedding(5, 2, scale_grad_by_freq=True), "scale_grad_by_freq"),
+        (nn.BatchNorm2d(3, momentum=None), "momentum"),
     ],
 )
 def test_what_cannot_be_converted_is_named(module, message):
     with pytest.raises(jn.ConversionError, match=message):
         jn.from_torch(module, (4, 4, 3))
-
-
-def tied():
-    module = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
-    module[1].weight = module[0].weight
-    return module
-
-
-def without_gradient(m, x):
-    with torch.no_grad():
-        x = m.a(x)
-    return m.b(x)
-
-
-class KeptInEval(nn.Sequential):
-    def train(self, mode=True):
-        return super().train(False)
-
-
-def both_outputs(m, x):
-    steps, last = m.rnn(x)
-    return steps, torch.cat([last[0], last[1]], 1)
-
-
-@pytest.mark.parametrize(
-    ("module", "message"),
-    [
-        (tied(), r"tied weights: 0\.weight and 1\.weight"),
-        (Model(both_outputs, rnn=nn.GRU(3, 2, batch_first=True, bidirectional=True)), "tied weights"),
-        (nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3).requires_grad_(False)), r"1\.weight, which is frozen"),
-        (Model(without_gradient, a=nn.Linear(3, 3), b=nn.Linear(3, 3)), r"a\.weight, which gets no gradient"),
-        (nn.Embedding(5, 2, padding_idx=0), "padding_idx=0"),
-        (nn.Embedding(5, 2, scale_grad_by_freq=True), "scale_grad_by_freq"),
-        (nn.LayerNorm(3, elementwise_affine=False), "elementwise_affine=False"),
-        (nn.LayerNorm(3, bias=False), "bias=False"),
-        (nn.BatchNorm1d(3, affine=False), "affine=False"),
-        (nn.BatchNorm1d(3, momentum=None), "momentum=None"),
-        (KeptInEval(nn.BatchNorm1d(3)), "'0', which stays in eval mode"),
-        (Model(lambda m, x: 2 * x if m.training else x + 0), r"self\.training"),
-    ],
-)
-def test_what_would_train_otherwise_is_refused_by_name(module, message):
-    with pytest.raises(jn.ConversionError, match=message):
-        jn.from_torch(module, (4, 3))
 
 
 def test_absent_biases_stay_zero_and_dropout_that_is_off_stays_off():

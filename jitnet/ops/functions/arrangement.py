@@ -25,7 +25,7 @@ from jitnet.ops.primitives.arrangement import (
     with_ones,
     without,
 )
-from jitnet.ops.primitives.sources import Positions
+from jitnet.ops.primitives.sources import Positions, Spanning
 
 Sizes = int | Sequence[int | None]
 
@@ -122,6 +122,12 @@ def broadcast_to(x: Operand, shape: Sizes) -> Node:
 def positions(x: Operand, axis: int) -> Node:
     """0, 1, 2, ... along that axis, in a shape that broadcasts against x."""
     return Positions(axis_of(axis, len(x._dims)))(x)
+
+
+@operation()
+def zeros_along(x: Operand, axis: int) -> Node:
+    """In the shape of `positions`. It lets a conversion broadcast to a size that is not known yet."""
+    return Broadcast()(as_node(0.0), Spanning(axis_of(axis, len(x._dims)))(x))
 
 
 @operation()

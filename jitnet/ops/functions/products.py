@@ -27,14 +27,14 @@ def matmul(a: Operand, b: Operand) -> Node:
 @operation()
 def einsum(subscripts: str, *operands: Operand) -> Node:
     """As NumPy's. Operands are multiplied in pairs, from left to right."""
-    letters, wanted = _parsed(str(subscripts), [len(x._dims) for x in operands])
+    letters, wanted = parsed(str(subscripts), [len(x._dims) for x in operands])
     first, *others = map(_without_repeats, zip(operands, letters, strict=True))
     for position, other in enumerate(others):
         first = _contracted(first, other, wanted + "".join(own for _, own in others[position + 1 :]))
     return _arranged(_summed(first, wanted), wanted)
 
 
-def _parsed(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
+def parsed(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
     spare = "".join(letter for letter in string.ascii_letters if letter not in subscripts)
     terms = given.split(",")

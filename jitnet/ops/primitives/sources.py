@@ -119,6 +119,13 @@ class Positions(_FromShapes):
         )
 
 
+class Spanning(Positions):
+    """Only their shape."""
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        return [axis._replace(mixes=False) for axis in super().axes(*dims)]
+
+
 @dataclass(frozen=True)
 class Step(Primitive):
     """In a stream: its first operand, the number of the step, in the shape of the `Positions` of the second."""
