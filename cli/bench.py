@@ -101,6 +101,22 @@ def shapes(seed: int, **given: Any) -> None:
 
 @bench.command()
 @_shared_options
+def accelerate(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int) -> None:
+    """Time a plain PyTorch loop with jn.accelerate and without."""
+    from jitnet.benchmarks.harness import tables, turns
+    from jitnet.benchmarks.harness.workloads import WORKLOADS
+    from jitnet.benchmarks.train import accelerated
+    from jitnet.benchmarks.train.run import Setup
+    from jitnet.benchmarks.written.workloads import WRITTEN
+
+    every = WORKLOADS | {name: WRITTEN[name] for name in ("gpt", "residual")}
+    chosen = {name: every[name] for name in turns.select(every, only or accelerated.USUAL, operator.eq)}
+    results = accelerated.run(chosen, Setup(threads or get_threads(), rounds), say)
+    _finish(results, tables.accelerated_table(results), json_file)
+
+
+@bench.command()
+@_shared_options
 def predict(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int) -> None:
     """Time predict on 1 and 256 samples, beside onnxruntime."""
     from jitnet.benchmarks import prediction

@@ -25,6 +25,8 @@ EXPECTED = {
     "recommender": lambda said: said["Share of new likes ranked above a random item"] > 0.97,
     "unet": lambda said: said["Validation IoU"] > 0.8,
     "vae": lambda said: said["Nats an image, at most"] < 0.85 * said["Nats with independent pixels"],
+    "gpt": lambda said: said["Loss on the last tenth"] < 0.85 * said["Loss by frequency alone"],
+    "fine_tune_text": lambda said: said["Validation accuracy"] > 0.8,
     "gan": lambda said: said["Median distance from the ring"] < 0.2 and said["Share of the emptiest eighth"] > 0.05,
     "own_formulas": lambda said: said["Validation accuracy"] > 0.95,
     "residual_net": lambda said: said["Validation accuracy"] > 0.97,
@@ -33,6 +35,8 @@ EXPECTED = {
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_example(path, capsys, monkeypatch):
+    if path.stem == "fine_tune_text":
+        pytest.importorskip("transformers")
     monkeypatch.setattr("sys.argv", [str(path)])
     try:
         runpy.run_path(str(path))

@@ -117,6 +117,13 @@ def prediction_table(results: dict[str, Any]) -> str:
     return "\n\n".join([_heading(results), f"Microseconds a call: {_LEGEND}", _markdown(rows), verdict])
 
 
+def accelerated_table(results: dict[str, Any]) -> str:
+    rows = [["Workload", "With accelerate", "Without", "Speed-up"]]
+    for name, each in results["workloads"].items():
+        rows.append([name, *map(_with_spread, each["step_ms"].values()), _ratio(each["speedup"])])
+    return "\n\n".join([_heading(results), f"Milliseconds a step: {_LEGEND}", _markdown(rows), _verdict(results)])
+
+
 def memory_table(results: dict[str, Any]) -> str:
     rows = [["Workload", "Engine", "Loaded", "Peak", "Added by training", f"Growth in epochs 3 to {results['epochs']}"]]
     for name, engines in results["workloads"].items():

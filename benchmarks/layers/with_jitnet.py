@@ -29,7 +29,9 @@ class Engine:
             optimizer.step(net)
             self.parts = {"forward_us": lambda: optimizer.step(net)}
             return {"": [after - before[key] for key, after in net.state_dict().items()]}
-        plan = RoundTrip(internals_of(net).plans.begin_trace(batch, training=True, with_backward=True))
+        plan = RoundTrip(
+            internals_of(net).plans.begin_trace(batch, training=True, with_backward=True), [True] * piece.inputs
+        )
         results = [
             *plan.forward(internals_of(net).check_inputs(one_or_list(inputs)), 0),
             *plan.backward([dy]),

@@ -26,7 +26,7 @@ ENGINES = {
 }
 # Variants that do other work than the workload's, and so are shown beside the contest
 ASIDES = ("bf16", "one-thread", "denormals")
-_CHECKED_STEPS = 3
+CHECKED_STEPS = 3
 _LOSS_TOLERANCE = 1e-3  # Adam's first steps magnify rounding: a gradient near zero moves its weight a whole step
 _BF16_LOSS_TOLERANCE = 3e-2  # its factors have eight bits
 _TURN_SECONDS = 0.5
@@ -91,7 +91,7 @@ def _compare(workload: Workload, modules: dict[str, str], setup: Setup) -> dict[
     net, (x, y) = workload.network(), workload.data()
     task = (workload, net.state_dict(), x, y, [each for each in setup.also if each != "compile"])
     exact = workload.trainer(net.astype("float64"))
-    batches = np.arange(_CHECKED_STEPS * workload.batch).reshape(-1, workload.batch)
+    batches = np.arange(CHECKED_STEPS * workload.batch).reshape(-1, workload.batch)
     expected = [exact.step(x[rows], y[rows]) for rows in batches]
 
     engines: dict[str, dict[str, Any]] = {}
@@ -100,20 +100,20 @@ def _compare(workload: Workload, modules: dict[str, str], setup: Setup) -> dict[
     with contextlib.ExitStack() as stack:
         for engine, module in modules.items():
             own_task = (*task[:-1], ["compile"]) if engine == "torch.compile" else task
-            process, variants, seconds = _start(stack, setup.process(module), own_task)
+            process, variants, seconds = start(stack, setup.process(module), own_task)
             if not variants:  # it cannot run this workload, or PyTorch was built without CUDA
                 continue
             if engine == "jitnet":
                 if process.call("compiled"):
-                    process, variants, seconds = _start(stack, setup.process(module), task)
+                    process, variants, seconds = start(stack, setup.process(module), task)
                 own_process = process
             engines[engine] = {"startup_seconds": seconds}
             for variant in variants:
-                losses = process.call("first_losses", variant, _CHECKED_STEPS)
+                losses = process.call("first_losses", variant, CHECKED_STEPS)
                 if variant != "denormals":
                     check_losses(f"{engine} ({variant})", losses, expected, is_bf16="bf16" in variant)
-            for variant, epochs in _calibrate(process, variants).items():
-                contestants[engine, variant] = functools.partial(_step_time, process, variant, epochs, workload.batches)
+            for variant, epochs in calibrate(process, variants).items():
+                contestants[engine, variant] = functools.partial(step_time, process, variant, epochs, workload.batches)
         if setup.device == "cpu":
             contestants["", "peak"] = functools.partial(own_process.call, "peak_gflops")
         timings = turns.take_turns(contestants, setup.rounds)
@@ -121,7 +121,7 @@ def _compare(workload: Workload, modules: dict[str, str], setup: Setup) -> dict[
             result["profile"] = own_process.call("profile")
         if setup.cold:
             with startup.empty_cache() as environment:
-                *_, seconds = _start(stack, setup.process(modules["jitnet"], **environment), task)
+                *_, seconds = start(stack, setup.process(modules["jitnet"], **environment), task)
             engines["jitnet"] |= {"cold_startup_seconds": seconds, "numba_startup_seconds": startup.bare_numba()}
 
     for engine, outcome in engines.items():
@@ -143,7 +143,7 @@ def _is_aside(variant: str) -> bool:
     return variant.endswith(ASIDES)
 
 
-def _start(stack: contextlib.ExitStack, process: Process, task: tuple[Any, ...]) -> tuple[Process, list[str], float]:
+def start(stack: contextlib.ExitStack, process: Process, task: tuple[Any, ...]) -> tuple[Process, list[str], float]:
     """A loaded engine, its variants, and the seconds from starting its process to the end of its first step."""
     variants = stack.enter_context(process).call("load", *task)
     for variant in variants[:1]:
@@ -153,17 +153,15 @@ def _start(stack: contextlib.ExitStack, process: Process, task: tuple[Any, ...])
 
 def check_losses(who: str, losses: Sequence[float], expected: Sequence[float], *, is_bf16: bool = False) -> None:
     if not np.allclose(losses, expected, rtol=_BF16_LOSS_TOLERANCE if is_bf16 else _LOSS_TOLERANCE, atol=0):
-        raise StateError(
-            f"{who} gave the losses {losses}, where jitnet in float64 gives {expected}. Nothing was timed."
-        )
+        raise StateError(f"{who} gave the losses {losses}, where the reference gives {expected}. Nothing was timed.")
 
 
-def _calibrate(process: Process, variants: list[str]) -> dict[str, int]:
+def calibrate(process: Process, variants: list[str]) -> dict[str, int]:
     """The epochs that fill a turn, for each variant that is an aside or might be the engine's best."""
     seconds = {variant: min(process.call("time_epochs", variant, 1) for _ in range(3)) for variant in variants}
     limit = _HOPELESS * min(each for variant, each in seconds.items() if not _is_aside(variant))
     return {name: math.ceil(_TURN_SECONDS / each) for name, each in seconds.items() if each <= limit or _is_aside(name)}
 
 
-def _step_time(process: Process, variant: str, epochs: int, batches: int) -> float:
+def step_time(process: Process, variant: str, epochs: int, batches: int) -> float:
     return 1e3 * process.call("time_epochs", variant, epochs) / (epochs * batches)

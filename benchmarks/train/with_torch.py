@@ -12,6 +12,7 @@ from jitnet.benchmarks.written import in_torch
 from jitnet.benchmarks.written.workloads import Written
 from torch import nn
 
+import jitnet as jn
 from jitnet.layers.specs import as_layer
 
 
@@ -59,10 +60,12 @@ class Engine:
         if "compile" in also and getattr(workload, "model", "") in ("Pinn", "Sparse"):
             return []  # torch.compile has no second derivatives and no sparse gradients
         manners = ["compile"] if "compile" in also else ["", *["CUDA graph"] * is_gpu, *["bf16"] * ("bf16" in also)]
-        for name, layout in torch_models.layouts(x.ndim).items():
+        layouts = list(torch_models.layouts(x.ndim).items())
+        for name, layout in layouts[:1] if "accelerate" in also else layouts:  # as a script that was never tuned has it
             inputs = torch_models.in_layout(_channels_first(x), layout).to(self.device)
             for manner in manners:
                 model = _build(workload).to(self.device, memory_format=layout)
+                model = jn.accelerate(model) if "accelerate" in also else model
                 variant = f"{name}, {manner}".rstrip(", ")
                 torch_models.load_weights(model, weights)
                 graphed = manner == "CUDA graph"

@@ -27,9 +27,9 @@ LARGEST, TOTAL, FACTOR = range(3)
 
 
 class Heads(NamedTuple):
-    """A sample has `count` heads, each with matrices of (queries, width), (keys, width) and (keys, value_width)."""
+    """A head has matrices of (queries, width), (keys, width) and (keys, value_width)."""
 
-    count: int
+    each_sample: int
     queries: int
     keys: int
     width: int
@@ -50,7 +50,7 @@ _CELLS, _BY_WIDTH, _BY_VALUE, _BY_PANEL = range(4)
 @helper
 def dropout_key(seed: float) -> int:
     """From a head's draw of `uniform_at`."""
-    return stream_key(np.int64(seed * np.float32(2.0**24)), 0, 0)
+    return stream_key(int(seed * np.float32(2.0**24)), 0, 0)
 
 
 @helper
@@ -61,7 +61,7 @@ def is_kept(key: int, query: int, position: int, queries: int, threshold: int) -
 @helper
 def bias_start(heads: Heads, head: int, query: int) -> int:
     """`head` counts through all the samples."""
-    own = head // heads.count * heads.bias_strides[0] + heads.bias_starts[head % heads.count]
+    own = head // heads.each_sample * heads.bias_strides[0] + heads.bias_starts[head % heads.each_sample]
     return own + query * heads.bias_strides[1]
 
 
@@ -179,7 +179,7 @@ def attend(
     """
     queries, sums, scores, spare, columns = room
     panel, step, real = scores.shape[2], lanes(q), q.dtype.type
-    total = len(q) * heads.count
+    total = len(q) * heads.each_sample
     for head in range(here.start if by_heads else 0, min(here.stop, total) if by_heads else total):
         for query in range(0, heads.queries, panel):
             count, row = min(panel, heads.queries - query), head * heads.queries + query
@@ -249,7 +249,7 @@ def attend_backward(
     """The weights are worked out again, a block at a time."""
     queries, dy_columns, weights, slopes, columns, sums, query_rows, dy_rows = room
     panel, step, width, value_width = weights.shape[2], lanes(q), heads.width, heads.value_width
-    total = len(q) * heads.count
+    total = len(q) * heads.each_sample
     for head in range(here.start if by_heads else 0, min(here.stop, total) if by_heads else total):
         for i in range(head * heads.keys * width, (head + 1) * heads.keys * width):
             dk.flat[i] = 0

@@ -128,7 +128,7 @@ class TransformerBlock(_WithHeads):
     def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         parameters: dict[str, Parameter] = {}
         for prefix, layer in self._parts(shapes[0][1]).items():
-            parameters |= _keyed(prefix, layer, (None, self.hidden) if prefix == "linear2." else shapes[0])
+            parameters |= _keyed(prefix, layer, (1, self.hidden) if prefix == "linear2." else shapes[0])
         return parameters
 
     def _equivalent(self, x: Node, **weights: Node) -> Node:

@@ -1,6 +1,5 @@
 """The plans behind `predict`, `forward` and `backward`."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -48,8 +47,8 @@ class Port:
 
 def input_ports(trace: Trace, with_gradients: Sequence[bool] = ()) -> list[Port]:
     plan, ports = trace.plan, []
-    for node, is_padded, needs_gradient in itertools.zip_longest(
-        trace.inputs, trace.is_padded, with_gradients, fillvalue=False
+    for node, is_padded, needs_gradient in zip(
+        trace.inputs, trace.is_padded, with_gradients or [False] * len(trace.inputs), strict=True
     ):
         lengths = plan.tensor((1,), np.int64) if is_padded else None
         ports.append(Port(plan, replace(plan.tensor(node.shape), needs_gradient=needs_gradient, lengths=lengths)))

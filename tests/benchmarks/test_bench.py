@@ -20,7 +20,7 @@ from jitnet.cli.main import main
 import jitnet as jn
 from jitnet.layers.base import LAYERS
 from tests.data.idx_files import idx_bytes
-from tests.support import run_python
+from tests.support import needs_torch, run_python
 
 
 def bench(tmp_path, *arguments):
@@ -54,7 +54,7 @@ def test_training_beside_each_installed_rival(tmp_path):
     assert ">tabular<" in (tmp_path / "chart.svg").read_text()
 
 
-@pytest.mark.parametrize("name", ["vae", "pinn", "sparse-150k"])
+@pytest.mark.parametrize("name", ["gpt", "vae", "pinn", "sparse-150k"])
 def test_a_written_model_has_the_same_losses_in_each_engine(name):
     workload = WRITTEN[name]
     task, losses = (workload, workload.network().state_dict(), *workload.data(), []), []
@@ -62,6 +62,14 @@ def test_a_written_model_has_the_same_losses_in_each_engine(name):
         with Process(module, 1) as engine:
             losses += [engine.call("first_losses", variant, 2) for variant in engine.call("load", *task)[:1]]
     np.testing.assert_allclose(losses, [losses[0]] * len(losses), 1e-3)
+
+
+@needs_torch
+def test_a_loop_with_accelerate_and_without(tmp_path):
+    table, results = bench(tmp_path, "accelerate", "--only", "lenet")
+    times = [each["median"] for each in results["workloads"]["lenet"]["step_ms"].values()]
+    assert results["geometric_mean"] == pytest.approx(times[1] / times[0])
+    assert "| lenet" in table
 
 
 def test_the_speedup_is_over_the_fastest_rival():

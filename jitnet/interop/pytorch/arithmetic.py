@@ -273,12 +273,12 @@ def _einsum(t: Translation, equation: str, tensors: Sequence[Any]) -> Value:
         for x, term in zip(values, terms, strict=True)
     ]
     nodes, frame = aligned(spread)
-    names = string.ascii_letters[: frame.count]
+    names = string.ascii_letters[: frame.size]
     summed = {own for letter, group in zip(letters, frame.axes, strict=True) if letter not in wanted for own in group}
     given = ["".join(name for name, size in zip(names, x._dims, strict=False) if size > 1) for x in nodes]
     left = "".join(name for own, name in enumerate(names) if own not in summed)
-    y = ops.einsum(f"{','.join(given)}->{left}", *map(ops.squeeze, nodes))
-    y = frame.value(ops.expand_dims(y, sorted(summed)) if summed else y)
+    node = ops.einsum(f"{','.join(given)}->{left}", *map(ops.squeeze, nodes))
+    y = frame.value(ops.expand_dims(node, sorted(summed)) if summed else node)
     return replace(y.picking([letters.index(each) for each in wanted]), channels=None)
 
 

@@ -43,7 +43,7 @@ class Quiet(TorchDispatchMode):
 def _is_close(ours: np.ndarray, theirs: np.ndarray, scale: float = 0.0) -> bool:
     is_number = np.isfinite(theirs)  # PyTorch gives NaN in places, such as a row that is wholly masked
     gap = np.linalg.norm(np.float64(ours[is_number]) - theirs[is_number]) if ours.shape == theirs.shape else np.inf
-    return bool(gap <= _TOLERANCE * max(np.linalg.norm(np.float64(theirs[is_number])), scale))
+    return bool(gap <= _TOLERANCE * max(float(np.linalg.norm(np.float64(theirs[is_number]))), scale))
 
 
 def _differences(conversion: "Conversion", net: Network, subject: Subject, inputs: Sequence[Tensor]) -> Iterator[str]:
@@ -76,7 +76,7 @@ def _differences(conversion: "Conversion", net: Network, subject: Subject, input
 
 
 def _in_each_mode(conversion: "Conversion", net: Network, subject: Subject, inputs: Sequence[Tensor]) -> list[str]:
-    found = []
+    found: list[str] = []
     for enter in conversion.modes:
         enter()
         found += _differences(conversion, net, subject, inputs)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from jitnet.core import checks
 from jitnet.core.errors import ConversionError, DeviceError, StateError
 from jitnet.interop.pytorch.conversion import Conversion, Layout, best_of, may_take_time_first
 from jitnet.interop.pytorch.reading import Subject, read
@@ -32,7 +33,7 @@ class Forward:
 
     def __init__(self, module: nn.Module, own_forward: Any = None) -> None:
         self._module = module
-        self._own_forward = own_forward._own_forward if isinstance(own_forward, Forward) else own_forward
+        self._own_forward: Any = own_forward._own_forward if isinstance(own_forward, Forward) else own_forward
         self._runners: dict[Hashable, list[_Runner]] = {}
         self._made, self._may_open, self._lock = 0, True, threading.Lock()
 
@@ -137,7 +138,7 @@ def _opened(choices: Sequence[Layouts], before: Layouts) -> Layouts | None:
     """For any length, where a sequence has another than before: there will be more."""
     now = next((each for each in choices if [x and x.order for x in each] == [x and x.order for x in before]), before)
     opened = [
-        new._replace(shape=(None, *new.shape[1:])) if new and old and new.shape[:1] != old.shape[:1] else new
+        new._replace(shape=checks.opened(new.shape[1:])) if new and old and new.shape[:1] != old.shape[:1] else new
         for new, old in zip(now, before, strict=True)
     ]
     return opened if opened != now else None

@@ -269,7 +269,7 @@ def _unfold(t: Translation, given: Any, dimension: int, size: int, step: int) ->
 def picked(x: Value, dim: int, indices: Value) -> Value:
     """As `np.take_along_axis`."""
     nodes, frame = aligned([x, indices], apart=dim % x.rank - x.rank)
-    return frame.value(ops.take_along_axis(*nodes, frame.axes[dim][0]))
+    return frame.value(ops.take_along_axis(nodes[0], nodes[1], frame.axes[dim][0]))
 
 
 def taken(x: Value, dim: int, indices: Value) -> Value:

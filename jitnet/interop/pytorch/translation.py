@@ -251,7 +251,7 @@ def _is_composite(target: Any) -> bool:
 
 
 def _storage(node: fx.Node) -> Any:
-    first = next(iter(pytree.tree_leaves(node.meta.get("val"))), None)
+    first: Any = next(iter(pytree.tree_leaves(node.meta.get("val"))), None)
     return first.untyped_storage()._cdata if torch.is_tensor(first) else node
 
 

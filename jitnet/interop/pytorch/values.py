@@ -149,13 +149,13 @@ class Frame(NamedTuple):
     """The leading axes that some nodes share."""
 
     axes: Groups
-    count: int  # of the node's axes in it
+    size: int  # the number of the node's axes in it
     channels: int | None
 
     def value(self, node: Node, *places: int) -> Value:
         """`places` are the tensor's axes for the node's further ones, in their order."""
         own, rank = iter(self.axes), len(self.axes) + len(places)
-        further = {place % rank: (self.count + index,) for index, place in enumerate(places)}
+        further = {place % rank: (self.size + index,) for index, place in enumerate(places)}
         axes = tuple(further[axis] if axis in further else next(own) for axis in range(rank))
         return _settled(Value(node, axes, None if places else self.channels))
 
