@@ -136,8 +136,8 @@ def _every_operation(x: np.ndarray, device: str) -> list[np.ndarray]:
     return [np.array(history["loss"]), *net.state_dict().values(), *net.gradients().values()]
 
 
-def _generate(tokens: np.ndarray, device: str) -> list[np.ndarray]:
-    """It trains with padding and a bias that learns, and then streams."""
+def _attend(tokens: np.ndarray, device: str) -> list[np.ndarray]:
+    """It trains with padding and a bias that learns."""
     x = jn.Input((None,))
     h = jn.Embedding(3, 2)(x)
     y = jn.Unembedding()(ops.attention(h, h, h, causal=True))
@@ -146,9 +146,13 @@ def _generate(tokens: np.ndarray, device: str) -> list[np.ndarray]:
     jn.Trainer(net, lambda outputs: ops.mean(outputs[0] ** 2 + outputs[1][..., :1]), jn.SGD(0.1)).step(
         [tokens[0], tokens[1, :2]]
     )
+    return [*net.state_dict().values()]
+
+
+def _generate(tokens: np.ndarray, device: str) -> list[np.ndarray]:
     layers = [jn.Embedding(3, 2), jn.PositionEmbedding(4), jn.MultiHeadAttention(1, causal=True)]
     stream = jn.Sequential(layers, (None,), seed=0, device=device).stream()
-    return [*net.state_dict().values(), *map(stream.step, tokens[0, :3])]
+    return [*map(stream.step, tokens[0, :3])]
 
 
 def _dense(units: int, activation: str | None = None) -> dict[str, Any]:
@@ -235,7 +239,8 @@ def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
     cases["fit sparse"] = functools.partial(
         _fit, sparse, rng.integers(9, size=(count, 2)), labels, optimizer={"type": "adam", "clip_norm": 1.0}
     )
-    cases["attention"] = functools.partial(_generate, tokens)
+    cases["attention"] = functools.partial(_attend, tokens)
+    cases["attention in a stream"] = functools.partial(_generate, tokens)
     cases["fit every operation"] = functools.partial(_every_operation, x)
     signal = rng.normal(size=(steps + 6, 3))
     for kind in ("rnn", "lru"):

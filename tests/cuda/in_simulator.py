@@ -67,7 +67,8 @@ def test_twins_take_the_same_arguments():
     assert len(found) > 40
     for kernel in found:
         own = inspect.signature(counterpart(kernel, np.dtype("float32")).body).parameters
-        assert [name for name in own if name != "room"] == list(inspect.signature(kernel.body).parameters)
+        wanted = inspect.signature(kernel.body).parameters
+        assert [name for name in own if name != "room" or name in wanted] == list(wanted)
 
 
 def test_models_checkpoints_and_optimizers_move_between_devices(tmp_path):

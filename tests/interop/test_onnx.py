@@ -72,6 +72,7 @@ def test_the_layers_that_need_a_graph(axes, tmp_path):
         "multiply",
         "sequential",
         *(f"max_unpool{n}d" for n in (1, 2, 3)),
+        *("multi_head_attention", "position_embedding", "transformer_block", "unembedding"),  # in test_attention.py
     }
 
 

@@ -10,7 +10,7 @@ from tests.ops.cases import CASES
 from tests.ops.comparing import B, Comparison
 from tests.support import guarded_memory, needs_torch
 
-TESTED_APART = {"dropout", "grad", "if_training", "random_normal_like", "random_uniform_like"}
+TESTED_APART = {"attention", "rotary", "dropout", "grad", "if_training", "random_normal_like", "random_uniform_like"}
 
 
 def test_each_function_has_a_case():

@@ -18,6 +18,7 @@ from jitnet.formulas.losses import LossFormula
 from jitnet.kernels import losses, softmax
 from jitnet.ops.functions.indexing import checked_indices
 from jitnet.ops.nodes import Node
+from jitnet.ops.primitives.indices import indices_message
 from jitnet.ops.scalar_formulas import traced
 from jitnet.training.losses.base import LOSSES, Loss
 
@@ -41,7 +42,7 @@ def as_probabilities(target: Node, output: Node) -> Node:
     """From probabilities or class indices."""
     if len(target._dims) == len(output._dims):
         return target
-    return ops.one_hot(checked_indices(target, output._dims[-1], "a loss's classes"), output._dims[-1])
+    return ops.one_hot(checked_indices(target, output._dims[-1], indices_message("a loss's classes")), output._dims[-1])
 
 
 class _OnSoftmax(Loss):
