@@ -27,7 +27,7 @@ _WORK_PER_THREAD = 400_000  # multiply-adds; with fewer, a barrier costs more th
 # longer, since each has its own sums of gradients to clear and add up.
 _WORK_PER_EXTRA_SHARD = 1_000_000
 _WORK_PER_EXTRA_SAMPLE_SHARD = 24_000_000
-_USES_OF_EACH_WEIGHT = 600  # in such a shard, to repay fetching them all
+_USES_OF_EACH_WEIGHT = 2000  # in such a shard, to repay fetching them all
 _MOST_SHARDS_PER_THREAD = 8
 
 

@@ -39,7 +39,7 @@ class Tiled(Product):
         self.y_rows = np.arange(self.samples * self.rows).reshape(self.samples, -1) * self.filters
         self.panel_width = plan.float_tile.panel_width
         # Large weights come from a far cache, so each visit should serve many rows.
-        rows_wanted = _FEW_ROWS if self.matrix.nbytes <= _SMALL_WEIGHT_BYTES else _ROWS // 2
+        rows_wanted = _FEW_ROWS if self.matrix.nbytes <= _SMALL_WEIGHT_BYTES else _ROWS
         self.fewest_samples = -(-rows_wanted // self.rows)
         self.work = plan.capacity * self.rows * self.matrix.size
 
