@@ -16,3 +16,4 @@ class Dataset:
     classes: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)  # that each sample came from
     notes: list[str] = field(default_factory=list)
+    levels: tuple[float, float] | None = None  # black and white, in image files of more than 8 bits

@@ -24,6 +24,15 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", "
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")  # none of which starts another program
 _LARGEST_DEFAULT = 64
 _SMALLEST_DEFAULT = 8
+_SIZES_TRIED = 100
+_SIXTEEN_BITS = (0.0, 65535.0)
+_TURNS = dict(
+    enumerate(
+        ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"], 2
+    )
+)
+
+Levels = tuple[float, float]  # black and white, in images of more than 8 bits
 
 
 def visible(folder: Path) -> list[Path]:
@@ -48,26 +57,41 @@ def _with_image(path: PathLike, use: Any) -> Any:
     try:
         with file, Image.open(file, formats=_FORMATS) as image:
             return use(image)
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Pillow's decoders raise all kinds
         reason = "it is in no known format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise FileFormatError(f"{path} cannot be read as an image: {reason}. Replace it or remove it.") from None
 
 
-def fitted(image: Any, shape: Shape) -> np.ndarray:
+def _upright(image: Any) -> Any:
+    """Pillow's `exif_transpose` also writes the other tags again, and fails on any that is mistyped."""
+    from PIL import ExifTags, Image
+
+    image.load()  # which turns a TIFF, and finds a PNG's tags
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
+    return image.transpose(Image.Transpose[turn]) if turn else image
+
+
+def _is_deep(image: Any) -> bool:
+    return image.mode[0] in "IF"
+
+
+def fitted(image: Any, shape: Shape, levels: Levels | None = None) -> np.ndarray:
     """A Pillow image as uint8 of this shape: upright, on white, scaled to cover it, and cut evenly to it."""
     from PIL import Image, ImageOps
 
     height, width, channels = shape
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) / 257).round().astype(np.uint8))
+    image = _upright(image)
+    if _is_deep(image):
+        black, white = levels or ((0, 255) if image.mode == "F" else _SIXTEEN_BITS)
+        shares = (np.nan_to_num(np.asarray(image, np.float64), nan=black).clip(black, white) - black) / (white - black)
+        image = Image.fromarray((255 * shares).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
     return np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)).reshape(shape)
 
 
-def load_images(sources: Sequence[Any], shape: Shape) -> np.ndarray:
+def load_images(sources: Sequence[Any], shape: Shape, levels: Levels | None = None) -> np.ndarray:
     """From paths or Pillow images."""
     if shape[2] not in (1, 3):
         raise DataError(f"Image files have 1 or 3 channels, but the model takes {shape[2]}.")
@@ -76,12 +100,12 @@ def load_images(sources: Sequence[Any], shape: Shape) -> np.ndarray:
 
     def from_file(image: Any) -> np.ndarray:
         image.draft(None, (2 * max(shape[:2]),) * 2)  # a large JPEG is decoded at a fraction of its size
-        return fitted(image, shape)
+        return fitted(image, shape, levels)
 
     def load(index: int) -> None:
         source = sources[index]
         images[index] = (
-            _with_image(source, from_file) if isinstance(source, str | os.PathLike) else fitted(source, shape)
+            _with_image(source, from_file) if isinstance(source, str | os.PathLike) else fitted(source, shape, levels)
         )
 
     with ThreadPoolExecutor(get_threads()) as pool, warnings.catch_warnings(action="ignore"):
@@ -100,30 +124,42 @@ def labelled_files(folder: Path) -> tuple[list[Path], list[str], int]:
     return [file for file, _ in images], [name for _, name in images], others
 
 
-def _usual_shape(files: list[Path], size: int | Sequence[int] | None) -> Shape:
-    from PIL import ExifTags
+def _usual_size(files: list[Path]) -> list[int]:
+    tried = np.random.default_rng(0).permutation(len(files))[:_SIZES_TRIED]
+    sizes = [_with_image(files[index], lambda image: _upright(image).size[::-1]) for index in np.sort(tried)]
+    usual, count = Counter(sizes).most_common(1)[0]
+    middle = int(np.median(np.min(sizes, 1)))
+    sides = np.array(usual if 2 * count > len(sizes) else (max(middle, _SMALLEST_DEFAULT),) * 2)
+    return np.ceil(sides * min(1, _LARGEST_DEFAULT / sides.max())).astype(int).tolist()
 
-    def describe(image: Any) -> tuple[tuple[int, int], bool]:
-        is_turned = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
-        return image.size if is_turned else image.size[::-1], image.mode in ("1", "L", "LA") or image.mode[0] == "I"
 
-    with warnings.catch_warnings(action="ignore"):
-        sizes, is_grey = zip(*(_with_image(file, describe) for file in files), strict=True)
-    if size is None:
-        usual, count = Counter(sizes).most_common(1)[0]
-        middle = int(np.median(np.min(sizes, 1)))
-        sides = np.array(usual if 2 * count > len(sizes) else (max(middle, _SMALLEST_DEFAULT),) * 2)
-        size = np.ceil(sides * min(1, _LARGEST_DEFAULT / sides.max())).astype(int).tolist()
-    return (*checks.per_axis("size", size, 2), 1 if all(is_grey) else 3)
+def _survey(files: list[Path]) -> tuple[bool, Levels | None]:
+    """Whether all are grey; and the levels that those of more than 8 bits use, which keep their relative brightness."""
+
+    def describe(image: Any) -> tuple[bool, list[float]]:
+        values = np.asarray(image) if _is_deep(image) else np.zeros(0)
+        values = values[np.isfinite(values)]
+        return _is_deep(image) or image.mode in ("1", "L", "LA"), [values.min(), values.max()] if len(values) else []
+
+    is_grey, ranges = zip(*(_with_image(file, describe) for file in files), strict=True)
+    if not (found := [float(value) for each in ranges for value in each]):
+        return all(is_grey), None
+    black, white = min(found), max(found)
+    fills_sixteen_bits = 0 <= black < black + 2**15 <= white < 2**16
+    return all(is_grey), _SIXTEEN_BITS if fills_sixteen_bits else (black, white if white > black else black + 1)
 
 
 def read_image_folder(folder: Path, size: int | Sequence[int] | None, channels: int | None = None) -> Dataset:
     files, labels, others = labelled_files(folder)
     classes, y = np.unique(labels, return_inverse=True)
-    shape = _usual_shape(files, size)
+    with warnings.catch_warnings(action="ignore"):
+        sides, (is_grey, levels) = _usual_size(files) if size is None else size, _survey(files)
     notes = [f"Skipped {others:,} file(s) that are not images in a class's folder"] * bool(others)
-    x = load_images(files, (*shape[:2], channels or shape[2]))
-    return Dataset(x, y, 255.0, None, classes.tolist(), [str(file.relative_to(folder)) for file in files], notes)
+    if levels and levels != _SIXTEEN_BITS:
+        notes.append("In images of more than 8 bits, {:g} is taken as black and {:g} as white".format(*levels))
+    x = load_images(files, (*checks.per_axis("size", sides, 2), channels or (1 if is_grey else 3)), levels)
+    names = [str(file.relative_to(folder)) for file in files]
+    return Dataset(x, y, 255.0, None, classes.tolist(), names, notes, levels)
 
 
 def read_images(
