@@ -207,6 +207,25 @@ def sklearn(only: tuple[str, ...], json_file: Path | None, threads: int | None, 
 
 
 @bench.command()
+@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--target", metavar="COLUMN", default="-1", help="In each file. [default: the last]")
+@click.option("--task", type=click.Choice(["classification", "regression"]), help="[default: as the target suggests]")
+@click.option("--drop", metavar="COLUMN", multiple=True, help="Leave this column out. May be repeated.")
+@options.text_style
+@click.option("--splits", type=click.IntRange(1), default=3, show_default=True, help="Into training and test rows.")
+@_json
+@options.threads
+def trees(files: tuple[Path, ...], splits: int, json_file: Path | None, threads: int | None, **settings: Any) -> None:
+    """Compare the errors of `jitnet train` on the tables FILES with those of LightGBM and CatBoost."""
+    from jitnet.benchmarks import trees
+    from jitnet.benchmarks.harness import tables
+
+    with using_threads(threads):
+        results = trees.run(files, options.given(settings) | {"threads": get_threads()}, splits, say)
+    _finish(results, tables.trees_table(results), json_file)
+
+
+@bench.command()
 @click.option(
     "--json",
     "json_file",

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import sys
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -34,28 +33,27 @@ def _refuse_to_replace(out: Path | None, *inputs: PathLike) -> None:
 def predict(
     model: Path, data: tuple[str, ...], out: Path | None, probabilities: bool, threads: int | None, **style: Any
 ) -> None:
-    """Write a CSV with one prediction for each row or image in DATA.
+    """Write a CSV with one prediction for each row or image in DATA, or for each step of a forecast.
 
     MODEL is a model file or a run folder. DATA is one or more files or folders, which are taken in order.
     """
     from jitnet.runs.folder import model_file
-    from jitnet.runs.model import load_model
+    from jitnet.runs.model import load_model, text_style
     from jitnet.runs.output import printable
     from jitnet.runs.predictions import predictions_as_csv
+    from jitnet.runs.remarks import Remarks
 
     _refuse_to_replace(out, model_file(model), *data)
     loaded = load_model(model)
     is_shown = out is None and sys.stdout.isatty()
     if probabilities and not loaded.recipe.target.classifies:
         raise click.UsageError("This is a regression model, which has no probabilities.")
-    skipped = Counter[str]()
+    remarks = Remarks()
     with using_threads(threads), atomic_file(out) if out else contextlib.nullcontext() as file:
-        for text in predictions_as_csv(loaded, data, options.given(style), probabilities, skipped):
+        for text in predictions_as_csv(loaded, data, text_style(options.given(style)), probabilities, remarks):
             click.echo((printable(text) if is_shown else text).encode("utf-8", "replace"), file, nl=False)
-    if skipped:
-        click.echo(
-            f"Lines without a prediction: {', '.join(f'{n:,} ({kind})' for kind, n in skipped.items())}", err=True
-        )
+    for line in remarks.lines():
+        click.echo(printable(line), err=True)
 
 
 @click.command()
@@ -67,15 +65,15 @@ def predict(
 def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads: int | None, **style: Any) -> None:
     """Print the model's loss and metrics on DATA, which holds the targets too."""
     from jitnet.runs.folder import plain
-    from jitnet.runs.model import load_model
+    from jitnet.runs.model import load_model, text_style
 
     loaded = load_model(model)
-    if target and loaded.recipe.inputs.kind == "table":
+    if target and loaded.recipe.inputs.kind in ("table", "series"):
         raise click.UsageError(
             f"--target is for NumPy files. This model's is the column {loaded.recipe.target.name!r}."
         )
     with using_threads(threads):
-        figures = loaded.score(loaded.examples(data, options.given(style), with_targets=True, y=target))
+        figures = loaded.evaluate(data, text_style(options.given(style)), target)
     click.echo(json.dumps(plain(figures), indent=2) if as_json else format_figures(figures))
 
 

@@ -43,5 +43,6 @@ text_style = together(
     click.option(
         "--missing", metavar="TEXT", multiple=True, help="One more spelling of a missing value. May be repeated."
     ),
+    click.option("--sheet", metavar="NAME", help="Of a workbook. [default: the first with data]"),
 )
 threads = click.option("--threads", type=click.IntRange(1), help="[default: all cores]")

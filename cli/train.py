@@ -1,5 +1,6 @@
 """`jitnet train`"""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,15 @@ from jitnet.training.progress import format_figures
 @click.option("--group", metavar="COLUMN", help="Keep rows with one value on one side of the split, or in one series.")
 @click.option("--window", type=int, help="Take the table as a time series, and forecast from this many rows.")
 @click.option("--horizon", type=int, help="How many rows ahead to forecast. [default: 1]")
+@click.option("--forecast", metavar="STEPS", type=int, help="Forecast all of this many steps after each series' end.")
+@click.option("--season", metavar="STEPS", type=int, help="The length of a forecast's cycle. [default: chosen]")
+@click.option("--known", metavar="COLUMN", multiple=True, help="A column that a forecast knows ahead. May be repeated.")
 @options.text_style
 @click.option("--image-size", type=int, help="The side that image files are scaled to.")
 @click.option("--validation", type=float, help="The fraction to hold out.")
+@click.option("--folds", type=int, help="Average this many models of a table, each without one fold. [default: 6]")
+@click.option("--quick", is_flag=True, default=None, help="One small model of a table, in place of the average.")
+@click.option("--time-limit", metavar="SECONDS", type=float, help="For the whole run.")
 @click.option("--class-weight", type=click.Choice(["balanced"]), help="Make rare classes count as much as common ones.")
 @click.option("--epochs", type=int, help="Passes over the data.")
 @click.option("--batch-size", type=int, help="Samples in each step.")
@@ -52,6 +59,7 @@ def train(
     """
     if overwrite and resume:
         raise click.UsageError("--overwrite starts again and --resume goes on. Choose one.")
+    began = time.monotonic()
     from jitnet.runs import run  # here, so that the other commands start without pydantic
     from jitnet.runs.request import make_request
 
@@ -60,10 +68,10 @@ def train(
         if resume and not request.earlier and not print_config and ranks.rank == 0:
             click.echo("There is no run to resume, so this one starts from the beginning.", err=True)
         if print_config:
-            ranks.on_first(lambda: click.echo(run.prepare(request)[0].to_yaml().encode(), nl=False))
+            ranks.on_first(lambda: click.echo(run.prepare(request, began=began)[0].to_yaml().encode(), nl=False))
             return
-        folder, metrics = run.train(request, overwrite, ranks)
-    for part in ("validation", "test", "baseline"):
+        folder, metrics = run.train(request, overwrite, ranks, began)
+    for part in ("validation", "test", "baseline", "last_season", "linear"):
         if part in metrics:
             click.echo(f"{part}: {format_figures(metrics[part])}")
     if ranks.rank == 0:

@@ -1,4 +1,7 @@
-"""Estimators with the arguments of scikit-learn's MLP, and `dropout`, `class_weight` and `threads`."""
+"""Estimators with the arguments of scikit-learn's MLP, and `dropout`, `class_weight` and `threads`.
+
+Those for data frames are in `interop/table_estimators.py`.
+"""
 
 import numbers
 import warnings
@@ -31,8 +34,9 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
 from jitnet.interop.mlp_solvers import Patience, minimize  # noqa: E402
+from jitnet.interop.table_estimators import JitnetTableClassifier, JitnetTableRegressor  # noqa: E402
 
-__all__ = ["JitnetClassifier", "JitnetRegressor"]
+__all__ = ["JitnetClassifier", "JitnetRegressor", "JitnetTableClassifier", "JitnetTableRegressor"]
 
 _USUAL_BATCH = 200
 _FLOATS = [np.float64, np.float32]

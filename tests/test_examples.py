@@ -27,6 +27,9 @@ EXPECTED = {
     "vae": lambda said: said["Nats an image, at most"] < 0.85 * said["Nats with independent pixels"],
     "gpt": lambda said: said["Loss on the last tenth"] < 0.85 * said["Loss by frequency alone"],
     "fine_tune_text": lambda said: said["Validation accuracy"] > 0.8,
+    "forecast_etth1": lambda said: (
+        said["Mean squared error on the test part"] < 0.6 * said["Of repeating the last day"]
+    ),
     "gan": lambda said: said["Median distance from the ring"] < 0.2 and said["Share of the emptiest eighth"] > 0.05,
     "own_formulas": lambda said: said["Validation accuracy"] > 0.95,
     "residual_net": lambda said: said["Validation accuracy"] > 0.97,

@@ -194,3 +194,20 @@ def estimators_table(results: dict[str, Any]) -> str:
         rows.append([name, *map(_with_spread, each["fit_ms"].values()), _ratio(each["speedup"]), scores])
     legend = f"Milliseconds a fit: {_LEGEND}"
     return "\n\n".join([_heading(results), legend, _markdown(rows), _verdict(results)])
+
+
+def trees_table(results: dict[str, Any]) -> str:
+    engines = ["jitnet", *results["ratios"]]
+    rows = [["Table", "Rows", *(f"{engine}'s error" for engine in engines), *(f"{engine}, s" for engine in engines)]]
+    for table in results["tables"].values():
+        figures = [_number(table["engines"][engine][key]) for key in ("error", "seconds") for engine in engines]
+        rows.append([table["name"], f"{table['rows']:,}", *figures])
+    verdicts = [
+        f"jitnet's error is {ratios['error']:.3f} of {rival}'s, in {ratios['seconds']:.2f} times its time"
+        for rival, ratios in results["ratios"].items()
+    ]
+    legend = (
+        f"The RMSE, or the root of the Brier score, on a fifth of the rows: the mean of {results['splits']} split(s)"
+    )
+    verdict = "\n".join(verdicts) or "No rival was run. To compare, install lightgbm or catboost."
+    return "\n\n".join([_heading(results), legend, _markdown(rows), verdict])

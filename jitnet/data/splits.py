@@ -84,3 +84,17 @@ def split_by_group(groups: np.ndarray, fraction: float, rng: np.random.Generator
     order = rng.permutation(len(counts))
     taken = np.argmin(np.abs(np.cumsum(counts[order])[:-1] - fraction * len(groups))) + 1
     return _from_mask(np.isin(group_of_row, order[:taken]))
+
+
+def folds_of(rows: np.ndarray, count: int, rng: np.random.Generator, labels: Any, groups: Any) -> list[np.ndarray]:
+    """Up to `count` parts of the rows: of whole groups if there are any, or else with equal shares of any labels."""
+    if groups is None:
+        dealt = rng.permutation(rows)
+        dealt = dealt if labels is None else dealt[np.argsort(labels[dealt], kind="stable")]
+        return [np.sort(dealt[first::count]) for first in range(min(count, len(rows)))]
+    _, group_of_row, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        raise DataError("A validation split by groups needs at least 2 groups, got 1.")
+    shuffled, folds = rng.permutation(len(sizes)), np.empty(len(sizes), np.int64)
+    folds[shuffled[np.argsort(sizes[shuffled], kind="stable")]] = np.arange(len(sizes)) % count
+    return [rows[folds[group_of_row] == fold] for fold in range(min(count, len(sizes)))]

@@ -4,13 +4,16 @@ import json
 
 import numpy as np
 
-from jitnet.data.tables.features import FARTHEST, TableInputs
+from jitnet.data.tables.features import TableInputs
 from jitnet.interop.onnx_graph import OnnxGraph
 from jitnet.interop.onnx_layers import add_network
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, require_network
 from jitnet.runs.predictor import Predictor
+from jitnet.runs.recipe import GROWTH
 from jitnet.storage.files import PathLike, write_atomically
+
+_FLOAT32_REACH = 4000  # a center of this many scales costs 1e-4 of a scale
 
 
 def export_onnx(model: Network | Predictor, path: PathLike) -> None:
@@ -50,10 +53,22 @@ def _add_predictor(g: OnnxGraph, predictor: Predictor) -> dict[str, str]:
         columns = [each.column + f":{each.part}" * (each.part != "number") for each in inputs.numbers]
         columns += [each.column for each in inputs.categories]
         metadata["columns"] = json.dumps(columns)
-        x = _scaled_table(g, g.input("input", (*net.input_shape[:-1], len(columns))), inputs)
+        # float32 cannot tell apart values such as Unix times, which differ little for their size
+        is_double = any(abs(each.center) > _FLOAT32_REACH * each.scale for each in inputs.numbers)
+        x = _scaled_table(
+            g, g.input("input", (*net.input_shape[:-1], len(columns)), is_double=is_double), inputs, is_double
+        )
+    elif inputs.kind == "series":
+        raw = g.input("input", (inputs.width - 1,))
+        window, rest = g.last_axis(raw, 0, inputs.window), g.last_axis(raw, inputs.window, inputs.width)
+        growth = g("Add", g("Mul", g.last_axis(raw, 0, 1), 0.0), GROWTH * inputs.logarithmic)
+        x = g("Concat", g("Log", window) if inputs.logarithmic else window, growth, rest, axis=-1)
     else:
         x = g.input("input", net.input_shape)
     (y,), (shape,) = add_network(g, net, [x]), internals_of(net).output_shapes
+    if inputs.kind == "series":
+        g.output("output", g("Exp", y) if inputs.logarithmic else y, shape)
+        return metadata
     if target.classifies:
         link = internals_of(net).probability_links()[0]
         used = g.last_axis(y, 0, len(target.classes))
@@ -74,16 +89,20 @@ def _add_predictor(g: OnnxGraph, predictor: Predictor) -> dict[str, str]:
     return metadata
 
 
-def _scaled_table(g: OnnxGraph, raw: str, inputs: TableInputs) -> str:
+def _scaled_table(g: OnnxGraph, raw: str, inputs: TableInputs, is_double: bool) -> str:
+    def constant(values: np.ndarray) -> str:
+        return g.constant(values, np.float64 if is_double else np.float32)
+
     count, parts = len(inputs.numbers), []
     if count:
         numbers = g.last_axis(raw, 0, count)
-        center, scale = np.array([(each.center, each.scale) for each in inputs.numbers]).T
-        scaled = g("Clip", g("Div", g("Sub", numbers, center), scale), -FARTHEST, FARTHEST)
+        center, scale, low, high = np.array([(each.center, each.scale, *each.limits) for each in inputs.numbers]).T
+        scaled = g.as_floats(g("Div", g("Sub", numbers, constant(center)), constant(scale)))
+        scaled = g("Min", g("Max", scaled, low), high)
         is_missing = g("IsNaN", numbers)
         parts.append(g("Where", is_missing, 0.0, scaled))
         if flagged := [index for index, each in enumerate(inputs.numbers) if each.flagged]:
             parts.append(g("Gather", g.as_floats(is_missing), flagged, axis=-1))
     if inputs.categories:
-        parts.append(g.last_axis(raw, count, count + len(inputs.categories)))
+        parts.append(g.as_floats(g.last_axis(raw, count, count + len(inputs.categories))))
     return g("Concat", *parts, axis=-1)

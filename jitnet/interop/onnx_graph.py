@@ -28,13 +28,13 @@ class OnnxGraph:
         self._count += 1
         return f"{self._prefix}{self._count}"
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: Any, real: Any = np.float32) -> str:
         """A name stays as it is."""
         if isinstance(value, str):
             return value
         array, name = np.asarray(value), self.new_name()
         self._constants.append(
-            self.onnx.numpy_helper.from_array(array.astype(np.float32 if array.dtype.kind == "f" else np.int64), name)
+            self.onnx.numpy_helper.from_array(array.astype(real if array.dtype.kind == "f" else np.int64), name)
         )
         return name
 
@@ -59,12 +59,13 @@ class OnnxGraph:
     def last_axis(self, value: str, start: int, stop: int) -> str:
         return self("Slice", value, [start], [stop], [-1])
 
-    def _described(self, name: str, shape: Sequence[int | None], steps: str, is_integer: bool = False) -> Any:
-        kind = self.onnx.TensorProto.INT64 if is_integer else self.onnx.TensorProto.FLOAT
+    def _described(self, name: str, shape: Sequence[int | None], steps: str, type_name: str = "FLOAT") -> Any:
+        kind = getattr(self.onnx.TensorProto, type_name)
         return self.onnx.helper.make_tensor_value_info(name, kind, ["batch", *(size or steps for size in shape)])
 
-    def input(self, name: str, shape: Sequence[int | None], is_integer: bool = False) -> str:
-        self._inputs.append(self._described(name, shape, f"{name}_steps", is_integer))
+    def input(self, name: str, shape: Sequence[int | None], is_integer: bool = False, is_double: bool = False) -> str:
+        type_name = "INT64" if is_integer else "DOUBLE" if is_double else "FLOAT"
+        self._inputs.append(self._described(name, shape, f"{name}_steps", type_name))
         if not is_integer:
             return name
         self._integers[floats := self.as_floats(name)] = name

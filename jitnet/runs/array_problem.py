@@ -34,6 +34,7 @@ def array_problem(config: Config) -> Problem:
     inputs = ArrayInputs(
         kind="images" if data.brightest else "arrays",
         target_column=int(str(config.target)) if str(config.target).lstrip("-").isdecimal() else None,
+        levels=data.levels,
     )
     recipe = Recipe(inputs=inputs, target=target, preprocesses=kind == "images" or not (classes and is_numbered))
 

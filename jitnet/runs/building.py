@@ -1,8 +1,10 @@
 """The library's objects from a complete config."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
+from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ConfigError
 from jitnet.core.registry import suggest
 from jitnet.data.tables.cells import category_key
@@ -11,6 +13,7 @@ from jitnet.layers.specs import as_layer, layer_at, to_spec
 from jitnet.networks import resnet
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
+from jitnet.runs import scaled_windows, tabular
 from jitnet.runs.config import Config, at_key
 from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Target
@@ -28,16 +31,12 @@ def _as_mapping(given: Any) -> dict[str, Any]:
     return dict(given) if isinstance(given, Mapping) else {"type": given}
 
 
-def _is_resnet(config: Config) -> bool:
-    return "resnet18" in (config.model, isinstance(config.model, Mapping) and config.model.get("type"))
-
-
 def with_model_needs(config: Config) -> Config:
-    return config.model_copy(update={"image_size": config.image_size or 224}) if _is_resnet(config) else config
+    return config.model_copy(update={"image_size": config.image_size or 224}) if config.model_is("resnet18") else config
 
 
 def _model_spec(config: Config, data: Problem) -> Mapping[str, Any]:
-    if _is_resnet(config):
+    if config.model_is("resnet18"):
         options = {key: value for key, value in _as_mapping(config.model).items() if key != "type"}
         for key in options.keys() - {"weights"}:
             raise ArgumentTypeError(f"resnet18 has no option {key!r}, only weights.")
@@ -51,43 +50,62 @@ def _model_spec(config: Config, data: Problem) -> Mapping[str, Any]:
         return {"layers": [{"type": "standardize", "mean": resnet.MEAN, "std": resnet.STD}, net]}
     spec = {"layers": config.model} if isinstance(config.model, list) else config.model
     if not (isinstance(spec, Mapping) and isinstance(spec.get("layers"), list) and spec["layers"]):
-        raise ArgumentTypeError("expected a list of layers, resnet18, or a mapping with `type: graph` and `layers`.")
+        raise ArgumentTypeError(
+            "expected a list of layers, tabular, resnet18, or a mapping with `type: graph` and `layers`."
+        )
     return spec
 
 
-def build_network(config: Config, data: Problem) -> Network:
+def _from_spec(config: Config, data: Problem, first: list[Any], shape: Shape, settings: Mapping[str, Any]) -> Network:
     """The model behind the layers that prepare its input, the last of which is named "input"."""
-    layers: list[Any] = [data.first_layer]
-    with at_key("augment"):
-        layers += [to_spec(create_layer("augment", **config.augment))] if config.augment else []
-    layers = [layer | {"name": name} for layer, name in zip(layers, ("scaled", "input")[-len(layers) :], strict=True)]
-    with at_key("model"):
-        spec, shape = _model_spec(config, data), data.x.shape[1:]
-        for position, given in enumerate(spec["layers"]):
-            layer = given if isinstance(given, Mapping | Network) else {"type": given}
-            if isinstance(layer, Mapping) and "reuse" not in layer:
-                layer_at(position, {key: layer[key] for key in layer if key != "from"})  # errors count as the user does
-            layers.append({"name": str(position), **layer} if isinstance(layer, Mapping) else layer)
-        inputs = {"inputs": {"raw": shape}} if spec.get("type") == "graph" else {"input_shape": shape}
-        settings = {"seed": config.seed, "dtype": config.dtype, "device": config.device}
-        net = as_layer({"type": "sequential", **spec, **inputs, **settings, "layers": layers})
-        assert isinstance(net, Network)
+    layers = [layer | {"name": name} for layer, name in zip(first, ("scaled", "input")[-len(first) :], strict=True)]
+    spec = _model_spec(config, data)
+    for position, given in enumerate(spec["layers"]):
+        layer = given if isinstance(given, Mapping | Network) else {"type": given}
+        if isinstance(layer, Mapping) and not {"reuse", "op"} & layer.keys():
+            layer_at(position, {key: layer[key] for key in layer if key != "from"})  # errors count as the user does
+        layers.append({"name": str(position), **layer} if isinstance(layer, Mapping) else layer)
+    inputs = {"inputs": {"raw": shape}} if spec.get("type") == "graph" else {"input_shape": shape}
+    net = as_layer({"type": "sequential", **spec, **inputs, **settings, "layers": layers})
+    assert isinstance(net, Network)
     _require_fitting_output(net, data.recipe.target)
+    return net
+
+
+def network_settings(config: Config, fold: int = 0) -> dict[str, Any]:
+    return {"seed": config.seed + 1_000_003 * fold, "dtype": config.dtype, "device": config.device}
+
+
+def build_network(config: Config, data: Problem, fold: int = 0) -> Network:
+    first, settings = [data.first_layer], network_settings(config, fold)
+    with at_key("augment"):
+        first += [to_spec(create_layer("augment", **config.augment))] if config.augment else []
+    with at_key("model"):
+        if config.model_is("tabular"):
+            net: Network = tabular.network(config.model, data, fold, settings)
+        elif data.scaling == "window":
+            inner = functools.partial(
+                _from_spec, config, data, [{"type": "identity"}], settings=settings | {"name": "model"}
+            )
+            net = scaled_windows.around(inner, data, settings)
+        else:
+            net = _from_spec(config, data, first, data.x.shape[1:], settings)
     with at_key("freeze"):
-        return net.freeze(*map(str, config.freeze)) if config.freeze else net
+        names = [f"{'model.' * (data.scaling == 'window')}{name}" for name in config.freeze]
+        return net.freeze(*names) if names else net
 
 
 def _require_fitting_output(net: Network, target: Target) -> None:
     wanted = len(target.classes or target.center)
     (shape, *others) = internals_of(net).output_shapes
     if others or len(shape) > 1 or (max(shape[0], 2) < wanted if target.classes else shape[0] != wanted):
-        raise ConfigError(
+        raise ArgumentError(
             f"The data has {wanted} {'classes' if target.classes else 'target(s)'}, so the model must end in a dense "
             f"layer of {wanted} unit(s) on flat values, but its output has shape {net.output_shape}."
         )
 
 
-def _build_optimizer(config: Config) -> Optimizer:
+def build_optimizer(config: Config) -> Optimizer:
     with at_key("schedule"):
         schedule = _as_mapping(config.schedule or "constant")
         rate = "max_lr" if SCHEDULES[schedule.get("type", "")] is OneCycle else "lr"
@@ -104,9 +122,9 @@ def _refuse_own_rate(spec: Mapping[str, Any], key: str) -> None:
         raise ArgumentError(f"give the rate as `lr: {spec[key]}` at the top level, where --lr can replace it.")
 
 
-def build_trainer(config: Config, data: Problem, comm: Any) -> Trainer:
-    net = build_network(config, data)
-    optimizer = _build_optimizer(config)
+def build_trainer(config: Config, data: Problem, comm: Any, fold: int = 0) -> Trainer:
+    net = build_network(config, data, fold)
+    optimizer = build_optimizer(config)
     target = data.recipe.target
     with at_key("loss"):
         loss = as_loss(config.loss)

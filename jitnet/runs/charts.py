@@ -57,3 +57,36 @@ def forecast(true: np.ndarray, predicted: np.ndarray, name: str) -> str:
         axes.legend(frameon=False)
 
     return as_svg(draw)
+
+
+def calibration(true: np.ndarray, probabilities: np.ndarray, rare: int | None) -> str:
+    """Of two classes, it is about the rare one or the second; of more, about each row's likeliest."""
+    chosen = np.full(len(true), rare != 0, int) if probabilities.shape[1] == 2 else probabilities.argmax(1)
+    said = probabilities[np.arange(len(true)), chosen]
+    bins = np.array_split(np.argsort(said), max(1, min(15, len(true) // 20)))
+
+    def draw(axes: Any) -> None:
+        axes.axline((0, 0), slope=1, color="grey", linewidth=1)
+        axes.plot([said[rows].mean() for rows in bins], [(chosen == true)[rows].mean() for rows in bins], "o-")
+        axes.set(xlabel="predicted probability", ylabel="share that came true")
+
+    return as_svg(draw)
+
+
+def backtest(values: np.ndarray, made: Mapping[int, np.ndarray], title: str) -> str:
+    """`made` has, for the index of each forecast's first step, its (steps, 3): the prediction, p10 and p90."""
+
+    def draw(axes: Any) -> None:
+        first = max(0, min(made) - 2 * len(next(iter(made.values()))) - 20)
+        axes.plot(range(first, len(values)), values[first:], color="black", linewidth=1, label="what happened")
+        for start, each in made.items():
+            steps, label = (
+                start + np.arange(len(each)),
+                "forecast, 10th to 90th percentile" if start == min(made) else None,
+            )
+            axes.plot(steps, each[:, 0], "." if len(each) == 1 else "-", color="C1", label=label)
+            axes.fill_between(steps, each[:, 1], each[:, 2], color="C1", alpha=0.25)
+        axes.set(xlabel="step", title=title)
+        axes.legend(frameon=False)
+
+    return as_svg(draw, 9.6)

@@ -22,13 +22,19 @@ TABLE_KEYS = (
     "group",
     "window",
     "horizon",
+    "scaling",
+    "forecast",
+    "season",
+    "known",
+    "folds",
     "encoding",
     "header",
     "decimal",
     "date_order",
     "missing",
+    "sheet",
 )
-_LISTS = ("drop", "categorical", "missing", "metrics", "callbacks")
+_LISTS = ("drop", "known", "categorical", "missing", "metrics", "callbacks")
 
 
 class Config(pydantic.BaseModel):
@@ -45,15 +51,22 @@ class Config(pydantic.BaseModel):
     group: str | int | None = None
     window: int | None = Field(default=None, ge=1)
     horizon: int | None = Field(default=None, ge=1)
+    scaling: Literal["training", "window"] | None = None
+    forecast: int | None = Field(default=None, ge=1)
+    season: int | None = Field(default=None, ge=1)
+    known: list[str | int] = []
     encoding: str = "utf-8"
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     missing: list[str | int | float] = []
+    sheet: str | int | None = None
     image_size: int | list[int] | None = None
     scale: float | None = Field(default=None, gt=0)
     augment: dict[str, Any] | Literal[False] | None = None
     validation: float | None = Field(default=None, ge=0, lt=1)
+    folds: int | None = Field(default=None, ge=1, le=100)
+    quick: bool | None = None
     model: Any = None
     freeze: list[str | int] = []
     loss: Any = None
@@ -64,6 +77,7 @@ class Config(pydantic.BaseModel):
     truncate: int | None = Field(default=None, ge=1)
     epochs: int | None = Field(default=None, ge=1)
     batch_size: int | None = Field(default=None, ge=1)
+    time_limit: float | None = Field(default=None, gt=0)
     class_weight: Any = None
     metrics: list[str] | None = None
     callbacks: list[Any] | None = None
@@ -73,8 +87,12 @@ class Config(pydantic.BaseModel):
     device: str = "cpu"
     threads: int | None = Field(default=None, ge=1)
 
+    def model_is(self, kind: str) -> bool:
+        return kind in (self.model, isinstance(self.model, Mapping) and self.model.get("type"))
+
     def text_style(self) -> TextStyle:
-        return TextStyle(self.encoding, self.header, self.decimal, self.date_order, tuple(map(str, self.missing)))
+        missing, sheet = tuple(map(str, self.missing)), None if self.sheet is None else str(self.sheet)
+        return TextStyle(self.encoding, self.header, self.decimal, self.date_order, missing, sheet)
 
     def to_yaml(self) -> str:
         """Without the keys that are empty."""

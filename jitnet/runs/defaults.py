@@ -3,6 +3,7 @@
 from typing import Any
 
 from jitnet.core.threads import get_threads
+from jitnet.runs import tabular
 from jitnet.runs.config import Config
 from jitnet.runs.problem import Problem, is_small, validation_fraction
 
@@ -54,21 +55,36 @@ def _for_shape(shape: tuple[int, ...], rows: int) -> dict[str, Any]:
     }
 
 
+def for_a_table(config: Config) -> Config:
+    """The choices that reading a table depends on."""
+    if config.model is None and not config.quick:
+        config = config.model_copy(update={"model": "tabular"})
+    return config.model_copy(update={"folds": config.folds or tabular.FOLDS}) if config.model_is("tabular") else config
+
+
 def complete(config: Config, data: Problem) -> Config:
     """The config with every choice made, so that it repeats the run."""
-    target, chosen = data.recipe.target, _for_shape(data.x.shape[1:], data.rows)
-    chosen["model"].append({"type": "dense", "units": len(target.classes or target.center)})
+    target, is_tabular = data.recipe.target, config.model_is("tabular")
+    if is_tabular:
+        chosen = tabular.defaults(data, config.epochs)
+        config = config.model_copy(update={"model": chosen["model"]}) if config.model == "tabular" else config
+    else:
+        chosen = _for_shape(data.x.shape[1:], data.rows)
+        chosen["model"].append({"type": "dense", "units": len(target.classes or target.center)})
+        if data.scaling == "window" and target.last is not None:
+            chosen["model"][-1]["init"] = "zeros"  # so that it starts as its linear path
     for_rare = ["roc_auc", "average_precision"] * (target.rare is not None)
-    patience = max(10, (config.epochs or chosen["epochs"]) // 2)
+    patience = max(10, (config.epochs or chosen["epochs"]) // (1 if is_tabular else 2))
+    stops_early = (len(data.split[1]) or data.folds) and (config.model is None or is_tabular)
     chosen |= {
         "task": target.task,
         "scale": data.first_layer.get("scale"),
         "augment": data.default_augment,
         "validation": validation_fraction(config, data.rows),
-        "loss": "cross_entropy" if target.classifies else "mse",
+        "loss": chosen.get("loss", "cross_entropy" if target.classifies else "mse"),
         "metrics": ["accuracy", *for_rare] if target.classifies else ["rmse", "mae", "r2"],
-        "callbacks": [{"type": "early_stopping", "patience": patience}]
-        * bool(len(data.split[1]) and config.model is None),
+        "callbacks": [{"type": "early_stopping", "patience": patience}] * bool(stops_early),
+        "scaling": data.scaling,
         "threads": get_threads(),
     }
     return config.model_copy(update={key: value for key, value in chosen.items() if getattr(config, key) is None})

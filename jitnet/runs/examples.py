@@ -1,6 +1,7 @@
 """Raw data as a trained model's inputs, in parts of bounded size."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 from jitnet.core.checks import Shape
 from jitnet.core.errors import DataError, MissingFileError
 from jitnet.data import arrays, images, sources
-from jitnet.data.tables import cells, reading, series
+from jitnet.data.tables import cells, clock, reading, series
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.files import TableFile
@@ -32,6 +33,7 @@ class Examples:
     is_used: np.ndarray
     files: list[str] = field(default_factory=list)
     skipped: Mapping[str, int] = field(default_factory=dict)  # lines of a table that are not rows of data
+    odd: Mapping[tuple[str, str], int] = field(default_factory=dict)  # unusual cells, by their kind and their column
 
 
 def parts_of(count: int, shape: Shape) -> Iterator[slice]:
@@ -65,53 +67,69 @@ def _targets(table: Table, name: str | int, target: Target, missing: tuple[str, 
 class _Windows:
     """Keeps the last rows of each series from one piece for the next."""
 
-    def __init__(self, inputs: TableInputs, lag: int, dtype: np.dtype) -> None:
+    def __init__(self, inputs: TableInputs, target: Target, lag: int, dtype: np.dtype) -> None:
         assert inputs.window
-        self._inputs, self._window, self._lag = inputs, inputs.window, lag
-        self._rows = np.zeros((0, inputs.width), dtype)
-        self._groups = np.zeros(0, np.int64)
+        self._inputs, self._window, self._lag, self._last = inputs, inputs.window, lag, target.last
+        self._rows, self._groups, self._steps = np.zeros((0, inputs.width), dtype), np.zeros(0, np.int64), np.zeros(0)
         self._numbers: dict[str, int] = {}
 
     def of(self, table: Table, rows: np.ndarray, style: TextStyle) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A view of windows, the index in it for each row, and whether that window is complete."""
-        groups = np.zeros(len(table), np.int64)
+        inputs, groups, steps = self._inputs, np.zeros(len(table), np.int64), np.zeros(len(table))
         needed = self._window + self._lag - 1
-        if self._inputs.group:
-            codes, names = table[self._inputs.group].categories(())
+        if inputs.group:
+            codes, names = table[inputs.group].categories(())
             groups = np.array(
                 [self._numbers.setdefault(cells.category_key(name), len(self._numbers)) for name in (*names, "")]
             )[codes]
-        self._inputs.require_time_order(table, style, groups)
-        groups = np.r_[self._groups, groups]
-        order = np.argsort(groups, kind="stable")
-        rows = np.concatenate([self._rows, rows])[order]
-        groups = groups[order]
+        if inputs.clock:
+            clock.require_order(table, inputs.clock.column, times := inputs.times(table, style), groups)
+            steps = inputs.clock.in_steps(times)
+        elif dated := [name for name in inputs.date_orders if (inputs.dates(table, name, style) // 1).any()]:
+            clock.require_order(table, dated[0], inputs.dates(table, dated[0], style), groups)
+        order = np.argsort(groups := np.r_[self._groups, groups], kind="stable")
+        rows, groups, steps = np.r_[self._rows, rows][order], groups[order], np.r_[self._steps, steps][order]
         index = np.argsort(order)[len(self._rows) :]
-        before, after = series.positions_in_groups(groups)
-        self._rows, self._groups = rows[after < needed], groups[after < needed]
+        before, is_early = rows_before(inputs, rows, groups, steps, self._last)
+        is_kept = (series.positions_in_groups(groups)[1] < max(needed, 1)) & ~is_early
+        self._rows, self._groups, self._steps = rows[is_kept], groups[is_kept], steps[is_kept]
         return series.windows_of(rows, self._window, self._lag), index, before[index] >= needed
+
+
+def rows_before(
+    inputs: TableInputs, rows: np.ndarray, groups: np.ndarray, steps: np.ndarray, last: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fills the rows, which are sorted by series. For each, gives the number before it since a gap or the beginning.
+
+    A series begins with the first value in column `last`. The second result marks the rows before that, which get −1.
+    """
+    is_early = series.fill_rows(rows, groups, last)
+    follows_a_break = np.r_[False, is_early[:-1]]
+    if inputs.clock and inputs.fills:
+        follows_a_break |= clock.differences(steps, groups) > inputs.clock.longest
+    return np.where(is_early, -1, series.positions_in_groups(series.stretches(groups, follows_a_break))[0]), is_early
+
+
+def tables_of(data: Any, inputs: TableInputs, style: TextStyle) -> Iterable[Table]:
+    """Pieces of files, or what Python gave."""
+    if not (is_path(data) or _are_paths(data)):
+        return [from_python(data)]
+    known = inputs.columns if inputs.has_header else ()
+    as_text = [inputs.group] if inputs.group else []
+    files = (TableFile(path, style, as_text, known, inputs.decimal) for path in ([data] if is_path(data) else data))
+    return (piece for file in files for piece in file.pieces())
 
 
 def table_examples(
     data: Any, inputs: TableInputs, target: Target, style: TextStyle, dtype: np.dtype, with_targets: bool, y: Any
 ) -> Iterator[Examples]:
     """With targets, a time series' window is the one that the row's target is to be forecast from."""
-    tables: Iterable[Table]
-    if is_path(data) or _are_paths(data):
-        known = inputs.columns if inputs.has_header else ()
-        files = (
-            TableFile(path, style, [inputs.group] if inputs.group else [], known, inputs.decimal)
-            for path in ([data] if is_path(data) else data)
-        )
-        tables = (piece for file in files for piece in file.pieces())
-    else:
-        tables = [from_python(data)]
-    windows = inputs.window and _Windows(inputs, inputs.horizon * with_targets, dtype)
+    windows = inputs.window and _Windows(inputs, target, inputs.horizon * with_targets, dtype)
     done = 0
     labels = None if y is None else from_python({target.name: np.ravel(y)})
-    for piece in filter(len, tables):
+    for piece in filter(len, tables_of(data, inputs, style)):
         table = inputs.matched(piece, target.name)
-        x = inputs.matrix(table, style, dtype)
+        x = inputs.matrix(table, style, dtype, odd := Counter[tuple[str, str]]())
         index = np.arange(len(table))
         is_used = np.ones(len(table), bool)
         if windows:
@@ -123,8 +141,8 @@ def table_examples(
             values, has_target = _targets(own, target.name, target, inputs.missing + style.missing)
             is_used, done = is_used & has_target, done + len(table)
         for part in parts_of(len(table), x.shape[1:]):
-            skipped = {} if part.start else table.skipped
-            yield Examples(x[index[part][is_used[part]]], values[part][is_used[part]], is_used[part], skipped=skipped)
+            counts = ({}, {}) if part.start else (table.skipped, +odd)
+            yield Examples(x[index[part][is_used[part]]], values[part][is_used[part]], is_used[part], [], *counts)
     if labels and len(labels) != done:
         raise DataError(f"y must have {done} values, one for each row, got {len(labels)}.")
 
@@ -181,6 +199,6 @@ def array_examples(
         y = _array_targets(y, target)
         arrays.require_same_length([("x", x), ("y", y)])
     for part in parts_of(len(x if files else arrays.as_batch("x", x, shape)), shape):
-        own = images.load_images(x[part], shape) if files else x[part]
+        own = images.load_images(x[part], shape, inputs.levels) if files else x[part]
         names = [os.fspath(each) for each in x[part] if is_path(each)] if files else []
         yield Examples(own, y[part] if with_targets else None, np.ones(len(own), bool), names)

@@ -31,6 +31,11 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def checkpoint_name(fit: int) -> str:
+    """A run of several fits has a checkpoint for each."""
+    return CHECKPOINT.replace(".", f"-{fit + 1}.") if fit else CHECKPOINT
+
+
 def model_file(path: PathLike) -> PathLike:
     if Path(path, CHECKPOINT).exists() and not Path(path, MODEL).exists():
         raise MissingFileError(f"The run in {path} is not finished. Go on with: jitnet train --resume --out {path}")
@@ -98,7 +103,10 @@ class RunFolder:
     def begin(self, config: str, *, is_resumed: bool) -> None:
         """Unless it is resumed, an earlier run's files go, so that none is taken for this one's."""
         with explained("use the run folder", self.path):
-            for name in () if is_resumed else _FILES:
+            later = [
+                path.name for path in self.path.iterdir() if re.fullmatch(r"checkpoint-\d+\.safetensors", path.name)
+            ]
+            for name in () if is_resumed else (*later, *_FILES):
                 (self.path / name).unlink(missing_ok=True)
         self.write(CONFIG, config)
 

@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from jitnet.networks.network import Network
 from jitnet.networks.probabilities import apply_link
 from jitnet.runs.examples import Examples, array_examples, table_examples
 from jitnet.runs.folder import model_file
+from jitnet.runs.forecasts.forecaster import Forecaster
 from jitnet.runs.recipe import ArrayInputs, Recipe, Target
 from jitnet.runs.scoring import Scores
 from jitnet.storage.files import PathLike
@@ -30,30 +31,17 @@ class Model:
     net: Network
     recipe: Recipe
 
-    def score(self, parts: Iterator[Examples]) -> dict[str, Any]:
-        scores = Scores(self.recipe.target, self.recipe.metrics)
-        with as_saved():
-            trainer = Trainer(self.net.copy(), self.recipe.loss, metrics=[])
-        rows, loss = 0, 0.0
-        for part in parts:
-            if len(part.x):
-                scores.add(self.answers(part.x), part.y)
-                loss += len(part.x) * trainer.evaluate(part.x, self.recipe.encode(part.y, part.x))["loss"]
-                rows += len(part.x)
-        if not rows:
-            raise DataError(f"No row has a value for {self.recipe.target.name!r}, or enough rows before it.")
-        return {"loss": loss / rows, **scores.figures()}
+    def score(self, parts: Iterable[Examples]) -> dict[str, Any]:
+        return score_each((self, part) for part in parts)
 
-    def examples(
-        self, data: Any, style: dict[str, Any], *, with_targets: bool = False, y: Any = None
-    ) -> Iterator[Examples]:
-        for key in style:
-            if key not in vars(TextStyle()):
-                raise ArgumentTypeError(f"There is no option {key!r}. {suggest(key, vars(TextStyle()))}")
+    def evaluate(self, data: Any, style: TextStyle, y: Any = None) -> dict[str, Any]:
+        return self.score(self.examples(data, style, with_targets=True, y=y))
+
+    def examples(self, data: Any, style: TextStyle, *, with_targets: bool = False, y: Any = None) -> Iterator[Examples]:
         inputs, target = self.recipe.inputs, self.recipe.target
         if isinstance(inputs, TableInputs):
-            style = style | {"missing": tuple(map(str, np.atleast_1d(style.get("missing", ()))))}
-            return table_examples(data, inputs, target, TextStyle(**style), self.net.dtype, with_targets, y)
+            return table_examples(data, inputs, target, style, self.net.dtype, with_targets, y)
+        assert isinstance(inputs, ArrayInputs)
         if inputs.kind == "images" and isinstance(data, np.ndarray) and data.dtype.kind == "f" and data.size:
             scale = getattr(self.net.layers[0], "scale", 1)
             if scale < 0.1 and 0 < data.max() <= 1:
@@ -79,6 +67,31 @@ class Model:
         return answers
 
 
+def score_each(parts: Iterable[tuple[Model, Examples]]) -> dict[str, Any]:
+    """The figures of all the parts together, each answered by its own model. They share one recipe."""
+    scores, trainer, latest, rows, loss = None, None, None, 0, 0.0
+    for model, part in parts:
+        scores = scores or Scores(model.recipe.target, model.recipe.metrics)
+        if model is not latest or trainer is None:
+            with as_saved():
+                trainer, latest = Trainer(model.net.copy(), model.recipe.loss, metrics=[]), model
+        if len(part.x):
+            scores.add(model.answers(part.x), part.y)
+            loss += len(part.x) * trainer.evaluate(part.x, model.recipe.encode(part.y, part.x))["loss"]
+            rows += len(part.x)
+    if not (rows and scores):
+        named = repr(latest.recipe.target.name) if latest else "the target"
+        raise DataError(f"No row has a value for {named}, or enough rows before it.")
+    return {"loss": loss / rows, **scores.figures()}
+
+
+def text_style(options: dict[str, Any]) -> TextStyle:
+    for key in options:
+        if key not in vars(TextStyle()):
+            raise ArgumentTypeError(f"There is no option {key!r}. {suggest(key, vars(TextStyle()))}")
+    return replace(TextStyle(**options), missing=tuple(map(str, np.atleast_1d(options.get("missing", ())))))
+
+
 def _plain_recipe(path: PathLike, net: Network) -> Recipe:
     """For a network that the library saved: arrays in, and class numbers or its own outputs out."""
     (shape, *others), link = internals_of(net).output_shapes, internals_of(net).links[0]
@@ -97,7 +110,7 @@ def _plain_recipe(path: PathLike, net: Network) -> Recipe:
     return Recipe(inputs=ArrayInputs(kind="arrays"), target=target, preprocesses=False, loss=loss, metrics=metrics)
 
 
-def model_of(path: PathLike, net: Network) -> Model:
+def model_of(path: PathLike, net: Network) -> Model | Forecaster:
     try:
         recipe = (
             Recipe.model_validate(internals_of(net).recipe) if internals_of(net).recipe else _plain_recipe(path, net)
@@ -109,8 +122,8 @@ def model_of(path: PathLike, net: Network) -> Model:
         ) from None
     if reason := recipe.misfit(net.input_shape, internals_of(net).output_shapes[0][-1]):
         raise FileFormatError(f"Cannot load {path}: its recipe is damaged: {reason}.")
-    return Model(net, recipe)
+    return (Forecaster if recipe.inputs.kind == "series" else Model)(net, recipe)
 
 
-def load_model(path: PathLike, device: str = "cpu") -> Model:
+def load_model(path: PathLike, device: str = "cpu") -> Model | Forecaster:
     return model_of(path, load(model_file(path), raw=True, device=device))

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from jitnet.core import messages
 from jitnet.data.tables.cells import plain_number
 
 
@@ -25,3 +26,7 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
+
+
+def say(text: str) -> None:
+    messages.say(printable(text))

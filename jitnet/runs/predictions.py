@@ -1,15 +1,17 @@
 """What `jitnet predict` writes."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from jitnet.core.errors import DataError
+from jitnet.data.tables.cells import TextStyle
+from jitnet.runs.forecasts.forecaster import Forecaster
 from jitnet.runs.model import Model
 from jitnet.runs.output import csv_text, inert
+from jitnet.runs.remarks import Remarks
 
 
 def _figures(values: np.ndarray) -> list[str]:
@@ -17,16 +19,22 @@ def _figures(values: np.ndarray) -> list[str]:
 
 
 def predictions_as_csv(
-    model: Model, paths: Sequence[str], style: dict[str, Any], with_probabilities: bool, skipped: Counter[str]
+    model: Model | Forecaster, paths: Sequence[str], style: TextStyle, with_probabilities: bool, remarks: Remarks
 ) -> Iterator[str]:
-    """The text, a part at a time. `skipped` gets the count of each kind of line that is not a row of data."""
+    """The text, a part at a time."""
+    if isinstance(model, Forecaster):
+        made = model.forecast(paths, style, remarks)
+        texts = (_figures(each) if each.dtype.kind == "f" else map(inert, each.astype(str)) for each in made.values())
+        yield csv_text([[*map(inert, made)], *zip(*texts, strict=True)])
+        return
     labels = np.array([*map(inert, model.recipe.target.classes), ""], object)
     has_files = False
     sources = [paths] if model.recipe.inputs.kind == "table" else paths  # a time series goes on from file to file
     parts = (part for source in sources for part in model.examples(source, style))
     for number, part in enumerate(parts):
         answers, columns = model.answers_by_row(part), dict[str, Any]()
-        skipped.update(part.skipped)
+        remarks.skipped.update(part.skipped)
+        remarks.odd.update(part.odd)
         if number == 0:
             has_files = bool(part.files)
         elif has_files != bool(part.files):

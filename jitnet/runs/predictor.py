@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from jitnet.core.errors import DataError, JitnetError, StateError
 from jitnet.networks.network import Network
-from jitnet.runs.model import Model, load_model
+from jitnet.runs.forecasts.forecaster import Forecaster
+from jitnet.runs.model import Model, load_model, text_style
+from jitnet.runs.remarks import Remarks
 from jitnet.storage.files import PathLike
 
-_TEXT_OPTION = re.compile(r"--(encoding|header|decimal|date-order|missing)\b")
+_TEXT_OPTION = re.compile(r"--(encoding|header|decimal|date-order|missing|sheet)\b")
 
 
 @contextlib.contextmanager
@@ -30,11 +33,11 @@ class Predictor:
     """Takes raw data and gives labels or values in the target's own units. `jitnet.load_predictor` makes one.
 
     A table is a path or paths, a data frame, a dict of columns, or one or more dicts of a row each. Images are a
-    folder, paths, Pillow images or an array. The options `encoding`, `header`, `decimal`, `date_order` and `missing`
-    say how a table's file is written.
+    folder, paths, Pillow images or an array. The options `encoding`, `header`, `decimal`, `date_order`, `missing` and
+    `sheet` say how a table's file is written.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model | Forecaster) -> None:
         self._model = model
 
     @property
@@ -51,7 +54,12 @@ class Predictor:
         return self._model.recipe.target.labels.tolist() if self._model.recipe.target.classifies else None
 
     def predict(self, data: Any, **style: Any) -> np.ndarray:
-        """A label or a value for each row. A time series has NaN, or None, until its first window is complete."""
+        """A label or a value for each row. A time series has NaN, or None, until its first window is complete.
+
+        A model that was trained with `--forecast` gives the column `prediction` of `forecast`.
+        """
+        if isinstance(self._model, Forecaster):
+            return self.forecast(data, **style)["prediction"]
         answers = self._all_answers(data, style)
         if not self._model.recipe.target.classifies:
             return answers[:, 0] if answers.shape[1] == 1 else answers
@@ -62,6 +70,16 @@ class Predictor:
             labels[is_lacking] = None
         return labels
 
+    def forecast(self, data: Any, **style: Any) -> dict[str, np.ndarray]:
+        """The columns that `jitnet predict` writes, with a row for each step after the end of each series."""
+        if not isinstance(self._model, Forecaster):
+            raise StateError("This model was not trained with --forecast. Use predict.")
+        with _options_as_arguments():
+            columns = self._model.forecast(data, text_style(style), remarks := Remarks())
+        for note in remarks.notes:
+            warnings.warn(note, stacklevel=2)
+        return columns
+
     def predict_proba(self, data: Any, **style: Any) -> np.ndarray:
         if not self._model.recipe.target.classifies:
             raise StateError("This is a regression model, which gives values and not probabilities.")
@@ -70,11 +88,12 @@ class Predictor:
     def evaluate(self, data: Any, y: Any = None, **style: Any) -> dict[str, Any]:
         """The loss and the metrics, against `y` or else the data's own targets. Rows without one are skipped."""
         with _options_as_arguments():
-            return self._model.score(self._model.examples(data, style, with_targets=True, y=y))
+            return self._model.evaluate(data, text_style(style), y)
 
     def _all_answers(self, data: Any, style: dict[str, Any]) -> np.ndarray:
+        assert isinstance(self._model, Model)
         with _options_as_arguments():
-            parts = [self._model.answers_by_row(part) for part in self._model.examples(data, style)]
+            parts = [self._model.answers_by_row(part) for part in self._model.examples(data, text_style(style))]
         if not parts:
             raise DataError("The data has no rows.")
         return np.concatenate(parts)

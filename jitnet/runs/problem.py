@@ -1,6 +1,6 @@
 """Data that is ready to train on, and the choices about a target that all kinds of data share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,9 @@ class Problem:
     describe: Callable[[int], tuple[str, str]]  # a row's place in the source, and its contents
     test: Any = None  # the data, and perhaps its targets
     default_augment: dict[str, Any] | None = None
+    folds: Sequence[np.ndarray] = ()  # if there are any, they divide the training rows, and each has a model of its own
+    sample_weight: np.ndarray | None = None
+    scaling: str | None = None  # of a time series
 
     @property
     def rows(self) -> int:
@@ -43,7 +46,9 @@ def is_small(rows: int) -> bool:
 
 
 def validation_fraction(config: Config, rows: int) -> float:
-    return (0.2 if is_small(rows) else 0.05) if config.validation is None else config.validation
+    if config.validation is not None:
+        return config.validation
+    return 0.0 if (config.folds or 1) > 1 else 0.2 if is_small(rows) else 0.05
 
 
 def split_rows(config: Config, rows: int, labels: np.ndarray | None, groups: np.ndarray | None = None) -> splits.Split:

@@ -6,7 +6,10 @@ import numpy as np
 import pydantic
 
 from jitnet.data.tables import cells
-from jitnet.data.tables.features import Stored, TableInputs
+from jitnet.data.tables.features import TableInputs
+from jitnet.data.tables.stored import Stored
+
+GROWTH = 0.3  # a forecast's constant input, in the units of the logarithms
 
 
 class ArrayInputs(Stored):
@@ -14,6 +17,40 @@ class ArrayInputs(Stored):
 
     kind: Literal["arrays", "images"]
     target_column: int | None = None  # in a matrix that holds the targets too
+    levels: tuple[float, float] | None = None  # black and white, in image files of more than 8 bits
+
+
+class SeriesInputs(Stored):
+    """For a forecast of `steps` steps. The first of the table's numbers is the target, and the `known` ones come last.
+
+    The network takes the target's last `window` values, `GROWTH` for logarithms or else 0, each other column's `recent`
+    values, each known column's next `steps`, and the sine and cosine of each cycle at the first step. A known category
+    is a column for each of its values.
+    """
+
+    kind: Literal["series"] = "series"
+    table: TableInputs
+    known: list[str]
+    steps: int = pydantic.Field(ge=1)
+    window: int = pydantic.Field(default=2, ge=2)
+    season: int = pydantic.Field(default=1, ge=1)
+    recent: int = pydantic.Field(default=1, ge=1)
+    cycles: list[Literal["year", "week", "day"]] = []
+    is_regular: bool = True  # if so, the times say where steps are missing; otherwise each row is a step
+    logarithmic: bool = False  # whether the network sees and gives the logarithms of a series that is all positive
+    never_negative: bool = False  # the target in training; nor then is a forecast, unless its series is
+
+    @property
+    def covariates(self) -> int:
+        return len(self.table.numbers) - 1 + sum(len(each.values) for each in self.table.categories)
+
+    @property
+    def known_count(self) -> int:
+        return self.covariates - sum(each.column not in self.known for each in self.table.numbers[1:])
+
+    @property
+    def width(self) -> int:
+        return self.window + 1 + self.covariates * self.recent + self.known_count * self.steps + 2 * len(self.cycles)
 
 
 class Target(Stored):
@@ -49,7 +86,7 @@ class Target(Stored):
 
 
 class Recipe(Stored):
-    inputs: Annotated[TableInputs | ArrayInputs, pydantic.Field(discriminator="kind")]
+    inputs: Annotated[TableInputs | ArrayInputs | SeriesInputs, pydantic.Field(discriminator="kind")]
     target: Target
     preprocesses: bool = True  # False if the bare network takes the raw data and its outputs are numbered as the labels
     loss: Any = None
@@ -58,6 +95,9 @@ class Recipe(Stored):
     def misfit(self, input_shape: Any, outputs: int) -> str | None:
         """Why it cannot belong to a network with these sizes, if it cannot."""
         target, inputs = self.target, self.inputs
+        if isinstance(inputs, SeriesInputs):
+            is_sound = inputs.table.numbers and inputs.season < inputs.window >= inputs.recent and not target.classifies
+            return None if is_sound and (input_shape, outputs) == ((inputs.width,), 3) else "it is not this forecast's"
         if target.classifies:
             if not 2 <= len(target.classes) <= max(outputs, 2) or (target.rare or 0) >= len(target.classes):
                 return f"it has {len(target.classes)} classes for {outputs} outputs"

@@ -1,68 +1,22 @@
-"""report.html: one page that needs no other file."""
+"""report.html"""
 
 import base64
-import html
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jitnet.runs import charts
+from jitnet.runs.findings import Findings
 from jitnet.runs.output import printable
+from jitnet.runs.page import Markup, escaped, figures_table, page, table, tag
 from jitnet.runs.problem import Problem
-from jitnet.runs.scoring import Scores
 
 _MISTAKES = 10
 _MOST_CLASSES = 25
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2330; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
-h2 { margin-top: 2rem; font-size: 1.2rem; }
-section { overflow-x: auto; }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { padding: .3rem .7rem; border-bottom: 1px solid #dde1e8; text-align: left; vertical-align: top; }
-.counts td, .counts th { text-align: right; }
-svg { max-width: 100%; height: auto; }
-img { width: 64px; image-rendering: pixelated; }
-pre { background: #f4f6f9; padding: .8rem; overflow-x: auto; font-size: 13px; }
-"""
-
-
-class Markup(str):
-    """What is HTML already. All other text is escaped."""
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, Markup):
-        return value
-    if isinstance(value, float):
-        return f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
-    return html.escape(printable(str(value)))
-
-
-def _tag(name: str, *contents: Any, attributes: str = "") -> Markup:
-    return Markup(f"<{f'{name} {attributes}'.strip()}>{''.join(map(_text, contents))}</{name}>")
-
-
-def _table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> Markup:
-    body = (_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows)
-    return _tag("table", _tag("tr", *(_tag("th", cell) for cell in header)), *body)
-
-
-def baseline(data: Problem, rows: np.ndarray) -> tuple[str, dict[str, Any]]:
-    """The name and the figures, on these rows, of a model that has learned nothing from the inputs."""
-    target, known = data.recipe.target, data.y[data.split[0]]
-    if target.classifies:
-        name = "always the commonest class"
-        answers = np.bincount(known, minlength=len(target.classes)) / len(known)
-    elif target.last is None:
-        name, answers = "always the mean", known.mean(0)
-    else:
-        name, answers = "the last known value", data.recipe.last_values(data.x)[rows]
-    scores = Scores(target, data.recipe.metrics)
-    scores.add(np.broadcast_to(answers, (len(rows), answers.shape[-1])), data.y[rows])
-    return name, scores.figures()
+_COLUMNS_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -73,47 +27,33 @@ class Report:
     data: Problem
     rows: np.ndarray
     answers: np.ndarray
+    findings: Findings
 
-    def html(
-        self,
-        history: Mapping[str, list[Any]],
-        metrics: Mapping[str, Any],
-        baseline_name: str,
-        summary: str,
-        config: str,
-    ) -> str:
-        part = "validation" if len(self.data.split[1]) else "training"
-        classifies = self.data.recipe.target.classifies
+    def html(self, history: Mapping[str, list[Any]], metrics: Mapping[str, Any], summary: str, config: str) -> str:
+        part = "validation" if len(self.data.split[1]) else "out-of-fold" if self.data.folds else "training"
+        target, findings = self.data.recipe.target, self.findings
         drawn = [name for name in history if not name.startswith("val_") and np.ndim(history[name][0]) == 0]
-        comparison = "Confusion matrix" if classifies else "Predicted against true"
+        comparison = "Confusion matrix" if target.classifies else "Predicted against true"
+        labels = {"validation": part.capitalize(), "test": "Test"}
+        labels |= {"baseline": f"Baseline on the {part} rows: {findings.baseline_name}", "linear": "A linear model"}
+        results = figures_table({label: metrics[key] for key, label in labels.items() if key in metrics})
+        true = self.data.y[self.rows]
         sections = {
-            "Results": [self._results(metrics, f"Baseline on the {part} rows: {baseline_name}")],
+            "Results": [results, *(tag("p", tag("strong", warning)) for warning in findings.warnings)],
             "Training": [Markup(charts.curves(history, name)) for name in drawn[:4]],
-            f"{comparison}, on the {part} rows": [self._confusions()] if classifies else self._scatter(),
+            f"{comparison}, on the {part} rows": [self._confusions()] if target.classifies else self._scatter(),
+            "Calibration": [Markup(charts.calibration(true, self.answers, target.rare))] if target.classifies else [],
+            "Columns that matter": self._importance() if findings.importance else [],
             "Worst mistakes": [self._mistakes()],
-            "Data": [_tag("ul", *(_tag("li", note) for note in self.data.notes))],
-            "Model": [_tag("pre", summary)],
-            "Config": [_tag("pre", config)],
         }
-        head = Markup('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">')
-        title = f"{self.title}: {self.data.recipe.target.task} of {self.data.recipe.target.name}"
-        body = [_tag("section", _tag("h2", name), *contents) for name, contents in sections.items()]
-        page = (
-            _tag("head", head, _tag("title", title), _tag("style", Markup(_STYLE))),
-            _tag("body", _tag("h1", title), *body),
-        )
-        return "<!DOCTYPE html>\n" + _tag("html", *page, attributes='lang="en"')
+        return page(f"{self.title}: {target.task} of {target.name}", sections, self.data.notes, summary, config)
 
-    def _results(self, metrics: Mapping[str, Any], baseline_name: str) -> Markup:
-        parts = {
-            label: metrics[key]
-            for key, label in (("validation", "Validation"), ("test", "Test"), ("baseline", baseline_name))
-            if key in metrics
-        }
-        names = list(
-            dict.fromkeys(name for part in parts.values() for name, value in part.items() if np.ndim(value) == 0)
+    def _importance(self) -> list[Markup]:
+        shown = list(self.findings.importance.items())[:_COLUMNS_SHOWN]
+        note = (
+            "How much the error grows when a column is shuffled. Columns that say the same can each seem not to matter."
         )
-        return _table(["", *names], ([label, *(part.get(name, "") for name in names)] for label, part in parts.items()))
+        return [tag("p", note), table(["Column", "Error"], ([name, f"{ratio - 1:+.1%}"] for name, ratio in shown))]
 
     def _confusions(self) -> Markup:
         classes = self.data.recipe.target.classes
@@ -121,20 +61,20 @@ class Report:
         predicted = self.answers.argmax(1)
         wrong = np.bincount(np.r_[true[true != predicted], predicted[true != predicted]], minlength=len(classes))
         shown = np.sort(np.argsort(-wrong, kind="stable")[:_MOST_CLASSES])
-        rows = [_tag("tr", _tag("th", "true ↓ predicted →"), *(_tag("th", classes[index]) for index in shown))]
+        rows = [tag("tr", tag("th", "true ↓ predicted →"), *(tag("th", classes[index]) for index in shown))]
         for index in shown:
             counts, cells = np.bincount(predicted[true == index], minlength=len(classes)), []
             for other in shown:
                 strength = 0.6 * (counts[other] / max(1, counts.sum())) ** 0.5
                 colour = f"{'46,125,50' if other == index else '198,40,40'},{strength:.2f}"
-                cells.append(_tag("td", counts[other], attributes=f'style="background:rgba({colour})"'))
-            rows.append(_tag("tr", _tag("th", classes[index]), *cells))
+                cells.append(tag("td", counts[other], attributes=f'style="background:rgba({colour})"'))
+            rows.append(tag("tr", tag("th", classes[index]), *cells))
         note = (
-            _tag("p", f"These are the {len(shown)} most confused of {len(classes)} classes.")
+            tag("p", f"These are the {len(shown)} most confused of {len(classes)} classes.")
             if len(shown) < len(classes)
             else ""
         )
-        return _tag("div", note, _tag("table", *rows, attributes='class="counts"'))
+        return tag("div", note, tag("table", *rows, attributes='class="counts"'))
 
     def _scatter(self) -> list[Markup]:
         given = (self.data.y[self.rows, 0], self.answers[:, 0], printable(self.data.recipe.target.name))
@@ -158,12 +98,12 @@ class Report:
                 pair = true[index, column], self.answers[index, column]
             rows.append(
                 [
-                    Markup(_text(place).replace(" ", "&nbsp;", 1)),
+                    Markup(escaped(place).replace(" ", "&nbsp;", 1)),
                     *pair,
                     contents or _thumbnail(self.data.x[self.rows[index]]),
                 ]
             )
-        return _table(["Where", "True", "Predicted", "Input"], rows) if rows else _tag("p", "There are none.")
+        return table(["Where", "True", "Predicted", "Input"], rows) if rows else tag("p", "There are none.")
 
 
 def _thumbnail(sample: np.ndarray) -> str:

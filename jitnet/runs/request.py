@@ -1,5 +1,6 @@
 """What the command line asks of a run, before the data has been seen."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from jitnet.runs.config import Config
 from jitnet.runs.folder import CHECKPOINT, CONFIG, latest_run, run_name
 
 # The checkpoint itself notices other data.
-_MAY_CHANGE = ("epochs", "threads", "device", "precision", "test", "data")
+_MAY_CHANGE = ("epochs", "threads", "device", "precision", "test", "data", "time_limit", "quick")
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,15 @@ class Request:
     out: Path | None
     earlier: Config | None  # of the run that is resumed
 
+    @property
+    def is_of_first_release(self) -> bool:
+        """Whether it resumes a series that was begun with missing values as the mean, and must go on so."""
+        return bool(self.earlier and self.earlier.window and not (self.earlier.scaling or self.earlier.forecast))
+
     def require_unchanged(self, config: Config) -> None:
         for key in Config.model_fields if self.earlier else ():
-            if key not in _MAY_CHANGE and (then := getattr(self.earlier, key)) != (now := getattr(config, key)):
+            then, now = getattr(self.earlier, key), getattr(config, key)
+            if key not in _MAY_CHANGE and then != now and (then, key) != (None, "scaling"):
                 raise ConfigError(f"The run in {self.out} began with {key}: {then}, so it cannot go on with {now}.")
 
 
@@ -36,6 +43,8 @@ def make_request(
     inner = {key: assigned.pop(key) for key in list(assigned) if "." in key}
     in_file = configs.read_settings(file) if file else {}
     settings = in_file | configs.with_absolute_paths({**assigned, **options}, Path())
+    if any(re.match(r"model\.-?\d", key) for key in inner) and not {"model", "window"} & settings.keys():
+        settings["quick"] = True  # whose model is a list of layers
     places = {key: f"{file}: {key}" for key in in_file} | {key: f"--set {key}" for key in assigned}
     places |= {key: f"--{key.replace('_', '-')}" for key in options}
     config, earlier = configs.checked(settings, places), None

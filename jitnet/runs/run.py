@@ -1,43 +1,46 @@
 """One run of `jitnet train`, from the request to the run folder."""
 
 import contextlib
+import time
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jitnet.core import messages
 from jitnet.core.errors import ConfigError
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.core.threads import set_threads
 from jitnet.data.sources import kind_of
 from jitnet.networks.internals import internals_of
-from jitnet.runs import building, defaults, report
+from jitnet.runs import averaging, building, defaults, findings, report
 from jitnet.runs.array_problem import array_problem
 from jitnet.runs.assignments import with_inner_values
 from jitnet.runs.config import TABLE_KEYS, Config
-from jitnet.runs.examples import Examples, parts_of
+from jitnet.runs.examples import Examples
+from jitnet.runs.fits import Fits, deadline_of, mean_history, within_deadline
 from jitnet.runs.folder import CHECKPOINT, MODEL, RunFolder, claim, run_name
-from jitnet.runs.model import Model
-from jitnet.runs.output import printable
+from jitnet.runs.forecasts import run as forecasts
+from jitnet.runs.model import Model, score_each
+from jitnet.runs.output import say
 from jitnet.runs.problem import Problem
 from jitnet.runs.request import Request
-from jitnet.runs.table_problem import table_problem
-from jitnet.training.callbacks import Callback, EarlyStopping, Run
+from jitnet.runs.table_columns import read_table
+from jitnet.runs.table_problem import table_problem, window_problem
 from jitnet.training.losses.base import LOSSES
 from jitnet.training.trainer import Trainer
 
+_NEEDS = {
+    "horizon": ("window", "how many rows each forecast is made from"),
+    "scaling": ("window", "it is about the windows of a time series"),
+    "season": ("forecast", "how many steps to forecast"),
+    "known": ("forecast", "how many steps to forecast"),
+}
 
-def _say(text: str) -> None:
-    messages.say(printable(text))
 
-
-def prepare(request: Request, ranks: Ranks = ALONE) -> tuple[Config, Problem, Trainer]:
-    """The complete config, the data and the trainer. All is checked, and nothing is written."""
-    config, is_table = request.config, kind_of(request.config.data) == "table"
+def _checked(config: Config) -> Config:
+    is_table = kind_of(config.data) == "table"
     for key in ("image_size", "scale", "augment") if is_table else TABLE_KEYS:
         if getattr(config, key) != getattr(Config(), key):
             raise ConfigError(f"{key} is for {'images' if is_table else 'tables'}, and {config.data} is not that.")
@@ -45,100 +48,110 @@ def prepare(request: Request, ranks: Ranks = ALONE) -> tuple[Config, Problem, Tr
         raise ConfigError(
             f"--target is for tables and NumPy files, but the data is {config.data}. Name yours with --data."
         )
-    if config.horizon and not config.window:
-        raise ConfigError("--horizon needs --window: how many rows each forecast is made from.")
+    for key, (needed, reason) in _NEEDS.items():
+        if getattr(config, key) and not getattr(config, needed):
+            raise ConfigError(f"--{key} needs --{needed}: {reason}.")
+    if (config.folds or 1) > 1 and (config.window or config.forecast):
+        raise ConfigError("--folds would train on the future, so it cannot go with --window or --forecast.")
     if config.threads:
         set_threads(config.threads)
-    data = table_problem(config) if is_table else array_problem(building.with_model_needs(config))
+    return config
+
+
+def completed(request: Request, config: Config, data: Problem, deadline: float, ranks: Ranks) -> tuple[Config, Trainer]:
+    """The config with every choice made, and the first trainer. The data's recipe gets its loss and metrics."""
     config = with_inner_values(defaults.complete(config, data), request.inner_values)
+    if config.time_limit and not request.config.epochs:
+        rows, samples = data.split[0][:2000], len(data.split[0]) * max(1, len(data.folds) - 1)
+        x, y = data.x[rows], data.recipe.encode(data.y[rows], data.x[rows])
+        config = ranks.on_first(
+            lambda: within_deadline(config, deadline, building.build_trainer(config, data, None), x, y, samples)
+        )
     request.require_unchanged(config)
     trainer = building.build_trainer(config, data, ranks.comm)
     (loss,) = trainer._objective.losses
-    data.recipe.loss, data.recipe.metrics = LOSSES.spec_of(loss, loss._options()), config.metrics or []
+    # An average's probabilities are calibrated, which undoes any smoothing.
+    options = {key: value for key, value in loss._options().items() if not (data.folds and key == "label_smoothing")}
+    data.recipe.loss, data.recipe.metrics = LOSSES.spec_of(loss, options), config.metrics or []
     internals_of(trainer.net).recipe = data.recipe.model_dump(mode="json")
+    return config, trainer
+
+
+def prepare(request: Request, ranks: Ranks = ALONE, began: float | None = None) -> tuple[Config, Any, Trainer]:
+    """The complete config, the data and the first trainer. All is checked, and nothing is written."""
+    config = _checked(request.config)
+    deadline = deadline_of(config, time.monotonic() if began is None else began)
+    if config.forecast:
+        return forecasts.prepare(request, read_table(config), deadline, ranks)
+    if kind_of(config.data) != "table":
+        data = array_problem(building.with_model_needs(config))
+    elif config.window:
+        data = window_problem(read_table(config), config, fills=not request.is_of_first_release)
+    else:
+        data = table_problem(read_table(config), config := defaults.for_a_table(config))
+    config, trainer = completed(request, config, data, deadline, ranks)
     return config, data, trainer
 
 
-class _Beginning(Callback):
-    """Clears the folder once the data has passed its checks, and before any time is spent."""
+def train(request: Request, overwrite: bool, ranks: Ranks, began: float) -> tuple[Path, dict[str, Any]]:
+    """Returns the run folder and what its metrics.json holds. Only rank 0 prints, writes and scores.
 
-    def __init__(self, folder: RunFolder, config: Config, is_resumed: bool, ranks: Ranks) -> None:
-        self._folder, self._config, self._is_resumed, self._ranks = folder, config, is_resumed, ranks
-
-    def on_fit_begin(self, run: Run) -> None:
-        if not self._is_resumed:
-            self._ranks.on_first(lambda: self._folder.begin(self._config.to_yaml(), is_resumed=False))
-
-
-def _rows_of(data: Problem, rows: np.ndarray) -> Iterator[Examples]:
-    for part in parts_of(len(rows), data.x.shape[1:]):
-        yield Examples(data.x[rows[part]], data.y[rows[part]], np.ones(len(rows[part]), bool))
-
-
-def train(request: Request, overwrite: bool, ranks: Ranks = ALONE) -> tuple[Path, dict[str, Any]]:
-    """Returns the run folder and what its metrics.json holds. Only rank 0 prints, writes and scores."""
-    may_exist = overwrite or request.earlier is not None
+    A time limit counts from `began`.
+    """
+    is_resumed = request.earlier is not None
     with contextlib.ExitStack() as stack:
         folder = ranks.on_first(
-            lambda: stack.enter_context(claim(request.out, run_name(request.config.data), may_exist))
+            lambda: stack.enter_context(claim(request.out, run_name(request.config.data), overwrite or is_resumed))
         )
-        return folder.path, _train(request, folder, ranks)
+        config, data, trainer = prepare(request, ranks, began)
+
+        def begin() -> None:
+            if not is_resumed:
+                ranks.on_first(lambda: folder.begin(config.to_yaml(), is_resumed=False))
+
+        fits = Fits(
+            config, deadline_of(config, began), ranks=ranks, folder=folder.path, is_resumed=is_resumed, begin=begin
+        )
+        try:
+            return folder.path, (forecasts.train if config.forecast else _train)(fits, data, trainer, folder)
+        except (KeyboardInterrupt, SystemExit):
+            if ranks.rank == 0 and (folder.path / CHECKPOINT).exists():
+                say(f"Stopped. To go on: jitnet train --resume --out {folder.path}")
+            raise
 
 
-def _train(request: Request, folder: RunFolder, ranks: Ranks) -> dict[str, Any]:
-    is_resumed = request.earlier is not None
-    config, data, trainer = prepare(request, ranks)
-    assert config.epochs
-    assert config.batch_size
-    model = Model(trainer.net, data.recipe)
-    training_rows, validation_rows = data.split
+def _train(fits: Fits, data: Problem, first: Trainer, folder: RunFolder) -> dict[str, Any]:
+    config = fits.config
     test = (config.test, config.target if kind_of(config.test) == "numpy" else None) if config.test else data.test
-    style = asdict(config.text_style())
 
     def test_examples() -> Iterator[Examples]:
-        return model.examples(test[0], style, with_targets=True, y=(*test, None)[1])
-
-    ranks.on_first(lambda: deque(test_examples() if test else (), 0))  # a fault should not wait for the end of training
-    callbacks = [_Beginning(folder, config, is_resumed, ranks), *building.build_callbacks(config)]
-    if ranks.rank == 0:
-        _say("\n".join([*data.notes, trainer.net.summary()]))
-    try:
-        history = trainer.fit(
-            data.x,
-            data.recipe.encode(data.y, data.x),
-            epochs=config.epochs,
-            batch_size=config.batch_size,
-            validation=validation_rows if len(validation_rows) else None,
-            sample_weight=None
-            if data.rows == len(data.x)
-            else np.isin(np.arange(len(data.x)), np.concatenate(data.split)),
-            class_weight=building.class_weights(config, data.recipe.target),
-            callbacks=callbacks,
-            checkpoint=folder.path / CHECKPOINT,
-            resume=is_resumed,
+        return Model(first.net, data.recipe).examples(
+            test[0], config.text_style(), with_targets=True, y=(*test, None)[1]
         )
-    except (KeyboardInterrupt, SystemExit):
-        if ranks.rank == 0 and (folder.path / CHECKPOINT).exists():
-            _say(f"Stopped. To go on: jitnet train --resume --out {folder.path}")
-        raise
-    if ranks.rank:
+
+    fits.ranks.on_first(lambda: deque(test_examples() if test else (), 0))  # a fault should not wait for the end
+    summary = str(first.net.summary())
+    is_in_ops = config.model_is("tabular") or data.scaling == "window"  # too many lines for a terminal
+    fits.say("\n".join([*data.notes, *[summary] * (not is_in_ops)]))
+    trained = averaging.train(fits, data, first)
+    if fits.ranks.rank:
         return {}
     folder.begin(config.to_yaml(), is_resumed=True)
-    trainer.net.save(folder.path / MODEL)
-    for each in callbacks:
-        if isinstance(each, EarlyStopping) and each._best_weights and each.best_epoch != len(history["loss"]):
-            _say(f"The model has the weights of its best epoch, {each.best_epoch}.")
+    trained.model.net.save(folder.path / MODEL)
 
     metrics: dict[str, Any] = {"task": config.task, "rows": data.rows}
-    if len(validation_rows):
+    if trained.is_held_out:
         # Measured again, since early stopping may have gone back to an earlier epoch's weights
-        metrics["validation"] = model.score(_rows_of(data, validation_rows))
+        metrics["validation"] = score_each(trained.parts(data))
     if test:
-        metrics["test"] = model.score(test_examples())
-    shown_rows = validation_rows if len(validation_rows) else training_rows
-    answers = np.concatenate([model.answers(part.x) for part in _rows_of(data, shown_rows)])
-    baseline_name, metrics["baseline"] = report.baseline(data, shown_rows)
-    folder.write_figures(history, metrics)
-    page = report.Report(run_name(config.data), data, shown_rows, answers)
-    folder.write("report.html", page.html(history, metrics, baseline_name, trainer.net.summary(), config.to_yaml()))
+        metrics["test"] = trained.model.score(test_examples())
+    answers = np.concatenate([model.answers(part.x) for model, part in trained.parts(data)])
+    found = findings.examine(data, trained, answers, bool(config.class_weight))
+    metrics |= found.figures | ({"importance": found.importance} if found.importance else {})
+    for warning in found.warnings:
+        say(warning)
+    folder.write_figures(history := mean_history(fits.histories), metrics)
+    page = report.Report(run_name(config.data), data, trained.rows, answers, found)
+    summary = f"The average of {len(fits.histories)} networks like this one:\n\n" * bool(data.folds) + summary
+    folder.write("report.html", page.html(history, metrics, summary, config.to_yaml()))
     return metrics

@@ -1,34 +1,45 @@
 """What a run says of how it has read a table."""
 
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
 from jitnet.data import splits
+from jitnet.data.tables.cells import TextStyle, number_text, plain_number
 from jitnet.data.tables.features import MOST_CATEGORIES, TableInputs
-from jitnet.data.tables.roles import Role
+from jitnet.data.tables.roles import Role, stand_in_among
 from jitnet.data.tables.table import Table
 from jitnet.runs.config import Config
 
 NAMES_SHOWN = 30
 
 
-def describe_rows(table: Table, split: splits.Split, skipped: dict[str, int], config: Config) -> str:
+def describe_rows(table: Table, split: splits.Split, folds: int, skipped: dict[str, int], config: Config) -> str:
     how = "the last in time" if config.window else "whole groups" if config.group is not None else "at random"
-    text = f"Rows: {sum(map(len, split)):,} used, of which {len(split[1]):,} are held out for validation ({how})"
+    uses = [f"of which {len(split[1]):,} are held out for validation"] * bool(len(split[1]) or not folds)
+    uses += [f"{'the rest ' * bool(uses)}in {folds} folds, each held out from one model"] * bool(folds)
+    text = f"Rows: {sum(map(len, split)):,} used, {', '.join(uses)} ({how})"
+    return text + describe_reading(table, skipped)
+
+
+def describe_reading(table: Table, skipped: Mapping[str, int]) -> str:
     reasons = ", ".join(f"{count:,} ({kind})" for kind, count in skipped.items() if count)
     return (
-        text
-        + f"; skipped {reasons}" * bool(reasons)
+        f"; skipped {reasons}" * bool(reasons)
         + "; no header" * (not table.has_header)
         + "; decimal commas" * (table.decimal == ",")
+        + f"; {table.remark}" * bool(table.remark)
     )
 
 
-def describe_columns(roles: dict[str, Role], inputs: TableInputs) -> list[str]:
+def describe_columns(table: Table, roles: dict[str, Role], inputs: TableInputs) -> list[str]:
     remarks = {name: [role.remark] for name, role in roles.items()}
     for number in inputs.numbers:
         remarks[number.column].append("some missing" * number.flagged)
     for category in inputs.categories:
-        remarks[category.column].insert(
-            0, f"{'the commonest ' * (len(category.values) == MOST_CATEGORIES)}{len(category.values)}"
-        )
+        count = len(category.values)
+        is_cut = count >= MOST_CATEGORIES and len(table[category.column].categories(inputs.missing)[1]) > count
+        remarks[category.column].insert(0, f"{'the commonest ' * is_cut}{count}")
     lines = []
     for title, kind in {"Numbers": "number", "Categories": "category", "Dates": "date", "Left out": "left out"}.items():
         own = {name: ", ".join(filter(None, remarks[name])) for name, role in roles.items() if role.kind == kind}
@@ -39,3 +50,30 @@ def describe_columns(roles: dict[str, Role], inputs: TableInputs) -> list[str]:
                 f"{title}: {', '.join(names[:NAMES_SHOWN]) + f' and {more} more' if more > 0 else ', '.join(names)}"
             )
     return lines
+
+
+def hint_at_stand_ins(table: Table, names: Iterable[str], style: TextStyle) -> list[str]:
+    columns: dict[float, list[str]] = {}
+    for name in dict.fromkeys(names):
+        values = table[name].numbers
+        value = None if np.isnan(values).all() else stand_in_among(values)
+        if value is not None and value not in map(plain_number, style.missing):
+            columns.setdefault(value, []).append(name)
+    return [
+        f"{number_text(value)} recurs far from the other values of {', '.join(found[:5])}{', ...' * (len(found) > 5)}. "
+        f"If it stands for a missing value, add --missing {number_text(value)}"
+        for value, found in list(columns.items())[:5]
+    ]
+
+
+def hint_at_forecasts(table: Table, inputs: TableInputs, style: TextStyle) -> list[str]:
+    """For a table whose rows mostly follow each other by one step of time."""
+    for name in list(inputs.date_orders)[:1]:
+        steps = np.diff(inputs.dates(table, name, style))
+        steps = np.abs(steps[np.abs(steps) > 0])
+        if len(steps) >= 10 and np.mean(np.abs(steps / np.median(steps) - 1) < 0.1) > 0.7:
+            return [
+                f"The rows follow each other in {name!r}, and a model that is tested between them will do worse on "
+                "later ones. To predict the future, add --forecast STEPS."
+            ]
+    return []

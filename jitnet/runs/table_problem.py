@@ -1,169 +1,163 @@
 """From a table to something to train on."""
 
-import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from jitnet.core.errors import ArgumentError, DataError
-from jitnet.core.registry import suggest
+from jitnet.core.errors import ConfigError, DataError
 from jitnet.data import splits
-from jitnet.data.tables import reading, series
-from jitnet.data.tables.cells import plain_number
+from jitnet.data.tables import series
+from jitnet.data.tables.clock import describe_times
 from jitnet.data.tables.features import TableInputs
-from jitnet.data.tables.files import TableFile
-from jitnet.data.tables.roles import Role, holds_numbers, role_of
-from jitnet.data.tables.table import Column, Table, joined
-from jitnet.runs import problem
+from jitnet.data.tables.roles import Role
+from jitnet.data.tables.table import Table
+from jitnet.runs import problem, table_notes
 from jitnet.runs.config import Config
+from jitnet.runs.examples import rows_before
 from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Recipe
-from jitnet.runs.table_notes import NAMES_SHOWN, describe_columns, describe_rows
+from jitnet.runs.scaled_windows import relative_columns, series_weights
+from jitnet.runs.table_columns import clock_of, missing_targets, read_target, roles_of, target_column
 
 _FEWEST_ROWS = 5
 
 
-def table_problem(config: Config) -> Problem:
-    style = config.text_style()
-    as_text = [each for each in (config.target, config.group) if each is not None]
-    is_named = isinstance(config.target, str) and math.isnan(plain_number(config.target))
-    table = joined(TableFile(config.data, style, as_text, [str(config.target)] * is_named).pieces())
-    if len(table.columns) == 1 and not config.window:
-        raise DataError(
-            f"{table.source} has just one column. Separate cells with commas, semicolons, tabs or bars; or, to "
-            "forecast it, add --window."
-        )
-    if config.target is None:
-        raise ArgumentError(f"Name the column to predict with --target; -1 is the last. {suggest('', table.names)}")
-    skipped, name = dict(table.skipped), table[config.target].name
-    if not config.window:
-        is_missing = _missing_targets(table, config)
-        skipped |= {"no target": int(is_missing.sum())}
-        table = table.take(~is_missing) if is_missing.any() else table
-    if len(table) < _FEWEST_ROWS:
-        raise DataError(
-            f"{table.source} has {len(table)} rows with a value for {name!r}, and training needs {_FEWEST_ROWS}."
-        )
-    groups = None if config.group is None else table[config.group].categories(())[0]
-    if groups is not None and not config.window:
+def table_problem(table: Table, config: Config) -> Problem:
+    """Each row with a target is a sample."""
+    is_missing = missing_targets(table, config)
+    skipped = {**table.skipped, "no target": int(is_missing.sum())}
+    read = _Reading(table.take(~is_missing) if is_missing.any() else table, config)
+    table, labels, groups = read.table, read.y if read.classes else None, None
+    if config.group is not None:
+        groups = table[config.group].categories(())[0]
         groups = np.where(groups < 0, -1 - np.arange(len(groups)), groups)  # rows without one have nothing in common
-    if config.window and groups is not None:
-        table = table.take(order := np.argsort(groups, kind="stable"))
-        groups = groups[order]
-    y, classes, is_numeric = _read_target(table, config)
-    target = problem.class_target(name, y[y >= 0], classes) if classes else None
-    roles = _roles(table, config, bool(classes))
+    split, folds = problem.split_rows(config, len(table), labels, groups), []
+    if config.folds and config.folds > 1:
+        folds = splits.folds_of(split[0], config.folds, splits.split_rng(config.seed), labels, groups)
+    inputs = read.inputs(split[0], is_robust=config.model_is("tabular"))
+    target = read.class_target or problem.value_target(read.name, read.y[split[0]])
+    x = inputs.matrix(table, read.style, config.dtype)
+    hints = table_notes.hint_at_forecasts(table, inputs, read.style) if not read.classes else []
+    return read.problem(x, Recipe(inputs=inputs, target=target), split, skipped, hints, folds)
 
-    if config.window:
-        split = _split_in_time(table, config, y >= 0 if classes else ~np.isnan(y[:, 0]), groups)
-        skipped |= {"no target or too few rows before it": len(table) - sum(map(len, split))}
-        fitted_on = np.setdiff1d(np.arange(len(table)), split[1])
-    else:
-        split = problem.split_rows(config, len(table), y if classes else None, groups)
-        fitted_on = split[0]
-    group = table[config.group].name if config.window and config.group is not None else None
-    inputs = TableInputs.fit(
-        table, roles, fitted_on, style, window=config.window, horizon=config.horizon or 1, group=group
-    )
-    if not inputs.width:
-        raise DataError(f"{table.source} has no column to learn from. {' '.join(describe_columns(roles, inputs))}")
-    x = inputs.matrix(table, style, config.dtype)
-    used = np.concatenate(split)
-    if config.window:
-        inputs.require_time_order(table, style, np.zeros(len(table), int) if groups is None else groups)
-        if groups is None:
-            _refuse_mixed_series(table, inputs, config)
-        x = series.windows_of(x, config.window, inputs.horizon)
 
-    if target:
-        recipe = Recipe(inputs=inputs, target=target)
-    else:
-        last = next((index for index, number in enumerate(inputs.numbers) if number.column == name), None)
-        recipe = Recipe(inputs=inputs, target=problem.value_target(name, y[split[0]], last))
-        if last is not None:
-            recipe.target = problem.value_target(name, (y - recipe.last_values(x))[split[0]], last)
-
-    def describe(row: int) -> tuple[str, str]:
-        shown = [column for column in table.columns if column.name in inputs.used][:NAMES_SHOWN]
-        return table.place(int(table.records[row])), ", ".join(f"{each.name}: {each.text_at(row)}" for each in shown)
-
-    notes = [
-        describe_rows(table, split, skipped, config),
-        *problem.describe_target(recipe.target, y[used], config, is_numeric and bool((y[used] % 1 == 0).all())),
-        *describe_columns(roles, inputs),
-    ]
-    if classes and len(spellings := set(table[name].take(y >= 0).texts)) > len(classes):
-        notes.append(
-            f"Taken as other spellings of those classes: {', '.join(sorted(spellings - set(classes))[:NAMES_SHOWN])}"
+def window_problem(table: Table, config: Config, fills: bool = True) -> Problem:
+    """Each sample is the window of rows before a target. Without `fills`, missing values and gaps go unheeded."""
+    assert config.window
+    skipped, groups = dict(table.skipped), np.zeros(len(table), int)
+    if config.group is not None:
+        groups = table[config.group].categories(())[0]
+        table, groups = table.take(order := np.argsort(groups, kind="stable")), groups[order]
+    read, horizon = _Reading(table, config), config.horizon or 1
+    clock = clock_of(table, config, read.roles, groups)
+    has_target, needed = read.y >= 0 if read.classes else ~np.isnan(read.y[:, 0]), config.window + horizon - 1
+    split = _split_in_time(table, config, has_target, groups, needed)
+    scaling, relative = _scaling(read, config, groups) if fills else ("training", {})
+    if scaling == "window" and clock and clock.form != "date":
+        read.roles[clock.column] = Role("left out", "the time")  # a forecast lies beyond all of its values
+    group = None if config.group is None else table[config.group].name
+    fitted_on = np.setdiff1d(np.arange(len(table)), split[1])
+    inputs = read.inputs(fitted_on, window=config.window, horizon=horizon, group=group, clock=clock, fills=fills)
+    for number in inputs.numbers:
+        if number.column in relative:
+            number.center, number.scale, number.relative = 0.0, relative[number.column], True
+    last = next((index for index, number in enumerate(inputs.numbers) if number.column == read.name), None)
+    rows = inputs.matrix(table, read.style, config.dtype)
+    steps = clock.in_steps(inputs.times(table, read.style)) if clock else np.zeros(len(table))
+    is_whole = rows_before(inputs, rows, groups, steps, last)[0] >= needed
+    training, validation = (part[is_whole[part]] for part in split)
+    if len(training) < min(_FEWEST_ROWS, len(split[0])):
+        raise DataError(
+            f"Few rows of {table.source} have {needed} rows before them with no gap. Use a smaller --window."
         )
-    if classes and len(split[1]) and (absent := np.setdiff1d(y[split[0]], y[split[1]])).size:
-        notes.append(f"No validation row has the class {classes[absent[0]]}, so the figures say nothing about it.")
-    sizes = [len(category.values) for category in inputs.categories]
-    first_layer = {"type": "one_hot", "sizes": sizes} if sizes else {"type": "identity"}
-    return Problem(x, y, recipe, split, first_layer, notes, describe)
+    x = series.windows_of(rows, config.window, horizon)
+    recipe = Recipe(inputs=inputs, target=read.class_target or problem.value_target(read.name, read.y[training], last))
+    weights = None
+    if last is not None:
+        changes = read.y - recipe.last_values(x)
+        recipe.target = problem.value_target(read.name, changes[training], last)
+        weights = series_weights(changes[:, 0], groups, training) if read.name in relative else None
+        if scaling == "window":  # where an output of zero must mean no change, whatever the series' size
+            square = np.average(changes[training, 0] ** 2, weights=None if weights is None else weights[training])
+            recipe.target.center, recipe.target.scale = [0.0], [float(square**0.5) or 1.0]
+    skipped["no target or too few rows before it"] = len(table) - len(training) - len(validation)
+    notes = describe_times(clock, table, read.style, groups, "No window reaches across one.")
+    if relative:
+        notes.append(f"The series differ in size, so each window scales these by itself: {', '.join(relative)}")
+    data = read.problem(x, recipe, (training, validation), skipped, notes)
+    return replace(data, sample_weight=weights, scaling=scaling if fills else None)
 
 
-def _target_column(table: Table, config: Config) -> Column:
-    assert config.target is not None
-    return table[config.target]
+class _Reading:
+    """A table's target, and what its other columns are."""
+
+    def __init__(self, table: Table, config: Config) -> None:
+        self.table, self._config, self.style = table, config, config.text_style()
+        self.name = target_column(table, config).name
+        if len(table) < _FEWEST_ROWS:
+            raise DataError(
+                f"{table.source} has {len(table)} rows with a value for {self.name!r}, "
+                f"and training needs {_FEWEST_ROWS}."
+            )
+        self.y, self.classes, self._is_numeric = read_target(table, config)
+        self.class_target = problem.class_target(self.name, self.y[self.y >= 0], self.classes) if self.classes else None
+        self.roles = roles_of(table, config, bool(self.classes))
+
+    def inputs(self, rows: np.ndarray, **options: Any) -> TableInputs:
+        inputs = TableInputs.fit(self.table, self.roles, rows, self.style, **options)
+        if not inputs.width:
+            columns = " ".join(table_notes.describe_columns(self.table, self.roles, inputs))
+            raise DataError(f"{self.table.source} has no column to learn from. {columns}")
+        return inputs
+
+    def problem(
+        self, x: np.ndarray, recipe: Recipe, split: splits.Split, skipped: dict[str, int], more_notes: list[str],
+        folds: list[np.ndarray] | None = None,
+    ) -> Problem:  # fmt: skip
+        table, y, classes, inputs = self.table, self.y, self.classes, recipe.inputs
+        assert isinstance(inputs, TableInputs)
+        shown, used = [table[name] for name in inputs.used[: table_notes.NAMES_SHOWN]], y[np.concatenate(split)]
+
+        def describe(row: int) -> tuple[str, str]:
+            return table.place(int(table.records[row])), ", ".join(
+                f"{each.name}: {each.text_at(row)}" for each in shown
+            )
+
+        notes = [
+            table_notes.describe_rows(table, split, len(folds or ()), skipped, self._config),
+            *problem.describe_target(recipe.target, used, self._config, self._is_numeric and not (used % 1).any()),
+            *table_notes.describe_columns(table, self.roles, inputs),
+            *table_notes.hint_at_stand_ins(table, [self.name, *inputs.places()], self.style),
+            *more_notes,
+        ]
+        if classes and len(spellings := set(table[self.name].take(y >= 0).texts)) > len(classes):
+            others = ", ".join(sorted(spellings - set(classes))[: table_notes.NAMES_SHOWN])
+            notes.append(f"Taken as other spellings of those classes: {others}")
+        if classes and len(split[1]) and (absent := np.setdiff1d(y[split[0]], y[split[1]])).size:
+            notes.append(f"No validation row has the class {classes[absent[0]]}, so the figures say nothing about it.")
+        sizes = [len(category.values) for category in inputs.categories]
+        first_layer = {"type": "one_hot", "sizes": sizes} if sizes else {"type": "identity"}
+        return Problem(x, y, recipe, split, first_layer, notes, describe, folds=folds or ())
 
 
-def _missing_targets(table: Table, config: Config) -> np.ndarray:
-    column, style = _target_column(table, config), config.text_style()
-    if config.task != "classification" and _target_holds_numbers(table, config):
-        return np.isnan(reading.as_numbers(column, table.decimal, style.missing).values)
-    return column.categories(style.missing)[0] < 0
+def _scaling(read: _Reading, config: Config, groups: np.ndarray) -> tuple[str, dict[str, float]]:
+    """How windows are scaled, and the relative columns. A user's own model is left alone unless sizes differ."""
+    is_stepwise = config.truncate or config.algorithm == "rtrl"
+    if is_stepwise and config.scaling == "window":
+        raise ConfigError("scaling: window needs a whole window at once, so it cannot go with truncate or RTRL.")
+    if is_stepwise or config.scaling == "training":
+        return "training", {}
+    relative = relative_columns(read.table, read.roles, groups, read.style)
+    is_chosen = config.model is None and not config.quick and not read.classes
+    return "window" if config.scaling or is_chosen or relative else "training", relative
 
 
-def _target_holds_numbers(table: Table, config: Config) -> bool:
-    column = _target_column(table, config)
-    if any(table[each] is column for each in config.categorical):
-        return False
-    if config.task == "regression":
-        reading.as_numbers(column, table.decimal, config.text_style().missing).required(
-            table, column, "the target's numbers"
-        )
-        return True
-    return holds_numbers(table, column, config.text_style(), "; or, if they are classes, add --task classification")
-
-
-def _read_target(table: Table, config: Config) -> tuple[np.ndarray, list[str], bool]:
-    """Class indices and their names, or values (n, 1) and no names; and whether the column holds numbers."""
-    column = _target_column(table, config)
-    missing = config.text_style().missing
-    if config.task != "classification" and _target_holds_numbers(table, config):
-        values = reading.as_numbers(column, table.decimal, missing).values
-        if (config.task or problem.task_for_numbers(values[~np.isnan(values)])) == "regression":
-            return values[:, None], [], True
-        return *problem.sorted_classes(*column.categories(missing)), True
-    return *problem.sorted_classes(*column.categories(missing)), False
-
-
-def _roles(table: Table, config: Config, classifies: bool) -> dict[str, Role]:
-    target = _target_column(table, config).name
-    chosen = {table[each].name: Role("category") for each in _listed(config.categorical, table)}
-    chosen |= {target: Role("category" if classifies else "number")}
-    if config.group is not None and table[config.group].name not in chosen:
-        chosen[table[config.group].name] = Role("left out", "the group")
-    chosen |= {table[each].name: Role("left out", "as asked") for each in _listed(config.drop, table)}
-    columns = [table[column.name] if table.names.count(column.name) > 1 else column for column in table.columns]
-    return {
-        column.name: chosen.get(column.name) or role_of(table, column, config.text_style())
-        for column in columns
-        if config.window or column.name != target
-    }
-
-
-def _listed(given: list[str | int], table: Table) -> list[str | int]:
-    """An entry may list several columns with commas, unless it is a column's name."""
-    return [
-        part for each in given for part in ([each] if isinstance(each, int) or each in table.names else each.split(","))
-    ]
-
-
-def _split_in_time(table: Table, config: Config, has_target: np.ndarray, groups: np.ndarray | None) -> splits.Split:
+def _split_in_time(
+    table: Table, config: Config, has_target: np.ndarray, groups: np.ndarray, needed: int
+) -> splits.Split:
     """Each series gives its last rows for validation."""
-    needed = (config.window or 0) + (config.horizon or 1) - 1
-    before, after = series.positions_in_groups(np.zeros(len(table), int) if groups is None else groups)
+    before, after = series.positions_in_groups(groups)
     is_used = has_target & (before >= needed)
     if is_used.sum() < _FEWEST_ROWS:
         raise DataError(
@@ -174,16 +168,3 @@ def _split_in_time(table: Table, config: Config, has_target: np.ndarray, groups:
     if not (is_used & ~is_late).any():
         raise DataError(f"The series in {table.source} are too short to hold out their ends. Use a smaller --window.")
     return np.flatnonzero(is_used & ~is_late), np.flatnonzero(is_used & is_late)
-
-
-def _refuse_mixed_series(table: Table, inputs: TableInputs, config: Config) -> None:
-    """Where each date comes once for each value of a category, there are several series."""
-    for name in list(inputs.date_orders)[:1]:
-        dates = np.unique(inputs.dates(table, name, config.text_style()), return_inverse=True)[1]
-        for category in inputs.categories if 2 * (dates.max() + 1) <= len(table) else ():
-            codes = table[category.column].categories(())[0] + 1
-            if len(np.unique(dates * (codes.max() + 1) + codes)) == len(table):
-                raise DataError(
-                    f"{table.source} has a row for each {name!r} and {category.column!r}, which makes several series. "
-                    f"Add --group {category.column!r}, or --drop that column."
-                )

@@ -151,7 +151,8 @@ class Fitting:
         run.figures = tally.figures() | self._validate() | {"lr": run.lr}
         for name, value in run.figures.items():
             run.history.setdefault(name, []).append(value)
-        self._progress.end_epoch(run.epoch, run.figures)
+        if run.epoch in (1, run.epochs) or run.epoch % run.trainer._epochs_for_a_line == 0:
+            self._progress.end_epoch(run.epoch, run.figures)
         for schedule in self._optimizer._schedules():
             schedule._observe(run.figures)
         self._tell("on_epoch_end")

@@ -71,6 +71,8 @@ class Trainer:
         comm: An mpi4py communicator, whose ranks share out each batch. All make the same calls with the same data.
     """
 
+    _epochs_for_a_line = 1  # of progress
+
     def __init__(
         self,
         net: Network,

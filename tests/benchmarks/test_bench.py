@@ -19,6 +19,7 @@ from jitnet.cli.main import main
 
 import jitnet as jn
 from jitnet.layers.base import LAYERS
+from tests.cli.support import NAMES, jitnet, sales, write
 from tests.data.idx_files import idx_bytes
 from tests.support import needs_torch, run_python
 
@@ -144,6 +145,17 @@ def test_the_estimators_beside_scikit_learn(tmp_path):
     table, results = bench(tmp_path, "sklearn", "--only", "regress")
     assert [list(each["fit_ms"]) for each in results["tasks"].values()] == [["jitnet", "scikit-learn"]] * 2
     assert "| regress, float32" in table
+
+
+def test_a_table_beside_boosted_trees(tmp_path):
+    for rival in ("lightgbm", "catboost"):
+        pytest.importorskip(rival)
+    path, results_file = write(tmp_path / "sales.csv", [NAMES, *sales(100)]), tmp_path / "results.json"
+    table = jitnet("bench", "trees", path, "--target", "price", "--splits", 1, "--json", results_file).stdout
+    engines = json.loads(results_file.read_text())["tables"][str(path)]["engines"]
+    assert list(engines) == ["jitnet", "LightGBM", "CatBoost"]
+    assert all(0 < each["error"] < 700 for each in engines.values())  # the prices' deviation is 850
+    assert "of CatBoost's" in table
 
 
 def test_every_layer_that_computes_is_timed():

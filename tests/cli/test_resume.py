@@ -140,7 +140,7 @@ def test_other_settings_or_data_are_refused_and_more_epochs_are_not():
     arguments = ["train", "--data", write("data.csv", [NAMES, *sales()]), "--target", "price", "--epochs", 2]
     jitnet(*arguments)
     assert (
-        "began with lr: 0.005, so it cannot go on with 0.1"
+        "began with lr: 0.032, so it cannot go on with 0.1"
         in jitnet(*arguments, "--resume", "--lr", 0.1, code=1).stderr
     )
     assert "Epoch 3/3" in jitnet("train", "--resume", "--epochs", 3).stderr

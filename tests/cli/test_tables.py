@@ -29,7 +29,7 @@ def test_regression_in_the_targets_own_units():
     rows, new = sales(), sales(30, seed=1)
     rows[5][6] = ""
     said = train(
-        [NAMES, *rows], "--target", "Price", "--test", write("new.csv", [NAMES, *new]), "--drop", "day,grade"
+        [NAMES, *rows], "--target", "Price", "--test", write("new.csv", [NAMES, *new]), "--drop", "day,grade", "--quick"
     ).stderr
     assert "199 used, of which 40 are held out for validation (at random); skipped 1 (no target)" in said
     assert "Left out: order id (an ID, with 199 values in 199 rows), day (as asked), country (constant)" in said
@@ -65,7 +65,7 @@ def test_regression_in_the_targets_own_units():
 
 
 def test_prediction_goes_a_piece_at_a_time_and_keeps_every_row(monkeypatch):
-    train([NAMES, *sales()], "--target", -1, "--epochs", 30)
+    train([NAMES, *sales()], "--target", -1, "--epochs", 30, "--quick")
     rows = [NAMES[:-1], *(row[:-1] for row in sales(50, 1)), ["", "", "north", "", "", "", ""]]
     whole = predictions("run", write("new.csv", rows), "--probabilities")
     assert (len(whole), list(whole[0])) == (51, ["prediction", "probability_high", "probability_low"])
@@ -86,7 +86,7 @@ def test_prediction_goes_a_piece_at_a_time_and_keeps_every_row(monkeypatch):
 
 @pytest.mark.parametrize(("labels", "classes"), [(["10", "9"], [9, 10]), (["007", "08"], ["007", "08"])])
 def test_labels_come_back_as_they_were_written(labels, classes):
-    train([[index % 2 + 0.1 * index % 0.3, labels[index % 2]] for index in range(60)], "--target", 1)
+    train([[index % 2 + 0.1 * index % 0.3, labels[index % 2]] for index in range(60)], "--target", 1, "--quick")
     assert jn.load_predictor("run").classes == classes
     assert [row["prediction"] for row in predictions("run", write("new.csv", [[0], [1]]))] == labels
 
@@ -96,7 +96,7 @@ def test_only_the_training_rows_are_fitted_and_groups_stay_together():
         ["customer", "x", "kind", "y"],
         *([f"c{index // 4}", index**2, f"k{index // 4 % 15}", index / 7] for index in range(80)),
     ]
-    data = prepared(rows, target="y", group="customer", validation=0.5)
+    data = prepared(rows, target="y", group="customer", validation=0.5, quick=True)
     training, validation = data.split
     assert not set(training // 4) & set(validation // 4)
     assert data.recipe.inputs.numbers[0].center == pytest.approx(np.mean(training**2))
@@ -107,13 +107,16 @@ def test_only_the_training_rows_are_fitted_and_groups_stay_together():
 def test_a_rare_class_is_the_positive_one():
     x = np.random.default_rng(0).normal(size=(2, 600)).round(3)
     rows = [["x", "y"], *([a, "fraud" if a + b / 2 > 1.7 else "ok"] for a, b in x.T)]
-    assert "--class-weight balanced" in train(rows, "--target", "y", "--test", "data.csv", "--epochs", 5).stderr
+    assert (
+        "--class-weight balanced"
+        in train(rows, "--target", "y", "--test", "data.csv", "--epochs", 5, "--folds", 2).stderr
+    )
     shares = jn.load_predictor("run").predict_proba("data.csv")[:, 0]
     expected = average_precision_score([row[1] == "fraud" for row in rows[1:]], shares)
     assert metrics("run")["test"]["average_precision"] == pytest.approx(expected)
     assert metrics("run")["test"]["roc_auc"] > 0.9
     for number, weights in enumerate((["--class-weight", "balanced"], ["--set", "class_weight={fraud: 20}"])):
-        train(rows, "--target", "y", "--epochs", 5, *weights, out=f"weighed{number}")
+        train(rows, "--target", "y", "--epochs", 5, "--folds", 2, *weights, out=f"weighed{number}")
         assert jn.load_predictor(f"weighed{number}").predict_proba("data.csv")[:, 0].mean() > 1.5 * shares.mean()
 
 
@@ -155,7 +158,7 @@ def test_time_series(monkeypatch):
 def test_users_text_stays_text():
     name, labels = 'x"); DROP TABLE t; --<script>$\\frac$', ["=HYPERLINK(1)", "<img src=x>[bold]\x1b[2J"]
     rows = [[name, "<b>$y_$"], *([index % 2 + index % 5 / 3, labels[index % 2]] for index in range(60))]
-    said = train(rows, "--target", 1, "--epochs", 20).stderr
+    said = train(rows, "--target", 1, "--epochs", 20, "--folds", 2).stderr
     assert "\x1b" not in said
     assert name in said
     assert {row["prediction"] for row in predictions("run", "data.csv")} == {"'" + labels[0], labels[1]}
@@ -203,7 +206,7 @@ def test_set_and_print_config():
         (["--target", "price", "--set", "loss=cross_entropy"], "does not suit regression"),
         (["--target", "price", "--set", "epoch=2"], "--set has an unknown key 'epoch'. Did you mean 'epochs'"),
         (["--target", "price", "--set", "model.7.units=2"], "position from 0 to 2"),
-        (["--target", "price", "--set", "optimizer.momentun=2"], "In the config's optimizer: AdamW has no option"),
+        (["--target", "price", "--set", "optimizer.momentun=2"], "In the config's optimizer: Muon has no option"),
         (["--target", "price", "--test", "absent.csv"], "absent.csv: No such file"),
     ],
 )

@@ -151,7 +151,7 @@ def test_roles():
         ('a,b\n1,x\n2,"\n3,x\n4,x\n5,"\n6,x\n', "quote in line 3 swallows"),
         (LINES[0], "no rows of data"),
         ("", "is empty"),
-        (b"PK\3\4", "Save the table as CSV"),
+        (b"PK\3\4", "cannot be read as a workbook"),
         (b"PAR1 and no more", "cannot be read as a table"),
     ],
 )

@@ -11,10 +11,17 @@ _MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "nu
 # These may be categories, but among numbers or dates they can only be gaps.
 _GAP = re.compile(r"[\W_]*|none|nil|missing|unknown", re.IGNORECASE)
 
-_AROUND_DIGITS = re.compile(r"(?P<before>[-+($€£¥₹₩ ]*)(?P<digits>[\d.,'’ ]+(?:[eE][-+]?\d+)?)(?P<after>[)%$€£¥₹₩ ]*)")
-_GROUPED = {
-    mark: re.compile(rf"[1-9]\d{{0,2}}(?:[{other}'’ ]\d{{3}})+(?:[{mark}]\d*)?") for mark, other in (".,", ",.")
+_AROUND_DIGITS = re.compile(r"(?P<before>[-+($€£¥₹₩ ]*)(?P<digits>[\d.,'’_ ]+(?:[eE][-+]?\d+)?)(?P<after>[)%$€£¥₹₩ ]*)")
+_GROUPED = {  # in threes, or as in India
+    mark: re.compile(
+        rf"[1-9](?:\d{{0,2}}(?:[{other}'’_ ]\d{{3}})+|\d?(?:[{other}]\d\d)+[{other}]\d{{3}})(?:[{mark}]\d*)?"
+    )
+    for mark, other in (".,", ",.")
 }
+_ACCOUNTING_ZERO = re.compile(r"[$€£¥₹₩] *[-\u2013\u2014]|[-\u2013\u2014] *[$€£¥₹₩]")
+_TRUTHS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
+_SHORT_TRUTHS = {"t": True, "y": True, "f": False, "n": False}
+USUAL_CENTURY = 1969  # the first of the hundred years that two digits stand for
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _DATE = re.compile(
@@ -36,6 +43,7 @@ class TextStyle:
     decimal: str | None = None
     date_order: str | None = None
     missing: tuple[str, ...] = ()  # besides the usual spellings
+    sheet: str | None = None  # of a workbook
 
 
 def is_missing(text: str, others: tuple[str, ...] = ()) -> bool:
@@ -47,19 +55,24 @@ def is_gap(text: str, others: tuple[str, ...] = ()) -> bool:
 
 
 def plain_number(text: str) -> float:
-    """NaN unless Python would take it for a finite number."""
+    """NaN unless Python would take it for a finite number. But 1_12 and 11_2 are not both 112."""
     try:
         number = float(text)
     except ValueError:
         return math.nan
-    return number if math.isfinite(number) else math.nan
+    return number if math.isfinite(number) and "_" not in text else math.nan
+
+
+def truth_of(text: str, *, may_be_short: bool = False) -> bool | None:
+    key = category_key(text).casefold()
+    return _TRUTHS.get(key, _SHORT_TRUTHS.get(key) if may_be_short else None)
 
 
 def parse_number(text: str, decimal: str) -> float:
     """As a spreadsheet shows one: with groups of thousands, a currency sign, a per cent sign or brackets. Or NaN."""
     found = _AROUND_DIGITS.fullmatch(unicodedata.normalize("NFKC", text).replace("−", "-"))
-    if not found:
-        return math.nan
+    if not found or not found["digits"].strip():
+        return 0.0 if _ACCOUNTING_ZERO.fullmatch(" ".join(text.split())) else math.nan
     digits = found["digits"].strip()
     around = found["before"] + found["after"]
     if _GROUPED[decimal].fullmatch(digits):
@@ -76,7 +89,7 @@ def decimal_mark_in(text: str) -> str | None:
     return "?" if point != comma else "." if "." in text else None
 
 
-def parse_date(text: str, order: str) -> float:
+def parse_date(text: str, order: str, century: int = USUAL_CENTURY) -> float:
     """Days since 1970 by the clock shown, or NaN. `order` settles whether 01/02/2024 has the day or the month first."""
     text = text.lower()
     if _CLOCK.match(text):
@@ -97,7 +110,7 @@ def parse_date(text: str, order: str) -> float:
         day, month = (first, second) if is_day_first else (second, first)
     if not (day.isdigit() and len(year) in (2, 4)):
         return math.nan
-    full_year = int(year) + (len(year) == 2) * (2000 if int(year) < 69 else 1900)
+    full_year = century + (int(year) - century) % 100 if len(year) == 2 else int(year)
     month_number = (
         int(month) if month.isdigit() else next((n for n, name in enumerate(_MONTHS, 1) if name.startswith(month)), 0)
     )

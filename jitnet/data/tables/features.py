@@ -3,7 +3,7 @@
 import difflib
 import itertools
 import math
-import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal
@@ -13,28 +13,26 @@ import pydantic
 
 from jitnet.core.errors import DataError, UnknownNameError
 from jitnet.core.registry import suggest
-from jitnet.data.tables import cells, reading, series
+from jitnet.data.tables import cells, reading
 from jitnet.data.tables.cells import TextStyle
-from jitnet.data.tables.roles import Role
-from jitnet.data.tables.table import Table, position_of
+from jitnet.data.tables.clock import Clock
+from jitnet.data.tables.roles import Role, is_constant
+from jitnet.data.tables.stored import Stored
+from jitnet.data.tables.table import Column, Table
 
 MOST_CATEGORIES = 100
 _COLUMNS_AT_ONCE = 8  # one at a time would go through the whole matrix for each
-_NAMES_A_TIME = re.compile(r"year|date|time|timestamp|period|step", re.IGNORECASE)
+_MOST_EMBEDDED, _FEWEST_USES = 10_000, 3
+_ROWS_FOR_QUARTILES = 50_000
 _PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 FARTHEST = 1e6  # in standard deviations, which keeps float32 sums finite
-
-
-class Stored(pydantic.BaseModel):
-    """A part of a model file."""
-
-    model_config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class Number(Stored):
     """(value − center) / scale, with 0 for a missing value. A `flagged` one also gives an input that is 1 if missing.
 
     For a date, the value is the `part` of d, the days since 1970: d itself, or the sine or cosine of 2π d / period.
+    A value is held within its `bounds`. A column whose size differs between series is `relative` to each window.
     """
 
     column: str
@@ -42,6 +40,14 @@ class Number(Stored):
     center: float
     scale: float = pydantic.Field(gt=0)
     flagged: bool = False
+    bounds: tuple[float, float] | None = None
+    relative: bool = False
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The bounds after scaling."""
+        low, high = ((each - self.center) / self.scale for each in self.bounds or (-math.inf, math.inf))
+        return max(low, -FARTHEST), min(high, FARTHEST)
 
 
 class Category(Stored):
@@ -51,7 +57,7 @@ class Category(Stored):
     values: list[str | None]
 
 
-def _date_part(days: np.ndarray, part: str) -> np.ndarray:
+def date_part(days: np.ndarray, part: str) -> np.ndarray:
     period, _, wave = part.partition("_")
     return getattr(np, wave)(2 * math.pi * (days / _PERIODS[period] % 1)) if wave else days
 
@@ -59,9 +65,36 @@ def _date_part(days: np.ndarray, part: str) -> np.ndarray:
 def center_and_scale(values: np.ndarray) -> tuple[float, float]:
     present = values[~np.isnan(values)]
     size = np.abs(present).max(initial=0) or 1.0  # so that no square overflows
-    if not len(present) or present.min() == present.max():
+    if not len(present) or is_constant(present):
         return float(present[0]) if len(present) else 0.0, 1.0
     return float((present / size).mean() * size), float((present / size).std() * size)
+
+
+def _median_and_spread(values: np.ndarray) -> tuple[float, float]:
+    """The spread is that between the quartiles, or half the range if they are equal."""
+    present = values[~np.isnan(values)]
+    if not len(present) or is_constant(present):
+        return center_and_scale(values)
+    low, median, high = np.quantile(present[:: 1 + len(present) // _ROWS_FOR_QUARTILES], (0.25, 0.5, 0.75))
+    half_range = present.max() / 2 - present.min() / 2
+    return float(median), float(high - low if high - low > half_range / FARTHEST else half_range)
+
+
+def _bounds(values: np.ndarray) -> tuple[float, float] | None:
+    """The range, widened on each side by its own width."""
+    if np.isnan(values).all():
+        return None
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    return (2 * low - high, 2 * high - low) if math.isfinite(4 * (abs(low) + abs(high))) else None
+
+
+def _commonest(column: Column, rows: np.ndarray, style: TextStyle, embeds: bool) -> list[str | None]:
+    codes, names = column.categories(style.missing)
+    counts, values = np.bincount(codes[rows] + 1, minlength=len(names) + 1), [None, *names]
+    kept = sorted(np.flatnonzero(counts), key=lambda i: (-counts[i], cells.category_key(values[i] or "")))
+    # Rare values are left out of an embedding, so that its row for unseen ones gets trained.
+    common = min(_MOST_EMBEDDED, int(np.count_nonzero(counts >= _FEWEST_USES))) if embeds else 0
+    return [values[i] for i in kept[: max(MOST_CATEGORIES, common)]]
 
 
 class TableInputs(Stored):
@@ -79,20 +112,23 @@ class TableInputs(Stored):
     window: int | None = pydantic.Field(default=None, ge=1)
     horizon: int = pydantic.Field(default=1, ge=1)
     group: str | None = None  # of a time series
+    clock: Clock | None = None
+    fills: bool = False  # whether a series' missing numbers are the last ones before them
+    # For each column of dates, the first year that two digits can stand for
+    centuries: dict[str, int] = pydantic.Field(default_factory=dict)
 
     @classmethod
     def fit(
-        cls, table: Table, roles: Mapping[str, Role], rows: np.ndarray, style: TextStyle, **in_time: Any
-    ) -> "TableInputs":
-        numbers, categories = [], []
+        cls, table: Table, roles: Mapping[str, Role], rows: np.ndarray, style: TextStyle, *, is_robust: bool = False,
+        **in_time: Any,
+    ) -> "TableInputs":  # fmt: skip
+        """`is_robust` scales by quartiles, and keeps enough of a category's values for an embedding."""
+        numbers, categories, centuries = [], [], dict[str, int]()
+        measure = _median_and_spread if is_robust else center_and_scale
         for name, role in roles.items():
             column = table[name]
             if role.kind == "category":
-                codes, names = column.categories(style.missing)
-                counts = np.bincount(codes[rows] + 1, minlength=len(names) + 1)
-                values = [None, *names]
-                kept = sorted(np.flatnonzero(counts), key=lambda i: (-counts[i], cells.category_key(values[i] or "")))
-                categories.append(Category(column=name, values=[values[i] for i in kept[:MOST_CATEGORIES]]))
+                categories.append(Category(column=name, values=_commonest(column, rows, style, is_robust)))
             elif role.kind != "left out":
                 is_date = role.kind == "date"
                 read = (
@@ -102,9 +138,13 @@ class TableInputs(Stored):
                 )
                 own = read.values[rows]
                 for index, part in enumerate(_parts_of(own, in_time.get("window")) if is_date else ["number"]):
-                    center, scale = (0.0, 0.5**0.5) if "_" in part else center_and_scale(own)
-                    flagged = not index and bool(np.isnan(own).any())
-                    numbers.append(Number(column=name, part=part, center=center, scale=scale, flagged=flagged))
+                    center, scale = (0.0, 0.5**0.5) if "_" in part else measure(own)
+                    numbers.append(Number(column=name, part=part, center=center, scale=scale))
+                    numbers[-1].flagged = not index and bool(np.isnan(own).any())
+                    # A series may grow beyond all that it has been.
+                    numbers[-1].bounds = None if "_" in part or in_time.get("window") else _bounds(read.values)
+                if is_date and (years := 1970 + read.values[~np.isnan(read.values)] / _PERIODS["year"]).size:
+                    centuries |= {name: round((years.min() + years.max()) / 2) - 50} if np.ptp(years) < 97 else {}
         return cls(
             columns=table.names,
             has_header=table.has_header,
@@ -114,6 +154,7 @@ class TableInputs(Stored):
             units={name: role.unit for name, role in roles.items() if role.unit},
             numbers=numbers,
             categories=categories,
+            centuries=centuries,
             **in_time,
         )
 
@@ -122,7 +163,7 @@ class TableInputs(Stored):
         names = (
             {each.column for each in self.numbers}
             | {each.column for each in self.categories}
-            | {self.group, *self.date_orders}
+            | {self.group, *self.date_orders, *(self.clock.columns if self.clock else ())}
         )
         return [name for name in dict.fromkeys(self.columns) if name in names]
 
@@ -155,52 +196,67 @@ class TableInputs(Stored):
     def dates(self, table: Table, name: str, style: TextStyle) -> np.ndarray:
         column = table[name]
         order = style.date_order or reading.date_order_of(table, column, self.date_orders[name])
-        return reading.as_dates(column, order, self.missing + style.missing).required(table, column, "dates")
+        century = self.centuries.get(name, cells.USUAL_CENTURY)
+        return reading.as_dates(column, order, self.missing + style.missing, century).required(table, column, "dates")
 
-    def require_time_order(self, table: Table, style: TextStyle, groups: np.ndarray) -> None:
-        """By the first column of dates; or else by one of numbers that is named like a time and only ever falls."""
-        for name in self.date_orders:
-            days = self.dates(table, name, style)
-            is_just_a_clock = not ((days < 0) | (days >= 1)).any()
-            if not is_just_a_clock:
-                return series.require_time_order(table, name, days, groups)
-        for name in (each.column for each in self.numbers if _NAMES_A_TIME.fullmatch(each.column)):
-            if (np.diff(times := table[name].numbers) <= 0).all():
-                series.require_time_order(table, name, times, groups)
-        return None
+    def times(self, table: Table, style: TextStyle) -> np.ndarray:
+        assert self.clock
+        return self.clock.times(table, replace(style, missing=self.missing + style.missing))
 
-    def _values(self, table: Table, style: TextStyle) -> Iterator[np.ndarray]:
-        name, positions = None, {name: index for index, name in enumerate(table.names)}
+    def values(self, table: Table, style: TextStyle) -> Iterator[np.ndarray]:
+        """Of each of the numbers, unscaled."""
+        name = None
         for number in self.numbers:
             if number.column != name:
-                name = number.column
-                is_known = len(positions) == len(table.columns) and name in positions  # spares a search for each
-                column = table.columns[positions[name] if is_known else position_of(name, table.names, table.source)]
+                name, column = number.column, table[number.column]
                 if number.part == "number":
-                    values = reading.as_numbers(
+                    read = reading.as_numbers(
                         column, table.decimal, self.missing + style.missing, self.units.get(name, "")
-                    ).required(table, column, "numbers")
+                    )
+                    read = reading.as_truths(column, read) if number.bounds == _bounds(np.arange(2.0)) else read
+                    values = read.required(table, column, "numbers")
                 else:
                     values = self.dates(table, name, style)
-            yield _date_part(values, number.part)
+            yield date_part(values, number.part)
 
-    def _columns(self, table: Table, style: TextStyle) -> Iterator[np.ndarray]:
-        flags = []
-        for number, values in zip(self.numbers, self._values(table, style), strict=True):
-            is_missing = np.isnan(values)
+    def _columns(self, table: Table, style: TextStyle, odd: Counter[tuple[str, str]]) -> Iterator[np.ndarray]:
+        flags, name = [], None
+        for number, values in zip(self.numbers, self.values(table, style), strict=True):
+            is_missing, scaled = np.isnan(values), (values - number.center) / number.scale
+            held = np.clip(scaled, *number.limits)
             flags += [is_missing] * number.flagged
-            yield np.where(is_missing, 0, np.clip((values - number.center) / number.scale, -FARTHEST, FARTHEST))
+            odd["missing", number.column] += int(np.count_nonzero(is_missing)) * (name != number.column)
+            odd["far outside the training range", number.column] += int(
+                np.count_nonzero((held != scaled) & ~is_missing)
+            )
+            name = number.column
+            yield held if self.fills else np.where(is_missing, 0, held)
         yield from flags
         for category in self.categories:
-            yield reading.as_indices(table[category.column], category.values, self.missing + style.missing).values
+            read = reading.as_indices(table[category.column], category.values, self.missing + style.missing)
+            is_missing = read.values == (category.values.index(None) if None in category.values else -1)
+            odd["missing", category.column] += int(np.count_nonzero(is_missing & ~read.is_odd))
+            odd["unseen or rare in training", category.column] += int(np.count_nonzero(read.is_odd))
+            yield read.values
 
-    def matrix(self, table: Table, style: TextStyle, dtype: Any) -> np.ndarray:
+    def matrix(
+        self, table: Table, style: TextStyle, dtype: Any, odd: Counter[tuple[str, str]] | None = None
+    ) -> np.ndarray:
+        """With NaN for what a series is to fill. `odd` counts the unusual cells, by their kind and their column."""
         matrix = np.empty((len(table), self.width), dtype)
-        columns = self._columns(table, style)
+        columns = self._columns(table, style, Counter() if odd is None else odd)
         for first in range(0, self.width, _COLUMNS_AT_ONCE):
             block = [column.astype(dtype) for column in itertools.islice(columns, _COLUMNS_AT_ONCE)]
             matrix[:, first : first + len(block)] = np.array(block).T
         return matrix
+
+    def places(self) -> dict[str, list[int]]:
+        """Where each column lies in the matrix."""
+        owners = [*self.numbers, *(each for each in self.numbers if each.flagged), *self.categories]
+        found: dict[str, list[int]] = {}
+        for place, each in enumerate(owners):
+            found.setdefault(each.column, []).append(place)  # type: ignore[attr-defined]
+        return found
 
 
 def _parts_of(days: np.ndarray, window: int | None) -> list[str]:

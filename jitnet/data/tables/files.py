@@ -1,4 +1,4 @@
-"""Tables from CSV and Parquet files, a piece at a time, through DuckDB.
+"""Tables from CSV and Parquet files and workbooks, a piece at a time, through DuckDB.
 
 Columns are known to SQL only by their positions, and all else that comes from the user is a parameter.
 """
@@ -8,6 +8,7 @@ import contextlib
 import functools
 import glob
 import gzip
+import io
 import itertools
 import re
 import tempfile
@@ -15,7 +16,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,8 +24,9 @@ import numpy as np
 
 from jitnet.core.errors import ArgumentError, FileFormatError, UnknownNameError
 from jitnet.core.threads import get_threads
+from jitnet.data.tables import workbooks
 from jitnet.data.tables.cells import TextStyle
-from jitnet.data.tables.layout import Layout, find_layout, records
+from jitnet.data.tables.layout import Layout, find_layout, records, with_tabs
 from jitnet.data.tables.odd_rows import refuse_swallowed_rows, without_other_rows
 from jitnet.data.tables.table import Column, Table, position_of
 from jitnet.storage.files import PathLike, explained
@@ -41,6 +43,11 @@ def _connect() -> Any:
 
     settings = {"threads": 1, "autoinstall_known_extensions": False, "autoload_known_extensions": False}
     return duckdb.connect(config=settings)  # type: ignore[arg-type]
+
+
+def _number_in(text: str) -> str:
+    """SQL for `cells.plain_number`."""
+    return f"if(contains({text}, '_'), NULL, TRY_CAST({text} AS DOUBLE))"
 
 
 def _fetch(
@@ -79,6 +86,11 @@ class TableFile:
     as_text: Sequence[str | int] = ()
     known_names: Sequence[str] = ()
     usual_decimal: str | None = None
+    shown_as: str | None = None  # in messages, in place of the path
+
+    @property
+    def _source(self) -> str:
+        return self.shown_as or str(self.path)
 
     def pieces(self) -> Iterator[Table]:
         """At least one, and each of bounded size."""
@@ -86,18 +98,30 @@ class TableFile:
 
         with explained("read", self.path), open(self.path, "rb") as file:
             magic = file.read(4)
-        if magic in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
-            raise FileFormatError(f"{self.path} is a workbook or a zip archive. Save the table as CSV, or unpack it.")
+        if magic in workbooks.MAGIC:
+            yield from self._sheet_pieces()
+            return
+        if self.style.sheet is not None:
+            raise ArgumentError(f"--sheet is for workbooks, and {self.path} is not one.")
         try:
             yield from self._parquet_pieces() if magic == b"PAR1" else self._text_pieces(magic[:2] == b"\x1f\x8b")
         except duckdb.Error as error:
-            raise FileFormatError(f"{self.path} cannot be read as a table: {str(error).splitlines()[0]}") from None
+            raise FileFormatError(f"{self._source} cannot be read as a table: {str(error).splitlines()[0]}") from None
+
+    def _sheet_pieces(self) -> Iterator[Table]:
+        with tempfile.TemporaryDirectory() as folder:
+            name, names = workbooks.sheet_as_csv(self.path, self.style.sheet, path := Path(folder, "sheet.csv"))
+            style = replace(self.style, encoding="utf-8", decimal=".", sheet=None)
+            is_chosen = len(names) > 1 and self.style.sheet is None
+            remark = f"the sheet {name!r} of {len(names)}, unless you name another with --sheet" * is_chosen
+            for piece in replace(self, path=path, style=style, shown_as=f"{self.path}, sheet {name!r}").pieces():
+                yield replace(piece, remark=remark)
 
     def _text_positions(self, names: list[str]) -> list[int]:
         found = []
         for wanted in self.as_text:
             with contextlib.suppress(UnknownNameError):  # for whoever needs the column to say
-                found.append(position_of(wanted, names, str(self.path)))
+                found.append(position_of(wanted, names, self._source))
         return found
 
     def _parquet_pieces(self) -> Iterator[Table]:
@@ -110,7 +134,7 @@ class TableFile:
                 raise FileFormatError(f"{self.path} has no rows of data.")
             names = [" ".join(name.split()) for name, *_ in described]
             numbers = [
-                f"c{i}::DOUBLE" if _NUMERIC_TYPE.fullmatch(kind) else f"TRY_CAST(c{i}::VARCHAR AS DOUBLE)"
+                f"c{i}::DOUBLE" if _NUMERIC_TYPE.fullmatch(kind) else _number_in(f"c{i}::VARCHAR")
                 for i, (_, kind, *_) in enumerate(described)
             ]
             as_text = [i for i in self._text_positions(names) if not _NUMERIC_TYPE.fullmatch(described[i][1])]
@@ -146,7 +170,7 @@ class TableFile:
     def _text_pieces(self, is_packed: bool) -> Iterator[Table]:
         with self._opened(is_packed) as file:
             layout = find_layout(
-                str(self.path),
+                self._source,
                 _whole_records(file, _SAMPLE_CHARACTERS),
                 self.style,
                 self.known_names,
@@ -168,7 +192,7 @@ class TableFile:
         for columns, flags, lines in self._parsed(layout, is_packed):
             count = len(flags["is_long"])
             one_to_a_line += count * (one_to_a_line == done and lines == count)
-            table = Table(str(self.path), columns, done + np.arange(count), place, layout.has_header, layout.decimal)
+            table = Table(self._source, columns, done + np.arange(count), place, layout.has_header, layout.decimal)
             if lines > count:
                 refuse_swallowed_rows(table, layout.separator)
             yield without_other_rows(
@@ -186,22 +210,28 @@ class TableFile:
         readers = min(get_threads(), _MOST_READERS)
         # With decimal commas a point may group thousands, which is left to `cells.parse_number`.
         text = "c{0}" if layout.decimal == "." else "if(contains(c{0}, '.'), NULL, replace(c{0}, ',', '.'))"
-        numbers = [f"TRY_CAST({text.format(i)} AS DOUBLE)" for i in range(width)]
+        numbers = [_number_in(text.format(i)) for i in range(width)]
         source = (
             "read_csv($path, auto_detect = false, header = false, delim = $separator, quote = '\"', escape = '\"', "
             "new_line = '\\n', nullstr = chr(1), null_padding = true, strict_mode = false, parallel = false, "
             f"buffer_size = {4 * _PIECE_CHARACTERS}, columns = { ({f'c{i}': 'VARCHAR' for i in range(width + 1)}) })"
         )
         flags = f", c{width - 1} IS NULL AS is_short, coalesce(trim(c{width}) != '', false) AS is_long"
+        flags += f", c{width} IS NOT NULL AS has_more"
 
         def parse(path: Path, piece: str) -> tuple[list[Column], dict[str, Any], int]:
+            piece = with_tabs(piece) if layout.is_spaced else piece
             with explained("write", path):
                 path.write_bytes(piece.encode())
             with connection.cursor() as cursor:
                 parameters = {"path": glob.escape(str(path)), "separator": layout.separator}
-                parsed = _fetch(cursor, source, parameters, numbers, as_text, layout.names, flags)
+                columns, found = _fetch(cursor, source, parameters, numbers, as_text, layout.names, flags)
             path.unlink()
-            return *parsed, piece.count("\n") + (not piece.endswith("\n"))
+            if (found["has_more"] & ~found["is_long"]).any():  # DuckDB has seen only one cell more, which is empty
+                rows = (row for _, row in records(io.StringIO(piece), layout.separator) if row or width == 1)
+                is_long = [any(map(str.strip, row[width:])) for row in rows]
+                found["is_long"] = np.array(is_long) if len(is_long) == len(found["is_long"]) else found["is_long"]
+            return columns, found, piece.count("\n") + (not piece.endswith("\n"))
 
         with (
             self._opened(is_packed) as file,

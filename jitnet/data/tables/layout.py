@@ -14,6 +14,7 @@ from jitnet.data.tables import cells
 from jitnet.data.tables.cells import TextStyle
 
 _SEPARATORS = "\t;,|"  # in order of preference, since a file with semicolons may have a comma in each number
+_SPACED_CELL = re.compile(r'"[^"]*"|\S+')
 _MOST_ROWS = 500
 _MOST_ROWS_ABOVE = 50
 
@@ -29,6 +30,7 @@ class Layout:
     decimal: str
     starts_with_figures: bool  # whether the first column holds numbers or dates
     rows_above: int  # other than the header and empty ones
+    is_spaced: bool = False  # if so, the separator is what `with_tabs` makes of the spaces
 
 
 def records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, Row]]:
@@ -57,6 +59,22 @@ def _choose_separator(text: str) -> str:
     shares = {separator: agreement(separator) for separator in _SEPARATORS}
     best = next(separator for separator, share in shares.items() if share >= 0.9 * max(shares.values()))
     return best if shares[best] >= 0.3 else "," if "," not in text else ";"
+
+
+def with_tabs(text: str) -> str:
+    """Each run of spaces between cells as one tab."""
+    return "\n".join("\t".join(_SPACED_CELL.findall(line)) for line in text.split("\n"))
+
+
+def _is_spaced(text: str, separator: str) -> bool:
+    """Whether the lines are numbers apart by spaces, and not one column of dates, words or grouped digits."""
+    rows = [row for _, row in _first_rows(text, separator)][-_MOST_ROWS_ABOVE:]
+    if not rows or (separator != "\t" and 2 * sum(len(row) > 1 for row in rows) > len(rows)):
+        return False
+    parts = [row[0].split() for row in rows if not _is_figure(row[0])]
+    numbers = [sum(not math.isnan(cells.plain_number(part)) for part in each) for each in parts]
+    is_spaced = [count > 1 and 2 * count >= len(each) for count, each in zip(numbers, parts, strict=True)]
+    return sum(is_spaced) >= 0.5 * len(rows)
 
 
 def _is_figure(cell: str) -> bool:
@@ -111,14 +129,22 @@ class _Sample:
             return 2 * len(recurring) < self.width
         above_figures = [row[c] for c in self.figures if not cells.is_gap(row[c])]
         numbers = [cells.plain_number(cell) for cell in above_figures if _is_figure(cell)]
-        return 2 * len(numbers) < len(above_figures) or (index == 0 and self._counts_up(numbers))
+        is_first = all(map(self.is_sparse, self.rows[:index]))
+        return 2 * len(numbers) < len(above_figures) or (is_first and self._counts_up(numbers, index))
 
-    def _counts_up(self, numbers: list[float]) -> bool:
-        """Whether the first row's numbers are names, as 0, 1, 2 or every fifth year would be."""
+    def _holds_units(self, index: int) -> bool:
+        """Whether the row has no figure where the data has them, but some text that is not a missing value's."""
+        above = [cell for c in self.figures for cell in self.rows[index][c : c + 1] if not cells.is_missing(cell)]
+        above = [cell for cell in above if cell != "1"]  # the unit of what has none
+        is_unit = [not cells.is_gap(cell) or cell.strip("[]()") in ("%", "°", "$", "€", "£", "‰") for cell in above]
+        return any(is_unit) and not any(map(_is_figure, above))
+
+    def _counts_up(self, numbers: list[float], index: int) -> bool:
+        """Whether the first full row's numbers are names, as 0, 1, 2 or every fifth year would be."""
         steps = {b - a for a, b in itertools.pairwise(numbers)}
         if len(steps) != 1 or not steps.pop() > 0 or any(number % 1 for number in numbers):
             return False
-        below = [row[c] for row in self.rows[1:20] for c in self.figures if c < len(row)]
+        below = [row[c] for row in self.rows[index + 1 : index + 20] for c in self.figures if c < len(row)]
         return (
             len(numbers) > 5
             or (len(numbers) > 2 and numbers[0] > 1000)
@@ -140,7 +166,8 @@ class _Sample:
         if self.figures and following < len(self.rows) - 1 and self.holds_names(following):
             block.append(following)
         best = max(block, key=lambda i: (self.holds_known_names(self.rows[i]), len(set(self.rows[i]) - {""}), -i))
-        return best, block[-1] + 1
+        start = block[-1] + 1
+        return best, start + (start == best + 1 < len(self.rows) - 1 and self._holds_units(start))
 
 
 def _decimal_mark(source: str, data: list[tuple[int, Row]], separator: str, usual: str | None) -> str:
@@ -164,7 +191,11 @@ def find_layout(
 ) -> Layout:
     """`known_names` and `usual_decimal` are those of the file that a model was trained on, or the target's name."""
     declared = re.match(r'"?sep=(.)"?\n', text)
+    if re.search(r"(?im)^@relation\s", text) and re.search(r"(?im)^@attribute\s", text):
+        raise FileFormatError(f"{source} is an ARFF file. Save the lines after @data as CSV, below a row of names.")
     separator = declared[1] if declared else _choose_separator(text)
+    if is_spaced := not declared and _is_spaced(text, separator):
+        text, separator = with_tabs(text), "\t"
     numbered = [
         (line, row) for line, row in _first_rows(text, separator)[bool(declared) :] if not row[0].startswith("```")
     ]
@@ -183,4 +214,5 @@ def find_layout(
     width = max(sample.width, _used_width(given) if given else 0)
     names = [" ".join(name.split()) or f"column{index}" for index, name in enumerate((given + [""] * width)[:width])]
     decimal = style.decimal or _decimal_mark(source, numbered[start:], separator, usual_decimal)
-    return Layout(separator, numbered[start][0], names, bool(given), decimal, 0 in sample.figures, start - bool(given))
+    above = start - bool(given)
+    return Layout(separator, numbered[start][0], names, bool(given), decimal, 0 in sample.figures, above, is_spaced)

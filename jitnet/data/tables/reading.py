@@ -57,8 +57,15 @@ def as_numbers(column: Column, decimal: str, missing: tuple[str, ...], unit: str
     return _reading(column, values, missing)
 
 
-def as_dates(column: Column, order: str, missing: tuple[str, ...]) -> Reading:
-    return _reading(column, column.each_text(functools.partial(cells.parse_date, order=order), math.nan), missing)
+def as_truths(column: Column, read: Reading) -> Reading:
+    """Numbers that are all 0 or 1 in training may later come as words."""
+    truths = column.each_text(lambda text: {True: 1.0, False: 0.0}.get(cells.truth_of(text), math.nan), math.nan)  # type: ignore[arg-type]
+    return Reading(np.where(read.is_odd, truths, read.values), read.is_odd & np.isnan(truths))
+
+
+def as_dates(column: Column, order: str, missing: tuple[str, ...], century: int = cells.USUAL_CENTURY) -> Reading:
+    parse = functools.partial(cells.parse_date, order=order, century=century)
+    return _reading(column, column.each_text(parse, math.nan), missing)
 
 
 def date_order_of(table: Table, column: Column, usual: str | None) -> str:
@@ -86,5 +93,9 @@ def as_indices(column: Column, known: Sequence[str | None], missing: tuple[str, 
     positions = {name and cells.category_key(name): position for position, name in enumerate(known)}
     codes, names = column.categories(missing, known)
     by_code = [positions.get(cells.category_key(name), -1) for name in names]
+    if -1 in by_code and len(known) <= 3:
+        truths = {cells.truth_of(name, may_be_short=True): index for index, name in enumerate(known) if name}
+        if set(truths) == {False, True} and len(truths) == sum(map(bool, known)):
+            by_code = [truths.get(cells.truth_of(name, may_be_short=True), -1) for name in names]
     indices = np.array([*by_code, positions.get(None, -1)])[codes]
     return Reading(indices, (indices < 0) & (codes >= 0))

@@ -13,7 +13,9 @@ from jitnet.data.tables.table import Column, Table
 
 _NAMES_AN_ID = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index|index_level_\d+_*)$|^unnamed: ?\d+$)|[a-z]I[dD]$")
 _NAMES_PROSE = re.compile(r"(?i)comment|note|remark|description")
+_STAND_IN = re.compile(r"-?9{2,}(\.9+)?|-[1-9]0{2,}|-?9{2,}[78]|-1e\+\d+|-32768")
 _FEW_VALUES = 20
+_FEWEST_CODES = 5
 _WITH_A_UNIT = re.compile(r"[-+]?[\d.,]*\d ?((?:[^\W\d_]|°)[^\d\s]{0,7})")
 _OTHER_MENDS = "; or use --categorical or --drop on the column"
 
@@ -35,8 +37,36 @@ def holds_numbers(table: Table, column: Column, style: TextStyle, mends: str = _
     numbers, odd = read.values[~np.isnan(read.values)], read.is_odd.sum()
     if odd and len(numbers) < 4 * odd and (len(numbers) < odd or (odd > 2 and len(np.unique(numbers)) <= _FEW_VALUES)):
         return False
+    if odd and _are_codes(column, read, numbers):
+        return False
     read.required(table, column, "numbers", mends)
     return len(numbers) > 0
+
+
+def _are_codes(column: Column, read: reading.Reading, numbers: np.ndarray) -> bool:
+    """Whether whole numbers lie among many different texts such as "PC 17599", which are no slips of the hand."""
+    texts = [column.texts[code] for code in np.unique(column.codes[read.is_odd]) if code >= 0]
+    codes = sum(text[:1].isalpha() for text in texts)
+    return codes >= _FEWEST_CODES and read.is_odd.mean() >= 0.05 and not (numbers % 1).any()
+
+
+def is_constant(values: np.ndarray) -> bool:
+    """But for rounding, in float64 or in a float32 that the numbers once went through. They hold no NaN."""
+    low, high = values.min(), values.max()
+    is_rounded = 0 < abs(low) < 2**20 and np.float32(low) == np.float32(high) and len(np.unique(values)) == 2
+    return bool(high / 2 - low / 2 <= 1e-15 * max(-low, high) * (low % 1 != 0 or high % 1 != 0) or is_rounded)
+
+
+def stand_in_among(values: np.ndarray) -> float | None:
+    """A number such as -9999 that recurs far outside all the others, and so probably stands for a missing value."""
+    for value in (np.nanmin(values), np.nanmax(values)):
+        if _STAND_IN.fullmatch(cells.number_text(value)) and (values == value).sum() > 1:
+            others = values[(values != value) & ~np.isnan(values)]
+            if len(np.unique(others[:1000])) > 2:
+                low, high = others.min(), others.max()
+                if max(low - value, value - high) > high - low or value < -1 < 0 <= low:
+                    return float(value)
+    return None
 
 
 def _holds_dates(column: Column, style: TextStyle) -> bool:
@@ -81,7 +111,7 @@ def role_of(table: Table, column: Column, style: TextStyle) -> Role:
 
 def _role_of_numbers(column: Column, values: np.ndarray) -> Role:
     low, high = np.nanmin(values), np.nanmax(values)
-    if low == high and not np.isnan(values).any():
+    if not np.isnan(values).any() and is_constant(values):
         return Role("left out", "constant")
     may_count_rows = low in (0, 1) and high - low + 1 == len(values) >= _FEW_VALUES
     is_named_so = bool(_NAMES_AN_ID.search(column.name))

@@ -3,9 +3,6 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jitnet.core.errors import DataError
-from jitnet.data.tables.table import Table
-
 
 def windows_of(steps: np.ndarray, window: int, lag: int) -> np.ndarray:
     """A view (rows, window, features) of the window that ends `lag` rows before each. Zeros come before the first."""
@@ -19,13 +16,26 @@ def positions_in_groups(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return index - np.searchsorted(groups, groups), np.searchsorted(groups, groups, "right") - index - 1
 
 
-def require_time_order(table: Table, name: str, days: np.ndarray, groups: np.ndarray) -> None:
-    order = np.argsort(groups, kind="stable")
-    goes_back = (np.diff(days[order]) < 0) & (np.diff(groups[order]) == 0)
-    if goes_back.any():
-        cell = table.name_cells(table[name], np.arange(len(table)) == order[1:][goes_back].min())
-        raise DataError(
-            f"A time series must run from old to new, but in {table.source}, {name!r} goes back in time where {cell}. "
-            "Sort the rows; name the column that tells several series apart with --group; or --drop this one if it is "
-            "not the time."
-        )
+def filled(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For rows that are sorted by group: each NaN becomes the last value before it in its group, or else the first."""
+    index, is_missing = np.arange(len(groups)), np.isnan(values)
+    before, after = positions_in_groups(groups)
+    earlier = np.maximum.accumulate(np.where(is_missing, -1, index))
+    later = np.minimum.accumulate(np.where(is_missing, len(index), index)[::-1])[::-1]
+    return values[np.where(earlier >= index - before, earlier, np.where(later <= index + after, later, index))]
+
+
+def fill_rows(rows: np.ndarray, groups: np.ndarray, leading: int | None) -> np.ndarray:
+    """Fill a matrix in place. Returns which rows come before the first value of their group in the column `leading`."""
+    is_early = np.zeros(len(rows), bool)
+    for column in np.flatnonzero(np.isnan(rows).any(0)):
+        if column == leading:
+            seen, first = np.cumsum(is_there := ~np.isnan(rows[:, column])), np.searchsorted(groups, groups)
+            is_early = seen == seen[first] - is_there[first]
+        rows[:, column] = np.nan_to_num(filled(rows[:, column], groups))
+    return is_early
+
+
+def stretches(groups: np.ndarray, follows_a_break: np.ndarray) -> np.ndarray:
+    """Numbers the unbroken stretches of rows that are sorted by group."""
+    return np.cumsum(np.r_[False, np.diff(groups) != 0] | follows_a_break)

@@ -1,7 +1,9 @@
 """A table in memory, before anything is known about its columns."""
 
+import functools
 import itertools
 import math
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +16,7 @@ from jitnet.core.registry import suggest
 from jitnet.data.tables import cells
 
 _CELLS_NAMED = 5
+_SECONDS_OF_SILENCE = 3
 
 
 @dataclass(frozen=True)
@@ -69,10 +72,12 @@ class Column:
             and "NA" not in missing
             and all(len(text) == 2 and text.isupper() and text.isalpha() for text in others)
         )
+        are_truths = all(cells.truth_of(text) is not None for text in others)
+        key_of: Callable[[str], Any] = cells.truth_of if are_truths else cells.category_key
         names, mapping = list[str](), np.full(len(spellings) + 1, -1, np.int32)
         for index in np.argsort(-np.bincount(codes + 1, minlength=len(mapping))[1:], kind="stable").tolist():
             if not cells.is_missing(spellings[index], missing) or (keeps_na and spellings[index] == "NA"):
-                mapping[index] = found.setdefault(cells.category_key(spellings[index]), len(found))
+                mapping[index] = found.setdefault(key_of(spellings[index]), len(found))
                 names += [spellings[index]] * (len(found) > len(names))
         return mapping[codes], names
 
@@ -88,6 +93,7 @@ class Table:
     has_header: bool = True
     decimal: str = "."
     skipped: Mapping[str, int] = field(default_factory=dict)  # the rows that hold no data, by kind
+    remark: str = ""  # on a choice that the reader made
 
     def __len__(self) -> int:
         return len(self.records)
@@ -96,8 +102,24 @@ class Table:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @functools.cached_property
+    def _by_name(self) -> dict[str, list[Column]]:
+        """By the exact names and by their keys, so that a wide table is not searched for each of its columns."""
+        exact, keyed = defaultdict(list), defaultdict(list)
+        for column in self.columns:
+            exact[column.name].append(column)
+            keyed[cells.name_key(column.name)].append(column)
+        return {**keyed, **exact}
+
     def __getitem__(self, wanted: str | int) -> Column:
+        if isinstance(wanted, str) and len(found := self._by_name.get(wanted.strip(), [])) == 1:
+            return found[0]
+        if isinstance(wanted, str) and not found and len(found := self._by_name.get(cells.name_key(wanted), [])) == 1:
+            return found[0]
         return self.columns[position_of(wanted, self.names, self.source, self.has_header)]
+
+    def with_only(self, names: Sequence[str]) -> "Table":
+        return replace(self, columns=[replace(self[name], name=name) for name in names])
 
     def take(self, rows: Any) -> "Table":
         return replace(self, columns=[column.take(rows) for column in self.columns], records=self.records[rows])
@@ -152,9 +174,14 @@ class _GrowingColumn:
         return Column(self._name, np.frombuffer(self._numbers), np.frombuffer(self._codes, np.int32), list(self._index))
 
 
-def joined(pieces: Iterable[Table]) -> Table:
-    columns, records, skipped = list[_GrowingColumn](), [], Counter[str]()
+def joined(pieces: Iterable[Table], say: Callable[[str], None] = lambda line: None) -> Table:
+    """`say` hears how far a long read has come."""
+    columns, records, skipped = list[_GrowingColumn](), list[np.ndarray](), Counter[str]()
+    said = time.monotonic()
     for piece in pieces:
+        if time.monotonic() - said > _SECONDS_OF_SILENCE:
+            say(f"Reading {piece.source}: {sum(map(len, records)) + len(piece):,} rows so far")
+            said = time.monotonic()
         columns = columns or [_GrowingColumn(name) for name in piece.names]
         for column, part in zip(columns, piece.columns, strict=True):
             column.add(part)

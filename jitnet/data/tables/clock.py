@@ -1,0 +1,269 @@
+"""The time of each row of a series: which columns give it, in what form, and how far apart the rows lie."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pydantic
+
+from jitnet.core.errors import DataError
+from jitnet.data.tables import cells, reading
+from jitnet.data.tables.cells import TextStyle
+from jitnet.data.tables.roles import Role
+from jitnet.data.tables.stored import Stored
+from jitnet.data.tables.table import Table
+
+_NAMES_A_TIME = re.compile(r"(?i)(^|[\W_])(year|yr|date|datetime|time|timestamp|stamp|period|step|ds|dt|ts|t)($|[\W_])")
+_NAMES_A_COUNT = re.compile(r"(?i)(hour|day|week|month|quarter|minute|second|index)s?")
+_FINER = {"quarter": "quarter|qtr", "month": "month|mnth|mon", "day": "day", "hour": "hour|hr", "minute": "minute|min"}
+_TICKS = {"unix": 86_400, "unix_ms": 86_400e3, "unix_us": 86_400e6, "unix_ns": 86_400e9}  # in a day
+_USUAL_SHARE = 0.01  # of the steps, for a longer one such as a weekend to be no gap
+Part = Literal["quarter", "month", "day", "hour", "minute", "clock"]
+
+
+def _days_of(year: np.ndarray, month: Any, day: Any) -> np.ndarray:
+    """NaN for what is no date."""
+    is_date = (year >= 1) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1) & (day % 1 == 0)
+    months = np.where(is_date, (year - 1970) * 12 + month - 1, 0).astype(np.int64)
+    first, following = ((months + each).astype("M8[M]").astype("M8[D]").astype(np.int64) for each in (0, 1))
+    return np.where(is_date & (first + day <= following), first + day - 1.0, np.nan)
+
+
+def _moments(days: np.ndarray) -> np.ndarray:
+    return np.rint(days * 86_400e3).astype("M8[ms]")
+
+
+def _from_numbers(form: str, values: np.ndarray) -> np.ndarray:
+    if form == "yyyymmdd":
+        return _days_of(values // 10_000, values // 100 % 100, values % 100)
+    if form == "yyyymm":
+        return _days_of(values // 100, values % 100, 1)
+    return values / _TICKS.get(form, 1)
+
+
+class Clock(Stored):
+    """A time is in days since 1970, unless it is a plain number. A series goes `step` of its `unit` at a time.
+
+    `parts` are columns that refine the first, such as the hour beside a date. More than `longest` steps are a gap.
+    """
+
+    column: str
+    form: Literal["date", "yyyymmdd", "yyyymm", "unix", "unix_ms", "unix_us", "unix_ns", "number"]
+    order: str = "dmy"
+    parts: dict[str, Part] = pydantic.Field(default_factory=dict)
+    unit: Literal["plain", "weekday", "month", "month_end"] = "plain"
+    step: float = pydantic.Field(default=1, gt=0)
+    longest: float = pydantic.Field(default=1.5, gt=0)
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.column, *self.parts]
+
+    @property
+    def is_dated(self) -> bool:
+        return self.form != "number" or bool(self.parts)
+
+    def times(self, table: Table, style: TextStyle) -> np.ndarray:
+        def numbers(name: str) -> np.ndarray:
+            return reading.as_numbers(table[name], table.decimal, style.missing).required(table, table[name], "numbers")
+
+        column = table[self.column]
+        if self.form == "date":
+            order = style.date_order or reading.date_order_of(table, column, self.order)
+            times = reading.as_dates(column, order, style.missing).required(table, column, "dates")
+        else:
+            times = _from_numbers(self.form, values := numbers(self.column))
+            reading.Reading(times, np.isnan(times) & ~np.isnan(values)).required(table, column, "dates")
+        parts = {
+            part: reading.as_dates(table[name], "dmy", style.missing).values if part == "clock" else numbers(name)
+            for name, part in self.parts.items()
+        }
+        if self.form == "number" and parts:
+            times = _days_of(times, parts.get("month", 3 * parts.get("quarter", 1) - 2), parts.get("day", 1))
+        return times + parts.get("hour", 0) / 24 + parts.get("minute", 0) / 1440 + parts.get("clock", 0)
+
+    def in_steps(self, times: np.ndarray) -> np.ndarray:
+        """Only differences between these have a meaning."""
+        if self.unit == "plain":
+            return times / self.step
+        moments = _moments(np.nan_to_num(times))
+        if self.unit == "weekday":
+            counted = np.busday_count("1970-01-01", moments.astype("M8[D]"))
+        else:
+            counted = moments.astype("M8[M]").astype(np.int64)
+        return np.where(np.isnan(times), np.nan, counted / self.step)
+
+    def moved(self, time: float, steps: np.ndarray) -> np.ndarray:
+        """The times that lie these whole numbers of steps after one."""
+        if self.unit == "plain":
+            return time + steps * self.step
+        day, units = np.datetime64(int(time // 1), "D"), np.rint(steps * self.step).astype(np.int64)
+        if self.unit == "weekday":
+            return np.busday_offset(day, units, roll="backward").astype(np.int64) + time % 1
+        month = day.astype("M8[M]")
+        first, following = ((month + units + each).astype("M8[D]").astype(np.int64) for each in (0, 1))
+        within = 31 if self.unit == "month_end" else (day - month.astype("M8[D]")).astype(np.int64)
+        return np.minimum(first + within, following - 1) + time % 1
+
+    def texts(self, times: np.ndarray) -> list[str]:
+        """Numbers in their own form, and dates as ISO 8601 has them."""
+        if self.form in _TICKS or not self.is_dated:
+            values = np.rint(times * _TICKS[self.form]) if self.form in _TICKS else times
+            return [f"{value:.0f}" if value % 1 == 0 else f"{value:.12g}" for value in values]
+        has_clock = (self.unit == "plain" and self.step % 1 > 0) or (times % 1).any()
+        unit: Any = ("ms" if self.step * 86_400 < 0.999 else "s") if has_clock else "D"
+        texts = [text.replace("T", " ") for text in np.datetime_as_string(_moments(times + 1e-9), unit)]
+        if self.form in ("yyyymmdd", "yyyymm") and not self.parts:
+            return [text.replace("-", "")[: len(self.form)] for text in texts]
+        return texts
+
+    def describe(self) -> str:
+        days = self.step if self.unit == "plain" and self.is_dated else 0
+        sizes = {"day": 1, "hour": 1 / 24, "minute": 1 / 1440, "second": 1 / 86_400}
+        name = next((name for name, size in sizes.items() if days >= size * 0.999), "second" if days else self.unit)
+        count = f"{self.step / sizes.get(name, 1):.6g}"
+        unit = "" if name == "plain" else f" {name.removesuffix('_end')}{'s' * (count != '1')}"
+        return f"{' and '.join(self.columns)}, in steps of {count}{unit}"
+
+
+def differences(times: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """How much later each row is than the one before it in its series. NaN for a first one."""
+    order, result = np.argsort(groups, kind="stable"), np.full(len(times), np.nan)
+    result[order[1:]] = np.where(np.diff(groups[order]) == 0, np.diff(times[order]), np.nan)
+    return result
+
+
+def require_order(table: Table, name: str, times: np.ndarray, groups: np.ndarray) -> None:
+    if (goes_back := differences(times, groups) < 0).any():
+        cell = table.name_cells(table[name], np.arange(len(table)) == goes_back.argmax())
+        raise DataError(
+            f"A time series must run from old to new, but in {table.source}, {name!r} goes back in time where {cell}. "
+            "Sort the rows; name the column that tells several series apart with --group; or --drop this one if it is "
+            "not the time."
+        )
+
+
+def _form_of_numbers(name: str, values: np.ndarray, groups: np.ndarray) -> Any:
+    """None unless they are plainly times: by their form, or by their name and their order."""
+    steps, present = differences(values, groups), values[~np.isnan(values)]
+    steps, is_named = steps[np.abs(steps) > 0], bool(_NAMES_A_TIME.search(name))
+    if not len(steps):
+        return None
+    low, high, is_sorted = present.min(), present.max(), (steps > 0).all() or (steps < 0).all()
+    is_even = 2 * np.unique(steps, return_counts=True)[1].max() > len(steps) > 3
+    for form, scale in (("yyyymmdd", 10_000), ("yyyymm", 100)):
+        is_form = 1700 * scale < low < high < 2200 * scale and not np.isnan(_from_numbers(form, present[:9999])).any()
+        if is_form and (is_named or is_even):
+            return form
+    for form, ticks in _TICKS.items():
+        if 3650 < low / ticks < high / ticks < 50_000 and (is_named or is_even):
+            return form
+    are_years = cells.name_key(name) in ("year", "yr") and 1000 < low < high < 2200
+    is_count = (is_named or _NAMES_A_COUNT.fullmatch(name)) and is_sorted
+    is_stacked = _NAMES_A_TIME.fullmatch(name) and is_even and not (present % 1).any()
+    return "number" if are_years or is_count or is_stacked else None
+
+
+def _candidates(table: Table, roles: Mapping[str, Role], style: TextStyle, groups: np.ndarray) -> Iterator[Clock]:
+    """Dates come first, then times as numbers, and last the time of day alone."""
+    dates = [Clock(column=name, form="date", order=role.date_order) for name, role in roles.items() if role.date_order]
+    hours = [each for each in dates if np.nanmax(np.abs(each.times(table, style) - 0.5)) <= 0.5]
+    yield from (each for each in dates if each not in hours)
+    numbered = [
+        Clock(column=name, form=form)
+        for name, role in roles.items()
+        if not role.date_order and not table[name].texts
+        if (form := _form_of_numbers(name, table[name].numbers, groups))
+    ]
+    yield from sorted(numbered, key=lambda each: (each.form == "number", not _NAMES_A_TIME.fullmatch(each.column)))
+    yield from (each for each in hours if not (differences(each.times(table, style), groups) < 0).any())
+
+
+def _refined(clock: Clock, table: Table, roles: Mapping[str, Role], style: TextStyle, groups: np.ndarray) -> Clock:
+    """With the columns that tell apart the rows of one year or day."""
+    times = clock.times(table, style)
+    is_year = clock.form == "number" and 1000 < np.nanmin(times) < 2200
+    if not (is_year or clock.is_dated) or not (differences(times, groups) == 0).any():
+        return clock
+    parts: dict[str, Any] = {}
+    for name, role in roles.items():
+        if role.date_order and name != clock.column:
+            is_clock = np.nanmax(np.abs(reading.as_dates(table[name], "dmy", style.missing).values - 0.5)) <= 0.5
+            parts |= {name: "clock"} if is_clock else {}
+        for part, names in list(_FINER.items())[0 if is_year else 3 :]:
+            if (
+                re.fullmatch(names, cells.name_key(name))
+                and not table[name].texts
+                and not (table[name].numbers > 60).any()
+            ):
+                parts[name] = part
+    return clock.model_copy(update={"parts": parts})
+
+
+def _paced(clock: Clock, times: np.ndarray, groups: np.ndarray) -> Clock:
+    """With the unit and the step in which most rows follow each other."""
+    present, unit = times[~np.isnan(times)], "plain"
+    steps = differences(times, groups)
+    if not len(steps := steps[steps > 0]):
+        return clock
+    if clock.is_dated and steps.min() >= 28 and np.median(steps) % 7 + np.ptp(steps) > 0:
+        is_end = _moments(present + 1).astype("M8[M]") != _moments(present).astype("M8[M]")
+        unit = "month_end" if is_end.all() else "month"
+    elif clock.is_dated and np.median(steps) == 1 and np.ptp(present) > 14:
+        unit = "weekday" if np.is_busday(_moments(present).astype("M8[D]")).all() else unit
+    clock = clock.model_copy(update={"unit": unit})
+    steps = differences(clock.in_steps(times), groups)
+    exact = np.rint(steps * 86_400e3) / 86_400e3 if clock.is_dated and unit == "plain" else np.round(steps, 9)
+    sizes, counts = np.unique(exact[exact > 0], return_counts=True)
+    if not len(sizes):
+        return clock
+    step = sizes[counts.argmax()] if 2 * counts.max() > counts.sum() else float(np.median(exact[exact > 0]))
+    usual = np.quantile(exact[exact > 0], 1 - max(_USUAL_SHARE, min(0.5, 3 / counts.sum())), method="lower")
+    return clock.model_copy(update={"step": float(step), "longest": 1.5 * max(1.0, float(usual / step))})
+
+
+def _refuse_mixed_series(
+    table: Table, roles: Mapping[str, Role], clock: Clock, times: np.ndarray, groups: np.ndarray
+) -> None:
+    """Where each time comes once for each value of another column, there are several series."""
+    moments = np.unique(np.unique(times, return_inverse=True)[1] * (groups.max() + 2) + groups, return_inverse=True)[1]
+    for name in (
+        [each for each in roles if each not in clock.columns] if 1.5 * (moments.max() + 1) <= len(table) else ()
+    ):
+        codes = table[name].categories(())[0].astype(np.int64) + 1
+        is_key = codes.max() <= 2 * np.bincount(moments).max() or roles[name].kind == "category"
+        if is_key and len(np.unique(moments * (codes.max() + 1) + codes)) == len(table):
+            mend = f"Add --group {name!r}, or --drop that column."
+            raise DataError(
+                f"{table.source} has a row for each {clock.column!r} and {name!r}, which makes several series. "
+                + ("Join it and the group into one column, and name that with --group." if groups.any() else mend)
+            )
+
+
+def find_clock(table: Table, roles: Mapping[str, Role], style: TextStyle, groups: np.ndarray) -> Clock | None:
+    """Among the columns of `roles`. It raises unless the rows of each series run forward in time."""
+    if not (clock := next(_candidates(table, roles, style, groups), None)):
+        return None
+    clock = _refined(clock, table, roles, style, groups)
+    times = clock.times(table, style)
+    _refuse_mixed_series(table, roles, clock, times, groups)
+    require_order(table, clock.column, times, groups)
+    return _paced(clock, times, groups)
+
+
+def describe_times(clock: Clock | None, table: Table, style: TextStyle, groups: np.ndarray, mend: str) -> list[str]:
+    """`mend` says what becomes of a gap."""
+    if not clock:
+        return ["No column gives the time, so the rows are taken to be in order and evenly spaced"]
+    steps, notes = differences(clock.in_steps(clock.times(table, style)), groups), [f"Time: {clock.describe()}"]
+    if (gaps := steps > clock.longest).any():
+        place = table.place(int(table.records[row := np.nanargmax(steps)]))
+        notes.append(
+            f"The time has {gaps.sum():,} gap(s); the longest, of {steps[row] - 1:,.0f} steps, "
+            f"is before {place}. {mend}"
+        )
+    if (repeats := steps == 0).any():
+        place = table.place(int(table.records[repeats.argmax()]))
+        notes.append(f"{repeats.sum():,} row(s) repeat the time before them, the first in {place}")
+    return notes

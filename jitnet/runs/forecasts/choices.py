@@ -1,0 +1,112 @@
+"""The season, the window and the linear path, from the data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jitnet.data.tables.clock import Clock
+from jitnet.runs import linear
+from jitnet.runs.forecasts.forecaster import figures
+from jitnet.runs.forecasts.series import Series
+from jitnet.runs.forecasts.windows import Windows, thinned
+
+_LONGEST_SEASON = 400
+_LONGEST_WINDOW = 720
+_SERIES_TRIED = 200
+_ORIGINS_FOR_RIDGE = 10_000
+
+
+def _autocorrelations(series: Sequence[Series]) -> tuple[np.ndarray, int]:
+    """Of the changes from step to step, so that a trend does not count; and the number of changes."""
+    sums, total = np.zeros(_LONGEST_SEASON + 2), 0
+    for each in series[:: 1 + len(series) // _SERIES_TRIED]:
+        changes = np.diff(each.values[: each.end, 0])[-20_000:]
+        if len(present := changes[~np.isnan(changes)]) > 3 and present.std():
+            changes = np.clip(np.nan_to_num(changes - present.mean()) / present.std(), -4, 4)
+            products = np.fft.irfft(np.abs(np.fft.rfft(changes, 2 * len(changes))) ** 2)[
+                : min(len(sums), len(changes) // 2 + 2)
+            ]
+            sums[: len(products)] += products
+            total += len(present)
+    return sums / (sums[0] or 1), total
+
+
+def _calendar_seasons(clock: Clock | None) -> list[int]:
+    if not clock or not clock.is_dated:
+        return []
+    periods = {"plain": (1 / 24, 1, 7, 364), "weekday": (5,)}.get(clock.unit, (12,))
+    return [
+        round(count) for period in periods if (count := period / clock.step) > 1.5 and abs(count - round(count)) < 0.01
+    ]
+
+
+def season_of(series: Sequence[Series], clock: Clock | None) -> int:
+    """The shortest strong peak of the autocorrelation, or 1. One that the calendar expects needs less evidence."""
+    found, count = _autocorrelations(series)
+    peaks = [lag for lag in range(2, len(found) - 1) if found[lag - 1] < found[lag] >= found[lag + 1]]
+    noise, highest = max(count, 1) ** -0.5, max((found[lag] for lag in peaks), default=0)
+    expected = (
+        lag for lag in _calendar_seasons(clock) if lag in peaks and found[lag] > max(0.04, 2 * noise, highest / 2)
+    )
+    strong = (lag for lag in peaks if found[lag] > max(0.15, 4 * noise, 0.8 * highest))
+    return next(expected, None) or next(strong, 1)
+
+
+def window_lengths(series: Sequence[Series], season: int, steps: int) -> list[int]:
+    """Those worth trying, from the shortest."""
+    lengths = [season * count + 1 for count in (1, 2, 3, 7, 14)] if season > 1 else []
+    lengths += [length for length in (4, 8, 16, 32, 64, 128, 256) if season == 1 or length > 15 * season]
+    most = min(_LONGEST_WINDOW, 0.45 * (np.median([each.end for each in series]) - steps))
+    return [length for length in lengths if length <= most] or [max(2, season + 1)]
+
+
+def _is_late(windows: Windows, origins: np.ndarray) -> np.ndarray:
+    progress = windows.steps[origins] / np.array([each.end for each in windows.series])[windows.owners[origins]]
+    return progress > np.quantile(progress, 0.7)
+
+
+def _ridge(windows: Windows, origins: np.ndarray, length: int) -> tuple[np.ndarray, float]:
+    """Weights for `linear_inputs` that use the last `length` values, and their error on the late origins.
+
+    They are fitted around the mean of the last season, so that a forecast moves with the series' level.
+    """
+    origins, inputs = thinned(origins, len(linear.affordable(origins, length, _ORIGINS_FOR_RIDGE))), windows.inputs
+    x, season = windows.linear_inputs(origins)[:, -length - 1 :], inputs.season
+    to_level, moves = np.zeros((2, length + 1, 1))
+    to_level[-season - 1 : -1], moves[:-1] = 1 / season, 1
+    level = x @ to_level
+    weights, error = linear.ridge(x - level * moves.T, windows.future(origins) - level, _is_late(windows, origins))
+    weights += to_level * (1 - weights[:-1].sum(0))
+    return np.pad(weights, ((inputs.window - length, 0), (0, 0))), error
+
+
+def linear_path(windows: Windows, origins: np.ndarray, lengths: Sequence[int]) -> np.ndarray:
+    """Ridge regression from `linear_inputs` to all the steps: the mean of one for each length."""
+    return np.mean([_ridge(windows, origins, length)[0] for length in lengths], 0)
+
+
+def doubt(windows: Windows, origins: np.ndarray) -> float:
+    """Roughly the relative difference between two errors on these origins that chance would explain."""
+    spans = np.minimum(np.diff(origins, append=origins[-1] + windows.inputs.steps), windows.inputs.steps)
+    return 0.3 * (spans.sum() / windows.inputs.steps) ** -0.5
+
+
+def best_lengths(windows: Windows, origins: np.ndarray, lengths: Sequence[int]) -> list[int]:
+    """All that the late origins cannot tell from the best."""
+    errors = [_ridge(windows, origins, length)[1] for length in lengths]
+    late = origins[is_late] if (is_late := _is_late(windows, origins)).any() else origins
+    return [
+        each for each, error in zip(lengths, errors, strict=True) if error <= min(errors) * (1 + doubt(windows, late))
+    ]
+
+
+def own_error(windows: Windows, origins: np.ndarray) -> float:
+    """Of the linear path on the late origins, in terms that do not depend on logarithms: MASE times sMAPE."""
+    if not (is_late := _is_late(windows, origins)).any():
+        return np.inf
+    late, (weights, _) = (
+        thinned(origins[is_late], _ORIGINS_FOR_RIDGE),
+        _ridge(windows, origins[~is_late], windows.inputs.window),
+    )
+    found = figures(windows, late, windows.linear_inputs(late) @ weights)
+    return found["mase"] * found["smape"]

@@ -1,0 +1,98 @@
+"""A table's file, its target and the roles of its other columns, as a config has them."""
+
+import math
+
+import numpy as np
+
+from jitnet.core.errors import ArgumentError, DataError
+from jitnet.core.registry import suggest
+from jitnet.data.tables import reading
+from jitnet.data.tables.cells import plain_number
+from jitnet.data.tables.clock import Clock, find_clock
+from jitnet.data.tables.files import TableFile
+from jitnet.data.tables.roles import Role, holds_numbers, role_of
+from jitnet.data.tables.table import Column, Table, joined
+from jitnet.runs import problem
+from jitnet.runs.config import Config
+from jitnet.runs.output import say
+
+
+def read_table(config: Config) -> Table:
+    as_text = [each for each in (config.target, config.group) if each is not None]
+    is_named = isinstance(config.target, str) and math.isnan(plain_number(config.target))
+    table = joined(TableFile(config.data, config.text_style(), as_text, [str(config.target)] * is_named).pieces(), say)
+    if len(table.columns) == 1 and not (config.window or config.forecast):
+        raise DataError(
+            f"{table.source} has just one column. Separate cells with commas, semicolons, tabs or bars; or, to "
+            "forecast it, add --forecast STEPS."
+        )
+    if config.target is None:
+        raise ArgumentError(f"Name the column to predict with --target; -1 is the last. {suggest('', table.names)}")
+    return table
+
+
+def clock_of(table: Table, config: Config, roles: dict[str, Role], groups: np.ndarray) -> Clock | None:
+    """A column that was left out as an ID may well be the time."""
+    target = target_column(table, config).name
+    free = {
+        name: role for name, role in roles.items() if name != target and role.remark not in ("as asked", "the group")
+    }
+    return find_clock(table, free, config.text_style(), groups)
+
+
+def target_column(table: Table, config: Config) -> Column:
+    assert config.target is not None
+    return table[config.target]
+
+
+def missing_targets(table: Table, config: Config) -> np.ndarray:
+    column, style = target_column(table, config), config.text_style()
+    if config.task != "classification" and _target_holds_numbers(table, config):
+        return np.isnan(reading.as_numbers(column, table.decimal, style.missing).values)
+    return column.categories(style.missing)[0] < 0
+
+
+def _target_holds_numbers(table: Table, config: Config) -> bool:
+    column = target_column(table, config)
+    if any(table[each] is column for each in config.categorical):
+        return False
+    if config.task == "regression":
+        reading.as_numbers(column, table.decimal, config.text_style().missing).required(
+            table, column, "the target's numbers"
+        )
+        return True
+    return holds_numbers(table, column, config.text_style(), "; or, if they are classes, add --task classification")
+
+
+def read_target(table: Table, config: Config) -> tuple[np.ndarray, list[str], bool]:
+    """Class indices and their names, or values (n, 1) and no names; and whether the column holds numbers."""
+    column = target_column(table, config)
+    missing = config.text_style().missing
+    if config.task != "classification" and _target_holds_numbers(table, config):
+        values = reading.as_numbers(column, table.decimal, missing).values
+        if (config.task or problem.task_for_numbers(values[~np.isnan(values)])) == "regression":
+            return values[:, None], [], True
+        return *problem.sorted_classes(*column.categories(missing)), True
+    return *problem.sorted_classes(*column.categories(missing)), False
+
+
+def roles_of(table: Table, config: Config, classifies: bool) -> dict[str, Role]:
+    target = target_column(table, config).name
+    chosen = {table[each].name: Role("category") for each in listed(config.categorical, table)}
+    chosen |= {target: Role("category" if classifies else "number")}
+    if config.group is not None and table[config.group].name not in chosen:
+        chosen[table[config.group].name] = Role("left out", "the group")
+    chosen |= {table[each].name: Role("left out", "as asked") for each in listed(config.drop, table)}
+    columns = [table[column.name] for column in table.columns]  # which refuses two of one name
+    return {
+        column.name: chosen.get(column.name) or role_of(table, column, config.text_style())
+        for column in columns
+        if config.window or config.forecast or column.name != target
+    }
+
+
+def listed(given: list[str | int], table: Table) -> list[str | int]:
+    """An entry may list several columns with commas, unless it is a column's name."""
+    return [
+        part for each in given for part in ([each] if isinstance(each, int) or each in table.names else each.split(","))
+    ]
