@@ -74,7 +74,7 @@ def complete(config: Config, data: Problem) -> Config:
         if data.scaling == "window" and target.last is not None:
             chosen["model"][-1]["init"] = "zeros"  # so that it starts as its linear path
     for_rare = ["roc_auc", "average_precision"] * (target.rare is not None)
-    patience = max(10, (config.epochs or chosen["epochs"]) // (1 if is_tabular else 2))
+    patience = max(10, (config.epochs or chosen["epochs"]) // 2)
     stops_early = (len(data.split[1]) or data.folds) and (config.model is None or is_tabular)
     chosen |= {
         "task": target.task,

@@ -32,7 +32,7 @@ class Report:
     def html(self, history: Mapping[str, list[Any]], metrics: Mapping[str, Any], summary: str, config: str) -> str:
         part = "validation" if len(self.data.split[1]) else "out-of-fold" if self.data.folds else "training"
         target, findings = self.data.recipe.target, self.findings
-        drawn = [name for name in history if not name.startswith("val_") and np.ndim(history[name][0]) == 0]
+        drawn = [name for name in history if not name.startswith(("val_", "lr")) and np.ndim(history[name][0]) == 0]
         comparison = "Confusion matrix" if target.classifies else "Predicted against true"
         labels = {"validation": part.capitalize(), "test": "Test"}
         labels |= {"baseline": f"Baseline on the {part} rows: {findings.baseline_name}", "linear": "A linear model"}

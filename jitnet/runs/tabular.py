@@ -29,7 +29,7 @@ from jitnet.runs.scaled_windows import squashed
 FOLDS = 6
 _MOST_ONE_HOT, _EMBEDDING_SIZE = 48, 8
 _ROWS_FOR_KNOTS = 20_000
-_STEPS = 1200  # of each model, which a large table goes beyond
+_STEPS = 1000  # of each model, which a large table goes beyond
 
 
 def defaults(data: Problem, given_epochs: int | None) -> dict[str, Any]:
@@ -56,7 +56,8 @@ def defaults(data: Problem, given_epochs: int | None) -> dict[str, Any]:
 
 def _usual(rows: int, width: int) -> dict[str, Any]:
     codes, pieces = min(3, 600 // width), max(4, min(64, 4096 // width))
-    return {"units": 64 if rows < 600 else 128, "depth": 3, "dropout": 0.05, "codes": codes, "pieces": pieces}
+    units = 64 if rows < 600 else 96 if rows < 6000 else 128
+    return {"units": units, "depth": 3, "dropout": 0.05, "codes": codes, "pieces": pieces}
 
 
 def model_options(kind: str, given: Any, usual: Mapping[str, Any]) -> dict[str, Any]:

@@ -181,7 +181,18 @@ def test_a_model_that_lies(tmp_path):
 
 def test_a_recipe_that_lies(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    jitnet("train", "--data", write("data.csv", [NAMES, *sales()]), "--target", "grade", "--epochs", 1, "--out", "run")
+    jitnet(
+        "train",
+        "--data",
+        write("data.csv", [NAMES, *sales()]),
+        "--target",
+        "grade",
+        "--epochs",
+        1,
+        "--quick",
+        "--out",
+        "run",
+    )
     rows = [dict(zip(NAMES, row, strict=True)) for row in sales(2)]
     copies = lying_copies(tmp_path / "run" / "model.safetensors", ["recipe"])
     assert count_refusals(lambda each: jn.load_predictor(each).predict(rows), copies) > 200
