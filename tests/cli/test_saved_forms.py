@@ -3,16 +3,19 @@
 import datetime
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from PIL import ExifTags, Image
 
 import jitnet as jn
+from jitnet.data.tables import files
 from jitnet.data.tables import table as tables
 from jitnet.data.tables.cells import TextStyle, parse_number
 from jitnet.data.tables.files import TableFile
-from tests.cli.support import NAMES, jitnet, metrics, predictions, sales
+from tests.cli.support import NAMES, jitnet, metrics, predictions, sales, write
 from tests.cli.test_averaging import columns
 from tests.cli.test_tables import prepared, train
 
@@ -174,3 +177,27 @@ def test_a_mistyped_tag_does_no_harm_and_a_damaged_image_is_named():
     path.write_bytes(path.read_bytes()[:-60])
     with pytest.raises(jn.FileFormatError, match=r"bad\.avif cannot be read"):
         jn.read_images("images")
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+def test_wide_files_are_read_as_narrow_ones_are(delimiter, monkeypatch):
+    rows = [NAMES, *sales(), [], NAMES, ["1_2", "", ' a "b"', "inf", " 3 ", "", "1,5", "x\ny"]]
+    pd.DataFrame(sales(), columns=NAMES).to_csv("plain.csv", index=False)
+    duckdb.sql("COPY (FROM 'plain.csv') TO 'data.parquet'")
+    write(
+        "data.csv",
+        [[cell.replace(".", ",") for cell in row] for row in rows] if delimiter == ";" else rows,
+        delimiter=delimiter,
+    )
+
+    def contents():
+        found = [
+            tables.joined(TableFile(f"data.{kind}", TextStyle(), ["price"]).pieces()) for kind in ("csv", "parquet")
+        ]
+        return [(each.skipped, [(c.name, c.numbers, c.each_text(str, "")) for c in each.columns]) for each in found]
+
+    narrow = contents()
+    monkeypatch.setattr(files, "_MOST_COLUMNS", 3)
+    np.testing.assert_equal(contents(), narrow)
+    with pytest.raises(jn.FileFormatError, match="line 4 has more cells"):
+        read("a,b,c,d\n1,2,3,4\n1,2,3,4\n1,2,3,4,,5\n1,2,3,4\n")

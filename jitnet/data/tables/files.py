@@ -29,12 +29,14 @@ from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.layout import Layout, find_layout, records, with_tabs
 from jitnet.data.tables.odd_rows import refuse_swallowed_rows, without_other_rows
 from jitnet.data.tables.table import Column, Table, position_of
+from jitnet.data.tables.wide import parse_wide
 from jitnet.storage.files import PathLike, explained
 
 _PIECE_CHARACTERS = 12 << 20
 _SAMPLE_CHARACTERS = 1 << 20
 _PIECE_CELLS = 1 << 21
 _MOST_READERS = 3
+_MOST_COLUMNS = 256  # in one query
 _NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)")
 
 
@@ -133,16 +135,21 @@ class TableFile:
             if not count:
                 raise FileFormatError(f"{self.path} has no rows of data.")
             names = [" ".join(name.split()) for name, *_ in described]
-            numbers = [
-                f"c{i}::DOUBLE" if _NUMERIC_TYPE.fullmatch(kind) else _number_in(f"c{i}::VARCHAR")
-                for i, (_, kind, *_) in enumerate(described)
-            ]
-            as_text = [i for i in self._text_positions(names) if not _NUMERIC_TYPE.fullmatch(described[i][1])]
-            source = (
-                f"(SELECT * FROM {whole} LIMIT $rows OFFSET $start) t({', '.join(f'c{i}' for i in range(len(names)))})"
-            )
+            is_numeric = [bool(_NUMERIC_TYPE.fullmatch(kind)) for _, kind, *_ in described]
+            as_text = [i for i in self._text_positions(names) if not is_numeric[i]]
+
+            def fetch(block: range, parameters: dict[str, Any]) -> list[Column]:
+                picked = ", ".join(f"#{position + 1} AS c{i}" for i, position in enumerate(block))
+                source = f"(SELECT {picked} FROM {whole} LIMIT $rows OFFSET $start)"
+                numbers = [
+                    f"c{i}::DOUBLE" if is_numeric[p] else _number_in(f"c{i}::VARCHAR") for i, p in enumerate(block)
+                ]
+                texts = [position - block.start for position in as_text]
+                return _fetch(connection, source, parameters, numbers, texts, names[block.start : block.stop])[0]
+
+            blocks = [range(len(names))[first : first + _MOST_COLUMNS] for first in range(0, len(names), _MOST_COLUMNS)]
             for start in range(0, count, rows := max(1, _PIECE_CELLS // len(names))):
-                columns, _ = _fetch(connection, source, path | {"rows": rows, "start": start}, numbers, as_text, names)
+                columns = [column for block in blocks for column in fetch(block, path | {"rows": rows, "start": start})]
                 yield Table(
                     str(self.path), columns, start + np.arange(len(columns[0].numbers)), lambda row: f"row {row + 1}"
                 )
@@ -221,6 +228,9 @@ class TableFile:
 
         def parse(path: Path, piece: str) -> tuple[list[Column], dict[str, Any], int]:
             piece = with_tabs(piece) if layout.is_spaced else piece
+            lines = piece.count("\n") + (not piece.endswith("\n"))
+            if width > _MOST_COLUMNS:
+                return *parse_wide(piece, layout, as_text), lines
             with explained("write", path):
                 path.write_bytes(piece.encode())
             with connection.cursor() as cursor:
@@ -231,7 +241,7 @@ class TableFile:
                 rows = (row for _, row in records(io.StringIO(piece), layout.separator) if row or width == 1)
                 is_long = [any(map(str.strip, row[width:])) for row in rows]
                 found["is_long"] = np.array(is_long) if len(is_long) == len(found["is_long"]) else found["is_long"]
-            return columns, found, piece.count("\n") + (not piece.endswith("\n"))
+            return columns, found, lines
 
         with (
             self._opened(is_packed) as file,

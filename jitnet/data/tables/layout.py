@@ -78,12 +78,14 @@ def _is_spaced(text: str, separator: str) -> bool:
 
 
 def _is_figure(cell: str) -> bool:
+    if not math.isnan(cells.plain_number(cell)):
+        return True
     readings = (
         cells.parse_number(cell, "."),
         cells.parse_number(cell, ","),
         *(cells.parse_date(cell, order) for order in cells.DATE_ORDERS),
     )
-    return not math.isnan(cells.plain_number(cell)) or not all(map(math.isnan, readings))
+    return not all(map(math.isnan, readings))
 
 
 def _filled(row: Row) -> int:

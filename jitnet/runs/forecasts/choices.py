@@ -88,7 +88,8 @@ def linear_path(windows: Windows, origins: np.ndarray, lengths: Sequence[int]) -
 def doubt(windows: Windows, origins: np.ndarray) -> float:
     """Roughly the relative difference between two errors on these origins that chance would explain."""
     spans = np.minimum(np.diff(origins, append=origins[-1] + windows.inputs.steps), windows.inputs.steps)
-    return 0.3 * (spans.sum() / windows.inputs.steps) ** -0.5
+    forecasts = spans.sum() / windows.inputs.steps  # that do not overlap
+    return 0.3 / forecasts**0.5 + 2 / forecasts**2
 
 
 def best_lengths(windows: Windows, origins: np.ndarray, lengths: Sequence[int]) -> list[int]:
@@ -100,13 +101,13 @@ def best_lengths(windows: Windows, origins: np.ndarray, lengths: Sequence[int]) 
     ]
 
 
-def own_error(windows: Windows, origins: np.ndarray) -> float:
-    """Of the linear path on the late origins, in terms that do not depend on logarithms: MASE times sMAPE."""
-    if not (is_late := _is_late(windows, origins)).any():
-        return np.inf
-    late, (weights, _) = (
-        thinned(origins[is_late], _ORIGINS_FOR_RIDGE),
-        _ridge(windows, origins[~is_late], windows.inputs.window),
-    )
-    found = figures(windows, late, windows.linear_inputs(late) @ weights)
-    return found["mase"] * found["smape"]
+def suits_logarithms(plain: Windows, logged: Windows, origins: np.ndarray) -> bool:
+    """Unless the linear path is plainly worse with them on the late origins, by the mean of MASE and sMAPE in ratio."""
+    if not (is_late := _is_late(plain, origins)).any():
+        return True
+    late, errors = thinned(origins[is_late], _ORIGINS_FOR_RIDGE), []
+    for windows in (plain, logged):
+        weights, _ = _ridge(windows, origins[~is_late], windows.inputs.window)
+        found = figures(windows, late, windows.linear_inputs(late) @ weights)
+        errors.append((found["mase"] * found["smape"]) ** 0.5)
+    return errors[1] <= errors[0] * (1 + doubt(plain, late))

@@ -113,7 +113,7 @@ def _chosen_windows(
     if len(early := windows.origins(stop=cuts)) >= _FEWEST_WINDOWS:
         if inputs.never_negative and 2 * sum(np.nanmin(each.values[:, 0]) > 0 for each in series) > len(series):
             logged = trial(window=windows.inputs.window, logarithmic=True)
-            windows = min(windows, logged, key=lambda each: choices.own_error(each, early))
+            windows = logged if choices.suits_logarithms(windows, logged, early) else windows
         lengths = choices.best_lengths(windows, early, lengths)
     window = given or lengths[-1]
     recent = min(window, max(inputs.steps, 8), max(1, _MOST_RECENT_VALUES // max(1, inputs.covariates)))
