@@ -1,6 +1,7 @@
 """What `jitnet train` does with a table, as scikit-learn estimators."""
 
 import time
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -49,7 +50,7 @@ class _OnTables(BaseEstimator):
         return tags
 
     def _fit(self, X: Any, y: np.ndarray, name: str, groups: Any) -> None:
-        began, table = time.monotonic(), from_python(X)
+        began, table = time.monotonic(), replace(from_python(X), is_curated=True)
         self.n_features_in_ = len(table.columns)
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.array(X.columns, object)
@@ -58,6 +59,8 @@ class _OnTables(BaseEstimator):
         }
         for key in ("categorical", "drop"):  # by name, so that -1 is X's last column
             settings[key] = [table[each].name for each in np.atleast_1d(np.array(settings[key], object))]
+        kinds = zip(table.names, getattr(X, "dtypes", ()), strict=False)
+        settings["categorical"] += [name for name, kind in kinds if str(kind) == "category"]
         table, settings["target"] = _with_column(table, name, y)
         if groups is not None:
             table, settings["group"] = _with_column(table, "group", column_or_1d(groups))
@@ -95,7 +98,7 @@ def _with_column(table: Table, name: str, values: np.ndarray) -> tuple[Table, st
     while name in table.names:
         name += "'"
     columns = [*table.columns, *from_python({name: values}).columns]
-    return Table(table.source, columns, table.records, table.place, table.has_header), name
+    return replace(table, columns=columns), name
 
 
 class JitnetTableClassifier(ClassifierMixin, _OnTables):

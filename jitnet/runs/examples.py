@@ -78,9 +78,9 @@ class _Windows:
         inputs, groups, steps = self._inputs, np.zeros(len(table), np.int64), np.zeros(len(table))
         needed = self._window + self._lag - 1
         if inputs.group:
-            codes, names = table[inputs.group].categories(())
+            codes, names = table[inputs.group].groups()
             groups = np.array(
-                [self._numbers.setdefault(cells.category_key(name), len(self._numbers)) for name in (*names, "")]
+                [self._numbers.setdefault(cells.group_key(name), len(self._numbers)) for name in (*names, "")]
             )[codes]
         if inputs.clock:
             clock.require_order(table, inputs.clock.column, times := inputs.times(table, style), groups)

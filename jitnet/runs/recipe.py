@@ -38,6 +38,7 @@ class SeriesInputs(Stored):
     cycles: list[Literal["year", "week", "day"]] = []
     is_regular: bool = True  # if so, the times say where steps are missing; otherwise each row is a step
     logarithmic: bool = False  # whether the network sees and gives the logarithms of a series that is all positive
+    usual_change: float = pydantic.Field(default=0, ge=0)  # of a series from step to step, as a share of its size
     never_negative: bool = False  # the target in training; nor then is a forecast, unless its series is
 
     @property

@@ -48,11 +48,12 @@ def relative_columns(table: Table, roles: Mapping[str, Role], groups: np.ndarray
     return found
 
 
-def series_weights(changes: np.ndarray, groups: np.ndarray, training: np.ndarray) -> np.ndarray:
-    """For each row, so that every series counts alike in a squared error."""
-    sizes = _sizes(changes[training], groups[training], groups.max() + 2)
+def series_weights(values: np.ndarray, changes: np.ndarray, groups: np.ndarray, training: np.ndarray) -> np.ndarray:
+    """For each row, so that every series counts alike in a squared error, and a constant one no more than that."""
+    sizes = _sizes(np.hypot(changes, 0.02 * values)[training], groups[training], groups.max() + 2)
     largest = sizes.max() or 1
-    return (largest / np.where(sizes > 0, sizes, largest)[groups]) ** 2
+    sizes = np.where(sizes > 0, sizes, largest)
+    return (np.sqrt(largest * sizes.min()) / sizes[groups]) ** 2
 
 
 class _Views(NamedTuple):

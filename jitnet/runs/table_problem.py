@@ -30,7 +30,7 @@ def table_problem(table: Table, config: Config) -> Problem:
     read = _Reading(table.take(~is_missing) if is_missing.any() else table, config)
     table, labels, groups = read.table, read.y if read.classes else None, None
     if config.group is not None:
-        groups = table[config.group].categories(())[0]
+        groups = table[config.group].groups()[0]
         groups = np.where(groups < 0, -1 - np.arange(len(groups)), groups)  # rows without one have nothing in common
     split, folds = problem.split_rows(config, len(table), labels, groups), []
     if config.folds and config.folds > 1:
@@ -47,14 +47,14 @@ def window_problem(table: Table, config: Config, fills: bool = True) -> Problem:
     assert config.window
     skipped, groups = dict(table.skipped), np.zeros(len(table), int)
     if config.group is not None:
-        groups = table[config.group].categories(())[0]
+        groups = table[config.group].groups()[0]
         table, groups = table.take(order := np.argsort(groups, kind="stable")), groups[order]
     read, horizon = _Reading(table, config), config.horizon or 1
     clock = clock_of(table, config, read.roles, groups)
     has_target, needed = read.y >= 0 if read.classes else ~np.isnan(read.y[:, 0]), config.window + horizon - 1
     split = _split_in_time(table, config, has_target, groups, needed)
     scaling, relative = _scaling(read, config, groups) if fills else ("training", {})
-    if scaling == "window" and clock and clock.form != "date":
+    if scaling == "window" and clock and clock.form != "date" and read.roles[clock.column].kind == "number":
         read.roles[clock.column] = Role("left out", "the time")  # a forecast lies beyond all of its values
     group = None if config.group is None else table[config.group].name
     fitted_on = np.setdiff1d(np.arange(len(table)), split[1])
@@ -77,7 +77,7 @@ def window_problem(table: Table, config: Config, fills: bool = True) -> Problem:
     if last is not None:
         changes = read.y - recipe.last_values(x)
         recipe.target = problem.value_target(read.name, changes[training], last)
-        weights = series_weights(changes[:, 0], groups, training) if read.name in relative else None
+        weights = series_weights(read.y[:, 0], changes[:, 0], groups, training) if read.name in relative else None
         if scaling == "window":  # where an output of zero must mean no change, whatever the series' size
             square = np.average(changes[training, 0] ** 2, weights=None if weights is None else weights[training])
             recipe.target.center, recipe.target.scale = [0.0], [float(square**0.5) or 1.0]

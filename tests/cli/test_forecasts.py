@@ -142,8 +142,41 @@ def test_windows_fill_holes_and_stop_at_gaps():
 @pytest.mark.parametrize("model", [(), ("--set", "model=[flatten, {type: dense, units: 1}]")])
 def test_windows_of_series_of_different_sizes(model):
     rows = shops()
+    rows += [(day, name, size) for name, size in (("still", 7), ("huge", 1e12)) for day in days(30)]
     train(rows, "--target", "sales", "--group", "shop", "--window", 14, "--epochs", 5, *model)
     made, true = jn.load_predictor("run").predict("data.csv"), np.array([row[2] for row in rows[1:]])
-    np.testing.assert_allclose(made[39:-3], true[42:], 0.2)
+    np.testing.assert_allclose(made[39:747], true[42:750], 0.2)
     x = np.c_[np.zeros((14, len(jn.load_predictor("run")._model.recipe.inputs.numbers) - 1)), true[1:42:3]]
     assert 5 < exported("run").run(None, {"input": x[None].astype("f")})[0].item() < 20
+
+
+def test_names_that_look_like_numbers_other_steps_and_a_series_of_one_row():
+    noise = np.random.default_rng(0).normal(1, 0.05, (60, 2))
+    rows = columns(day=np.repeat(days(60), 2), id=["1.1", "1.10"] * 60, y=(noise * [10, 1000]).ravel())
+    train([*rows, (days(1)[0], "new", 500)], "--target", "y", "--group", "id", "--forecast", 1, "--epochs", 1)
+    with pytest.warns(UserWarning, match="too short"):
+        made = jn.load_predictor("run").forecast("data.csv")
+    assert made["id"].tolist() == ["1.1", "1.10", "new"]
+    np.testing.assert_allclose(made["prediction"], [10, 1000, 500], 0.15)
+    assert 400 < made["p10"][2] < 480
+    assert "not one step apart" in jitnet("predict", "run", write("weekly.csv", rows[::14]), code=1).stderr
+    assert "1 gap(s)" in jitnet("predict", "run", write("gap.csv", rows[:21:2] + rows[30::2])).stderr
+
+
+def test_uneven_times_ahead_are_those_of_the_rows():
+    times = (days(30)[:, None] + np.arange(9, 13).astype("m8[h]")).ravel().astype("M8[s]")
+    offer = np.random.default_rng(0).integers(2, size=120)
+    train(
+        columns(time=times, offer=offer, y=[*(5 + offer[:116]), *[""] * 4]),
+        "--target",
+        "y",
+        "--forecast",
+        4,
+        "--known",
+        "offer",
+        "--epochs",
+        1,
+    )
+    assert [row["time"] for row in predictions("run", "data.csv")] == [
+        str(each).replace("T", " ") for each in times[-4:]
+    ]

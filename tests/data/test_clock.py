@@ -28,6 +28,15 @@ FORMS = {
     "hours": ({"when": HOURS.astype(str)}, ["2020-02-02 12:00:00", "2020-02-02 13:00:00"]),
     "ten minutes": ({"when": span("10min").astype(str)}, ["2020-01-31 10:00:00", "2020-01-31 10:10:00"]),
     "weekdays": ({"when": span("B").astype(str)}, ["2020-04-24", "2020-04-27"]),
+    "three days a week": (
+        {"when": pd.bdate_range("2020-01-06", periods=59, freq="C", weekmask="1010100").astype(str)},
+        ["2020-05-22", "2020-05-25"],
+    ),
+    "named quarters": (
+        {"q": pd.period_range("2000", periods=60, freq="Q").astype(str)},
+        ["2015-01-01", "2015-04-01"],
+    ),
+    "yyyyww": ({"week": span("7D", count=48).strftime("%G%V").astype(int)}, ["202053", "202101"]),
     "four weeks": ({"when": span("28D", count=12).astype(str)}, ["2021-01-01", "2021-01-29"]),
     "months": ({"when": MONTHS.strftime("%Y-%m")}, ["2025-02-01", "2025-03-01"]),
     "months' ends": ({"when": span("ME").astype(str)}, ["2025-01-31", "2025-02-28"]),

@@ -24,7 +24,7 @@ RUNS = {
 
 def new_layers():
     tokens, image = jn.Input((None,)), jn.Input((4, 4, 2))
-    h = jn.PositionEmbedding(6)(jn.Embedding(7, 4, sparse=True, padding_idx=0)(tokens))
+    h = jn.PositionEmbedding(6)(jn.Embedding(7, 4, padding_idx=0)(tokens))
     h = jn.MultiHeadAttention(2, rotary=True)([jn.TransformerBlock(2, 3, causal=True)(h), jn.RMSNorm()(h)])
     h = ops.attention(ops.rotary(h), h, h, mask=(tokens > 0)[:, None]) * jn.Parameter(4, 0.5)
     layers = [jn.Pad(1, mode="reflect"), jn.GroupNorm(2), jn.PReLU(), jn.Upsample(mode="bilinear"), jn.InstanceNorm()]

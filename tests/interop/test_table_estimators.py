@@ -52,3 +52,9 @@ def test_in_a_search_and_misuse(frame):
         JitnetTableClassifier(folds=0).fit(x, y)
     with pytest.raises(jn.DataError, match="spellings of one class"):
         JitnetTableClassifier(quick=True, epochs=1).fit(x, ["cat", "Cat", "dog", "dog"] * 50)
+
+
+def test_a_frames_categories_and_counters_are_taken_as_meant():
+    x = pd.DataFrame({"count": np.arange(60), "kind": pd.Categorical(np.arange(60) % 30)})
+    inputs = JitnetTableRegressor(quick=True, epochs=1).fit(x, np.sqrt(x["count"])).predictor_._model.recipe.inputs
+    assert [[each.column for each in part] for part in (inputs.numbers, inputs.categories)] == [["count"], ["kind"]]

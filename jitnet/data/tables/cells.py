@@ -137,3 +137,8 @@ def category_key(text: str) -> str:
 def name_key(name: str) -> str:
     """What spellings of one column's name have in common."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def group_key(text: str) -> str:
+    """As `category_key`, but 1.1 and 1.10 name two things."""
+    return text if plain_number(text) % 1 > 0 else category_key(text)

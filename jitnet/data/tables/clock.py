@@ -13,33 +13,13 @@ from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.stored import Stored
 from jitnet.data.tables.table import Table
+from jitnet.data.tables.time_forms import TICKS, day_of_period, days_of, from_numbers, moments_of
 
 _NAMES_A_TIME = re.compile(r"(?i)(^|[\W_])(year|yr|date|datetime|time|timestamp|stamp|period|step|ds|dt|ts|t)($|[\W_])")
 _NAMES_A_COUNT = re.compile(r"(?i)(hour|day|week|month|quarter|minute|second|index)s?")
 _FINER = {"quarter": "quarter|qtr", "month": "month|mnth|mon", "day": "day", "hour": "hour|hr", "minute": "minute|min"}
-_TICKS = {"unix": 86_400, "unix_ms": 86_400e3, "unix_us": 86_400e6, "unix_ns": 86_400e9}  # in a day
 _USUAL_SHARE = 0.01  # of the steps, for a longer one such as a weekend to be no gap
 Part = Literal["quarter", "month", "day", "hour", "minute", "clock"]
-
-
-def _days_of(year: np.ndarray, month: Any, day: Any) -> np.ndarray:
-    """NaN for what is no date."""
-    is_date = (year >= 1) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1) & (day % 1 == 0)
-    months = np.where(is_date, (year - 1970) * 12 + month - 1, 0).astype(np.int64)
-    first, following = ((months + each).astype("M8[M]").astype("M8[D]").astype(np.int64) for each in (0, 1))
-    return np.where(is_date & (first + day <= following), first + day - 1.0, np.nan)
-
-
-def _moments(days: np.ndarray) -> np.ndarray:
-    return np.rint(days * 86_400e3).astype("M8[ms]")
-
-
-def _from_numbers(form: str, values: np.ndarray) -> np.ndarray:
-    if form == "yyyymmdd":
-        return _days_of(values // 10_000, values // 100 % 100, values % 100)
-    if form == "yyyymm":
-        return _days_of(values // 100, values % 100, 1)
-    return values / _TICKS.get(form, 1)
 
 
 class Clock(Stored):
@@ -49,10 +29,11 @@ class Clock(Stored):
     """
 
     column: str
-    form: Literal["date", "yyyymmdd", "yyyymm", "unix", "unix_ms", "unix_us", "unix_ns", "number"]
+    form: Literal["date", "yyyymmdd", "yyyymm", "yyyyww", "period", "unix", "unix_ms", "unix_us", "unix_ns", "number"]
     order: str = "dmy"
     parts: dict[str, Part] = pydantic.Field(default_factory=dict)
     unit: Literal["plain", "weekday", "month", "month_end"] = "plain"
+    weekdays: str = pydantic.Field(default="1111100", pattern="^0*1[01]*$", min_length=7, max_length=7)  # from Monday
     step: float = pydantic.Field(default=1, gt=0)
     longest: float = pydantic.Field(default=1.5, gt=0)
 
@@ -72,24 +53,27 @@ class Clock(Stored):
         if self.form == "date":
             order = style.date_order or reading.date_order_of(table, column, self.order)
             times = reading.as_dates(column, order, style.missing).required(table, column, "dates")
+        elif self.form == "period":
+            times = column.each_text(day_of_period, np.nan)
+            reading.Reading(times, np.isnan(times) & (column.codes >= 0)).required(table, column, "quarters or weeks")
         else:
-            times = _from_numbers(self.form, values := numbers(self.column))
+            times = from_numbers(self.form, values := numbers(self.column))
             reading.Reading(times, np.isnan(times) & ~np.isnan(values)).required(table, column, "dates")
         parts = {
             part: reading.as_dates(table[name], "dmy", style.missing).values if part == "clock" else numbers(name)
             for name, part in self.parts.items()
         }
         if self.form == "number" and parts:
-            times = _days_of(times, parts.get("month", 3 * parts.get("quarter", 1) - 2), parts.get("day", 1))
+            times = days_of(times, parts.get("month", 3 * parts.get("quarter", 1) - 2), parts.get("day", 1))
         return times + parts.get("hour", 0) / 24 + parts.get("minute", 0) / 1440 + parts.get("clock", 0)
 
     def in_steps(self, times: np.ndarray) -> np.ndarray:
         """Only differences between these have a meaning."""
         if self.unit == "plain":
             return times / self.step
-        moments = _moments(np.nan_to_num(times))
+        moments = moments_of(np.nan_to_num(times))
         if self.unit == "weekday":
-            counted = np.busday_count("1970-01-01", moments.astype("M8[D]"))
+            counted = np.busday_count("1970-01-01", moments.astype("M8[D]"), self.weekdays)
         else:
             counted = moments.astype("M8[M]").astype(np.int64)
         return np.where(np.isnan(times), np.nan, counted / self.step)
@@ -100,7 +84,7 @@ class Clock(Stored):
             return time + steps * self.step
         day, units = np.datetime64(int(time // 1), "D"), np.rint(steps * self.step).astype(np.int64)
         if self.unit == "weekday":
-            return np.busday_offset(day, units, roll="backward").astype(np.int64) + time % 1
+            return np.busday_offset(day, units, "backward", self.weekdays).astype(np.int64) + time % 1
         month = day.astype("M8[M]")
         first, following = ((month + units + each).astype("M8[D]").astype(np.int64) for each in (0, 1))
         within = 31 if self.unit == "month_end" else (day - month.astype("M8[D]")).astype(np.int64)
@@ -108,12 +92,14 @@ class Clock(Stored):
 
     def texts(self, times: np.ndarray) -> list[str]:
         """Numbers in their own form, and dates as ISO 8601 has them."""
-        if self.form in _TICKS or not self.is_dated:
-            values = np.rint(times * _TICKS[self.form]) if self.form in _TICKS else times
+        if self.form in TICKS or not self.is_dated:
+            values = np.rint(times * TICKS[self.form]) if self.form in TICKS else times
             return [f"{value:.0f}" if value % 1 == 0 else f"{value:.12g}" for value in values]
+        if self.form == "yyyyww":
+            return [f"{day:%G%V}" for day in moments_of(times).tolist()]
         has_clock = (self.unit == "plain" and self.step % 1 > 0) or (times % 1).any()
         unit: Any = ("ms" if self.step * 86_400 < 0.999 else "s") if has_clock else "D"
-        texts = [text.replace("T", " ") for text in np.datetime_as_string(_moments(times + 1e-9), unit)]
+        texts = [text.replace("T", " ") for text in np.datetime_as_string(moments_of(times + 1e-9), unit)]
         if self.form in ("yyyymmdd", "yyyymm") and not self.parts:
             return [text.replace("-", "")[: len(self.form)] for text in texts]
         return texts
@@ -152,11 +138,11 @@ def _form_of_numbers(name: str, values: np.ndarray, groups: np.ndarray) -> Any:
         return None
     low, high, is_sorted = present.min(), present.max(), (steps > 0).all() or (steps < 0).all()
     is_even = 2 * np.unique(steps, return_counts=True)[1].max() > len(steps) > 3
-    for form, scale in (("yyyymmdd", 10_000), ("yyyymm", 100)):
-        is_form = 1700 * scale < low < high < 2200 * scale and not np.isnan(_from_numbers(form, present[:9999])).any()
+    for form, scale in (("yyyymmdd", 10_000), ("yyyymm", 100), ("yyyyww", 100)):
+        is_form = 1700 * scale < low < high < 2200 * scale and not np.isnan(from_numbers(form, present[:9999])).any()
         if is_form and (is_named or is_even):
             return form
-    for form, ticks in _TICKS.items():
+    for form, ticks in TICKS.items():
         if 3650 < low / ticks < high / ticks < 50_000 and (is_named or is_even):
             return form
     are_years = cells.name_key(name) in ("year", "yr") and 1000 < low < high < 2200
@@ -170,6 +156,9 @@ def _candidates(table: Table, roles: Mapping[str, Role], style: TextStyle, group
     dates = [Clock(column=name, form="date", order=role.date_order) for name, role in roles.items() if role.date_order]
     hours = [each for each in dates if np.nanmax(np.abs(each.times(table, style) - 0.5)) <= 0.5]
     yield from (each for each in dates if each not in hours)
+    for name in roles:
+        if (texts := table[name].texts[: reading.TEXTS_TRIED]) and not np.isnan([*map(day_of_period, texts)]).any():
+            yield Clock(column=name, form="period")
     numbered = [
         Clock(column=name, form=form)
         for name, role in roles.items()
@@ -203,16 +192,17 @@ def _refined(clock: Clock, table: Table, roles: Mapping[str, Role], style: TextS
 
 def _paced(clock: Clock, times: np.ndarray, groups: np.ndarray) -> Clock:
     """With the unit and the step in which most rows follow each other."""
-    present, unit = times[~np.isnan(times)], "plain"
+    present, unit, weekdays = times[~np.isnan(times)], "plain", clock.weekdays
     steps = differences(times, groups)
     if not len(steps := steps[steps > 0]):
         return clock
     if clock.is_dated and steps.min() >= 28 and np.median(steps) % 7 + np.ptp(steps) > 0:
-        is_end = _moments(present + 1).astype("M8[M]") != _moments(present).astype("M8[M]")
+        is_end = moments_of(present + 1).astype("M8[M]") != moments_of(present).astype("M8[M]")
         unit = "month_end" if is_end.all() else "month"
-    elif clock.is_dated and np.median(steps) == 1 and np.ptp(present) > 14:
-        unit = "weekday" if np.is_busday(_moments(present).astype("M8[D]")).all() else unit
-    clock = clock.model_copy(update={"unit": unit})
+    elif clock.is_dated and not (steps % 1).any() and np.ptp(present) > 14 and np.median(steps) < 7:
+        weekdays = "".join("01"[day] for day in np.isin(np.arange(7), (present // 1 + 3) % 7) * 1)
+        unit = "weekday" if "0" in weekdays else unit
+    clock = clock.model_copy(update={"unit": unit, "weekdays": weekdays})
     steps = differences(clock.in_steps(times), groups)
     exact = np.rint(steps * 86_400e3) / 86_400e3 if clock.is_dated and unit == "plain" else np.round(steps, 9)
     sizes, counts = np.unique(exact[exact > 0], return_counts=True)
@@ -261,7 +251,7 @@ def describe_times(clock: Clock | None, table: Table, style: TextStyle, groups: 
         place = table.place(int(table.records[row := np.nanargmax(steps)]))
         notes.append(
             f"The time has {gaps.sum():,} gap(s); the longest, of {steps[row] - 1:,.0f} steps, "
-            f"is before {place}. {mend}"
+            f"is before {place}. {mend}".strip()
         )
     if (repeats := steps == 0).any():
         place = table.place(int(table.records[repeats.argmax()]))

@@ -47,7 +47,8 @@ class Number(Stored):
     def limits(self) -> tuple[float, float]:
         """The bounds after scaling."""
         low, high = ((each - self.center) / self.scale for each in self.bounds or (-math.inf, math.inf))
-        return max(low, -FARTHEST), min(high, FARTHEST)
+        farthest = FARTHEST**2 if self.relative else FARTHEST
+        return max(low, -farthest), min(high, farthest)
 
 
 class Category(Stored):

@@ -87,7 +87,9 @@ def role_of(table: Table, column: Column, style: TextStyle) -> Role:
         reading.as_numbers(column, table.decimal, style.missing, unit).required(table, column, "numbers", _OTHER_MENDS)
         return Role("number", f"in {unit}", unit=unit)
     if holds_numbers(table, column, style):
-        return _role_of_numbers(column, reading.as_numbers(column, table.decimal, style.missing).values)
+        return _role_of_numbers(
+            column, reading.as_numbers(column, table.decimal, style.missing).values, table.is_curated
+        )
     if _holds_dates(column, style):
         order = style.date_order or reading.date_order_of(table, column, None)
         days = reading.as_dates(column, order, style.missing).required(table, column, "dates", _OTHER_MENDS)
@@ -109,11 +111,11 @@ def role_of(table: Table, column: Column, style: TextStyle) -> Role:
     )
 
 
-def _role_of_numbers(column: Column, values: np.ndarray) -> Role:
+def _role_of_numbers(column: Column, values: np.ndarray, is_curated: bool) -> Role:
     low, high = np.nanmin(values), np.nanmax(values)
     if not np.isnan(values).any() and is_constant(values):
         return Role("left out", "constant")
-    may_count_rows = low in (0, 1) and high - low + 1 == len(values) >= _FEW_VALUES
+    may_count_rows = not is_curated and low in (0, 1) and high - low + 1 == len(values) >= _FEW_VALUES
     is_named_so = bool(_NAMES_AN_ID.search(column.name))
     if (may_count_rows or is_named_so) and np.array_equal(values, np.rint(values), equal_nan=True):
         distinct = len(np.unique(values))

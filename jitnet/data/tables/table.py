@@ -57,14 +57,22 @@ class Column:
         number, code = self.numbers[row], self.codes[row]
         return self.texts[code] if code >= 0 else "" if math.isnan(number) else cells.number_text(number)
 
-    def categories(self, missing: tuple[str, ...], known: Container[str | None] = ()) -> tuple[np.ndarray, list[str]]:
+    def groups(self) -> tuple[np.ndarray, list[str]]:
+        return self.categories((), key=cells.group_key)
+
+    def categories(
+        self,
+        missing: tuple[str, ...],
+        known: Container[str | None] = (),
+        key: Callable[[str], Any] = cells.category_key,
+    ) -> tuple[np.ndarray, list[str]]:
         """Each cell's category, or −1 if it is missing, and each category's most frequent spelling."""
         is_number = (self.codes < 0) & ~np.isnan(self.numbers)
         values, inverse = np.unique(self.numbers[is_number], return_inverse=True)
         spellings = [*self.texts, *map(cells.number_text, values)]
         codes = self.codes.copy()
         codes[is_number] = len(self.texts) + inverse
-        found: dict[str, int] = {}
+        found: dict[Any, int] = {}
         # Among codes such as EU and AS, NA is one more.
         others = {text for text in spellings if not cells.is_missing(text)}
         keeps_na = "NA" in known or (
@@ -73,11 +81,11 @@ class Column:
             and all(len(text) == 2 and text.isupper() and text.isalpha() for text in others)
         )
         are_truths = all(cells.truth_of(text) is not None for text in others)
-        key_of: Callable[[str], Any] = cells.truth_of if are_truths else cells.category_key
+        key = cells.truth_of if are_truths else key
         names, mapping = list[str](), np.full(len(spellings) + 1, -1, np.int32)
         for index in np.argsort(-np.bincount(codes + 1, minlength=len(mapping))[1:], kind="stable").tolist():
             if not cells.is_missing(spellings[index], missing) or (keeps_na and spellings[index] == "NA"):
-                mapping[index] = found.setdefault(key_of(spellings[index]), len(found))
+                mapping[index] = found.setdefault(key(spellings[index]), len(found))
                 names += [spellings[index]] * (len(found) > len(names))
         return mapping[codes], names
 
@@ -94,6 +102,7 @@ class Table:
     decimal: str = "."
     skipped: Mapping[str, int] = field(default_factory=dict)  # the rows that hold no data, by kind
     remark: str = ""  # on a choice that the reader made
+    is_curated: bool = False  # if a program chose its columns, one that counts the rows is meant as a number
 
     def __len__(self) -> int:
         return len(self.records)

@@ -34,7 +34,7 @@ def _autocorrelations(series: Sequence[Series]) -> tuple[np.ndarray, int]:
 def _calendar_seasons(clock: Clock | None) -> list[int]:
     if not clock or not clock.is_dated:
         return []
-    periods = {"plain": (1 / 24, 1, 7, 364), "weekday": (5,)}.get(clock.unit, (12,))
+    periods = {"plain": (1 / 24, 1, 7, 364), "weekday": (clock.weekdays.count("1"),)}.get(clock.unit, (12,))
     return [
         round(count) for period in periods if (count := period / clock.step) > 1.5 and abs(count - round(count)) < 0.01
     ]
@@ -50,6 +50,12 @@ def season_of(series: Sequence[Series], clock: Clock | None) -> int:
     )
     strong = (lag for lag in peaks if found[lag] > max(0.15, 4 * noise, 0.8 * highest))
     return next(expected, None) or next(strong, 1)
+
+
+def usual_change(series: Sequence[Series]) -> float:
+    present = (each.values[~np.isnan(each.values[:, 0]), 0] for each in series)
+    shares = [np.abs(np.diff(each)).mean() / np.abs(each).mean() for each in present if np.ptp(each)]
+    return float(np.median(shares or [0]))
 
 
 def window_lengths(series: Sequence[Series], season: int, steps: int) -> list[int]:

@@ -1,22 +1,25 @@
 """A trained forecast on raw data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, DataError
 from jitnet.data.tables.cells import TextStyle
+from jitnet.data.tables.clock import describe_times
 from jitnet.data.tables.table import joined
 from jitnet.networks.network import Network
 from jitnet.runs.examples import parts_of, tables_of
-from jitnet.runs.forecasts.series import read_series
+from jitnet.runs.forecasts.series import groups_of, read_series
 from jitnet.runs.forecasts.windows import Windows, thinned
 from jitnet.runs.recipe import Recipe, SeriesInputs
 from jitnet.runs.remarks import Remarks
 
 MOST_BACKTESTS = 10_000
 _NAMES_SHOWN = 5
+_FEWEST_FOR_A_BAND = 8
+_P90 = 1.6  # of a normal distribution, in mean absolute deviations
 
 
 def answers(net: Network, windows: Windows, origins: np.ndarray) -> np.ndarray:
@@ -72,19 +75,18 @@ class Forecaster:
         pieces = (reader.matched(piece, name) for piece in tables_of(data, reader, style))
         table = joined(piece.with_only(reader.used) for piece in pieces)
         remarks.skipped.update(table.skipped)
-        return Windows(read_series(table, self.inputs, style, remarks.odd), self.inputs)
+        series, groups = read_series(table, self.inputs, style, remarks.odd), groups_of(table, reader.group)[0]
+        remarks.notes += describe_times(
+            reader.clock, table, replace(style, missing=reader.missing + style.missing), groups, ""
+        )[1:]
+        return Windows(series, self.inputs)
 
     def forecast(self, data: Any, style: TextStyle, remarks: Remarks) -> dict[str, np.ndarray]:
         """Columns with a row for each step after each series' end."""
         windows, inputs, columns = self.windows(data, style, remarks), self.inputs, dict[str, np.ndarray]()
         self._require_known(windows, remarks)
         remarks.notes += note_on_short_series(windows)
-        made = windows.in_own_units(answers(self.net, windows, windows.ends), windows.ends).reshape(-1, 3)
-        if inputs.never_negative:
-            made = np.maximum(
-                made,
-                np.repeat([min(0, 2 * np.nanmin(each.values[:, 0])) for each in windows.series], inputs.steps)[:, None],
-            )
+        made = self._after_the_ends(windows).reshape(-1, 3)
         taken = {"step", "prediction", "p10", "p90"}
 
         def own(name: str) -> str:
@@ -99,6 +101,21 @@ class Forecaster:
                 clock.texts(times)
             )
         return columns | dict(zip(("prediction", "p10", "p90"), made.T, strict=True))
+
+    def _after_the_ends(self, windows: Windows) -> np.ndarray:
+        """(series, steps, 3). A series with too few values to show its noise gets a random walk's band at least."""
+        made, inputs = windows.in_own_units(answers(self.net, windows, windows.ends), windows.ends), self.inputs
+        is_new = windows.history[windows.ends] < _FEWEST_FOR_A_BAND
+        reach = (
+            is_new[:, None] * np.abs(made[..., 0]) * _P90 * inputs.usual_change * np.sqrt(1 + np.arange(inputs.steps))
+        )
+        made[..., 1], made[..., 2] = (
+            np.minimum(made[..., 1], made[..., 0] - reach),
+            np.maximum(made[..., 2], made[..., 0] + reach),
+        )
+        least = np.array([np.nanmin(each.values[:, 0]) for each in windows.series])
+        has_floor = (least == 0) | ((least > 0) & inputs.never_negative)
+        return np.maximum(made, np.where(has_floor, 0, -np.inf)[:, None, None])
 
     def _require_known(self, windows: Windows, remarks: Remarks) -> None:
         inputs = self.inputs

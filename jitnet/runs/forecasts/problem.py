@@ -131,6 +131,7 @@ def forecast_problem(table: Table, config: Config) -> Forecasting:
     inputs = SeriesInputs(table=reader, known=known, steps=config.forecast, is_regular=is_regular)
     series = read_series(table, inputs, style)
     inputs.never_negative = not any((each.values[:, 0] < 0).any() for each in series)
+    inputs.usual_change = choices.usual_change(series)
     inputs.season, inputs.cycles = _season(series, clock, config), _cycles(clock, series)
 
     share = VALIDATION if config.validation is None else config.validation

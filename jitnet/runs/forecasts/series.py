@@ -8,7 +8,7 @@ import numpy as np
 from jitnet.core.errors import DataError
 from jitnet.data.tables import reading
 from jitnet.data.tables.cells import TextStyle
-from jitnet.data.tables.clock import require_order
+from jitnet.data.tables.clock import differences, require_order
 from jitnet.data.tables.table import Table
 from jitnet.runs.recipe import SeriesInputs
 
@@ -32,7 +32,7 @@ def groups_of(table: Table, group: str | int | None) -> tuple[np.ndarray, list[s
     """Each row's series, numbered in the order of their first rows; and their names."""
     if group is None:
         return np.zeros(len(table), np.int64), [""]
-    codes, names = table[group].categories(())
+    codes, names = table[group].groups()
     used, firsts, groups = np.unique(codes, return_index=True, return_inverse=True)
     order = np.argsort(firsts)
     return np.argsort(order)[groups], [[*names, ""][code] for code in used[order]]
@@ -69,6 +69,11 @@ def read_series(
             raise DataError(f"In {table.source}, {place} has no {clock.column!r}. Give it its time, or delete it.")
         require_order(table, clock.column, times, groups)
         steps = clock.in_steps(times)
+        apart = differences(steps, groups)
+        if inputs.is_regular and len(apart := apart[~np.isnan(apart)]) > 5 and np.mean(np.rint(apart) == 1) < 0.1:
+            raise DataError(
+                f"The model takes {clock.describe()}, but the rows of {table.source} are not one step apart."
+            )
     order, found = np.argsort(groups, kind="stable"), []
     for name, rows in zip(names, np.split(order, np.cumsum(np.bincount(groups))[:-1]), strict=True):
         if not (present := np.flatnonzero(~np.isnan(values[rows, 0]))).size:
@@ -86,7 +91,8 @@ def read_series(
         moments = np.zeros(max(len(own), end + inputs.steps))
         if clock:
             moments[:] = np.interp(np.arange(len(moments)), places, times[rows])
-            moments[end:] = clock.moved(times[rows[last]], 1 + np.arange(len(moments) - end))
+            given = last if inputs.is_regular else len(rows) - 1  # uneven times ahead are best known from the rows
+            moments[places[given] + 1 :] = clock.moved(times[rows[given]], np.arange(1, len(moments) - places[given]))
         found.append(Series(name, own, end, moments))
     if not found:
         raise DataError(f"No row of {table.source} has a value for {target!r}.")

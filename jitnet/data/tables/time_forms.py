@@ -1,0 +1,46 @@
+"""Times that are not written as dates, in days since 1970."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+TICKS = {"unix": 86_400, "unix_ms": 86_400e3, "unix_us": 86_400e6, "unix_ns": 86_400e9}  # in a day
+_PERIOD = re.compile(r"(?i)(?P<year>\d{4})[-/ ]?(?P<kind>[qw])(?P<count>\d\d?)")
+_YEAR_LAST = re.compile(r"(?i)([qw]\d\d?)[-/ ](\d{4})")
+
+
+def days_of(year: np.ndarray, month: Any, day: Any) -> np.ndarray:
+    """NaN for what is no date."""
+    is_date = (year >= 1) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1) & (day % 1 == 0)
+    months = np.where(is_date, (year - 1970) * 12 + month - 1, 0).astype(np.int64)
+    first, following = ((months + each).astype("M8[M]").astype("M8[D]").astype(np.int64) for each in (0, 1))
+    return np.where(is_date & (first + day <= following), first + day - 1.0, np.nan)
+
+
+def moments_of(days: np.ndarray) -> np.ndarray:
+    return np.rint(days * 86_400e3).astype("M8[ms]")
+
+
+def from_numbers(form: str, values: np.ndarray) -> np.ndarray:
+    if form == "yyyymmdd":
+        return days_of(values // 10_000, values // 100 % 100, values % 100)
+    if form == "yyyymm":
+        return days_of(values // 100, values % 100, 1)
+    if form == "yyyyww":
+        return _monday_of(values // 100, values % 100)
+    return values / TICKS.get(form, 1)
+
+
+def _monday_of(year: Any, week: Any) -> np.ndarray:
+    """In ISO 8601, the first week holds 4 January."""
+    fourth = days_of(year, 1, 4)
+    return np.where((week >= 1) & (week <= 53), fourth - (fourth + 3) % 7 + 7 * (week - 1), np.nan)
+
+
+def day_of_period(text: str) -> float:
+    """The first day of 2019Q4, Q4 2019 or 2022-W05; or NaN."""
+    if not (found := _PERIOD.fullmatch(_YEAR_LAST.sub(r"\2\1", text))):
+        return np.nan
+    year, count = np.array(int(found["year"])), int(found["count"])
+    return float(days_of(year, 3 * count - 2, 1) if found["kind"] in "qQ" else _monday_of(year, count))
