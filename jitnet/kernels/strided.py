@@ -6,6 +6,7 @@ They count cells from the start of their arrays, so one call serves a few sample
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy import ndarray
 
 from jitnet.core.compile import helper, kernel, kernel_family, portable_kernel
@@ -123,11 +124,15 @@ def check_indices(indices: ndarray, low: float, limit: float, fault: int, counte
             counters[HALT], found[0] = FIRST_FAULT + fault, indices.flat[i]
 
 
+_HUGE = np.float32(2**31)
+
+
 @helper
 def position_of(index: float, count: int) -> int:
     """A negative index counts from the end. A bad one must stay harmless until its check has halted the replay."""
-    whole = int(index) if -count <= index < count else 0
-    return whole + count if whole < 0 else whole
+    whole = int(index) if abs(index) < _HUGE else 0  # compared with `count` itself, it would become a float64
+    whole += count * (whole < 0)
+    return whole if 0 <= whole < count else 0
 
 
 @kernel

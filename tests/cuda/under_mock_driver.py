@@ -132,6 +132,7 @@ def test_every_kernel_compiles_launches_and_stays_in_float32(compiled, monkeypat
             assert count("launches") > launched, name
             assert (count("graph_launches") > replayed) == uses_graphs, name
     assert {each.name for each in compiled.values()} == all_kernels()
+    too_wide = {}
     for each in compiled.values():
         assert ".target sm_90" in each.ptx
         assert ".target sm_80" in each.library.get_asm_str(cc=(8, 0))
@@ -139,7 +140,8 @@ def test_every_kernel_compiles_launches_and_stays_in_float32(compiled, monkeypat
         ptx = re.sub(r"mul\.f64.*0d3BF921FB54442D19;", "", each.ptx)
         wide = set(re.findall(r"^\s*((?:add|sub|mul|div|fma|rcp|sqrt|setp)[\w.]*\.f64)", ptx, re.MULTILINE))
         allowed = {"sqrt.rn.f64"} if each.name == "updates.update" else set()  # of the gradient's squared norm
-        assert wide <= allowed or each.name in MEANT_IN_FLOAT64, each.name
+        too_wide |= {each.name: wide} if wide - allowed and each.name not in MEANT_IN_FLOAT64 else {}
+    assert not too_wide
 
 
 @runtime.Kernel
