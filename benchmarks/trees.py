@@ -10,30 +10,23 @@ from typing import Any
 import numpy as np
 from jitnet.benchmarks.harness.machine import describe_machine, is_installed
 
-from jitnet.core.ranks import ALONE
 from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.reading import as_indices
 from jitnet.data.tables.table import Table
-from jitnet.runs import averaging, defaults
 from jitnet.runs.config import Config, checked
-from jitnet.runs.fits import Fits
 from jitnet.runs.folder import run_name
 from jitnet.runs.problem import Problem
-from jitnet.runs.request import Request
-from jitnet.runs.run import completed
+from jitnet.runs.run import train_in_memory
 from jitnet.runs.table_columns import missing_targets, read_table, read_target
-from jitnet.runs.table_problem import table_problem
 
 RIVALS = {"LightGBM": "lightgbm", "CatBoost": "catboost"}
 _TEST_SHARE = 0.2
 
 
 def _with_jitnet(training: Table, test: Table, config: Config) -> tuple[np.ndarray, Problem]:
-    request, config = Request(config, {}, None, None), defaults.for_a_table(config)
-    config, first = completed(request, config, data := table_problem(training, config), np.inf, ALONE)
-    model = averaging.train(Fits(config, np.inf, is_shown=False), data, first).model
+    trained, data = train_in_memory(training, config, time.monotonic(), is_shown=False)
     assert isinstance(data.recipe.inputs, TableInputs)
-    return model.answers(data.recipe.inputs.matrix(test, config.text_style(), config.dtype)), data
+    return trained.model.answers(data.recipe.inputs.matrix(test, config.text_style(), config.dtype)), data
 
 
 def _with_trees(rival: str, training: Table, test: Table, data: Problem, config: Config) -> np.ndarray:

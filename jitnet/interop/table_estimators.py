@@ -11,19 +11,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from jitnet.core.errors import DataError
-from jitnet.core.ranks import ALONE
 from jitnet.core.threads import using_threads
 from jitnet.data.tables.frames import from_python
 from jitnet.data.tables.reading import as_indices
 from jitnet.data.tables.table import Table
-from jitnet.runs import averaging, defaults
 from jitnet.runs.config import checked
-from jitnet.runs.fits import Fits, deadline_of
 from jitnet.runs.model import score_each
 from jitnet.runs.predictor import Predictor
-from jitnet.runs.request import Request
-from jitnet.runs.run import completed
-from jitnet.runs.table_problem import table_problem
+from jitnet.runs.run import train_in_memory
 from jitnet.storage.files import PathLike
 
 
@@ -66,13 +61,9 @@ class _OnTables(BaseEstimator):
             table, settings["group"] = _with_column(table, "group", column_or_1d(groups))
         is_seed = isinstance(self.random_state, int | np.integer)
         settings["seed"] = int(self.random_state if is_seed else check_random_state(self.random_state).randint(2**31))
-        request = Request(checked(settings | {"task": self._task}, {}), {}, None, None)
-        config, deadline = defaults.for_a_table(request.config), deadline_of(request.config, began)
+        config = checked(settings | {"task": self._task}, {})
         with using_threads(self.threads):
-            config, first = completed(request, config, data := table_problem(table, config), deadline, ALONE)
-            fits = Fits(config, deadline, is_shown=self.verbose)
-            fits.say("\n".join(data.notes))
-            trained = averaging.train(fits, data, first)
+            trained, data = train_in_memory(table, config, began, self.verbose)
             self.validation_ = score_each(trained.parts(data))
         self.predictor_ = Predictor(trained.model)
 

@@ -87,6 +87,9 @@ class Config(pydantic.BaseModel):
     device: str = "cpu"
     threads: int | None = Field(default=None, ge=1)
 
+    def with_defaults(self, chosen: Mapping[str, Any]) -> "Config":
+        return self.model_copy(update={key: value for key, value in chosen.items() if getattr(self, key) is None})
+
     def model_is(self, kind: str) -> bool:
         return kind in (self.model, isinstance(self.model, Mapping) and self.model.get("type"))
 

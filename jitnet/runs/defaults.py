@@ -87,4 +87,4 @@ def complete(config: Config, data: Problem) -> Config:
         "scaling": data.scaling,
         "threads": get_threads(),
     }
-    return config.model_copy(update={key: value for key, value in chosen.items() if getattr(config, key) is None})
+    return config.with_defaults(chosen)

@@ -30,8 +30,7 @@ class Request:
 
     def require_unchanged(self, config: Config) -> None:
         for key in Config.model_fields if self.earlier else ():
-            then, now = getattr(self.earlier, key), getattr(config, key)
-            if key not in _MAY_CHANGE and then != now and (then, key) != (None, "scaling"):
+            if key not in _MAY_CHANGE and (then := getattr(self.earlier, key)) != (now := getattr(config, key)):
                 raise ConfigError(f"The run in {self.out} began with {key}: {then}, so it cannot go on with {now}.")
 
 

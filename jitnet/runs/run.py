@@ -13,6 +13,7 @@ from jitnet.core.errors import ConfigError
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.core.threads import set_threads
 from jitnet.data.sources import kind_of
+from jitnet.data.tables.table import Table
 from jitnet.networks.internals import internals_of
 from jitnet.runs import averaging, building, defaults, findings, report
 from jitnet.runs.array_problem import array_problem
@@ -58,7 +59,9 @@ def _checked(config: Config) -> Config:
     return config
 
 
-def completed(request: Request, config: Config, data: Problem, deadline: float, ranks: Ranks) -> tuple[Config, Trainer]:
+def _completed(
+    request: Request, config: Config, data: Problem, deadline: float, ranks: Ranks
+) -> tuple[Config, Trainer]:
     """The config with every choice made, and the first trainer. The data's recipe gets its loss and metrics."""
     config = with_inner_values(defaults.complete(config, data), request.inner_values)
     if config.time_limit and not request.config.epochs:
@@ -77,6 +80,16 @@ def completed(request: Request, config: Config, data: Problem, deadline: float, 
     return config, trainer
 
 
+def train_in_memory(table: Table, config: Config, began: float, is_shown: bool) -> tuple[averaging.Trained, Problem]:
+    """What `train` does with a table, without a file or a run folder."""
+    request, config = Request(config, {}, None, None), defaults.for_a_table(config)
+    data, deadline = table_problem(table, config), deadline_of(config, began)
+    config, first = _completed(request, config, data, deadline, ALONE)
+    fits = Fits(config, deadline, is_shown=is_shown)
+    fits.say("\n".join(data.notes))
+    return averaging.train(fits, data, first), data
+
+
 def prepare(request: Request, ranks: Ranks = ALONE, began: float | None = None) -> tuple[Config, Any, Trainer]:
     """The complete config, the data and the first trainer. All is checked, and nothing is written."""
     config = _checked(request.config)
@@ -89,7 +102,7 @@ def prepare(request: Request, ranks: Ranks = ALONE, began: float | None = None) 
         data = window_problem(read_table(config), config, fills=not request.is_of_first_release)
     else:
         data = table_problem(read_table(config), config := defaults.for_a_table(config))
-    config, trainer = completed(request, config, data, deadline, ranks)
+    config, trainer = _completed(request, config, data, deadline, ranks)
     return config, data, trainer
 
 

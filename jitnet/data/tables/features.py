@@ -24,7 +24,7 @@ MOST_CATEGORIES = 100
 _COLUMNS_AT_ONCE = 8  # one at a time would go through the whole matrix for each
 _MOST_EMBEDDED, _FEWEST_USES = 10_000, 3
 _ROWS_FOR_QUARTILES = 50_000
-_PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
+PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 FARTHEST = 1e6  # in standard deviations, which keeps float32 sums finite
 
 
@@ -60,7 +60,7 @@ class Category(Stored):
 
 def date_part(days: np.ndarray, part: str) -> np.ndarray:
     period, _, wave = part.partition("_")
-    return getattr(np, wave)(2 * math.pi * (days / _PERIODS[period] % 1)) if wave else days
+    return getattr(np, wave)(2 * math.pi * (days / PERIODS[period] % 1)) if wave else days
 
 
 def center_and_scale(values: np.ndarray) -> tuple[float, float]:
@@ -144,7 +144,7 @@ class TableInputs(Stored):
                     numbers[-1].flagged = not index and bool(np.isnan(own).any())
                     # A series may grow beyond all that it has been.
                     numbers[-1].bounds = None if "_" in part or in_time.get("window") else _bounds(read.values)
-                if is_date and (years := 1970 + read.values[~np.isnan(read.values)] / _PERIODS["year"]).size:
+                if is_date and (years := 1970 + read.values[~np.isnan(read.values)] / PERIODS["year"]).size:
                     centuries |= {name: round((years.min() + years.max()) / 2) - 50} if np.ptp(years) < 97 else {}
         return cls(
             columns=table.names,
@@ -265,5 +265,5 @@ def _parts_of(days: np.ndarray, window: int | None) -> list[str]:
     present = days[~np.isnan(days)]
     span = np.ptp(present) if len(present) else 0
     has_clock = bool((present % 1).any())
-    cycles = [name for name, period in _PERIODS.items() if span >= period * 0.99 and (name != "day" or has_clock)]
+    cycles = [name for name, period in PERIODS.items() if span >= period * 0.99 and (name != "day" or has_clock)]
     return ["days"] * (not window) + [f"{name}_{wave}" for name in cycles for wave in ("sin", "cos")]

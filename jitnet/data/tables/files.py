@@ -26,7 +26,7 @@ from jitnet.core.errors import ArgumentError, FileFormatError, UnknownNameError
 from jitnet.core.threads import get_threads
 from jitnet.data.tables import workbooks
 from jitnet.data.tables.cells import TextStyle
-from jitnet.data.tables.layout import Layout, find_layout, records, with_tabs
+from jitnet.data.tables.layout import Layout, find_layout, has_more_cells, records, with_tabs
 from jitnet.data.tables.odd_rows import refuse_swallowed_rows, without_other_rows
 from jitnet.data.tables.table import Column, Table, position_of
 from jitnet.data.tables.wide import parse_wide
@@ -239,7 +239,7 @@ class TableFile:
             path.unlink()
             if (found["has_more"] & ~found["is_long"]).any():  # DuckDB has seen only one cell more, which is empty
                 rows = (row for _, row in records(io.StringIO(piece), layout.separator) if row or width == 1)
-                is_long = [any(map(str.strip, row[width:])) for row in rows]
+                is_long = [has_more_cells(row, width) for row in rows]
                 found["is_long"] = np.array(is_long) if len(is_long) == len(found["is_long"]) else found["is_long"]
             return columns, found, lines
 

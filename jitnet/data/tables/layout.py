@@ -46,6 +46,10 @@ def records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, Row]]:
         ) from None
 
 
+def has_more_cells(row: Row, width: int) -> bool:
+    return any(map(str.strip, row[width:]))
+
+
 def _first_rows(text: str, separator: str) -> list[tuple[int, Row]]:
     trimmed = ((line, [cell.strip() for cell in row]) for line, row in records(io.StringIO(text), separator))
     return list(itertools.islice(((line, row) for line, row in trimmed if any(row)), _MOST_ROWS))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.data.tables.cells import plain_number
-from jitnet.data.tables.layout import Layout, records
+from jitnet.data.tables.layout import Layout, has_more_cells, records
 from jitnet.data.tables.table import Column
 
 
@@ -22,7 +22,7 @@ def parse_wide(piece: str, layout: Layout, as_text: Container[int]) -> tuple[lis
     rows, width = [row for _, row in records(io.StringIO(piece), layout.separator) if row], len(layout.names)
     flags = {
         "is_short": np.array([len(row) < width for row in rows], bool),
-        "is_long": np.array([any(map(str.strip, row[width:])) for row in rows], bool),
+        "is_long": np.array([has_more_cells(row, width) for row in rows], bool),
     }
     by_column = list(zip(*((row + [""] * width)[:width] for row in rows), strict=True)) or [()] * width
     columns = []

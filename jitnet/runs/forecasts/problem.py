@@ -7,7 +7,7 @@ import numpy as np
 
 from jitnet.core.errors import ConfigError, DataError
 from jitnet.data.tables.clock import Clock, describe_times, differences
-from jitnet.data.tables.features import TableInputs
+from jitnet.data.tables.features import PERIODS, TableInputs
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
 from jitnet.runs import table_notes
@@ -25,7 +25,6 @@ _MOST_VALUES = 1 << 25  # in the inputs of one fit
 _MOST_KNOWN_VALUES = 20  # of a category
 _MOST_RECENT_VALUES = 1024  # of all the covariates together
 _FEWEST_WINDOWS = 5
-_DAYS = {"year": 365.25, "week": 7, "day": 1}
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ def _cycles(clock: Clock | None, series: list[Series]) -> list[Any]:
         return []
     step = clock.step * (30 if clock.unit.startswith("month") else 1)
     span = max(each.times[each.end - 1] for each in series) - min(each.times[0] for each in series)
-    return [name for name, days in _DAYS.items() if 1.5 * step < days <= span / 2]
+    return [name for name, days in PERIODS.items() if 1.5 * step < days <= span / 2]
 
 
 def _reader(

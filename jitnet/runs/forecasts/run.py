@@ -53,7 +53,7 @@ def _complete(config: Config, data: Forecasting) -> Config:
         "callbacks": [],
         "threads": get_threads(),
     }
-    return config.model_copy(update={key: value for key, value in chosen.items() if getattr(config, key) is None})
+    return config.with_defaults(chosen)
 
 
 def _trainer(config: Config, data: Forecasting, origins: np.ndarray, comm: Any) -> Trainer:
@@ -127,13 +127,13 @@ def _settled(net: Network, data: Forecasting) -> dict[str, np.ndarray]:
     return _set(net, shares=(share, band_share), reach=net.state_dict()["reach"] * factor)
 
 
-def _rivals(data: Forecasting) -> dict[str, np.ndarray]:
+def _rivals(net: Network, data: Forecasting) -> dict[str, np.ndarray]:
     windows, inputs = data.windows, data.windows.inputs
     past = windows.past(data.late, inputs.season)
     return {
         "baseline": np.repeat(past[:, -1:], inputs.steps, 1),
         "last_season": past[:, np.arange(inputs.steps) % inputs.season],
-        "linear": windows.linear_inputs(data.late) @ choices.linear_path(windows, data.early, data.lengths),
+        "linear": windows.linear_inputs(data.late) @ net.state_dict()["linear"],
     }
 
 
@@ -174,7 +174,7 @@ def train(fits: Fits, data: Forecasting, trainer: Trainer, folder: RunFolder) ->
         del x, y
         settled = _settled(trainer.net, data)
         metrics["validation"] = figures(data.windows, data.late, answers(trainer.net, data.windows, data.late))
-        metrics |= {name: figures(data.windows, data.late, made) for name, made in _rivals(data).items()}
+        metrics |= {name: figures(data.windows, data.late, made) for name, made in _rivals(trainer.net, data).items()}
         sections["Forecasts over what happened"] = _drawings(trainer.net, data)
         if not fits.is_out_of_time:
             trainer = _trainer(config, data, data.every, fits.ranks.comm)
