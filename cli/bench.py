@@ -29,9 +29,10 @@ _training_options = options.together(
     _device,
     click.option(
         "--also",
-        type=click.Choice(["compile", "bf16", "one-thread", "denormals"]),
+        type=click.Choice(["compile", "bf16", "from-torch", "one-thread", "denormals"]),
         multiple=True,
-        help="Also time torch.compile, bfloat16, jitnet on one thread, or jitnet on denormals. May be repeated.",
+        help="Also time torch.compile, bfloat16, or jitnet through from_torch, on one thread or on denormals. "
+        "May be repeated.",
     ),
     click.option("--cold", is_flag=True, help="Also time jitnet's start with an empty kernel cache."),
     click.option("--profile", is_flag=True, help="Show the time, GFLOP/s and GB/s of each of jitnet's kernels."),
@@ -83,10 +84,10 @@ def _time_training(
 @_training_options
 def train(**given: Any) -> None:
     """Time training steps of whole models."""
-    from jitnet.benchmarks.harness.workloads import WORKLOADS
+    from jitnet.benchmarks.harness.workloads import DEPTHWISE, WORKLOADS
     from jitnet.benchmarks.written.workloads import WRITTEN
 
-    _time_training(WORKLOADS | WRITTEN, False, **given)
+    _time_training(WORKLOADS | DEPTHWISE | WRITTEN, False, **given)
 
 
 @bench.command()
@@ -104,12 +105,12 @@ def shapes(seed: int, **given: Any) -> None:
 def accelerate(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int) -> None:
     """Time a plain PyTorch loop with jn.accelerate and without."""
     from jitnet.benchmarks.harness import tables, turns
-    from jitnet.benchmarks.harness.workloads import WORKLOADS
+    from jitnet.benchmarks.harness.workloads import DEPTHWISE, WORKLOADS
     from jitnet.benchmarks.train import accelerated
     from jitnet.benchmarks.train.run import Setup
     from jitnet.benchmarks.written.workloads import WRITTEN
 
-    every = WORKLOADS | {name: WRITTEN[name] for name in ("gpt", "residual")}
+    every = WORKLOADS | DEPTHWISE | {name: WRITTEN[name] for name in ("gpt", "residual")}
     chosen = {name: every[name] for name in turns.select(every, only or accelerated.USUAL, operator.eq)}
     results = accelerated.run(chosen, Setup(threads or get_threads(), rounds), say)
     _finish(results, tables.accelerated_table(results), json_file)

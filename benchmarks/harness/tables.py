@@ -44,7 +44,7 @@ def _verdict(results: dict[str, Any], rivals: str = "PyTorch (torch), or JAX (ja
     if results["geometric_mean"] is None:
         return f"No rival was timed. To compare, install {rivals}."
     stock = results.get("geometric_mean_of_stock_layers")
-    also = f"; of the models of stock layers alone: {_ratio(stock)}" * (stock not in (None, results["geometric_mean"]))
+    also = f"; of stock layers, without mobile: {_ratio(stock)}" * (stock not in (None, results["geometric_mean"]))
     return f"Geometric mean of the speed-ups: {_ratio(results['geometric_mean'])}{also}"
 
 

@@ -12,6 +12,7 @@ from jitnet.networks.internals import internals_of
 Spec = dict[str, Any]
 CLASSES = 10
 LEARNING_RATE = 1e-3
+_PATCH = 4  # pixels
 
 
 @dataclass(frozen=True)
@@ -53,15 +54,29 @@ class Workload:
         return f"{' × '.join(map(str, self.input_shape))} → {', '.join(words)}"
 
     def data(self) -> tuple[np.ndarray, np.ndarray]:
-        """Noise with a faint pattern for each class, so that there is something to learn."""
+        """Noise around a pattern for each class, so that there is something to learn."""
         rng = np.random.default_rng(0)
         y = rng.integers(CLASSES, size=self.batch * self.batches)
-        patterns = rng.standard_normal((CLASSES, *self.input_shape), np.float32)
-        return rng.standard_normal((len(y), *self.input_shape), np.float32) + np.float32(0.1) * patterns[y], y
+        if len(self.input_shape) == 3:
+            return _pictures(rng, y, *self.input_shape), y
+        return _around_patterns(rng, y, self.input_shape, 0.1), y
+
+
+def _around_patterns(rng: np.random.Generator, y: np.ndarray, shape: tuple[int, ...], strength: float) -> np.ndarray:
+    patterns = rng.standard_normal((CLASSES, *shape), np.float32)
+    return rng.standard_normal((len(y), *shape), np.float32) + np.float32(strength) * patterns[y]
+
+
+def _pictures(rng: np.random.Generator, y: np.ndarray, height: int, width: int, channels: int) -> np.ndarray:
+    """Grainy patches on black, like Fashion-MNIST's. On plain noise most ReLUs die, which would flatter jitnet."""
+    patches = _around_patterns(rng, y, (-(-height // _PATCH), -(-width // _PATCH), channels), 0.6)
+    pictures = np.clip(patches / 2, 0, 1).repeat(_PATCH, 1).repeat(_PATCH, 2)[:, :height, :width]
+    return pictures * (1 - rng.random(pictures.shape, np.float32) / 4)
 
 
 RELU: Spec = {"type": "relu"}
 POOL: Spec = {"type": "max_pool2d", "size": 2}
+NORM: Spec = {"type": "batch_norm"}
 FLATTEN: Spec = {"type": "flatten"}
 
 
@@ -75,7 +90,17 @@ def conv(filters: int, size: int, padding: int) -> Spec:
 
 
 def _vgg_block(filters: int) -> list[Spec]:
-    return [*[conv(filters, 3, 1), {"type": "batch_norm"}, RELU] * 2, POOL]
+    return [*[conv(filters, 3, 1), NORM, RELU] * 2, POOL]
+
+
+def _mobilenet(channels: int, *blocks: tuple[int, int]) -> list[Spec]:
+    """A block of (filters, stride) is a depthwise convolution and a pointwise one (Howard et al., 2017)."""
+    convolutions = [conv(channels, 3, 1)]
+    for filters, stride in blocks:
+        convolutions += [conv(channels, 3, 1) | {"groups": channels, "stride": stride}, conv(filters, 1, 0)]
+        channels = filters
+    layers = [layer for each in convolutions for layer in (each | {"bias": False}, NORM, RELU)]
+    return [*layers, {"type": "global_avg_pool"}, *dense_layers()]
 
 
 WORKLOADS = {
@@ -91,3 +116,5 @@ WORKLOADS = {
     "lstm": Workload([{"type": "lstm", "units": 128}, *dense_layers()], (28, 28), 64, 16),
     "gru": Workload([{"type": "gru", "units": 64}, *dense_layers()], (100, 8), 32, 32),
 }
+# Apart from those seven, whose mean is the headline
+DEPTHWISE = {"mobile": Workload(_mobilenet(32, (64, 1), (128, 2), (128, 1), (256, 2), (256, 1)), (32, 32, 3), 32, 3)}

@@ -89,7 +89,7 @@ _LAYERS = {
         [{"type": "embedding", "vocabulary": 1000, "size": 64}, {"type": "unembedding"}], (32, 20)
     ),
     "rms_norm": _piece("rms_norm", (32, 64, 256)),
-    **{kind: _piece(kind, _MAPS[2], 2) for kind in ("add", "multiply")},
+    **{kind: _piece(kind, _MAPS[2], 2) for kind in ("add", "multiply", "concat")},
     # PyTorch's backward pass of a concatenation makes views, which leaves the work to the layers before it.
     "concat of two ReLUs": Piece([{"type": "concat"}], _MAPS[2], 2, rectifies_inputs=True),
     **{kind: _piece(kind, (32, 50, 32), units=64, return_sequences=True) for kind in ("rnn", "gru", "lstm", "lru")},

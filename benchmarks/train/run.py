@@ -12,11 +12,12 @@ import numpy as np
 from jitnet.benchmarks.harness import turns
 from jitnet.benchmarks.harness.machine import describe_machine, is_installed
 from jitnet.benchmarks.harness.processes import Process
-from jitnet.benchmarks.harness.workloads import Workload
+from jitnet.benchmarks.harness.workloads import DEPTHWISE, Workload
 from jitnet.benchmarks.train import startup
 
 import jitnet as jn
 from jitnet.core.errors import StateError
+from jitnet.core.extras import require
 from jitnet.engine.devices import device_named
 
 ENGINES = {
@@ -25,7 +26,7 @@ ENGINES = {
     "JAX": ("train.with_jax", "jax", "optax"),
 }
 # Variants that do other work than the workload's, and so are shown beside the contest
-ASIDES = ("bf16", "one-thread", "denormals")
+ASIDES = ("bf16", "from-torch", "one-thread", "denormals")
 CHECKED_STEPS = 3
 _LOSS_TOLERANCE = 1e-3  # Adam's first steps magnify rounding: a gradient near zero moves its weight a whole step
 _BF16_LOSS_TOLERANCE = 3e-2  # its factors have eight bits
@@ -67,6 +68,8 @@ def run(workloads: Mapping[str, Workload], setup: Setup, say: Callable[[str], No
     device_named(setup.device)
     if "bf16" in setup.also:
         jn.Trainer(jn.Sequential([jn.Dense(2)], 1, device=setup.device), precision="bf16")  # which may refuse it
+    if "from-torch" in setup.also:
+        require("torch", "peers", "--also from-torch")
     modules, results = installed_engines(setup.device), {}
     if "compile" in setup.also and "PyTorch" in modules:  # apart, since eager PyTorch is slower in a process with it
         modules["torch.compile"] = modules["PyTorch"]
@@ -82,7 +85,9 @@ def run(workloads: Mapping[str, Workload], setup: Setup, say: Callable[[str], No
         "workloads": results,
         "geometric_mean": turns.geometric_mean(result["speedup"] for result in results.values()),
         "geometric_mean_of_stock_layers": turns.geometric_mean(
-            results[name]["speedup"] for name, workload in workloads.items() if workload.layers
+            results[name]["speedup"]
+            for name, workload in workloads.items()
+            if workload.layers and name not in DEPTHWISE
         ),
     }
 

@@ -43,9 +43,11 @@ def _apply(spec: Spec, weights: Tree, x: Any) -> tuple[Any, Tree]:
         case "conv2d":
             padding, axes = [(spec["padding"],) * 2] * 2, ("NHWC", "HWIO", "NHWC")
             y = jax.lax.conv_general_dilated(
-                x, weights["weight"], (spec["stride"],) * 2, padding, dimension_numbers=axes
+                x, weights["weight"], (spec["stride"],) * 2, padding, None, None, axes, spec.get("groups", 1)
             )
-            return y + weights["bias"], {}
+            return y + weights.get("bias", 0), {}
+        case "global_avg_pool":
+            return x.mean((1, 2)), {}
         case "max_pool2d":
             window = (1, spec["size"], spec["size"], 1)
             return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, window, "VALID"), {}

@@ -28,13 +28,26 @@ class Engine:
     ) -> list[str]:
         """Returns the ways in which this engine can run the workload."""
         self.workload, self.weights, self.x, self.y, self.has_compiled = workload, weights, x, y, False
+        self.first_weights: dict[str, dict[str, np.ndarray]] = {}
         self.trainers = {variant: self._trainer(variant) for variant in ("fit", *also)}
         return list(self.trainers)
 
     def _trainer(self, variant: str) -> jn.Trainer:
-        net = self.workload.network(device=self.device)
-        net.load_state_dict(self.weights)
+        if variant == "from-torch":
+            net = self._converted().to(self.device)
+        else:
+            net = self.workload.network(device=self.device)
+            net.load_state_dict(self.weights)
+        self.first_weights[variant] = net.state_dict()
         return self.workload.trainer(net, precision="bf16" if variant == "bf16" else "full")
+
+    def _converted(self) -> jn.Network:
+        from jitnet.benchmarks.harness.torch_models import load_weights
+        from jitnet.benchmarks.train.with_torch import build
+
+        module = build(self.workload)
+        load_weights(module, self.weights)
+        return jn.from_torch(module, self.workload.input_shape)
 
     def first_losses(self, variant: str, steps: int) -> list[float]:
         """Of the first batches in their order, from the given weights and a fresh optimizer."""
@@ -69,7 +82,7 @@ class Engine:
         return profile.profile(run, 2 * self.workload.batches, self.workload.batch)
 
     def _begin(self, variant: str) -> None:
-        trainer, weights = self.trainers[variant], dict(self.weights)
+        trainer, weights = self.trainers[variant], dict(self.first_weights[variant])
         if variant == "denormals":
             # Like the end of a long run: the one class is so certain that the others' probabilities are about e⁻⁹⁵.
             last_bias = next(reversed(weights))

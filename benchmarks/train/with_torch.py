@@ -16,7 +16,7 @@ import jitnet as jn
 from jitnet.layers.specs import as_layer
 
 
-def _build(workload: Workload) -> nn.Module:
+def build(workload: Workload) -> nn.Module:
     if isinstance(workload, Written):
         return getattr(in_torch, workload.model)(*workload.options)
     modules, shape = [], workload.input_shape
@@ -64,7 +64,7 @@ class Engine:
         for name, layout in layouts[:1] if "accelerate" in also else layouts:  # as a script that was never tuned has it
             inputs = torch_models.in_layout(_channels_first(x), layout).to(self.device)
             for manner in manners:
-                model = _build(workload).to(self.device, memory_format=layout)
+                model = build(workload).to(self.device, memory_format=layout)
                 model = jn.accelerate(model) if "accelerate" in also else model
                 variant = f"{name}, {manner}".rstrip(", ")
                 torch_models.load_weights(model, weights)
