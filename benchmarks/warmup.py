@@ -9,10 +9,9 @@ import numpy as np
 from jitnet.benchmarks.cases import OWN_FORMULAS, cases
 
 import jitnet as jn
-from jitnet.core import cpu
 from jitnet.core.threads import using_threads
+from jitnet.engine.rounding import rounding_tile
 from jitnet.kernels.behind_pooling import MOST_PIECES, MOST_VECTORS, InputSums, WeightSums
-from jitnet.kernels.tiles.bfloat16 import Bfloat16Routine
 from jitnet.kernels.winograd_transforms import FILTER, INPUT, OUTPUT, Transform
 from jitnet.products.winograd import PATCH_SIDES
 
@@ -27,8 +26,7 @@ def _routines() -> None:
     for routine, pieces in itertools.product((InputSums, WeightSums), range(1, MOST_PIECES + 1)):
         for vectors in range(1, MOST_VECTORS // pieces + 1):
             routine.address(_FLOAT32, pieces, vectors)
-    for transposed in (False, True) if cpu.has_bfloat16() else ():
-        Bfloat16Routine.address(_FLOAT32, transposed)
+    rounding_tile()
 
 
 def _use(layers: list[Any], shape: tuple[int, ...], batch: int, dtype: str = "float32") -> None:

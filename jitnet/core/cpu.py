@@ -1,11 +1,15 @@
 """The processor that kernels are compiled for. `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` override the host's."""
 
+import ctypes
 import functools
+import sys
 from dataclasses import dataclass
 
 from llvmlite import binding
 from numba import config
 from numba.core.codegen import get_host_cpu_features
+
+_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
 
 
 @dataclass(frozen=True)
@@ -61,3 +65,14 @@ def vector_unit() -> VectorUnit:
 
 def has_bfloat16() -> bool:
     return vector_unit() is AVX512 and "+avx512bf16" in features().split(",")
+
+
+def is_amd() -> bool:
+    return name().startswith("znver") or "+sse4a" in features().split(",")
+
+
+def has_matrix_unit() -> bool:
+    """Intel's AMX, which a process may use only once Linux has agreed."""
+    is_there = has_bfloat16() and {"+amx-tile", "+amx-bf16"} <= set(features().split(",")) and sys.platform == "linux"
+    request = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA))
+    return is_there and ctypes.CDLL(None).syscall(*request) == 0

@@ -10,12 +10,9 @@ from jitnet.engine.memory import aligned_zeros
 from jitnet.engine.mirrors import mirror_of, on_host
 from jitnet.engine.program import Program
 from jitnet.engine.schedule import HostCall, Stage
-from jitnet.kernels.tiles.base import Tile
-from jitnet.kernels.tiles.bfloat16 import Bfloat16Tile
 from jitnet.kernels.tiles.float import FloatTile
 
 Script = tuple[int, list[Stage | HostCall]]  # the work in it, and its steps
-_ROUNDING_TILES: dict[str, list[type[Tile]]] = {"full": [], "bf16": [Bfloat16Tile]}
 
 
 class Device:
@@ -44,9 +41,9 @@ class Device:
         """Of a kernel or a family of them."""
         return True
 
-    def tiles(self, dtype: np.dtype, precision: str) -> list[Tile]:
-        """The best first. The last suits any product, and rounds nothing."""
-        return [*(kind(dtype) for kind in _ROUNDING_TILES[precision]), FloatTile(dtype)]
+    def float_tile(self, dtype: np.dtype) -> FloatTile:
+        """It suits any product, and rounds nothing."""
+        return FloatTile(dtype)
 
     def link(self, stages: list[Stage], scripts: list[Script], plan: Any) -> tuple[list[Program], int]:
         """The programs, and the bytes of their workspace."""

@@ -20,7 +20,6 @@ from jitnet.engine.operands import HERE, Borrowed, Buffer, PerShard, Scratch, Te
 from jitnet.engine.program import Faults, is_running
 from jitnet.engine.schedule import Call, HostCall, Stage
 from jitnet.kernels.driver import HALT, RUNNING
-from jitnet.kernels.tiles.base import Tile
 from jitnet.kernels.tiles.float import FloatTile
 
 _MOST_BINDINGS = 8
@@ -34,7 +33,10 @@ class _BlockTile(FloatTile):
         super().__init__(dtype)
         self.lanes, self.panel_width = 1, runtime.TILE
 
-    def address(self, transposed: bool = False) -> int:
+    def address(self) -> int:
+        return 0
+
+    def routines(self, *_: Any, **__: Any) -> Any:
         return 0
 
 
@@ -67,8 +69,8 @@ class Gpu(Device):
     def can_run(self, kernel: object) -> bool:
         return has_counterpart(kernel)
 
-    def tiles(self, dtype: np.dtype, precision: str) -> list[Tile]:
-        return [_BlockTile(dtype)]
+    def float_tile(self, dtype: np.dtype) -> FloatTile:
+        return _BlockTile(dtype)
 
     def link(self, stages: list[Stage], scripts: list[Script], plan: Any) -> tuple[list[Any], int]:
         workspace = _Workspace(self, _calls_in(stages), plan.capacity, plan.dtype, plan.counters)

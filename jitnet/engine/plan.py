@@ -18,6 +18,7 @@ from jitnet.engine.memory import round_up
 from jitnet.engine.operands import HERE, Buffer, PerShard, Scratch, Tensor
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.engine.program import Program
+from jitnet.engine.rounding import rounding_tile
 from jitnet.engine.schedule import Call, Exchange, HostCall, Stage, group_into_chains
 from jitnet.kernels import copies, driver
 from jitnet.kernels.tiles.base import Tile
@@ -82,8 +83,8 @@ class Plan:
         self.dtype = store.dtype
         self.capacity = capacity
         self.training, self.with_backward = training, with_backward
-        self.tiles = self.device.tiles(self.dtype, precision)
-        self.float_tile, self.shared = self.tiles[-1], shared
+        self.float_tile, self.shared = self.device.float_tile(self.dtype), shared
+        self.tiles: list[Tile] = [*filter(None, [precision == "bf16" and rounding_tile()]), self.float_tile]
         self.work = work + side_work
         self.threads, self._usual_threads = (
             _threads_for(each) if self.device.has_shards else 1 for each in (self.work, work)
@@ -115,9 +116,9 @@ class Plan:
         threads = max(self._usual_threads, min(self.threads, _threads_for(work)))
         return _shards_within(threads, work // _WORK_PER_EXTRA_SHARD)
 
-    def best_tile(self, neighbours: np.ndarray, count: int) -> Tile:
+    def best_tile(self, neighbours: np.ndarray, count: int, columns: int) -> Tile:
         """See `Tile.suits`."""
-        return next(tile for tile in self.tiles if tile.suits(neighbours, count))
+        return next(tile for tile in self.tiles if tile.suits(neighbours, count, columns))
 
     def new_random_stream(self) -> int:
         """A number that keeps one use of a layer from drawing the same bits as another."""

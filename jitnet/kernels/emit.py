@@ -31,6 +31,17 @@ def _lane_numbers(first: int, count: int) -> ir.Constant:
     return ir.Constant(ir.VectorType(I32, count), list(range(first, first + count)))
 
 
+def transposed(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[ir.Value]:
+    """Of a square of vectors."""
+    count, size = len(rows), 1
+    while size < count:  # swap the off-diagonal blocks of each square of twice this size
+        low = [lane - size + count if lane & size else lane for lane in range(count)]
+        masks = [ir.Constant(ir.VectorType(I32, count), [lane + shift for lane in low]) for shift in (0, size)]
+        rows = [builder.shuffle_vector(rows[i & ~size], rows[i | size], masks[bool(i & size)]) for i in range(count)]
+        size *= 2
+    return rows
+
+
 def splat(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> ir.Value:
     blank = ir.Constant(ir.VectorType(scalar.type, lanes), None)
     first = builder.insert_element(blank, scalar, I32(0))

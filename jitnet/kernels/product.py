@@ -8,7 +8,7 @@ from numpy import ndarray
 from jitnet.core.compile import helper, kernel, kernel_family
 from jitnet.core.entry import Here
 from jitnet.kernels.routine import call_routine
-from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY
+from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY, Routines, left_operand
 
 # Columns of a table of panels
 X_OFFSET, Y_OFFSET, WEIGHT_OFFSET, WIDTH = range(4)
@@ -48,8 +48,14 @@ def pack(pack_panel: Callable[..., None], depths_in_row: int) -> Callable[..., N
 
 
 @helper
+def _begins_group(panels: ndarray, first: int, panel: int) -> bool:
+    """Whether the panel meets other columns of X than the one before."""
+    return panel == first or panels[panel, X_OFFSET] != panels[panel - 1, X_OFFSET]
+
+
+@helper
 def _multiply(
-    tile: int, x: ndarray, tables: Tables, panels: ndarray, packed: ndarray, bias: ndarray, y: ndarray, flags: int
+    tile: Routines, x: ndarray, tables: Tables, panels: ndarray, packed: ndarray, bias: ndarray, y: ndarray, flags: int
 ) -> None:
     x_rows, x_depth, y_rows, _, samples, row_block, depth_block, depths_in_row = tables
     depth = len(x_depth)
@@ -61,30 +67,30 @@ def _multiply(
                 now = (flags & (ADD_BIAS | ACCUMULATE)) if k == 0 else ACCUMULATE
                 if k + depth_block >= depth:
                     now |= flags & RECTIFY
-                row = k // depths_in_row
+                row, height, length = k // depths_in_row, min(row_block, rows - i), min(depth_block, depth - k)
                 for panel in range(len(panels)):
+                    block = (x, sample * x.shape[1] + panels[panel, X_OFFSET]), (x_rows, i), (x_depth, k)
                     places = (
-                        (x, sample * x.shape[1] + panels[panel, X_OFFSET]),
-                        (x_rows, i),
-                        (x_depth, k),
+                        *left_operand(tile, block, height, length, _begins_group(panels, 0, panel)),
                         (packed, (panel * packed.shape[1] + row) * packed.shape[2]),
                         (bias, panels[panel, Y_OFFSET]),
                         (y, sample * y.shape[1] + panels[panel, Y_OFFSET]),
                         (y_rows, i),
                     )
-                    height, length = min(row_block, rows - i), min(depth_block, depth - k)
-                    call_routine(tile, places, (height, length, panels[panel, WIDTH], now))
+                    call_routine(tile.multiply, places, (height, length, panels[panel, WIDTH], now))
 
 
 @kernel
-def multiply(tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int) -> None:
+def multiply(
+    tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int
+) -> None:
     """Y = X W, with the tile's flags."""
     _multiply(tile, x, tables, tables.panels, packed, bias, y, flags)
 
 
 @kernel
 def multiply_panels(
-    here: Here, tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int
+    here: Here, tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int
 ) -> None:
     """Panels `start` to `stop` of Y = X W: for batches with too few rows to go round."""
     _multiply(tile, x, tables, tables.panels[here.start : here.stop], packed[here.start :], bias, y, flags)
@@ -93,7 +99,7 @@ def multiply_panels(
 @kernel_family
 def pack_and_multiply_panels(pack_panel: Callable[..., None]) -> Callable[..., None]:
     def pack_and_multiply_panels(
-        here: Here, tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int,
+        here: Here, tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int,
         weight: ndarray, strides: tuple,
     ) -> None:  # fmt: skip
         """The same for weights that change at every step: a few panels at a time are packed into scratch, and used."""
@@ -112,7 +118,7 @@ def _block_of_gradient(pack_panel: Callable[..., None]) -> Callable[..., None]:
 
     @helper
     def block_of_gradient(
-        tile: int, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray, packed: ndarray,
+        tile: Routines, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray, packed: ndarray,
         block: ndarray, flags: int,
     ) -> None:  # fmt: skip
         x_rows, x_depth, _, panels, samples, row_block, depth_block, _ = tables
@@ -127,18 +133,18 @@ def _block_of_gradient(pack_panel: Callable[..., None]) -> Callable[..., None]:
                     width = panels[panel, WIDTH]
                     pack_panel(dy, start, (columns, 1), length, width, packed, (panel - first) * panel_size)
                 for k in range(top, bottom, row_block):
+                    height = min(row_block, bottom - k)
                     for panel in range(first, last):
                         # The transpose of X is X with its two tables swapped.
+                        left = (x, sample * x.shape[1] + panels[panel, X_OFFSET]), (x_depth, k), (x_rows, i)
                         places = (
-                            (x, sample * x.shape[1] + panels[panel, X_OFFSET]),
-                            (x_depth, k),
-                            (x_rows, i),
+                            *left_operand(tile, left, height, length, _begins_group(panels, first, panel)),
                             (packed, (panel - first) * panel_size),
                             (dw, 0),
                             (dw, panels[panel, WEIGHT_OFFSET]),
                             (dw_rows, k),
                         )
-                        call_routine(tile, places, (min(row_block, bottom - k), length, panels[panel, WIDTH], flags))
+                        call_routine(tile.multiply, places, (height, length, panels[panel, WIDTH], flags))
                 flags = ACCUMULATE
 
     return block_of_gradient
@@ -149,7 +155,7 @@ def add_weight_gradient(pack_panel: Callable[..., None]) -> Callable[..., None]:
     block_of_gradient = _block_of_gradient(pack_panel)
 
     def add_weight_gradient(
-        tile: int, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray, packed: ndarray,
+        tile: Routines, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray, packed: ndarray,
         blocks: ndarray,
     ) -> None:  # fmt: skip
         """dW += Xᵀ dY over the samples given."""
@@ -164,7 +170,7 @@ def weight_gradient_blocks(pack_panel: Callable[..., None]) -> Callable[..., Non
     block_of_gradient = _block_of_gradient(pack_panel)
 
     def weight_gradient_blocks(
-        here: Here, tile: int, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray,
+        here: Here, tile: Routines, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray,
         packed: ndarray, blocks: ndarray,
     ) -> None:  # fmt: skip
         """Blocks `start` to `stop` of dW = Xᵀ dY over the whole batch."""
@@ -198,24 +204,28 @@ def stack_sizes(b: ndarray, c: ndarray, stack: Stack) -> tuple[int, int, int, in
 @kernel_family
 def multiply_matrices(pack_panel: Callable[..., None]) -> Callable[..., None]:
     def multiply_matrices(
-        tile: int, a: ndarray, b: ndarray, stack: Stack, packed: ndarray, flags: int, c: ndarray
+        tile: Routines, a: ndarray, b: ndarray, stack: Stack, packed: ndarray, flags: int, c: ndarray
     ) -> None:
-        """Each block of a panel of B is packed into scratch, and used."""
+        """Each block of a few panels of B is packed into scratch, and used."""
         starts, periods, a_strides, b_strides, _, a_rows, a_depth, c_rows = stack
-        samples, rows, depth, columns = stack_sizes(b, c, stack)
+        (samples, rows, depth, columns), step = stack_sizes(b, c, stack), packed.shape[2]
         for product in range(samples * len(starts)):
             sample, index = divmod(product, len(starts))
             left, right = sample * periods[0] + starts[index, 0], sample * periods[1] + starts[index, 1]
             result = sample * periods[2] + starts[index, 2]
-            for j in range(0, columns, packed.shape[2]):
-                width = min(packed.shape[2], columns - j)
+            for first in range(0, columns, len(packed) * step):
+                panels = range(first, min(first + len(packed) * step, columns), step)
                 for k in range(0, depth, len(a_depth)):
-                    length = min(len(a_depth), depth - k)
-                    pack_panel(b, right + k * b_strides[0] + j * b_strides[1], b_strides, length, width, packed, 0)
+                    length, now = min(len(a_depth), depth - k), ACCUMULATE if k else flags
+                    for j in panels:
+                        start, width = right + k * b_strides[0] + j * b_strides[1], min(step, columns - j)
+                        pack_panel(b, start, b_strides, length, width, packed, (j - first) * packed.shape[1])
                     for i in range(0, rows, len(a_rows)):
-                        start, to = left + i * a_strides[0] + k * a_strides[1], result + i * columns + j
-                        places = (a, start), (a_rows, 0), (a_depth, 0), (packed, 0), (c, 0), (c, to), (c_rows, 0)
-                        now = ACCUMULATE if k else flags
-                        call_routine(tile, places, (min(len(a_rows), rows - i), length, width, now))
+                        block = (a, left + i * a_strides[0] + k * a_strides[1]), (a_rows, 0), (a_depth, 0)
+                        height, to = min(len(a_rows), rows - i), result + i * columns
+                        for j in panels:
+                            others = (packed, (j - first) * packed.shape[1]), (c, 0), (c, to + j), (c_rows, 0)
+                            places = *left_operand(tile, block, height, length, j == first), *others
+                            call_routine(tile.multiply, places, (height, length, min(step, columns - j), now))
 
     return multiply_matrices

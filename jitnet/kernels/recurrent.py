@@ -11,7 +11,7 @@ from jitnet.kernels.portable import clear_from, own_samples, own_units
 from jitnet.kernels.product import WIDTH, Y_OFFSET
 from jitnet.kernels.routine import call_routine
 from jitnet.kernels.steps import length_of, longest_of
-from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS
+from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, Routines, left_operand
 
 
 class StepProduct(NamedTuple):
@@ -26,13 +26,16 @@ class StepProduct(NamedTuple):
 
 
 @helper
-def _multiply(tile: int, x: ndarray, start: int, product: StepProduct, y: ndarray, flags: int, is_zero: bool) -> None:
+def _multiply(
+    tile: Routines, x: ndarray, start: int, product: StepProduct, y: ndarray, flags: int, is_zero: bool
+) -> None:
     packed, panels, bias, x_rows, x_depth, y_rows = product
+    depth = 0 if is_zero else len(x_depth)
+    left = left_operand(tile, ((x, start), (x_rows, 0), (x_depth, 0)), len(x), depth, True)
     for panel in range(len(panels)):
-        weights = (packed, panel * packed.shape[1] * packed.shape[2])
-        column = panels[panel, Y_OFFSET]
-        places = ((x, start), (x_rows, 0), (x_depth, 0), weights, (bias, column), (y, column), (y_rows, 0))
-        call_routine(tile, places, (len(x), 0 if is_zero else len(x_depth), panels[panel, WIDTH], flags))
+        weights, column = (packed, panel * packed.shape[1] * packed.shape[2]), panels[panel, Y_OFFSET]
+        places = *left, weights, (bias, column), (y, column), (y_rows, 0)
+        call_routine(tile.multiply, places, (len(x), depth, panels[panel, WIDTH], flags))
 
 
 @kernel_family
@@ -40,7 +43,7 @@ def recur(step_forward: Callable[..., None], kept_per_unit: int) -> Callable[...
     """`y` has no columns if only the last output is wanted. Padding leaves a sample's state as it is."""
 
     def recur(
-        tile: int, x: ndarray, lengths: ndarray, from_input: StepProduct, from_state: StepProduct, reverse: int,
+        tile: Routines, x: ndarray, lengths: ndarray, from_input: StepProduct, from_state: StepProduct, reverse: int,
         is_carried: int, input_sums: ndarray, hidden_sums: ndarray, h: ndarray, c: ndarray, before: ndarray,
         kept: ndarray, y: ndarray,
     ) -> None:  # fmt: skip
@@ -70,7 +73,7 @@ def recur(step_forward: Callable[..., None], kept_per_unit: int) -> Callable[...
 @kernel_family
 def recur_backward(step_backward: Callable[..., None], gates: int, kept_per_unit: int) -> Callable[..., None]:
     def recur_backward(
-        tile: int, dy: ndarray, lengths: ndarray, to_state: StepProduct, reverse: int, is_carried: int,
+        tile: Routines, dy: ndarray, lengths: ndarray, to_state: StepProduct, reverse: int, is_carried: int,
         before: ndarray, kept: ndarray, dh: ndarray, dc: ndarray, d_input_sums: ndarray, d_hidden_sums: ndarray,
     ) -> None:  # fmt: skip
         """`dh` and `dc` go in as the last state's gradients and, if the state `is_carried`, come out as the first's."""

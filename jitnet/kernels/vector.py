@@ -213,15 +213,7 @@ def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any
             return _checked_pointer(context, builder, kind, array, offset, emit.I64(count))
 
         rows = [emit.load(builder, row(source, values[:3], i), context.get_value_type(vector)) for i in range(count)]
-        size = 1
-        while size < count:  # swap the off-diagonal blocks of each square of twice this size
-            low = [lane - size + count if lane & size else lane for lane in range(count)]
-            masks = [ir.Constant(ir.VectorType(emit.I32, count), [lane + shift for lane in low]) for shift in (0, size)]
-            rows = [
-                builder.shuffle_vector(rows[i & ~size], rows[i | size], masks[bool(i & size)]) for i in range(count)
-            ]
-            size *= 2
-        for i, value in enumerate(rows):
+        for i, value in enumerate(emit.transposed(builder, rows)):
             emit.store(builder, row(target, values[3:], i), value)
 
     return types.void(source, types.int64, types.int64, target, types.int64, types.int64), generate

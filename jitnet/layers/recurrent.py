@@ -130,7 +130,8 @@ class _WithCell(Recurrent):
         h, c = self._first_state(plan, x)
         manner = self._reverse, bool(plan.carry and x.lengths)
         sequence = plan.tensor((steps, units)) if self.return_sequences else nothing
-        given = (tile.address(), x, lengths, *products, *manner, *sums, h, c, before, kept, sequence)
+        routines = tile.routines(plan.scratch, plan.share, max(x.shape[1], units))
+        given = (routines, x, lengths, *products, *manner, *sums, h, c, before, kept, sequence)
         each(recur(cell.forward, cell.kept), *given, multiply_adds=from_input.work + from_state.work)
 
         def sums_gradients(rows: int) -> tuple[Tensor, Tensor]:
@@ -156,7 +157,8 @@ class _WithCell(Recurrent):
             # The loop changes dh in place, and dy may have other readers.
             d_state[:] = plan.zeros(h.shape) if self.return_sequences else plan.copy(dy), plan.zeros(c.shape)
             to_state = _step_product(from_state, tile, bias_hh, d_input_sums.size, units, transposed=True)
-            given = (tile.address(), dy if self.return_sequences else nothing, lengths, to_state, *manner, before, kept)
+            routines = tile.routines(plan.scratch, plan.share, width)
+            given = (routines, dy if self.return_sequences else nothing, lengths, to_state, *manner, before, kept)
             kernel = recur_backward(cell.backward, cell.gates, cell.kept)
             each(kernel, *given, *d_state, d_input_sums, d_hidden_sums, multiply_adds=from_state.work)
             if d_input_sums is d_hidden_sums:

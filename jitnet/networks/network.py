@@ -15,6 +15,7 @@ from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, Sta
 from jitnet.core.registry import suggest
 from jitnet.engine.devices import device_named
 from jitnet.engine.parameters import Parameter, ParameterStore
+from jitnet.engine.rounding import checked_precision
 from jitnet.layers.base import Composite, Layer
 from jitnet.layers.module import Part
 from jitnet.layers.specs import to_spec
@@ -231,30 +232,35 @@ class Network(Composite):
 
     # Running
 
-    def predict(self, x: Any, *, lengths: Any = None, batch_size: int | None = None) -> Any:
+    def predict(self, x: Any, *, lengths: Any = None, batch_size: int | None = None, precision: str = "full") -> Any:
         """The last layer's output for each sample. Several threads may call it at once.
 
         Sequences of different lengths come as a list of arrays, or padded and with their `lengths`. An output that is
-        a sequence takes the same form, with zeros for padding.
+        a sequence takes the same form, with zeros for padding. `precision` is as for a `Trainer`.
         """
-        return self._predict(x, lengths, batch_size, [None] * len(self._internals.links))
+        return self._predict(x, lengths, batch_size, precision, [None] * len(self._internals.links))
 
-    def predict_proba(self, x: Any, *, lengths: Any = None, batch_size: int | None = None) -> Any:
+    def predict_proba(
+        self, x: Any, *, lengths: Any = None, batch_size: int | None = None, precision: str = "full"
+    ) -> Any:
         """Probabilities in the shape of `predict`'s result.
 
         An output of Softmax or Sigmoid is one already. Others get a sigmoid if they are a single value or were trained
         with binary cross-entropy, and otherwise a softmax.
         """
-        return self._predict(x, lengths, batch_size, self._internals.probability_links())
+        return self._predict(x, lengths, batch_size, precision, self._internals.probability_links())
 
-    def _predict(self, x: Any, lengths: Any, batch_size: int | None, links: Sequence[str | None]) -> Any:
+    def _predict(
+        self, x: Any, lengths: Any, batch_size: int | None, precision: str, links: Sequence[str | None]
+    ) -> Any:
+        if precision != "full":
+            checked_precision(precision, self.dtype, self.device)
         if lengths is None and batch_size is None and self._internals.plans.is_one_plain_batch(x):
             check_values("x", x, self._internals.index_limits[0], self.dtype)
-            return apply_link(links[0], self._internals.plans.predict_plain_batch(x))
+            return apply_link(links[0], self._internals.plans.predict_plain_batch(x, precision))
         inputs = self._internals.check_inputs(x, lengths)
-        linked = zip(
-            map(apply_link, links, self._internals.plans.predict(inputs, batch_size)), inputs.output_spans, strict=True
-        )
+        results = self._internals.plans.predict(inputs, batch_size, precision)
+        linked = zip(map(apply_link, links, results), inputs.output_spans, strict=True)
         return one_or_list([spans.as_given(result) if spans else result for result, spans in linked])
 
     def stream(self) -> Stream:

@@ -48,17 +48,18 @@ class Plans:
     def begin_trace(self, capacity: int, **options: Any) -> Trace:
         return Trace(self._store, self._timeline, capacity, **options)
 
-    def prediction(self, capacity: int, steps: int | None, *, carries: bool = False, room: int = 0) -> Loan[Prediction]:
+    def prediction(
+        self, capacity: int, steps: int | None, precision: str = "full", *, carries: bool = False, room: int = 0
+    ) -> Loan[Prediction]:
         """`room` is for the past steps of a stream with attention (see `recall`)."""
 
         def build() -> Prediction:
             timeline = recalling(self._timeline, room) if room else self._timeline
-            trace = Trace(
-                self._store, timeline, capacity, training=False, with_backward=False, steps=steps, carries=carries
-            )
+            options: Any = {"steps": steps, "carries": carries, "precision": precision}
+            trace = Trace(self._store, timeline, capacity, training=False, with_backward=False, **options)
             return Prediction(trace, self._draws)
 
-        return self._predictions.borrow((self.key(), capacity, steps, carries, room), build)
+        return self._predictions.borrow((self.key(), capacity, steps, precision, carries, room), build)
 
     def prediction_batch(self, steps: int | None = None) -> int:
         """For sequences of up to `steps`."""
@@ -70,18 +71,18 @@ class Plans:
         is_plain = type(x) is np.ndarray and x.dtype.kind in "fiu" and x.shape[1:] == self._timeline.inputs[0].shape
         return is_plain and 0 < len(x) <= self._largest_plain_batch
 
-    def predict_plain_batch(self, x: np.ndarray) -> np.ndarray:
-        with self.prediction(capacity_for(len(x)), None) as plan:
+    def predict_plain_batch(self, x: np.ndarray, precision: str) -> np.ndarray:
+        with self.prediction(capacity_for(len(x)), None, precision) as plan:
             plan.inputs[0].array[: len(x)] = x
             plan.run(len(x))
             return plan.outputs[0].array[: len(x)].copy()
 
-    def predict(self, inputs: Inputs, batch_size: int | None) -> list[np.ndarray]:
+    def predict(self, inputs: Inputs, batch_size: int | None, precision: str = "full") -> list[np.ndarray]:
         """An array for each output, with a row for each sample; or, where it has spans, for each step."""
         results: list[np.ndarray] = []
         is_whole = bool(self._timeline.across_batch)
         for rows, count, capacity, steps in batches_of(inputs, self.prediction_batch, batch_size, in_order=is_whole):
-            with self.prediction(count if is_whole else capacity, steps) as plan:
+            with self.prediction(count if is_whole else capacity, steps, precision) as plan:
                 for port, array, spans in zip(plan.inputs, inputs.arrays, inputs.spans, strict=True):
                     port.fill(array, spans, rows)
                 plan.run(count)

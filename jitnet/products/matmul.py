@@ -13,7 +13,7 @@ from jitnet.engine.plan import Plan
 from jitnet.kernels import few_rows, product
 from jitnet.kernels.tiles.base import ACCUMULATE
 from jitnet.products.few_rows import MOST_ROWS, FewRows
-from jitnet.products.tiled import Rows
+from jitnet.products.tiled import Rows, panels_in_cache
 
 Multiplication = tuple[
     Kernel, Callable[[Any, Any, Any], tuple]
@@ -59,7 +59,9 @@ def _product(
     rows, depth = (np.arange(min(size or most, most)) for size, most in zip(sizes, _BLOCK, strict=False))
     tables = rows * strides[0][0], depth * strides[0][1], rows * sizes[2]
     stack = product.Stack(starts, periods, strides[0], strides[1], sizes, *tables)
-    tile = plan.best_tile(tables[0], len(depth)) if is_transposed else plan.best_tile(tables[1], len(rows))
-    packed = plan.scratch(*tile.packed_shape(1, len(depth)), dtype=tile.packed_dtype)
-    address = tile.address(is_transposed)
-    return product.multiply_matrices(tile.pack), lambda a, b, c: (address, a, b, stack, packed, flags, c)
+    neighbours, count = (tables[0], len(depth)) if is_transposed else (tables[1], len(rows))
+    tile = plan.best_tile(neighbours, count, sizes[2])
+    panels = min(-(-sizes[2] // tile.panel_width), panels_in_cache(tile, len(depth)))
+    packed = plan.scratch(*tile.packed_shape(panels, len(depth)), dtype=tile.packed_dtype)
+    routines = tile.routines(plan.scratch, len(rows), len(depth), is_transposed)
+    return product.multiply_matrices(tile.pack), lambda a, b, c: (routines, a, b, stack, packed, flags, c)

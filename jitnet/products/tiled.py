@@ -16,11 +16,14 @@ from jitnet.kernels.tiles.base import Tile
 from jitnet.products.base import Product
 
 _ROWS = 192  # of one strip: a multiple of every tile's height
-_PANEL_BYTES = 20 * 1024  # of packed weights at a time, to stay in the first-level cache
 _PACKED_BYTES = 128 * 1024
 _GRADIENT_ROWS = 48  # of dW in one block
 _SMALL_WEIGHT_BYTES = 96 * 1024
 _FEW_ROWS = 24
+
+
+def panels_in_cache(tile: Tile, depth: int) -> int:
+    return max(1, _PACKED_BYTES // (math.prod(tile.packed_shape(1, depth)) * tile.packed_dtype.itemsize))
 
 
 class Tiled(Product):
@@ -57,7 +60,8 @@ class Tiled(Product):
         """Small gradients are summed by each shard while its samples are in cache; large ones are cut into blocks."""
         plan, depth, tile = self.plan, len(self.matrix), self.tile()
         pack_rows = equal_parts(self.samples * self.rows, 256)
-        tables = self.tables(tile)._replace(row_block=_GRADIENT_ROWS, depth_block=pack_rows)
+        tables = self.tables(tile)
+        tables = tables._replace(row_block=round_up(_GRADIENT_ROWS, tile.row_multiple), depth_block=pack_rows)
         shard_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) // 2
         by_blocks = (
             shard_copies_cost_more and self.weight not in plan.shared and plan.can_run(product.weight_gradient_blocks)
@@ -65,11 +69,11 @@ class Tiled(Product):
         # A block reads some columns of X and some of dY, so a grid of blocks that is nearly square reads least.
         wanted = plan.shards_for(self.work) if by_blocks else 1
         panels = len(tables.panels)
-        at_once = equal_parts(panels, min(self._panels_in_cache(pack_rows), -(-panels // math.isqrt(wanted))))
+        at_once = equal_parts(panels, min(panels_in_cache(tile, pack_rows), -(-panels // math.isqrt(wanted))))
         spans = [(first, min(first + at_once, panels)) for first in range(0, panels, at_once)]
         height = round_up(-(-depth // -(-wanted // len(spans))), tile.row_multiple)
         blocks = np.array([(top, min(top + height, depth), *span) for top in range(0, depth, height) for span in spans])
-        given = (tile.address(transposed=True), x, tables, dy)
+        given = (tile.routines(plan.scratch, tables.row_block, pack_rows, transposed=True), x, tables, dy)
         packed = plan.scratch(*tile.packed_shape(at_once, pack_rows), dtype=tile.packed_dtype)
         layout = (np.arange(depth) * self.filters, packed, blocks)
         if by_blocks:
@@ -89,9 +93,10 @@ class Tiled(Product):
         has_few_rows = plan.capacity < plan.threads or (plan.share < self.fewest_samples and panels >= plan.threads)
         is_large = self.matrix.nbytes > _SMALL_WEIGHT_BYTES
         by_panels = has_few_rows and is_large and not overlaps and plan.can_run(product.multiply_panels)
-        given, result = (tile.address(), x, tables), (bias, y, flags)
+        routines = tile.routines(plan.scratch, tables.row_block, tables.depth_block)
+        given, result = (routines, x, tables), (bias, y, flags)
         if by_panels and plan.training:
-            room = plan.scratch(*tile.packed_shape(self._panels_in_cache(depth), depth), dtype=tile.packed_dtype)
+            room = plan.scratch(*tile.packed_shape(panels_in_cache(tile, depth), depth), dtype=tile.packed_dtype)
             kernel, source = product.pack_and_multiply_panels(tile.pack), (self.matrix, self._strides(transposed))
             plan.across(kernel, panels, HERE, *given, room, *result, *source, multiply_adds=self.work)
             return
@@ -104,7 +109,8 @@ class Tiled(Product):
     # The rest also serves kernels that call a tile themselves. `transposed` is for the input's gradient, dY Wᵀ.
 
     def tile(self, transposed: bool = False) -> Tile:
-        return self.plan.best_tile(self._depth(transposed), self.plan.capacity * self.rows)
+        columns = len(self.x_depth) if transposed else self.filters // self.groups
+        return self.plan.best_tile(self._depth(transposed), self.plan.capacity * self.rows, columns)
 
     def packed(self, tile: Tile, panels: np.ndarray, transposed: bool = False) -> np.ndarray:
         depth = len(self._depth(transposed))
@@ -134,8 +140,7 @@ class Tiled(Product):
                 for column, width in self.cut_into_panels(group * filters, (group + 1) * filters)
             ]
         depth = self._depth(transposed)
-        most_depth = max(128, _PANEL_BYTES // (self.panel_width * self.plan.dtype.itemsize))
-        blocks = (_ROWS + _FEW_ROWS, round_up(equal_parts(len(depth), most_depth), tile.depth_multiple))
+        blocks = (_ROWS + _FEW_ROWS, round_up(equal_parts(len(depth), tile.most_depth), tile.depth_multiple))
         offsets = (left.reshape(-1), depth, result.reshape(-1), np.array(panels))
         return Tables(*offsets, self.samples, *blocks, tile.depths_in_row)
 
@@ -155,9 +160,6 @@ class Tiled(Product):
 
     def _strides(self, transposed: bool) -> tuple[int, int]:
         return (1, self.filters) if transposed else (self.filters, 1)
-
-    def _panels_in_cache(self, depth: int) -> int:
-        return max(1, _PACKED_BYTES // (depth * self.panel_width * self.plan.dtype.itemsize))
 
 
 class Rows(Tiled):

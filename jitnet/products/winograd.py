@@ -51,10 +51,13 @@ def best_side(plan: Plan, filters: int, geometry: Geometry) -> int | None:
     if not _is_allowed or geometry.groups > 1 or geometry.is_transposed:
         return None
     kernel, filters = window.kernel[0], round_up(filters, plan.float_tile.lanes)
+    cells = np.add.outer(geometry.taps, np.arange(channels)).reshape(-1)
+    direct_tile = plan.best_tile(cells, plan.capacity * math.prod(positions), filters)
 
     def cost(side: int | None) -> float:
         if side is None:
-            return filters * (kernel**2 * channels + _TILE) * (plan.capacity * math.prod(positions) + _WEIGHT)
+            rows = plan.capacity * math.prod(positions)
+            return filters * (kernel**2 * channels + _TILE) * (rows + _WEIGHT) / direct_tile.speed_up
         rows = plan.capacity * math.prod(-(-count // side) for count in positions)
         changes = _TRANSFORM * rows * (round_up(channels, plan.float_tile.lanes) + filters)
         return 1.15 * (side + kernel - 1) ** 2 * (filters * (channels + _TILE) * (rows + _WEIGHT) + changes)

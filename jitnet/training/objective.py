@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.core import checks, cpu
-from jitnet.core.errors import ArgumentError, DeviceError
+from jitnet.core import checks
+from jitnet.core.errors import ArgumentError
 from jitnet.core.options import overrides
 from jitnet.data.arrays import one_for_each
+from jitnet.engine.rounding import checked_precision
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
 from jitnet.training.loss_graph import LossGraph, TargetForm
@@ -16,16 +17,6 @@ from jitnet.training.losses.functions import FunctionLoss, as_loss
 from jitnet.training.losses.on_nodes import ends_in_link
 from jitnet.training.metrics import Metric, as_metric
 from jitnet.training.optim.base import Optimizer
-
-
-def _require_bfloat16(net: Network) -> None:
-    if net.dtype != np.float32 or net.device != "cpu":
-        raise ArgumentError(f'precision="bf16" needs a float32 network on the CPU, got {net.dtype} on {net.device}.')
-    if not cpu.has_bfloat16():
-        raise DeviceError(
-            f'precision="bf16" needs a processor with AVX512-BF16, such as AMD Zen 4 or Intel Sapphire Rapids. This '
-            f"one, {cpu.name()}, has none, so leave precision out."
-        )
 
 
 def warn_of_overrides(net: Network, optimizer: Optimizer) -> None:
@@ -39,9 +30,7 @@ def warn_of_overrides(net: Network, optimizer: Optimizer) -> None:
 
 class Objective:
     def __init__(self, net: Network, loss: Any, loss_weights: Any, metrics: Any, precision: str = "full") -> None:
-        self.precision = checks.choice("precision", precision, ("full", "bf16"))
-        if self.precision == "bf16":
-            _require_bfloat16(net)
+        self.precision = checked_precision(precision, net.dtype, net.device)
         self._net, self._graphs = net, dict[Any, LossGraph]()
         shapes = [shape or (1,) for shape in internals_of(net).output_shapes]
         self.columns = [shape[-1] for shape in shapes]

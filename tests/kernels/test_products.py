@@ -11,7 +11,7 @@ from llvmlite import binding
 
 import jitnet as jn
 from jitnet.core import cpu
-from jitnet.kernels.tiles.bfloat16 import Bfloat16Routine
+from jitnet.kernels.tiles.bfloat16 import PairRoutine
 from jitnet.kernels.tiles.float import FloatRoutine
 from jitnet.products import winograd
 from tests.layers.cases import compare_with_reference
@@ -102,8 +102,8 @@ def test_the_tile_fits_the_registers(unit, triple, processor, multiply_add, vect
     except RuntimeError:
         pytest.skip(f"this llvmlite cannot compile for {triple}")
     monkeypatch.setattr(cpu, "vector_unit", lambda: unit)
-    kind, *options = (Bfloat16Routine, True) if "bf16" in multiply_add else (FloatRoutine,)
-    assembly = machine.emit_assembly(kind("tile", np.dtype(np.float32), unit, *options).module)
+    kind = PairRoutine if "bf16" in multiply_add else FloatRoutine
+    assembly = machine.emit_assembly(kind("tile", np.dtype(np.float32), unit).module)
     loops = re.findall(r"^(\.LBB\w+):[^\n]*\n((?:\t[^\n]*\n)*?)\t(?:j\w+|b\.\w+)\s+\1$", assembly, re.MULTILINE)
     inner_loop = max((body for _, body in loops), key=lambda body: len(re.findall(multiply_add, body)))
     assert len(re.findall(multiply_add, inner_loop)) == 4 * unit.tile_rows(unit.tile_vectors) * unit.tile_vectors

@@ -7,6 +7,8 @@ One call of its routine computes a strip of C, `rows` high and `width` wide, whe
 A and C are reached through tables of offsets, so A can be a matrix, its transpose or the patches of an image without
 being copied. B is packed by the tile, and may be read up to the next whole vector. Nothing outside the listed cells of
 A, C and the bias is touched. Rows of C may overlap; they are finished one after the other.
+
+A tile that rounds has a second routine, which copies a block of A into scratch once for all the panels that it meets.
 """
 
 from abc import ABC, abstractmethod
@@ -16,12 +18,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from jitnet.core import cpu
-from jitnet.core.compile import Kernel
+from jitnet.core.compile import Kernel, helper
+from jitnet.kernels.routine import call_routine
 
 # Flags, applied in this order
 ADD_BIAS = 1
 ACCUMULATE = 2
 RECTIFY = 4
+_PANEL_BYTES = 20 * 1024  # of B at a time, to stay in the first-level cache
 
 
 class Arguments(NamedTuple):
@@ -38,6 +42,27 @@ class Arguments(NamedTuple):
     flags: Any
 
 
+class Routines(NamedTuple):
+    """A tile as kernels take it."""
+
+    multiply: int
+    round_left: int  # zero if A is read where it lies
+    room: Any  # for a rounded block of A, with the tables that reach it
+    rows: np.ndarray
+    depth: np.ndarray
+
+
+@helper
+def left_operand(tile: Routines, places: tuple, height: int, length: int, is_new: bool) -> tuple:
+    """Where the tile is to read a block of A, given with its two tables. Unless `is_new`, it has been rounded."""
+    if not tile.round_left:
+        return places
+    if is_new:
+        sizes = height, length, tile.room.shape[1]
+        call_routine(tile.round_left, (places[0], places[1], places[2], (tile.room, 0)), sizes)
+    return (tile.room, 0), (tile.rows, 0), (tile.depth, 0)
+
+
 class Tile(ABC):
     # A helper, `pack(source, start, strides, depth, width, packed, target)`. It writes one panel from offset `target`
     # on, whose B[k, j] is `source.flat[start + k * strides[0] + j * strides[1]]`. One of the strides is 1.
@@ -45,18 +70,20 @@ class Tile(ABC):
     depths_in_row: ClassVar[int] = 1  # of a packed panel
     depth_multiple: ClassVar[int] = 1  # where a sum may be cut; it divides `product.PACKED_AT_ONCE`
     thread_set_up: ClassVar[Kernel | None] = None  # `(here)`, which each thread runs as it joins a replay
+    speed_up: ClassVar[float] = 1  # over the float tile, when a convolution chooses its method
 
     def __init__(self, dtype: np.dtype) -> None:
         unit = cpu.vector_unit()
         self.packed_dtype = self.dtype = dtype
         self.lanes, self.panel_width = unit.lanes(dtype.itemsize), unit.panel_width(dtype.itemsize)
         self.row_multiple = unit.tile_rows(unit.tile_vectors)  # strips this high waste nothing
+        self.most_depth = max(128, _PANEL_BYTES // (self.panel_width * dtype.itemsize))  # in one call
 
     @abstractmethod
-    def address(self, transposed: bool = False) -> int:
-        """Of the routine. A is `transposed` if its neighbouring cells follow `a_rows` rather than `a_depth`."""
+    def routines(self, scratch: Callable[..., Any], rows: int, depth: int, transposed: bool = False) -> Routines:
+        """For blocks of up to that size. A is `transposed` if its neighbouring cells follow `a_rows`."""
 
-    def suits(self, neighbours: np.ndarray, count: int) -> bool:
+    def suits(self, neighbours: np.ndarray, count: int, columns: int) -> bool:
         """Whether it can do, and pays for, an A with that table of neighbouring cells and `count` in the other."""
         return True
 

@@ -5,13 +5,14 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy import ndarray
 
 from jitnet.core.compile import helper
 from jitnet.kernels import emit
 from jitnet.kernels.emit import I64
 from jitnet.kernels.routine import Routine
-from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY, Arguments, Tile
+from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY, Arguments, Routines, Tile
 from jitnet.kernels.vector import lanes, load, load_first, store, transpose
 
 _UNROLL = 4
@@ -43,15 +44,22 @@ def pack_floats(
 class FloatTile(Tile):
     pack = staticmethod(pack_floats)
 
-    def address(self, transposed: bool = False) -> int:
+    def address(self) -> int:
+        """For kernels that never round, and call the routine themselves."""
         return FloatRoutine.address(self.dtype)
+
+    def routines(self, scratch: Callable[..., Any], rows: int, depth: int, transposed: bool = False) -> Routines:
+        return Routines(self.address(), 0, np.zeros((0, 0), self.dtype), *np.zeros((2, 0), np.int64))
 
 
 class FloatRoutine(Routine):
     pointers, integers = "dttdddt", 4
 
+    def arguments(self) -> Arguments:
+        return Arguments(*self.builder.function.args)
+
     def write(self) -> None:
-        self.given = Arguments(*self.builder.function.args)
+        self.given = self.arguments()
         self.spill = self.builder.alloca(self.vector, self.unit.tile_rows(1) * self.unit.tile_vectors)
         self.for_each_width(self.given.width, self.unit.tile_vectors, self.strip)
 
