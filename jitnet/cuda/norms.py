@@ -62,14 +62,22 @@ def scale_channels(x: ndarray, table: ndarray, floor: float, y: ndarray) -> None
         y.flat[i] = floor if value < floor else value
 
 
+@helper
+def _gradient_at(x: ndarray, dy: ndarray, table: ndarray, floor: float, i: int) -> float:
+    c = i % table.shape[1]
+    value = (x.flat[i] - table[CENTER, c]) * table[SCALE, c] + table[SHIFT, c]
+    return x.dtype.type(0) if value <= floor else dy.flat[i]
+
+
 @twin_of(cpu.add_gradient_moments)
-def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, sums: ndarray) -> None:
+def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, floor: float, sums: ndarray) -> None:
     channels = table.shape[1]
     for start in range(first_item(), min(x.size, PARTIAL_SUMS * channels), all_threads()):
         first = second = x.dtype.type(0)
         for i in range(start, x.size, PARTIAL_SUMS * channels):
-            first += dy.flat[i]
-            second += dy.flat[i] * (x.flat[i] - table[CENTER, start % channels])
+            gradient = _gradient_at(x, dy, table, floor, i)
+            first += gradient
+            second += gradient * (x.flat[i] - table[CENTER, start % channels])
         add_at(sums, (0, start % channels), first)
         add_at(sums, (1, start % channels), second)
 
@@ -87,11 +95,11 @@ def finish_gradient_moments(shard_sums: ndarray, table: ndarray, dweight: ndarra
 
 
 @twin_of(cpu.batch_norm_gradient)
-def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, dx: ndarray) -> None:
+def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, floor: float, dx: ndarray) -> None:
     for i in range(first_item(), x.size, all_threads()):
-        c = i % table.shape[1]
+        c, gradient = i % table.shape[1], _gradient_at(x, dy, table, floor, i)
         dx.flat[i] = (
-            dy.flat[i] * table[SCALE, c] + (x.flat[i] - table[CENTER, c]) * table[DX_SLOPE, c] + table[DX_SHIFT, c]
+            gradient * table[SCALE, c] + (x.flat[i] - table[CENTER, c]) * table[DX_SLOPE, c] + table[DX_SHIFT, c]
         )
 
 

@@ -5,11 +5,12 @@ import math
 from numpy import float64, ndarray
 
 from jitnet.core.compile import helper, kernel, portable_kernel
-from jitnet.kernels.portable import own_cells
+from jitnet.kernels.portable import add_first, own_cells
 from jitnet.kernels.sums import row_dot, row_sum
 from jitnet.kernels.vector import fetch_line, lanes, load_first, splat, store_first, where_greater
 
-_ROWS = 64  # that stay in cache while each vector of channels takes its turn
+_ROWS = 64  # in a sum of the network's precision
+_CELLS = 1024  # that stay in the first-level cache while each vector of channels takes its turn
 
 # Rows of a batch norm's table, which has a column for each channel:
 # y = (x - CENTER) * SCALE + SHIFT, and dx = dy * SCALE + (x - CENTER) * DX_SLOPE + DX_SHIFT.
@@ -18,6 +19,12 @@ CENTER, SCALE, SHIFT, CENTER_ERROR, INVERSE_STD, SHARE, DX_SLOPE, DX_SHIFT, TABL
 # Rows of a shard's moments, in float64
 COUNT, MEAN, SQUARES, MOMENT_ROWS = range(4)
 LONE_VALUE = (1.0, 0.0, 0.0)  # as moments
+
+
+@helper
+def _block_of(channels: int) -> int:
+    """The cells in some whole rows."""
+    return min(max(_CELLS // channels, 4), _ROWS) * channels
 
 
 @helper
@@ -33,20 +40,22 @@ def _merge(moments: ndarray, channels: int, c: int, count: float, mean: float, s
 
 @helper
 def _add_moments(x: ndarray, begin: int, end: int, sums: ndarray, moments: ndarray) -> None:
-    channels = sums.shape[1]
+    channels, block = sums.shape[1], _block_of(sums.shape[1])
     for start in range(begin, end, _ROWS * channels):
         stop = min(start + _ROWS * channels, end)
-        for c in range(0, channels, lanes(x)):
-            count = channels - c
-            origin = load_first(x, start + c, count)
-            first = splat(x, 0)
-            second = splat(x, 0)
-            for row in range(start + c, stop, channels):
-                deviation = load_first(x, row, count) - origin
-                first += deviation
-                second += deviation * deviation
-            store_first(sums, c, first, count)
-            store_first(sums, channels + c, second, count)
+        for i in range(sums.size):
+            sums.flat[i] = 0
+        for top in range(start, stop, block):
+            for c in range(0, channels, lanes(x)):
+                count = channels - c
+                origin = load_first(x, start + c, count)
+                first = second = splat(x, 0)
+                for row in range(top + c, min(top + block, stop), channels):
+                    deviation = load_first(x, row, count) - origin
+                    first += deviation
+                    second += deviation * deviation
+                add_first(sums, c, first, count)
+                add_first(sums, channels + c, second, count)
         rows = float((stop - start) // channels)
         for c in range(channels):
             offset = float64(sums[0, c]) / rows
@@ -112,38 +121,43 @@ def use_batch_statistics(
         fill_column(table, c, (count, mean, squares), parameters, eps, momentum)
 
 
+@helper
+def _forward_columns(table: ndarray, c: int, count: int) -> tuple:
+    channels = table.shape[1]
+    center, scale = load_first(table, CENTER * channels + c, count), load_first(table, SCALE * channels + c, count)
+    return center, scale, load_first(table, SHIFT * channels + c, count)
+
+
 @kernel
 def scale_channels(x: ndarray, table: ndarray, floor: float, y: ndarray) -> None:
-    channels, lowest = table.shape[1], splat(x, floor)
-    for start in range(0, x.size, _ROWS * channels):
+    channels, block, lowest = table.shape[1], _block_of(table.shape[1]), splat(x, floor)
+    for start in range(0, x.size, block):
         for c in range(0, channels, lanes(x)):
             count = channels - c
-            center = load_first(table, CENTER * channels + c, count)
-            scale = load_first(table, SCALE * channels + c, count)
-            shift = load_first(table, SHIFT * channels + c, count)
-            for row in range(start + c, min(start + _ROWS * channels, x.size), channels):
-                fetch_line(x, row + _ROWS * channels)
+            center, scale, shift = _forward_columns(table, c, count)
+            for row in range(start + c, min(start + block, x.size), channels):
+                fetch_line(x, row + 2 * block)
                 value = (load_first(x, row, count) - center) * scale + shift
                 store_first(y, row, where_greater(value, lowest, value, lowest), count)
 
 
 @kernel
-def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, sums: ndarray) -> None:
-    """sums (2, channels) += the sums of dy and of dy × (x − CENTER)."""
-    channels = table.shape[1]
-    for start in range(0, x.size, _ROWS * channels):
+def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, floor: float, sums: ndarray) -> None:
+    """sums (2, channels) += the sums of dy and of dy × (x − CENTER), where y is above the floor."""
+    channels, block, lowest, zero = table.shape[1], _block_of(table.shape[1]), splat(x, floor), splat(x, 0)
+    for start in range(0, x.size, block):
         for c in range(0, channels, lanes(x)):
             count = channels - c
-            center = load_first(table, CENTER * channels + c, count)
-            first = splat(x, 0)
-            second = splat(x, 0)
-            for row in range(start + c, min(start + _ROWS * channels, x.size), channels):
-                fetch_line(x, row + _ROWS * channels)
-                gradient = load_first(dy, row, count)
+            center, scale, shift = _forward_columns(table, c, count)
+            first = second = zero
+            for row in range(start + c, min(start + block, x.size), channels):
+                fetch_line(x, row + 2 * block)
+                centered = load_first(x, row, count) - center
+                gradient = where_greater(centered * scale + shift, lowest, load_first(dy, row, count), zero)
                 first += gradient
-                second += gradient * (load_first(x, row, count) - center)
-            store_first(sums, c, load_first(sums, c, count) + first, count)
-            store_first(sums, channels + c, load_first(sums, channels + c, count) + second, count)
+                second += gradient * centered
+            add_first(sums, c, first, count)
+            add_first(sums, channels + c, second, count)
 
 
 @kernel
@@ -165,20 +179,20 @@ def finish_gradient_moments(shard_sums: ndarray, table: ndarray, dweight: ndarra
 
 
 @kernel
-def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, dx: ndarray) -> None:
-    channels = table.shape[1]
-    for start in range(0, x.size, _ROWS * channels):
+def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, floor: float, dx: ndarray) -> None:
+    channels, block, lowest, zero = table.shape[1], _block_of(table.shape[1]), splat(x, floor), splat(x, 0)
+    for start in range(0, x.size, block):
         for c in range(0, channels, lanes(x)):
             count = channels - c
-            center = load_first(table, CENTER * channels + c, count)
-            scale = load_first(table, SCALE * channels + c, count)
+            center, scale, shift = _forward_columns(table, c, count)
             slope = load_first(table, DX_SLOPE * channels + c, count)
-            shift = load_first(table, DX_SHIFT * channels + c, count)
-            for row in range(start + c, min(start + _ROWS * channels, x.size), channels):
-                fetch_line(x, row + _ROWS * channels)
-                fetch_line(dy, row + _ROWS * channels)
-                value = load_first(dy, row, count) * scale + (load_first(x, row, count) - center) * slope + shift
-                store_first(dx, row, value, count)
+            offset = load_first(table, DX_SHIFT * channels + c, count)
+            for row in range(start + c, min(start + block, x.size), channels):
+                fetch_line(x, row + 2 * block)
+                fetch_line(dy, row + 2 * block)
+                centered = load_first(x, row, count) - center
+                gradient = where_greater(centered * scale + shift, lowest, load_first(dy, row, count), zero)
+                store_first(dx, row, gradient * scale + centered * slope + offset, count)
 
 
 @kernel

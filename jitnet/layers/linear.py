@@ -10,7 +10,7 @@ from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.layers import initializers
-from jitnet.layers.activations import ActivationLike, as_activation
+from jitnet.layers.activations import ActivationLike, ReLU, as_activation
 from jitnet.layers.base import LAYERS, Backward, Layer
 from jitnet.layers.specs import to_spec
 from jitnet.ops.nodes import Node
@@ -41,12 +41,14 @@ class Linear(Layer):
 
     def _trace_product(self, plan: Plan, product: Product, x: Tensor, rectify: bool) -> tuple[Tensor, Backward]:
         bias = self._parameters.get("bias")
+        y = product.forward(x, bias, rectify)
 
         def backward(dy: Tensor) -> list[Tensor | None]:
+            dy = ReLU()._chain(plan, None, y, dy) if rectify else dy
             bias_gradient(plan, dy, bias)
             return [product.backward(x, dy)]
 
-        return product.forward(x, bias, rectify), backward
+        return y, backward
 
 
 @LAYERS.register("dense")

@@ -16,6 +16,7 @@ from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.formulas import arithmetic
 from jitnet.kernels import norms
+from jitnet.layers.activations import ReLU
 from jitnet.layers.base import LAYERS, Backward, Expression, Layer, position_axes, positions_in, require_positions
 from jitnet.layers.initializers import ones, zeros
 from jitnet.layers.jacobian_rows import combine, repeated
@@ -84,13 +85,15 @@ class BatchNorm(Layer):
             plan.across(norms.use_batch_statistics, 1, moments.rows, values, self.eps, self.momentum, table)
         else:
             plan.prepare(norms.use_running_statistics, 1, values, self.eps, table)
-        y = plan.tensor(x.shape)
-        plan.cheaply(norms.scale_channels, x, table, 0.0 if rectify else -math.inf, y)
+        y, floor = plan.tensor(x.shape), 0.0 if rectify else -math.inf
+        plan.cheaply(norms.scale_channels, x, table, floor, y)
 
         def backward(dy: Tensor) -> list[Tensor | None]:
+            # With running statistics the kernel below is not given x, from which it would tell what ReLU let through.
+            dy, lowest = (ReLU()._chain(plan, None, y, dy), -math.inf) if rectify and not is_live else (dy, floor)
             if is_live or weight.trainable or bias.trainable:
                 sums = plan.shard_sums((2, channels))
-                plan.each(norms.add_gradient_moments, x, dy, table, sums)
+                plan.each(norms.add_gradient_moments, x, dy, table, lowest, sums)
                 plan.exchange(lambda *_: _share_sums(plan.ranks, sums.rows))
                 gradients: Any = plan.sums_or_discard(weight), plan.sums_or_discard(bias)
                 if plan.ranks.rank:  # the sums are now the whole batch's, so only one rank may count them
@@ -100,7 +103,7 @@ class BatchNorm(Layer):
                 return [None]
             dx = plan.tensor(x.shape)
             # With running statistics the gradient does not depend on x, even where that is NaN.
-            plan.each(norms.batch_norm_gradient, x if is_live else dy, dy, table, dx)
+            plan.each(norms.batch_norm_gradient, x if is_live else dy, dy, table, lowest, dx)
             return [masked(plan, dx, x.lengths)]
 
         return y, backward

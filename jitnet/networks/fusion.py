@@ -38,8 +38,7 @@ class Rectified(Layer):
         return self.layer._output_steps(steps)
 
     def _trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
-        y, backward = self.layer._trace(plan, *inputs, rectify=True)
-        return y, lambda dy: backward(ReLU()._chain(plan, None, y, dy))
+        return self.layer._trace(plan, *inputs, rectify=True)
 
 
 class PooledConv(Layer):

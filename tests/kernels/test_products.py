@@ -31,6 +31,12 @@ CASES = {
     "pooled in groups": (lambda: [jn.Conv1D(10, 4, groups=2, bias=False), jn.MaxPool1D(4)], (71, 6), 5),
     "many filters behind pooling": (lambda: [jn.Conv2D(131, (2, 4)), jn.MaxPool2D(2)], (13, 15, 51), 9),
     "depthwise": (lambda: [jn.Conv2D(19, 3, groups=19), jn.ReLU()], (13, 12, 19), 2),
+    "depthwise, with strides and edges": (
+        lambda: [jn.Conv2D(67, (3, 5), groups=67, stride=(2, 3), dilation=(2, 1), padding=(5, 1))],
+        (23, 28, 67),
+        3,
+    ),
+    "depthwise, transposed": (lambda: [jn.ConvTranspose2D(35, 3, groups=35, stride=2, padding=1)], (5, 6, 35), 2),
 }
 
 
