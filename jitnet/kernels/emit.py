@@ -63,6 +63,11 @@ def load(builder: ir.IRBuilder, pointer: ir.Value, vector: ir.VectorType, count:
     return call_intrinsic(builder, name, vector, pointer, I32(1), mask, ir.Constant(vector, None))
 
 
+def prefetch(builder: ir.IRBuilder, pointer: ir.Value, for_writing: bool) -> None:
+    pointer, keep_close, is_data = builder.bitcast(pointer, ir.IntType(8).as_pointer()), I32(3), I32(1)
+    call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(for_writing)), keep_close, is_data)
+
+
 def store(builder: ir.IRBuilder, pointer: ir.Value, value: ir.Value, count: ir.Value | None = None) -> None:
     """Store a vector, or its first `count` lanes, at an unaligned address."""
     lanes = value.type.count

@@ -185,10 +185,7 @@ def _prefetch(for_writing: bool) -> Any:
     @intrinsic
     def prefetch(_: Any, array: Any, offset: Any) -> Any:
         def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
-            pointer = builder.bitcast(element_pointer(context, builder, array, *values), ir.IntType(8).as_pointer())
-            keep_close, is_data = emit.I32(3), emit.I32(1)
-            manner = emit.I32(int(for_writing)), keep_close, is_data
-            emit.call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *manner)
+            emit.prefetch(builder, element_pointer(context, builder, array, *values), for_writing)
 
         return types.void(array, types.int64), generate
 

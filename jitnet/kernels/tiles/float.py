@@ -16,6 +16,7 @@ from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY, Arguments, 
 from jitnet.kernels.vector import lanes, load, load_first, store, transpose
 
 _UNROLL = 4
+_LINE_BITS = 512
 
 
 @helper
@@ -79,7 +80,11 @@ class FloatRoutine(Routine):
         bias = self.bias(vectors)
 
         def whole_tile(top: Any, _: Any) -> None:
-            sums = self.sums([builder.add(top, I64(i)) for i in range(height)], bias, unroll)
+            rows = [builder.add(top, I64(i)) for i in range(height)]
+            for row in rows:  # C's lines arrive while the sums are made
+                for first in range(0, vectors * self.lanes, self.lanes * _LINE_BITS // self.unit.bits):
+                    emit.prefetch(builder, self.at(self.at(given.c, self.look_up(given.c_rows, row)), first), True)
+            sums = self.sums(rows, bias, unroll)
 
             def finish(accumulate: bool) -> None:
                 for i, row in enumerate(sums):
