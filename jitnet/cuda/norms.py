@@ -44,7 +44,7 @@ def add_moments(x: ndarray, lengths: ndarray, width: int, sums: ndarray, moments
 
 @twin_of(cpu.use_batch_statistics)
 def use_batch_statistics(
-    shard_moments: ndarray, parameters: tuple, eps: float, momentum: float, table: ndarray
+    here: ndarray, shard_moments: ndarray, parameters: tuple, eps: float, momentum: float, table: ndarray
 ) -> None:
     channels = table.shape[1]
     for c in range(first_item(), channels, all_threads()):
@@ -83,7 +83,9 @@ def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, floor: float, 
 
 
 @twin_of(cpu.finish_gradient_moments)
-def finish_gradient_moments(shard_sums: ndarray, table: ndarray, dweight: ndarray, dbias: ndarray) -> None:
+def finish_gradient_moments(
+    here: ndarray, shard_sums: ndarray, table: ndarray, dweight: ndarray, dbias: ndarray
+) -> None:
     for c in range(first_item(), table.shape[1], all_threads()):
         first, share = shard_sums[0, c], table[SHARE, c] * table[SCALE, c]
         second = (shard_sums[0, table.shape[1] + c] - first * table[CENTER_ERROR, c]) * table[INVERSE_STD, c]

@@ -122,6 +122,7 @@ class ParameterStore:
         }
         self.note_unlisted_gradients()
         self._packed: dict[Hashable, np.ndarray] = {}
+        self._derived: dict[Hashable, Parameter] = {}
 
     def note_new_weights(self) -> None:
         """Whoever changes them, in Python or by a replay, must say so."""
@@ -180,3 +181,9 @@ class ParameterStore:
             return self._packed[key]
         room = self.device.zeros(shape, dtype or self.dtype, resident=True)
         return self._packed.setdefault(key, room)  # of two threads, both get the first
+
+    def derived(self, key: Any, like: Parameter) -> Parameter:
+        """The same for one that products take in place of a parameter. It has no gradient."""
+        twin = Parameter(like.shape, lambda _, shape: np.zeros(shape), axes=like.axes, learned=False)
+        twin._arrays = (self.packed(key, like.value.shape),)
+        return self._derived.setdefault(key, twin)

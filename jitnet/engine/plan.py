@@ -24,6 +24,8 @@ from jitnet.kernels import copies, driver
 from jitnet.kernels.tiles.base import Tile
 
 _WORK_PER_THREAD = 400_000  # multiply-adds; with fewer, a barrier costs more than another thread saves
+# All threads write one counter at a barrier, which so takes longer with each. Beyond these, they grow as √work.
+_THREADS_AT_THAT_RATE = 8
 # Long stages get more shards than threads, so that cores of unequal speed finish together. Shards of samples must be
 # longer, since each has its own sums of gradients to clear and add up.
 _WORK_PER_EXTRA_SHARD = 1_000_000
@@ -33,7 +35,8 @@ _MOST_SHARDS_PER_THREAD = 8
 
 
 def _threads_for(work: int) -> int:
-    return max(1, min(get_threads(), work // _WORK_PER_THREAD))
+    shares = work // _WORK_PER_THREAD
+    return max(1, min(get_threads(), shares, math.isqrt(_THREADS_AT_THAT_RATE * shares)))
 
 
 def _shards_within(threads: int, most: int) -> int:
@@ -90,7 +93,8 @@ class Plan:
             _threads_for(each) if self.device.has_shards else 1 for each in (self.work, work)
         )
         each_shard = max(_WORK_PER_EXTRA_SAMPLE_SHARD, _USES_OF_EACH_WEIGHT * weights)
-        self.shards = _shards_within(self._usual_threads, min(work // each_shard, capacity // fewest_samples))
+        shards = _shards_within(self._usual_threads, min(work // each_shard, capacity // fewest_samples))
+        self.shards = min(shards, capacity)
         self.share = -(-capacity // self.shards)
         self.nbytes = 0  # of its own arrays and, once it is linked, its workspace
         self.counters = self.array(
@@ -111,10 +115,16 @@ class Plan:
         self._recipes: dict[Buffer, Call] = {}
         self._latest: dict[Buffer, tuple[list[Call], Buffer]] = {}  # the stage that last made it, and where
 
-    def shards_for(self, work: int) -> int:
+    def threads_for(self, work: int) -> int:
         """Of a stage without per-sample calls."""
-        threads = max(self._usual_threads, min(self.threads, _threads_for(work)))
-        return _shards_within(threads, work // _WORK_PER_EXTRA_SHARD)
+        return max(self._usual_threads, min(self.threads, _threads_for(work)))
+
+    def shards_for(self, work: int) -> int:
+        return _shards_within(self.threads_for(work), work // _WORK_PER_EXTRA_SHARD)
+
+    def lacks_samples_for(self, work: int) -> bool:
+        """Whether a call that divides the samples would leave idle half of the threads that it is worth."""
+        return 2 * self.capacity <= min(self.threads, _threads_for(work))
 
     def best_tile(self, neighbours: np.ndarray, count: int, columns: int) -> Tile:
         """See `Tile.suits`."""
@@ -310,4 +320,6 @@ class Plan:
             shards = self.shards_for(sum(call.work + call.multiply_adds for call in calls))
             if any(isinstance(operand, PerShard) for call in calls for operand in call.operands()):
                 shards = min(shards, self.shards)
+            if not any(call.turn for call in calls):  # an empty shard would still be claimed and counted
+                shards = min(shards, max(1, *(call.items for call in calls)))
         return Stage(chains, shards)

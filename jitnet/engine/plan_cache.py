@@ -42,11 +42,11 @@ class PlanCache(Generic[T]):
         self._most_keys, self._spare_bytes = most_keys, spare_bytes
         self._idle: dict[Hashable, list[T]] = {}
 
-    def take(self, key: Hashable, build: Callable[[], T]) -> T:
+    def take(self, key: Hashable, build: Callable[..., T], *arguments: Any) -> T:
         with _lock:
             if idle := self._idle.get(key):
                 return idle.pop()
-        plan = build()
+        plan = build(*arguments)
         self._make_room(plan.nbytes)  # before it has run, and so before the system has given it any pages
         return plan
 
@@ -60,7 +60,8 @@ class PlanCache(Generic[T]):
 
     def give_back(self, key: Hashable, plan: T) -> None:
         with _lock:
-            self._idle[key] = [*self._idle.pop(key, []), plan]
+            idle = self._idle[key] = self._idle.pop(key, [])
+            idle.append(plan)
             if len(self._idle) > self._most_keys:
                 del self._idle[next(iter(self._idle))]
 

@@ -142,15 +142,24 @@ class Program:
         return all(self._run_part(part, batch, step, step + 1) for step in range(steps) for part in self._parts)
 
     def _run_part(self, part: _Compiled | HostCall, batch: int, first: int, last: int) -> bool:
-        if isinstance(part, Exchange):
-            return part.function(batch, first) is not False
         if isinstance(part, HostCall):
+            if isinstance(part, Exchange):
+                return part.function(batch, first) is not False
             part(batch)
             return True
         self._counters.fill(0)
+        if last - first >= self._fewest_parallel_steps:
+            self._run_shared(part, batch, first, last)
+        else:
+            part.alone(first, last, 1, 0, batch, 0)
+        halt = self._counters.item(driver.HALT)
+        return halt == driver.RUNNING or is_running(halt, self._faults)
+
+    def _run_shared(self, part: _Compiled, batch: int, first: int, last: int) -> None:
+        """Among the threads, if they are free and have lately paid."""
         trials = self._trials if last - first >= _STEPS_TO_COMPARE else None
         began = time.perf_counter()
-        wants_threads = last - first >= self._fewest_parallel_steps and (not trials or trials.favour_threads())
+        wants_threads = not trials or trials.favour_threads()
         if is_together := wants_threads and began >= TEAM.rests_until and TEAM.lock.acquire(blocking=False):
             try:
                 part.together(first, last, 0, 0, batch, 0)
@@ -162,4 +171,3 @@ class Program:
             part.alone(first, last, 1, 0, batch, 0)
         if trials:
             trials.step_seconds[is_together] = (time.perf_counter() - began) / (last - first)
-        return is_running(self._counters.item(driver.HALT), self._faults)

@@ -5,10 +5,12 @@ import math
 from numpy import float64, ndarray
 
 from jitnet.core.compile import helper, kernel, portable_kernel
+from jitnet.core.entry import Here
 from jitnet.kernels.portable import add_first, own_cells
 from jitnet.kernels.sums import row_dot, row_sum
 from jitnet.kernels.vector import fetch_line, lanes, load_first, splat, store_first, where_greater
 
+CHANNELS = 16  # a cache line of them
 _ROWS = 64  # in a sum of the network's precision
 _CELLS = 1024  # that stay in the first-level cache while each vector of channels takes its turn
 
@@ -103,13 +105,25 @@ def use_running_statistics(parameters: tuple, eps: float, table: ndarray) -> Non
         fill_column(table, c, LONE_VALUE, parameters, eps, 0.0)
 
 
+@portable_kernel
+def fold(weight: ndarray, bias: ndarray, parameters: tuple, eps: float, folded: ndarray, folded_bias: ndarray) -> None:
+    """The weight (depth, channels) and the bias, which may be empty, of a product with a batch norm after it."""
+    scale, shift, mean, variance = parameters
+    for i in own_cells(weight.size):
+        c = i % len(scale)
+        factor = scale[c] / math.sqrt(variance[c] + eps)
+        folded.flat[i] = weight.flat[i] * factor
+        if i == c:
+            folded_bias[c] = (bias[c] - mean[c] if len(bias) else -mean[c]) * factor + shift[c]
+
+
 @kernel
 def use_batch_statistics(
-    shard_moments: ndarray, parameters: tuple, eps: float, momentum: float, table: ndarray
+    here: Here, shard_moments: ndarray, parameters: tuple, eps: float, momentum: float, table: ndarray
 ) -> None:
-    """Fill the table and update the running statistics."""
+    """Fill the table and update the running statistics. An item is CHANNELS channels."""
     channels, moments = table.shape[1], shard_moments[0]
-    for c in range(channels):
+    for c in range(here.start * CHANNELS, min(here.stop * CHANNELS, channels)):
         for shard in range(1, len(shard_moments)):
             other = shard_moments[shard]
             if other[COUNT * channels + c]:
@@ -161,10 +175,10 @@ def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, floor: float, 
 
 
 @kernel
-def finish_gradient_moments(shard_sums: ndarray, table: ndarray, dweight: ndarray, dbias: ndarray) -> None:
-    """Add to the parameters' gradients, and fill the table's rows for dx."""
+def finish_gradient_moments(here: Here, shard_sums: ndarray, table: ndarray, dweight: ndarray, dbias: ndarray) -> None:
+    """Add to the parameters' gradients, and fill the table's rows for dx. Items are as for the statistics."""
     channels = table.shape[1]
-    for c in range(channels):
+    for c in range(here.start * CHANNELS, min(here.stop * CHANNELS, channels)):
         first = second = 0.0
         for shard in range(len(shard_sums)):
             first += shard_sums[shard, c]

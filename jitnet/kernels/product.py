@@ -55,29 +55,37 @@ def _begins_group(panels: ndarray, first: int, panel: int) -> bool:
 
 @helper
 def _multiply(
-    tile: Routines, x: ndarray, tables: Tables, panels: ndarray, packed: ndarray, bias: ndarray, y: ndarray, flags: int
-) -> None:
-    x_rows, x_depth, y_rows, _, samples, row_block, depth_block, depths_in_row = tables
+    tile: Routines, x: ndarray, tables: Tables, rows: tuple, panels: ndarray, packed: ndarray, bias: ndarray,
+    y: ndarray, flags: int,
+) -> None:  # fmt: skip
+    """`rows` are the first and the end, counted through all the samples."""
+    (x_rows, x_depth, y_rows, _, samples, row_block, depth_block, depths_in_row), (top, bottom) = tables, rows
     depth = len(x_depth)
-    for sample in range(0, len(x), samples):
-        rows = min(samples, len(x) - sample) * (len(x_rows) // samples)
-        for i in range(0, rows, row_block):
-            for k in range(0, depth, depth_block):
-                # The bias goes in with the first block of the sum, and ReLU follows the last.
-                now = (flags & (ADD_BIAS | ACCUMULATE)) if k == 0 else ACCUMULATE
-                if k + depth_block >= depth:
-                    now |= flags & RECTIFY
-                row, height, length = k // depths_in_row, min(row_block, rows - i), min(depth_block, depth - k)
-                for panel in range(len(panels)):
-                    block = (x, sample * x.shape[1] + panels[panel, X_OFFSET]), (x_rows, i), (x_depth, k)
-                    places = (
-                        *left_operand(tile, block, height, length, _begins_group(panels, 0, panel)),
-                        (packed, (panel * packed.shape[1] + row) * packed.shape[2]),
-                        (bias, panels[panel, Y_OFFSET]),
-                        (y, sample * y.shape[1] + panels[panel, Y_OFFSET]),
-                        (y_rows, i),
-                    )
-                    call_routine(tile.multiply, places, (height, length, panels[panel, WIDTH], now))
+    while top < bottom:
+        sample, i = top // len(x_rows) * samples, top % len(x_rows)
+        height = min(row_block, len(x_rows) - i, bottom - top)
+        for k in range(0, depth, depth_block):
+            # The bias goes in with the first block of the sum, and ReLU follows the last.
+            now = (flags & (ADD_BIAS | ACCUMULATE)) if k == 0 else ACCUMULATE
+            if k + depth_block >= depth:
+                now |= flags & RECTIFY
+            row, length = k // depths_in_row, min(depth_block, depth - k)
+            for panel in range(len(panels)):
+                block = (x, sample * x.shape[1] + panels[panel, X_OFFSET]), (x_rows, i), (x_depth, k)
+                places = (
+                    *left_operand(tile, block, height, length, _begins_group(panels, 0, panel)),
+                    (packed, (panel * packed.shape[1] + row) * packed.shape[2]),
+                    (bias, panels[panel, Y_OFFSET]),
+                    (y, sample * y.shape[1] + panels[panel, Y_OFFSET]),
+                    (y_rows, i),
+                )
+                call_routine(tile.multiply, places, (height, length, panels[panel, WIDTH], now))
+        top += height
+
+
+@helper
+def _rows_in(x: ndarray, tables: Tables) -> int:
+    return len(x) * (len(tables.x_rows) // tables.samples)
 
 
 @kernel
@@ -85,30 +93,42 @@ def multiply(
     tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int
 ) -> None:
     """Y = X W, with the tile's flags."""
-    _multiply(tile, x, tables, tables.panels, packed, bias, y, flags)
+    _multiply(tile, x, tables, (0, _rows_in(x, tables)), tables.panels, packed, bias, y, flags)
+
+
+@helper
+def _own_panels(here: Here, x: ndarray, tables: Tables, band: int, height: int) -> tuple[tuple[int, int], int, int]:
+    """The rows of a band, and the first and the end of its panels that are among the items."""
+    rows, count = (band * height, min((band + 1) * height, _rows_in(x, tables))), len(tables.panels)
+    return rows, max(here.start - band * count, 0), min(here.stop - band * count, count)
 
 
 @kernel
 def multiply_panels(
-    here: Here, tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int
-) -> None:
-    """Panels `start` to `stop` of Y = X W: for batches with too few rows to go round."""
-    _multiply(tile, x, tables, tables.panels[here.start : here.stop], packed[here.start :], bias, y, flags)
+    here: Here, height: int, tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray,
+    flags: int,
+) -> None:  # fmt: skip
+    """For batches with too few samples to go round. An item is one panel of a band of Y, which has `height` rows."""
+    for band in range(here.start // len(tables.panels), -(-here.stop // len(tables.panels))):
+        rows, first, last = _own_panels(here, x, tables, band, height)
+        _multiply(tile, x, tables, rows, tables.panels[first:last], packed[first:], bias, y, flags)
 
 
 @kernel_family
 def pack_and_multiply_panels(pack_panel: Callable[..., None]) -> Callable[..., None]:
     def pack_and_multiply_panels(
-        here: Here, tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int,
-        weight: ndarray, strides: tuple,
+        here: Here, height: int, tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray,
+        flags: int, weight: ndarray, strides: tuple,
     ) -> None:  # fmt: skip
         """The same for weights that change at every step: a few panels at a time are packed into scratch, and used."""
-        for first in range(here.start, here.stop, len(packed)):
-            panels = tables.panels[first : min(first + len(packed), here.stop)]
-            for panel in range(len(panels)):
-                start, width = panels[panel, WEIGHT_OFFSET], panels[panel, WIDTH]
-                pack_panel(weight, start, strides, len(tables.x_depth), width, packed, panel * packed[0].size)
-            _multiply(tile, x, tables, panels, packed, bias, y, flags)
+        for band in range(here.start // len(tables.panels), -(-here.stop // len(tables.panels))):
+            rows, begin, end = _own_panels(here, x, tables, band, height)
+            for first in range(begin, end, len(packed)):
+                panels = tables.panels[first : min(first + len(packed), end)]
+                for panel in range(len(panels)):
+                    start, width = panels[panel, WEIGHT_OFFSET], panels[panel, WIDTH]
+                    pack_panel(weight, start, strides, len(tables.x_depth), width, packed, panel * packed[0].size)
+                _multiply(tile, x, tables, rows, panels, packed, bias, y, flags)
 
     return pack_and_multiply_panels
 

@@ -47,8 +47,12 @@ def recur(step_forward: Callable[..., None], kept_per_unit: int) -> Callable[...
         is_carried: int, input_sums: ndarray, hidden_sums: ndarray, h: ndarray, c: ndarray, before: ndarray,
         kept: ndarray, y: ndarray,
     ) -> None:  # fmt: skip
-        """`h` and `c` go in as the first state and come out as the last. `before` gets h before each step."""
-        units, features = h.shape[1], len(from_input.x_depth)
+        """`h` and `c` go in as the first state and come out as the last. `before` gets h before each step.
+
+        `input_sums` is room for one step's; or it has those of all the steps already.
+        """
+        units, features, width = h.shape[1], len(from_input.x_depth), hidden_sums.shape[1]
+        has_sums = input_sums.shape[1] > width
         steps = x.shape[1] // features
         for sample in range(len(x)):
             clear_from(before, sample, length_of(lengths, sample, steps) * units)
@@ -56,14 +60,16 @@ def recur(step_forward: Callable[..., None], kept_per_unit: int) -> Callable[...
         longest = longest_of(lengths, steps)
         for turn in range(longest):
             step = longest - 1 - turn if reverse else turn
-            _multiply(tile, x, step * features, from_input, input_sums, ADD_BIAS, False)
+            if not has_sums:
+                _multiply(tile, x, step * features, from_input, input_sums, ADD_BIAS, False)
             _multiply(tile, h, 0, from_state, hidden_sums, ADD_BIAS, turn == 0 and not is_carried)
             for sample in range(len(x)):
                 if step < length_of(lengths, sample, steps):
                     place = (sample * steps + step) * units
                     copy_cells(h, sample * units, before, place, units)
                     own = kept[sample, step * kept_per_unit * units :]
-                    step_forward(input_sums[sample], hidden_sums[sample], h[sample], c[sample], own)
+                    sums = input_sums[sample, step * width * has_sums :]
+                    step_forward(sums, hidden_sums[sample], h[sample], c[sample], own)
                     if y.shape[1]:
                         copy_cells(h, sample * units, y, place, units)
 

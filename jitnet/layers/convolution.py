@@ -13,6 +13,7 @@ from jitnet.kernels import copies
 from jitnet.layers.activations import ActivationLike
 from jitnet.layers.base import LAYERS, Backward, positions_in, require_spatial
 from jitnet.layers.linear import Linear
+from jitnet.layers.norms import BatchNorm
 from jitnet.ops.nodes import TimeUse
 from jitnet.products.base import bias_gradient
 from jitnet.products.convolution import choose_method
@@ -113,10 +114,18 @@ class Conv(_Sliding):
         return positions_in(self._output_shape(*shapes)) * self._parameters["weight"].size
 
     def _trace(
-        self, plan: Plan, x: Tensor, *, rectify: bool = False, pooling: Window | None = None
+        self,
+        plan: Plan,
+        x: Tensor,
+        *,
+        rectify: bool = False,
+        pooling: Window | None = None,
+        norm: BatchNorm | None = None,
     ) -> tuple[Tensor, Backward]:
         geometry = Geometry(x.shape, self._window_for(x.shape[:-1]), self.groups)
-        return self._trace_product(plan, choose_method(plan, self._parameters["weight"], geometry, pooling), x, rectify)
+        return self._trace_product(
+            plan, lambda weight: choose_method(plan, weight, geometry, pooling), x, rectify, norm
+        )
 
 
 class ConvTranspose(_Sliding):

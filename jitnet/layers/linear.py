@@ -1,6 +1,7 @@
 """Dense layers, and what they share with convolutions."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from jitnet.core import checks
@@ -12,6 +13,7 @@ from jitnet.engine.plan import Plan
 from jitnet.layers import initializers
 from jitnet.layers.activations import ActivationLike, ReLU, as_activation
 from jitnet.layers.base import LAYERS, Backward, Layer
+from jitnet.layers.norms import BatchNorm
 from jitnet.layers.specs import to_spec
 from jitnet.ops.nodes import Node
 from jitnet.products.base import Product, bias_gradient
@@ -39,8 +41,13 @@ class Linear(Layer):
         weight = {"weight": Parameter(shape, first, axes=(*range(2, len(shape)), 1, 0))}
         return weight | ({"bias": Parameter((outputs,), initializers.zeros, is_weight=False)} if self.bias else {})
 
-    def _trace_product(self, plan: Plan, product: Product, x: Tensor, rectify: bool) -> tuple[Tensor, Backward]:
-        bias = self._parameters.get("bias")
+    def _trace_product(
+        self, plan: Plan, choose: Callable[[Parameter], Product], x: Tensor, rectify: bool, norm: BatchNorm | None
+    ) -> tuple[Tensor, Backward]:
+        """`choose` gives the method for a weight. In prediction, a `norm` after the layer is folded into that."""
+        own = self._parameters
+        own = norm._fold(plan, own["weight"], own.get("bias")) if norm else own
+        product, bias = choose(own["weight"]), own.get("bias")
         y = product.forward(x, bias, rectify)
 
         def backward(dy: Tensor) -> list[Tensor | None]:
@@ -88,5 +95,7 @@ class Dense(Linear):
             for key, parameter in self._parameters.items()
         ]
 
-    def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
-        return self._trace_product(plan, by_weight(plan, self._parameters["weight"], x.shape), x, rectify)
+    def _trace(
+        self, plan: Plan, x: Tensor, *, rectify: bool = False, norm: BatchNorm | None = None
+    ) -> tuple[Tensor, Backward]:
+        return self._trace_product(plan, lambda weight: by_weight(plan, weight, x.shape), x, rectify, norm)

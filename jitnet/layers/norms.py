@@ -11,7 +11,7 @@ from jitnet.core.checks import Shape
 from jitnet.core.errors import ShapeError
 from jitnet.core.ranks import Ranks
 from jitnet.engine.carry import ParameterJacobian
-from jitnet.engine.operands import Tensor
+from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.formulas import arithmetic
@@ -71,10 +71,23 @@ class BatchNorm(Layer):
             "running_var": Parameter((channels,), ones, learned=False),
         }
 
+    def _fold(self, plan: Plan, weight: Parameter, bias: Parameter | None) -> dict[str, Parameter]:
+        """For prediction: the parameters with which the product before it does this layer's work too."""
+        own, folded = self._parameters, {}
+        for key, like in (("weight", weight), ("bias", own["bias"])):
+            folded[key] = plan.store.derived((key, weight, own["weight"]), like)
+        given = (weight.value.reshape(-1), bias.value if bias else np.zeros(0, plan.dtype))
+        results = [each.value.reshape(-1) for each in folded.values()]
+        plan.prepare(
+            norms.fold, 1, *given, tuple(each.value for each in own.values()), self.eps, *results, before_others=True
+        )
+        return folded
+
     def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
         weight, bias, channels = self._parameters["weight"], self._parameters["bias"], x.shape[-1]
         values = tuple(parameter.value for parameter in self._parameters.values())
         table = plan.array((norms.TABLE_ROWS, channels), resident=True)
+        blocks = -(-channels // norms.CHANNELS)
         is_live = plan.training and not self._parameters["running_mean"].frozen
         if is_live:
             moments = plan.shard_sums((norms.MOMENT_ROWS * channels,), np.float64)
@@ -82,7 +95,7 @@ class BatchNorm(Layer):
                 norms.add_moments, x, plan.lengths_of(x), math.prod(x.shape[1:]), plan.scratch(2, channels), moments
             )
             plan.exchange(lambda *_: _share_moments(plan.ranks, moments.rows, channels))
-            plan.across(norms.use_batch_statistics, 1, moments.rows, values, self.eps, self.momentum, table)
+            plan.across(norms.use_batch_statistics, blocks, HERE, moments.rows, values, self.eps, self.momentum, table)
         else:
             plan.prepare(norms.use_running_statistics, 1, values, self.eps, table)
         y, floor = plan.tensor(x.shape), 0.0 if rectify else -math.inf
@@ -98,7 +111,7 @@ class BatchNorm(Layer):
                 gradients: Any = plan.sums_or_discard(weight), plan.sums_or_discard(bias)
                 if plan.ranks.rank:  # the sums are now the whole batch's, so only one rank may count them
                     gradients = plan.scratch(channels), plan.scratch(channels)
-                plan.across(norms.finish_gradient_moments, 1, sums.rows, table, *gradients)
+                plan.across(norms.finish_gradient_moments, blocks, HERE, sums.rows, table, *gradients)
             if not x.needs_gradient:
                 return [None]
             dx = plan.tensor(x.shape)

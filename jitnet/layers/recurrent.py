@@ -22,6 +22,7 @@ from jitnet.layers.shapes import Concat
 from jitnet.layers.specs import LayerLike, as_layer, to_spec
 from jitnet.ops.nodes import Node, TimeUse
 from jitnet.products.base import bias_gradient
+from jitnet.products.few_rows import MOST_ROWS
 from jitnet.products.matmul import by_weight
 from jitnet.products.tiled import Tiled
 
@@ -126,13 +127,15 @@ class _WithCell(Recurrent):
             _step_product(from_input, tile, bias_ih, x.size, width, transposed=False),
             _step_product(from_state, tile, bias_hh, units, width, transposed=False),
         )
-        sums = (plan.tensor((width,)), plan.tensor((width,)))
+        # A few samples would leave the tile nearly empty at each step, so their inputs' sums are made beforehand.
+        at_once = plan.share <= MOST_ROWS < steps and plan.device.has_shards
+        sums = (from_input.forward(x, bias_ih) if at_once else plan.tensor((width,)), plan.tensor((width,)))
         h, c = self._first_state(plan, x)
         manner = self._reverse, bool(plan.carry and x.lengths)
         sequence = plan.tensor((steps, units)) if self.return_sequences else nothing
         routines = tile.routines(plan.scratch, plan.share, max(x.shape[1], units))
         given = (routines, x, lengths, *products, *manner, *sums, h, c, before, kept, sequence)
-        each(recur(cell.forward, cell.kept), *given, multiply_adds=from_input.work + from_state.work)
+        each(recur(cell.forward, cell.kept), *given, multiply_adds=from_input.work * (not at_once) + from_state.work)
 
         def sums_gradients(rows: int) -> tuple[Tensor, Tensor]:
             d_input_sums = plan.tensor((rows, width))

@@ -12,6 +12,8 @@ from jitnet.formulas import activations as formulas
 from jitnet.layers.activations import ReLU
 from jitnet.layers.base import Backward, Layer
 from jitnet.layers.convolution import Conv
+from jitnet.layers.linear import Dense
+from jitnet.layers.norms import BatchNorm
 from jitnet.layers.pooling import MaxPool
 from jitnet.layers.unpooling import MaxUnpool
 from jitnet.ops.nodes import Node, TimeUse, in_order
@@ -21,53 +23,42 @@ from jitnet.ops.primitives.maps import Activate
 Rule = Callable[[Node, Node], Node | None]
 
 
-class Rectified(Layer):
-    """A layer that applies the ReLU after it as it writes its output."""
+class Joined(Layer):
+    """A layer that does the work of some after it as it writes its output. `after` names them as its `_trace` does."""
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, pool: MaxPool | None = None, **after: Any) -> None:
         super().__init__(name=layer.name)
-        self.layer, self._parameters = layer, layer._parameters
+        self.layer, self.pool, self.after, self._parameters = layer, pool, after, layer._parameters
 
     def _operations(self, *shapes: Shape) -> int:
         return self.layer._operations(*shapes)
 
     def _time_use(self, *shapes: Shape) -> TimeUse:
-        return self.layer._time_use(*shapes)
+        return TimeUse.NEIGHBOURS if self.pool else self.layer._time_use(*shapes)
 
     def _output_steps(self, steps: Any) -> Any:
-        return self.layer._output_steps(steps)
+        steps = self.layer._output_steps(steps)
+        return self.pool._output_steps(steps) if self.pool else steps
 
     def _trace(self, plan: Plan, *inputs: Tensor) -> tuple[Tensor, Backward]:
-        return self.layer._trace(plan, *inputs, rectify=True)
+        return self.layer._trace(plan, *inputs, **self.after, **({"pooling": self.pool._window} if self.pool else {}))
 
 
-class PooledConv(Layer):
-    """A convolution and the max pooling after it, whose backward pass visits only the cells that won."""
+def _inner(node: Node) -> Any:
+    return node.layer.layer if isinstance(node.layer, Joined) else node.layer
 
-    _can_rectify = True
 
-    def __init__(self, conv: Conv, pool: MaxPool) -> None:
-        super().__init__(name=conv.name)
-        self.conv, self.pool, self._parameters = conv, pool, conv._parameters
-
-    def _operations(self, *shapes: Shape) -> int:
-        return self.conv._operations(*shapes)
-
-    def _time_use(self, *shapes: Shape) -> TimeUse:
-        return TimeUse.NEIGHBOURS
-
-    def _output_steps(self, steps: Any) -> Any:
-        return self.pool._output_steps(self.conv._output_steps(steps))
-
-    def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
-        return self.conv._trace(plan, x, rectify=rectify, pooling=self.pool._window)
+def _join(source: Node, node: Node, **more: Any) -> Node:
+    own = source.layer if isinstance(source.layer, Joined) else Joined(source.layer)
+    return Node(Joined(own.layer, **{"pool": own.pool, **own.after, **more}), source.inputs, node.shape)
 
 
 def _is_relu(node: Node) -> bool:
     return isinstance(node.layer, ReLU) or node.layer == Activate(formulas.relu)
 
 
-def fuse(outputs: Sequence[Node]) -> list[Node]:
+def fuse(outputs: Sequence[Node], *, predicts: bool) -> list[Node]:
+    """If it `predicts`, nothing trains and no backward pass follows."""
     unpooled = [node.layer._partner for node in in_order(outputs) if isinstance(node.layer, MaxUnpool)]
 
     def pool_before_relu(node: Node, source: Node) -> Node | None:
@@ -76,17 +67,24 @@ def fuse(outputs: Sequence[Node]) -> list[Node]:
             return Node(source.layer, (Node(node.layer, source.inputs, node.shape),), node.shape)
         return None
 
-    def relu_into_producer(node: Node, source: Node) -> Node | None:
-        if _is_relu(node) and source.layer and source.layer._can_rectify:
-            return Node(Rectified(source.layer), source.inputs, node.shape)
-        return None
+    def norm_into_product(node: Node, source: Node) -> Node | None:
+        folds = predicts and isinstance(node.layer, BatchNorm) and isinstance(source.layer, Dense | Conv)
+        return _join(source, node, norm=node.layer) if folds else None
 
     def pool_into_convolution(node: Node, source: Node) -> Node | None:
-        if isinstance(node.layer, MaxPool) and isinstance(source.layer, Conv) and node.layer not in unpooled:
-            return Node(PooledConv(source.layer, node.layer), source.inputs, node.shape)
+        """The backward pass then visits only the cells that won."""
+        is_free = isinstance(node.layer, MaxPool) and node.layer not in unpooled
+        if is_free and isinstance(_inner(source), Conv) and not getattr(source.layer, "pool", None):
+            return _join(source, node, pool=node.layer)
         return None
 
-    return functools.reduce(_rewrite, (pool_before_relu, pool_into_convolution, relu_into_producer), list(outputs))
+    def relu_into_producer(node: Node, source: Node) -> Node | None:
+        if _is_relu(node) and source.layer and _inner(source)._can_rectify:
+            return _join(source, node, rectify=True)
+        return None
+
+    rules = pool_before_relu, norm_into_product, pool_into_convolution, relu_into_producer
+    return functools.reduce(_rewrite, rules, list(outputs))
 
 
 def _rewrite(outputs: Sequence[Node], rule: Rule) -> list[Node]:

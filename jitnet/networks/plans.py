@@ -52,14 +52,14 @@ class Plans:
         self, capacity: int, steps: int | None, precision: str = "full", *, carries: bool = False, room: int = 0
     ) -> Loan[Prediction]:
         """`room` is for the past steps of a stream with attention (see `recall`)."""
+        given = capacity, steps, precision, carries, room
+        return self._predictions.borrow((self.key(), given), lambda: self._new_prediction(*given))
 
-        def build() -> Prediction:
-            timeline = recalling(self._timeline, room) if room else self._timeline
-            options: Any = {"steps": steps, "carries": carries, "precision": precision}
-            trace = Trace(self._store, timeline, capacity, training=False, with_backward=False, **options)
-            return Prediction(trace, self._draws)
-
-        return self._predictions.borrow((self.key(), capacity, steps, precision, carries, room), build)
+    def _new_prediction(self, capacity: int, steps: int | None, precision: str, carries: bool, room: int) -> Prediction:
+        timeline = recalling(self._timeline, room) if room else self._timeline
+        options: Any = {"steps": steps, "carries": carries, "precision": precision}
+        trace = Trace(self._store, timeline, capacity, training=False, with_backward=False, **options)
+        return Prediction(trace, self._draws)
 
     def prediction_batch(self, steps: int | None = None) -> int:
         """For sequences of up to `steps`."""
@@ -72,10 +72,17 @@ class Plans:
         return is_plain and 0 < len(x) <= self._largest_plain_batch
 
     def predict_plain_batch(self, x: np.ndarray, precision: str) -> np.ndarray:
-        with self.prediction(capacity_for(len(x)), None, precision) as plan:
-            plan.inputs[0].array[: len(x)] = x
-            plan.run(len(x))
-            return plan.outputs[0].array[: len(x)].copy()
+        """Without a loan, which takes as long as a small network."""
+        count = len(x)
+        given = capacity_for(count), None, precision, False, 0
+        key = self.key(), given
+        plan = self._predictions.take(key, self._new_prediction, *given)
+        try:
+            plan.inputs[0].array[:count] = x
+            plan.run(count)
+            return plan.outputs[0].array[:count].copy()
+        finally:
+            self._predictions.give_back(key, plan)
 
     def predict(self, inputs: Inputs, batch_size: int | None, precision: str = "full") -> list[np.ndarray]:
         """An array for each output, with a row for each sample; or, where it has spans, for each step."""

@@ -47,7 +47,8 @@ class Trace(Evaluation):
     ) -> None:
         self.inputs, outputs = padded_to(timeline, steps) if steps else (timeline.inputs, timeline.outputs)
         simplified = Simplifier(training)
-        self.outputs = list(map(simplified, outputs if rtrl_work else fuse(outputs)))
+        fused = outputs if rtrl_work else fuse(outputs, predicts=not (training or with_backward))
+        self.outputs = list(map(simplified, fused))
         self.is_padded = [bool(steps) and x in timeline.sequences for x in timeline.inputs]
         nodes = [node for node in in_order(self.outputs) if node.layer]
         self._layer_nodes = [node for node in nodes if isinstance(node.layer, Layer)]

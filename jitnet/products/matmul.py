@@ -18,13 +18,15 @@ from jitnet.products.tiled import Rows, panels_in_cache
 Multiplication = tuple[
     Kernel, Callable[[Any, Any, Any], tuple]
 ]  # with its arguments, given the two factors and the result
+_CACHED_BYTES = 4 << 20  # of a weight, up to which a packed copy costs little and each core keeps its own part
 _BLOCK = 192, 128  # rows and depth at a time
 
 
 def by_weight(plan: Plan, weight: Parameter, shape: Shape) -> Rows:
     """The method for a tensor (..., depth) times a weight (depth, filters), which can also add a bias and rectify."""
     has_few_rows = plan.capacity * math.prod(shape[:-1]) <= MOST_ROWS and plan.can_run(few_rows.multiply)
-    return (FewRows if has_few_rows else Rows)(plan, weight, shape)
+    stays_packed = not plan.with_backward and weight.value.nbytes <= _CACHED_BYTES
+    return (FewRows if has_few_rows and not stays_packed else Rows)(plan, weight, shape)
 
 
 def stacked(

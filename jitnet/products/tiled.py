@@ -64,7 +64,9 @@ class Tiled(Product):
         tables = tables._replace(row_block=round_up(_GRADIENT_ROWS, tile.row_multiple), depth_block=pack_rows)
         shard_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) // 2
         by_blocks = (
-            shard_copies_cost_more and self.weight not in plan.shared and plan.can_run(product.weight_gradient_blocks)
+            (shard_copies_cost_more or plan.lacks_samples_for(self.work))
+            and self.weight not in plan.shared
+            and plan.can_run(product.weight_gradient_blocks)
         )
         # A block reads some columns of X and some of dY, so a grid of blocks that is nearly square reads least.
         wanted = plan.shards_for(self.work) if by_blocks else 1
@@ -86,25 +88,30 @@ class Tiled(Product):
     def _multiply(
         self, x: Tensor, y: Tensor, bias: np.ndarray, flags: int, transposed: bool, overlaps: bool = False
     ) -> None:
-        """Threads share out the samples; or the panels, if large weights would otherwise meet few rows at a time."""
+        """Threads share out the samples; or panels and bands of rows, if they would have too few samples each."""
         plan, tile = self.plan, self.tile(transposed)
-        tables = self.tables(tile, transposed)
+        tables, rows = self.tables(tile, transposed), plan.capacity * self.rows
         panels, depth = len(tables.panels), len(tables.x_depth)
-        has_few_rows = plan.capacity < plan.threads or (plan.share < self.fewest_samples and panels >= plan.threads)
         is_large = self.matrix.nbytes > _SMALL_WEIGHT_BYTES
-        by_panels = has_few_rows and is_large and not overlaps and plan.can_run(product.multiply_panels)
-        routines = tile.routines(plan.scratch, tables.row_block, tables.depth_block)
-        given, result = (routines, x, tables), (bias, y, flags)
-        if by_panels and plan.training:
+        wants_parts = (is_large and plan.share < self.fewest_samples) or plan.lacks_samples_for(self.work)
+        by_panels = wants_parts and not overlaps and plan.can_run(product.multiply_panels)
+        given, result = (tile.routines(plan.scratch, tables.row_block, tables.depth_block), x, tables), (bias, y, flags)
+        if not by_panels:
+            arguments = (*given, self.packed(tile, tables.panels, transposed), *result)
+            plan.each(product.multiply, *arguments, fewest_samples=self.fewest_samples, multiply_adds=self.work)
+            return
+        # Each thread reads all of one operand, or of a band of it, so the larger one is cut first.
+        threads = plan.threads_for(self.work)
+        bands = threads if rows > panels * self.panel_width else -(-threads // panels)
+        height = round_up(max(-(-rows // bands), _FEW_ROWS), tile.row_multiple)
+        items = -(-rows // height) * panels
+        if plan.training and is_large:
             room = plan.scratch(*tile.packed_shape(panels_in_cache(tile, depth), depth), dtype=tile.packed_dtype)
             kernel, source = product.pack_and_multiply_panels(tile.pack), (self.matrix, self._strides(transposed))
-            plan.across(kernel, panels, HERE, *given, room, *result, *source, multiply_adds=self.work)
-            return
-        arguments = (*given, self.packed(tile, tables.panels, transposed), *result)
-        if by_panels:
-            plan.across(product.multiply_panels, panels, HERE, *arguments, multiply_adds=self.work)
+            plan.across(kernel, items, HERE, height, *given, room, *result, *source, multiply_adds=self.work)
         else:
-            plan.each(product.multiply, *arguments, fewest_samples=self.fewest_samples, multiply_adds=self.work)
+            arguments = (*given, self.packed(tile, tables.panels, transposed), *result)
+            plan.across(product.multiply_panels, items, HERE, height, *arguments, multiply_adds=self.work)
 
     # The rest also serves kernels that call a tile themselves. `transposed` is for the input's gradient, dY Wᵀ.
 

@@ -77,12 +77,12 @@ class Winograd(Direct):
         taps = np.arange(self._kernel**2) * self.channels
         self._in_weight = self._patches(FILTER, np.add.outer(np.arange(self.channels), taps) * self.filters)
         self._patch_count = len(self._in_x.cells)
-        # A shared weight's gradient needs the shards' sums.
-        self._is_fused = plan.share * self._patch_count >= _FEWEST_PATCHES or weight in plan.shared
+        self.work = plan.capacity * self._patch_count * self._count * self.channels * self.filters
+        has_enough = plan.share * self._patch_count >= _FEWEST_PATCHES and not plan.lacks_samples_for(self.work)
+        self._is_fused = has_enough or weight in plan.shared  # whose gradient needs the shards' sums
         self._block = round_up(
             equal_parts(plan.share * self._patch_count, _BLOCK + _BLOCK // 2), plan.float_tile.row_multiple
         )
-        self.work = plan.capacity * self._patch_count * self._count * self.channels * self.filters
         self._nothing = np.zeros(0, plan.dtype)
 
     def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
