@@ -121,7 +121,13 @@ def swish(x: Scalar) -> Scalar:
     return x * sigmoid(x)
 
 
-@with_derivative(lambda x: 0.5 * erfc(-0.7071067811865476 * x) + 0.3989422804014327 * x * exp(-0.5 * x * x))
+@formula
+def _gelu_slope(x: Scalar) -> Scalar:
+    z = -0.7071067811865476 * x
+    return 0.5 * erfc(z) + 0.3989422804014327 * x * exp(-z * z)  # as erfc has it, so that it is computed once
+
+
+@with_derivative(lambda x: _gelu_slope(x))
 def gelu(x: Scalar) -> Scalar:
     """x Φ(x), where Φ is the normal distribution function (not its tanh approximation)"""
     return 0.5 * x * erfc(-0.7071067811865476 * x)

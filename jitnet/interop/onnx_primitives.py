@@ -84,7 +84,7 @@ def write_primitive(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
             return _MAPS[primitive.function](g, *inputs)
         case maps.Activate():
             return ACTIVATIONS[primitive.formula](g, x, *primitive.options)
-        case maps.StopGradient() | indices.CheckedIndices() | reductions.SharedAmongLargest():
+        case maps.StopGradient() | maps.Shortcut() | indices.CheckedIndices() | reductions.SharedAmongLargest():
             return x
         case reductions.Sum() | reductions.Maximum():
             kind = "ReduceSum" if isinstance(primitive, reductions.Sum) else "ReduceMax"

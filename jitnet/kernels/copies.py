@@ -5,7 +5,7 @@ from numpy import ndarray
 from jitnet.core.compile import helper, kernel, portable_kernel
 from jitnet.core.entry import Here
 from jitnet.kernels.portable import own_cells
-from jitnet.kernels.vector import fetch_line, lanes, load_first, store_first
+from jitnet.kernels.vector import fetch_line, lanes, load, load_first, store, store_first
 
 SUM_BLOCK = 512
 _SAMPLES_AHEAD = 2
@@ -73,8 +73,13 @@ def sum_rows(here: Here, rows: ndarray, total: ndarray) -> None:
 @helper
 def copy_cells(source: ndarray, start: int, target: ndarray, to: int, length: int) -> None:
     """Short rows are the rule, so this is one plain loop that the compiler cannot unroll or turn into a call."""
-    for i in range(0, length, lanes(source)):
-        store_first(target, to + i, load_first(source, start + i, length - i), length - i)
+    i = 0
+    while i < length:
+        if length - i >= lanes(source):
+            store(target, to + i, load(source, start + i))
+        else:
+            store_first(target, to + i, load_first(source, start + i, length - i), length - i)
+        i += lanes(source)
 
 
 @kernel

@@ -41,7 +41,7 @@ def _merge(moments: ndarray, channels: int, c: int, count: float, mean: float, s
 
 
 @helper
-def _add_moments(x: ndarray, begin: int, end: int, sums: ndarray, moments: ndarray) -> None:
+def add_moments_between(x: ndarray, begin: int, end: int, sums: ndarray, moments: ndarray) -> None:
     channels, block = sums.shape[1], _block_of(sums.shape[1])
     for start in range(begin, end, _ROWS * channels):
         stop = min(start + _ROWS * channels, end)
@@ -73,7 +73,7 @@ def add_moments(x: ndarray, lengths: ndarray, width: int, sums: ndarray, moments
     is_padded = lengths.shape[1] > 0
     for sample in range(len(x) if is_padded else 1):
         begin = sample * x.shape[1]
-        _add_moments(x, begin, begin + lengths[sample, 0] * width if is_padded else x.size, sums, moments)
+        add_moments_between(x, begin, begin + lengths[sample, 0] * width if is_padded else x.size, sums, moments)
 
 
 @helper

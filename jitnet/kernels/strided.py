@@ -13,7 +13,7 @@ from jitnet.core.compile import helper, kernel, kernel_family, portable_kernel
 from jitnet.kernels.copies import copy_cells
 from jitnet.kernels.driver import FIRST_FAULT, HALT
 from jitnet.kernels.portable import own_cells
-from jitnet.kernels.vector import lanes, load_first, splat, store_first
+from jitnet.kernels.vector import lanes, load, load_first, splat, store, store_first
 
 BLOCK = 1024  # cells of an operand that are broadcast at a time, into the first-level cache
 
@@ -176,17 +176,24 @@ def resample(
     x: ndarray, sample_size: int, starts: ndarray, offsets: ndarray, weights: ndarray, channels: int, y: ndarray
 ) -> None:
     """Each position of y is a weighted sum of x's. Its terms are those from its entry in `starts` to the next."""
-    to = 0
+    step, to = lanes(x), 0
+    whole = channels - channels % (4 * step)
     for first in range(0, y.size // ((len(starts) - 1) * channels) * sample_size, sample_size):
         for position in range(len(starts) - 1):
-            for c in range(0, channels, 2 * lanes(x)):
-                left, low, high = channels - c, splat(x, 0), splat(x, 0)
-                for term in range(starts[position], starts[position + 1]):
-                    weight, cell = splat(x, weights[term]), first + offsets[term] + c
-                    low += weight * load_first(x, cell, left)
-                    if left > lanes(x):
-                        high += weight * load_first(x, cell + lanes(x), left - lanes(x))
-                store_first(y, to + c, low, left)
-                if left > lanes(x):
-                    store_first(y, to + c + lanes(x), high, left - lanes(x))
+            terms = range(starts.flat[position], starts.flat[position + 1])
+            for c in range(0, whole, 4 * step):
+                one = two = three = four = splat(x, 0)
+                for term in terms:
+                    weight, cell = splat(x, weights.flat[term]), first + offsets.flat[term] + c
+                    one, two = one + weight * load(x, cell), two + weight * load(x, cell + step)
+                    three, four = three + weight * load(x, cell + 2 * step), four + weight * load(x, cell + 3 * step)
+                store(y, to + c, one)
+                store(y, to + c + step, two)
+                store(y, to + c + 2 * step, three)
+                store(y, to + c + 3 * step, four)
+            for c in range(whole, channels, step):
+                total = splat(x, 0)
+                for term in terms:
+                    total += weights.flat[term] * load_first(x, first + offsets.flat[term] + c, channels - c)
+                store_first(y, to + c, total, channels - c)
             to += channels

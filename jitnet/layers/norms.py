@@ -15,13 +15,15 @@ from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.formulas import arithmetic
-from jitnet.kernels import norms
+from jitnet.kernels import group_norm, norms
 from jitnet.layers.activations import ReLU
 from jitnet.layers.base import LAYERS, Backward, Expression, Layer, position_axes, positions_in, require_positions
 from jitnet.layers.initializers import ones, zeros
 from jitnet.layers.jacobian_rows import combine, repeated
 from jitnet.layers.padding import masked
+from jitnet.ops.calls import label
 from jitnet.ops.nodes import Node
+from jitnet.ops.primitives.maps import Shortcut
 from jitnet.products.base import bias_gradient
 
 
@@ -184,6 +186,34 @@ class RMSNorm(Expression):
         return x * (ops.mean(x * x, -1, True) + self.eps) ** -0.5 * weight
 
 
+class _GroupKernels(Layer):
+    """What a norm in groups says in ops, in two passes each way. It takes no padding."""
+
+    _can_rectify, _kernel = True, group_norm.group_norm
+
+    def __init__(self, norm: "_InGroups") -> None:
+        super().__init__()
+        self._norm, self._name, self._parameters = norm, norm.name, norm._parameters
+
+    def _trace(self, plan: Plan, x: Tensor, *, rectify: bool = False) -> tuple[Tensor, Backward]:
+        channels, floor, own = x.shape[-1], 0.0 if rectify else -math.inf, list(self._parameters.values())
+        values = tuple(each.value for each in own) or (np.ones(channels, plan.dtype), np.zeros(channels, plan.dtype))
+        size, tables, y = self._norm._size(channels), plan.tensor((norms.TABLE_ROWS, channels)), plan.tensor(x.shape)
+
+        def room() -> tuple[Any, ...]:
+            return plan.scratch(*tables.shape), plan.scratch(2, channels)
+
+        moments = plan.scratch(norms.MOMENT_ROWS * channels, dtype=np.float64)
+        plan.each(self._kernel, x, size, values, self._norm.eps, floor, (*room(), moments), tables, y)
+
+        def backward(dy: Tensor) -> list[Tensor]:
+            dx, sums = plan.tensor(x.shape), [*map(plan.sums_or_discard, own)] or [plan.scratch(channels)] * 2
+            plan.each(group_norm.group_norm_gradient, x, size, tables, floor, room(), dy, dx, *sums)
+            return [dx]
+
+        return y, backward
+
+
 class _InGroups(Expression):
     def __init__(self, eps: float, affine: bool, name: str | None) -> None:
         super().__init__(name=name)
@@ -192,8 +222,16 @@ class _InGroups(Expression):
     def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return _scale_and_shift(shapes[0][-1]) if self.affine else {}
 
+    def _size(self, channels: int) -> int:
+        """Of a group."""
+        return 1
+
     def _within_groups(self, means: Node) -> Node:
         return means
+
+    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
+        y = super()._expand(inputs, shape)
+        return label(Shortcut(_GroupKernels(self))(y, *inputs), inputs, y._origin or "")
 
     def _equivalent(self, x: Node, weight: Node | None = None, bias: Node | None = None) -> Node:
         # Channel by channel first: those loops are long, and what is left for the groups is small.
@@ -216,6 +254,9 @@ class GroupNorm(_InGroups):
     def _check(self, *shapes: Shape) -> None:
         if shapes[0][-1] is None or shapes[0][-1] % self.groups:
             raise ShapeError(f"its {shapes[0][-1]} channels are not a multiple of groups ({self.groups}).")
+
+    def _size(self, channels: int) -> int:
+        return channels // self.groups
 
     def _within_groups(self, means: Node) -> Node:
         groups = ops.reshape(means, (-1, self.groups, -1))

@@ -17,7 +17,7 @@ from jitnet.layers.norms import BatchNorm
 from jitnet.layers.pooling import MaxPool
 from jitnet.layers.unpooling import MaxUnpool
 from jitnet.ops.nodes import Node, TimeUse, in_order
-from jitnet.ops.primitives.maps import Activate
+from jitnet.ops.primitives.maps import Activate, Shortcut
 
 # Given a node and the input that it alone uses, returns what replaces the two, or None
 Rule = Callable[[Node, Node], Node | None]
@@ -55,6 +55,17 @@ def _join(source: Node, node: Node, **more: Any) -> Node:
 
 def _is_relu(node: Node) -> bool:
     return isinstance(node.layer, ReLU) or node.layer == Activate(formulas.relu)
+
+
+def with_shortcuts(outputs: Sequence[Node], can_run: Callable[[Any], bool]) -> list[Node]:
+    """For a graph without padding."""
+    new: dict[Node, Node] = {}
+    for node in in_order(outputs):
+        if isinstance(node.layer, Shortcut) and can_run(node.layer.layer._kernel):
+            new[node] = Node(node.layer.layer, (new[node.inputs[1]],), node.shape)
+        else:
+            new[node] = node._with([new[source] for source in node.inputs]) if node.layer else node
+    return [new[node] for node in outputs]
 
 
 def fuse(outputs: Sequence[Node], *, predicts: bool) -> list[Node]:

@@ -10,7 +10,7 @@ from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan import Plan
 from jitnet.layers.base import Backward, Layer
 from jitnet.layers.padding import masked, output_lengths
-from jitnet.networks.fusion import fuse
+from jitnet.networks.fusion import fuse, with_shortcuts
 from jitnet.networks.masking import padded_to
 from jitnet.networks.timeline import Timeline
 from jitnet.ops.dims import known_size
@@ -47,6 +47,7 @@ class Trace(Evaluation):
     ) -> None:
         self.inputs, outputs = padded_to(timeline, steps) if steps else (timeline.inputs, timeline.outputs)
         simplified = Simplifier(training)
+        outputs = outputs if steps else with_shortcuts(outputs, store.device.can_run)
         fused = outputs if rtrl_work else fuse(outputs, predicts=not (training or with_backward))
         self.outputs = list(map(simplified, fused))
         self.is_padded = [bool(steps) and x in timeline.sequences for x in timeline.inputs]

@@ -25,6 +25,7 @@ from jitnet.ops.primitives.arrangement import (
     with_ones,
     without,
 )
+from jitnet.ops.primitives.resampling import Resample, Taps
 from jitnet.ops.primitives.sources import Positions, Spanning
 
 Sizes = int | Sequence[int | None]
@@ -170,11 +171,25 @@ def pad(x: Operand, pad_width: Any, mode: str = "constant", constant_values: flo
         raise ArgumentError(f"pad_width needs (before, after) for each axis, the batch too, got {pad_width}.") from None
     if constant_values != 0 and mode == "constant":
         return where(pad(ones_like(x), widths), pad(x, widths), constant_values)
-    for axis, pair in enumerate(widths):
-        before, after = (checks.integer("each width", each, 0) for each in pair)
+    widths = [[checks.integer("each width", each, 0) for each in pair] for pair in widths]
+    if mode == "reflect" and _pads_an_image(x, widths):  # in one pass
+        return Resample(list(map(_reflected, x.shape, widths[1:-1])))(x)
+    for axis, (before, after) in enumerate(widths):
         if before or after:
             x = Pad(axis, before, after)(x) if mode == "constant" else _continued(x, axis, before, after, mode)
     return x
+
+
+def _pads_an_image(x: Node, widths: list[list[int]]) -> bool:
+    """On every axis between the batch and the channels, and by less than their sizes, which are known."""
+    is_image = len(widths) > 3 and x._dims[0] == BATCH and all(map(is_known, x._dims[1:]))
+    fits = (0 < max(pair) < size for pair, size in zip(widths[1:-1], x._dims[1:], strict=False))
+    return is_image and not any(widths[0] + widths[-1]) and all(fits)
+
+
+def _reflected(size: int, widths: list[int]) -> Taps:
+    cells = np.pad(np.arange(size), widths, "reflect")[:, None]
+    return Taps(size, cells, np.ones(cells.shape))
 
 
 def _continued(x: Node, axis: int, before: int, after: int, mode: str) -> Node:

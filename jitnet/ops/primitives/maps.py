@@ -146,6 +146,20 @@ class StopGradient(Primitive):
 
 
 @dataclass(frozen=True)
+class Shortcut(Primitive):
+    """Its first operand, which `layer` makes faster from the second where it can run (see `networks.fusion`)."""
+
+    layer: Any
+    reads, differentiable = 1, slice(1)
+
+    def lower(self, at: Site) -> Any:
+        return at.operands[0]
+
+    def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
+        return [dy]
+
+
+@dataclass(frozen=True)
 class IfTraining(Primitive):
     """Its first operand in training, and otherwise its second, which has the same sizes. A plan keeps only one."""
 
