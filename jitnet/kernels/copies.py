@@ -72,8 +72,12 @@ def sum_rows(here: Here, rows: ndarray, total: ndarray) -> None:
 
 @helper
 def copy_cells(source: ndarray, start: int, target: ndarray, to: int, length: int) -> None:
-    """Short rows are the rule, so this is one plain loop that the compiler cannot unroll or turn into a call."""
+    """Short rows are the rule, for which the compiler's own unrolling, or a call, would take longer."""
     i = 0
+    while i + 4 * lanes(source) <= length:
+        for _ in range(4):
+            store(target, to + i, load(source, start + i))
+            i += lanes(source)
     while i < length:
         if length - i >= lanes(source):
             store(target, to + i, load(source, start + i))

@@ -12,6 +12,7 @@ from jitnet.kernels.product import WIDTH, Y_OFFSET
 from jitnet.kernels.routine import call_routine
 from jitnet.kernels.steps import length_of, longest_of
 from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, Routines, left_operand
+from jitnet.kernels.vector import fetch_line
 
 
 class StepProduct(NamedTuple):
@@ -76,6 +77,13 @@ def recur(step_forward: Callable[..., None], kept_per_unit: int) -> Callable[...
     return recur
 
 
+@helper
+def _fetch_step(x: ndarray, sample: int, step: int, width: int) -> None:
+    """The samples go through time side by side, in more streams than the processor follows by itself."""
+    for i in range(0, width, 16):
+        fetch_line(x, sample * x.shape[1] + step * width + i)
+
+
 @kernel_family
 def recur_backward(step_backward: Callable[..., None], gates: int, kept_per_unit: int) -> Callable[..., None]:
     def recur_backward(
@@ -94,6 +102,12 @@ def recur_backward(step_backward: Callable[..., None], gates: int, kept_per_unit
             for sample in range(len(dh)):
                 if step >= length_of(lengths, sample, steps):
                     continue
+                coming = step + 1 if reverse else step - 1
+                _fetch_step(kept, sample, coming, kept_per_unit * units)
+                _fetch_step(d_input_sums, sample, coming, gates * units)
+                if d_hidden_sums.ctypes.data != d_input_sums.ctypes.data:
+                    _fetch_step(before, sample, coming, units)
+                    _fetch_step(d_hidden_sums, sample, coming, gates * units)
                 if dy.shape[1]:
                     for i in range(units):
                         dh.flat[sample * units + i] += dy.flat[(sample * steps + step) * units + i]
