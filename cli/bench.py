@@ -24,6 +24,9 @@ _shared_options = options.together(
     click.option("--rounds", type=click.IntRange(1), default=9, show_default=True, help="Turns for each engine."),
 )
 _device = click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
+_chart = click.option(
+    "--chart", type=options.OUTPUT_FILE, callback=options.in_a_folder, help="Draw the speeds, as SVG."
+)
 _training_options = options.together(
     _shared_options,
     _device,
@@ -37,7 +40,7 @@ _training_options = options.together(
     click.option("--cold", is_flag=True, help="Also time jitnet's start with an empty kernel cache."),
     click.option("--profile", is_flag=True, help="Show the time, GFLOP/s and GB/s of each of jitnet's kernels."),
     click.option("--avx2", is_flag=True, help="Hold all the engines to AVX2."),
-    click.option("--chart", type=options.OUTPUT_FILE, callback=options.in_a_folder, help="Draw the speeds, as SVG."),
+    _chart,
 )
 
 
@@ -98,6 +101,27 @@ def shapes(seed: int, **given: Any) -> None:
     from jitnet.benchmarks.train.shapes import random_workloads
 
     _time_training(random_workloads(seed), True, **given)
+
+
+@bench.command("threads")
+@_shared_options
+@_chart
+def scaling(
+    only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int, chart: Path | None
+) -> None:
+    """Time training steps on 1, 2, 4, ... threads, up to all or to --threads."""
+    from jitnet.benchmarks.harness import tables, turns
+    from jitnet.benchmarks.harness.workloads import DEPTHWISE, WORKLOADS
+    from jitnet.benchmarks.train import scaling
+    from jitnet.benchmarks.train.chart import scaling_chart
+    from jitnet.benchmarks.written.workloads import WRITTEN
+
+    every = WORKLOADS | DEPTHWISE | WRITTEN
+    chosen = {name: every[name] for name in turns.select(every, only or [*WORKLOADS, *DEPTHWISE, "gpt"], operator.eq)}
+    results = scaling.run(chosen, threads or get_threads(), rounds, say)
+    _finish(results, tables.scaling_table(results), json_file)
+    if chart:
+        write_atomically(chart, scaling_chart(results).encode())
 
 
 @bench.command()

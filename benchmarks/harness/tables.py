@@ -124,6 +124,14 @@ def accelerated_table(results: dict[str, Any]) -> str:
     return "\n\n".join([_heading(results), f"Milliseconds a step: {_LEGEND}", _markdown(rows), _verdict(results)])
 
 
+def scaling_table(results: dict[str, Any]) -> str:
+    rows = [["Workload", "Threads", "Step", "Speed-up"]]
+    for name, points in results["workloads"].items():
+        for each in points:
+            rows.append([name, str(each["threads"]), _with_spread(each["step_ms"]), _ratio(each["speedup"])])
+    return "\n\n".join([_heading(results), f"Milliseconds a step: {_LEGEND}", _markdown(rows)])
+
+
 def memory_table(results: dict[str, Any]) -> str:
     rows = [["Workload", "Engine", "Loaded", "Peak", "Added by training", f"Growth in epochs 3 to {results['epochs']}"]]
     for name, engines in results["workloads"].items():

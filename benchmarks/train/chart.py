@@ -1,4 +1,4 @@
-"""The speed of each engine on each workload, as a picture."""
+"""Training speeds as pictures: of each engine, and against the number of threads."""
 
 from typing import Any
 
@@ -28,3 +28,19 @@ def training_chart(results: dict[str, Any]) -> str:
         axes.legend(frameon=False)
 
     return as_svg(draw, 1 + len(workloads))
+
+
+def scaling_chart(results: dict[str, Any]) -> str:
+    def draw(axes: Any) -> None:
+        for name, points in results["workloads"].items():
+            counts = [point["threads"] for point in points]
+            axes.plot(counts, [point["speedup"] for point in points], marker="o", label=name)
+        axes.plot(counts, counts, color="#999999", linestyle="dashed", label="in proportion")
+        axes.set(xscale="log", yscale="log")
+        axes.minorticks_off()
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_ticks(counts, list(map(str, counts)))
+        axes.set(xlabel="threads", ylabel="training speed (one thread is 1)")
+        axes.legend(frameon=False, fontsize=7, ncols=2)
+
+    return as_svg(draw, 6)

@@ -24,8 +24,6 @@ from jitnet.kernels import copies, driver
 from jitnet.kernels.tiles.base import Tile
 
 _WORK_PER_THREAD = 400_000  # multiply-adds; with fewer, a barrier costs more than another thread saves
-# All threads write one counter at a barrier, which so takes longer with each. Beyond these, they grow as √work.
-_THREADS_AT_THAT_RATE = 8
 # Long stages get more shards than threads, so that cores of unequal speed finish together. Shards of samples must be
 # longer, since each has its own sums of gradients to clear and add up.
 _WORK_PER_EXTRA_SHARD = 1_000_000
@@ -35,8 +33,7 @@ _MOST_SHARDS_PER_THREAD = 8
 
 
 def _threads_for(work: int) -> int:
-    shares = work // _WORK_PER_THREAD
-    return max(1, min(get_threads(), shares, math.isqrt(_THREADS_AT_THAT_RATE * shares)))
+    return max(1, min(get_threads(), work // _WORK_PER_THREAD))
 
 
 def _shards_within(threads: int, most: int) -> int:

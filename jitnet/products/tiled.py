@@ -18,6 +18,7 @@ from jitnet.products.base import Product
 _ROWS = 192  # of one strip: a multiple of every tile's height
 _PACKED_BYTES = 128 * 1024
 _GRADIENT_ROWS = 48  # of dW in one block
+_LARGER_BLOCKS = 4  # than other shards, since each block of dW packs dY again
 _SMALL_WEIGHT_BYTES = 96 * 1024
 _FEW_ROWS = 24
 
@@ -63,13 +64,11 @@ class Tiled(Product):
         tables = self.tables(tile)
         tables = tables._replace(row_block=round_up(_GRADIENT_ROWS, tile.row_multiple), depth_block=pack_rows)
         shard_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) // 2
-        by_blocks = (
-            (shard_copies_cost_more or plan.lacks_samples_for(self.work))
-            and self.weight not in plan.shared
-            and plan.can_run(product.weight_gradient_blocks)
-        )
+        has_blocks_for_all = self.matrix.size >= plan.threads * tables.row_block * self.panel_width
+        wants_blocks = shard_copies_cost_more or (has_blocks_for_all and plan.lacks_samples_for(self.work))
+        by_blocks = wants_blocks and self.weight not in plan.shared and plan.can_run(product.weight_gradient_blocks)
         # A block reads some columns of X and some of dY, so a grid of blocks that is nearly square reads least.
-        wanted = plan.shards_for(self.work) if by_blocks else 1
+        wanted = plan.shards_for(self.work // _LARGER_BLOCKS) if by_blocks else 1
         panels = len(tables.panels)
         at_once = equal_parts(panels, min(panels_in_cache(tile, pack_rows), -(-panels // math.isqrt(wanted))))
         spans = [(first, min(first + at_once, panels)) for first in range(0, panels, at_once)]
@@ -102,7 +101,7 @@ class Tiled(Product):
             return
         # Each thread reads all of one operand, or of a band of it, so the larger one is cut first.
         threads = plan.threads_for(self.work)
-        bands = threads if rows > panels * self.panel_width else -(-threads // panels)
+        bands = threads if rows > panels * self.panel_width else max(1, threads // panels)
         height = round_up(max(-(-rows // bands), _FEW_ROWS), tile.row_multiple)
         items = -(-rows // height) * panels
         if plan.training and is_large:

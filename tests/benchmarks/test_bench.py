@@ -11,7 +11,7 @@ from jitnet.benchmarks.harness.machine import is_installed
 from jitnet.benchmarks.harness.processes import Process
 from jitnet.benchmarks.layers import run as pieces
 from jitnet.benchmarks.layers.catalogue import PIECES
-from jitnet.benchmarks.train import memory
+from jitnet.benchmarks.train import memory, scaling
 from jitnet.benchmarks.train import run as training
 from jitnet.benchmarks.train.shapes import random_workloads
 from jitnet.benchmarks.written.workloads import WRITTEN
@@ -71,6 +71,16 @@ def test_a_loop_with_accelerate_and_without(tmp_path):
     times = [each["median"] for each in results["workloads"]["lenet"]["step_ms"].values()]
     assert results["geometric_mean"] == pytest.approx(times[1] / times[0])
     assert "| lenet" in table
+
+
+def test_speed_against_threads(tmp_path):
+    table, results = bench(tmp_path, "threads", "--only", "tabular", "--chart", str(tmp_path / "chart.svg"))
+    one, two = results["workloads"]["tabular"]
+    assert (one["threads"], one["speedup"], two["threads"]) == (1, 1, 2)
+    assert two["speedup"] == pytest.approx(one["step_ms"]["median"] / two["step_ms"]["median"])
+    assert "| tabular  | 2" in table
+    assert ">in proportion<" in (tmp_path / "chart.svg").read_text()
+    assert scaling.thread_counts(24) == [1, 2, 4, 8, 16, 24]
 
 
 def test_the_speedup_is_over_the_fastest_rival():
