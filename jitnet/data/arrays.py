@@ -111,10 +111,12 @@ def first_of(name: str, array: np.ndarray, is_bad: np.ndarray) -> str:
 
 def is_finite(array: np.ndarray, dtype: np.dtype) -> bool:
     """Whether every value is finite, and stays so in `dtype`."""
-    if array.dtype.kind != "f" or (
-        array.dtype == dtype and array.size <= _SMALL and math.isfinite(np.vdot(array, array))
-    ):
+    if array.dtype.kind != "f":
         return True
+    if array.dtype == dtype:  # a sum takes one pass, and is finite only if its terms are
+        total = np.vdot(array, array) if array.size <= _SMALL else np.einsum(array, range(array.ndim), ())
+        if math.isfinite(total):
+            return True
     (low, high), largest = value_range(array), float(np.finfo(dtype).max)
     return -largest <= low <= high <= largest
 

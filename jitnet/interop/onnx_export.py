@@ -13,7 +13,8 @@ from jitnet.runs.predictor import Predictor
 from jitnet.runs.recipe import GROWTH
 from jitnet.storage.files import PathLike, write_atomically
 
-_FLOAT32_REACH = 4000  # a center of this many scales costs 1e-4 of a scale
+# A center of this many scales costs 1% of a scale. Short of a wrong result, callers keep the float32 that they feed.
+_FLOAT32_REACH = 300_000
 
 
 def export_onnx(model: Network | Predictor, path: PathLike) -> None:

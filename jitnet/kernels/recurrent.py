@@ -50,6 +50,7 @@ def recur(step_forward: Callable[..., None], kept_per_unit: int) -> Callable[...
     ) -> None:  # fmt: skip
         """`h` and `c` go in as the first state and come out as the last. `before` gets h before each step.
 
+        Where no backward pass follows, `before` has no columns and `kept` has room for one step.
         `input_sums` is room for one step's; or it has those of all the steps already.
         """
         units, features, width = h.shape[1], len(from_input.x_depth), hidden_sums.shape[1]
@@ -67,8 +68,9 @@ def recur(step_forward: Callable[..., None], kept_per_unit: int) -> Callable[...
             for sample in range(len(x)):
                 if step < length_of(lengths, sample, steps):
                     place = (sample * steps + step) * units
-                    copy_cells(h, sample * units, before, place, units)
-                    own = kept[sample, step * kept_per_unit * units :]
+                    if before.shape[1]:
+                        copy_cells(h, sample * units, before, place, units)
+                    own = kept[sample, step * kept_per_unit * units if before.shape[1] else 0 :]
                     sums = input_sums[sample, step * width * has_sums :]
                     step_forward(sums, hidden_sums[sample], h[sample], c[sample], own)
                     if y.shape[1]:

@@ -120,8 +120,9 @@ class _WithCell(Recurrent):
         cell, steps, units, width = self._cell, x.shape[0], self.units, self._cell.gates * self.units
         each = functools.partial(plan.each, fewest_samples=self._fewest_samples)
         nothing, lengths = plan.tensor((0,)), plan.lengths_of(x)
-        before, kept = plan.tensor((steps, units)), plan.tensor((steps, cell.kept * units))
-        from_input, from_state = by_weight(plan, weight_ih, x.shape), by_weight(plan, weight_hh, before.shape)
+        kept_steps = steps if plan.with_backward or not plan.device.has_shards else 0
+        before, kept = plan.tensor((kept_steps, units)), plan.tensor((kept_steps or 1, cell.kept * units))
+        from_input, from_state = by_weight(plan, weight_ih, x.shape), by_weight(plan, weight_hh, (steps, units))
         tile = from_state.tile()
         products = (
             _step_product(from_input, tile, bias_ih, x.size, width, transposed=False),
