@@ -51,6 +51,7 @@ def _small_pieces() -> dict[str, Piece]:
         _small("multi_head_attention", (3, 4), 2, heads=2, rotary=True),
         _small("transformer_block", (5, 4), heads=2, hidden=3, causal=True, dropout=0.3),
         _small("channel_dropout", maps[1], rate=0.4),
+        Piece([{"type": "dense", "units": 4}, {"type": "batch_norm"}, {"type": "relu"}], (3, 3, 2)),  # which are fused
         _small("pad", maps[1], padding=2, mode="reflect"),
         *(_small(kind, maps[1], 2) for kind in ("add", "multiply", "concat")),
         *(_small(name, (7,)) for name in LAYERS.built_in_names() if issubclass(LAYERS[name], Activation)),

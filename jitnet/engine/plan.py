@@ -84,7 +84,8 @@ class Plan:
         self.capacity = capacity
         self.training, self.with_backward = training, with_backward
         self.float_tile, self.shared = self.device.float_tile(self.dtype), shared
-        self.tiles: list[Tile] = [*filter(None, [precision == "bf16" and rounding_tile()]), self.float_tile]
+        rounding = rounding_tile() if precision == "bf16" else None
+        self.tiles: list[Tile] = [rounding, self.float_tile] if rounding else [self.float_tile]
         self.work = work + side_work
         self.threads, self._usual_threads = (
             _threads_for(each) if self.device.has_shards else 1 for each in (self.work, work)

@@ -129,7 +129,8 @@ class _WithCell(Recurrent):
             _step_product(from_state, tile, bias_hh, units, width, transposed=False),
         )
         # A few samples would leave the tile nearly empty at each step, so their inputs' sums are made beforehand.
-        at_once = plan.share <= MOST_ROWS < steps and plan.device.has_shards
+        # Not in a stream, whose bits must not depend on how it is cut.
+        at_once = plan.share <= MOST_ROWS < steps and plan.device.has_shards and not plan.carry
         sums = (from_input.forward(x, bias_ih) if at_once else plan.tensor((width,)), plan.tensor((width,)))
         h, c = self._first_state(plan, x)
         manner = self._reverse, bool(plan.carry and x.lengths)

@@ -65,9 +65,9 @@ def _stencil(geometry: Geometry, *, is_adjoint: bool) -> Stencil:
         places = (each.take(members, mode="clip") * channels for each in (origins, results))
         parts.append((np.stack(groups, 1), *places, np.stack([offsets * channels, taps], 1)))
         first_term += len(taps)
-    *tables, terms = map(np.concatenate, zip(*parts, strict=True))
-    order = np.argsort(tables[2][:, 0])  # down the sample once, so that each row is still in cache for the next
-    return Stencil(*(each[order] for each in tables), terms)
+    every = Stencil(*map(np.concatenate, zip(*parts, strict=True)))
+    order = np.argsort(every.results[:, 0])  # down the sample once, so that each row is still in cache for the next
+    return Stencil(every.groups[order], every.origins[order], every.results[order], every.terms)
 
 
 class Depthwise(Product):

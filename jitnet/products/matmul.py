@@ -25,7 +25,8 @@ _BLOCK = 192, 128  # rows and depth at a time
 def by_weight(plan: Plan, weight: Parameter, shape: Shape) -> Rows:
     """The method for a tensor (..., depth) times a weight (depth, filters), which can also add a bias and rectify."""
     has_few_rows = plan.capacity * math.prod(shape[:-1]) <= MOST_ROWS and plan.can_run(few_rows.multiply)
-    stays_packed = not plan.with_backward and weight.value.nbytes <= _CACHED_BYTES
+    # A stream predicts with the same bits as the step that learns.
+    stays_packed = not (plan.with_backward or plan.carry) and weight.value.nbytes <= _CACHED_BYTES
     return (FewRows if has_few_rows and not stays_packed else Rows)(plan, weight, shape)
 
 

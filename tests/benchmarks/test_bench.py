@@ -1,5 +1,7 @@
 """The benchmarks run, and their checks can fail. Nothing here asserts a speed."""
 
+import contextlib
+import dataclasses
 import json
 import sys
 
@@ -9,9 +11,10 @@ from click.testing import CliRunner
 from jitnet.benchmarks.harness import tables
 from jitnet.benchmarks.harness.machine import is_installed
 from jitnet.benchmarks.harness.processes import Process
+from jitnet.benchmarks.harness.workloads import DEPTHWISE, WORKLOADS
 from jitnet.benchmarks.layers import run as pieces
 from jitnet.benchmarks.layers.catalogue import PIECES
-from jitnet.benchmarks.train import memory, scaling
+from jitnet.benchmarks.train import memory, scaling, with_jitnet
 from jitnet.benchmarks.train import run as training
 from jitnet.benchmarks.train.shapes import random_workloads
 from jitnet.benchmarks.written.workloads import WRITTEN
@@ -22,6 +25,19 @@ from jitnet.layers.base import LAYERS
 from tests.cli.support import NAMES, jitnet, sales, write
 from tests.data.idx_files import idx_bytes
 from tests.support import needs_torch, run_python
+
+
+@pytest.fixture(autouse=True)
+def _short_turns(monkeypatch):
+    monkeypatch.setattr(training, "_TURN_SECONDS", 0.01)
+    for name in ("tabular", "lenet"):
+        monkeypatch.setitem(WORKLOADS, name, dataclasses.replace(WORKLOADS[name], batches=4))
+
+
+@pytest.fixture(scope="module")
+def engines():
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(Process(module, 1)) for module in training.installed_engines().values()]
 
 
 def bench(tmp_path, *arguments):
@@ -55,13 +71,12 @@ def test_training_beside_each_installed_rival(tmp_path):
     assert ">tabular<" in (tmp_path / "chart.svg").read_text()
 
 
-@pytest.mark.parametrize("name", ["gpt", "vae", "pinn", "sparse-150k"])
-def test_a_written_model_has_the_same_losses_in_each_engine(name):
-    workload = WRITTEN[name]
+@pytest.mark.parametrize("name", ["gpt", "vae", "pinn", "sparse-150k", "mobile"])
+def test_a_model_has_the_same_losses_in_each_engine(name, engines):
+    workload = dataclasses.replace((WRITTEN | DEPTHWISE)[name], batch=32 if name == "vae" else 4)
     task, losses = (workload, workload.network().state_dict(), *workload.data(), []), []
-    for module in training.installed_engines().values():
-        with Process(module, 1) as engine:
-            losses += [engine.call("first_losses", variant, 2) for variant in engine.call("load", *task)[:1]]
+    for engine in engines:
+        losses += [engine.call("first_losses", variant, 2) for variant in engine.call("load", *task)[:1]]
     np.testing.assert_allclose(losses, [losses[0]] * len(losses), 1e-3)
 
 
@@ -71,6 +86,14 @@ def test_a_loop_with_accelerate_and_without(tmp_path):
     times = [each["median"] for each in results["workloads"]["lenet"]["step_ms"].values()]
     assert results["geometric_mean"] == pytest.approx(times[1] / times[0])
     assert "| lenet" in table
+
+
+@needs_torch
+def test_a_workload_through_from_torch():
+    workload, engine = WORKLOADS["lenet"], with_jitnet.Engine()
+    variants = engine.load(workload, workload.network().state_dict(), *workload.data(), ["from-torch"])
+    assert isinstance(engine.trainers["from-torch"].net, jn.Graph)
+    np.testing.assert_allclose(*(engine.first_losses(variant, 2) for variant in variants), 1e-4)
 
 
 def test_speed_against_threads(tmp_path):
@@ -119,7 +142,7 @@ def test_memory_and_the_race(tmp_path, monkeypatch):
 def test_after_warmup_a_new_model_needs_no_other_kernel(tmp_path):
     code = """
 from jitnet.benchmarks.train.shapes import random_workloads
-from jitnet.benchmarks.harness.workloads import WORKLOADS
+from jitnet.benchmarks.harness.workloads import DEPTHWISE, WORKLOADS
 from jitnet.benchmarks.written.workloads import WRITTEN
 from jitnet.cli.main import main
 from jitnet.core import native
@@ -127,7 +150,7 @@ import jitnet as jn
 
 main(["warmup"], standalone_mode=False)
 warm = set(native._addresses)
-for workload in [*WORKLOADS.values(), *list(WRITTEN.values())[:-1], *random_workloads(5).values()]:
+for workload in [*(WORKLOADS | DEPTHWISE).values(), *list(WRITTEN.values())[:-1], *random_workloads(5).values()]:
     net, (x, y) = workload.network(), workload.data()
     workload.trainer(net).fit(x[: workload.batch], y[: workload.batch], batch_size=workload.batch, progress=False)
     net.predict(x[:1]), net.predict_proba(x[:99])

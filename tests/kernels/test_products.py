@@ -15,7 +15,7 @@ from jitnet.kernels.tiles.bfloat16 import PairRoutine
 from jitnet.kernels.tiles.float import FloatRoutine
 from jitnet.products import winograd
 from tests.layers.cases import compare_with_reference
-from tests.support import assert_same_state, random_values
+from tests.support import assert_close, assert_same_state, guarded_memory, random_values
 
 POOL = {"type": "max_pool2d", "size": 2}
 CASES = {
@@ -48,6 +48,18 @@ def test_matches_the_reference(case, threads, dtype, watched):
     jn.set_threads(threads)
     with watched():
         compare_with_reference(jn.Sequential(layers(), shape, dtype=dtype), batch, False)
+
+
+@pytest.mark.parametrize("threads", [16, 64])
+@pytest.mark.parametrize("batch", [1, 7])
+def test_more_threads_than_samples(batch, threads):
+    jn.set_threads(threads)
+    layers = [jn.Conv2D(40, 2, bias=False), "batch_norm", "relu", jn.Conv2D(40, 3), jn.Conv2D(700, 1), jn.Dense(70)]
+    with guarded_memory():
+        net = jn.Sequential([*layers, "flatten", jn.Dense(3)], (11, 10, 3), dtype="float64")
+        compare_with_reference(net, batch, True)
+        x = random_values(np.random.default_rng(0), (batch, 11, 10, 3))
+        assert_close(net.predict(x), net.forward(x))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -128,12 +128,13 @@ def compare_with_reference(net, batch, training, tolerance=None, expected=run_re
     weights, x = randomize(net, rng), inputs_for(net, batch, rng)
     y, backward = expected(net, weights, x, training)
     dy = random_values(rng, y.shape)
-    dx, gradients = backward(dy)
     if not training:
         assert_close(net.predict(x), y, tolerance, 1.0, "prediction")
     output = net.forward(x, training=training)
     assert output.dtype == net.dtype
     assert_close(output, y, tolerance, 1.0, "output")
+    dy = dy * ((output == 0) == (y == 0))  # within rounding of ReLU's kink, either slope is right
+    dx, gradients = backward(dy)
 
     round_trip = net._internals.plans._awaiting.plan
     assert_close(net.backward(dy), dx, tolerance, np.linalg.norm(dy), "dx")

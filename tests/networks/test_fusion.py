@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import jitnet as jn
 from jitnet.engine.program import profiling
-from jitnet.kernels import behind_pooling
+from jitnet.kernels import behind_pooling, group_norm, norms
 from tests.layers.cases import WIDTHS, compare_with_reference
-from tests.support import guarded_memory
+from tests.support import assert_close, guarded_memory, random_values, randomize
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -33,11 +33,8 @@ def test_convolution_behind_max_pooling(axes, dtype, data, channels, filters, th
 
 
 def test_the_backward_pass_behind_max_pooling_skips_the_zeros():
-    with profiling() as programs:
-        jn.Sequential([jn.Conv2D(4, 3, activation="relu"), jn.MaxPool2D(2)], (20, 20, 5)).forward(
-            np.ones((8, 20, 20, 5))
-        )
-    kernels = {call.kernel for calls, _ in programs for call in calls}
+    net = jn.Sequential([jn.Conv2D(4, 3, activation="relu"), jn.MaxPool2D(2)], (20, 20, 5))
+    kernels = kernels_of(lambda: net.forward(np.ones((8, 20, 20, 5))))
     assert {behind_pooling.add_weight_gradient, behind_pooling.add_input_gradient} <= kernels
 
 
@@ -79,3 +76,43 @@ def test_a_layer_used_twice_adds_up_its_gradients(make):
     layer = make()
     net = jn.Sequential([layer, "relu", jn.MaxPool2D(2), layer], (16, 16, 6), dtype="float64")
     compare_with_reference(net, 9, False)
+
+
+def kernels_of(call):
+    with profiling() as programs:
+        call()
+    return {call.kernel for calls, _ in programs for call in calls}
+
+
+@pytest.mark.parametrize("batch", [1, 9])
+@pytest.mark.parametrize("options", [{}, {"bias": False}, {"groups": 32}, {"stride": 2}])
+def test_prediction_folds_batch_norm_into_the_weights(options, batch):
+    rng, conv = np.random.default_rng(0), jn.Conv2D(32, 3, **options)
+    layers = [conv, "batch_norm", "relu", jn.MaxPool2D(2), "flatten", jn.Dense(7), "batch_norm"]
+    net, x = jn.Sequential(layers, (11, 12, 32)), random_values(rng, (batch, 11, 12, 32))
+    assert norms.scale_channels not in kernels_of(lambda: net.predict(x))
+    for _ in range(2):  # new weights and new statistics are each folded again
+        randomize(net, rng)
+        assert_close(net.predict(x), net.forward(x))
+        net.forward(random_values(rng, (5, 11, 12, 32)), training=True)
+        assert_close(net.predict(x), net.forward(x))
+
+
+def test_one_weight_is_folded_with_each_of_its_norms():
+    rng, x, dense = np.random.default_rng(0), jn.Input(5), jn.Dense(6)
+    net = jn.Graph(x, [jn.BatchNorm()(dense(x)), jn.BatchNorm()(dense(x)), dense(x)])
+    randomize(net, rng)
+    values = random_values(rng, (9, 5))
+    assert_close(np.array(net.predict(values)), np.array(net.forward(values)))
+
+
+@pytest.mark.parametrize("affine", [False, True])
+def test_group_norm_keeps_its_accuracy_far_from_zero(affine):
+    rng, net = np.random.default_rng(0), jn.Sequential([jn.GroupNorm(5, affine=affine), "relu"], (9, 15, 35))
+    randomize(net, rng)
+    x, dy = np.float32(1000 + random_values(rng, (3, 9, 15, 35))), random_values(rng, (3, 9, 15, 35))
+    assert group_norm.group_norm in kernels_of(lambda: net.forward(x))
+    exact = net.astype("float64")
+    assert_close(net.forward(x), exact.forward(x))
+    assert_close(net.backward(dy), exact.backward(dy))
+    compare_with_reference(exact, 3, True)
