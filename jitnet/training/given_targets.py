@@ -15,6 +15,7 @@ from jitnet.networks.inputs import Inputs
 from jitnet.training.loss_graph import TargetForm
 from jitnet.training.losses.functions import FunctionLoss
 from jitnet.training.losses.targets import Targets, check_step_weights, check_weights
+from jitnet.training.metrics import Metric
 
 
 class Given(NamedTuple):
@@ -80,7 +81,9 @@ def head_targets(
     return Targets(np.zeros((rows, 0), dtype), None if checked is None else checked.reshape(rows, -1), spans)
 
 
-def for_metrics(head: Targets, given: Sequence[Given], shape: Shape, spans: Spans | None) -> Targets:
+def for_metrics(
+    head: Targets, given: Sequence[Given], shape: Shape, spans: Spans | None, metrics: Sequence[Metric]
+) -> Targets:
     """With the first target's values, for an output of `shape` that has these spans."""
     if not given:
         raise ArgumentError("Metrics compare the output with a target, and there is none.")
@@ -94,8 +97,14 @@ def for_metrics(head: Targets, given: Sequence[Given], shape: Shape, spans: Span
             f"Metrics compare the output, of {shape}, with {name}, which must have that shape or hold class indices. "
             "For sequences, the loss function must also give values for each step."
         )
-    if is_index:
-        arrays.require_indices(name, targets.values, own[-1], f"class indices for {own[-1]} outputs")
+    try:
+        if is_index:
+            meaning = f"a value for each of the {own[-1]} outputs that the metrics compare it with, or class indices"
+            arrays.require_indices(name, targets.values, own[-1], meaning)
+    except DataError:
+        if not all(metric.is_function for metric in metrics):
+            raise
+        is_index = False  # a function knows what its outputs mean, such as a mean and a variance
     return replace(head, values=targets.values.astype(np.int32) if is_index else targets.values)
 
 

@@ -66,6 +66,7 @@ class Metric:
     name: str
     summarize: Callable[[Outcomes], Any]
     combine: Callable[[list[Any]], Any]
+    is_function: bool = False  # a user's
 
 
 def _mean_of_hits(parts: list[Any]) -> float:
@@ -199,7 +200,7 @@ METRICS = {metric.name: metric for metric in _BUILT_IN}
 def as_metric(given: str | Callable[..., Any]) -> Metric:
     """A metric by name, or from a function of all the targets and all the predictions (probabilities, for logits)."""
     if callable(given):
-        return Metric(getattr(given, "__name__", "metric"), _keep_values, functools.partial(_call_on_all, given))
+        return Metric(getattr(given, "__name__", "metric"), _keep_values, functools.partial(_call_on_all, given), True)
     if top := re.fullmatch(r"top_?([1-9]\d*)(_accuracy)?", str(given)):
         return Metric(given, functools.partial(_count_in_top, int(top[1])), _mean_of_hits)
     if str(given) not in METRICS:

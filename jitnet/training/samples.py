@@ -102,7 +102,7 @@ def check_samples(
             )
             if objective.metrics[index]:
                 compared = [each for each in given if each.form.loss == index]
-                head = for_metrics(head, compared, shapes[index], inputs.output_spans[index])
+                head = for_metrics(head, compared, shapes[index], inputs.output_spans[index], objective.metrics[index])
             targets.append(head)
         elif spans:
             targets.append(_check_step_targets(loss, name, own, weight, spans, shape[1:] or (1,), net.dtype))

@@ -146,3 +146,17 @@ def test_misuse(loss, options, message):
     x, y = blobs()
     with pytest.raises(jn.JitnetError, match=message):
         jn.Trainer(small_classifier(), loss).fit(x, **{"y": y, **options}, progress=False)
+
+
+def test_a_function_as_metric_gets_targets_that_are_not_classes():
+    def error(targets, outputs):
+        return np.abs(targets - outputs[:, 0]).mean()
+
+    def loss(outputs, target):
+        return outputs[:, 1] + (target - outputs[:, 0]) ** 2 * ops.exp(-outputs[:, 1])
+
+    net, x = jn.Sequential([jn.Dense(2)], 3, seed=0), np.random.default_rng(0).normal(size=(20, 3))
+    figures = jn.Trainer(net, loss, metrics=[error]).evaluate(x, x[:, 0])
+    assert figures["error"] == pytest.approx(error(x[:, 0], net.predict(x)), 1e-5)
+    with pytest.raises(jn.DataError, match="a value for each of the 2 outputs"):
+        jn.Trainer(net, loss, metrics=["mae"]).evaluate(x, x[:, 0])

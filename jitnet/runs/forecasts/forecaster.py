@@ -132,7 +132,8 @@ class Forecaster:
     def backtest_origins(self, windows: Windows) -> np.ndarray:
         if not len(origins := thinned(windows.origins(), MOST_BACKTESTS)):
             raise DataError(
-                f"No series is long enough to test a forecast of {self.inputs.steps} steps on. Give the history too."
+                f"No series is long enough to test a forecast of {self.inputs.steps} steps on. Give the history "
+                f"too: {self.inputs.window} steps before them."
             )
         return origins
 
