@@ -36,7 +36,7 @@ def element_pointer(context: Any, builder: ir.IRBuilder, kind: types.Array, arra
     return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
 
 
-def _checked_pointer(context: Any, builder: ir.IRBuilder, kind: Any, array: Any, offset: Any, count: Any) -> ir.Value:
+def checked_pointer(context: Any, builder: ir.IRBuilder, kind: Any, array: Any, offset: Any, count: Any) -> ir.Value:
     """Like `element_pointer`; under `NUMBA_BOUNDSCHECK=1` it raises unless `count` elements are there."""
     if context.enable_boundscheck:
         size = context.make_array(kind)(context, builder, array).nitems
@@ -57,7 +57,7 @@ def load(_: Any, array: Any, offset: Any) -> Any:
     vector = _vector_for(array)
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
-        pointer = _checked_pointer(context, builder, array, values[0], values[1], emit.I64(vector.lanes))
+        pointer = checked_pointer(context, builder, array, values[0], values[1], emit.I64(vector.lanes))
         return emit.load(builder, pointer, context.get_value_type(vector))
 
     return vector(array, types.int64), generate
@@ -66,7 +66,7 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 def _masked_load(kind: types.Array, vector: Vector) -> Callable[..., ir.Value]:
     def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
         array, offset, count = values[-3:]
-        pointer = _checked_pointer(
+        pointer = checked_pointer(
             context, builder, kind, array, offset, emit.smaller(builder, count, emit.I64(vector.lanes))
         )
         return emit.load(builder, pointer, context.get_value_type(vector), count)
@@ -91,7 +91,7 @@ def load_indices(_: Any, like: Any, array: Any, offset: Any, count: Any) -> Any:
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
         emit.store(
-            builder, _checked_pointer(context, builder, array, values[0], values[1], emit.I64(vector.lanes)), values[2]
+            builder, checked_pointer(context, builder, array, values[0], values[1], emit.I64(vector.lanes)), values[2]
         )
 
     return (types.void(array, types.int64, vector), generate) if array.dtype == vector.dtype else None
@@ -102,7 +102,7 @@ def store_first(_: Any, array: Any, offset: Any, vector: Any, count: Any) -> Any
     """Store up to `count` elements; `count` is not negative."""
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
-        pointer = _checked_pointer(
+        pointer = checked_pointer(
             context, builder, array, values[0], values[1], emit.smaller(builder, values[3], emit.I64(vector.lanes))
         )
         emit.store(builder, pointer, *values[2:])
@@ -207,7 +207,7 @@ def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, to: Any
         def row(kind: Any, place: Any, index: int) -> ir.Value:
             array, offset, stride = place
             offset = builder.add(offset, builder.mul(stride, emit.I64(index)))
-            return _checked_pointer(context, builder, kind, array, offset, emit.I64(count))
+            return checked_pointer(context, builder, kind, array, offset, emit.I64(count))
 
         rows = [emit.load(builder, row(source, values[:3], i), context.get_value_type(vector)) for i in range(count)]
         for i, value in enumerate(emit.transposed(builder, rows)):

@@ -30,7 +30,8 @@ class _Alike(NamedTuple):
 
 def _along_axis(sources: np.ndarray, origins: np.ndarray, is_used: np.ndarray) -> list[_Alike]:
     """`sources` and `is_used` are (positions, taps)."""
-    _, firsts, kinds = np.unique(is_used, return_index=True, return_inverse=True, axis=0)
+    patterns = np.ascontiguousarray(is_used).view(f"S{is_used.shape[1]}")[:, 0]  # far faster to sort than rows
+    _, firsts, kinds = np.unique(patterns, return_index=True, return_inverse=True)
     members = (np.flatnonzero(kinds == kind) for kind in range(len(firsts)))
     return [
         _Alike(own, origins[own], (sources[first] - origins[first])[is_used[first]], np.flatnonzero(is_used[first]))

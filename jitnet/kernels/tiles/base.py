@@ -66,6 +66,7 @@ def left_operand(tile: Routines, places: tuple, height: int, length: int, is_new
 class Tile(ABC):
     # A helper, `pack(source, start, strides, depth, width, packed, target)`. It writes one panel from offset `target`
     # on, whose B[k, j] is `source.flat[start + k * strides[0] + j * strides[1]]`. One of the strides is 1.
+    # It stores final values only: another thread may be predicting with the same panel.
     pack: ClassVar[Callable[..., None]]
     depths_in_row: ClassVar[int] = 1  # of a packed panel
     depth_multiple: ClassVar[int] = 1  # where a sum may be cut; it divides `product.PACKED_AT_ONCE`

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
+from jitnet.core import cpu
 from jitnet.core.compile import helper
 from jitnet.kernels import emit
 from jitnet.kernels.emit import I32, I64
 from jitnet.kernels.routine import Routine
 from jitnet.kernels.tiles.base import Tile
-from jitnet.kernels.vector import Vector, lanes, load_first, store, transpose
+from jitnet.kernels.vector import Vector, checked_pointer, lanes, load_first, store
 
 # What repays the rounding: along each axis of a product, and in all of it
 _FEWEST_CELLS, _FEWEST_MULTIPLY_ADDS = 24, 1_000_000
@@ -38,25 +40,46 @@ def _paired(_: Any, low: Any, high: Any) -> Any:
     return Vector(types.uint32, low.lanes)(low, high), lambda _, builder, __, values: _pairs_of(builder, *values)
 
 
+@intrinsic
+def _pack_columns(_: Any, source: Any, start: Any, stride: Any, left: Any, packed: Any, to: Any) -> Any:
+    """A square of pairs from columns that lie `stride` apart, turned in registers. `left` is (depth, columns)."""
+    count = cpu.vector_unit().lanes(4)
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> None:
+        depth, columns = cgutils.unpack_tuple(builder, values[3])
+        pitch = cgutils.unpack_tuple(builder, context.make_array(packed)(context, builder, values[4]).shape)[2]
+
+        def part(column: int, k: int) -> ir.Value:
+            used = emit.smaller(builder, builder.sub(depth, I64(k)), I64(count))
+            used = builder.select(builder.icmp_signed("<", I64(column), columns), used, I64(0))
+            offset = builder.add(values[1], builder.add(builder.mul(values[2], I64(column)), I64(k)))
+            pointer = checked_pointer(context, builder, source, values[0], offset, used)
+            return emit.load(builder, pointer, ir.VectorType(ir.FloatType(), count), used)
+
+        pairs = [_pairs_of(builder, part(column, 0), part(column, count)) for column in range(count)]
+        for i, row in enumerate(emit.transposed(builder, pairs)):
+            offset = builder.add(values[5], builder.mul(pitch, I64(i)))
+            emit.store(builder, checked_pointer(context, builder, packed, values[4], offset, I64(count)), row)
+
+    return types.void(source, types.int64, types.int64, types.UniTuple(types.int64, 2), packed, types.int64), generate
+
+
 @helper
 def pack_pairs(
     source: ndarray, start: int, strides: tuple, depth: int, width: int, packed: ndarray, target: int
 ) -> None:
-    """A square of pairs at a time. Columns of the source go in as its rows, and it is then turned in place."""
+    """A square of pairs at a time."""
     (down, across), panel_width, step = strides, packed.shape[2], lanes(packed)
     for k in range(0, depth, 2 * step):
         for j in range(0, width, step):
             corner, square = start + k * down + j * across, target + k // 2 * panel_width + j
-            for i in range(step):
-                if across == 1:
-                    low = load_first(source, corner + i * down, (width - j) * (k + i < depth))
-                    high = load_first(source, corner + (step + i) * down, (width - j) * (k + step + i < depth))
-                else:
-                    low = load_first(source, corner + i * across, (depth - k) * (j + i < width))
-                    high = load_first(source, corner + i * across + step, max(depth - k - step, 0) * (j + i < width))
-                store(packed, square + i * panel_width, _paired(low, high))
             if across != 1:
-                transpose(packed, square, panel_width, packed, square, panel_width)
+                _pack_columns(source, corner, across, (depth - k, width - j), packed, square)
+                continue
+            for i in range(step):
+                low = load_first(source, corner + i * down, (width - j) * (k + i < depth))
+                high = load_first(source, corner + (step + i) * down, (width - j) * (k + step + i < depth))
+                store(packed, square + i * panel_width, _paired(low, high))
 
 
 class RoundingTile(Tile):
