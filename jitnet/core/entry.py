@@ -36,7 +36,8 @@ WHOLE_BATCH = -2
 
 WORD = ir.IntType(64)
 ENTRY_TYPE = ir.FunctionType(WORD, [WORD] * (1 + len(Here._fields)))
-CallableEntry = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (2 + len(Here._fields)))
+# ctypes converts a number to a pointer faster than to an integer, and both are one word
+CallableEntry = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * (1 + len(Here._fields)))
 
 
 def emit_entry(symbol: str, compiled: Any) -> ir.Module:

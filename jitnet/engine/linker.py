@@ -81,10 +81,13 @@ class Workspace:
         """The entry and the record (see `core.entry`) of one call. The record is valid while the arguments live."""
         words: list[int] = []
         borrowed: list[tuple[Borrowed, int]] = []
+        exposed: list[tuple[Buffer, int]] = []
 
         def encode(value: Any) -> types.Type:
             if isinstance(value, Tensor):
                 where = self._locate(value.buffer)
+                if value.buffer.array is not None:
+                    exposed.append((value.buffer, len(words)))
                 words.extend(
                     [*where, OWN_SAMPLES, value.size] if per_sample else [where[0], 0, 0, 0, WHOLE_BATCH, value.size]
                 )
@@ -113,4 +116,6 @@ class Workspace:
         record = np.array(words, np.int64)
         for value, position in borrowed:
             value.records.append(record[position : position + 6])
+        for buffer, position in exposed:
+            buffer.words.append(record[position : position + 1])
         return entry, record

@@ -18,6 +18,13 @@ class Buffer:
     size: int
     dtype: np.dtype
     array: np.ndarray | None = None  # set beforehand if Python reads or writes it
+    exposures: int = 0  # how many have asked for that array
+    words: list[np.ndarray] = field(default_factory=list)  # of the processor's records, which hold its address
+
+    def move_to(self, array: np.ndarray) -> None:
+        address = array.ctypes.data
+        for word in self.words:
+            word[0] = address
 
 
 @dataclass(frozen=True)

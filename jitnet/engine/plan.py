@@ -168,6 +168,7 @@ class Plan:
         buffer = tensor.buffer
         if buffer.array is None:
             buffer.array = self.array((self.capacity, buffer.size), buffer.dtype, resident=resident)
+        buffer.exposures += 1
         return buffer.array.reshape(self.capacity, *tensor.shape)
 
     def scratch(self, *shape: int, dtype: DTypeLike | None = None) -> Scratch:

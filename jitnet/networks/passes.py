@@ -12,6 +12,8 @@ from jitnet.engine.plan import Plan
 from jitnet.networks.inputs import Inputs
 from jitnet.networks.tracing import Trace
 
+_LENT_BYTES = 32 * 1024  # of a batch, from which on a copy takes longer than pointing the kernels at it
+
 
 class Port:
     """A tensor that Python fills or reads. With spans, the arrays outside have a row for each step."""
@@ -31,6 +33,11 @@ class Port:
         batch[is_data(lengths, batch.shape[1])] = source[spans.steps_of(rows)]
         if self.lengths is not None:
             self.lengths[: len(lengths)] = lengths
+
+    def can_borrow(self, batch: np.ndarray) -> bool:
+        """Whether the batch is laid out as the port is, and only the processor's kernels read the port."""
+        is_alike = batch.dtype == self.array.dtype and batch.shape[1:] == self.array.shape[1:] and batch.flags.carray
+        return is_alike and self.tensor.buffer.exposures == 1 and bool(self.tensor.buffer.words)
 
     def read(self, target: np.ndarray, spans: Spans | None, rows: Any, count: int) -> None:
         batch = self.array[:count]
@@ -74,6 +81,18 @@ class Prediction:
             self._packing.run(batch)
             self._packed_version = version
         self._program.run(batch)
+
+    def run_on(self, x: np.ndarray) -> None:
+        """For the only input. Kernels read a large batch where it lies: a copy would have to pass between the cores."""
+        port = self.inputs[0]
+        if x.nbytes < _LENT_BYTES or not port.can_borrow(x):
+            port.array[: len(x)] = x
+            return self.run(len(x))
+        try:
+            port.tensor.buffer.move_to(x)
+            self.run(len(x))
+        finally:
+            port.tensor.buffer.move_to(port.array)
 
 
 class RoundTrip:

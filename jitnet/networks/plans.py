@@ -78,8 +78,7 @@ class Plans:
         key = self.key(), given
         plan = self._predictions.take(key, self._new_prediction, *given)
         try:
-            plan.inputs[0].array[:count] = x
-            plan.run(count)
+            plan.run_on(x)
             return plan.outputs[0].array[:count].copy()
         finally:
             self._predictions.give_back(key, plan)
@@ -90,9 +89,12 @@ class Plans:
         is_whole = bool(self._timeline.across_batch)
         for rows, count, capacity, steps in batches_of(inputs, self.prediction_batch, batch_size, in_order=is_whole):
             with self.prediction(count if is_whole else capacity, steps, precision) as plan:
-                for port, array, spans in zip(plan.inputs, inputs.arrays, inputs.spans, strict=True):
-                    port.fill(array, spans, rows)
-                plan.run(count)
+                if len(inputs.arrays) == 1 and inputs.spans[0] is None:
+                    plan.run_on(inputs.arrays[0][rows])
+                else:
+                    for port, array, spans in zip(plan.inputs, inputs.arrays, inputs.spans, strict=True):
+                        port.fill(array, spans, rows)
+                    plan.run(count)
                 outputs = list(zip(plan.outputs, inputs.output_spans, strict=True))
                 results = results or [port.result(spans, inputs.count) for port, spans in outputs]
                 for result, (port, spans) in zip(results, outputs, strict=True):
