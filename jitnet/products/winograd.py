@@ -1,7 +1,9 @@
 """A convolution by Winograd's method (see `kernels.winograd`)."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -26,8 +28,8 @@ _PATCHES_FOR_GRADIENT = 128  # to repay the inverse transform
 # Costs, in multiply-adds: of transforming one value, of a tile's start and end, and of bringing in one weight
 _TRANSFORM, _TILE, _WEIGHT = 8, 8, 24
 
-
 _is_allowed = True
+_is_suspended = ContextVar("is_suspended", default=False)
 
 
 def set_winograd(allowed: bool) -> None:
@@ -40,7 +42,17 @@ def set_winograd(allowed: bool) -> None:
 
 
 def is_allowed() -> bool:
-    return _is_allowed
+    return _is_allowed and not _is_suspended.get()
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Within the block, and only in this thread, convolutions are direct."""
+    token = _is_suspended.set(True)
+    try:
+        yield
+    finally:
+        _is_suspended.reset(token)
 
 
 def best_side(plan: Plan, filters: int, geometry: Geometry) -> int | None:
@@ -48,7 +60,7 @@ def best_side(plan: Plan, filters: int, geometry: Geometry) -> int | None:
     window, positions, channels = geometry.window, geometry.positions, geometry.channels
     if window.kernel not in PATCH_SIDES or window.span != window.kernel or window.stride != (1, 1):
         return None
-    if not _is_allowed or geometry.groups > 1 or geometry.is_transposed:
+    if not is_allowed() or geometry.groups > 1 or geometry.is_transposed:
         return None
     kernel, filters = window.kernel[0], round_up(filters, plan.float_tile.lanes)
     cells = np.add.outer(geometry.taps, np.arange(channels)).reshape(-1)

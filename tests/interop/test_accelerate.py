@@ -107,3 +107,14 @@ def test_misuse():
         jn.accelerate(Model(lambda m, x: x.cummax(1)[0]))(x)
     with pytest.raises(jn.ArgumentTypeError, match=r"takes a torch\.nn\.Module"):
         jn.accelerate(len)
+
+
+def test_a_black_background_on_the_kink_of_relu_is_no_difference():
+    """With no bias yet, exact sums are zero there, and Winograd's are a rounding error to either side."""
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.Flatten(), nn.Linear(64 * 16 * 16, 3))
+    nn.init.zeros_(module[0].bias)
+    x = torch.zeros(16, 32, 16, 16)
+    x[..., 5:10, 5:10] = torch.rand(16, 32, 5, 5)
+    expected = module(x)
+    torch.testing.assert_close(jn.accelerate(module)(x), expected, rtol=1e-4, atol=1e-5)

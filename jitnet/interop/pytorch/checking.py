@@ -14,6 +14,7 @@ from jitnet.interop.pytorch.noise import QUIET_NORMAL, QUIET_UNIFORM
 from jitnet.interop.pytorch.reading import Subject, name_of
 from jitnet.interop.pytorch.weights import as_array
 from jitnet.networks.network import Network, one_or_list
+from jitnet.products import winograd
 
 if TYPE_CHECKING:
     from jitnet.interop.pytorch.conversion import Conversion
@@ -88,7 +89,8 @@ def check(conversion: "Conversion", subject: Subject, inputs: Sequence[Tensor]) 
     with torch.random.fork_rng([]), torch.enable_grad():
         found = _in_each_mode(conversion, conversion.net, subject, inputs)
         if found:  # rounding can put a value on the other side of a kink, and a small batch's statistics magnify it
-            with contextlib.suppress(RuntimeError):  # a module with a type of its own
+            # Winograd's method moves an exact zero, as on a black background, off ReLU's kink even in float64.
+            with winograd.suspended(), contextlib.suppress(RuntimeError):  # a module with a type of its own
                 for tensor in conversion.tensors.values():
                     tensor.grad, tensor.data = None, tensor.data.double()
                 doubled = [each.double() if each.is_floating_point() else each for each in inputs]
