@@ -1,10 +1,10 @@
 """From LLVM modules to addresses that can be called, by way of the disk cache."""
 
-import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from llvmlite import binding
@@ -13,6 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from jitnet.core import cache, cpu
+from jitnet.core.scopes import setting
 
 _addresses: dict[str, int] = {}
 _seconds_compiling = 0.0
@@ -22,14 +23,9 @@ if hasattr(os, "register_at_fork"):  # a fork waits for another thread's compila
     os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release)
 
 
-@contextlib.contextmanager
-def on_compile(listener: Callable[[], None]) -> Iterator[None]:
+def on_compile(listener: Callable[[], None]) -> AbstractContextManager[None]:
     """Within the block, call `listener` before each compilation."""
-    token = _listeners.set((*_listeners.get(), listener))
-    try:
-        yield
-    finally:
-        _listeners.reset(token)
+    return setting(_listeners, (*_listeners.get(), listener))
 
 
 def seconds_compiling() -> float:

@@ -1,13 +1,14 @@
 """Names for layers, losses, optimizers and the like, shared by code, configs and model files."""
 
-import contextlib
 import difflib
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 from jitnet.core.errors import ArgumentTypeError, UnknownNameError
+from jitnet.core.scopes import setting
 
 T = TypeVar("T")
 Class = TypeVar("Class", bound=type)
@@ -31,14 +32,9 @@ def is_built_in(cls: type) -> bool:
     return cls.__module__.startswith("jitnet.")
 
 
-@contextlib.contextmanager
-def as_saved() -> Iterator[None]:
+def as_saved() -> AbstractContextManager[None]:
     """A user's class may take a built-in name. Within the block, a spec without `defined_in` means the built-in one."""
-    token = _is_from_a_file.set(True)
-    try:
-        yield
-    finally:
-        _is_from_a_file.reset(token)
+    return setting(_is_from_a_file, True)
 
 
 def construct(cls: type[T], name: str, options: Mapping[str, Any]) -> T:

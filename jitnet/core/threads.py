@@ -1,15 +1,15 @@
 """How many threads a step uses."""
 
-import contextlib
 import functools
 import math
 import os
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from numba import config
 
 from jitnet.core import cgroups, checks
+from jitnet.core.scopes import setting
 
 _chosen: int | None = None
 _sharers = 1
@@ -51,11 +51,6 @@ def set_threads(threads: int) -> None:
     _chosen = checks.integer("threads", threads)
 
 
-@contextlib.contextmanager
-def using_threads(threads: int | None) -> Iterator[None]:
+def using_threads(threads: int | None) -> AbstractContextManager[None]:
     """Within the block, and only in this thread. None changes nothing."""
-    token = _chosen_here.set(_chosen_here.get() if threads is None else checks.integer("threads", threads))
-    try:
-        yield
-    finally:
-        _chosen_here.reset(token)
+    return setting(_chosen_here, _chosen_here.get() if threads is None else checks.integer("threads", threads))

@@ -1,13 +1,14 @@
 """How large a network may be, which matters most when a file describes it."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.core.memory_limit import require_memory
+from jitnet.core.scopes import setting
 from jitnet.engine.parameters import Parameter
 from jitnet.ops.nodes import Node
 
@@ -15,14 +16,9 @@ _MOST_LAYERS = 10_000
 _values_left: ContextVar[int | None] = ContextVar("values_left", default=None)
 
 
-@contextlib.contextmanager
-def from_stored_values(count: int) -> Iterator[None]:
+def from_stored_values(count: int) -> AbstractContextManager[None]:
     """Networks built within the block may have this many parameters in all, whatever their description claims."""
-    token = _values_left.set(count)
-    try:
-        yield
-    finally:
-        _values_left.reset(token)
+    return setting(_values_left, count)
 
 
 def require_room(parameters: Sequence[Parameter], dtype: np.dtype) -> None:

@@ -8,6 +8,7 @@ import functools
 import inspect
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast
@@ -16,6 +17,7 @@ import numpy as np
 
 from jitnet.core.errors import ArgumentTypeError, JitnetError, ShapeError, UnknownNameError
 from jitnet.core.registry import suggest
+from jitnet.core.scopes import setting
 from jitnet.ops.dims import describe, follows_batch
 from jitnet.ops.nodes import Node, Operation, in_order
 from jitnet.ops.operators import FUNCTIONS
@@ -30,14 +32,9 @@ _BODIES: dict[str, Callable[..., Node]] = {}
 _is_expanding = ContextVar("is_expanding", default=False)
 
 
-@contextlib.contextmanager
-def expanding() -> Iterator[None]:
+def expanding() -> AbstractContextManager[None]:
     """Within the block, the functions of `jn.ops` give primitives."""
-    token = _is_expanding.set(True)
-    try:
-        yield
-    finally:
-        _is_expanding.reset(token)
+    return setting(_is_expanding, True)
 
 
 def users_line() -> str:

@@ -1,8 +1,8 @@
 """A convolution by Winograd's method (see `kernels.winograd`)."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.checks import Shape
+from jitnet.core.scopes import setting
 from jitnet.engine.memory import equal_parts, round_up
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
@@ -45,14 +46,9 @@ def is_allowed() -> bool:
     return _is_allowed and not _is_suspended.get()
 
 
-@contextlib.contextmanager
-def suspended() -> Iterator[None]:
+def suspended() -> AbstractContextManager[None]:
     """Within the block, and only in this thread, convolutions are direct."""
-    token = _is_suspended.set(True)
-    try:
-        yield
-    finally:
-        _is_suspended.reset(token)
+    return setting(_is_suspended, True)
 
 
 def best_side(plan: Plan, filters: int, geometry: Geometry) -> int | None:
