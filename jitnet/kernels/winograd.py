@@ -11,9 +11,12 @@ from numpy import ndarray
 
 from jitnet.core.compile import helper, kernel
 from jitnet.core.entry import Here
+from jitnet.kernels.copies import copy_cells
 from jitnet.kernels.routine import call_routine
 from jitnet.kernels.tiles.base import ACCUMULATE
-from jitnet.kernels.vector import lanes
+from jitnet.kernels.tiles.float import pack_floats
+from jitnet.kernels.vector import lanes, load, splat, store, store_first
+from jitnet.kernels.winograd_transforms import OUTSIDE
 
 
 class Transformed(NamedTuple):
@@ -171,3 +174,49 @@ def multiply_points(
     _multiply(
         tile, a, a.columns if transposed else rows, rows if transposed else a.columns, b, c, here.start, here.stop, 0
     )
+
+
+@kernel
+def transpose_points(here: Here, source: Transformed, target: Transformed, panels: ndarray) -> None:
+    """Points `start` to `stop`. `panels` is the target's values, with a last axis as wide as a panel."""
+    width, rows, columns = panels.shape[2], len(target.columns), len(source.columns)
+    for point in range(here.start, here.stop):
+        for column in range(0, columns, width):
+            for row in range(0, rows, width):
+                start = point * source.point_stride + source.columns[column] + source.rows[row]
+                to = point * target.point_stride + target.columns[row] + target.rows[column]
+                depth = min(width, columns - column)
+                pack_floats(source.values, start, (1, width), depth, min(width, rows - row), panels, to)
+
+
+@kernel
+def stack_planes(x: ndarray, sources: ndarray, channels: int, stacked: ndarray) -> None:
+    """See `products.planes`. `sources` (planes, taps) has the plane of x that each tap reads, or OUTSIDE."""
+    planes, taps = sources.shape
+    size = stacked.shape[1] // sources.size
+    for index in range(len(x) * planes):
+        for tap in range(taps):
+            source = sources[index % planes, tap]
+            start, to = index // planes * x.shape[1] + source * size, index * taps * size + tap * channels
+            for cell in range(0, size, channels):
+                if source != OUTSIDE:
+                    copy_cells(x, start + cell, stacked, to + cell * taps, channels)
+                else:
+                    for c in range(0, channels, lanes(x)):
+                        store_first(stacked, to + cell * taps + c, splat(x, 0), channels - c)
+
+
+@kernel
+def add_to_planes(stacked: ndarray, sources: ndarray, channels: int, x: ndarray) -> None:
+    """The adjoint of `stack_planes`."""
+    planes, taps = sources.shape
+    size, whole = stacked.shape[1] // sources.size, channels - channels % lanes(x)
+    for index in range(len(x) * planes):
+        for tap in range(taps):
+            source = sources[index % planes, tap]
+            to, start = index // planes * x.shape[1] + source * size, index * taps * size + tap * channels
+            for cell in range(0, size if source != OUTSIDE else 0, channels):
+                for c in range(0, whole, lanes(x)):
+                    store(x, to + cell + c, load(x, to + cell + c) + load(stacked, start + cell * taps + c))
+                for c in range(whole, channels):
+                    x.flat[to + cell + c] += stacked.flat[start + cell * taps + c]

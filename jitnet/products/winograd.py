@@ -15,12 +15,13 @@ from jitnet.engine.memory import equal_parts, round_up
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
-from jitnet.kernels import product, winograd
+from jitnet.kernels import winograd
 from jitnet.kernels.tiles.base import ACCUMULATE
 from jitnet.kernels.winograd import Patches, Transformed
 from jitnet.kernels.winograd_transforms import FILTER, INPUT, OUTPUT, OUTSIDE, Transform
 from jitnet.products.direct import Direct
 from jitnet.products.geometry import Geometry
+from jitnet.products.planes import Planes
 
 PATCH_SIDES = {(3, 3): (2, 4), (5, 5): (2,)}  # of the output, for each size of kernel
 _BLOCK = 48  # patches at a time
@@ -53,39 +54,40 @@ def suspended() -> AbstractContextManager[None]:
 
 def best_side(plan: Plan, filters: int, geometry: Geometry) -> int | None:
     """The side of the output patches that cost least, or None if a plain convolution does."""
-    window, positions, channels = geometry.window, geometry.positions, geometry.channels
-    if window.kernel not in PATCH_SIDES or window.span != window.kernel or window.stride != (1, 1):
+    window, positions, face = geometry.window, geometry.positions, geometry.window.kernel[-2:]
+    if face not in PATCH_SIDES or window.span[-2:] != face or window.stride[-2:] != (1, 1):
         return None
     if not is_allowed() or geometry.groups > 1 or geometry.is_transposed:
         return None
-    kernel, filters = window.kernel[0], round_up(filters, plan.float_tile.lanes)
-    cells = np.add.outer(geometry.taps, np.arange(channels)).reshape(-1)
+    kernel, filters = face[0], round_up(filters, plan.float_tile.lanes)
+    planes, *_, channels = Planes(geometry).shape
+    cells = np.add.outer(geometry.taps, np.arange(geometry.channels)).reshape(-1)
     direct_tile = plan.best_tile(cells, plan.capacity * math.prod(positions), filters)
 
     def cost(side: int | None) -> float:
         if side is None:
             rows = plan.capacity * math.prod(positions)
             return filters * (kernel**2 * channels + _TILE) * (rows + _WEIGHT) / direct_tile.speed_up
-        rows = plan.capacity * math.prod(-(-count // side) for count in positions)
+        rows = plan.capacity * planes * math.prod(-(-count // side) for count in positions[-2:])
         changes = _TRANSFORM * rows * (round_up(channels, plan.float_tile.lanes) + filters)
         return 1.15 * (side + kernel - 1) ** 2 * (filters * (channels + _TILE) * (rows + _WEIGHT) + changes)
 
-    return min((None, *PATCH_SIDES[window.kernel]), key=cost)
+    return min((None, *PATCH_SIDES[face]), key=cost)
 
 
 class Winograd(Direct):
     def __init__(self, plan: Plan, weight: Parameter, geometry: Geometry, side: int) -> None:
         super().__init__(plan, weight, geometry)
-        shape, window, self._routine = geometry.shape, geometry.window, plan.float_tile.address()
-        self._side, self._kernel = side, window.kernel[0]
+        window, self._routine, self._planes = geometry.window, plan.float_tile.address(), Planes(geometry)
+        self._side, self._kernel, self._stacked_channels = side, window.kernel[-1], self._planes.shape[-1]
         reach = side + self._kernel - 1
         self._count = reach**2
-        self._in_x = self._patches(INPUT, self._cells(shape, reach, window.before))
+        self._in_x = self._patches(INPUT, self._cells(self._planes.shape, reach, window.before[-2:]))
         self._in_y = self._patches(OUTPUT, self._cells(self.output_shape, side, (0, 0)))
-        taps = np.arange(self._kernel**2) * self.channels
-        self._in_weight = self._patches(FILTER, np.add.outer(np.arange(self.channels), taps) * self.filters)
+        rows = np.arange(len(self.matrix)).reshape(self._planes.taps, self._kernel**2, self.channels)
+        self._in_weight = self._patches(FILTER, rows.swapaxes(1, 2).copy().reshape(-1, self._kernel**2) * self.filters)
         self._patch_count = len(self._in_x.cells)
-        self.work = plan.capacity * self._patch_count * self._count * self.channels * self.filters
+        self.work = plan.capacity * self._patch_count * self._count * self._stacked_channels * self.filters
         has_enough = plan.share * self._patch_count >= _FEWEST_PATCHES and not plan.lacks_samples_for(self.work)
         self._is_fused = has_enough or weight in plan.shared  # whose gradient needs the shards' sums
         self._block = round_up(
@@ -94,10 +96,10 @@ class Winograd(Direct):
         self._nothing = np.zeros(0, plan.dtype)
 
     def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
-        plan, y = self.plan, self.plan.tensor(self.output_shape)
+        plan, x, y = self.plan, self._planes.stack(self.plan, x), self.plan.tensor(self.output_shape)
         ending = self.ending(bias, rectify)
-        filters = self._filters_hat()
-        x_hat = self._room(self.channels)
+        filters = self._filters_hat = self._transform_filters()
+        x_hat = self._room(self._stacked_channels)
         y_hat = self._room(self.filters)
         if self._is_fused:
             given = (self._routine, self._block, x, self._in_x, x_hat, filters, y_hat, self._in_y, *ending, y)
@@ -115,12 +117,12 @@ class Winograd(Direct):
             return self._fused_backward(x, dy, dy_hat)
         self._transform(self._in_y.forward, dy, self._in_y, dy_hat)
         if self.weight.trainable:
-            dw_hat = self._transformed(self.channels, self.filters, lambda size: plan.array((1, size)))
+            dw_hat = self._transformed(self._stacked_channels, self.filters, lambda size: plan.array((1, size)))
             self._multiply_points(self._x_hat, dy_hat, dw_hat, transposed=True)
             given = (self._in_weight.inverse, self.weight.gradient.reshape(1, -1), self._in_weight, 1, dw_hat)
             plan.across(
                 winograd.transform,
-                self.channels,
+                self._stacked_channels,
                 HERE,
                 *given,
                 self._nothing,
@@ -129,26 +131,27 @@ class Winograd(Direct):
             )
         if not x.needs_gradient:
             return None
-        dx_hat = self._room(self.channels)
+        dx_hat = self._room(self._stacked_channels)
         self._multiply_points(dy_hat, self._transposed_filters_hat(), dx_hat)
-        dx = plan.zeros(self.geometry.shape)
+        dx = self._planes.zeros(plan)
         self._transform(self._in_x.inverse, dx, self._in_x, dx_hat, flags=ACCUMULATE)
-        return dx
+        return self._planes.unstack(plan, dx)
 
     def _fused_backward(self, x: Tensor, dy: Tensor, dy_hat: Transformed) -> Tensor | None:
-        plan, learns, x_hat = self.plan, self.weight.trainable, self._room(self.channels)
+        plan, learns, x_hat = self.plan, self.weight.trainable, self._room(self._stacked_channels)
         dw = plan.gradient_sums(self.weight, (1, self.weight.size)) if learns else plan.tensor((0,))
-        dw_hat = self._transformed(self.channels * learns, self.filters, lambda size: plan.scratch(1, size))
-        dx = plan.zeros(self.geometry.shape if x.needs_gradient else (0,))
+        dw_hat = self._transformed(self._stacked_channels * learns, self.filters, lambda size: plan.scratch(1, size))
+        dx = self._planes.zeros(plan) if x.needs_gradient else plan.tensor((0,))
         transposed = self._transposed_filters_hat() if x.needs_gradient else dw_hat
-        given = (self._routine, self._block, x, self._in_x, x_hat, transposed, dy_hat, self._in_y, dy)
+        stacked = self._planes.stack(plan, x) if learns else x  # which is read only for the weight's gradient
+        given = (self._routine, self._block, stacked, self._in_x, x_hat, transposed, dy_hat, self._in_y, dy)
         plan.each(
             winograd.convolve_backward,
             *(*given, dw_hat, self._in_weight, dw, dx),
             fewest_samples=self._samples_for(_PATCHES_FOR_GRADIENT),
             multiply_adds=self.work * (learns + x.needs_gradient),
         )
-        return dx if x.needs_gradient else None
+        return self._planes.unstack(plan, dx) if x.needs_gradient else None
 
     def _samples_for(self, patches: int) -> int:
         return -(-patches // self._patch_count)
@@ -156,7 +159,8 @@ class Winograd(Direct):
     def _transform(
         self, routine: int, x: Tensor, patches: Patches, transformed: Transformed, bias: Any = None, flags: int = 0
     ) -> None:
-        grain = self._patch_count if flags & ACCUMULATE else 1  # patches that overlap stay with one thread
+        # The patches of a plane overlap, so they are added by one thread.
+        grain = self._patch_count // self._planes.shape[0] if flags & ACCUMULATE else 1
         rows = self.plan.capacity * self._patch_count
         bias = self._nothing if bias is None else bias
         work = _TRANSFORM * rows * self._count * len(transformed.columns)
@@ -172,13 +176,15 @@ class Winograd(Direct):
         """For each patch, the offsets of its cells in a sample of `shape`."""
         down, across = (
             np.add.outer(np.arange(0, count, self._side), np.arange(reach) - skip)
-            for count, skip in zip(self.geometry.positions, before, strict=True)
+            for count, skip in zip(self.geometry.positions[-2:], before, strict=True)
         )
         down, across = down[:, None, :, None], across[:, None, :]
-        is_inside = (down >= 0) & (down < shape[0]) & (across >= 0) & (across < shape[1])
-        return np.where(is_inside, (down * shape[1] + across) * shape[2], OUTSIDE).reshape(-1, reach**2)
+        height, width, channels = shape[-3:]
+        is_inside = (down >= 0) & (down < height) & (across >= 0) & (across < width)
+        cells = np.add.outer(np.arange(self._planes.shape[0]) * height * width, down * width + across)
+        return np.where(is_inside, cells * channels, OUTSIDE).reshape(-1, reach**2)
 
-    def _patches(self, role: int, cells: np.ndarray, panel_stride: int = 0) -> Patches:
+    def _patches(self, role: int, cells: np.ndarray) -> Patches:
         """Prediction needs one routine of each pair, and compiles no other."""
         forward, inverse = (
             Transform.address(self.plan.dtype, self._side, self._kernel, role, way)
@@ -186,7 +192,7 @@ class Winograd(Direct):
             else 0
             for way in (True, False)
         )
-        return Patches(forward, inverse, cells, panel_stride or self.panel_width)
+        return Patches(forward, inverse, cells, self.panel_width)
 
     def _transformed(self, rows: int, columns: int, allocate: Callable[[int], Any]) -> Transformed:
         """Strides are odd numbers of panel rows, which spreads the points over the cache's sets."""
@@ -204,29 +210,20 @@ class Winograd(Direct):
         rows = plan.capacity * self._patch_count
         return self._transformed(rows, columns, lambda size: plan.tensor((-(-size // plan.capacity),)))
 
-    def _filters_hat(self) -> Transformed:
-        return self._prepared("transformed", self.weight.value, self._in_weight, self.filters)
+    def _kept(self, name: str, rows: int, columns: int) -> Transformed:
+        key = self.weight, name, self._side
+        return self._transformed(rows, columns, lambda size: self.plan.store.packed(key, (1, size)))
+
+    def _transform_filters(self) -> Transformed:
+        plan, patches, rows = self.plan, self._in_weight, self._stacked_channels
+        transformed = self._kept("transformed", rows, self.filters)
+        given = (patches.forward, self.matrix.reshape(1, -1), patches, 1, transformed, self._nothing, 0)
+        # A backward pass transposes them next. Only without one may the weight itself be derived, by folding.
+        plan.prepare(winograd.transform, rows, HERE, *given, before_others=plan.with_backward)
+        return transformed
 
     def _transposed_filters_hat(self) -> Transformed:
-        taps, spans = self._kernel**2, self.cut_into_panels(0, self.channels)
-        panels = np.array(
-            [(0, 0, (tap * self.channels + c) * self.filters, n) for c, n in spans for tap in range(taps)]
-        )
-        packed = self.plan.store.packed((self.weight, "taps"), (len(panels), self.filters, self.panel_width))
-        items, given = (
-            len(panels) * -(-self.filters // product.PACKED_AT_ONCE),
-            (self.matrix, panels, (1, self.filters)),
-        )
-        self.plan.prepare(
-            product.pack(self.plan.float_tile.pack, 1), items, HERE, *given, self.filters, packed, before_others=True
-        )
-        cells = np.add.outer(np.arange(self.filters), np.arange(taps) * self.filters) * self.panel_width
-        patches = self._patches(FILTER, cells, taps * self.filters * self.panel_width)
-        return self._prepared("transposed transformed", packed, patches, self.channels)
-
-    def _prepared(self, name: str, source: np.ndarray, patches: Patches, columns: int) -> Transformed:
-        key, rows = (self.weight, name, self._side), len(patches.cells)
-        transformed = self._transformed(rows, columns, lambda size: self.plan.store.packed(key, (1, size)))
-        given = (patches.forward, source.reshape(1, -1), patches, 1, transformed, self._nothing, 0)
-        self.plan.prepare(winograd.transform, rows, HERE, *given)
-        return transformed
+        transposed = self._kept("transposed transformed", self.filters, self._stacked_channels)
+        panels = transposed.values.reshape(1, -1, self.panel_width)
+        self.plan.prepare(winograd.transpose_points, self._count, HERE, self._filters_hat, transposed, panels)
+        return transposed

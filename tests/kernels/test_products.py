@@ -82,17 +82,40 @@ def test_winograd(kernel, side, is_fused, dtype, watched, data, threads, after):
         compare_with_reference(net, draw(1, 7), False)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("is_fused", [True, False])
+@settings(max_examples=15)
+@given(data=st.data(), threads=st.integers(1, 3), after=st.sampled_from([[], [{"type": "max_pool3d", "size": 2}]]))
+def test_winograd_in_three_dimensions(is_fused, dtype, watched, data, threads, after):
+    def draw(low, high):
+        return data.draw(st.integers(low, high))
+
+    jn.set_threads(threads)
+    options = {"stride": (draw(1, 2), 1, 1), "dilation": (draw(1, 2), 1, 1), "padding": (draw(0, 3), draw(0, 2), 1)}
+    conv = jn.Conv3D(draw(1, 40), (draw(1, 3), 3, 3), **options)
+    with (
+        mock.patch.object(winograd, "best_side", return_value=2 * draw(1, 2)),
+        mock.patch.object(winograd, "_FEWEST_PATCHES", 1 if is_fused else 10**9),
+        watched(),
+    ):
+        net = jn.Sequential([conv, *after], (draw(7, 9), draw(4, 9), draw(4, 9), draw(1, 40)), dtype=dtype)
+        compare_with_reference(net, draw(1, 4), False)
+
+
 @pytest.mark.parametrize("is_fused", [True, False])
 @pytest.mark.parametrize("frozen", [(), (0,), (1,)])
-def test_winograd_does_only_the_gradients_that_are_needed(frozen, is_fused, monkeypatch):
+@pytest.mark.parametrize(("conv", "shape"), [(jn.Conv2D, (11, 9, 3)), (jn.Conv3D, (6, 7, 9, 3))])
+def test_winograd_does_only_the_gradients_that_are_needed(conv, shape, frozen, is_fused, monkeypatch):
     def trained(side):
         monkeypatch.setattr(winograd, "best_side", lambda *_: side)
-        net = jn.Sequential([jn.Conv2D(9, 3), jn.Conv2D(5, 3)], (11, 9, 3), seed=0, dtype="float64")
+        net = jn.Sequential([conv(9, 3), conv(5, 3)], shape, seed=0, dtype="float64")
         net = net.freeze(*frozen) if frozen else net
-        jn.Trainer(net, "mse", jn.SGD(0.01)).fit(x, x[:, 4:, 4:, :1].repeat(5, -1), batch_size=7, progress=False)
+        jn.Trainer(net, "mse", jn.SGD(0.01)).fit(
+            x, x[..., 4:, 4:, :1].repeat(5, -1)[:, -net.output_shape[0] :], batch_size=7, progress=False
+        )
         return net.state_dict()
 
-    x = random_values(np.random.default_rng(0), (10, 11, 9, 3))
+    x = random_values(np.random.default_rng(0), (10, *shape))
     monkeypatch.setattr(winograd, "_FEWEST_PATCHES", 1 if is_fused else 10**9)
     assert_same_state(trained(4), trained(None), 1e-12)
 
