@@ -1,5 +1,6 @@
 """What a kernel call in a plan can be given, besides numbers, NumPy arrays and tuples."""
 
+import ctypes
 import math
 from dataclasses import dataclass, field, replace
 
@@ -22,7 +23,7 @@ class Buffer:
     words: list[np.ndarray] = field(default_factory=list)  # of the processor's records, which hold its address
 
     def move_to(self, array: np.ndarray) -> None:
-        address = array.ctypes.data
+        address = ctypes.addressof(ctypes.c_char.from_buffer(array.data))  # faster than `array.ctypes.data`
         for word in self.words:
             word[0] = address
 

@@ -42,11 +42,11 @@ class PlanCache(Generic[T]):
         self._most_keys, self._spare_bytes = most_keys, spare_bytes
         self._idle: dict[Hashable, list[T]] = {}
 
-    def take(self, key: Hashable, build: Callable[..., T], *arguments: Any) -> T:
+    def _take(self, key: Hashable, build: Callable[[], T]) -> T:
         with _lock:
             if idle := self._idle.get(key):
                 return idle.pop()
-        plan = build(*arguments)
+        plan = build()
         self._make_room(plan.nbytes)  # before it has run, and so before the system has given it any pages
         return plan
 
@@ -67,7 +67,7 @@ class PlanCache(Generic[T]):
 
     def borrow(self, key: Hashable, build: Callable[[], T]) -> "Loan[T]":
         """For a `with` block."""
-        return Loan(self, key, self.take(key, build))
+        return Loan(self, key, self._take(key, build))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PlanCache, (self._most_keys, self._spare_bytes)

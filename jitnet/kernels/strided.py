@@ -124,6 +124,16 @@ def check_indices(indices: ndarray, low: float, limit: float, fault: int, counte
             counters[HALT], found[0] = FIRST_FAULT + fault, indices.flat[i]
 
 
+@kernel
+def check_finite(x: ndarray, fault: int, counters: ndarray) -> None:
+    """Halt the replay with the given fault, unless all are finite."""
+    is_bad = False
+    for i in range(x.size):
+        is_bad |= not abs(x.flat[i]) < x.dtype.type(np.inf)
+    if is_bad:
+        counters[HALT] = FIRST_FAULT + fault
+
+
 _HUGE = np.float32(2**31)
 
 

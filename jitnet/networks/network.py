@@ -20,7 +20,6 @@ from jitnet.layers.base import Composite, Layer
 from jitnet.layers.module import Part
 from jitnet.layers.specs import to_spec
 from jitnet.networks import assembly, limits, state
-from jitnet.networks.inputs import check_values
 from jitnet.networks.internals import Internals
 from jitnet.networks.probabilities import apply_link
 from jitnet.networks.stream import Stream
@@ -255,9 +254,9 @@ class Network(Composite):
     ) -> Any:
         if precision != "full":
             checked_precision(precision, self.dtype, self.device)
-        if lengths is None and batch_size is None and self._internals.plans.is_one_plain_batch(x):
-            check_values("x", x, self._internals.index_limits[0], self.dtype)
-            return apply_link(links[0], self._internals.plans.predict_plain_batch(x, precision))
+        is_plain = lengths is None and batch_size is None and type(x) is np.ndarray
+        if is_plain and (y := self._internals.plans.serve(x, precision)) is not None:
+            return apply_link(links[0], y)
         inputs = self._internals.check_inputs(x, lengths)
         results = self._internals.plans.predict(inputs, batch_size, precision)
         linked = zip(map(apply_link, links, results), inputs.output_spans, strict=True)

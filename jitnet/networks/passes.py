@@ -67,11 +67,16 @@ class Prediction:
 
     def __init__(self, trace: Trace, draws: Iterator[int]) -> None:
         plan, self.inputs = trace.plan, input_ports(trace)
-        self.outputs = [Port(plan, y) for y in trace.forward([port.tensor for port in self.inputs])]
+        tensors = [port.tensor for port in self.inputs]
+        self._before_layers(plan, tensors)
+        self.outputs = [Port(plan, y) for y in trace.forward(tensors)]
         self._packing, self._program = plan.link(packs_separately=True)
         self.carry, self._store, self._packed_version = plan.carry, plan.store, -1
         self.holds: object = None  # a mark of what a stream has left in the inputs
         self.nbytes, self._draws, self._random_state = plan.nbytes, plan.is_random and draws, plan.random_state
+
+    def _before_layers(self, plan: Plan, inputs: list[Tensor]) -> None:
+        """For a subclass's own calls."""
 
     def run(self, batch: int) -> None:
         if self._draws:

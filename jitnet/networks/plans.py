@@ -11,9 +11,11 @@ from jitnet.core.errors import StateError
 from jitnet.core.threads import get_threads
 from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan_cache import Loan, PlanCache, capacity_for, steps_for
+from jitnet.networks import assembly
 from jitnet.networks.inputs import Inputs, batches_of
 from jitnet.networks.passes import Prediction, RoundTrip
 from jitnet.networks.recall import recalling
+from jitnet.networks.serving import Serving
 from jitnet.networks.timeline import Timeline
 from jitnet.networks.tracing import Trace
 from jitnet.products import winograd
@@ -28,6 +30,14 @@ class _AwaitingBackward(NamedTuple):
     version: int
 
 
+_Served = tuple[Hashable, Loan[Any]]  # the form of a call, and its plan
+
+
+def _give_back(served: _Served | None) -> None:
+    if served:
+        served[1].give_back()
+
+
 class Plans:
     """They hold addresses, so a network gets new ones when it is moved, copied or unpickled."""
 
@@ -39,6 +49,7 @@ class Plans:
         self._awaiting: _AwaitingBackward | None = None
         is_plain = len(timeline.inputs) == len(timeline.outputs) == 1 and not timeline.across_batch
         self._largest_plain_batch = self.prediction_batch() if is_plain else 0
+        self._at_hand: dict[str, _Served] = {}  # of one entry at most; a dict hands it over in one step
         self._capacity_for = int if timeline.across_batch else capacity_for
 
     def key(self) -> Hashable:
@@ -56,6 +67,7 @@ class Plans:
         return self._predictions.borrow((self.key(), given), lambda: self._new_prediction(*given))
 
     def _new_prediction(self, capacity: int, steps: int | None, precision: str, carries: bool, room: int) -> Prediction:
+        _give_back(self._at_hand.pop("plan", None))  # so that the cache counts it when it makes room
         timeline = recalling(self._timeline, room) if room else self._timeline
         options: Any = {"steps": steps, "carries": carries, "precision": precision}
         trace = Trace(self._store, timeline, capacity, training=False, with_backward=False, **options)
@@ -66,22 +78,32 @@ class Plans:
         widest = max(self._timeline.widest_step * (steps or 1), self._timeline.widest_sample)
         return min(_PREDICTION_BATCH, capacity_for(max(1, _PREDICTION_VALUES // widest)))
 
-    def is_one_plain_batch(self, x: Any) -> bool:
-        """The usual call of a server, in which the general way would take longer than a small network does."""
-        is_plain = type(x) is np.ndarray and x.dtype.kind in "fiu" and x.shape[1:] == self._timeline.inputs[0].shape
-        return is_plain and 0 < len(x) <= self._largest_plain_batch
-
-    def predict_plain_batch(self, x: np.ndarray, precision: str) -> np.ndarray:
-        """Without a loan, which takes as long as a small network."""
-        count = len(x)
-        given = capacity_for(count), None, precision, False, 0
-        key = self.key(), given
-        plan = self._predictions.take(key, self._new_prediction, *given)
+    def serve(self, x: np.ndarray, precision: str) -> np.ndarray | None:
+        """The output, or None unless x is one plain batch. Most calls are like the last, so its plan stays on loan."""
+        form, served = (x.shape, x.dtype, precision, self.key()), self._at_hand.pop("plan", None)
+        if served is None or served[0] != form:
+            _give_back(served)
+            if not (loan := self._serving(x, precision)):
+                return None
+            served = form, loan
         try:
-            plan.run_on(x)
-            return plan.outputs[0].array[:count].copy()
+            return served[1].plan.answer(x)
         finally:
-            self._predictions.give_back(key, plan)
+            if self._at_hand.setdefault("plan", served) is not served:
+                _give_back(served)
+
+    def _serving(self, x: np.ndarray, precision: str) -> Loan[Any] | None:
+        timeline = self._timeline
+        is_plain = x.ndim > 0 and x.dtype.kind in "fiu" and x.shape[1:] == timeline.inputs[0].shape
+        if not (is_plain and 0 < len(x) <= self._largest_plain_batch):
+            return None
+        capacity = capacity_for(len(x))
+
+        def build() -> Serving:
+            trace = self.begin_trace(capacity, training=False, with_backward=False, precision=precision)
+            return Serving(trace, self._draws, assembly.index_limits(timeline.inputs, timeline.outputs)[0])
+
+        return self._predictions.borrow((self.key(), capacity, precision), build)
 
     def predict(self, inputs: Inputs, batch_size: int | None, precision: str = "full") -> list[np.ndarray]:
         """An array for each output, with a row for each sample; or, where it has spans, for each step."""

@@ -92,7 +92,8 @@ class Tiled(Product):
         tables, rows = self.tables(tile, transposed), plan.capacity * self.rows
         panels, depth = len(tables.panels), len(tables.x_depth)
         is_large = self.matrix.nbytes > _SMALL_WEIGHT_BYTES
-        wants_parts = (is_large and plan.share < self.fewest_samples) or plan.lacks_samples_for(self.work)
+        enough = self.fewest_samples if plan.training else self.fewest_samples / 2  # with no packing to repay
+        wants_parts = (is_large and plan.share < enough) or plan.lacks_samples_for(self.work)
         by_panels = wants_parts and not overlaps and plan.can_run(product.multiply_panels)
         given, result = (tile.routines(plan.scratch, tables.row_block, tables.depth_block), x, tables), (bias, y, flags)
         if not by_panels:
