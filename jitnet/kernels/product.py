@@ -9,10 +9,13 @@ from jitnet.core.compile import helper, kernel, kernel_family
 from jitnet.core.entry import Here
 from jitnet.kernels.routine import call_routine
 from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY, Routines, left_operand
+from jitnet.kernels.vector import fetch_line
 
 # Columns of a table of panels
 X_OFFSET, Y_OFFSET, WEIGHT_OFFSET, WIDTH = range(4)
 PACKED_AT_ONCE = 32  # depths of one panel
+# The processor does not foresee a walk down long rows. So panels take turns, to read along them, and fetch ahead.
+_LONG_ROW, _ROWS_IN_TURN, _ROWS_AHEAD = 512, 8, 16
 
 
 class Tables(NamedTuple):
@@ -55,21 +58,21 @@ def _begins_group(panels: ndarray, first: int, panel: int) -> bool:
 
 @helper
 def _multiply(
-    tile: Routines, x: ndarray, tables: Tables, rows: tuple, panels: ndarray, packed: ndarray, bias: ndarray,
-    y: ndarray, flags: int,
+    tile: Routines, x: ndarray, tables: Tables, rows: tuple, depths: tuple, panels: ndarray, packed: ndarray,
+    bias: ndarray, y: ndarray, flags: int,
 ) -> None:  # fmt: skip
-    """`rows` are the first and the end, counted through all the samples."""
+    """`rows` are the first and the end, counted through all the samples. `depths` are those that `packed` holds."""
     (x_rows, x_depth, y_rows, _, samples, row_block, depth_block, depths_in_row), (top, bottom) = tables, rows
     depth = len(x_depth)
     while top < bottom:
         sample, i = top // len(x_rows) * samples, top % len(x_rows)
         height = min(row_block, len(x_rows) - i, bottom - top)
-        for k in range(0, depth, depth_block):
+        for k in range(depths[0], depths[1], depth_block):
             # The bias goes in with the first block of the sum, and ReLU follows the last.
             now = (flags & (ADD_BIAS | ACCUMULATE)) if k == 0 else ACCUMULATE
             if k + depth_block >= depth:
                 now |= flags & RECTIFY
-            row, length = k // depths_in_row, min(depth_block, depth - k)
+            row, length = (k - depths[0]) // depths_in_row, min(depth_block, depth - k)
             for panel in range(len(panels)):
                 block = (x, sample * x.shape[1] + panels[panel, X_OFFSET]), (x_rows, i), (x_depth, k)
                 places = (
@@ -93,7 +96,9 @@ def multiply(
     tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int
 ) -> None:
     """Y = X W, with the tile's flags."""
-    _multiply(tile, x, tables, (0, _rows_in(x, tables)), tables.panels, packed, bias, y, flags)
+    _multiply(
+        tile, x, tables, (0, _rows_in(x, tables)), (0, len(tables.x_depth)), tables.panels, packed, bias, y, flags
+    )
 
 
 @helper
@@ -111,47 +116,72 @@ def multiply_panels(
     """For batches with too few samples to go round. An item is one panel of a band of Y, which has `height` rows."""
     for band in range(here.start // len(tables.panels), -(-here.stop // len(tables.panels))):
         rows, first, last = _own_panels(here, x, tables, band, height)
-        _multiply(tile, x, tables, rows, tables.panels[first:last], packed[first:], bias, y, flags)
+        _multiply(
+            tile, x, tables, rows, (0, len(tables.x_depth)), tables.panels[first:last], packed[first:], bias, y, flags
+        )
+
+
+def _pack_block(pack_panel: Callable[..., None]) -> Callable[..., None]:
+    @helper
+    def pack_block(
+        source: ndarray, corner: int, strides: tuple, depth: int, panels: ndarray, offset: int, depths_in_row: int,
+        packed: ndarray,
+    ) -> None:  # fmt: skip
+        """`offset` is the column of the table that says how far after `corner` each panel begins."""
+        in_turns = strides[0] > _LONG_ROW and strides[1] == 1
+        step = depth if not in_turns else _ROWS_IN_TURN if depths_in_row == 1 else PACKED_AT_ONCE
+        for k in range(0, depth, step):
+            for panel in range(len(panels)):
+                start, width = corner + panels[panel, offset] + k * strides[0], panels[panel, WIDTH]
+                for row in range(_ROWS_AHEAD, min(_ROWS_AHEAD + step, depth - k) if in_turns else 0):
+                    for j in range(0, width, 16):
+                        fetch_line(source, start + row * strides[0] + j)
+                target = (panel * packed.shape[1] + k // depths_in_row) * packed.shape[2]
+                pack_panel(source, start, strides, min(step, depth - k), width, packed, target)
+
+    return pack_block
 
 
 @kernel_family
 def pack_and_multiply_panels(pack_panel: Callable[..., None]) -> Callable[..., None]:
+    pack_block = _pack_block(pack_panel)
+
     def pack_and_multiply_panels(
         here: Here, height: int, tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray,
         flags: int, weight: ndarray, strides: tuple,
     ) -> None:  # fmt: skip
-        """The same for weights that change at every step: a few panels at a time are packed into scratch, and used."""
+        """The same for weights that change at every step: a block of a few panels is packed into scratch, and used."""
+        depth, in_row = len(tables.x_depth), tables.depths_in_row
         for band in range(here.start // len(tables.panels), -(-here.stop // len(tables.panels))):
             rows, begin, end = _own_panels(here, x, tables, band, height)
             for first in range(begin, end, len(packed)):
                 panels = tables.panels[first : min(first + len(packed), end)]
-                for panel in range(len(panels)):
-                    start, width = panels[panel, WEIGHT_OFFSET], panels[panel, WIDTH]
-                    pack_panel(weight, start, strides, len(tables.x_depth), width, packed, panel * packed[0].size)
-                _multiply(tile, x, tables, rows, panels, packed, bias, y, flags)
+                for k in range(0, depth, tables.depth_block):
+                    length = min(tables.depth_block, depth - k)
+                    pack_block(weight, k * strides[0], strides, length, panels, WEIGHT_OFFSET, in_row, packed)
+                    _multiply(tile, x, tables, rows, (k, k + length), panels, packed, bias, y, flags)
 
     return pack_and_multiply_panels
 
 
 def _block_of_gradient(pack_panel: Callable[..., None]) -> Callable[..., None]:
     """A block of dW is (first row, last row, first panel, last panel). `depth_block` rows of dY are packed at once."""
+    pack_block = _pack_block(pack_panel)
 
     @helper
     def block_of_gradient(
         tile: Routines, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray, packed: ndarray,
         block: ndarray, flags: int,
     ) -> None:  # fmt: skip
-        x_rows, x_depth, _, panels, samples, row_block, depth_block, _ = tables
+        x_rows, x_depth, _, panels, samples, row_block, depth_block, in_row = tables
         top, bottom, first, last = block[0], block[1], block[2], block[3]
         columns, panel_size = dy.shape[1] // (len(x_rows) // samples), packed[0].size
         for sample in range(0, len(x), samples):
             rows = min(samples, len(x) - sample) * (len(x_rows) // samples)
             for i in range(0, rows, depth_block):
                 length = min(depth_block, rows - i)
-                for panel in range(first, last):
-                    start = sample * dy.shape[1] + i * columns + panels[panel, Y_OFFSET]
-                    width = panels[panel, WIDTH]
-                    pack_panel(dy, start, (columns, 1), length, width, packed, (panel - first) * panel_size)
+                corner = sample * dy.shape[1] + i * columns
+                pack_block(dy, corner, (columns, 1), length, panels[first:last], Y_OFFSET, in_row, packed)
                 for k in range(top, bottom, row_block):
                     height = min(row_block, bottom - k)
                     for panel in range(first, last):

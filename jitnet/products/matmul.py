@@ -66,5 +66,5 @@ def _product(
     tile = plan.best_tile(neighbours, count, sizes[2])
     panels = min(-(-sizes[2] // tile.panel_width), panels_in_cache(tile, len(depth)))
     packed = plan.scratch(*tile.packed_shape(panels, len(depth)), dtype=tile.packed_dtype)
-    routines = tile.routines(plan.scratch, len(rows), len(depth), is_transposed)
+    routines = tile.routines(plan.scratch, len(rows), len(depth), is_transposed, max(strides[0]))
     return product.multiply_matrices(tile.pack), lambda a, b, c: (routines, a, b, stack, packed, flags, c)

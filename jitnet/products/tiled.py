@@ -74,7 +74,8 @@ class Tiled(Product):
         spans = [(first, min(first + at_once, panels)) for first in range(0, panels, at_once)]
         height = round_up(-(-depth // -(-wanted // len(spans))), tile.row_multiple)
         blocks = np.array([(top, min(top + height, depth), *span) for top in range(0, depth, height) for span in spans])
-        given = (tile.routines(plan.scratch, tables.row_block, pack_rows, transposed=True), x, tables, dy)
+        stride = self.channels if len(self.adjacent_rows()) == 1 else 0
+        given = (tile.routines(plan.scratch, tables.row_block, pack_rows, True, stride), x, tables, dy)
         packed = plan.scratch(*tile.packed_shape(at_once, pack_rows), dtype=tile.packed_dtype)
         layout = (np.arange(depth) * self.filters, packed, blocks)
         if by_blocks:
@@ -90,7 +91,7 @@ class Tiled(Product):
         """Threads share out the samples; or panels and bands of rows, if they would have too few samples each."""
         plan, tile = self.plan, self.tile(transposed)
         tables, rows = self.tables(tile, transposed), plan.capacity * self.rows
-        panels, depth = len(tables.panels), len(tables.x_depth)
+        panels, depth = len(tables.panels), tables.depth_block
         is_large = self.matrix.nbytes > _SMALL_WEIGHT_BYTES
         enough = self.fewest_samples if plan.training else self.fewest_samples / 2  # with no packing to repay
         wants_parts = (is_large and plan.share < enough) or plan.lacks_samples_for(self.work)

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import jitnet as jn
@@ -60,6 +60,7 @@ def gradients_of(net, x, y, precision):
 @pytest.mark.usefixtures("_rounding_small_products")
 @settings(max_examples=12)
 @given(st.integers(1, 600), st.integers(1, 100), st.integers(5, 240), st.integers(1, 3))
+@example(300, 531, 70, 2)  # long rows, whose panels are packed in turns
 def test_factors_are_rounded_and_sums_are_not(features, units, batch, threads):
     jn.set_threads(threads)
     rng = np.random.default_rng(features)
@@ -172,7 +173,7 @@ from jitnet.core import cpu, entry, native
 from jitnet.kernels.tiles.matrix_unit import MatrixRoutine, MatrixTile
 
 tile = MatrixTile(np.dtype(np.float32))
-assert all(tile.routines(lambda *_: None, 9, 9, transposed).round_left for transposed in (False, True))
+assert all(tile.routines(lambda *_: None, 9, 9, transposed).copy_left for transposed in (False, True))
 for module in MatrixRoutine("tile", tile.dtype, cpu.AVX512).module, tile.thread_set_up._build("a", (entry.HERE_TYPE,)):
     print(native._target_machine().emit_assembly(module), "=====")
 """

@@ -23,6 +23,10 @@ CASES = {
     "several row blocks": (lambda: [jn.Dense(19), jn.ReLU()], (23,), 523),
     "several groups of gradient panels": (lambda: [jn.Dense(1031)], (67,), 200),
     "split by panels": (lambda: [jn.Dense(259), jn.ReLU()], (263,), 7),
+    "long rows, split by panels": (lambda: [jn.Dense(531), jn.ReLU()], (581,), 21),
+    "lines that crowd the cache": (lambda: [jn.Dense(37)], (1024,), 43),
+    "the same in groups": (lambda: [jn.Conv1D(18, 1, groups=2)], (23, 1024), 3),
+    "the same in overlapping windows": (lambda: [jn.Conv1D(5, 2)], (70, 512), 2),
     "unpacked": (lambda: [jn.Dense(259), jn.ReLU()], (263,), 3),
     "one large image": (lambda: [jn.Conv2D(5, 3, padding=1), jn.ReLU()], (31, 29, 3), 1),
     "large kernel on one image": (lambda: [jn.Conv2D(67, 3, padding=1), jn.ReLU()], (4, 5, 65), 1),
@@ -48,6 +52,15 @@ def test_matches_the_reference(case, threads, dtype, watched):
     jn.set_threads(threads)
     with watched():
         compare_with_reference(jn.Sequential(layers(), shape, dtype=dtype), batch, False)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_transposed_operand_that_crowds_the_cache(dtype, watched):
+    left, right = jn.Input((45, 1024)), jn.Input((45, 19))
+    a, b = (random_values(np.random.default_rng(0), (3, *node.shape)) for node in (left, right))
+    with watched():
+        net = jn.Graph([left, right], jn.ops.swapaxes(left, 1, 2) @ right, dtype=dtype)
+        assert_close(net.predict([a, b]), a.swapaxes(1, 2) @ b)
 
 
 @pytest.mark.parametrize("threads", [16, 64])

@@ -8,7 +8,7 @@ A and C are reached through tables of offsets, so A can be a matrix, its transpo
 being copied. B is packed by the tile, and may be read up to the next whole vector. Nothing outside the listed cells of
 A, C and the bias is touched. Rows of C may overlap; they are finished one after the other.
 
-A tile that rounds has a second routine, which copies a block of A into scratch once for all the panels that it meets.
+A tile may have a second routine, which copies a block of A into scratch once for all the panels that it meets.
 """
 
 from abc import ABC, abstractmethod
@@ -46,20 +46,20 @@ class Routines(NamedTuple):
     """A tile as kernels take it."""
 
     multiply: int
-    round_left: int  # zero if A is read where it lies
-    room: Any  # for a rounded block of A, with the tables that reach it
+    copy_left: int  # zero if A is read where it lies
+    room: Any  # for a copied block of A, with the tables that reach it
     rows: np.ndarray
     depth: np.ndarray
 
 
 @helper
 def left_operand(tile: Routines, places: tuple, height: int, length: int, is_new: bool) -> tuple:
-    """Where the tile is to read a block of A, given with its two tables. Unless `is_new`, it has been rounded."""
-    if not tile.round_left:
+    """Where the tile is to read a block of A, given with its two tables. Unless `is_new`, it has been copied."""
+    if not tile.copy_left:
         return places
     if is_new:
         sizes = height, length, tile.room.shape[1]
-        call_routine(tile.round_left, (places[0], places[1], places[2], (tile.room, 0)), sizes)
+        call_routine(tile.copy_left, (places[0], places[1], places[2], (tile.room, 0)), sizes)
     return (tile.room, 0), (tile.rows, 0), (tile.depth, 0)
 
 
@@ -81,8 +81,13 @@ class Tile(ABC):
         self.most_depth = max(128, _PANEL_BYTES // (self.panel_width * dtype.itemsize))  # in one call
 
     @abstractmethod
-    def routines(self, scratch: Callable[..., Any], rows: int, depth: int, transposed: bool = False) -> Routines:
-        """For blocks of up to that size. A is `transposed` if its neighbouring cells follow `a_rows`."""
+    def routines(
+        self, scratch: Callable[..., Any], rows: int, depth: int, transposed: bool = False, stride: int = 0
+    ) -> Routines:
+        """For blocks of up to that size. A is `transposed` if its neighbouring cells follow `a_rows`.
+
+        If those have no gaps, `stride` may tell how far apart the depths lie.
+        """
 
     def suits(self, neighbours: np.ndarray, count: int, columns: int) -> bool:
         """Whether it can do, and pays for, an A with that table of neighbouring cells and `count` in the other."""
@@ -91,3 +96,7 @@ class Tile(ABC):
     def packed_shape(self, panels: int, depth: int) -> tuple[int, int, int]:
         whole = -(-depth // self.depth_multiple) * self.depth_multiple
         return panels, whole // self.depths_in_row, self.panel_width
+
+    def pitch_for(self, length: int) -> int:
+        """An odd number of vectors, which spreads the rows over the cache's sets."""
+        return (-(-length // self.lanes) | 1) * self.lanes

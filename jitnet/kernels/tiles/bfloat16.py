@@ -28,7 +28,9 @@ class Bfloat16Tile(RoundingTile):
         """On Intel's cores the instruction is too slow to gain anything."""
         return cpu.has_bfloat16() and cpu.is_amd()
 
-    def routines(self, scratch: Callable[..., Any], rows: int, depth: int, transposed: bool = False) -> Routines:
+    def routines(
+        self, scratch: Callable[..., Any], rows: int, depth: int, transposed: bool = False, stride: int = 0
+    ) -> Routines:
         lines, length = (self.pairs_in(depth), rows) if transposed else (rows, self.pairs_in(depth))
         pitch = self.pitch_for(length)
         tables = np.arange(lines) * pitch, np.arange(length)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,9 @@ from jitnet.kernels.vector import lanes, load, load_first, store, transpose
 
 _UNROLL = 4
 _LINE_BITS = 512
+# Addresses that agree within a page compete for a few places in each cache. This many such lines push each other out.
+_PAGE = 4096
+_CROWDED = 32 * _PAGE
 
 
 @helper
@@ -49,8 +53,36 @@ class FloatTile(Tile):
         """For kernels that never round, and call the routine themselves."""
         return FloatRoutine.address(self.dtype)
 
-    def routines(self, scratch: Callable[..., Any], rows: int, depth: int, transposed: bool = False) -> Routines:
+    def routines(
+        self, scratch: Callable[..., Any], rows: int, depth: int, transposed: bool = False, stride: int = 0
+    ) -> Routines:
+        if transposed and stride and depth * math.gcd(stride * self.dtype.itemsize, _PAGE) >= _CROWDED:
+            pitch = self.pitch_for(rows)
+            tables = np.arange(rows), np.arange(depth) * pitch
+            return Routines(self.address(), CopyColumns.address(self.dtype), scratch(depth, pitch), *tables)
         return Routines(self.address(), 0, np.zeros((0, 0), self.dtype), *np.zeros((2, 0), np.int64))
+
+
+class CopyColumns(Routine):
+    """Copies a block of a transposed matrix into scratch. At a width of 1,024, its own lines would crowd the cache."""
+
+    pointers, integers = "dttd", 3
+
+    def write(self) -> None:
+        builder = self.builder
+        a, a_rows, a_depth, room, rows, depth, pitch = builder.function.args
+        corner, whole = self.at(a, self.look_up(a_rows, 0)), builder.and_(rows, I64(-self.lanes))
+
+        def line(k: Any, _: Any) -> None:
+            source, target = self.at(corner, self.look_up(a_depth, k)), self.at(room, builder.mul(k, pitch))
+
+            def copy(count: Any, i: Any, _: Any) -> None:
+                emit.store(builder, self.at(target, i), emit.load(builder, self.at(source, i), self.vector, count))
+
+            self.loop(I64(0), whole, self.lanes, [], functools.partial(copy, None))
+            self.loop(whole, rows, self.lanes, [], functools.partial(copy, builder.sub(rows, whole)))
+
+        self.loop(I64(0), depth, 1, [], line)
 
 
 class FloatRoutine(Routine):

@@ -62,7 +62,9 @@ class MatrixTile(RoundingTile):
     def pays_here() -> bool:
         return cpu.has_matrix_unit()
 
-    def routines(self, scratch: Callable[..., Any], rows: int, depth: int, transposed: bool = False) -> Routines:
+    def routines(
+        self, scratch: Callable[..., Any], rows: int, depth: int, transposed: bool = False, stride: int = 0
+    ) -> Routines:
         lines, pitch = -(-rows // self.lanes) * self.lanes, self.pitch_for(self.pairs_in(depth))
         rounding = Rounding.address(self.dtype, COLUMNS_TO_ROWS if transposed else ROWS)
         tables = np.arange(lines) * pitch, np.arange(pitch)

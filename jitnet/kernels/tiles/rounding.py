@@ -103,10 +103,6 @@ class RoundingTile(Tile):
     def pairs_in(self, depth: int) -> int:
         return self.packed_shape(1, depth)[1]
 
-    def pitch_for(self, length: int) -> int:
-        """An odd number of vectors, which spreads the rows over the cache's sets."""
-        return (-(-length // self.lanes) | 1) * self.lanes
-
 
 class Rounding(Routine):
     """Makes pairs of a block of A, in whole vectors. Zeros fill up the depth."""
