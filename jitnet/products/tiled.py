@@ -63,7 +63,9 @@ class Tiled(Product):
         pack_rows = equal_parts(self.samples * self.rows, 256)
         tables = self.tables(tile)
         tables = tables._replace(row_block=round_up(_GRADIENT_ROWS, tile.row_multiple), depth_block=pack_rows)
-        shard_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) // 2
+        # Blocks read the whole batch again from a far cache, so with many rows even a large copy is cheaper.
+        leeway = 2 if plan.share * self.rows >= 2 * _ROWS else 0.5
+        shard_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) * leeway
         has_blocks_for_all = self.matrix.size >= plan.threads * tables.row_block * self.panel_width
         wants_blocks = shard_copies_cost_more or (has_blocks_for_all and plan.lacks_samples_for(self.work))
         by_blocks = wants_blocks and self.weight not in plan.shared and plan.can_run(product.weight_gradient_blocks)
