@@ -1,8 +1,8 @@
 """Winograd's convolution: a matrix product for each point of the transform, with a row for each patch.
 
 `winograd_transforms.py` has the method. `convolve` and its gradient take a block of patches through all the steps while
-it is in cache. Where a thread has too few patches to repay reading the transformed filters, the steps are stages of
-their own, and threads share out the points. `x_hat` is the transform of x.
+it is in cache. Where a block is too little to repay reading the transformed filters, the steps are stages of their
+own, and threads share out the points. `x_hat` is the transform of x.
 """
 
 from typing import NamedTuple

@@ -26,6 +26,8 @@ from jitnet.products.planes import Planes
 PATCH_SIDES = {(3, 3): (2, 4), (5, 5): (2,)}  # of the output, for each size of kernel
 _BLOCK = 48  # patches at a time
 _FEWEST_PATCHES = 48  # for each shard; with fewer, threads share out the points instead
+# So they do with transformed filters that each block would fetch again, unless the batch's transforms are too large.
+_CACHED_FILTER_BYTES, _MOST_BATCH_BYTES = 4 << 20, 64 << 20
 _PATCHES_FOR_GRADIENT = 128  # to repay the inverse transform
 # Costs, in multiply-adds: of transforming one value, of a tile's start and end, and of bringing in one weight
 _TRANSFORM, _TILE, _WEIGHT = 8, 8, 24
@@ -89,7 +91,11 @@ class Winograd(Direct):
         self._patch_count = len(self._in_x.cells)
         self.work = plan.capacity * self._patch_count * self._count * self._stacked_channels * self.filters
         has_enough = plan.share * self._patch_count >= _FEWEST_PATCHES and not plan.lacks_samples_for(self.work)
-        self._is_fused = has_enough or weight in plan.shared  # whose gradient needs the shards' sums
+        point_bytes, channels = self._count * plan.dtype.itemsize, self._stacked_channels
+        has_large_filters = point_bytes * channels * self.filters > _CACHED_FILTER_BYTES
+        batch_bytes = point_bytes * plan.capacity * self._patch_count * (channels + self.filters)
+        by_points = not has_enough or (has_large_filters and batch_bytes <= _MOST_BATCH_BYTES)
+        self._is_fused = not by_points or weight in plan.shared  # whose gradient needs the shards' sums
         self._block = round_up(
             equal_parts(plan.share * self._patch_count, _BLOCK + _BLOCK // 2), plan.float_tile.row_multiple
         )
