@@ -12,6 +12,7 @@ import jitnet as jn
 from jitnet.core.threads import using_threads
 from jitnet.engine.rounding import rounding_tile
 from jitnet.kernels.behind_pooling import MOST_PIECES, MOST_VECTORS, InputSums, WeightSums
+from jitnet.kernels.tiles.float import CopyColumns
 from jitnet.kernels.winograd_transforms import FILTER, INPUT, OUTPUT, Transform
 from jitnet.products.winograd import PATCH_SIDES
 
@@ -26,6 +27,7 @@ def _routines() -> None:
     for routine, pieces in itertools.product((InputSums, WeightSums), range(1, MOST_PIECES + 1)):
         for vectors in range(1, MOST_VECTORS // pieces + 1):
             routine.address(_FLOAT32, pieces, vectors)
+    CopyColumns.address(_FLOAT32)
     rounding_tile()
 
 
@@ -44,6 +46,7 @@ def steps() -> list[Callable[[], object]]:
     models: list[tuple[Any, ...]] = [
         ([first, pool, first, pool, first, "batch_norm", pool], (32, 32, 1), 8),
         *(([first, first], (side, side, 32), 4) for side in (8, 32)),
+        ([first | {"type": "conv3d"}] * 2, (4, 8, 8, 32), 4),
         ([{"type": "dense", "units": 300}] * 2, (300,), 16),
         *(([], (4,), 8, dtype) for dtype in ("float64", "uint8", "int8", "int16", "uint16", "int32", "int64")),
         *(([{"type": cell, "units": 4}], (3, 2), 8) for cell in ("rnn", "gru", "lstm")),

@@ -147,6 +147,7 @@ from jitnet.benchmarks.written.workloads import WRITTEN
 from jitnet.cli.main import main
 from jitnet.core import native
 import jitnet as jn
+import numpy as np
 
 main(["warmup"], standalone_mode=False)
 warm = set(native._addresses)
@@ -154,6 +155,8 @@ for workload in [*(WORKLOADS | DEPTHWISE).values(), *list(WRITTEN.values())[:-1]
     net, (x, y) = workload.network(), workload.data()
     workload.trainer(net).fit(x[: workload.batch], y[: workload.batch], batch_size=workload.batch, progress=False)
     net.predict(x[:1]), net.predict_proba(x[:99])
+net = jn.Sequential([jn.Conv3D(24, 3), jn.Conv3D(40, 3, padding=1), "flatten", jn.Dense(2)], (9, 10, 10, 16))
+jn.Trainer(net).step(np.ones((6, *net.input_shape), np.float32), np.zeros(6, int))
 main(["train", "--epochs", "1"], standalone_mode=False)
 print(sorted(set(native._addresses) - warm))
 """
