@@ -157,7 +157,7 @@ from jitnet.training.trainer import Trainer
 
 if TYPE_CHECKING:
     from jitnet.interop.onnx_export import export_onnx
-    from jitnet.interop.pytorch.acceleration import accelerate
+    from jitnet.interop.pytorch.acceleration import accelerate, explain
     from jitnet.interop.pytorch.transfer import from_torch, to_torch
     from jitnet.runs.predictor import Predictor, load_predictor
 
@@ -171,6 +171,7 @@ _ON_DEMAND = {
     "from_torch": "interop.pytorch.transfer",
     "to_torch": "interop.pytorch.transfer",
     "accelerate": "interop.pytorch.acceleration",
+    "explain": "interop.pytorch.acceleration",
 }
 
 
@@ -345,6 +346,7 @@ __all__ = [
     "activation",
     "check_gradients",
     "create_layer",
+    "explain",
     "export_onnx",
     "formula",
     "from_torch",

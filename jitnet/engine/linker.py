@@ -4,7 +4,7 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import from_dtype, types
@@ -31,6 +31,14 @@ def _type_of(value: Any, encode: Callable[[Any], types.Type]) -> types.Type:
     if isinstance(value, tuple):
         return types.BaseTuple.from_types([_type_of(member, encode) for member in value], type(value))
     return encode(value)
+
+
+class Binding(NamedTuple):
+    """One call as the driver reads it (see `core.entry`). The record is valid while the arguments live."""
+
+    entry: int
+    record: np.ndarray
+    pointers: list[int]  # the places in the record that hold the address of an array with at least one value
 
 
 class Workspace:
@@ -77,13 +85,15 @@ class Workspace:
         address = base + self._batch_offsets[owner] if owner.array is None else owner.array.ctypes.data
         return [address, owner.size * owner.dtype.itemsize, 0, 0]
 
-    def bind(self, kernel: Kernel, arguments: tuple[Any, ...], per_sample: bool) -> tuple[int, np.ndarray]:
-        """The entry and the record (see `core.entry`) of one call. The record is valid while the arguments live."""
+    def bind(self, kernel: Kernel, arguments: tuple[Any, ...], per_sample: bool) -> Binding:
         words: list[int] = []
+        pointers: list[int] = []
         borrowed: list[tuple[Borrowed, int]] = []
         exposed: list[tuple[Buffer, int]] = []
 
         def encode(value: Any) -> types.Type:
+            if isinstance(value, Tensor | Scratch | np.ndarray) and math.prod(value.shape):
+                pointers.append(len(words))
             if isinstance(value, Tensor):
                 where = self._locate(value.buffer)
                 if value.buffer.array is not None:
@@ -118,4 +128,4 @@ class Workspace:
             value.records.append(record[position : position + 6])
         for buffer, position in exposed:
             buffer.words.append(record[position : position + 1])
-        return entry, record
+        return Binding(entry, record, pointers)

@@ -1,6 +1,7 @@
 """Aligned arrays, and the packing of short-lived buffers into one."""
 
 import math
+import mmap
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
@@ -26,6 +27,12 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     raw = np.zeros(size + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def reserved(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An array that only holds a range of addresses. Unlike `np.empty`, it never takes pages that are resident."""
+    pages = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
+    return np.frombuffer(pages, dtype).reshape(shape)
 
 
 class Lifetime(NamedTuple):

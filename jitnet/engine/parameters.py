@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from jitnet.core.checks import Shape
 from jitnet.engine.device import CPU, Device
-from jitnet.engine.memory import ALIGNMENT, round_up
+from jitnet.engine.memory import ALIGNMENT, reserved, round_up
 from jitnet.engine.mirrors import on_host
 from jitnet.kernels.embedding import UNLISTED
 
@@ -68,12 +68,21 @@ class Parameter:
         return math.prod(self.shape)
 
     @property
+    def stored_shape(self) -> Shape:
+        """The shape of `value` and `gradient`."""
+        return tuple(self.shape[axis] for axis in self.axes or range(len(self.shape)))
+
+    @property
     def trainable(self) -> bool:
         return self.learned and not self.frozen
 
     def initialize(self, rng: np.random.Generator) -> None:
         self.outside_view(self.value)[...] = self.initializer(rng, self.shape)
         del self.initializer  # which pickle may be unable to take
+
+    def reserve(self, dtype: np.dtype) -> None:
+        """Give it addresses but no memory, for plans that borrow the real arrays at each replay."""
+        self._arrays = reserved(self.stored_shape, dtype), reserved(self.stored_shape, dtype)
 
     def outside_view(self, array: np.ndarray) -> np.ndarray:
         """`value` or `gradient` with its axes as in the state dict."""
@@ -110,7 +119,7 @@ class ParameterStore:
             size += round_up(parameter.size, ALIGNMENT // dtype.itemsize)
         self._buffers = [device.zeros(size, dtype, resident=True) for _ in ("values", "gradients")]
         for parameter in parameters:
-            shape = tuple(parameter.shape[axis] for axis in parameter.axes or range(len(parameter.shape)))
+            shape = parameter.stored_shape
             views = tuple(flat[parameter.offset :][: parameter.size].reshape(shape) for flat in self._buffers)
             for view, old in zip(views, parameter._arrays, strict=False):
                 view[...] = on_host(old)

@@ -63,6 +63,7 @@ class Plan:
         shared: The parameters that more than one node uses.
         side_work: Multiply-adds in a few large `across` calls, which alone are worth the threads that they bring.
         weights: How many values of parameters each shard reads.
+        borrows_weights: Whether the weights lie in a caller's memory, where they may change before any replay.
     """
 
     def __init__(
@@ -78,11 +79,12 @@ class Plan:
         shared: Collection[Parameter] = (),
         side_work: int = 0,
         weights: int = 0,
+        borrows_weights: bool = False,
     ) -> None:
         self.store, self.device, self.can_run = store, store.device, store.device.can_run
         self.dtype = store.dtype
         self.capacity = capacity
-        self.training, self.with_backward = training, with_backward
+        self.training, self.with_backward, self.borrows_weights = training, with_backward, borrows_weights
         self.float_tile, self.shared = self.device.float_tile(self.dtype), shared
         rounding = rounding_tile() if precision == "bf16" else None
         self.tiles: list[Tile] = [rounding, self.float_tile] if rounding else [self.float_tile]
@@ -94,6 +96,7 @@ class Plan:
         shards = _shards_within(self._usual_threads, min(work // each_shard, capacity // fewest_samples))
         self.shards = min(shards, capacity)
         self.share = -(-capacity // self.shards)
+        self.arrays: list[np.ndarray] = []
         self.nbytes = 0  # of its own arrays and, once it is linked, its workspace
         self.counters = self.array(
             driver.FIRST_SHARD + self.threads * _MOST_SHARDS_PER_THREAD * driver.SPACING, np.int64
@@ -142,6 +145,7 @@ class Plan:
     def array(self, shape: int | Shape, dtype: DTypeLike | None = None, *, resident: bool = False) -> np.ndarray:
         """Zeros that last as long as the plan (see `Device.zeros`)."""
         array = self.device.zeros(shape, dtype or self.dtype, resident=resident)
+        self.arrays.append(array)
         self.nbytes += array.nbytes
         return array
 
@@ -287,6 +291,8 @@ class Plan:
     def new_section(self, work: int) -> None:
         """Put the calls that follow into another program, which may use the tensors of this one."""
         self._sections.append(_Section(work))
+        if self.borrows_weights:  # another plan may have packed other weights in the meantime
+            self._packed.clear()
 
     # Linking
 

@@ -16,6 +16,7 @@ from jitnet.core.entry import CallableEntry
 from jitnet.core.errors import StateError
 from jitnet.engine.linker import Workspace
 from jitnet.engine.operands import HERE
+from jitnet.engine.relocation import Relocation
 from jitnet.engine.schedule import Call, Exchange, HostCall, Stage
 from jitnet.engine.team import TEAM, Trials, threading_layer
 from jitnet.kernels import driver
@@ -69,16 +70,17 @@ class _Compiled:
         self, stages: list[Stage], workspace: Workspace, counters: np.ndarray, threads: int, set_ups: list[Kernel]
     ) -> None:
         chains = [chain for stage in stages for chain in stage.chains]
-        bound = [
+        self.bindings = [
             workspace.bind(call.kernel, call.arguments, chain.items == driver.WHOLE_BATCH)
             for chain in chains
             for call in chain.calls
         ]
         for_each_thread = [workspace.bind(kernel, (HERE,), False) for kernel in set_ups]
         limits = _spans(chain.calls for chain in chains)
-        timers = np.zeros((threads * (_profiles is not None), len(bound) + 16), np.int64)  # rows a cache line apart
+        timers = np.zeros((threads * (_profiles is not None), len(self.bindings) + 16), np.int64)  # rows a line apart
         if _profiles is not None:
             _profiles.append(([call for chain in chains for call in chain.calls], timers))
+        self.calls = np.array([(entry, record.ctypes.data) for entry, record, _ in self.bindings], np.int64)
         script = driver.Script(
             np.array(
                 [(*span, stage.shards) for span, stage in zip(_spans(s.chains for s in stages), stages, strict=True)],
@@ -91,21 +93,21 @@ class _Compiled:
                 ],
                 np.int64,
             ),
-            np.array([(entry, record.ctypes.data) for entry, record in bound], np.int64),
-            np.array([(entry, record.ctypes.data) for entry, record in for_each_thread], np.int64).reshape(-1, 2),
+            self.calls,
+            np.array([(entry, record.ctypes.data) for entry, record, _ in for_each_thread], np.int64).reshape(-1, 2),
             counters,
             timers,
             threads,
             _yield_core(),
         )
-        entry, record = workspace.bind(driver.work, (HERE, script), False)
-        self._alive = [stages, workspace, bound, for_each_thread, script, record]  # all that the tables point to
+        entry, record, _ = workspace.bind(driver.work, (HERE, script), False)
+        self._alive = [stages, workspace, for_each_thread, script, record]  # all that the tables point to
         self.alone = self.together = functools.partial(CallableEntry(entry), record.ctypes.data)
         running = min(threads, numba.config.NUMBA_NUM_THREADS)
         if running > 1:
             threading_layer()  # the region's code calls into it
             arguments = (HERE, entry, record.ctypes.data, running, counters)
-            entry, record = workspace.bind(driver.work_together, arguments, False)
+            entry, record, _ = workspace.bind(driver.work_together, arguments, False)
             self._alive.append(record)
             self.together = functools.partial(CallableEntry(entry), record.ctypes.data)
 
@@ -123,7 +125,7 @@ class Program:
         work: int,
         set_ups: list[Kernel],
     ) -> None:
-        self._counters, self._faults = counters, faults
+        self.workspace, self._counters, self._faults = workspace, counters, faults
         self._fewest_parallel_steps = TEAM.worthwhile_work / max(work, 1) if threads > 1 else np.inf
         self._trials = Trials() if threads > 1 and work < _SURELY_WORTH_THREADS and _profiles is None else None
         self._parts: list[_Compiled | HostCall] = []
@@ -134,6 +136,12 @@ class Program:
                 self._parts.append(
                     _Compiled([s for s in group if isinstance(s, Stage)], workspace, counters, threads, set_ups)
                 )
+
+    def relocation(self) -> Relocation:
+        """The means to replay it on other memory. The program must not call Python."""
+        (part,) = self._parts
+        assert isinstance(part, _Compiled)
+        return Relocation(part.bindings, part.calls)
 
     def run(self, batch: int, steps: int = 1) -> bool:
         """Replay `steps` times on `batch` samples. False if a kernel found a loss that is not finite, and stopped."""

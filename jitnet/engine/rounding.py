@@ -48,7 +48,7 @@ def rounding_tile() -> RoundingTile | None:
 
 
 def _call(kernel: Kernel, *arguments: object) -> None:
-    entry, record = Workspace([], 1, 1, _FLOAT32).bind(kernel, arguments, False)
+    entry, record, _ = Workspace([], 1, 1, _FLOAT32).bind(kernel, arguments, False)
     CallableEntry(entry)(record.ctypes.data, 0, 1, 0, 0, 1, 0)
 
 

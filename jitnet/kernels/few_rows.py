@@ -51,8 +51,8 @@ def multiply(here: Here, x: ndarray, weight: ndarray, bias: ndarray, floor: floa
 
 
 @kernel
-def multiply_transposed(here: Here, y: ndarray, weight: ndarray, x: ndarray) -> None:
-    """Columns `start` to `stop` of x = y Wᵀ."""
+def multiply_transposed(here: Here, y: ndarray, weight: ndarray, bias: ndarray, floor: float, x: ndarray) -> None:
+    """Columns `start` to `stop` of x = max(y Wᵀ + bias, floor). `bias` may be empty."""
     depth, width = weight.shape
     step = lanes(x)
     whole = width - width % (2 * step)
@@ -64,4 +64,5 @@ def multiply_transposed(here: Here, y: ndarray, weight: ndarray, x: ndarray) -> 
                 odd += load(y, row * width + j + step) * load(weight, k * width + j + step)
             for j in range(whole, width, step):
                 even += load_first(y, row * width + j, width - j) * load_first(weight, k * width + j, width - j)
-            x.flat[row * depth + k] = total(even + odd)
+            value = total(even + odd) + bias[k] if len(bias) else total(even + odd)
+            x.flat[row * depth + k] = floor if value < floor else value

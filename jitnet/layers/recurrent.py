@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -116,6 +117,24 @@ class _WithCell(Recurrent):
         return steps * self._cell.gates * self.units * (features + self.units)
 
     def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        h, c = self._first_state(plan, x)
+        sequence, through_steps = self._trace_steps(plan, x, h, c, is_carried=bool(plan.carry and x.lengths))
+
+        def backward(dy: Tensor) -> list[Tensor | None]:
+            # The loop changes dh in place, and dy may have other readers.
+            dh = plan.zeros(h.shape) if self.return_sequences else plan.copy(dy)
+            return [through_steps(dy, dh, plan.zeros(c.shape))]
+
+        return sequence if self.return_sequences else h, backward
+
+    def _trace_steps(
+        self, plan: Plan, x: Tensor, h: Tensor, c: Tensor, *, is_carried: bool
+    ) -> tuple[Tensor, Callable[[Tensor, Tensor, Tensor], Tensor | None]]:
+        """The loop over time, which turns the first state (h, c) into the last. That is zero unless it `is_carried`.
+
+        Returns every step's output and the backward pass. That takes the gradients of the outputs and of the last
+        state, turns the latter into those of a carried first state, and returns that of x.
+        """
         weight_ih, weight_hh, bias_ih, bias_hh = self._parameters.values()
         cell, steps, units, width = self._cell, x.shape[0], self.units, self._cell.gates * self.units
         each = functools.partial(plan.each, fewest_samples=self._fewest_samples)
@@ -132,8 +151,7 @@ class _WithCell(Recurrent):
         # Not in a stream, whose bits must not depend on how it is cut.
         at_once = plan.share <= MOST_ROWS < steps and plan.device.has_shards and not plan.carry
         sums = (from_input.forward(x, bias_ih) if at_once else plan.tensor((width,)), plan.tensor((width,)))
-        h, c = self._first_state(plan, x)
-        manner = self._reverse, bool(plan.carry and x.lengths)
+        manner = self._reverse, is_carried
         sequence = plan.tensor((steps, units)) if self.return_sequences else nothing
         routines = tile.routines(plan.scratch, plan.share, max(x.shape[1], units))
         given = (routines, x, lengths, *products, *manner, *sums, h, c, before, kept, sequence)
@@ -157,10 +175,9 @@ class _WithCell(Recurrent):
 
         d_state = self._note_recurrence(plan, x, trace_jacobians)
 
-        def backward(dy: Tensor) -> list[Tensor | None]:
+        def backward(dy: Tensor, dh: Tensor, dc: Tensor) -> Tensor | None:
             d_input_sums, d_hidden_sums = sums_gradients(steps)
-            # The loop changes dh in place, and dy may have other readers.
-            d_state[:] = plan.zeros(h.shape) if self.return_sequences else plan.copy(dy), plan.zeros(c.shape)
+            d_state[:] = dh, dc
             to_state = _step_product(from_state, tile, bias_hh, d_input_sums.size, units, transposed=True)
             routines = tile.routines(plan.scratch, plan.share, width)
             given = (routines, dy if self.return_sequences else nothing, lengths, to_state, *manner, before, kept)
@@ -174,9 +191,9 @@ class _WithCell(Recurrent):
             for product, factor, gradient in [(from_input, x, d_input_sums), (from_state, before, d_hidden_sums)]:
                 if product.weight.trainable:
                     product.weight_gradient(factor, gradient)
-            return [from_input.input_gradient(d_input_sums) if x.needs_gradient else None]
+            return from_input.input_gradient(d_input_sums) if x.needs_gradient else None
 
-        return sequence if self.return_sequences else h, backward
+        return sequence, backward
 
 
 @LAYERS.register("rnn")

@@ -30,6 +30,7 @@ class Trace(Evaluation):
         steps: What sequences are padded to, if they have lengths of their own.
         carries: Whether recurrent layers go on from the state that the last replay left.
         rtrl_work: For each sample, if the plan goes on to RTRL. That follows each layer, so none is fused.
+        borrows_weights: As in `Plan`.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Trace(Evaluation):
         carries: bool = False,
         rtrl_work: int = 0,
         precision: str = "full",
+        borrows_weights: bool = False,
     ) -> None:
         self.inputs, outputs = padded_to(timeline, steps) if steps else (timeline.inputs, timeline.outputs)
         simplified = Simplifier(training)
@@ -70,6 +72,7 @@ class Trace(Evaluation):
             shared=read | {parameter for parameter, count in uses.items() if count > 1},
             weights=sum(each.size for each in uses if not each.is_sparse),
             side_work=capacity * rtrl_work,
+            borrows_weights=borrows_weights,
         )
         super().__init__(plan, simplified)
         if carries:

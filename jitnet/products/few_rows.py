@@ -17,7 +17,8 @@ class FewRows(Rows):
         self.plan.across(few_rows.multiply, blocks, HERE, *given, multiply_adds=self.work)
         return y
 
-    def input_gradient(self, dy: Tensor) -> Tensor:
+    def by_transpose(self, dy: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
         dx, rows = self.plan.tensor(self.shape), len(self.matrix)
-        self.plan.across(few_rows.multiply_transposed, rows, HERE, dy, self.matrix, dx, multiply_adds=self.work)
+        given = (dy, self.matrix, self.ending(bias, rectify)[0], 0.0 if rectify else -math.inf, dx)
+        self.plan.across(few_rows.multiply_transposed, rows, HERE, *given, multiply_adds=self.work)
         return dx

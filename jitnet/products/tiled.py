@@ -20,6 +20,7 @@ _PACKED_BYTES = 128 * 1024
 _GRADIENT_ROWS = 48  # of dW in one block
 _LARGER_BLOCKS = 4  # than other shards, since each block of dW packs dY again
 _SMALL_WEIGHT_BYTES = 96 * 1024
+_LARGE_BORROWED_BYTES = 512 * 1024
 _FEW_ROWS = 24
 
 
@@ -46,6 +47,8 @@ class Tiled(Product):
         rows_wanted = _FEW_ROWS if self.matrix.nbytes <= _SMALL_WEIGHT_BYTES else _ROWS
         self.fewest_samples = -(-rows_wanted // self.rows)
         self.work = plan.capacity * self.rows * self.matrix.size
+        # Packed copies of large borrowed weights, and sums of their gradients, would take several times their memory.
+        self.avoids_copies = plan.borrows_weights and self.matrix.nbytes > _LARGE_BORROWED_BYTES
 
     def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
         y = self.plan.tensor(self.output_shape)
@@ -53,8 +56,12 @@ class Tiled(Product):
         return y
 
     def input_gradient(self, dy: Tensor) -> Tensor:
+        return self.by_transpose(dy)
+
+    def by_transpose(self, dy: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
+        """dY Wᵀ, with a bias and ReLU as in `forward`. No two rows of X may overlap."""
         dx = self.plan.tensor(self.shape)
-        self._multiply(dy, dx, *self.ending(None, False), transposed=True)
+        self._multiply(dy, dx, *self.ending(bias, rectify), transposed=True)
         return dx
 
     def weight_gradient(self, x: Tensor, dy: Tensor) -> None:
@@ -68,7 +75,8 @@ class Tiled(Product):
         shard_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) * leeway
         has_blocks_for_all = self.matrix.size >= plan.threads * tables.row_block * self.panel_width
         wants_blocks = shard_copies_cost_more or (has_blocks_for_all and plan.lacks_samples_for(self.work))
-        by_blocks = wants_blocks and self.weight not in plan.shared and plan.can_run(product.weight_gradient_blocks)
+        can_have_blocks = self.weight not in plan.shared and plan.can_run(product.weight_gradient_blocks)
+        by_blocks = can_have_blocks and (wants_blocks or self.avoids_copies)
         # A block reads some columns of X and some of dY, so a grid of blocks that is nearly square reads least.
         wanted = plan.shards_for(self.work // _LARGER_BLOCKS) if by_blocks else 1
         panels = len(tables.panels)
@@ -82,7 +90,8 @@ class Tiled(Product):
         layout = (np.arange(depth) * self.filters, packed, blocks)
         if by_blocks:
             kernel, dw = product.weight_gradient_blocks(tile.pack), self.weight.gradient.reshape(self.matrix.shape)
-            plan.defer(kernel, len(blocks), HERE, *given, dw, *layout, multiply_adds=self.work)
+            add_call = plan.across if self.avoids_copies else plan.defer  # a deferred call keeps dY until the end
+            add_call(kernel, len(blocks), HERE, *given, dw, *layout, multiply_adds=self.work)
         else:
             kernel, sums = product.add_weight_gradient(tile.pack), plan.gradient_sums(self.weight, self.matrix.shape)
             plan.each(kernel, *given, sums, *layout, fewest_samples=self.fewest_samples, multiply_adds=self.work)
@@ -95,8 +104,9 @@ class Tiled(Product):
         tables, rows = self.tables(tile, transposed), plan.capacity * self.rows
         panels, depth = len(tables.panels), tables.depth_block
         is_large = self.matrix.nbytes > _SMALL_WEIGHT_BYTES
-        enough = self.fewest_samples if plan.training else self.fewest_samples / 2  # with no packing to repay
-        wants_parts = (is_large and plan.share < enough) or plan.lacks_samples_for(self.work)
+        packs_each_time = plan.training or plan.borrows_weights
+        enough = self.fewest_samples if packs_each_time else self.fewest_samples / 2  # with no packing to repay
+        wants_parts = (is_large and plan.share < enough) or plan.lacks_samples_for(self.work) or self.avoids_copies
         by_panels = wants_parts and not overlaps and plan.can_run(product.multiply_panels)
         given, result = (tile.routines(plan.scratch, tables.row_block, tables.depth_block), x, tables), (bias, y, flags)
         if not by_panels:
@@ -108,7 +118,7 @@ class Tiled(Product):
         bands = threads if rows > panels * self.panel_width else max(1, threads // panels)
         height = round_up(max(-(-rows // bands), _FEW_ROWS), tile.row_multiple)
         items = -(-rows // height) * panels
-        if plan.training and is_large:
+        if packs_each_time and is_large:
             room = plan.scratch(*tile.packed_shape(panels_in_cache(tile, depth), depth), dtype=tile.packed_dtype)
             kernel, source = product.pack_and_multiply_panels(tile.pack), (self.matrix, self._strides(transposed))
             plan.across(kernel, items, HERE, height, *given, room, *result, *source, multiply_adds=self.work)

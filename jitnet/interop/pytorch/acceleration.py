@@ -1,16 +1,46 @@
-"""`accelerate`"""
+"""`accelerate` and `explain`."""
 
-import copy
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from jitnet.interop.pytorch.transfer import require_module
+from jitnet.core.errors import ArgumentTypeError, MissingExtraError
+from jitnet.core.extras import require
+from jitnet.interop.pytorch.backend.report import Explanation
+
+Model = TypeVar("Model", bound=Callable[..., Any])
+_OLDEST_PYTORCH = "2.13"
 
 
-def accelerate(module: Any) -> Any:
-    """The same module, with the same parameters and parts, whose forward and backward passes run in jitnet."""
-    require_module(module, "accelerate")
-    from jitnet.interop.pytorch.passes import Forward
+def require_pytorch(purpose: str) -> Any:
+    """Returns the `torch` module."""
+    torch = require("torch", "peers", purpose)
+    if torch.__version__ < _OLDEST_PYTORCH:
+        raise MissingExtraError(f"{purpose} needs PyTorch {_OLDEST_PYTORCH} or newer, not {torch.__version__}.")
+    return torch
 
-    twin = copy.copy(module)  # which shares the dictionaries of parameters, buffers and parts
-    vars(twin)["forward"] = Forward(twin, vars(module).get("forward"))
-    return twin
+
+def accelerate(module: Model) -> Model:
+    """Make a PyTorch module, or a function of tensors, run in jitnet wherever that is exact and faster.
+
+    A module is changed in place, as by `module.compile()`, and returned. For a function, a new one is returned.
+    """
+    torch = require_pytorch("accelerate")
+    from jitnet.interop.pytorch.backend import calls
+
+    if isinstance(module, torch.nn.Module):
+        calls.accelerate_module(module)
+        return module
+    if not callable(module) or isinstance(module, type):
+        raise ArgumentTypeError(f"accelerate takes a torch.nn.Module or a function, got {type(module).__name__}.")
+    return calls.accelerate_function(module)
+
+
+def explain(module: Any) -> Explanation:
+    """What has run in jitnet so far, what in PyTorch, and why. The result prints as a table.
+
+    It takes what `accelerate` or `torch.compile(..., backend="jitnet")` returned.
+    """
+    require_pytorch("explain")
+    from jitnet.interop.pytorch.backend import calls
+
+    return Explanation(calls.usage_of(module))

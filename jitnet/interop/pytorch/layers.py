@@ -140,11 +140,13 @@ def _batch_norm(
         )
     is_own = t.weights.path_of(affine) == name
     fixed = {"weight": torch.ones_like(running_mean), "bias": torch.zeros_like(running_mean)}
-    layer = t.weights.layer("batch_norm", statistics | (affine if is_own else fixed), name, momentum=momentum, eps=eps)
+    layer: Any = t.weights.layer(
+        "batch_norm", statistics | (affine if is_own else fixed), name, momentum=momentum, eps=eps
+    )
     if t.in_training and not training:
-        t.weights.frozen |= {f"{name}.{key}" for key in statistics}
+        t.weights.frozen |= {f"{layer.name}.{key}" for key in statistics}
     (node,), frame = aligned([x], [[1]])
-    y = replace(frame.value(layer(node), 1), channels=1)  # type: ignore[misc]
+    y = replace(frame.value(layer(node), 1), channels=1)
     return y if is_own else scaled(t, y, weight, bias, x.rank - 2)
 
 

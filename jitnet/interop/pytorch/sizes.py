@@ -115,3 +115,10 @@ class Sizes:
             return frame.value(_ARITHMETIC[name](*nodes))
 
         return Size(symbol, functools.cache(value))
+
+
+class FixedSizes(Sizes):
+    """For a graph whose sizes are all numbers. `first` is an input, which gives the batch."""
+
+    def __init__(self, first: Node) -> None:
+        self._seen, self._first, self.ranges, self.causal = {}, first, set(), {}

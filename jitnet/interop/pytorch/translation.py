@@ -52,6 +52,9 @@ class Failed:
 class Translation:
     """With `is_quiet`, noise is replaced by fixed numbers, as `checking.Quiet` does for PyTorch."""
 
+    handlers = HANDLERS
+    tracing_mode = "symbolic"  # of PyTorch's decompositions
+
     def __init__(self, weights: Weights, is_quiet: bool) -> None:
         self.weights, self.is_quiet = weights, is_quiet
         self.in_training = True  # whether the graph at hand runs in training
@@ -67,7 +70,7 @@ class Translation:
         results = self._run(
             reading.program.graph_module, [given[x] for x in reading.program.graph.find_nodes(op="placeholder")]
         )
-        if problems := _problems((results, self._changes)):
+        if problems := problems_in((results, self._changes)):
             listed = f" {problems[0]}" if len(problems) == 1 else "".join(f"\n- {each}" for each in problems)
             raise ConversionError(f"Cannot convert{' these:' * (len(problems) > 1)}{listed}")
         return list(map(self.value, results))
@@ -77,7 +80,7 @@ class Translation:
     @property
     def result(self) -> Any:
         """A stand-in with its shape and type."""
-        return self.node.meta.get("val")
+        return self.example_of(self.node)
 
     @property
     def dims(self) -> Dims:
@@ -86,7 +89,10 @@ class Translation:
     def example(self, name: str | None = None) -> Any:
         """The same for an argument, by default the first."""
         given = arguments_of(self.node)[name] if name else self.node.args[0]
-        return fx.node.map_arg(given, lambda node: node.meta.get("val"))
+        return fx.node.map_arg(given, self.example_of)
+
+    def example_of(self, node: fx.Node) -> Any:
+        return node.meta.get("val")
 
     def value(self, given: Any) -> Value:
         if isinstance(given, Value):
@@ -115,7 +121,7 @@ class Translation:
                 values[node] = self._attempt(
                     node, where or node, functools.partial(self._evaluate, node, values, where or node)
                 )
-                if _is_in_place(node):
+                if is_in_place(node):
                     self._write_back(node, values, where or node)
         return fx.node.map_arg(module.graph.output_node().args[0], values.__getitem__)
 
@@ -125,7 +131,10 @@ class Translation:
             return step()
         except JitnetError as error:
             cause = re.sub(r" at \w+\.py:\d+| It is called at.*", "", str(error)).rstrip(".")
-            return Failed((f"{_describe(where)}: {cause}.",))
+            return Failed((self._problem(where, cause),))
+
+    def _problem(self, where: fx.Node, cause: str) -> str:
+        return f"{_describe(where)}: {cause}."
 
     def _evaluate(self, node: fx.Node, values: dict[fx.Node, Any], where: fx.Node) -> Any:
         name, (positional, named) = name_of(node.target), fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
@@ -137,16 +146,16 @@ class Translation:
             return self.sizes.number(node, positional, self)
         if name.startswith("wrap_with"):
             return self._region(name, node, positional)
-        if _is_in_place(node) and (held := self._held(node, values)):
+        if is_in_place(node) and (held := self._held(node, values)):
             return positional[0] if held.endswith("num_batches_tracked") else self._refuse_change(held, where)
-        if problems := _problems((positional, named)):
-            is_known = name in HANDLERS or name == "getitem" or _is_composite(node.target)
-            return Failed((*problems, *[f"{_describe(where)}: jitnet has no such operation."] * (not is_known)))
+        if problems := problems_in((positional, named)):
+            is_known = name in self.handlers or name == "getitem" or _is_composite(node.target)
+            return Failed((*problems, *([] if is_known else [self._problem(where, "jitnet has no such operation")])))
         leaves = pytree.tree_leaves((positional, named))
         is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
         if not is_random and not any(isinstance(each, Value | Size | nn.Parameter) for each in leaves):
             return node.target(*positional, **named)
-        result = self._call(HANDLERS[name], node, values) if name in HANDLERS else NotImplemented
+        result = self._call(self.handlers[name], node, values) if name in self.handlers else NotImplemented
         if result is NotImplemented:
             result, self.node = self._decomposed(node, leaves, where), node
         if isinstance(result, Value):
@@ -154,7 +163,7 @@ class Translation:
         return result
 
     def _refuse_change(self, held: str, where: fx.Node) -> Failed:
-        self._changes.append(Failed((f"{_describe(where)}: it changes {held} in place, as only batch norm may.",)))
+        self._changes.append(Failed((self._problem(where, f"it changes {held} in place, as only batch norm may"),)))
         return self._changes[-1]
 
     def _held(self, node: fx.Node, values: dict[fx.Node, Any]) -> str | None:
@@ -176,9 +185,9 @@ class Translation:
         return [x.on(ops.stop_gradient(x.node)) if isinstance(x, Value) else x for x in results]
 
     def _decomposed(self, node: fx.Node, leaves: Sequence[Any], where: fx.Node) -> Any:
-        examples, structure = pytree.tree_flatten(fx.node.map_arg((node.args, node.kwargs), lambda x: x.meta["val"]))
+        examples, structure = pytree.tree_flatten(fx.node.map_arg((node.args, node.kwargs), self.example_of))
         places = [place for place, each in enumerate(examples) if torch.is_tensor(each) or is_symbolic(each)]
-        target = _out_of_place(node.target)
+        target = out_of_place(node.target)
 
         def call(*given: Any) -> Any:
             filled = dict(enumerate(examples)) | dict(zip(places, given, strict=True))
@@ -192,7 +201,7 @@ class Translation:
         table = {target: _decompositions()[target]} if target in _decompositions() else {}
         try:
             with torch.no_grad():
-                simpler = make_fx(call, table, "symbolic")(*(examples[place] for place in places))
+                simpler = make_fx(call, table, self.tracing_mode)(*(examples[place] for place in places))
         except Exception as error:  # whatever the decomposition raises on symbols
             raise ConversionError("jitnet has no such operation") from error
         if any(each.target is target for each in simpler.graph.nodes):
@@ -214,10 +223,10 @@ class Translation:
         for each in shared:
             if each not in path and each.op == "call_function":
                 again = functools.partial(self._evaluate, each, values, where)
-                values[each] = values[each.args[0]] if _is_in_place(each) else self._attempt(each, where, again)
+                values[each] = values[each.args[0]] if is_in_place(each) else self._attempt(each, where, again)
 
     def _written(self, view: fx.Node, values: dict[fx.Node, Any], part: Any) -> Any:
-        if _is_in_place(view):
+        if is_in_place(view):
             return part
         if view.target is operator.getitem:
             return [part if place == view.args[1] else each for place, each in enumerate(values[view.args[0]])]
@@ -226,17 +235,17 @@ class Translation:
         return self._call(WRITERS[name_of(view.target)], view, values, part=part)
 
 
-def _problems(given: Any) -> list[str]:
+def problems_in(given: Any) -> list[str]:
     failures = (each for each in pytree.tree_leaves(given) if isinstance(each, Failed))
     return list(dict.fromkeys(problem for each in failures for problem in each.problems))
 
 
-def _is_in_place(node: fx.Node) -> bool:
+def is_in_place(node: fx.Node) -> bool:
     declared = getattr(getattr(node.target, "_schema", None), "arguments", None)
     return bool(declared and declared[0].alias_info and declared[0].alias_info.is_write)
 
 
-def _out_of_place(target: Any) -> Any:
+def out_of_place(target: Any) -> Any:
     twin = (
         getattr(torch.ops.aten, name_of(target), None)
         if str(getattr(target, "overloadpacket", "")).endswith("_")
@@ -246,7 +255,7 @@ def _out_of_place(target: Any) -> Any:
 
 
 def _is_composite(target: Any) -> bool:
-    target = _out_of_place(target)
+    target = out_of_place(target)
     return isinstance(target, torch._ops.OpOverload) and (target in _decompositions() or target._can_decompose())
 
 
@@ -257,8 +266,11 @@ def _storage(node: fx.Node) -> Any:
 
 def _describe(node: fx.Node) -> str:
     path, kind = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", ""))
-    lines = [
-        each for each in re.findall(r'File "(.+)", line (\d+)', node.meta.get("stack_trace") or "") if is_users(each[0])
-    ]
     inside = f" in {kind.rpartition('.')[2]} (the module {path.partition('.')[2]!r})" if "." in path else ""
-    return name_of(node.target) + inside + "".join(f" at {Path(file).name}:{line}" for file, line in lines[-1:])
+    return name_of(node.target) + inside + source_line(node)
+
+
+def source_line(node: fx.Node) -> str:
+    """As in " at model.py:12", for the innermost frame of the user's own code. Empty if there is none."""
+    frames = re.findall(r'File "(.+)", line (\d+)', node.meta.get("stack_trace") or "")
+    return next((f" at {Path(file).name}:{line}" for file, line in reversed(frames) if is_users(file)), "")

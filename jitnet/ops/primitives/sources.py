@@ -64,8 +64,7 @@ class Read(_FromShapes):
         return {"": self.parameter}
 
     def axes(self, *dims: Dims) -> list[Axis]:
-        shape = self.parameter.shape
-        return [Axis(shape[axis]) for axis in self.parameter.axes or range(len(shape))]
+        return list(map(Axis, self.parameter.stored_shape))
 
     def lower(self, at: Site) -> Any:
         return self.parameter.value.reshape(1, -1)

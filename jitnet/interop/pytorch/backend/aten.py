@@ -1,0 +1,195 @@
+"""Turns TorchDynamo's graph of Python calls into one of ATen operations, which runs in PyTorch with the same results.
+
+Composite operations such as `linear` and `layer_norm` stay whole. A call that cannot be read so is kept as it is, and
+marked as opaque.
+"""
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._subclasses import FakeTensor
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import _pytree as pytree
+
+from jitnet.interop.pytorch.backend.nodes import (
+    evaluated,
+    example,
+    layout_of,
+    size_symbols,
+    tensors_in,
+)
+from jitnet.interop.pytorch.backend.rewrites import rewrite_of
+from jitnet.interop.pytorch.backend.writes import remove_private_writes
+from jitnet.interop.pytorch.reading import name_of
+from jitnet.interop.pytorch.sizes import expression
+
+aten = torch.ops.aten
+_NUMBERS = torch.SymInt | torch.SymFloat | torch.SymBool | int | float
+# These act on autograd's state, which a trace of ATen operations does not show.
+_FOR_AUTOGRAD = {"requires_grad", "retain_grad", "register_hook", "get_data_attr", "getattr", "grad", "backward"}
+
+
+def to_aten(module: fx.GraphModule) -> fx.Graph:
+    """Each node has a fake result in `meta["val"]`."""
+    expansion = _Expansion(module)
+    examples = tensors_in([node.meta.get("example_value") for node in module.graph.nodes])
+    with next((x.fake_mode for x in examples if isinstance(x, FakeTensor)), contextlib.nullcontext()):
+        for node in module.graph.nodes:
+            expansion.add(node)
+        remove_private_writes(expansion.graph)
+    return expansion.graph
+
+
+class _Expansion:
+    def __init__(self, module: fx.GraphModule) -> None:
+        self.graph = fx.Graph()
+        self._module = module
+        self._new: dict[fx.Node, Any] = {}  # a node, a constant, or a tuple of such
+        self._sizes: dict[Any, fx.Node] = {}
+
+    def add(self, node: fx.Node) -> None:
+        self._source, value = node, node.meta.get("example_value")
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._new.__getitem__)
+        name, operands = name_of(node.target), [x.meta.get("example_value") for x in node.all_input_nodes]
+        if node.op in ("placeholder", "get_attr"):
+            result = self._copy(node, args, kwargs, value)
+        elif node.op == "output":
+            result = self._opaque(node, args, kwargs)
+        elif node.target is operator.getitem and isinstance(args[0], tuple | list) and isinstance(args[1], int):
+            result = args[0][args[1]]
+        elif isinstance(value, torch.Size):
+            result = tuple(map(self._size, value))
+        elif isinstance(value, torch.SymInt) and self._can_compute(value):
+            result = self._size(value)
+        elif isinstance(value, _NUMBERS) or (
+            operands and all(isinstance(x, _NUMBERS) for x in operands) and value is None
+        ):
+            result = self._copy(node, args, kwargs, value)
+        elif name in _FOR_AUTOGRAD or "requires_grad" in kwargs or not tensors_in([value, operands]):
+            result = self._opaque(node, args, kwargs)
+        elif traced := _trace(node, args, kwargs):
+            result = self._inline(*traced)
+        else:
+            result = self._opaque(node, args, kwargs)
+        self._new[node] = result
+        if any(x.requires_grad for x in tensors_in(value)):
+            fx.node.map_arg(result, lambda each: each.meta.update(requires_grad=True))
+
+    def _copy(self, node: fx.Node, args: Any, kwargs: Any, value: Any) -> fx.Node:
+        new = self.graph.create_node(node.op, node.target, args, kwargs)
+        new.meta = {"val": value, "stack_trace": self._source.meta.get("stack_trace")}
+        return new
+
+    def _opaque(self, node: fx.Node, args: Any, kwargs: Any) -> fx.Node:
+        new = self._copy(node, args, kwargs, node.meta.get("example_value"))
+        new.meta["is_opaque"] = True
+        if node.target is torch.ops.higher_order.autograd_function_apply:
+            new.meta |= {"name": "a custom autograd function", "body": to_aten(getattr(self._module, args[0].target))}
+        return new
+
+    def _can_compute(self, size: torch.SymInt) -> bool:
+        return expression(size).free_symbols <= size_symbols(self.graph).keys()
+
+    def _size(self, size: Any) -> Any:
+        """Sizes follow from the graph's inputs alone, so that asking for one does not need the tensor."""
+        formula, symbols = expression(size), size_symbols(self.graph)
+        if formula.is_Integer:
+            return int(formula)
+        if formula in symbols:
+            return symbols[formula]
+        if formula not in self._sizes:
+            used = list(formula.free_symbols)
+
+            @functools.lru_cache(1024)
+            def cached(*values: int) -> int:
+                return evaluated(formula, dict(zip(used, values, strict=True)))
+
+            def size_from_symbols(*values: int) -> int:
+                return cached(*values)
+
+            self._sizes[formula] = self.graph.call_function(size_from_symbols, tuple(symbols[each] for each in used))
+            self._sizes[formula].meta["val"] = size
+        return self._sizes[formula]
+
+    def _inline(self, traced: fx.Graph, operands: Sequence[fx.Node]) -> Any:
+        new: dict[fx.Node, Any] = dict(zip(traced.find_nodes(op="placeholder"), operands, strict=True))
+        for node in traced.nodes:
+            if node.op != "call_function":
+                continue
+            args, kwargs = fx.node.map_arg((node.args, node.kwargs), new.__getitem__)
+            if isinstance(example(node), torch.SymInt):
+                new[node] = self._size(example(node))
+            elif rewritten := _rewritten(node, args, kwargs):
+                new[node] = self._inline(*rewritten)
+            else:
+                new[node] = self._copy(node, self._without_values(node, args), kwargs, example(node))
+        return fx.node.map_arg(traced.output_node().args[0], new.__getitem__)
+
+    def _without_values(self, node: fx.Node, args: Any) -> Any:
+        """An operand that gives only its shape and type is replaced, so that noise can be drawn before it is known."""
+        name = name_of(node.target)
+        place = 0 if name.endswith("_like") or name.startswith("new_") else 1 if name.endswith("_as") else None
+        if place is None or len(args) <= place or not isinstance(args[place], fx.Node):
+            return args
+        like = example(args[place])
+        layout = list(map(self._size, like.shape)), list(map(self._size, like.stride()))
+        empty = self.graph.call_function(
+            aten.empty_strided.default, layout, {"dtype": like.dtype, "device": like.device}
+        )
+        empty.meta["val"] = like.new_empty_strided(like.shape, like.stride())
+        return (*args[:place], empty, *args[place + 1 :])
+
+
+def _trace(node: fx.Node, args: Any, kwargs: Any) -> tuple[fx.Graph, list[fx.Node]] | None:
+    if node.op == "call_method":
+        return _trace_function(lambda x, *rest, **named: getattr(x, node.target)(*rest, **named), args, kwargs)
+    is_plain = node.op == "call_function" and not isinstance(node.target, torch._ops.HigherOrderOperator)
+    return _trace_function(node.target, args, kwargs) if is_plain else None
+
+
+def _trace_function(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[fx.Graph, list[fx.Node]] | None:
+    """The ATen operations of one call and the nodes that they take, or None if there is more to the call."""
+    operands: list[fx.Node] = []
+    fx.node.map_arg((args, kwargs), lambda each: each in operands or operands.append(each))
+    examples = list(map(example, operands))
+    if not all(isinstance(x, _NUMBERS) or _is_plain(x) for x in examples):
+        return None
+
+    def call(*values: Any) -> Any:
+        given, named = fx.node.map_arg((args, kwargs), dict(zip(operands, values, strict=True)).__getitem__)
+        return function(*given, **named)
+
+    try:
+        with torch.no_grad():
+            graph = make_fx(call, tracing_mode="real", pre_dispatch=True)(*examples).graph
+    except Exception:  # whatever PyTorch raises for what it cannot trace
+        return None
+    return (graph, operands) if all(map(_is_readable, graph.nodes)) else None
+
+
+def _rewritten(node: fx.Node, args: Any, kwargs: Any) -> tuple[fx.Graph, list[fx.Node]] | None:
+    """The trace of the operation's rewrite, if one applies and gives a result in the same layout."""
+    function = rewrite_of(node)
+    traced = function and _trace_function(function, args, kwargs)
+    return (
+        traced if traced and layout_of(example(traced[0].output_node().args[0])) == layout_of(example(node)) else None
+    )
+
+
+def _is_plain(x: Any) -> bool:
+    return isinstance(x, FakeTensor) and x.layout == torch.strided and not x.is_nested
+
+
+def _is_readable(node: fx.Node) -> bool:
+    value = example(node)
+    if node.op != "call_function":
+        return node.op != "get_attr"
+    if isinstance(value, torch.SymInt):
+        return value.node.has_hint()
+    is_aten = getattr(node.target, "namespace", None) == "aten" and torch.Tag.inplace_view not in node.target.tags
+    return (is_aten or node.target is operator.getitem) and all(map(_is_plain, tensors_in(value)))

@@ -1,0 +1,147 @@
+"""PyTorch's recurrent modules. They are not traced: their one operation is caught as it is called."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from jitnet.engine.operands import Tensor as PlanTensor
+from jitnet.engine.parameters import ParameterStore
+from jitnet.engine.plan import Plan
+from jitnet.interop.pytorch.backend import costs
+from jitnet.interop.pytorch.backend.batching import Layout
+from jitnet.interop.pytorch.backend.region import SECOND_DERIVATIVES, capacity_for
+from jitnet.interop.pytorch.backend.report import JITNET, PYTORCH, TOO_SMALL, Part, note
+from jitnet.interop.pytorch.backend.runner import Call, Network, Output, Slot
+from jitnet.layers.recurrent import GRU, LSTM, RNN
+
+_LAYERS: dict[Any, Callable[..., Any]] = {
+    torch.lstm: LSTM,
+    torch.gru: GRU,
+    torch.rnn_tanh: RNN,
+    torch.rnn_relu: functools.partial(RNN, nonlinearity="relu"),
+}
+
+
+class InJitnet(torch.overrides.TorchFunctionMode):
+    """Within it, one module's recurrence runs in jitnet if that pays."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._has_second_derivatives = False
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function not in _LAYERS or kwargs:
+            return function(*args, **(kwargs or {}))
+        is_packed = not isinstance(args[2], list)
+        x, weights = args[0], args[3 if is_packed else 2]
+        multiply_adds = x.numel() // x.shape[-1] * sum(each.numel() for each in weights if each.ndim == 2)
+        reason = "its sequences are packed" if is_packed else self._reason_to_leave(function, multiply_adds, *args)
+        note(Part(PYTORCH if reason else JITNET, function.__name__, reason or ""), multiply_adds)
+        return function(*args) if reason else self._run(function, *args)
+
+    def _reason_to_leave(
+        self, function: Any, multiply_adds: int, x: Tensor, first: Any, weights: list[Tensor], has_biases: bool,
+        layers: int, dropout: float, train: bool, bidirectional: bool, batch_first: bool,
+    ) -> str | None:  # fmt: skip
+        tensors, runs = [x, *(first if function is torch.lstm else [first]), *weights], layers * (1 + bidirectional)
+        if self._has_second_derivatives:
+            return SECOND_DERIVATIVES
+        if torch.is_autocast_enabled("cpu"):
+            return "autocast is on"
+        if x.dtype not in (torch.float32, torch.float64) or any(each.dtype != x.dtype for each in tensors):
+            return f"it works on {x.dtype}"
+        if not all(each.is_cpu and type(each) in (Tensor, torch.nn.Parameter) for each in tensors):
+            return "its tensors are not plain ones on the CPU"
+        if len(weights) != runs * (4 if has_biases else 2):
+            return "jitnet has no proj_size"
+        gain = costs.recurrent_gain(runs, x.shape[batch_first], multiply_adds, sum(each.numel() for each in weights))
+        return None if gain > 0 and x.numel() else TOO_SMALL
+
+    def _run(
+        self, function: Any, x: Tensor, first: Any, weights: list[Tensor], has_biases: bool, layers: int,
+        dropout: float, train: bool, bidirectional: bool, batch_first: bool,
+    ) -> tuple[Tensor, ...]:  # fmt: skip
+        """As in PyTorch, sequences are (time, batch, features) in memory, which decides the masks of dropout."""
+        x, states = x.transpose(0, 1) if batch_first else x, first if function is torch.lstm else [first]
+        directions, count, last_states = 1 + bidirectional, 4 if has_biases else 2, []
+        for depth in range(layers):
+            x, halves = functional.dropout(x, dropout, train) if depth and dropout else x, []
+            for direction in range(directions):
+                index = depth * directions + direction
+                own = weights[index * count : (index + 1) * count]
+                own = own if has_biases else [*own, *[x.new_zeros(len(own[0]))] * 2]
+                call = _call(function, x.dtype, tuple(x.shape), own[1].shape[1], bool(direction))
+                sequence, *last = call(self._give_up, x, *(state[index] for state in states), *own)
+                halves.append(sequence)
+                last_states.append(last)
+            x = torch.cat(halves, -1) if bidirectional else halves[0]
+        return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*last_states, strict=True))
+
+    def _give_up(self) -> None:
+        self._has_second_derivatives = True
+
+
+@functools.lru_cache(1024)
+def _call(function: Any, dtype: torch.dtype, shape: tuple[int, int, int], units: int, reverse: bool) -> Call:
+    """One layer in one direction. It takes x, the first state and four weights, and gives y and the last state."""
+    (steps, batch, features), parts = shape, 2 if function is torch.lstm else 1
+    sequence = Output((steps, batch, units), (batch * units, units, 1), dtype)
+    outputs = [sequence, *[Output((batch, units), (units, 1), dtype)] * parts]
+
+    def in_pytorch(x: Tensor, *others: Tensor) -> list[Tensor]:
+        first = [each[None] for each in others[:parts]]
+        given = (first if parts == 2 else first[0], others[parts:], True, 1, 0.0, True, False, False)
+        y, *last = function(x.flip(0) if reverse else x, *given)
+        return [y.flip(0) if reverse else y, *(each[0] for each in last)]
+
+    network = _network(function, dtype, steps, features, units, reverse)
+    return Call(network, batch, capacity_for(batch), outputs, in_pytorch)
+
+
+@functools.lru_cache(256)
+def _network(function: Any, dtype: torch.dtype, steps: int, features: int, units: int, reverse: bool) -> Network:
+    layer = _LAYERS[function](units, return_sequences=True)
+    layer._reverse, layer._parameters = reverse, layer._make_parameters((steps, features))
+    parameters, states = list(layer._parameters.values()), [Layout((-1, units), (0, 1))] * layer._parts
+    layouts = [Layout((steps, -1, features), (1, 0, 2)), *states]
+    layouts += [Layout(each.shape, each.axes or (0,)) for each in parameters]
+    slots, outputs = list(map(Slot, range(len(layouts)), layouts)), [Layout((steps, -1, units), (1, 0, 2)), *states]
+    shapes = [(steps, features), *[(units,)] * len(states)]
+    trace = functools.partial(_Steps, layer, layer._operations((steps, features)))
+    return Network(dtype, slots, shapes, parameters, outputs, [range(len(slots))] * len(outputs), trace)
+
+
+class _Steps:
+    """The passes of a recurrent layer whose first state is an input, and whose last is an output."""
+
+    def __init__(self, layer: Any, work: int, store: ParameterStore, capacity: int, with_backward: bool) -> None:
+        self._layer = layer
+        self.plan = Plan(
+            store,
+            capacity,
+            capacity * work * (3 if with_backward else 1),
+            training=with_backward,
+            with_backward=with_backward,
+            fewest_samples=layer._fewest_samples,
+            weights=sum(each.size for each in layer._parameters.values()),
+            borrows_weights=True,
+        )
+
+    def _as_state(self, parts: Sequence[PlanTensor]) -> list[PlanTensor]:
+        """Copies for the loop to change in place, with an empty second part unless the layer is an LSTM."""
+        return [*map(self.plan.copy, parts), self.plan.tensor((0,))][:2]
+
+    def forward(self, inputs: Sequence[PlanTensor]) -> list[PlanTensor]:
+        self._inputs, state = inputs, self._as_state(inputs[1:])
+        sequence, self._backward = self._layer._trace_steps(self.plan, inputs[0], *state, is_carried=True)
+        return [replace(y, needs_gradient=True) for y in (sequence, *state[: len(inputs) - 1])]
+
+    def backward(self, output_gradients: Sequence[PlanTensor]) -> list[PlanTensor | None]:
+        d_state = self._as_state(output_gradients[1:])
+        gradients = self._backward(output_gradients[0], *d_state), *d_state
+        return [dx if x.needs_gradient else None for x, dx in zip(self._inputs, gradients, strict=False)]

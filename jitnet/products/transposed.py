@@ -1,0 +1,25 @@
+"""A product with a weight that is stored transposed, as PyTorch stores a dense layer's."""
+
+from jitnet.core.checks import Shape
+from jitnet.engine.operands import Tensor
+from jitnet.engine.parameters import Parameter
+from jitnet.engine.plan import Plan
+from jitnet.products.base import Product
+from jitnet.products.matmul import by_weight
+
+
+class Transposed(Product):
+    """Y = X Wᵀ for a weight (filters, depth). Each pass is the opposite pass of the product with W itself."""
+
+    def __init__(self, plan: Plan, weight: Parameter, shape: Shape) -> None:
+        super().__init__(plan, weight)
+        self._adjoint = by_weight(plan, weight, (*shape[:-1], len(self.matrix)))
+
+    def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
+        return self._adjoint.by_transpose(x, bias, rectify)
+
+    def input_gradient(self, dy: Tensor) -> Tensor:
+        return self._adjoint.forward(dy)
+
+    def weight_gradient(self, x: Tensor, dy: Tensor) -> None:
+        self._adjoint.weight_gradient(dy, x)
