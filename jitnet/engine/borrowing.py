@@ -1,7 +1,6 @@
 """A forward and a backward pass on memory that the caller owns: its inputs, weights, outputs and gradients."""
 
 import itertools
-import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -9,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from jitnet.core.checks import Shape
-from jitnet.engine.memory import ALIGNMENT, aligned_zeros, reserved, round_up
+from jitnet.engine.memory import ALIGNMENT, reserved, round_up
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -91,37 +90,3 @@ class BorrowingPlan:
 
 def _array_of(tensor: Tensor | None) -> np.ndarray:
     return np.zeros(0) if tensor is None or tensor.buffer.array is None else tensor.buffer.array
-
-
-class WorkspacePool:
-    """Memory that all plans share. Fresh pages cost more than a small model's step, so idle blocks are kept."""
-
-    def __init__(self) -> None:
-        self._idle: dict[int, np.ndarray] = {}  # by id, the longest idle first
-
-    def take(self, size: int) -> np.ndarray:
-        """At least `size` bytes, which return to the pool when the array is no longer referred to."""
-        block = self._reused(size)
-        if block is None:
-            self._free(size)
-            block = aligned_zeros(size, np.uint8)
-        loan = block.view()
-        weakref.finalize(loan, self._idle.__setitem__, id(block), block)
-        return loan
-
-    # Other threads and the garbage collector may change the dictionary at any time, so these work on a copy of it.
-
-    def _reused(self, size: int) -> np.ndarray | None:
-        fitting = [block for block in reversed(self._idle.copy().values()) if size <= len(block) <= 2 * size]
-        return self._idle.pop(id(min(fitting, key=len)), None) if fitting else None
-
-    def _free(self, size: int) -> None:
-        """Drop smaller blocks for as much as a new one takes, so that the pool stays near its largest use."""
-        freed = 0
-        for key, block in self._idle.copy().items():
-            if freed < size and len(block) < size:
-                self._idle.pop(key, None)
-                freed += len(block)
-
-
-WORKSPACES = WorkspacePool()

@@ -15,6 +15,8 @@ from jitnet.ops.primitives.base import Axis, Padding, Primitive, Source, along, 
 from jitnet.ops.primitives.indices import Take
 from jitnet.ops.site import Site, walks
 
+_SHORTEST_SIDE = 16  # of a matrix that is transposed in squares of vectors
+
 
 @dataclass(frozen=True)
 class Reshape(Primitive):
@@ -92,6 +94,17 @@ class Transpose(_View):
 
     def layout(self, *shapes: Shape) -> tuple[int, Sequence[int]]:
         return 0, [strides_of(shapes[0])[axis] for axis in self.order]
+
+    def lower(self, at: Site) -> Any:
+        """Moving the channels to the other end, as between PyTorch's layout and jitnet's, has a faster kernel."""
+        (shape,), every = at.shapes, tuple(range(len(self.order)))
+        first = next((axis for axis in every if self.order[axis] != axis), 0)
+        middle = self.order[first]
+        if self.order == every[:first] + every[middle:] + every[first:middle]:
+            sides = math.prod(shape[first:middle]), math.prod(shape[middle:])
+            if min(sides) >= _SHORTEST_SIDE and at.plan.can_run(strided.transpose_matrices):
+                return at.result_of(strided.transpose_matrices, at.operands[0], *sides)
+        return super().lower(at)
 
     def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
         return [Transpose(tuple(map(self.order.index, range(len(self.order)))))(dy)]

@@ -7,29 +7,27 @@ marked as opaque.
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import fx
 from torch._subclasses import FakeTensor
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils import _pytree as pytree
 
 from jitnet.interop.pytorch.backend.nodes import (
     evaluated,
     example,
     layout_of,
     size_symbols,
+    storages,
     tensors_in,
 )
 from jitnet.interop.pytorch.backend.rewrites import rewrite_of
+from jitnet.interop.pytorch.backend.tracer import NUMBERS, CallTracer, Traced
 from jitnet.interop.pytorch.backend.writes import remove_private_writes
 from jitnet.interop.pytorch.reading import name_of
 from jitnet.interop.pytorch.sizes import expression
 
 aten = torch.ops.aten
-_NUMBERS = torch.SymInt | torch.SymFloat | torch.SymBool | int | float
 # These act on autograd's state, which a trace of ATen operations does not show.
 _FOR_AUTOGRAD = {"requires_grad", "retain_grad", "register_hook", "get_data_attr", "getattr", "grad", "backward"}
 
@@ -48,7 +46,7 @@ def to_aten(module: fx.GraphModule) -> fx.Graph:
 class _Expansion:
     def __init__(self, module: fx.GraphModule) -> None:
         self.graph = fx.Graph()
-        self._module = module
+        self._module, self._tracer = module, CallTracer()
         self._new: dict[fx.Node, Any] = {}  # a node, a constant, or a tuple of such
         self._sizes: dict[Any, fx.Node] = {}
 
@@ -66,14 +64,14 @@ class _Expansion:
             result = tuple(map(self._size, value))
         elif isinstance(value, torch.SymInt) and self._can_compute(value):
             result = self._size(value)
-        elif isinstance(value, _NUMBERS) or (
-            operands and all(isinstance(x, _NUMBERS) for x in operands) and value is None
+        elif isinstance(value, NUMBERS) or (
+            operands and all(isinstance(x, NUMBERS) for x in operands) and value is None
         ):
             result = self._copy(node, args, kwargs, value)
         elif name in _FOR_AUTOGRAD or "requires_grad" in kwargs or not tensors_in([value, operands]):
             result = self._opaque(node, args, kwargs)
-        elif traced := _trace(node, args, kwargs):
-            result = self._inline(*traced)
+        elif _is_plain_call(node) and (traced := self._tracer.trace(node.target, args, kwargs)):
+            result = self._inline(traced)
         else:
             result = self._opaque(node, args, kwargs)
         self._new[node] = result
@@ -116,19 +114,31 @@ class _Expansion:
             self._sizes[formula].meta["val"] = size
         return self._sizes[formula]
 
-    def _inline(self, traced: fx.Graph, operands: Sequence[fx.Node]) -> Any:
-        new: dict[fx.Node, Any] = dict(zip(traced.find_nodes(op="placeholder"), operands, strict=True))
-        for node in traced.nodes:
+    def _inline(self, traced: Traced) -> Any:
+        new: dict[fx.Node, Any] = dict(zip(traced.graph.find_nodes(op="placeholder"), traced.operands, strict=True))
+        # One trace serves many calls, so each of its storages gets a new identity in this one.
+        identities = {storage: storages(operand) for node, operand in new.items() for storage in storages(node)}
+        for node in traced.graph.nodes:
             if node.op != "call_function":
                 continue
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), new.__getitem__)
             if isinstance(example(node), torch.SymInt):
                 new[node] = self._size(example(node))
-            elif rewritten := _rewritten(node, args, kwargs):
-                new[node] = self._inline(*rewritten)
+            elif rewritten := self._rewritten(node, args, kwargs):
+                new[node] = self._inline(rewritten)
+                identities |= dict.fromkeys(storages(node), storages(new[node]))
             else:
                 new[node] = self._copy(node, self._without_values(node, args), kwargs, example(node))
-        return fx.node.map_arg(traced.output_node().args[0], new.__getitem__)
+                own = (identities.setdefault(storage, {object()}) for storage in storages(node))
+                new[node].meta["storages"] = set().union(*own)
+        return fx.node.map_arg(traced.graph.output_node().args[0], new.__getitem__)
+
+    def _rewritten(self, node: fx.Node, args: Any, kwargs: Any) -> Traced | None:
+        """The trace of the operation's rewrite, if one applies and gives a result in the same layout."""
+        function = rewrite_of(node)
+        traced = self._tracer.trace(function, args, kwargs, name=("rewrite", node.target)) if function else None
+        is_alike = traced and layout_of(example(traced.graph.output_node().args[0])) == layout_of(example(node))
+        return traced if is_alike else None
 
     def _without_values(self, node: fx.Node, args: Any) -> Any:
         """An operand that gives only its shape and type is replaced, so that noise can be drawn before it is known."""
@@ -145,51 +155,5 @@ class _Expansion:
         return (*args[:place], empty, *args[place + 1 :])
 
 
-def _trace(node: fx.Node, args: Any, kwargs: Any) -> tuple[fx.Graph, list[fx.Node]] | None:
-    if node.op == "call_method":
-        return _trace_function(lambda x, *rest, **named: getattr(x, node.target)(*rest, **named), args, kwargs)
-    is_plain = node.op == "call_function" and not isinstance(node.target, torch._ops.HigherOrderOperator)
-    return _trace_function(node.target, args, kwargs) if is_plain else None
-
-
-def _trace_function(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[fx.Graph, list[fx.Node]] | None:
-    """The ATen operations of one call and the nodes that they take, or None if there is more to the call."""
-    operands: list[fx.Node] = []
-    fx.node.map_arg((args, kwargs), lambda each: each in operands or operands.append(each))
-    examples = list(map(example, operands))
-    if not all(isinstance(x, _NUMBERS) or _is_plain(x) for x in examples):
-        return None
-
-    def call(*values: Any) -> Any:
-        given, named = fx.node.map_arg((args, kwargs), dict(zip(operands, values, strict=True)).__getitem__)
-        return function(*given, **named)
-
-    try:
-        with torch.no_grad():
-            graph = make_fx(call, tracing_mode="real", pre_dispatch=True)(*examples).graph
-    except Exception:  # whatever PyTorch raises for what it cannot trace
-        return None
-    return (graph, operands) if all(map(_is_readable, graph.nodes)) else None
-
-
-def _rewritten(node: fx.Node, args: Any, kwargs: Any) -> tuple[fx.Graph, list[fx.Node]] | None:
-    """The trace of the operation's rewrite, if one applies and gives a result in the same layout."""
-    function = rewrite_of(node)
-    traced = function and _trace_function(function, args, kwargs)
-    return (
-        traced if traced and layout_of(example(traced[0].output_node().args[0])) == layout_of(example(node)) else None
-    )
-
-
-def _is_plain(x: Any) -> bool:
-    return isinstance(x, FakeTensor) and x.layout == torch.strided and not x.is_nested
-
-
-def _is_readable(node: fx.Node) -> bool:
-    value = example(node)
-    if node.op != "call_function":
-        return node.op != "get_attr"
-    if isinstance(value, torch.SymInt):
-        return value.node.has_hint()
-    is_aten = getattr(node.target, "namespace", None) == "aten" and torch.Tag.inplace_view not in node.target.tags
-    return (is_aten or node.target is operator.getitem) and all(map(_is_plain, tensors_in(value)))
+def _is_plain_call(node: fx.Node) -> bool:
+    return node.op != "call_module" and not isinstance(node.target, torch._ops.HigherOrderOperator)

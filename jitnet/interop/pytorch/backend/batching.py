@@ -4,8 +4,10 @@ jitnet takes samples one by one through a chain of operations, with the batch as
 notion: any axis may serve whose positions the region treats independently.
 """
 
+import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import sympy
@@ -79,7 +81,8 @@ def batchings_of(product: fx.Node) -> list[Batching]:
     return choices
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True)
+class Layout:
     """How a tensor becomes the contiguous array that a plan reads or writes."""
 
     sizes: tuple[int, ...]  # what it is reshaped to, with -1 for the batch
@@ -91,7 +94,7 @@ class Layout(NamedTuple):
         order = sorted(range(len(sizes)), key=lambda axis: (sizes[axis] != -1, -strides[axis]))
         return cls(tuple(sizes), tuple(order))
 
-    @property
+    @functools.cached_property
     def keeps_order(self) -> bool:
         moved = [axis for axis in self.order if self.sizes[axis] != 1]
         return moved == sorted(moved)
@@ -100,7 +103,7 @@ class Layout(NamedTuple):
         return [batch if self.sizes[axis] == -1 else self.sizes[axis] for axis in self.order]
 
     def pack(self, x: Tensor) -> Tensor:
-        return x.reshape(self.sizes).permute(self.order).contiguous()
+        return (x if self.keeps_order else x.reshape(self.sizes).permute(self.order)).contiguous()
 
     def unpack(self, array: Tensor, shape: Sequence[int]) -> Tensor:
         return array.permute([self.order.index(axis) for axis in range(len(self.order))]).reshape(shape)

@@ -53,7 +53,7 @@ class Accelerated:
         self._encoders = [each for each in modules if isinstance(each, nn.TransformerEncoder)]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Recurrent modules keep it in their state, unlike others. Their pickles and copies get None instead."""
+        """A copy that is made from a module's attributes, as of one with parametrizations, gets None instead."""
         return type(None), ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -93,8 +93,11 @@ class Accelerated:
         if any(map(_may_skip_padding, self._encoders)):
             note(Part(PYTORCH, "TransformerEncoder", "in inference it skips padding, which tracing would not"))
             return self._function(*args, **kwargs)
-        with dynamo.SETTINGS:
-            return self._compiled(self._function, args, kwargs)
+        compiled, restore_settings = self._compiled, dynamo.apply_settings()
+        try:
+            return compiled(self._function, args, kwargs)
+        finally:
+            restore_settings()
 
     @functools.cached_property
     def _compiled(self) -> Callable[..., Any]:
@@ -162,6 +165,16 @@ def accelerate_module(root: nn.Module) -> None:
     for module in root.modules():
         if (module is root or _has_products(module)) and not isinstance(module._compiled_call_impl, Accelerated):
             module._compiled_call_impl = Accelerated(module._call_impl, model, module)
+            if type(module).__getstate__ is not nn.Module.__getstate__:
+                module.__getstate__ = functools.partial(_state_without_jitnet, module)
+
+
+def _state_without_jitnet(module: nn.Module) -> Any:
+    """`nn.Module` leaves its compiled entry out of pickles and copies, but its recurrent subclasses do not."""
+    state = type(module).__getstate__(module)
+    if not isinstance(state, dict):
+        return state
+    return {key: value for key, value in state.items() if key not in ("_compiled_call_impl", "__getstate__")}
 
 
 def accelerate_function(function: Callable[..., Any]) -> Any:

@@ -91,7 +91,7 @@ class _CompiledGraph:
         """The graph to run at these sizes, and the parts that no region will report."""
         values: dict[sympy.Symbol, int] = dict(zip(self._symbols, sizes, strict=True))
         runs = [(part, evaluated(multiply_adds, values)) for part, multiply_adds in self._left.items()]
-        if any(region.pays(values) for region in self._regions):
+        if sum(region.gain(values) for region in self._regions) > costs.GRAPH:
             return self._split, runs
         return self._original, runs + [region.run_if_too_small(values) for region in self._regions]
 

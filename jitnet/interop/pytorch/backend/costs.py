@@ -1,26 +1,38 @@
 """Whether jitnet would be faster than PyTorch, judged from operations and sizes alone.
 
-The times are in nanoseconds for a forward pass on two cores. A backward pass multiplies gains and costs about alike.
+The times are in nanoseconds for a forward pass on two cores. They are rough, and err towards PyTorch.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import sympy
-from torch import fx
+import torch
+from torch import Tensor, fx
 
 from jitnet.interop.pytorch.backend.nodes import base_of, example, shape_of, tensors_in
 from jitnet.interop.pytorch.reading import arguments_of, name_of
 
-CALL = 90_000  # through TorchDynamo and into a plan
-_OPERAND = 3_000
-_COPIED_VALUE = 1.0  # of an input or output that must be rearranged
-REARRANGED_WEIGHT = 4.0  # of a convolution or a recurrent layer, which jitnet reads in another order
-OPERATION = 4_000  # PyTorch's overhead, which a plan does not have
-_PASS_OVER_VALUE = 0.15  # which stays in cache in a plan
-# What jitnet gains on each multiply-add. PyTorch's plain products are close to the peak already.
-PRODUCT, _CONVOLUTION = 0.005, 0.012
+# What it costs to use jitnet
+GRAPH = 45_000  # for a call through TorchDynamo, which only a model with some gain goes through
+_REGION, _OPERAND = 45_000, 2_000
+_MOVED_VALUE = 1.0  # of an activation that jitnet needs in another order
+_MOVED_WEIGHT = 6.0  # of a convolution, which is rearranged and transformed at each call
+_MOVED_RECURRENT_WEIGHT = 3.0
+
+# What jitnet gains
+_OPERATION = 6_000  # PyTorch's overhead for each, which a plan does not have
+_VALUE = 0.3  # of an element-wise result, which stays in cache in a plan
+_SLOW_OPERATIONS = {"max_pool": 8.0, "avg_pool": 4.0, "norm": 1.0, "conv": 0.6}  # the same for these, by their names
+_DENSE_WEIGHT = 0.03  # which counts where a product has few rows
+_MULTIPLY_ADD = 0.003  # PyTorch's plain products are near the processor's peak already
+_WINOGRAD_MULTIPLY_ADD = 0.011
+_STEP, _GATE = 25_000, 2.0  # for a recurrent layer's step, and for each value of its gates
+_FUSED_MULTIPLY_ADD, _FUSED_GATE = 0.002, 0.3
+
+# A backward pass makes these so many times larger.
+_GAINS_IN_TRAINING, _COSTS_IN_TRAINING = 3, 2
 
 
 def _size(x: Any) -> sympy.Expr:
@@ -73,18 +85,35 @@ def _in_einsum(equation: str, tensors: list[Any]) -> Any:
     return math.prod(sizes.values()) if len(tensors) > 1 else 0
 
 
-def gain(nodes: Iterable[fx.Node], operands: int, copied: Iterable[fx.Node], rearranged: Iterable[fx.Node]) -> Any:
-    """The time saved by running the nodes as one region, which may be symbolic. It is negative for a loss."""
-    terms = [-CALL, -_OPERAND * operands]
-    terms += [-_COPIED_VALUE * values_in(node) for node in copied]
-    terms += [-REARRANGED_WEIGHT * values_in(node) for node in rearranged]
-    for node in nodes:
-        if base_of(node) is None:
-            rate = _CONVOLUTION if name_of(node.target).startswith("conv") else PRODUCT
-            terms += [OPERATION, _PASS_OVER_VALUE * values_in(node), rate * multiply_adds(node)]
-    return sympy.Add(*terms)
+def _gain_of(node: fx.Node) -> Any:
+    name, given = name_of(node.target), fx.node.map_arg(arguments_of(node), example)
+    for_each_value = next((gain for part, gain in _SLOW_OPERATIONS.items() if part in name), _VALUE)
+    total = _OPERATION + for_each_value * values_in(node)
+    if name == "linear":
+        total += _DENSE_WEIGHT * _size(given["weight"])
+    suits_winograd = name in ("conv2d", "conv3d") and given["weight"].shape[-1] in (3, 5) and max(given["stride"]) == 1
+    return total + (_WINOGRAD_MULTIPLY_ADD if suits_winograd else _MULTIPLY_ADD) * multiply_adds(node)
 
 
-def recurrent_gain(runs: int, steps: int, multiply_adds: int, weights: int) -> float:
-    """The same for a recurrent module with this many layers and directions in all. A step is several operations."""
-    return runs * (steps * 4 * OPERATION - 2 * CALL) + PRODUCT * multiply_adds - REARRANGED_WEIGHT * weights
+def _balance(gains: Any, losses: Any, is_training: bool) -> Any:
+    return _GAINS_IN_TRAINING * gains - _COSTS_IN_TRAINING * losses if is_training else gains - losses
+
+
+def region_gain(nodes: Sequence[fx.Node], operands: int, moved_values: Any, moved_weights: Any) -> sympy.Expr:
+    """The time saved by running the nodes in jitnet, which may be symbolic. It is negative for a loss."""
+    gains = sympy.Add(*(_gain_of(node) for node in nodes if base_of(node) is None))
+    losses = _REGION + _OPERAND * operands + _MOVED_VALUE * moved_values + _MOVED_WEIGHT * moved_weights
+    return _balance(gains, losses, any("requires_grad" in node.meta for node in nodes))
+
+
+def recurrent_gain(x: Tensor, weights: Sequence[Tensor], steps: int, runs: int, is_lstm: bool) -> float:
+    """The same for a recurrent module with this many layers and directions in all."""
+    size, rows = sum(each.numel() for each in weights), x.numel() // x.shape[-1]
+    gates = rows * runs * len(weights[0])
+    is_training = torch.is_grad_enabled() and any(each.requires_grad for each in (x, *weights))
+    if is_lstm and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        # PyTorch has a fused kernel for this, whose forward pass is as fast as jitnet's.
+        gains = _FUSED_MULTIPLY_ADD * rows * size + _FUSED_GATE * gates if is_training else 0
+    else:
+        gains = _MULTIPLY_ADD * rows * size + _GATE * gates + _STEP * steps * runs
+    return _balance(gains, runs * 3 * _REGION + _MOVED_RECURRENT_WEIGHT * size, is_training)

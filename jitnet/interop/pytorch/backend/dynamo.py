@@ -13,7 +13,8 @@ from torch.autograd import forward_ad
 
 from jitnet.interop.pytorch.backend.report import CURRENT, PYTORCH, Part, note
 
-SETTINGS = config.patch(
+# Returns the function that undoes it. The public `config.patch` would take as long as a small model's forward pass.
+apply_settings = config._make_closure_patcher(
     suppress_errors=True,  # what cannot be traced runs in PyTorch, which also raises the user's errors as usual
     skip_nnmodule_hook_guards=False,  # a hook may be added after the first call
     allow_rnn=False,  # tracing would go through every step, and start again for each length; see `recurrent`

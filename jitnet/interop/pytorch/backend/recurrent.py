@@ -40,12 +40,12 @@ class InJitnet(torch.overrides.TorchFunctionMode):
         is_packed = not isinstance(args[2], list)
         x, weights = args[0], args[3 if is_packed else 2]
         multiply_adds = x.numel() // x.shape[-1] * sum(each.numel() for each in weights if each.ndim == 2)
-        reason = "its sequences are packed" if is_packed else self._reason_to_leave(function, multiply_adds, *args)
+        reason = "its sequences are packed" if is_packed else self._reason_to_leave(function, *args)
         note(Part(PYTORCH if reason else JITNET, function.__name__, reason or ""), multiply_adds)
         return function(*args) if reason else self._run(function, *args)
 
     def _reason_to_leave(
-        self, function: Any, multiply_adds: int, x: Tensor, first: Any, weights: list[Tensor], has_biases: bool,
+        self, function: Any, x: Tensor, first: Any, weights: list[Tensor], has_biases: bool,
         layers: int, dropout: float, train: bool, bidirectional: bool, batch_first: bool,
     ) -> str | None:  # fmt: skip
         tensors, runs = [x, *(first if function is torch.lstm else [first]), *weights], layers * (1 + bidirectional)
@@ -59,8 +59,14 @@ class InJitnet(torch.overrides.TorchFunctionMode):
             return "its tensors are not plain ones on the CPU"
         if len(weights) != runs * (4 if has_biases else 2):
             return "jitnet has no proj_size"
-        gain = costs.recurrent_gain(runs, x.shape[batch_first], multiply_adds, sum(each.numel() for each in weights))
-        return None if gain > 0 and x.numel() else TOO_SMALL
+        rows, units = len(weights[0]), tensors[1].shape[-1]
+        features = [x.shape[-1] if run <= bidirectional else units * (1 + bidirectional) for run in range(runs)]
+        shapes = [[(rows, each), (rows, units), (rows,), (rows,)][: len(weights) // runs] for each in features]
+        expected = [shape for own in shapes for shape in own]
+        if [each.shape for each in weights] != expected or rows != units * _LAYERS[function](units)._cell.gates:
+            return "its weights do not fit its input"  # which is for PyTorch to report
+        gain = costs.recurrent_gain(x, weights, x.shape[batch_first], runs, function is torch.lstm) if x.numel() else 0
+        return None if gain > 0 else TOO_SMALL
 
     def _run(
         self, function: Any, x: Tensor, first: Any, weights: list[Tensor], has_biases: bool, layers: int,

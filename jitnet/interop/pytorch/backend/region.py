@@ -30,8 +30,10 @@ from jitnet.layers.base import Layer
 from jitnet.layers.norms import BatchNorm
 from jitnet.networks.timeline import Timeline
 from jitnet.networks.tracing import Trace
+from jitnet.ops.dims import BATCH, known_size
 from jitnet.ops.gradients import differentiable_inputs
 from jitnet.ops.nodes import Node, in_order
+from jitnet.ops.primitives.arrangement import Transpose
 
 SECOND_DERIVATIVES = "its gradient is differentiated again"
 _TOLERANCE = 1e-3  # between two float32 engines, in norm
@@ -65,7 +67,7 @@ class Region:
         self._call_for = functools.lru_cache(1024)(self._prepare)
         values = {symbol: example(symbols[symbol]).node.hint for symbol in self._symbols}
         self._first = self._key(values), self._network(builder)
-        self._gain = self._estimate_gain(self._first[1], values)
+        self._gain = self._estimate_gain(self._first[1], values, self._cells_moved(builder))
 
     def _as_module(self) -> fx.GraphModule:
         graph = fx.Graph()
@@ -127,18 +129,27 @@ class Region:
 
     # Choosing by size
 
-    def _estimate_gain(self, network: Network, values: SymbolValues) -> sympy.Expr:
+    def _cells_moved(self, builder: Builder) -> int:
+        """For each sample, by the transposes inside the network."""
+        nodes = in_order([builder.expanded[builder.output(node)[0]] for node in self._outputs])
+        return sum(
+            known_size(node._dims) for node in nodes if isinstance(node.layer, Transpose) and BATCH in node._dims
+        )
+
+    def _estimate_gain(self, network: Network, values: SymbolValues, cells_moved: int) -> sympy.Expr:
         def is_copied(node: fx.Node, layout: Layout) -> bool:
             return isinstance(example(node), Tensor) and not layout.matches(*_form_of(node, values)[:2])
 
         taken = [(self._operands[slot.argument], slot.layout) for slot in network.slots]
         copied = [pair for pair in (*taken, *zip(self._outputs, network.outputs, strict=True)) if is_copied(*pair)]
-        activations = [node for node, layout in copied if -1 in layout.sizes]
-        weights = [node for node, layout in copied if -1 not in layout.sizes]
-        return costs.gain(self._nodes, len(self._operands), activations, weights)
+        values_moved = sum(costs.values_in(node) for node, layout in copied if -1 in layout.sizes)
+        weights_moved = sum(costs.values_in(node) for node, layout in copied if -1 not in layout.sizes)
+        values_moved += self._batching.count * cells_moved
+        return costs.region_gain(self._nodes, len(self._operands), values_moved, weights_moved)
 
-    def pays(self, values: SymbolValues) -> bool:
-        return evaluated(self._gain, values) > 0 and evaluated(self._batching.count, values) > 0
+    def gain(self, values: SymbolValues) -> int:
+        """The time that it saves at these sizes, which is zero if it stays in PyTorch."""
+        return max(0, evaluated(self._gain, values)) if evaluated(self._batching.count, values) else 0
 
     def run_if_too_small(self, values: SymbolValues) -> Run:
         return Part(PYTORCH, self._name, TOO_SMALL), evaluated(self._multiply_adds, values)
@@ -147,7 +158,7 @@ class Region:
         """The call at these sizes, or else the reason why there is none; and its multiply-adds."""
         values = self._values = dict(zip(self._symbols, sizes, strict=True))
         batch, multiply_adds = evaluated(self._batching.count, values), evaluated(self._multiply_adds, values)
-        if not self.pays(values):
+        if not self.gain(values):
             return TOO_SMALL, multiply_adds
         try:
             network = self._first[1] if self._key(values) == self._first[0] else self._network_for(self._key(values))

@@ -11,12 +11,14 @@ from torch import Tensor
 
 from jitnet.core.checks import Shape
 from jitnet.core.threads import get_threads, using_threads
-from jitnet.engine.borrowing import WORKSPACES, BorrowingPlan, Passes
+from jitnet.engine.borrowing import BorrowingPlan, Passes
 from jitnet.engine.parameters import Parameter, ParameterStore
+from jitnet.engine.workspaces import WORKSPACES
 from jitnet.interop.pytorch.backend.batching import Layout
 from jitnet.products import winograd
 
 _MOST_PLANS = 24
+_SMALL_WORKSPACE = 1 << 18  # bytes, which the system's allocator has at hand
 
 
 class Slot(NamedTuple):
@@ -43,7 +45,6 @@ class Network:
         trace: Callable[[ParameterStore, int, bool], Passes],
     ) -> None:  # fmt: skip
         self.dtype, self.slots, self.outputs, self.dependencies = dtype, slots, outputs, dependencies
-        self.keeps_order = [slot.layout.keeps_order for slot in slots]
         self.lock = threading.Lock()  # plans hold the addresses of one call, and share their packed weights
         self._shapes, self._parameters, self._trace = shapes, parameters, trace
         self._store = ParameterStore([], np.dtype(np.float32 if dtype == torch.float32 else np.float64))
@@ -69,12 +70,18 @@ class Network:
     def packed(self, arguments: Sequence[Any]) -> list[Tensor]:
         """A contiguous tensor for each slot. Most are the arguments themselves."""
         tensors = []
-        for (place, layout, _), keeps_order in zip(self.slots, self.keeps_order, strict=True):
+        for place, layout, _ in self.slots:
             x = arguments[place]
             if not isinstance(x, Tensor) or x.dtype != self.dtype:
                 x = torch.as_tensor(x, dtype=self.dtype)
-            tensors.append(x.contiguous() if keeps_order else layout.pack(x))
+            tensors.append(layout.pack(x))
         return tensors
+
+
+def _workspace(size: int) -> Tensor:
+    if size <= _SMALL_WORKSPACE:
+        return torch.empty(size, dtype=torch.uint8, device="cpu")
+    return torch.from_numpy(WORKSPACES.take(size))
 
 
 class Output(NamedTuple):
@@ -110,12 +117,11 @@ class Call:
         """The first argument is called if a backward pass has to use `in_pytorch`."""
         if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in arguments):
             return _InJitnet.apply((self, on_second_derivatives), *arguments)
-        with torch.no_grad():
-            return self.forward(arguments, (False,) * len(self.network.slots))[0]
+        return self.forward(arguments, (False,) * len(self.network.slots))[0]
 
     def forward(
         self, arguments: Sequence[Any], wanted: tuple[bool, ...]
-    ) -> tuple[list[Tensor], BorrowingPlan, np.ndarray, list[Tensor]]:
+    ) -> tuple[list[Tensor], BorrowingPlan, Tensor, list[Tensor]]:
         """The outputs, the plan, its workspace, and the tensor in each of its slots."""
         network, results = self.network, []
         tensors = network.packed(arguments)
@@ -128,8 +134,8 @@ class Call:
                 # The user may change a result in place, so the backward pass gets a copy of its own if it needs one.
                 is_handed_over = is_direct and len(tensors) not in plan.backward_slots
                 tensors.append(y if is_handed_over else self._empty(layout))
-            workspace = WORKSPACES.take(plan.workspace_bytes)
-            plan.forward(self.batch, workspace.ctypes.data, [x.data_ptr() for x in tensors])
+            workspace = _workspace(plan.workspace_bytes)
+            plan.forward(self.batch, workspace.data_ptr(), [x.data_ptr() for x in tensors])
         for y, array, layout in zip(results, tensors[len(network.slots) :], network.outputs, strict=True):
             if y is not array:
                 y.copy_(layout.unpack(array, y.shape))
@@ -148,9 +154,9 @@ class Call:
         results: dict[int, Tensor] = {}
         for index, (place, layout, _) in enumerate(network.slots):
             if first + index in plan.backward_slots:
-                is_alike = network.keeps_order[index] and isinstance(arguments[place], Tensor)
-                shape = arguments[place].shape if is_alike else layout.stored_shape(self.batch)
-                results[index] = torch.empty(shape, dtype=network.dtype, device="cpu")
+                x = arguments[place]
+                is_alike = layout.keeps_order and x.dtype == network.dtype and x.is_contiguous()
+                results[index] = torch.empty_like(x) if is_alike else self._empty(layout)
         given = [
             self._empty(layout).zero_() if dy is None else layout.pack(dy)
             for dy, layout in zip(gradients, network.outputs, strict=True)
@@ -168,8 +174,8 @@ class Call:
         for index, dx in results.items():
             place, layout, _ = network.slots[index]
             if index in reached:
-                dx = dx if network.keeps_order[index] else layout.unpack(dx, arguments[place].shape)
-                total = totals[place]
+                shape, total = arguments[place].shape, totals[place]
+                dx = dx if layout.keeps_order and dx.shape == shape else layout.unpack(dx, shape)
                 totals[place] = dx if total is None else total + dx
         return totals
 
@@ -189,7 +195,7 @@ class _InJitnet(torch.autograd.Function):
         results, plan, workspace, tensors = call.forward(arguments, wanted)
         context.slots = [slot for slot in plan.backward_slots if slot < len(tensors)]
         # A detached tensor keeps the memory that this pass read, even if the parameter is given other data.
-        context.save_for_backward(torch.from_numpy(workspace), *[tensors[slot].detach() for slot in context.slots])
+        context.save_for_backward(workspace, *[tensors[slot].detach() for slot in context.slots])
         context.call, context.plan, context.arguments = call, plan, arguments
         context.versions = [x._version if isinstance(x, Tensor) and not x.is_inference() else 0 for x in arguments]
         context.set_materialize_grads(False)
