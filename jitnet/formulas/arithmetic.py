@@ -70,3 +70,14 @@ def where(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
 @formula
 def floor(x: Scalar) -> Scalar:
     return x // 1.0 if abs(x) < math.inf else x
+
+
+@formula
+def floor_divide(a: Scalar, b: Scalar) -> Scalar:
+    """Unlike floor(a / b), it is right where the quotient rounds up to a whole number."""
+    return a // b
+
+
+@formula
+def remainder(a: Scalar, b: Scalar) -> Scalar:
+    return a % b

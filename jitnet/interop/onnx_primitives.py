@@ -24,6 +24,17 @@ def _truth(kind: str) -> Callable[..., str]:
     return lambda g, *operands: g.as_floats(g(kind, *operands))
 
 
+def _remainder(g: OnnxGraph, a: str, b: str) -> str:
+    """ONNX's has the sign of a, and NumPy's that of b."""
+    rest = g("Mod", a, b, fmod=1)
+    return g("Where", g("Less", g("Mul", g("Sign", rest), b), 0.0), g("Add", rest, b), rest)
+
+
+def _floor_divide(g: OnnxGraph, a: str, b: str) -> str:
+    quotient = g("Round", g("Div", g("Sub", a, _remainder(g, a, b)), b))
+    return g("Where", g("Equal", b, 0.0), g("Div", a, b), quotient)
+
+
 _MAPS: dict[Any, Callable[..., str]] = {
     arithmetic.add: _named("Add"),
     arithmetic.subtract: _named("Sub"),
@@ -38,6 +49,8 @@ _MAPS: dict[Any, Callable[..., str]] = {
     arithmetic.equal: _truth("Equal"),
     arithmetic.where: lambda g, condition, a, b: g("Where", g("Equal", condition, 0.0), b, a),
     arithmetic.floor: _named("Floor"),
+    arithmetic.floor_divide: _floor_divide,
+    arithmetic.remainder: _remainder,
     own_math.erfc: lambda g, x: g("Sub", 1.0, g("Erf", x)),
     own_math.expm1: lambda g, x: g("Sub", g("Exp", x), 1.0),
     own_math.log1p: lambda g, x: g("Log", g("Add", x, 1.0)),

@@ -1,120 +1,286 @@
+"""`jn.accelerate` on whole models, inside autograd, and as a change to a module."""
+
 import copy
+import inspect
+import io
 import pickle
+import threading
+import warnings
 
 import pytest
 
 import jitnet as jn
+from tests.support import run_python
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 
-from tests.interop.test_torch import assert_same_tensors, inputs_of  # noqa: E402
+from jitnet.interop.pytorch.backend import builder, region  # noqa: E402
+from jitnet.products import tiled  # noqa: E402
+from tests.interop.accelerated import any_size_pays, assert_same, compare, noise, seed, step  # noqa: E402, F401
+from tests.interop.test_torch import inputs_of  # noqa: E402
 from tests.interop.torch_zoo import ZOO, Model  # noqa: E402
 
-leaves = torch.utils._pytree.tree_leaves
+small = pytest.mark.usefixtures("any_size_pays")
 
 
-def both(module):
-    return module.double(), jn.accelerate(copy.deepcopy(module))
+def mlp(*sizes):
+    return nn.Sequential(nn.Linear(*sizes[:2]), nn.ReLU(), nn.Linear(*sizes[1:]))
 
 
-def conversions(fast):
-    return fast.forward._made
-
-
-def assert_same(ours, theirs):
-    assert [(x.dtype, x.is_contiguous()) for x in leaves(ours)] == [
-        (x.dtype, x.is_contiguous()) for x in leaves(theirs)
-    ]
-    assert_same_tensors(
-        dict(zip("abcdefgh", leaves(ours), strict=False)), dict(zip("abcdefgh", leaves(theirs), strict=False))
+def convolutional():
+    return nn.Sequential(
+        nn.Conv2d(2, 3, 2), nn.BatchNorm2d(3), nn.Tanh(), nn.Dropout2d(), nn.Flatten(), nn.Linear(36, 2)
     )
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["tied_gpt_with_attention_by_hand", "mobile_block_with_a_gate", "causal_convolutions_with_weight_norm",
-     "cross_attention_with_its_weights", "frozen_parts_and_an_adapter", "another_path_in_training"],
-)  # fmt: skip
-def test_a_plain_loop_goes_as_without(name):
-    torch.manual_seed(0)
-    plain, fast = modules = both(ZOO[name].make())
-    assert isinstance(fast, type(plain))
-    assert list(fast.state_dict()) == list(plain.state_dict())
-    optimizers = [torch.optim.AdamW(each.parameters(), 0.01, eps=1e-4) for each in modules]
-    for batch, steps in ((4, 7), (2, 7), (9, 5), (3, 11)):
-        tensors, results = inputs_of(ZOO[name], batch, steps)[1], []
-        for module, optimizer in zip(modules, optimizers, strict=True):
-            optimizer.zero_grad()
-            results.append(module(*tensors))
-            sum(y.sin().sum() for y in leaves(results[-1])).backward()
+@small
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ZOO)
+def test_a_model_trains_as_without(name):
+    def script(m):
+        optimizer, results = torch.optim.SGD(m.parameters(), 0.01), []
+        for batch, steps in ((4, 7), (2, 5), (9, 11)):
+            results.append(step(m, *inputs_of(ZOO[name], batch, steps)[1]))
             optimizer.step()
-        assert_same(*results)
-    assert conversions(fast) == 1 + any(None in shape for shape in ZOO[name].shapes)
-    assert_same(*([x for key, x in each.state_dict().items() if "batches" in key] for each in modules))
-    assert_same_tensors(fast.state_dict(), plain.state_dict())
-    with torch.no_grad():
-        assert_same(fast.eval()(*tensors), plain.eval()(*tensors))
+        return results
+
+    compare(ZOO[name].make, script, 0.5, 1e-6)
 
 
-def test_two_forwards_a_retained_graph_and_the_inputs_gradient():
-    results = []
-    for module in both(nn.Sequential(nn.Conv2d(2, 3, 2), nn.BatchNorm2d(3), nn.Tanh())):
-        torch.manual_seed(0)
-        a, b = (torch.randn(n, 2, 4, 5, dtype=torch.float64, requires_grad=True) for n in (3, 4))
-        first, second = module(a), module(b)
+@small
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("shape", [(20,), (3, 20), (50, 20), (2, 30, 20)])
+def test_dense_weights_are_read_where_they_lie(shape, is_large, monkeypatch):
+    def make():
+        forward = lambda m, x: (m.a(x).relu() @ m.w).tanh() @ m.b.weight.T  # noqa: E731
+        return Model(forward, a=nn.Linear(20, 70), w=nn.Parameter(torch.randn(70, 33)), b=nn.Linear(33, 5))
+
+    def script(m):
+        x = noise(*shape, requires_grad=True)
+        results = step(m, x), x.grad
+        with torch.no_grad():
+            before = m(x)
+            m.a.weight.data.mul_(2)  # which leaves no trace
+            return results, before, m(x)
+
+    if is_large:
+        monkeypatch.setattr(tiled, "_SMALL_WEIGHT_BYTES", 0)
+        monkeypatch.setattr(tiled, "_LARGE_BORROWED_BYTES", 0)
+    compare(make, script)
+
+
+@small
+def test_images_without_a_batch_and_in_either_layout():
+    def script(m):
+        inputs = noise(17, 6, 5), noise(2, 17, 6, 5), noise(2, 17, 6, 5).to(memory_format=torch.channels_last)
+        return [(step(m, x.requires_grad_()), x.grad) for x in inputs]
+
+    compare(lambda: nn.Sequential(nn.Conv2d(17, 18, 3, padding=1), nn.ReLU()), script)
+
+
+@small
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+@pytest.mark.parametrize("options", [{}, {"num_layers": 2, "dropout": 0.3, "bidirectional": True, "batch_first": True}])
+def test_recurrent_modules_with_carried_state_at_any_length(kind, options):
+    def script(m):
+        state, results = None, []
+        for length in (3, 9, 1):
+            x = noise(*((4, length) if options else (length, 4)), 3, requires_grad=True)
+            y, state = m(x, state)
+            results += [x, y, state]
+        sum(y.sin().sum() for y in torch.utils._pytree.tree_leaves(results)).backward()
+        return results, results[0].grad, [x.grad for x in m.parameters()], step(m, noise(5, 3))
+
+    compare(lambda: kind(3, 5, bias=bool(options), **options), script)
+
+
+@small
+def test_changing_sizes_cost_no_new_conversion(monkeypatch):
+    def make():
+        forward = lambda m, x: m.layer(x).mean(1)  # noqa: E731
+        return Model(forward, layer=nn.TransformerEncoderLayer(16, 2, 64, batch_first=True))
+
+    def script(m):
+        results = [step(m, noise(*size, 16)) for size in ((3, 4), (5, 6))]
+        graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+        with monkeypatch.context() as patch:
+            patch.delattr(builder.Builder, "add")
+            results += [step(m, noise(*size, 16)) for size in ((2, 9), (7, 3), (11, 5), (4, 13))]
+        assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == graphs
+        return results
+
+    compare(make, script, 0.9)
+
+
+@small
+def test_a_seed_repeats_a_run():
+    module, x, runs = jn.accelerate(convolutional().double()), noise(3, 2, 4, 5), []
+    for number in (1, 2, 1):
+        seed(number)
+        runs.append(module(x))
+    assert torch.equal(runs[0], runs[2])
+    assert not torch.equal(runs[0], runs[1])
+
+
+@small
+def test_two_forward_passes_a_retained_graph_and_unused_outputs():
+    def script(m):
+        a, b = noise(4, 2, 4, 5, requires_grad=True), noise(4, 2, 4, 5, requires_grad=True)
+        first, second = m(a)[0], m(b)[0]
         (first.exp().sum() * second.sin().sum()).backward(retain_graph=True)
-        module(b * 2)
+        m(b * 2)
         first.square().sum().backward()
-        results.append([a.grad, b.grad, module[0].weight.grad, module[1].weight.grad, module[1].running_var])
-    assert_same_tensors(*(dict(zip("abcde", each, strict=True)) for each in results))
+        return a.grad, b.grad, [x.grad for x in m.parameters()], m.state_dict()
+
+    module = compare(lambda: Model(lambda m, x: (m.a(x), m.spare(x)), a=convolutional(), spare=nn.Linear(5, 1)), script)
+    assert module.spare.weight.grad is None
 
 
-def test_a_loss_inside_a_mask_and_what_changes_between_calls():
-    def forward(m, x, mask, labels, scale):
-        logits = m.head(m.layer(x, src_mask=mask)) * scale * m.heat + m.shift
-        return m.spare(x), None, F.cross_entropy(logits.view(-1, 3), labels.view(-1), ignore_index=2)
+@small
+def test_a_backward_pass_uses_the_weights_of_its_forward_pass():
+    def script(m):
+        x, others = noise(4, 2, 4, 5, requires_grad=True), {key: 2 * x for key, x in m.named_parameters()}
+        first, second = m(x), torch.func.functional_call(m, others, x)
+        results = [torch.autograd.grad(y.sin().sum(), [x, *m.parameters()]) for y in (first, second)]
+        third = m(x)
+        m[-1].weight.data = torch.zeros_like(m[-1].weight)
+        m(x)
+        return results, torch.autograd.grad(third.sum(), x)
 
-    parts = {"layer": nn.TransformerEncoderLayer(4, 2, 5, 0, batch_first=True), "spare": nn.Linear(4, 1)}
-    plain, fast = modules = both(Model(forward, **parts, head=nn.Linear(4, 3), heat=1.0, shift=torch.zeros(3)))
-    given = torch.randn(5, 5, 4).double(), torch.ones(5, 5).triu(2).bool(), torch.randint(3, (5, 5))
-    changes = [lambda m: m.head.weight.data.mul_(2), lambda m: m.shift[1:].add_(1), lambda m: setattr(m, "heat", 2.0)]
-    for change in changes:
-        for module in modules:
-            module(*given, 3)[2].backward()
-            change(module)
-        assert fast(*given, 3)[2].item() == pytest.approx(plain(*given, 3)[2].item(), 1e-9)
-    assert_same(fast.head.weight.grad, plain.head.weight.grad)
-    assert fast.spare.weight.grad is None
+    module = compare(convolutional, script)
+    y = module(noise(4, 2, 4, 5))
+    with torch.no_grad():
+        module[-1].weight.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
 
 
-def test_noise_follows_pytorchs_seed_and_copies_stand_alone():
-    fast, x = jn.accelerate(nn.Sequential(nn.Linear(3, 40), nn.Dropout())), torch.ones(2, 3)
-    draws = [(torch.manual_seed(seed), fast(x))[1] for seed in (1, 2, 1)]
-    assert torch.equal(draws[0], draws[2])
-    assert not torch.equal(draws[0], draws[1])
-    for twin in (copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))):
-        assert torch.equal(twin.eval()(x), fast.eval()(x))
-        nn.init.zeros_(twin[0].weight)
-        assert not torch.equal(twin(x), fast(x))
+@small
+@pytest.mark.parametrize(
+    "make", [convolutional, lambda: Model(lambda m, x: m.a(x[:, 0])[0], a=nn.GRU(5, 3, 2, dropout=0.5))]
+)
+def test_second_derivatives_go_to_pytorch(make):
+    def script(m):
+        for _ in range(2):
+            x = noise(4, 2, 4, 5, requires_grad=True)
+            (slope,) = torch.autograd.grad(m(x).sin().sum(), x, create_graph=True)
+            slope.square().sum().backward()
+        return [x.grad for x in m.parameters()], m.state_dict()
+
+    assert "differentiated again" in str(jn.explain(compare(make, script, 0.5)))
+
+
+@small
+def test_pytorchs_own_transforms_and_tracers():
+    def script(m):
+        x = noise(4, 3)
+        jacobian = torch.autograd.functional.jacobian(m, x, vectorize=True)
+        by_func = torch.func.vmap(torch.func.jacrev(m))(x), torch.func.jvp(m, (x,), (x,))
+        return jacobian, by_func, torch.fx.symbolic_trace(m)(x), torch.export.export(m, (x,)).module()(x)
+
+    compare(lambda: mlp(3, 5, 2), script)
+
+
+@small
+def test_sparse_gradients_and_sparse_tensors():
+    def forward(m, ids, links):
+        return m.a(torch.sparse.mm(links, m.a(m.table(ids))))
+
+    def make():
+        return Model(forward, table=nn.Embedding(9, 3, sparse=True), a=nn.Linear(3, 3))
+
+    module = compare(make, lambda m: step(m, torch.randint(9, (4,)), noise(4, 4).relu().to_sparse()))
+    assert module.table.weight.grad.is_sparse
+
+
+@small
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_an_encoder_gives_zeros_at_padding_in_inference():
+    def script(m):
+        x, mask = noise(3, 6, 4), torch.arange(6) >= torch.tensor([[6], [2], [4]])
+        trained = step(m, x, src_key_padding_mask=mask)
+        with torch.no_grad():
+            return trained, m.eval()(x, src_key_padding_mask=mask), m(x)
+
+    compare(lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 5, batch_first=True), 2), script, 0.3)
+
+
+@small
+def test_threads_may_share_a_module():
+    module, inputs, results = jn.accelerate(mlp(3, 50, 2).double()), noise(4, 30, 3), {}
+    expected = [module(x) for x in inputs]
+    threads = [
+        threading.Thread(target=lambda i=i: results.update({i: [module(inputs[i]) for _ in range(50)]}))
+        for i in range(4)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert_same([results[i] for i in range(4)], [[y] * 50 for y in expected], 0)
+
+
+@small
+def test_a_wrong_translation_is_caught_by_its_first_result(monkeypatch):
+    monkeypatch.setitem(builder.Builder.handlers, "relu", builder.Builder.handlers["tanh"])
+    plain, x = mlp(3, 5, 2), torch.randn(4, 3)
+    fast = jn.accelerate(copy.deepcopy(plain))
+    with pytest.warns(UserWarning, match="differed from PyTorch's"):
+        assert_same(fast(x), plain(x))
+
+
+def test_the_module_is_changed_in_place_and_its_copies_are_plain(tmp_path):
+    module = nn.ModuleDict({"a": mlp(3, 5, 2), "b": nn.GRU(2, 2)})
+    before = type(module), list(module.state_dict()), inspect.signature(module.a.forward), pickle.dumps(module)
+    assert jn.accelerate(module) is module
+    assert jn.accelerate(module) is module
+    assert before[:3] == (type(module), list(module.state_dict()), inspect.signature(module.a.forward))
+    assert len(pickle.dumps(module)) == len(before[3])
+    assert all(each._compiled_call_impl is None for each in copy.deepcopy(module).modules())
+    torch.save(module, tmp_path / "module")
+    code = "import sys; sys.modules['jitnet'] = None; import torch; m = torch.load('module', weights_only=False); "
+    assert run_python(code + "print(m.b(m.a(torch.ones(4, 3)))[0].shape)", cwd=tmp_path) == "torch.Size([4, 2])"
+    normalized = jn.accelerate(nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)))
+    assert copy.deepcopy(normalized)._compiled_call_impl is None
+
+
+def test_sizes_decide_and_a_model_that_gains_nothing_says_so_once():
+    module = jn.accelerate(Model(None, actor=mlp(8, 256, 4), critic=mlp(8, 8, 1)))
+    assert str(jn.explain(module)) == "Nothing has run yet."
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for _ in range(11):
+            module.actor(torch.ones(8))
+            module.critic(torch.ones(8))
+    (warning,) = (each for each in caught if "accelerated" in str(each.message))
+    assert "Nothing of Model was accelerated" in str(warning.message)
+    assert warning.filename == __file__
+    assert jn.explain(module).share == 0
+    assert " 11 " in str(jn.explain(module.critic))
+    module.actor(torch.ones(4096, 8))
+    assert jn.explain(module).share == pytest.approx(4096 * 3072 / (4107 * 3072 + 11 * 72))
+    assert region.TOO_SMALL in str(jn.explain(module))
+
+
+def test_a_function_and_the_named_back_end():
+    module, x = mlp(64, 512, 64), torch.randn(512, 64)
+    function = jn.accelerate(lambda x, scale=1: module(x).sum() * scale)
+    assert_same(function(x, scale=2), module(x).sum() * 2, 1e-4)
+    assert jn.explain(function).share == 1
+    compiled = torch.compile(module, backend="jitnet")
+    assert_same(compiled(x), module(x), 1e-4)
+    assert jn.explain(compiled).share == 1
+    assert not torch._dynamo.config.suppress_errors
+
+
+def test_tensors_on_another_device_stay_in_pytorch():
+    module = jn.accelerate(mlp(64, 512, 64).to("meta"))
+    with pytest.warns(UserWarning, match="tensors on meta"):
+        assert module(torch.empty(512, 64, device="meta")).is_meta
 
 
 def test_misuse():
-    fast, x = jn.accelerate(nn.Linear(3, 1)), torch.ones(2, 3, requires_grad=True)
-    with pytest.raises(jn.StateError, match="no second derivatives"):
-        torch.autograd.grad(fast(x).sum(), x, create_graph=True)
-    with pytest.raises(jn.ConversionError, match="cummax"):
-        jn.accelerate(Model(lambda m, x: x.cummax(1)[0]))(x)
-    with pytest.raises(jn.ArgumentTypeError, match=r"takes a torch\.nn\.Module"):
-        jn.accelerate(len)
-
-
-def test_a_black_background_on_the_kink_of_relu_is_no_difference():
-    """With no bias yet, exact sums are zero there, and Winograd's are a rounding error to either side."""
-    torch.manual_seed(0)
-    module = nn.Sequential(nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.Flatten(), nn.Linear(64 * 16 * 16, 3))
-    nn.init.zeros_(module[0].bias)
-    x = torch.zeros(16, 32, 16, 16)
-    x[..., 5:10, 5:10] = torch.rand(16, 32, 5, 5)
-    expected = module(x)
-    torch.testing.assert_close(jn.accelerate(module)(x), expected, rtol=1e-4, atol=1e-5)
+    with pytest.raises(jn.ArgumentTypeError, match=r"takes a torch\.nn\.Module or a function"):
+        jn.accelerate(io.BytesIO())
+    with pytest.raises(jn.ArgumentError, match=r"a function from jn\.accelerate"):
+        jn.explain(len)

@@ -3,20 +3,11 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from jitnet.core.errors import ArgumentTypeError, MissingExtraError
-from jitnet.core.extras import require
+from jitnet.core.errors import ArgumentTypeError
 from jitnet.interop.pytorch.backend.report import Explanation
+from jitnet.interop.pytorch.transfer import require_pytorch
 
 Model = TypeVar("Model", bound=Callable[..., Any])
-_OLDEST_PYTORCH = "2.13"
-
-
-def require_pytorch(purpose: str) -> Any:
-    """Returns the `torch` module."""
-    torch = require("torch", "peers", purpose)
-    if torch.__version__ < _OLDEST_PYTORCH:
-        raise MissingExtraError(f"{purpose} needs PyTorch {_OLDEST_PYTORCH} or newer, not {torch.__version__}.")
-    return torch
 
 
 def accelerate(module: Model) -> Model:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from jitnet import ops
+from jitnet.core.errors import ConversionError
 from jitnet.interop.pytorch.reading import name_of
 from jitnet.interop.pytorch.translation import HANDLERS, Translation, handles
 from jitnet.interop.pytorch.values import Value, aligned, repeated, single
@@ -31,7 +32,6 @@ def _truncated(x: Node) -> Node:
 _SAME_NAMES = "abs asinh atan cos erf erfc exp expm1 floor isnan log log1p logical_not sign sin sqrt square"
 _OF_ONE: dict[str, Callable[[Node], Node]] = {
     **{name: getattr(ops, name) for name in _SAME_NAMES.split()},
-    "bitwise_not": ops.logical_not,
     "ceil": lambda x: -ops.floor(-x),
     "cosh": lambda x: (ops.exp(x) + ops.exp(-x)) / 2,
     "exp2": lambda x: ops.exp(x * math.log(2)),
@@ -48,9 +48,7 @@ _OF_ONE: dict[str, Callable[[Node], Node]] = {
     "trunc": _truncated,
 }
 _OF_TWO: dict[str, Callable[[Node, Node], Node]] = {
-    **{name: getattr(ops, name) for name in ("maximum", "minimum", "logaddexp", "remainder", "floor_divide")},
-    **dict.fromkeys(("and", "iand", "bitwise_and", "logical_and"), ops.logical_and),
-    **dict.fromkeys(("or", "ior", "bitwise_or", "logical_or"), ops.logical_or),
+    **{name: getattr(ops, name) for name in ("maximum", "minimum", "logaddexp", "logical_and", "logical_or")},
     **{name: getattr(operator, name) for name in ("mul", "lt", "gt")},
     "eq": ops.equal,
     "ne": ops.not_equal,
@@ -59,6 +57,21 @@ for _name, _function in _OF_ONE.items():
     HANDLERS[_name] = lambda t, x, function=_function: mapped(t, function, x)
 for _name, _of_two in _OF_TWO.items():
     HANDLERS[_name] = lambda t, x, other, function=_of_two: mapped(t, function, x, other)
+
+
+@handles("bitwise_not and iand bitwise_and or ior bitwise_or")
+def _bitwise(t: Translation, x: Any, other: Any = None) -> Value:
+    if t.result.dtype != torch.bool:
+        raise ConversionError("jitnet has it for truth values, but not for the bits of integers")
+    if other is None:
+        return mapped(t, ops.logical_not, x)
+    return mapped(t, ops.logical_and if "and" in name_of(t.node.target) else ops.logical_or, x, other)
+
+
+@handles("remainder floor_divide")
+def _whole_division(t: Translation, x: Any, other: Any) -> Value:
+    t.require_exact_integers()
+    return mapped(t, ops.remainder if name_of(t.node.target) == "remainder" else ops.floor_divide, x, other)
 
 
 @handles("le ge")
@@ -83,8 +96,10 @@ def _add(t: Translation, x: Any, other: Any, alpha: float = 1) -> Value:
 
 @handles("div true_divide")
 def _divide(t: Translation, x: Any, other: Any, rounding_mode: str | None = None) -> Value:
-    rounded: Any = {"floor": ops.floor, "trunc": _truncated}.get(str(rounding_mode), operator.pos)
-    return mapped(t, lambda a, b: rounded(a / b), x, other)
+    if rounding_mode is None:
+        return mapped(t, operator.truediv, x, other)
+    t.require_exact_integers()
+    return mapped(t, ops.floor_divide if rounding_mode == "floor" else lambda a, b: _truncated(a / b), x, other)
 
 
 HANDLERS["pow"] = lambda t, x, exponent: mapped(t, operator.pow, x, exponent)
@@ -104,6 +119,8 @@ def _converted(t: Translation, x: Any) -> Any:
     before, after = t.example().dtype, t.result.dtype
     if after == torch.bool != before:
         return mapped(t, ops.not_equal, x, 0)
+    if after.is_floating_point and after.itemsize < 4 and not any(each.dtype == after for each in t.weights.names):
+        raise ConversionError(f"jitnet cannot round to {after}")
     return mapped(t, _truncated, x) if before.is_floating_point and not after.is_floating_point else x
 
 
@@ -130,8 +147,11 @@ def _gelu(t: Translation, x: Any, approximate: str) -> Any:
 
 
 @handles("softplus")
-def _softplus(t: Translation, x: Any, beta: float) -> Any:
-    return _activate(t, x, "softplus", lambda node: ops.softplus(beta * node) / beta, beta=beta)
+def _softplus(t: Translation, x: Any, beta: float, threshold: float) -> Any:
+    y = _activate(t, x, "softplus", lambda node: ops.softplus(beta * node) / beta, beta=beta)
+    if threshold >= 20:  # where the function is x to within 1e-10 anyway
+        return y
+    return mapped(t, lambda each, smooth: ops.where(beta * each > threshold, each, smooth), x, y)
 
 
 @handles("elu")
@@ -302,7 +322,6 @@ def _attention(
         bias = mapped(t, ops.where, attn_mask, 0.0, -math.inf) if is_truth else t.value(attn_mask)
         operands.append(bias.picking([None, 0]) if bias.rank == 1 else bias)
     (q, k, v, *rest), frame = aligned(operands, [[-2, -1]] * len(operands))
-    t.has_noise |= dropout_p > 0
     return frame.value(
         ops.attention(q, k, v, is_causal, bias=next(iter(rest), None), scale=scale, dropout=dropout), -2, -1
     )

@@ -13,16 +13,16 @@ from jitnet.core.checks import Shape
 from jitnet.core.errors import ConversionError, JitnetError
 from jitnet.interop.pytorch import layers, noise, recurrent, windows  # noqa: F401  (they register their handlers)
 from jitnet.interop.pytorch.arithmetic import mapped
-from jitnet.interop.pytorch.checking import check
+from jitnet.interop.pytorch.checking import Probe, check
 from jitnet.interop.pytorch.reading import Reading, Subject
 from jitnet.interop.pytorch.translation import Translation
-from jitnet.interop.pytorch.values import Value, arranged, single, whole
+from jitnet.interop.pytorch.values import Value, arranged, cells_moved, single, whole
 from jitnet.interop.pytorch.weights import Weights, as_array
+from jitnet.networks.assembly import as_dtype
 from jitnet.networks.graph import Graph
 from jitnet.networks.internals import internals_of
-from jitnet.ops.dims import BATCH, is_known, known_size
+from jitnet.ops.dims import is_known
 from jitnet.ops.nodes import Input, in_order
-from jitnet.ops.primitives.arrangement import Transpose
 
 
 class Layout(NamedTuple):
@@ -56,7 +56,7 @@ class Conversion:
     """The network, and how its inputs, outputs and parameters go with the module's.
 
     Args:
-        readings: That in training, and that in evaluation if it is another. For one mode, there is one.
+        readings: That in training, and that in evaluation if it is another.
         modes: Functions that put the module into each mode to be checked, training last.
     """
 
@@ -64,18 +64,19 @@ class Conversion:
         self, subject: Subject, layouts: Sequence[Layout], readings: Sequence[Reading],
         modes: Sequence[Callable[[], Any]], options: dict[str, Any], *, is_quiet: bool = False,
     ) -> None:  # fmt: skip
-        self.layouts, self.modes, self.is_for_one_mode = layouts, modes, len(modes) == 1
+        self.layouts, self.modes = layouts, modes
         self._again = functools.partial(Conversion, subject, layouts, readings, modes, options, is_quiet=True)
         contested: set[Tensor] = set()
+        is_double = as_dtype(options.get("dtype", "float32")) == np.float64
         while True:
-            known, t = len(contested), Translation(Weights(subject.module, contested), is_quiet)
+            known, t = len(contested), Translation(Weights(subject.module, contested), is_quiet, is_double=is_double)
             inputs = [layout.value() for layout in layouts]
             self.results = self._translated(t, readings, inputs)
             if len(contested) == known:
                 break
         if not self.results:
             raise ConversionError(f"{type(subject.module).__name__}.forward returns no tensor.")
-        nodes, self.names, self.has_noise = [x.node for x in self.results], t.weights.names, t.has_noise
+        nodes = [x.node for x in self.results]
         self.used_inputs = [place for place, x in enumerate(inputs) if x.node in set(in_order(nodes))]
         try:
             self.net = Graph([inputs[place].node for place in self.used_inputs], nodes, **options)
@@ -98,7 +99,7 @@ class Conversion:
             if [x.dims for x in others] != [x.dims for x in results]:
                 raise ConversionError("Its outputs have other shapes in training than in evaluation.")
             results = [mapped(t, ops.if_training, *pair) for pair in zip(results, others, strict=True)]
-        return [(_as_it_lies if self.is_for_one_mode else _for_users)(t.sizes.with_batch(x)) for x in results]
+        return [_for_users(t.sizes.with_batch(x)) for x in results]
 
     def freeze(self, keys: Iterable[str]) -> None:
         internals = internals_of(self.net)
@@ -110,23 +111,18 @@ class Conversion:
 
     @property
     def cells_moved(self) -> int:
-        nodes = internals_of(self.net).timeline.nodes
-        return sum(
-            known_size(node._dims) for node in nodes if isinstance(node.layer, Transpose) and BATCH in node._dims
-        )
+        return cells_moved(internals_of(self.net).timeline.nodes)
 
-    def check(self, subject: Subject, inputs: Sequence[Tensor]) -> None:
+    def check(self, subject: Subject, inputs: Sequence[Tensor], probes: Iterable[Probe]) -> None:
         """On a twin without noise. What gets no gradient in PyTorch is then frozen, so that it does not decay."""
-        check(self._again(), subject, inputs)
+        check(self._again(), subject, inputs, probes)
         self.freeze(key for key, each in self.tensors.items() if each.requires_grad and each.grad is None)
         del self._again  # which keeps the module's copy
 
     def arrays_of(self, inputs: Sequence[Tensor]) -> list[np.ndarray]:
         """The network's inputs, from the module's."""
-        arrays = [
-            inputs[place].detach().numpy().transpose(np.argsort(self.layouts[place].order))
-            for place in self.used_inputs
-        ]
+        pairs = zip(inputs, self.layouts, strict=True)
+        arrays = [x.detach().numpy().transpose(np.argsort(layout.order)) for x, layout in pairs]
         return [each if each.ndim > 1 else each[:, None] for each in arrays]
 
     def tensors_of(self, outputs: Sequence[Tensor]) -> list[Tensor]:
@@ -142,12 +138,6 @@ class Conversion:
 
 def _in_order(x: Value, order: Sequence[int | None]) -> Value:
     return Value(arranged(x.node, order), tuple(tuple(map(order.index, group)) for group in x.axes))
-
-
-def _as_it_lies(x: Value) -> Value:
-    """But with time first, as a network's sequences have it."""
-    dims = x.node._dims
-    return _in_order(x, [*sorted(range(len(dims)), key=lambda own: is_known(dims[own])), *[None] * (len(dims) == 1)])
 
 
 def _for_users(x: Value) -> Value:

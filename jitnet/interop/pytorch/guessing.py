@@ -10,8 +10,11 @@ from torch import Tensor
 
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ConversionError
+from jitnet.interop.pytorch.checking import Probe
 from jitnet.interop.pytorch.conversion import Conversion, Layout, best_of, may_take_time_first
-from jitnet.interop.pytorch.reading import Subject, read
+from jitnet.interop.pytorch.ranges import excluded_sizes
+from jitnet.interop.pytorch.reading import Reading, Subject, read
+from jitnet.interop.pytorch.side_effects import refuse_side_effects
 from jitnet.networks.internals import internals_of
 
 _READ_BATCH, _CHECKED_BATCH = 3, 4
@@ -20,9 +23,14 @@ _MOST_GUESSES = 200
 
 
 def _examples(
-    layouts: Sequence[Layout], types: Sequence[Any], batch: int, steps: int, limits: Sequence[int | None] = ()
+    layouts: Sequence[Layout],
+    types: Sequence[Any],
+    batch: int,
+    steps: int,
+    limits: Sequence[int | None] = (),
+    seed: int = 0,
 ) -> list[Tensor]:
-    generator, tensors = torch.Generator().manual_seed(0), []
+    generator, tensors = torch.Generator().manual_seed(seed), []
     for layout, kind, limit in itertools.zip_longest(layouts, types, limits):
         size = [(batch, *layout.shape)[own] or steps for own in layout.order]
         if kind.is_floating_point:
@@ -81,27 +89,38 @@ def _guesses(subject: Subject, shapes: Sequence[Shape], types: Sequence[Any]) ->
 def convert(subject: Subject, shapes: Sequence[Shape], types: Sequence[Any], options: dict[str, Any]) -> Conversion:
     flags = {each: each.training for each in subject.module.modules()}
 
+    every_reading: dict[tuple[Layout, ...], list[Reading]] = {}
+
     def train() -> None:
         """A part that was set to evaluation in a module that trains stays so."""
         subject.module.train()
         for each, flag in flags.items() if flags[subject.module] else ():
             each.training = flag
 
-    def attempt(layouts: Sequence[Layout], kinds: Sequence[Any], steps: int) -> Conversion:
+    def attempt(layouts: tuple[Layout, ...], kinds: Sequence[Any], steps: int) -> Conversion:
         examples, readings = _examples(layouts, kinds, _READ_BATCH, steps), []
         for enter in (train, subject.module.eval):
             enter()
             readings.append(read(subject, examples, [each.free_axes for each in layouts]))
+        every_reading[layouts] = readings
         is_same = readings[0].outline(in_training=True) == readings[1].outline(in_training=False)
         return Conversion(subject, layouts, readings[: 2 - is_same], (subject.module.eval, train), options)
 
     subject.module.eval()
     guesses = _guesses(subject, shapes, types)
+    for enter in (subject.module.eval, train):
+        enter()
+        layouts, kinds, steps = guesses[0]
+        refuse_side_effects(subject, [_examples(layouts, kinds, _READ_BATCH, steps, seed=seed) for seed in (0, 1)])
     best = best_of([functools.partial(attempt, *guess) for guess in guesses])
     if unused := sorted(set(range(len(shapes))) - set(best.used_inputs)):
         raise ConversionError(f"No output of the module depends on input {unused[0]}. Leave it out.")
     layouts, kinds, steps = next(guess for guess in guesses if guess[0] == best.layouts)
     subject.module.eval()
-    inputs = functools.partial(_examples, layouts, kinds, _CHECKED_BATCH, limits=internals_of(best.net).index_limits)
-    best.check(subject, inputs(steps if _failure(subject, inputs(steps - 1)) else steps - 1))
+    inputs = functools.partial(_examples, layouts, kinds, limits=internals_of(best.net).index_limits)
+    checked_steps = steps if _failure(subject, inputs(_CHECKED_BATCH, steps - 1)) else steps - 1
+    batches, lengths = excluded_sizes(every_reading[layouts], [each.free_axes for each in layouts], _READ_BATCH, steps)
+    probes = [Probe(f"a batch of {batch:,}", inputs(batch, steps)) for batch in batches]
+    probes += [Probe(f"a length of {length:,}", inputs(2, length)) for length in lengths]
+    best.check(subject, inputs(_CHECKED_BATCH, checked_steps), probes)
     return best

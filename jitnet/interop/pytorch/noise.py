@@ -16,7 +16,6 @@ QUIET_NORMAL, QUIET_UNIFORM = 0.3, 0.6
 
 
 def _drawn(t: Translation, shape: Any, *, is_normal: bool = False) -> Value:
-    t.has_noise = True
     x = expanded(t, QUIET_NORMAL if is_normal else QUIET_UNIFORM, shape)
     return x if t.is_quiet else x.on((ops.random_normal_like if is_normal else ops.random_uniform_like)(x.node))
 
@@ -52,7 +51,6 @@ def dropped(t: Translation, given: Any, p: float, train: bool) -> Value:
     x, by_channel = t.value(given), name_of(t.node.target) == "feature_dropout"
     if p == 1 and train:
         return mapped(t, operator.mul, x, 0.0)
-    t.has_noise |= bool(train and p)
     if t.is_quiet or not (train and p):
         return x
     if t.in_training and is_per_sample(x.node._dims) and not by_channel:

@@ -5,19 +5,18 @@ import copy
 import inspect
 import io
 import traceback
-import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, fx, nn
 from torch.utils import _pytree as pytree
 
 from jitnet.core.errors import ConversionError
+from jitnet.interop.pytorch.transformers import make_exportable
 
 _RECURRENT = {torch.lstm: "lstm", torch.gru: "gru", torch.rnn_tanh: "tanh", torch.rnn_relu: "relu"}
 # The argument that turns each on in training
@@ -62,17 +61,12 @@ class Subject(nn.Module):
         # Weight norm leaves a computed tensor on its module, which `deepcopy` refuses.
         computed = [x for each in module.modules() for x in vars(each).values() if torch.is_tensor(x) and not x.is_leaf]
         self.module, self.arguments = copy.deepcopy(module, {id(x): x.detach() for x in computed}).cpu(), arguments
-        self.notes: Any = types.SimpleNamespace()  # which export does not put back as it was
+        make_exportable(self.module)
 
     def forward(self, *tensors: Tensor) -> list[Tensor]:
         positional, named = self.arguments(tensors)
         with _WholeRecurrences() if torch.compiler.is_exporting() else contextlib.nullcontext():
-            leaves, self.notes.structure = pytree.tree_flatten(self.module(*positional, **named))
-        self.notes.leaves = [Tensor if torch.is_tensor(leaf) else leaf for leaf in leaves]
-        outputs = list(filter(torch.is_tensor, leaves))
-        if not torch.compiler.is_exporting():
-            self.notes.orders = [sorted(range(x.ndim), key=lambda axis, x=x: -x.stride(axis)) for x in outputs]  # type: ignore[misc]
-        return outputs
+            return list(filter(torch.is_tensor, pytree.tree_leaves(self.module(*positional, **named))))
 
 
 @dataclass
@@ -174,8 +168,6 @@ def _exporting(subject: Subject) -> Iterator[None]:
     with (
         warnings.catch_warnings(action="ignore"),
         contextlib.redirect_stderr(io.StringIO()),  # where a failure prints the graph so far
-        # PyTorch's transformers look into a mask for a mere hint, which they cannot do with symbols.
-        mock.patch("torch.nn.modules.transformer._detect_is_causal_mask", lambda _, hint, *size: hint is True),
         _symbolic_len(subject),
         torch.enable_grad(),
     ):

@@ -4,17 +4,26 @@ from collections.abc import Mapping
 from typing import Any
 
 from jitnet.core import checks
-from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, UnknownNameError
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, MissingExtraError, ShapeError, UnknownNameError
 from jitnet.core.extras import require
 from jitnet.networks.graph import Graph
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, require_network
 from jitnet.networks.state import own_key
 
+_OLDEST_PYTORCH = "2.13"
 
-def require_module(module: Any, purpose: str) -> Any:
-    """Returns PyTorch."""
+
+def require_pytorch(purpose: str) -> Any:
+    """Returns the `torch` module."""
     torch = require("torch", "peers", purpose)
+    if torch.__version__ < _OLDEST_PYTORCH:  # which compares as a version, not as text
+        raise MissingExtraError(f"{purpose} needs PyTorch {_OLDEST_PYTORCH} or newer, not {torch.__version__}.")
+    return torch
+
+
+def _require_module(module: Any, purpose: str) -> Any:
+    torch = require_pytorch(purpose)
     if not isinstance(module, torch.nn.Module):
         raise ArgumentTypeError(f"{purpose} takes a torch.nn.Module, got {type(module).__name__}.")
     return torch
@@ -28,7 +37,7 @@ def from_torch(module: Any, input_shape: Any, *, input_dtype: Any = None, **opti
         input_dtype: PyTorch's type for the input, or a list. By default, the first of float, int64 and bool that works.
         options: Those of `Graph`.
     """
-    require_module(module, "from_torch")
+    _require_module(module, "from_torch")
     from jitnet.interop.pytorch.guessing import convert
     from jitnet.interop.pytorch.reading import Subject
 
@@ -45,7 +54,7 @@ def from_torch(module: Any, input_shape: Any, *, input_dtype: Any = None, **opti
 
 def to_torch(net: Network, module: Any) -> Any:
     """Copy the weights and statistics into the module that the network came from, or one like it, and return it."""
-    torch, state = require_module(module, "to_torch"), require_network(net).state_dict()
+    torch, state = _require_module(module, "to_torch"), require_network(net).state_dict()
     held, found = internals_of(net).parameters, {}
     for name, tensor in (
         *module.named_parameters(remove_duplicate=False),

@@ -31,6 +31,9 @@ from jitnet.ops.nodes import Node
 HANDLERS: dict[str, Callable[..., Any]] = {}
 # For a view: what its source becomes, given the same arguments, once the view is `part`
 WRITERS: dict[str, Callable[..., Any]] = {}
+_NARROW_INTEGERS = (torch.uint8, torch.int8, torch.int16)  # whose results wrap around
+_MAY_OVERFLOW = ("to", "to_copy", "type_as", "copy", "add", "sub", "rsub", "mul", "neg", "pow", "square", "sum")
+_INEXACT = 'integers above 2²⁴ would lose their last digits in float32. Pass dtype="float64", or do this step outside'
 _decompositions = functools.cache(core_aten_decompositions)
 
 
@@ -55,17 +58,17 @@ class Translation:
     handlers = HANDLERS
     tracing_mode = "symbolic"  # of PyTorch's decompositions
 
-    def __init__(self, weights: Weights, is_quiet: bool) -> None:
-        self.weights, self.is_quiet = weights, is_quiet
+    def __init__(self, weights: Weights, is_quiet: bool, *, is_double: bool = False) -> None:
+        self.weights, self.is_quiet, self._is_double = weights, is_quiet, is_double
         self.in_training = True  # whether the graph at hand runs in training
-        self.has_noise = False
         self.zeros: set[Node] = set()
         self.node: fx.Node  # the one at hand
+        self._inputs: Sequence[fx.Node] = ()
         self._layers_made = 0
         self._changes: list[Failed] = []  # to the module, which matter whether or not an output shows them
 
     def run(self, reading: Reading, inputs: Sequence[Value]) -> list[Value]:
-        self.sizes = Sizes(reading.inputs, inputs)
+        self.sizes, self._inputs = Sizes(reading.inputs, inputs), reading.inputs
         given = reading.held | dict(zip(reading.inputs, inputs, strict=True))
         results = self._run(
             reading.program.graph_module, [given[x] for x in reading.program.graph.find_nodes(op="placeholder")]
@@ -109,6 +112,17 @@ class Translation:
         """One without parameters."""
         self._layers_made += 1
         return create_layer(kind, **options, name=f"{self.node.name}:{self._layers_made}")
+
+    def require_exact_integers(self) -> None:
+        """For an operation that needs an integer's last digits, which float32 has only up to 2²⁴."""
+        pending, seen = list(self.node.all_input_nodes), set()
+        while pending and not self._is_double:
+            node = pending.pop()
+            if node not in seen and _is_wide_integer(self.example_of(node)):
+                if node in self._inputs:
+                    raise ConversionError(_INEXACT)
+                seen.add(node)
+                pending += node.all_input_nodes
 
     # The walk
 
@@ -155,10 +169,18 @@ class Translation:
         is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
         if not is_random and not any(isinstance(each, Value | Size | nn.Parameter) for each in leaves):
             return node.target(*positional, **named)
+        if "out" in named:
+            raise ConversionError("it writes to another tensor with out=")
+        is_arithmetic = _is_wide_integer(self.result) and torch.Tag.pointwise in node.target.tags
+        if is_arithmetic and not self._is_double and any(isinstance(x, int) and abs(x) > 2**24 for x in leaves):
+            raise ConversionError(_INEXACT)
         result = self._call(self.handlers[name], node, values) if name in self.handlers else NotImplemented
         if result is NotImplemented:
             result, self.node = self._decomposed(node, leaves, where), node
         if isinstance(result, Value):
+            if self.result.dtype in _NARROW_INTEGERS and name in _MAY_OVERFLOW:
+                low, span = torch.iinfo(self.result.dtype).min, 256**self.result.dtype.itemsize
+                result = result.on((result.node - low) % span + low)
             self.sizes.note(self.result, result)
         return result
 
@@ -238,6 +260,10 @@ class Translation:
 def problems_in(given: Any) -> list[str]:
     failures = (each for each in pytree.tree_leaves(given) if isinstance(each, Failed))
     return list(dict.fromkeys(problem for each in failures for problem in each.problems))
+
+
+def _is_wide_integer(example: Any) -> bool:
+    return torch.is_tensor(example) and example.dtype in (torch.int32, torch.int64)
 
 
 def is_in_place(node: fx.Node) -> bool:

@@ -7,14 +7,15 @@ images stay channels last, and cells move only when an operation needs them else
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from jitnet import ops
 from jitnet.core.errors import ConversionError
-from jitnet.ops.dims import BATCH, OPEN, Dims, is_known
+from jitnet.ops.dims import BATCH, OPEN, Dims, is_known, known_size
 from jitnet.ops.nodes import Node
+from jitnet.ops.primitives.arrangement import Transpose
 
 Groups = tuple[tuple[int, ...], ...]
 
@@ -232,3 +233,8 @@ def repeated(x: Value, axis: int, times: int, *, inner: bool = False) -> Value:
     apart, own = single(x.picking([*range(axis + inner), None, *range(axis + inner, x.rank)]), axis + inner)
     y = apart.on(ops.broadcast_to(apart.node, [times if each == own else -1 for each in range(len(apart.node._dims))]))
     return Value(y.node, (*y.axes[:axis], y.axes[axis] + y.axes[axis + 1], *y.axes[axis + 2 :]), x.channels)
+
+
+def cells_moved(nodes: Iterable[Node]) -> int:
+    """For each sample, by the transposes among the nodes of an expanded graph."""
+    return sum(known_size(node._dims) for node in nodes if isinstance(node.layer, Transpose) and BATCH in node._dims)

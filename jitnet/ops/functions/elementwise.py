@@ -90,12 +90,12 @@ def power(a: Operand, b: Operand) -> Node:
 
 @operation(broadcasts=True)
 def floor_divide(a: Operand, b: Operand) -> Node:
-    return floor(a / b)
+    return Map(arithmetic.floor_divide)(a, b)
 
 
 @operation("mod", broadcasts=True)
 def remainder(a: Operand, b: Operand) -> Node:
-    return a - b * (a // b)
+    return Map(arithmetic.remainder)(a, b)
 
 
 @operation(broadcasts=True)

@@ -71,6 +71,7 @@ _DERIVATIVES: dict[Callable[..., Any], Any] = {
     arithmetic.multiply: lambda dy, y, a, b: [chain(dy, b), chain(dy, a)],
     arithmetic.chain: lambda dy, y, a, b: [chain(dy, b), chain(dy, a)],
     arithmetic.divide: lambda dy, y, a, b: [chain(dy, 1 / b), chain(chain(dy, y), -1 / b)],
+    arithmetic.remainder: lambda dy, y, a, b: [dy, chain(dy, -(a // b))],
     arithmetic.power: _of_power,
     arithmetic.maximum: lambda dy, y, a, b: _of_choice(dy, a > b, equal(a, b)),
     arithmetic.minimum: lambda dy, y, a, b: _of_choice(dy, a < b, equal(a, b)),
@@ -84,7 +85,8 @@ _DERIVATIVES: dict[Callable[..., Any], Any] = {
     own_math.asinh: lambda dy, y, x: [chain(dy, (1 + x * x) ** -0.5)],
     own_math.erf: lambda dy, y, x: [chain(dy, _ERF_SLOPE * exp(-x * x))],
     own_math.erfc: lambda dy, y, x: [chain(dy, -_ERF_SLOPE * exp(-x * x))],
-    **dict.fromkeys((arithmetic.less, arithmetic.less_equal, arithmetic.equal, arithmetic.floor, own_math.sign)),
+    **dict.fromkeys((arithmetic.less, arithmetic.less_equal, arithmetic.equal)),
+    **dict.fromkeys((arithmetic.floor, arithmetic.floor_divide, own_math.sign)),
 }
 
 

@@ -156,4 +156,7 @@ class _Expansion:
 
 
 def _is_plain_call(node: fx.Node) -> bool:
-    return node.op != "call_module" and not isinstance(node.target, torch._ops.HigherOrderOperator)
+    """A function from elsewhere, which the user has allowed into the graph, may have a backward pass of its own."""
+    package = (getattr(node.target, "__module__", None) or "").partition(".")[0]
+    is_pytorchs = package in ("torch", "_operator") and not isinstance(node.target, torch._ops.HigherOrderOperator)
+    return node.op == "call_method" or is_pytorchs

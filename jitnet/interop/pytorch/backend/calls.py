@@ -124,9 +124,9 @@ class Accelerated:
         self._usage.add(runs)
         is_first, self._model.has_been_called = not self._model.has_been_called, True
         if is_first and not has_gained:
-            reason = f": {max(runs, key=lambda run: run[1])[0].reason}" if runs else ""
+            reason = max(runs, key=lambda run: run[1])[0].reason if runs else "TorchDynamo found no product to trace"
             warnings.warn(
-                f"Nothing of {self._model.name} was accelerated in its first call{reason}. It runs in PyTorch as "
+                f"Nothing of {self._model.name} was accelerated in its first call: {reason}. It runs in PyTorch as "
                 "before, and jn.explain tells more.",
                 stacklevel=3 if self._module is None else 4,
             )

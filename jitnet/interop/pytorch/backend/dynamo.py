@@ -21,6 +21,7 @@ apply_settings = config._make_closure_patcher(
     allow_unspec_int_on_nn_module=True,  # a counter on a module need not be traced again for each value
     use_numpy_random_stream=True,  # otherwise PyTorch's generator would stand in for NumPy's
     recompile_limit=16,  # training and evaluation each need a few graphs until their sizes are known to vary
+    optimize_ddp=False,  # which would cut the graph into pieces that have lost their examples
     record_runtime_overhead=False,
     run_gc_after_compile=False,
 )

@@ -26,14 +26,13 @@ from jitnet.interop.pytorch.backend.nodes import (
 from jitnet.interop.pytorch.backend.report import JITNET, PYTORCH, TOO_SMALL, Part, Run, note
 from jitnet.interop.pytorch.backend.runner import Call, Network, Output, Slot
 from jitnet.interop.pytorch.sizes import expression
+from jitnet.interop.pytorch.values import cells_moved
 from jitnet.layers.base import Layer
 from jitnet.layers.norms import BatchNorm
 from jitnet.networks.timeline import Timeline
 from jitnet.networks.tracing import Trace
-from jitnet.ops.dims import BATCH, known_size
 from jitnet.ops.gradients import differentiable_inputs
 from jitnet.ops.nodes import Node, in_order
-from jitnet.ops.primitives.arrangement import Transpose
 
 SECOND_DERIVATIVES = "its gradient is differentiated again"
 _TOLERANCE = 1e-3  # between two float32 engines, in norm
@@ -66,8 +65,9 @@ class Region:
         self._network_for = functools.lru_cache(64)(self._translate_again)
         self._call_for = functools.lru_cache(1024)(self._prepare)
         values = {symbol: example(symbols[symbol]).node.hint for symbol in self._symbols}
-        self._first = self._key(values), self._network(builder)
-        self._gain = self._estimate_gain(self._first[1], values, self._cells_moved(builder))
+        network, timeline = self._network(builder)
+        self._first = self._key(values), network
+        self._gain = self._estimate_gain(network, values, cells_moved(timeline.nodes))
 
     def _as_module(self) -> fx.GraphModule:
         graph = fx.Graph()
@@ -90,9 +90,9 @@ class Region:
                 raise ConversionError(reason)
         if not builder.fixed_symbols <= set(self._fixed_symbols):
             raise ConversionError("its sizes keep changing")
-        return self._network(builder)
+        return self._network(builder)[0]
 
-    def _network(self, builder: Builder) -> Network:
+    def _network(self, builder: Builder) -> tuple[Network, Timeline]:
         results, layouts = zip(*map(builder.output, self._outputs), strict=True)
         nodes = in_order(results)
         inputs = [node for node in builder.inputs if node in set(nodes)]
@@ -125,18 +125,13 @@ class Region:
             )
 
         parameters = [each for each in sources if isinstance(each, Parameter)]
-        return Network(builder.dtype, slots, [x.shape for x in inputs], parameters, layouts, dependencies, trace)
+        return Network(
+            builder.dtype, slots, [x.shape for x in inputs], parameters, layouts, dependencies, trace
+        ), timeline
 
     # Choosing by size
 
-    def _cells_moved(self, builder: Builder) -> int:
-        """For each sample, by the transposes inside the network."""
-        nodes = in_order([builder.expanded[builder.output(node)[0]] for node in self._outputs])
-        return sum(
-            known_size(node._dims) for node in nodes if isinstance(node.layer, Transpose) and BATCH in node._dims
-        )
-
-    def _estimate_gain(self, network: Network, values: SymbolValues, cells_moved: int) -> sympy.Expr:
+    def _estimate_gain(self, network: Network, values: SymbolValues, moved_inside: int) -> sympy.Expr:
         def is_copied(node: fx.Node, layout: Layout) -> bool:
             return isinstance(example(node), Tensor) and not layout.matches(*_form_of(node, values)[:2])
 
@@ -144,7 +139,7 @@ class Region:
         copied = [pair for pair in (*taken, *zip(self._outputs, network.outputs, strict=True)) if is_copied(*pair)]
         values_moved = sum(costs.values_in(node) for node, layout in copied if -1 in layout.sizes)
         weights_moved = sum(costs.values_in(node) for node, layout in copied if -1 not in layout.sizes)
-        values_moved += self._batching.count * cells_moved
+        values_moved += self._batching.count * moved_inside
         return costs.region_gain(self._nodes, len(self._operands), values_moved, weights_moved)
 
     def gain(self, values: SymbolValues) -> int:

@@ -174,8 +174,11 @@ class Call:
         for index, dx in results.items():
             place, layout, _ = network.slots[index]
             if index in reached:
-                shape, total = arguments[place].shape, totals[place]
-                dx = dx if layout.keeps_order and dx.shape == shape else layout.unpack(dx, shape)
+                x, total = arguments[place], totals[place]
+                if not (layout.keeps_order and dx.shape == x.shape):
+                    dx = layout.unpack(dx, x.shape)
+                    if dx.stride() != x.stride():  # users flatten gradients with `view`, so they must lie as x does
+                        dx = torch.empty_like(x).copy_(dx)
                 totals[place] = dx if total is None else total + dx
         return totals
 
