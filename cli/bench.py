@@ -134,7 +134,7 @@ def accelerate(only: tuple[str, ...], json_file: Path | None, threads: int | Non
     from jitnet.benchmarks.train.run import Setup
     from jitnet.benchmarks.written.workloads import WRITTEN
 
-    every = WORKLOADS | DEPTHWISE | {name: WRITTEN[name] for name in ("gpt", "residual")}
+    every = WORKLOADS | DEPTHWISE | accelerated.HARD_CASES | {name: WRITTEN[name] for name in ("gpt", "residual")}
     chosen = {name: every[name] for name in turns.select(every, only or accelerated.USUAL, operator.eq)}
     results = accelerated.run(chosen, Setup(threads or get_threads(), rounds), say)
     _finish(results, tables.accelerated_table(results), json_file)

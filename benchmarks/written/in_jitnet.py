@@ -21,6 +21,16 @@ class Vae(jn.Module):
         return z, mean, log_var
 
 
+class Autoencoder(jn.Module):
+    def __init__(self, hidden: int, code: int) -> None:
+        self.layers = [*(jn.Dense(units, activation="relu") for units in (hidden, code, hidden)), jn.Dense(784)]
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+
 def elbo(outputs: Any, target: Any) -> Any:
     logits, mean, log_var = outputs
     spread = ops.sum(ops.exp(log_var) + mean**2 - 1 - log_var, axis=1) / 2

@@ -18,6 +18,20 @@ class Vae(nn.Module):
         return (f.binary_cross_entropy_with_logits(logits, target, reduction="sum") + spread) / len(x)
 
 
+class Autoencoder(nn.Module):
+    def __init__(self, hidden: int, code: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(map(nn.Linear, (784, hidden, code, hidden), (hidden, code, hidden, 784)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in list(self.layers)[:-1]:
+            x = layer(x).relu_()
+        return self.layers[-1](x)
+
+    def loss(self, x: Tensor, target: Tensor) -> Tensor:
+        return f.mse_loss(self(x), target)
+
+
 class Pinn(nn.Module):
     def __init__(self) -> None:
         super().__init__()

@@ -31,7 +31,8 @@ class Written(Workload):
         return net
 
     def trainer(self, net: jn.Network, **options: Any) -> jn.Trainer:
-        loss: Any = {"Vae": in_jitnet.elbo, "Pinn": in_jitnet.squared}.get(self.model, "cross_entropy")
+        losses = {"Vae": in_jitnet.elbo, "Pinn": in_jitnet.squared, "Autoencoder": "mse"}
+        loss: Any = losses.get(self.model, "cross_entropy")
         return jn.Trainer(net, loss, jn.Adam(LEARNING_RATE, decoupled_decay=self.decay), **options)
 
     def multiply_adds(self) -> int:
@@ -45,7 +46,7 @@ class Written(Workload):
     def data(self) -> tuple[np.ndarray, np.ndarray]:
         rng, shape = np.random.default_rng(0), (self.batch * self.batches, *self.input_shape)
         match self.model:
-            case "Vae":
+            case "Vae" | "Autoencoder":
                 images = rng.random(shape, np.float32) ** 4
                 return images, images
             case "Pinn":  # with a source term, since u = 0 would otherwise solve it

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from jitnet.core.checks import Shape
-from jitnet.engine.memory import ALIGNMENT, reserved, round_up
+from jitnet.engine.memory import ALIGNMENT, mapped_zeros, round_up
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -31,7 +31,7 @@ class BorrowingPlan:
     contiguous array for each slot, and a workspace that carries the intermediate values from one pass to the other.
 
     Args:
-        parameters: All that the passes use. They have been reserved, and are frozen unless they need a gradient.
+        parameters: All that the passes use. They have been mapped_zeros, and are frozen unless they need a gradient.
         shapes: Of one sample of each input.
         of_inputs: Which inputs need a gradient.
     """
@@ -73,7 +73,7 @@ class BorrowingPlan:
     def _borrowed(self, tensor: Tensor) -> Tensor:
         if tensor.buffer.array is not None:  # it is another slot already, or a constant
             tensor = replace(self._plan.copy(tensor), needs_gradient=tensor.needs_gradient)
-        tensor.buffer.array = reserved((self._plan.capacity, tensor.buffer.size), tensor.buffer.dtype)
+        tensor.buffer.array = mapped_zeros((self._plan.capacity, tensor.buffer.size), tensor.buffer.dtype)
         return tensor
 
     def forward(self, batch: int, workspace: int, addresses: Sequence[int]) -> None:

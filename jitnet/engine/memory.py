@@ -1,5 +1,6 @@
 """Aligned arrays, and the packing of short-lived buffers into one."""
 
+import contextlib
 import math
 import mmap
 from collections.abc import Hashable, Mapping
@@ -29,9 +30,14 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def reserved(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """An array that only holds a range of addresses. Unlike `np.empty`, it never takes pages that are resident."""
+def mapped_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Zeros on pages of their own, which take no memory until they are written and go back to the system afterwards.
+
+    The allocator behind `np.zeros` promises neither for arrays below some tens of megabytes.
+    """
     pages = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
+    with contextlib.suppress(AttributeError, OSError):  # only some systems have huge pages
+        pages.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(pages, dtype).reshape(shape)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from jitnet.core.checks import Shape
 from jitnet.engine.device import CPU, Device
-from jitnet.engine.memory import ALIGNMENT, reserved, round_up
+from jitnet.engine.memory import ALIGNMENT, mapped_zeros, round_up
 from jitnet.engine.mirrors import on_host
 from jitnet.kernels.embedding import UNLISTED
 
@@ -82,7 +82,7 @@ class Parameter:
 
     def reserve(self, dtype: np.dtype) -> None:
         """Give it addresses but no memory, for plans that borrow the real arrays at each replay."""
-        self._arrays = reserved(self.stored_shape, dtype), reserved(self.stored_shape, dtype)
+        self._arrays = mapped_zeros(self.stored_shape, dtype), mapped_zeros(self.stored_shape, dtype)
 
     def outside_view(self, array: np.ndarray) -> np.ndarray:
         """`value` or `gradient` with its axes as in the state dict."""

@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 
-from jitnet.engine.memory import aligned_zeros
+from jitnet.engine.memory import mapped_zeros
 
 _SPARE_BYTES = 32 << 20  # that may lie idle beyond the most that was ever in use at once
 
@@ -31,11 +31,15 @@ class WorkspacePool:
         return loan
 
     def _new_block(self, size: int) -> np.ndarray:
+        # A slightly smaller block has been outgrown, as when sequences get longer: the new one serves its plans too.
+        outgrown = [place for place, block in enumerate(self._idle) if size // 2 <= len(block) < size]
+        if outgrown:
+            self._bytes -= len(self._idle.pop(outgrown[0]))
         self._bytes += size
         self._most_in_use = max(self._most_in_use, self._bytes - sum(map(len, self._idle)))
         while self._bytes > self._most_in_use + _SPARE_BYTES:
             self._bytes -= len(self._idle.pop(0))
-        return aligned_zeros(size, np.uint8)
+        return mapped_zeros((size,), np.uint8)
 
 
 WORKSPACES = WorkspacePool()

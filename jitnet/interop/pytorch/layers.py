@@ -57,9 +57,8 @@ def linear(t: Translation, given: Any, weight: Any, bias: Any) -> Value:
 def _bilinear(t: Translation, x: Any, input2: Any, weight: Any, bias: Any) -> Value:
     w, other = t.value(weight), t.value(input2)
     matrices = product(t.value(x), viewed(w.picking([1, 0, 2]), (w.dims[1], w.dims[0] * w.dims[2])))
-    y = product(
-        viewed(matrices, (*matrices.dims[:-1], w.dims[0], w.dims[2])), other.picking([*range(other.rank), None])
-    )
+    matrices = viewed(matrices, (*matrices.dims[:-1], w.dims[0], w.dims[2]))
+    y = product(matrices, other.picking([*range(other.rank), None]))
     return scaled(t, y.picking(range(y.rank - 1)), None, bias)
 
 

@@ -99,6 +99,10 @@ class Layout:
         moved = [axis for axis in self.order if self.sizes[axis] != 1]
         return moved == sorted(moved)
 
+    @functools.cached_property
+    def _inverse(self) -> list[int]:
+        return [self.order.index(axis) for axis in range(len(self.order))]
+
     def stored_shape(self, batch: int) -> list[int]:
         return [batch if self.sizes[axis] == -1 else self.sizes[axis] for axis in self.order]
 
@@ -106,7 +110,8 @@ class Layout:
         return (x if self.keeps_order else x.reshape(self.sizes).permute(self.order)).contiguous()
 
     def unpack(self, array: Tensor, shape: Sequence[int]) -> Tensor:
-        return array.permute([self.order.index(axis) for axis in range(len(self.order))]).reshape(shape)
+        unpacked = array.permute(self._inverse)
+        return unpacked if unpacked.shape == shape else unpacked.reshape(shape)
 
     def matches(self, shape: Sequence[int], strides: Sequence[int]) -> bool:
         """Whether a tensor with these strides already lies as the array does."""

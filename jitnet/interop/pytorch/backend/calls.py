@@ -10,10 +10,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 from jitnet.core.errors import ArgumentError
 from jitnet.interop.pytorch.backend import dynamo, recurrent
 from jitnet.interop.pytorch.backend.compiler import USAGE_BY_PARAMETER, compile_graph
+from jitnet.interop.pytorch.backend.nodes import tensors_in
 from jitnet.interop.pytorch.backend.report import CURRENT, JITNET, PYTORCH, Part, Run, Usage, note
 
 _MOST_SIGNATURES = 256
@@ -29,10 +31,11 @@ class _Model:
 
 
 @dataclass
-class _Unprofitable:
-    """A kind of call of which nothing ran in jitnet. Further such calls are spared TorchDynamo's overhead."""
+class _Untraced:
+    """A kind of call whose own graphs gained nothing. Further such calls are spared TorchDynamo's overhead."""
 
     runs: list[Run]
+    gaining: set["Accelerated"]  # the submodules that ran in jitnet by themselves, after a graph break
     calls: int = 1
     uncounted: int = 0  # calls that are not yet in the usage
 
@@ -47,7 +50,7 @@ class Accelerated:
     def __init__(self, function: Callable[..., Any], model: _Model, module: nn.Module | None = None) -> None:
         self._function, self._model, self._module = function, model, module
         self._usage = Usage()
-        self._signatures: dict[Hashable, _Unprofitable | None] = {}  # None once jitnet has had a part in such a call
+        self._signatures: dict[Hashable, _Untraced | None] = {}  # None once such a call has gained
         self._recurrence = recurrent.InJitnet() if isinstance(module, nn.RNNBase) else None
         modules = module.modules() if module is not None else ()
         self._encoders = [each for each in modules if isinstance(each, nn.TransformerEncoder)]
@@ -57,13 +60,14 @@ class Accelerated:
         return type(None), ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or CURRENT.stays_in_pytorch or dynamo.is_transforming():
+        if is_dynamo_compiling():
             return self._function(*args, **kwargs)
-        signature = (
-            torch.is_grad_enabled(),
-            torch.is_autocast_enabled("cpu"),
-            *[x.is_nested or x.shape for x in (*args, *kwargs.values()) if isinstance(x, Tensor)],
-        )
+        allowed = CURRENT.allowed
+        if allowed is not None and self not in allowed:
+            return self._function(*args, **kwargs)
+        tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)] or tensors_in((args, kwargs))
+        shapes = [None if x.is_nested else x.shape for x in tensors]
+        signature = torch.is_grad_enabled(), torch._C._is_any_autocast_enabled(), *shapes
         if known := self._signatures.get(signature):
             known.calls += 1
             # Python's state may lead the same arguments down another path, so calls 2, 4, 8 and so on look again.
@@ -72,18 +76,23 @@ class Accelerated:
                     known.uncounted += 1
                 else:
                     CURRENT.runs += known.runs
-                CURRENT.stays_in_pytorch = True
+                if CURRENT.gaining is not None:
+                    CURRENT.gaining |= known.gaining
+                CURRENT.allowed = known.gaining
                 try:
                     return self._function(*args, **kwargs)
                 finally:
-                    CURRENT.stays_in_pytorch = False
-        outer = CURRENT.runs
-        runs = CURRENT.runs = []
+                    CURRENT.allowed = allowed
+        if dynamo.is_transforming():
+            return self._function(*args, **kwargs)
+        outer = CURRENT.runs, CURRENT.gaining, allowed
+        runs, gaining = list[Run](), set[Accelerated]()
+        CURRENT.runs, CURRENT.gaining, CURRENT.allowed = runs, gaining, None
         try:
             result = self._run(args, kwargs)
         finally:
-            CURRENT.runs = outer
-        self._record(signature, runs)
+            CURRENT.runs, CURRENT.gaining, CURRENT.allowed = outer
+        self._record(signature, runs, gaining)
         return result
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -105,25 +114,28 @@ class Accelerated:
         code = _entry.__code__.replace(co_name=f"accelerated_{next(_entry_numbers)}")
         return torch.compile(types.FunctionType(code, globals()), backend=compile_graph, isolate_recompiles=True)
 
-    def _record(self, signature: Hashable, runs: list[Run]) -> None:
-        has_gained = any(part.engine == JITNET for part, _ in runs)
-        known = self._signatures.get(signature)
+    def _record(self, signature: Hashable, runs: list[Run], gaining: set["Accelerated"]) -> None:
+        """An entry that gained keeps its own record. Any other leaves its runs to its caller, which may replay them."""
+        has_gained, known = any(part.engine == JITNET for part, _ in runs), self._signatures.get(signature)
         if known or len(self._signatures) > _MOST_SIGNATURES:
-            self._count_unprofitable_calls()
+            self._count_untraced_calls()
         if len(self._signatures) > _MOST_SIGNATURES:
             self._signatures.clear()
         if has_gained:
             self._signatures[signature] = None
         elif known:
-            known.runs = runs
+            known.runs, known.gaining = runs, known.gaining | gaining
         else:
-            self._signatures.setdefault(signature, _Unprofitable(runs))
-        if CURRENT.runs is not None:
+            self._signatures.setdefault(signature, _Untraced(runs, gaining))
+        if has_gained or CURRENT.runs is None:
+            self._usage.add(runs)
+        else:
             CURRENT.runs += runs
+        if CURRENT.gaining is not None:
+            CURRENT.gaining |= {self} if has_gained else gaining
             return
-        self._usage.add(runs)
         is_first, self._model.has_been_called = not self._model.has_been_called, True
-        if is_first and not has_gained:
+        if is_first and not (has_gained or gaining):
             reason = max(runs, key=lambda run: run[1])[0].reason if runs else "TorchDynamo found no product to trace"
             warnings.warn(
                 f"Nothing of {self._model.name} was accelerated in its first call: {reason}. It runs in PyTorch as "
@@ -131,14 +143,14 @@ class Accelerated:
                 stacklevel=3 if self._module is None else 4,
             )
 
-    def _count_unprofitable_calls(self) -> None:
+    def _count_untraced_calls(self) -> None:
         for known in filter(None, list(self._signatures.values())):
             if known.uncounted:
                 self._usage.add(known.runs, known.uncounted)
                 known.uncounted = 0
 
     def usage(self) -> Usage:
-        self._count_unprofitable_calls()
+        self._count_untraced_calls()
         return self._usage
 
 

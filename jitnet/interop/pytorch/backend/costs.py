@@ -15,8 +15,8 @@ from jitnet.interop.pytorch.backend.nodes import base_of, example, shape_of, ten
 from jitnet.interop.pytorch.reading import arguments_of, name_of
 
 # What it costs to use jitnet
-GRAPH = 45_000  # for a call through TorchDynamo, which only a model with some gain goes through
-_REGION, _OPERAND = 45_000, 2_000
+GRAPH = 80_000  # for a call through TorchDynamo, which only a model with some gain goes through
+_REGION, _OPERAND = 70_000, 2_000
 _MOVED_VALUE = 1.0  # of an activation that jitnet needs in another order
 _MOVED_WEIGHT = 6.0  # of a convolution, which is rearranged and transformed at each call
 _MOVED_RECURRENT_WEIGHT = 3.0

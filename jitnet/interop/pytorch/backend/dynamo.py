@@ -33,7 +33,8 @@ _MOST_OPERATIONS, _MORE_FOR_EACH_INPUT = 400, 30
 def is_transforming() -> bool:
     """Whether another of PyTorch's tracers or transforms is at work, which must see the model's own operations."""
     return bool(
-        torch._C._are_functorch_transforms_active()
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
         or forward_ad._current_level >= 0

@@ -25,6 +25,7 @@ _LAYERS: dict[Any, Callable[..., Any]] = {
     torch.rnn_tanh: RNN,
     torch.rnn_relu: functools.partial(RNN, nonlinearity="relu"),
 }
+_GATES = {torch.lstm: 4, torch.gru: 3}
 
 
 class InJitnet(torch.overrides.TorchFunctionMode):
@@ -63,7 +64,7 @@ class InJitnet(torch.overrides.TorchFunctionMode):
         features = [x.shape[-1] if run <= bidirectional else units * (1 + bidirectional) for run in range(runs)]
         shapes = [[(rows, each), (rows, units), (rows,), (rows,)][: len(weights) // runs] for each in features]
         expected = [shape for own in shapes for shape in own]
-        if [each.shape for each in weights] != expected or rows != units * _LAYERS[function](units)._cell.gates:
+        if [each.shape for each in weights] != expected or rows != units * _GATES.get(function, 1):
             return "its weights do not fit its input"  # which is for PyTorch to report
         gain = costs.recurrent_gain(x, weights, x.shape[batch_first], runs, function is torch.lstm) if x.numel() else 0
         return None if gain > 0 else TOO_SMALL
@@ -86,7 +87,7 @@ class InJitnet(torch.overrides.TorchFunctionMode):
                 halves.append(sequence)
                 last_states.append(last)
             x = torch.cat(halves, -1) if bidirectional else halves[0]
-        return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*last_states, strict=True))
+        return x.transpose_(0, 1) if batch_first else x, *map(torch.stack, zip(*last_states, strict=True))
 
     def _give_up(self) -> None:
         self._has_second_derivatives = True

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 JITNET, PYTORCH = "jitnet", "PyTorch"
 TOO_SMALL = "too small to gain from jitnet"
@@ -34,8 +34,11 @@ class Usage(dict[Part, tuple[int, int]]):
 
 
 class _CurrentCall(threading.local):
-    runs: list[Run] | None = None  # of the accelerated call that this thread is in, if any
-    stays_in_pytorch = False  # whether that call is known to gain nothing, so that its modules need not try
+    """What this thread's innermost accelerated call gathers, and what it tells the modules that it calls."""
+
+    runs: list[Run] | None = None
+    gaining: set[Any] | None = None  # the entries within it that have run something in jitnet
+    allowed: set[Any] | None = None  # in a call that is not traced, the only entries that need to try
 
 
 CURRENT = _CurrentCall()

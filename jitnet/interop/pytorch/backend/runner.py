@@ -1,5 +1,7 @@
 """Runs a jitnet plan on PyTorch's tensors where they lie, as one function of autograd."""
 
+import functools
+import math
 import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +14,7 @@ from torch import Tensor
 from jitnet.core.checks import Shape
 from jitnet.core.threads import get_threads, using_threads
 from jitnet.engine.borrowing import BorrowingPlan, Passes
+from jitnet.engine.memory import mapped_zeros
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.engine.workspaces import WORKSPACES
 from jitnet.interop.pytorch.backend.batching import Layout
@@ -82,6 +85,16 @@ def _workspace(size: int) -> Tensor:
     if size <= _SMALL_WORKSPACE:
         return torch.empty(size, dtype=torch.uint8, device="cpu")
     return torch.from_numpy(WORKSPACES.take(size))
+
+
+def _zeros(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """For the gradient of an output that was not used. Pages that are only read take no memory and stay in cache."""
+    return _zero_pages(1 << math.prod(shape).bit_length(), dtype)
+
+
+@functools.cache
+def _zero_pages(size: int, dtype: torch.dtype) -> Tensor:
+    return torch.from_numpy(mapped_zeros((size * dtype.itemsize,), np.uint8))
 
 
 class Output(NamedTuple):
@@ -158,7 +171,7 @@ class Call:
                 is_alike = layout.keeps_order and x.dtype == network.dtype and x.is_contiguous()
                 results[index] = torch.empty_like(x) if is_alike else self._empty(layout)
         given = [
-            self._empty(layout).zero_() if dy is None else layout.pack(dy)
+            layout.pack(dy) if dy is not None else _zeros(layout.stored_shape(self.batch), network.dtype)
             for dy, layout in zip(gradients, network.outputs, strict=True)
         ]
         addresses = [0] * (first + len(network.slots)) + [dy.data_ptr() for dy in given]
