@@ -26,6 +26,7 @@ from jitnet.products.base import bias_gradient
 from jitnet.products.few_rows import MOST_ROWS
 from jitnet.products.matmul import by_weight
 from jitnet.products.tiled import Tiled
+from jitnet.products.transposed import Transposed
 
 
 class Recurrent(Layer):
@@ -88,7 +89,7 @@ def _spread_timescales(signs: tuple[int, ...], longest: int, rng: np.random.Gene
 
 
 def _step_product(
-    product: Tiled, tile: Tile, bias: Parameter, x_size: int, y_size: int, transposed: bool
+    product: Tiled | Transposed, tile: Tile, bias: Parameter, x_size: int, y_size: int, transposed: bool
 ) -> StepProduct:
     tables, samples = product.tables(tile, transposed), np.arange(product.plan.share)
     packed = product.packed(tile, tables.panels, transposed)
@@ -141,7 +142,8 @@ class _WithCell(Recurrent):
         nothing, lengths = plan.tensor((0,)), plan.lengths_of(x)
         kept_steps = steps if plan.with_backward or not plan.device.has_shards else 0
         before, kept = plan.tensor((kept_steps, units)), plan.tensor((kept_steps or 1, cell.kept * units))
-        from_input, from_state = by_weight(plan, weight_ih, x.shape), by_weight(plan, weight_hh, (steps, units))
+        method: Any = by_weight if weight_hh.axes else Transposed  # the latter for weights that lie as PyTorch's do
+        from_input, from_state = method(plan, weight_ih, x.shape), method(plan, weight_hh, (steps, units))
         tile = from_state.tile()
         products = (
             _step_product(from_input, tile, bias_ih, x.size, width, transposed=False),

@@ -19,7 +19,7 @@ GRAPH = 80_000  # for a call through TorchDynamo, which only a model with some g
 _REGION, _OPERAND = 70_000, 2_000
 _MOVED_VALUE = 1.0  # of an activation that jitnet needs in another order
 _MOVED_WEIGHT = 6.0  # of a convolution, which is rearranged and transformed at each call
-_MOVED_RECURRENT_WEIGHT = 3.0
+_RECURRENT_WEIGHT = 1.0  # which is packed at each call
 
 # What jitnet gains
 _OPERATION = 6_000  # PyTorch's overhead for each, which a plan does not have
@@ -116,4 +116,4 @@ def recurrent_gain(x: Tensor, weights: Sequence[Tensor], steps: int, runs: int, 
         gains = _FUSED_MULTIPLY_ADD * rows * size + _FUSED_GATE * gates if is_training else 0
     else:
         gains = _MULTIPLY_ADD * rows * size + _GATE * gates + _STEP * steps * runs
-    return _balance(gains, runs * 3 * _REGION + _MOVED_RECURRENT_WEIGHT * size, is_training)
+    return _balance(gains, runs * 3 * _REGION + _RECURRENT_WEIGHT * size, is_training)

@@ -113,10 +113,11 @@ def _call(function: Any, dtype: torch.dtype, shape: tuple[int, int, int], units:
 @functools.lru_cache(256)
 def _network(function: Any, dtype: torch.dtype, steps: int, features: int, units: int, reverse: bool) -> Network:
     layer = _LAYERS[function](units, return_sequences=True)
-    layer._reverse, layer._parameters = reverse, layer._make_parameters((steps, features))
+    layer._reverse = reverse
+    layer._parameters = {key: replace(x, axes=None) for key, x in layer._make_parameters((steps, features)).items()}
     parameters, states = list(layer._parameters.values()), [Layout((-1, units), (0, 1))] * layer._parts
     layouts = [Layout((steps, -1, features), (1, 0, 2)), *states]
-    layouts += [Layout(each.shape, each.axes or (0,)) for each in parameters]
+    layouts += [Layout(each.shape, tuple(range(len(each.shape)))) for each in parameters]
     slots, outputs = list(map(Slot, range(len(layouts)), layouts)), [Layout((steps, -1, units), (1, 0, 2)), *states]
     shapes = [(steps, features), *[(units,)] * len(states)]
     trace = functools.partial(_Steps, layer, layer._operations((steps, features)))
