@@ -7,16 +7,17 @@ from typing import Any
 
 from jitnet.benchmarks.harness import turns
 from jitnet.benchmarks.harness.machine import describe_machine
-from jitnet.benchmarks.harness.workloads import Workload, dense_layers
+from jitnet.benchmarks.harness.workloads import Spec, Workload, dense_layers
 from jitnet.benchmarks.train.run import CHECKED_STEPS, Setup, calibrate, check_losses, start, step_time
 from jitnet.benchmarks.written.workloads import Written
 
 from jitnet.core.extras import require
 
 USUAL = ("lenet", "cnn", "vgg", "gru", "gpt", "policy", "autoencoder")
+_TANH_LAYER: list[Spec] = [{"type": "dense", "units": 64}, {"type": "tanh"}]
 # Two on which there is little to gain, and nothing may be lost
 HARD_CASES = {
-    "policy": Workload([*[{"type": "dense", "units": 64}, {"type": "tanh"}] * 2, *dense_layers()], (8,), 64, 256),
+    "policy": Workload(2 * _TANH_LAYER + dense_layers(), (8,), 64, 256),
     "autoencoder": Written([], (784,), 128, 16, "Autoencoder", "784 → 2,048 → 64 → 2,048 → 784", (2048, 64)),
 }
 

@@ -92,7 +92,7 @@ class Workspace:
         exposed: list[tuple[Buffer, int]] = []
 
         def encode(value: Any) -> types.Type:
-            if isinstance(value, Tensor | Scratch | np.ndarray) and math.prod(value.shape):
+            if isinstance(value, Tensor | Scratch | np.ndarray) and 0 not in value.shape:
                 pointers.append(len(words))
             if isinstance(value, Tensor):
                 where = self._locate(value.buffer)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import jitnet as jn
 from jitnet import ops
 from tests.ops.cases import CASES
 from tests.ops.comparing import B, Comparison
@@ -22,6 +23,24 @@ def test_values(name):
     with guarded_memory():
         Comparison(*CASES[name]).check_value()
     Comparison(*CASES[name], batch=19).check_value(2e-5, dtype="float32")
+
+
+@pytest.mark.parametrize("function", [np.remainder, np.floor_divide])
+def test_whole_division_is_exact_at_multiples_and_for_large_values(function):
+    a, b = np.float32([[1.7e9, 1.0, 0.9, -1.0, 6.0, -7.5]]), np.float32([24, 0.1, 0.3, 0.1, -3, 2])
+    x = jn.Input(6)
+    np.testing.assert_array_equal(jn.Graph(x, getattr(ops, function.__name__)(x, b)).predict(a), function(a, b))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("shape", "order"), [((16, 32), (0, 2, 1)), ((5, 7, 19), (0, 3, 1, 2)), ((2, 33, 3, 6), (0, 1, 3, 4, 2))]
+)
+def test_transposes_of_large_blocks(shape, order, dtype):
+    x, values = jn.Input(shape), np.random.default_rng(0).normal(size=(3, *shape)).astype(dtype)
+    with guarded_memory():
+        result = jn.Graph(x, ops.transpose(x, order), dtype=dtype).predict(values)
+    np.testing.assert_array_equal(result, values.transpose(order))
 
 
 @needs_torch

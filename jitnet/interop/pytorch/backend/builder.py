@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import sympy
 import torch
@@ -92,8 +92,7 @@ class Builder(Translation):
     `fixed_symbols` must keep their values for the result to hold. The size of the batch is free to change.
     """
 
-    handlers: ClassVar[dict[str, Any]] = {
-        **HANDLERS,
+    handlers = HANDLERS | {
         **dict.fromkeys(RESHAPES.split(), _reshaped),
         **dict.fromkeys(("expand", "expand_as", "broadcast_to"), _expanded),
     }
@@ -101,7 +100,8 @@ class Builder(Translation):
     weights: Any
 
     def __init__(self, batching: Batching, values: SymbolValues, first: fx.Node) -> None:
-        super().__init__(BorrowedWeights(), is_quiet=False)
+        weights: Any = BorrowedWeights()
+        super().__init__(weights, is_quiet=False)
         self.batching, self.batch = batching, evaluated(batching.count, values)
         self.dtype = tensors_in(example(first))[0].dtype
         self.nodes: list[fx.Node] = []
@@ -124,7 +124,8 @@ class Builder(Translation):
         reasons = []
         for axes in itertools.islice(itertools.product(*(self._choices(node, x) for x in outside)), _MOST_CHOICES):
             try:
-                return self._add(node, dict(zip(outside, axes, strict=True)))
+                self._add(node, dict(zip(outside, axes, strict=True)))
+                return None
             except ConversionError as error:
                 reasons.append(str(error))
             except Exception:  # a handler was given an operand that it was not written for
@@ -225,7 +226,8 @@ class Builder(Translation):
         return number
 
     def _input(self, operand: fx.Node, like: Tensor, batch_axis: int) -> Value:
-        factors = [(None, -1)] if self.batch == 1 else []  # each is the tensor's axis that it belongs to, and a size
+        # Each is the tensor's axis that it belongs to, and a size. A batch of one belongs to none.
+        factors: list[tuple[int | None, int]] = [(None, -1)] if self.batch == 1 else []
         for axis, size in enumerate(like.shape):
             if axis == batch_axis and self.batch > 1:
                 factors, size = [*factors, (axis, -1)], size // self.batch
@@ -245,7 +247,7 @@ class Builder(Translation):
     def output(self, node: fx.Node) -> tuple[Node, Layout]:
         """The result with its axes in the order that PyTorch's own would have in memory, but for the batch."""
         value = self._results[node]
-        own = [(None, 0)] if self.batch == 1 else []
+        own: list[tuple[int | None, int]] = [(None, 0)] if self.batch == 1 else []
         own += [(axis, each) for axis, group in enumerate(value.axes) for each in group]
         layout = self._layout(
             [(axis, value.node._dims[each] if each else -1) for axis, each in own], self._examples[node]

@@ -181,7 +181,7 @@ def accelerate_module(root: nn.Module) -> None:
                 module.__getstate__ = functools.partial(_state_without_jitnet, module)
 
 
-def _state_without_jitnet(module: nn.Module) -> Any:
+def _state_without_jitnet(module: Any) -> Any:
     """`nn.Module` leaves its compiled entry out of pickles and copies, but its recurrent subclasses do not."""
     state = type(module).__getstate__(module)
     if not isinstance(state, dict):

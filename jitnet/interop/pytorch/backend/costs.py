@@ -56,7 +56,7 @@ def _count(node: fx.Node) -> Any:
     if not hasattr(node.target, "_schema"):
         return 0
     name, given = name_of(node.target), fx.node.map_arg(arguments_of(node), example)
-    first = next(iter(given.values()), None)
+    first: Any = next(iter(given.values()), None)
     if name in ("linear", "matmul", "mm", "bmm", "mv", "addmm", "baddbmm"):
         return values_in(node) * shape_of(given.get("mat1", given.get("batch1", first)))[-1]
     if name.startswith("conv") and "weight" in given:

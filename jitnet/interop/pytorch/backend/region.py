@@ -35,6 +35,7 @@ from jitnet.ops.gradients import differentiable_inputs
 from jitnet.ops.nodes import Node, in_order
 
 SECOND_DERIVATIVES = "its gradient is differentiated again"
+_MOST_NETWORKS = 64
 _TOLERANCE = 1e-3  # between two float32 engines, in norm
 
 
@@ -62,11 +63,10 @@ class Region:
         self._in_jitnet = Part(JITNET, self._name)
         self._reason: str | None = None  # why it has been given back to PyTorch for good
         self._is_checked = False
-        self._network_for = functools.lru_cache(64)(self._translate_again)
-        self._call_for = functools.lru_cache(1024)(self._prepare)
+        self._call_for = functools.lru_cache(256)(self._prepare)
         values = {symbol: example(symbols[symbol]).node.hint for symbol in self._symbols}
         network, timeline = self._network(builder)
-        self._first = self._key(values), network
+        self._networks = {self._key(values): network}
         self._gain = self._estimate_gain(network, values, cells_moved(timeline.nodes))
 
     def _as_module(self) -> fx.GraphModule:
@@ -83,8 +83,16 @@ class Region:
         """Equal for all sizes that one translation serves."""
         return evaluated(self._batching.count, values) == 1, tuple(values[each] for each in self._fixed_symbols)
 
-    def _translate_again(self, key: Any) -> Network:
-        builder = Builder(self._batching, self._values, self._nodes[0])
+    def _network_for(self, values: SymbolValues) -> Network:
+        key = self._key(values)
+        if (network := self._networks.get(key)) is None:
+            network = self._networks[key] = self._translate_again(values)
+            if len(self._networks) > _MOST_NETWORKS:
+                del self._networks[next(iter(self._networks))]
+        return network
+
+    def _translate_again(self, values: SymbolValues) -> Network:
+        builder = Builder(self._batching, values, self._nodes[0])
         for node in self._nodes:
             if reason := builder.add(node):
                 raise ConversionError(reason)
@@ -151,12 +159,12 @@ class Region:
 
     def _prepare(self, *sizes: int) -> tuple[Call | str, int]:
         """The call at these sizes, or else the reason why there is none; and its multiply-adds."""
-        values = self._values = dict(zip(self._symbols, sizes, strict=True))
+        values = dict(zip(self._symbols, sizes, strict=True))
         batch, multiply_adds = evaluated(self._batching.count, values), evaluated(self._multiply_adds, values)
         if not self.gain(values):
             return TOO_SMALL, multiply_adds
         try:
-            network = self._first[1] if self._key(values) == self._first[0] else self._network_for(self._key(values))
+            network = self._network_for(values)
         except ConversionError as error:
             return str(error), multiply_adds
         capacity = capacity_for(batch) if self._batching.count.free_symbols - set(self._fixed_symbols) else batch
