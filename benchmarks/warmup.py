@@ -39,6 +39,11 @@ def _use(layers: list[Any], shape: tuple[int, ...], batch: int, dtype: str = "fl
         net.predict(x[:1])
 
 
+def _transpose() -> None:
+    x = jn.Input((16, 16))
+    jn.Graph(x, jn.ops.swapaxes(x, 1, 2)).predict(np.ones((2, 16, 16)))
+
+
 def steps() -> list[Callable[[], object]]:
     """The comparisons of the two devices reach the kernels that they share. The rest are for the CPU's own."""
     shared = [functools.partial(case, "cpu") for name, case in cases(small=True).items() if name != OWN_FORMULAS]
@@ -51,4 +56,4 @@ def steps() -> list[Callable[[], object]]:
         *(([], (4,), 8, dtype) for dtype in ("float64", "uint8", "int8", "int16", "uint16", "int32", "int64")),
         *(([{"type": cell, "units": 4}], (3, 2), 8) for cell in ("rnn", "gru", "lstm")),
     ]
-    return [*shared, *(functools.partial(_use, *model) for model in models), _routines]
+    return [*shared, *(functools.partial(_use, *model) for model in models), _transpose, _routines]

@@ -48,7 +48,8 @@ class BorrowingPlan:
         self.is_differentiable = [y.needs_gradient for y in outputs]
         slots = [*map(_array_of, inputs), *(each.value for each in parameters), *map(_array_of, outputs)]
         count = len(slots)
-        if plan.with_backward:
+        has_backward = any(self.is_differentiable)
+        if has_backward:
             plan.new_section(plan.work)
             output_gradients = [self._borrowed(plan.tensor(y.shape)) for y in outputs]
             slots += [_array_of(dx and self._borrowed(dx)) for dx in passes.backward(output_gradients)]
@@ -59,7 +60,7 @@ class BorrowingPlan:
         # What the plan's own arrays carry to the backward pass moves into the workspace too. The plan then holds
         # nothing between the passes, and serves any number of forward passes that await their backward pass.
         own = [self._programs[0].workspace.memory]
-        if plan.with_backward:
+        if has_backward:
             in_both = set.intersection(*(each.used_among(plan.arrays) for each in self._relocations))
             own += [plan.arrays[index] for index in sorted(in_both)]
         *self._starts, self.workspace_bytes = itertools.accumulate(
@@ -67,7 +68,7 @@ class BorrowingPlan:
         )
         for relocation, arrays in zip(self._relocations, (slots[:count], slots), strict=False):
             relocation.choose_slots([*own, *arrays])
-        self.backward_slots = self._relocations[1].used_among(slots) if plan.with_backward else set()
+        self.backward_slots = self._relocations[1].used_among(slots) if has_backward else set()
         del self._programs[0].workspace.memory
 
     def _borrowed(self, tensor: Tensor) -> Tensor:

@@ -5,10 +5,25 @@ from numpy import ndarray
 from jitnet.core.compile import helper, kernel, portable_kernel
 from jitnet.core.entry import Here
 from jitnet.kernels.portable import own_cells
-from jitnet.kernels.vector import fetch_line, lanes, load, load_first, store, store_first
+from jitnet.kernels.vector import fetch_line, lanes, load, load_first, store, store_first, transpose
 
 SUM_BLOCK = 512
 _SAMPLES_AHEAD = 2
+
+
+@helper
+def copy_transposed(
+    x: ndarray, start: int, x_stride: int, rows: int, columns: int, y: ndarray, to: int, y_stride: int
+) -> None:
+    """The rows of a block of x become columns in y. Whole squares of vectors are turned in the registers."""
+    step = lanes(y)
+    whole_rows, whole_columns = rows - rows % step, columns - columns % step
+    for i in range(0, whole_rows, step):
+        for j in range(0, whole_columns, step):
+            transpose(x, start + i * x_stride + j, x_stride, y, to + j * y_stride + i, y_stride)
+    for i in range(rows):
+        for j in range(whole_columns if i < whole_rows else 0, columns):
+            y.flat[to + j * y_stride + i] = x.flat[start + i * x_stride + j]
 
 
 @portable_kernel

@@ -27,8 +27,10 @@ def chain_one(function: Callable[..., Any], derivative: Callable[..., Any]) -> C
 
     def chain_one(value: ndarray, dy: ndarray, dx: ndarray, options: tuple) -> None:
         for i in own_cells(dy.size):
-            slope = dy.flat[i] * derivative(value.flat[i], *options)
-            dx.flat[i] = slope if dy.flat[i] else dy.flat[i]  # an unused value may be NaN
+            # Zero wins on either side: an unused value may be NaN, and a root after ReLU has an infinite slope at 0.
+            slope = derivative(value.flat[i], *options)
+            product = dy.flat[i] * slope if slope else slope
+            dx.flat[i] = product if dy.flat[i] else dy.flat[i]
 
     return chain_one
 

@@ -10,10 +10,10 @@ import numpy as np
 from numpy import ndarray
 
 from jitnet.core.compile import helper, kernel, kernel_family, portable_kernel
-from jitnet.kernels.copies import copy_cells
+from jitnet.kernels.copies import copy_cells, copy_transposed
 from jitnet.kernels.driver import FIRST_FAULT, HALT
 from jitnet.kernels.portable import own_cells
-from jitnet.kernels.vector import lanes, load, load_first, splat, store, store_first, transpose
+from jitnet.kernels.vector import lanes, load, load_first, splat, store, store_first
 
 BLOCK = 1024  # cells of an operand that are broadcast at a time, into the first-level cache
 
@@ -68,16 +68,9 @@ def gather(x: ndarray, walk: Walk, y: ndarray) -> None:
 
 @kernel
 def transpose_matrices(x: ndarray, rows: int, columns: int, y: ndarray) -> None:
-    """x holds matrices of (rows, columns). Squares of them are turned in the registers."""
-    step = lanes(x)
-    whole_rows, whole_columns = rows - rows % step, columns - columns % step
+    """x holds matrices of (rows, columns)."""
     for start in range(0, x.size, rows * columns):
-        for i in range(0, whole_rows, step):
-            for j in range(0, whole_columns, step):
-                transpose(x, start + i * columns + j, columns, y, start + j * rows + i, rows)
-        for i in range(rows):
-            for j in range(whole_columns if i < whole_rows else 0, columns):
-                y.flat[start + j * rows + i] = x.flat[start + i * columns + j]
+        copy_transposed(x, start, columns, rows, columns, y, start, rows)
 
 
 @kernel

@@ -15,7 +15,7 @@ from tests.support import run_python
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 
-from jitnet.interop.pytorch.backend import builder, region  # noqa: E402
+from jitnet.interop.pytorch.backend import builder, report  # noqa: E402
 from jitnet.products import tiled  # noqa: E402
 from tests.interop.accelerated import any_size_pays, assert_same, compare, noise, seed, step  # noqa: E402, F401
 from tests.interop.test_torch import inputs_of  # noqa: E402
@@ -172,6 +172,66 @@ def test_second_derivatives_go_to_pytorch(make):
 
 
 @small
+def test_heads_that_share_no_gradient_have_a_backward_pass_each():
+    def forward(m, ids):
+        hidden = m.actor(m.first(ids))
+        return hidden * 2, m.critic(m.second(ids)), m.probe(hidden.detach())
+
+    def make():
+        tables = {"first": nn.Embedding(9, 3), "second": nn.Embedding(9, 3)}
+        return Model(forward, **tables, actor=mlp(3, 5, 2), critic=mlp(3, 5, 1), probe=nn.Linear(2, 2))
+
+    def script(m):
+        for y in m(torch.randint(9, (4,))):
+            y.sin().sum().backward()
+        return [x.grad for x in m.parameters()]
+
+    compare(make, script)
+
+
+@small
+def test_gradients_that_pytorch_has_not_written_out():
+    def script(m):
+        m(noise(4, 3)).sgn().sum().backward()  # whose gradient has no memory
+        m(noise(4, 3)).backward(torch._neg_view(noise(4, 2)))
+        return [x.grad for x in m.parameters()]
+
+    compare(lambda: mlp(3, 5, 2), script)
+
+
+@small
+def test_a_checkpoint_and_other_hooks_around_the_call():
+    def script(m):
+        outputs = [torch.utils.checkpoint.checkpoint(m, noise(size, 3), use_reentrant=False) for size in (9, 13, 37)]
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: x.to(torch.complex128), lambda x: x.real.clone()):
+            outputs.append(m(noise(9, 3)))
+        sum(y.sin().sum() for y in (*outputs, m(noise(9, 3)))).backward()
+        return [x.grad for x in m.parameters()]
+
+    assert report.SAVED_TENSOR_HOOKS in str(jn.explain(compare(lambda: mlp(3, 5, 2), script, 0.05)))
+
+
+EDGES = {
+    "no differentiable output": lambda y: y.sigmoid() > 0.5,
+    "a root after ReLU": lambda y: y.relu().sqrt(),
+    "sign": lambda y: y.sign(),
+    "ties in dilated pooling": lambda y: F.max_pool2d(y, 2, 1, 0, 2),
+    "a norm below one": lambda y: y.relu().norm(0.5, -1),
+}
+
+
+@small
+@pytest.mark.parametrize("name", EDGES)
+def test_edge_cases_of_gradients(name):
+    def script(m):
+        x = noise(2, 1, 4, 4).sign().requires_grad_()
+        y = m(x)
+        return y, y.requires_grad and torch.autograd.grad(y.sum(), [x, *m.parameters()])
+
+    compare(lambda: Model(lambda m, x: EDGES[name](m.a(x)), a=nn.Conv2d(1, 3, 1)), script)
+
+
+@small
 def test_pytorchs_own_transforms_and_tracers():
     def script(m):
         x = noise(4, 3)
@@ -259,7 +319,7 @@ def test_sizes_decide_and_a_model_that_gains_nothing_says_so_once():
     assert " 11 " in str(jn.explain(module.critic))
     module.actor(torch.ones(4096, 8))
     assert jn.explain(module).share == pytest.approx(4096 * 3072 / (4107 * 3072 + 11 * 72))
-    assert region.TOO_SMALL in str(jn.explain(module))
+    assert report.TOO_SMALL in str(jn.explain(module))
 
 
 def test_a_function_and_the_named_back_end():

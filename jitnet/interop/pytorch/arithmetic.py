@@ -206,7 +206,8 @@ def _norm(t: Translation, x: Any, ord: float, dim: Any, keepdim: bool) -> Value:
     def norm(node: Node, axes: Sequence[int], keepdims: bool) -> Node:
         if math.isinf(ord):
             return (ops.max if ord > 0 else ops.min)(abs(node), axes, True)
-        total = ops.sum(node * node if ord == 2 else abs(node) ** ord, axes, True)
+        powers = node * node if ord == 2 else abs(node) ** ord
+        total = ops.sum(ops.where(node, powers, 0.0) if 0 < ord < 1 else powers, axes, True)
         return ops.where(total, total ** (1 / ord), 0.0)  # whose gradient at zero is zero, as PyTorch's is
 
     return reduced(t.value(x), norm, dim, keepdim) if ord else NotImplemented
@@ -219,12 +220,17 @@ def _extreme(t: Translation, given: Any, dim: int | None = None, keepdim: bool =
         return mapped(t, getattr(ops, f"{name}imum"), x, other)
     if dim is None:
         return NotImplemented if "arg" in name else reduced(x, getattr(ops, name), None, False)
+    values, places = first_winner(x, ops.argmax if "max" in name else ops.argmin, dim, keepdim)
+    return places if "arg" in name else (values, places)
+
+
+def first_winner(x: Value, find: Callable[..., Node], dim: int, keepdim: bool) -> tuple[Value, Value]:
+    """The value and the place that `find` picks. Among equal values, the first alone gets the gradient."""
     x, own = single(x, dim)
-    winners = getattr(ops, "arg" + name[-3:])(x.node, own, keepdims=True)
-    # The first winner alone gets the gradient.
+    winners = find(x.node, own, keepdims=True)
     largest = ops.sum(ops.where(ops.equal(ops.positions(x.node, own), winners), x.node, 0.0), own, True)
     values, places = (reduced(x, lambda *_, node=each, **__: node, dim, keepdim) for each in (largest, winners))
-    return places if "arg" in name else (values, places)
+    return values, places
 
 
 @handles("softmax log_softmax cumsum")

@@ -10,7 +10,7 @@ import torch
 
 from jitnet import ops
 from jitnet.core.errors import ConversionError
-from jitnet.interop.pytorch.arithmetic import product, reduced
+from jitnet.interop.pytorch.arithmetic import first_winner, product, reduced
 from jitnet.interop.pytorch.layers import scaled
 from jitnet.interop.pytorch.reading import name_of
 from jitnet.interop.pytorch.shapes import padded, sliced, stacked
@@ -111,7 +111,7 @@ def _max_pool(
             x = padded(t, x, axis, before, after, value=-math.inf)
         padding = [0] * len(size)
     if max(dilation) > 1:
-        y, layer = reduced(stacked(t, _taps(x, size, stride, dilation), 1), ops.max, 1, False), None
+        y, layer = first_winner(stacked(t, _taps(x, size, stride, dilation), 1), ops.argmax, 1, False)[0], None
     else:
         y = _through(layer := t.layer(f"max_pool{len(size)}d", size=size, stride=stride, padding=padding), x)
     return (y, layer) if gives_places else y

@@ -11,10 +11,11 @@ from numpy import ndarray
 
 from jitnet.core.compile import helper
 from jitnet.kernels import emit
+from jitnet.kernels.copies import copy_transposed
 from jitnet.kernels.emit import I64
 from jitnet.kernels.routine import Routine
 from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY, Arguments, Routines, Tile
-from jitnet.kernels.vector import lanes, load, load_first, store, transpose
+from jitnet.kernels.vector import lanes, load, load_first, store
 
 _UNROLL = 4
 _LINE_BITS = 512
@@ -37,13 +38,7 @@ def pack_floats(
             for k in range(depth):
                 store(packed, target + k * panel_width + j, load_first(source, start + k * down + j, width - j))
     else:
-        whole_width, whole_depth = width - width % step, depth - depth % step
-        for j in range(0, whole_width, step):
-            for k in range(0, whole_depth, step):
-                transpose(source, start + j * across + k, across, packed, target + k * panel_width + j, panel_width)
-        for j in range(width):
-            for k in range(whole_depth if j < whole_width else 0, depth):
-                packed.flat[target + k * panel_width + j] = source.flat[start + j * across + k]
+        copy_transposed(source, start, across, width, depth, packed, target, panel_width)
 
 
 class FloatTile(Tile):

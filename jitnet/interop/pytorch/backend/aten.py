@@ -33,13 +33,16 @@ _FOR_AUTOGRAD = {"requires_grad", "retain_grad", "register_hook", "get_data_attr
 
 
 def to_aten(module: fx.GraphModule) -> fx.Graph:
-    """Each node has a fake result in `meta["val"]`."""
+    """Each node has a fake result in `meta["val"]`, and says in `meta["requires_grad"]` if autograd follows it."""
     expansion = _Expansion(module)
     examples = tensors_in([node.meta.get("example_value") for node in module.graph.nodes])
     with next((x.fake_mode for x in examples if isinstance(x, FakeTensor)), contextlib.nullcontext()):
         for node in module.graph.nodes:
             expansion.add(node)
         remove_private_writes(expansion.graph)
+    for node in expansion.graph.nodes:  # TorchDynamo tells only for the result of a whole call
+        follows = torch.is_grad_enabled() and any(x.meta["requires_grad"] for x in node.all_input_nodes)
+        node.meta.setdefault("requires_grad", follows and name_of(node.target) != "detach")
     return expansion.graph
 
 
@@ -75,8 +78,9 @@ class _Expansion:
         else:
             result = self._opaque(node, args, kwargs)
         self._new[node] = result
-        if any(x.requires_grad for x in tensors_in(value)):
-            fx.node.map_arg(result, lambda each: each.meta.update(requires_grad=True))
+        if node.op != "output":
+            requires_grad = any(x.requires_grad for x in tensors_in(value))
+            fx.node.map_arg(result, lambda each: each.meta.update(requires_grad=requires_grad))
 
     def _copy(self, node: fx.Node, args: Any, kwargs: Any, value: Any) -> fx.Node:
         new = self.graph.create_node(node.op, node.target, args, kwargs)

@@ -107,6 +107,8 @@ class Layout:
         return [batch if self.sizes[axis] == -1 else self.sizes[axis] for axis in self.order]
 
     def pack(self, x: Tensor) -> Tensor:
+        if x.is_neg() or not x.data_ptr():  # PyTorch has left its sign, or all its zeros, to be worked out later
+            x = x.clone()
         return (x if self.keeps_order else x.reshape(self.sizes).permute(self.order)).contiguous()
 
     def unpack(self, array: Tensor, shape: Sequence[int]) -> Tensor:

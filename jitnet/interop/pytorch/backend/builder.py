@@ -38,7 +38,7 @@ from jitnet.ops.primitives.base import looks_across_batch
 _SHARED_ARGUMENTS = ("weight", "bias", "running_mean", "running_var", "w_ih", "w_hh", "b_ih", "b_hh")
 _ARITHMETIC = ("add", "sub", "rsub", "mul", "div")
 # These jump, so that a rounding error before them could become a large one after them.
-_STEP_FUNCTIONS = ("remainder", "fmod", "floor_divide", "floor", "ceil", "round", "trunc")
+_STEP_FUNCTIONS = ("remainder", "fmod", "floor_divide", "floor", "ceil", "round", "trunc", "sign", "sgn")
 _ACROSS_BATCH = "it works across the batch"
 _MOST_CHOICES = 8
 

@@ -17,6 +17,7 @@ from jitnet.interop.pytorch.backend import dynamo, recurrent
 from jitnet.interop.pytorch.backend.compiler import USAGE_BY_PARAMETER, compile_graph
 from jitnet.interop.pytorch.backend.nodes import tensors_in
 from jitnet.interop.pytorch.backend.report import CURRENT, JITNET, PYTORCH, Part, Run, Usage, note
+from jitnet.interop.pytorch.backend.runner import has_saved_tensor_hooks
 
 _MOST_SIGNATURES = 256
 _entry_numbers = itertools.count()
@@ -67,7 +68,7 @@ class Accelerated:
             return self._function(*args, **kwargs)
         tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)] or tensors_in((args, kwargs))
         shapes = [None if x.is_nested else x.shape for x in tensors]
-        signature = torch.is_grad_enabled(), torch._C._is_any_autocast_enabled(), *shapes
+        signature = torch.is_grad_enabled(), torch._C._is_any_autocast_enabled(), has_saved_tensor_hooks(), *shapes
         if known := self._signatures.get(signature):
             known.calls += 1
             # Python's state may lead the same arguments down another path, so calls 2, 4, 8 and so on look again.
@@ -183,7 +184,7 @@ def accelerate_module(root: nn.Module) -> None:
 
 def _state_without_jitnet(module: Any) -> Any:
     """`nn.Module` leaves its compiled entry out of pickles and copies, but its recurrent subclasses do not."""
-    state = type(module).__getstate__(module)
+    state = type(module).__getstate__(module)  # type: ignore[call-arg]
     if not isinstance(state, dict):
         return state
     return {key: value for key, value in state.items() if key not in ("_compiled_call_impl", "__getstate__")}

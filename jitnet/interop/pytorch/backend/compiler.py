@@ -15,7 +15,8 @@ from jitnet.interop.pytorch.backend import costs
 from jitnet.interop.pytorch.backend.aten import to_aten
 from jitnet.interop.pytorch.backend.nodes import describe, evaluated, size_symbols, tensors_in
 from jitnet.interop.pytorch.backend.region import Region
-from jitnet.interop.pytorch.backend.report import CURRENT, PYTORCH, Part, Run, Usage
+from jitnet.interop.pytorch.backend.report import CURRENT, PYTORCH, SAVED_TENSOR_HOOKS, TOO_SMALL, Part, Run, Usage
+from jitnet.interop.pytorch.backend.runner import has_saved_tensor_hooks
 from jitnet.interop.pytorch.backend.splitting import split
 
 # `torch.compile` does not tell a back end its module, so what ran is kept with the graph's first parameter.
@@ -23,10 +24,14 @@ USAGE_BY_PARAMETER: Any = WeakIdKeyDictionary()
 
 
 def compile_graph(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    return _compile(module, is_checkpointed=False)
+
+
+def _compile(module: fx.GraphModule, *, is_checkpointed: bool) -> Callable[..., Any]:
     _replace_checkpoints(module)
     try:
         with torch._guards.tracing(None):  # whose fake mode is not that of the graph's examples
-            return _CompiledGraph(module).run
+            return _CompiledGraph(module, is_checkpointed).run
     except Exception as error:  # no failure to accelerate may stop a script that PyTorch can run
         part = Part(PYTORCH, "a whole graph", f"jitnet failed to read it: {error!r}")
 
@@ -42,7 +47,7 @@ def _replace_checkpoints(module: fx.GraphModule) -> None:
     """TorchDynamo's own operation would draw other dropout masks for the backward pass."""
     target = torch.ops.higher_order.tag_activation_checkpoint
     for node in module.graph.find_nodes(op="call_function", target=target):
-        body = compile_graph(getattr(module, node.args[0].target), ())
+        body = _compile(getattr(module, node.args[0].target), is_checkpointed=True)
         node.target, node.args, node.kwargs = _checkpointed(body), node.args[1:], {}
         module.recompile()
 
@@ -66,8 +71,8 @@ def _reason_to_leave(module: fx.GraphModule) -> str | None:
 
 
 class _CompiledGraph:
-    def __init__(self, module: fx.GraphModule) -> None:
-        self._original = module.forward
+    def __init__(self, module: fx.GraphModule, is_checkpointed: bool) -> None:
+        self._original, self._is_checkpointed = module.forward, is_checkpointed
         placeholders = module.graph.find_nodes(op="placeholder")
         examples = [node.meta.get("example_value") for node in placeholders]
         self._first_parameter = next((i for i, x in enumerate(examples) if isinstance(x, nn.Parameter)), None)
@@ -87,16 +92,19 @@ class _CompiledGraph:
             self._left[Part(PYTORCH, describe(node), why)] += costs.multiply_adds(node)
         self._for_sizes = functools.lru_cache(1024)(self._choose)
 
-    def _choose(self, *sizes: int) -> tuple[Callable[..., Any], list[Run]]:
+    def _choose(self, is_hooked: bool, *sizes: int) -> tuple[Callable[..., Any], list[Run]]:
         """The graph to run at these sizes, and the parts that no region will report."""
         values: dict[sympy.Symbol, int] = dict(zip(self._symbols, sizes, strict=True))
         runs = [(part, evaluated(multiply_adds, values)) for part, multiply_adds in self._left.items()]
-        if sum(region.gain(values) for region in self._regions) > costs.GRAPH:
+        if not is_hooked and sum(region.gain(values) for region in self._regions) > costs.GRAPH:
             return self._split, runs
-        return self._original, runs + [region.run_if_too_small(values) for region in self._regions]
+        reason = SAVED_TENSOR_HOOKS if is_hooked else TOO_SMALL
+        return self._original, runs + [region.run_in_pytorch(values, reason) for region in self._regions]
 
     def run(self, *args: Any) -> Any:
-        function, runs = self._for_sizes(*[args[place] for place in self._symbol_places])
+        # A checkpoint within a graph is safe, since it repeats this same function.
+        is_hooked = has_saved_tensor_hooks() and not self._is_checkpointed
+        function, runs = self._for_sizes(is_hooked, *[args[place] for place in self._symbol_places])
         if CURRENT.runs is not None:
             CURRENT.runs += runs
             return function(*args)

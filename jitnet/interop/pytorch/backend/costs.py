@@ -103,7 +103,7 @@ def region_gain(nodes: Sequence[fx.Node], operands: int, moved_values: Any, move
     """The time saved by running the nodes in jitnet, which may be symbolic. It is negative for a loss."""
     gains = sympy.Add(*(_gain_of(node) for node in nodes if base_of(node) is None))
     losses = _REGION + _OPERAND * operands + _MOVED_VALUE * moved_values + _MOVED_WEIGHT * moved_weights
-    return _balance(gains, losses, any("requires_grad" in node.meta for node in nodes))
+    return _balance(gains, losses, any(node.meta["requires_grad"] for node in nodes))
 
 
 def recurrent_gain(x: Tensor, weights: Sequence[Tensor], steps: int, runs: int, is_lstm: bool) -> float:

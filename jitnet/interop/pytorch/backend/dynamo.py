@@ -38,7 +38,7 @@ def is_transforming() -> bool:
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
         or forward_ad._current_level >= 0
-        or torch.fx._symbolic_trace._is_fx_tracing_flag
+        or torch.fx._symbolic_trace.is_fx_symbolic_tracing()
     )
 
 

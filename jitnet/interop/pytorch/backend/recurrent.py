@@ -14,9 +14,17 @@ from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan import Plan
 from jitnet.interop.pytorch.backend import costs
 from jitnet.interop.pytorch.backend.batching import Layout
-from jitnet.interop.pytorch.backend.region import SECOND_DERIVATIVES, capacity_for
-from jitnet.interop.pytorch.backend.report import JITNET, PYTORCH, TOO_SMALL, Part, note
-from jitnet.interop.pytorch.backend.runner import Call, Network, Output, Slot
+from jitnet.interop.pytorch.backend.region import capacity_for
+from jitnet.interop.pytorch.backend.report import (
+    JITNET,
+    PYTORCH,
+    SAVED_TENSOR_HOOKS,
+    SECOND_DERIVATIVES,
+    TOO_SMALL,
+    Part,
+    note,
+)
+from jitnet.interop.pytorch.backend.runner import Call, Network, Output, Slot, has_saved_tensor_hooks
 from jitnet.layers.recurrent import GRU, LSTM, RNN
 
 _LAYERS: dict[Any, Callable[..., Any]] = {
@@ -52,6 +60,8 @@ class InJitnet(torch.overrides.TorchFunctionMode):
         tensors, runs = [x, *(first if function is torch.lstm else [first]), *weights], layers * (1 + bidirectional)
         if self._has_second_derivatives:
             return SECOND_DERIVATIVES
+        if has_saved_tensor_hooks():
+            return SAVED_TENSOR_HOOKS
         if torch.is_autocast_enabled("cpu"):
             return "autocast is on"
         if x.dtype not in (torch.float32, torch.float64) or any(each.dtype != x.dtype for each in tensors):
@@ -147,7 +157,7 @@ class _Steps:
     def forward(self, inputs: Sequence[PlanTensor]) -> list[PlanTensor]:
         self._inputs, state = inputs, self._as_state(inputs[1:])
         sequence, self._backward = self._layer._trace_steps(self.plan, inputs[0], *state, is_carried=True)
-        return [replace(y, needs_gradient=True) for y in (sequence, *state[: len(inputs) - 1])]
+        return [replace(y, needs_gradient=self.plan.with_backward) for y in (sequence, *state[: len(inputs) - 1])]
 
     def backward(self, output_gradients: Sequence[PlanTensor]) -> list[PlanTensor | None]:
         d_state = self._as_state(output_gradients[1:])

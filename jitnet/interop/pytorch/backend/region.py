@@ -23,8 +23,8 @@ from jitnet.interop.pytorch.backend.nodes import (
     shape_of,
     tensors_in,
 )
-from jitnet.interop.pytorch.backend.report import JITNET, PYTORCH, TOO_SMALL, Part, Run, note
-from jitnet.interop.pytorch.backend.runner import Call, Network, Output, Slot
+from jitnet.interop.pytorch.backend.report import JITNET, PYTORCH, SECOND_DERIVATIVES, TOO_SMALL, Part, Run, note
+from jitnet.interop.pytorch.backend.runner import Call, Network, Output, Slot, has_saved_tensor_hooks
 from jitnet.interop.pytorch.sizes import expression
 from jitnet.interop.pytorch.values import cells_moved
 from jitnet.layers.base import Layer
@@ -34,7 +34,6 @@ from jitnet.networks.tracing import Trace
 from jitnet.ops.gradients import differentiable_inputs
 from jitnet.ops.nodes import Node, in_order
 
-SECOND_DERIVATIVES = "its gradient is differentiated again"
 _MOST_NETWORKS = 64
 _TOLERANCE = 1e-3  # between two float32 engines, in norm
 
@@ -154,8 +153,8 @@ class Region:
         """The time that it saves at these sizes, which is zero if it stays in PyTorch."""
         return max(0, evaluated(self._gain, values)) if evaluated(self._batching.count, values) else 0
 
-    def run_if_too_small(self, values: SymbolValues) -> Run:
-        return Part(PYTORCH, self._name, TOO_SMALL), evaluated(self._multiply_adds, values)
+    def run_in_pytorch(self, values: SymbolValues, reason: str) -> Run:
+        return Part(PYTORCH, self._name, reason), evaluated(self._multiply_adds, values)
 
     def _prepare(self, *sizes: int) -> tuple[Call | str, int]:
         """The call at these sizes, or else the reason why there is none; and its multiply-adds."""
@@ -177,13 +176,18 @@ class Region:
         def jitnet_region(*arguments: Any) -> Sequence[Tensor]:
             operands = arguments[: len(self._operands)]
             call, multiply_adds = self._call_for(*arguments[len(operands) :])
-            if not (self._is_checked or isinstance(call, str)):
-                self._check(call, operands)
-            if self._reason or isinstance(call, str):
-                note(Part(PYTORCH, self._name, self._reason or str(call)), multiply_adds)
-                return self._in_pytorch(*operands)
-            note(self._in_jitnet, multiply_adds)
-            return call(self._give_up, *operands)
+            if not (self._reason or isinstance(call, str)):
+                try:
+                    if not self._is_checked:
+                        self._check(call, operands)
+                    # Within a checkpoint, the pass must be repeated as it was.
+                    results = call(_carry_on if has_saved_tensor_hooks() else self._give_up, *operands)
+                    note(self._in_jitnet, multiply_adds)
+                    return results
+                except ConversionError as error:
+                    self._reason = str(error)
+            note(Part(PYTORCH, self._name, self._reason or str(call)), multiply_adds)
+            return self._in_pytorch(*operands)
 
         return jitnet_region
 
@@ -195,13 +199,14 @@ class Region:
         """Compare the first result with PyTorch's. It is a safety net for combinations that no test has met."""
         with torch.no_grad():
             expected = self._in_pytorch(*call.without_side_effects(operands))
-            try:
-                results = call(self._give_up, *call.without_side_effects(operands))
-                if not all(map(_is_close, results, expected)):
-                    self._reason = "jitnet's first result differed from PyTorch's"
-            except Exception as error:  # no failure to accelerate may stop a script that PyTorch can run
-                self._reason = f"jitnet failed to run it: {error!r}"
+            results = call(_carry_on, *call.without_side_effects(operands))
+            if not all(map(_is_close, results, expected)):
+                raise ConversionError("jitnet's first result differed from PyTorch's")
         self._is_checked = True
+
+
+def _carry_on() -> None:
+    """Stands in for `Region._give_up` where a region must stay in jitnet."""
 
 
 def _form_of(node: fx.Node, values: SymbolValues) -> Output:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 JITNET, PYTORCH = "jitnet", "PyTorch"
 TOO_SMALL = "too small to gain from jitnet"
+SECOND_DERIVATIVES = "its gradient is differentiated again"
+SAVED_TENSOR_HOOKS = "a checkpoint around the call, or another hook, takes the tensors that it saves"
 
 
 class Part(NamedTuple):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from jitnet.core.checks import Shape
+from jitnet.core.errors import ConversionError
 from jitnet.core.threads import get_threads, using_threads
 from jitnet.engine.borrowing import BorrowingPlan, Passes
 from jitnet.engine.memory import mapped_zeros
@@ -22,6 +23,11 @@ from jitnet.products import winograd
 
 _MOST_PLANS = 24
 _SMALL_WORKSPACE = 1 << 18  # bytes, which the system's allocator has at hand
+
+
+def has_saved_tensor_hooks() -> bool:
+    """Such hooks may convert a workspace as if it held numbers, or make it again by a call that takes another path."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 class Slot(NamedTuple):
@@ -65,9 +71,13 @@ class Network:
             for parameter, is_wanted in zip(self._parameters, wanted[len(self._shapes) :], strict=True):
                 if parameter.learned:
                     parameter.frozen = not is_wanted
-            with using_threads(threads):
-                passes = self._trace(self._store, capacity, any(wanted))
-                self._plans[key] = BorrowingPlan(passes, self._parameters, self._shapes, wanted[: len(self._shapes)])
+            try:
+                with using_threads(threads):
+                    passes = self._trace(self._store, capacity, any(wanted))
+                    plan = BorrowingPlan(passes, self._parameters, self._shapes, wanted[: len(self._shapes)])
+            except Exception as error:  # nothing has run yet, so PyTorch can still take the call
+                raise ConversionError(f"jitnet failed to plan it: {error!r}") from error
+            self._plans[key] = plan
         return self._plans[key]
 
     def packed(self, arguments: Sequence[Any]) -> list[Tensor]:

@@ -34,6 +34,29 @@ def split(graph: fx.Graph, symbols: dict[sympy.Symbol, fx.Node]) -> tuple[fx.Gra
     return splitter.graph, splitter.regions, splitter.left
 
 
+def _autograd_graphs(graph: fx.Graph) -> dict[fx.Node, fx.Node]:
+    """For each node that autograd follows, one that stands for all those connected with it.
+
+    An actor and a critic that share only their input may each get a backward pass of their own. A region is one node
+    for autograd, which can be passed only once, so it must not join them.
+    """
+    parents: dict[fx.Node, fx.Node] = {}
+
+    def root(node: fx.Node) -> fx.Node:
+        while parents[node] is not node:
+            parents[node] = parents[parents[node]]  # which keeps the paths short
+            node = parents[node]
+        return node
+
+    for node in graph.nodes:
+        is_leaf = node.op == "placeholder" and getattr(example(node), "is_leaf", True)
+        if node.meta["requires_grad"] and node.op != "output" and not is_leaf:
+            parents[node] = node
+            for operand in filter(parents.__contains__, node.all_input_nodes):
+                parents[root(operand)] = node
+    return {node: root(node) for node in parents}
+
+
 class _Splitter:
     def __init__(self, graph: fx.Graph, symbols: dict[sympy.Symbol, fx.Node]) -> None:
         self.graph = fx.Graph()
@@ -44,7 +67,8 @@ class _Splitter:
         self._refusals: dict[fx.Node, str] = {}
         # The user may ask for the gradient of such a tensor, or hook it, so what follows it must be another region.
         seen = (x for node in graph.nodes if is_opaque(node) for x in node.all_input_nodes)
-        self._seen_by_autograd: set[Hashable] = set().union(*(storages(x) for x in seen if "requires_grad" in x.meta))
+        self._seen_by_autograd: set[Hashable] = set().union(*(storages(x) for x in seen if x.meta["requires_grad"]))
+        self._autograd_graphs = _autograd_graphs(graph)
         self._new = {node: self.graph.node_copy(node) for node in graph.find_nodes(op="placeholder")}
         pending = [node for node in graph.nodes if node.op != "placeholder"]
         while pending:
@@ -83,6 +107,7 @@ class _Splitter:
     def _grow(self, batching: Batching, nodes: Sequence[fx.Node]) -> _Attempt:
         attempt = builder, before, after, refusals = _Attempt(Builder(batching, self._values, nodes[0]), [], [], {})
         waiting: set[fx.Node] = set()
+        own_graph = None
         in_region, in_waiting = Effects(set(), set()), Effects(set(), set())
         for place, node in enumerate(nodes):
             if is_opaque(node) or (place and not builder.nodes):
@@ -91,15 +116,17 @@ class _Splitter:
             effects, inside = self._effects[node], [x for x in node.all_input_nodes if x in builder]
             is_free = waiting.isdisjoint(node.all_input_nodes) and not effects.conflict_with(in_waiting)
             if is_free and not effects.conflict_with(in_region):
-                may_follow = base_of(node) or not any(storages(x) & self._seen_by_autograd for x in inside)
-                if may_follow if inside else costs.multiply_adds(node) != 0:
-                    if (reason := builder.add(node)) is None:
-                        in_region.include(effects)
-                        continue
-                    refusals[node] = reason
-                elif not inside:
+                if not inside and costs.multiply_adds(node) == 0:
                     before.append(node)
                     continue
+                its_graph = self._autograd_graphs.get(node, own_graph)
+                may_follow = base_of(node) or not any(storages(x) & self._seen_by_autograd for x in inside)
+                if may_follow and own_graph in (None, its_graph):
+                    if (reason := builder.add(node)) is None:
+                        in_region.include(effects)
+                        own_graph = its_graph
+                        continue
+                    refusals[node] = reason
             after.append(node)
             waiting.add(node)
             in_waiting.include(effects)
