@@ -63,7 +63,7 @@ def _with_size_limit(create_proxy: Callable[..., Any]) -> Callable[..., Any]:
 
 def _into_report(record: logging.LogRecord) -> bool:
     """TorchDynamo's warnings about code that it leaves to PyTorch belong in `jn.explain`, not on the user's screen."""
-    if CURRENT.runs is None or record.levelno != logging.WARNING:
+    if CURRENT.runs is None or record.levelno < logging.WARNING:
         return True
     message = record.getMessage()
     if "recompile_limit" in message:
