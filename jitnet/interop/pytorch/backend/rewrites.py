@@ -46,7 +46,7 @@ def _dropout(target: Any, given: dict[str, Any]) -> Rewrite:
 @handles("scaled_dot_product_attention", _RULES)
 def _attention_with_dropout(target: Any, given: dict[str, Any]) -> Rewrite:
     """PyTorch itself takes these steps when there is dropout, so the mask is the same."""
-    if not given["dropout_p"] or given["enable_gqa"]:
+    if not (isinstance(given["dropout_p"], float) and 0 < given["dropout_p"] < 1) or given["enable_gqa"]:
         return None
 
     def attention(
@@ -54,17 +54,17 @@ def _attention_with_dropout(target: Any, given: dict[str, Any]) -> Rewrite:
         is_causal: bool = False, *, scale: float | None = None,
     ) -> Tensor:  # fmt: skip
         scores = (query * (1 / math.sqrt(query.size(-1)) if scale is None else scale)) @ key.transpose(-2, -1)
+        factor: Any = 1 / (1 - dropout_p)
         if is_causal:
-            weights = (scores + scores.new_full(scores.shape[-2:], -math.inf).triu(1)).softmax(-1)
-        elif attn_mask is None:
-            weights = scores.softmax(-1)
-        else:
+            scores = scores + scores.new_full(scores.shape[-2:], -math.inf).triu(1)
+        elif attn_mask is not None:
             if attn_mask.dtype == torch.bool:
                 attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill(~attn_mask, -math.inf)
             sees_any = (attn_mask != -math.inf).any(-1, keepdim=True)  # a query that sees no key gives zeros
-            weights = (scores + attn_mask.masked_fill(~sees_any, 0.0)).softmax(-1)
-            return (functional.dropout(weights, dropout_p) @ value) * sees_any
-        return functional.dropout(weights, dropout_p) @ value
+            scores, factor = scores + attn_mask.masked_fill(~sees_any, 0.0), sees_any.to(query.dtype) * factor
+        # The mask is kept for the backward pass, and is as large as the scores, so it holds truth values.
+        is_kept = scores.new_empty(scores.shape, dtype=torch.bool).bernoulli_(1 - dropout_p)
+        return (torch.where(is_kept, scores.softmax(-1), 0.0) @ value) * factor
 
     return attention
 
