@@ -31,7 +31,7 @@ class BorrowingPlan:
     contiguous array for each slot, and a workspace that carries the intermediate values from one pass to the other.
 
     Args:
-        parameters: All that the passes use. They have been mapped_zeros, and are frozen unless they need a gradient.
+        parameters: All that the passes use. They have been reserved, and are frozen unless they need a gradient.
         shapes: Of one sample of each input.
         of_inputs: Which inputs need a gradient.
     """

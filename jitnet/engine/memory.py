@@ -1,8 +1,10 @@
 """Aligned arrays, and the packing of short-lived buffers into one."""
 
 import contextlib
+import ctypes
 import math
 import mmap
+import platform
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
@@ -39,6 +41,12 @@ def mapped_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     with contextlib.suppress(AttributeError, OSError):  # only some systems have huge pages
         pages.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(pages, dtype).reshape(shape)
+
+
+def trim_heap() -> None:
+    """Give the heap's free pages back to the system. glibc keeps them for good otherwise."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class Lifetime(NamedTuple):

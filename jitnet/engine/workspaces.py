@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 
-from jitnet.engine.memory import mapped_zeros
+from jitnet.engine.memory import mapped_zeros, trim_heap
 
 _SPARE_BYTES = 32 << 20  # that may lie idle beyond the most that was ever in use at once
 
@@ -39,6 +39,7 @@ class WorkspacePool:
         self._most_in_use = max(self._most_in_use, self._bytes - sum(map(len, self._idle)))
         while self._bytes > self._most_in_use + _SPARE_BYTES:
             self._bytes -= len(self._idle.pop(0))
+        trim_heap()  # the pool cannot use what PyTorch has freed, so the two would add up
         return mapped_zeros((size,), np.uint8)
 
 
