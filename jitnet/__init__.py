@@ -156,7 +156,7 @@ from jitnet.training.search import CrossEntropyMethod, EvolutionStrategy
 from jitnet.training.trainer import Trainer
 
 if TYPE_CHECKING:
-    from jitnet.interop.onnx_export import export_onnx
+    from jitnet.interop.onnx.export import export_onnx
     from jitnet.interop.pytorch.acceleration import accelerate, explain
     from jitnet.interop.pytorch.transfer import from_torch, to_torch
     from jitnet.runs.predictor import Predictor, load_predictor
@@ -167,7 +167,7 @@ __version__ = VERSION
 _ON_DEMAND = {
     "Predictor": "runs.predictor",
     "load_predictor": "runs.predictor",
-    "export_onnx": "interop.onnx_export",
+    "export_onnx": "interop.onnx.export",
     "from_torch": "interop.pytorch.transfer",
     "to_torch": "interop.pytorch.transfer",
     "accelerate": "interop.pytorch.acceleration",

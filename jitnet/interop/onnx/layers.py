@@ -9,8 +9,8 @@ import numpy as np
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, ConversionError
 from jitnet.core.registry import is_built_in
-from jitnet.interop.onnx_graph import OnnxGraph
-from jitnet.interop.onnx_primitives import ACTIVATIONS, write_primitive
+from jitnet.interop.onnx.graph import OnnxGraph
+from jitnet.interop.onnx.primitives import ACTIVATIONS, write_primitive
 from jitnet.layers import convolution, linear, lru, norms, pooling, preparing, recurrent, unpooling
 from jitnet.layers.activations import Elementwise
 from jitnet.layers.base import Layer, closed_shapes

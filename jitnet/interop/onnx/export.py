@@ -5,8 +5,8 @@ import json
 import numpy as np
 
 from jitnet.data.tables.features import TableInputs
-from jitnet.interop.onnx_graph import OnnxGraph
-from jitnet.interop.onnx_layers import add_network
+from jitnet.interop.onnx.graph import OnnxGraph
+from jitnet.interop.onnx.layers import add_network
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, require_network
 from jitnet.runs.predictor import Predictor

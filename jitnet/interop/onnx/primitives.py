@@ -8,7 +8,7 @@ import numpy as np
 
 from jitnet.formulas import activations, arithmetic
 from jitnet.formulas import math as own_math
-from jitnet.interop.onnx_graph import OnnxGraph
+from jitnet.interop.onnx.graph import OnnxGraph
 from jitnet.ops.dims import is_known
 from jitnet.ops.nodes import Node
 from jitnet.ops.primitives import arrangement, indices, maps, products, reductions, sources

@@ -1,0 +1,1 @@
+"""Writing networks and trained models as ONNX files."""
