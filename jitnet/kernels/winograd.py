@@ -37,6 +37,8 @@ class Patches(NamedTuple):
     inverse: int
     cells: ndarray
     panel_stride: int
+    skipped: ndarray  # marks samples that read as zero and are not written (see `outliers.py`); empty for filters
+    nowhere: ndarray  # the cells of a patch of such a sample, which are all OUTSIDE
 
 
 @helper
@@ -55,10 +57,11 @@ def _transform(
     each, size = patches.cells.shape
     while first < last:
         sample, patch = first // each, first % each
-        count = min(last - first, each - patch)
+        is_skipped = len(patches.skipped) > 0 and patches.skipped[sample, 0] != 0
+        count = 1 if is_skipped else min(last - first, each - patch)
         places = (
             (x, sample * x.shape[1]),
-            (patches.cells, patch * size),
+            (patches.nowhere, 0) if is_skipped else (patches.cells, patch * size),
             (transformed.values, transformed.rows[row]),
             (bias, 0),
         )

@@ -21,6 +21,7 @@ from jitnet.kernels.winograd import Patches, Transformed
 from jitnet.kernels.winograd_transforms import FILTER, INPUT, OUTPUT, OUTSIDE, Transform
 from jitnet.products.direct import Direct
 from jitnet.products.geometry import Geometry
+from jitnet.products.outliers import OutlierSamples
 from jitnet.products.planes import Planes
 
 PATCH_SIDES = {(3, 3): (2, 4), (5, 5): (2,)}  # of the output, for each size of kernel
@@ -39,7 +40,7 @@ _is_suspended = ContextVar("is_suspended", default=False)
 def set_winograd(allowed: bool) -> None:
     """Whether 3 × 3 and 5 × 5 convolutions may use Winograd's method from now on.
 
-    It is faster, but the rounding error of a huge value, and a NaN, reach a few cells outside that value's windows.
+    It is faster and rounds differently. Samples with NaNs or huge outliers are convolved directly either way.
     """
     global _is_allowed
     _is_allowed = checks.flag("allowed", allowed)
@@ -100,52 +101,60 @@ class Winograd(Direct):
             equal_parts(plan.share * self._patch_count, _BLOCK + _BLOCK // 2), plan.float_tile.row_multiple
         )
         self._nothing = np.zeros(0, plan.dtype)
+        self._outliers = OutlierSamples(plan, geometry, self.matrix)
 
     def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
-        plan, x, y = self.plan, self._planes.stack(self.plan, x), self.plan.tensor(self.output_shape)
+        self._skip(self._outliers.mark_inputs(x))
+        plan, stacked, y = self.plan, self._planes.stack(self.plan, x), self.plan.tensor(self.output_shape)
         ending = self.ending(bias, rectify)
         filters = self._filters_hat = self._transform_filters()
         x_hat = self._room(self._stacked_channels)
         y_hat = self._room(self.filters)
         if self._is_fused:
-            given = (self._routine, self._block, x, self._in_x, x_hat, filters, y_hat, self._in_y, *ending, y)
+            given = (self._routine, self._block, stacked, self._in_x, x_hat, filters, y_hat, self._in_y, *ending, y)
             plan.each(winograd.convolve, *given, fewest_samples=self._samples_for(_BLOCK), multiply_adds=self.work)
-            return y
-        self._x_hat = x_hat
-        self._transform(self._in_x.forward, x, self._in_x, x_hat)
-        self._multiply_points(x_hat, filters, y_hat)
-        self._transform(self._in_y.inverse, y, self._in_y, y_hat, *ending)
+        else:
+            self._x_hat = x_hat
+            self._transform(self._in_x.forward, stacked, self._in_x, x_hat)
+            self._multiply_points(x_hat, filters, y_hat)
+            self._transform(self._in_y.inverse, y, self._in_y, y_hat, *ending)
+        self._outliers.convolve(x, *ending, y)
         return y
 
     def backward(self, x: Tensor, dy: Tensor) -> Tensor | None:
-        plan, dy_hat = self.plan, self._room(self.filters)
-        if self._is_fused:
-            return self._fused_backward(x, dy, dy_hat)
+        self._skip(self._outliers.mark_gradients(dy))
+        add_gradients = self._fused_backward if self._is_fused else self._backward_by_points
+        stacked = add_gradients(x, dy, self._room(self.filters))
+        if stacked is None:
+            return None
+        dx = self._planes.unstack(self.plan, stacked)
+        self._outliers.add_input_gradient(dy, dx)
+        return dx
+
+    def _skip(self, marks: Any) -> None:
+        self._in_x, self._in_y = (each._replace(skipped=marks) for each in (self._in_x, self._in_y))
+
+    def _backward_by_points(self, x: Tensor, dy: Tensor, dy_hat: Transformed) -> Tensor | None:
+        plan = self.plan
         self._transform(self._in_y.forward, dy, self._in_y, dy_hat)
         if self.weight.trainable:
+            dw = self.weight.gradient.reshape(1, -1)
             dw_hat = self._transformed(self._stacked_channels, self.filters, lambda size: plan.array((1, size)))
             self._multiply_points(self._x_hat, dy_hat, dw_hat, transposed=True)
-            given = (self._in_weight.inverse, self.weight.gradient.reshape(1, -1), self._in_weight, 1, dw_hat)
-            plan.across(
-                winograd.transform,
-                self._stacked_channels,
-                HERE,
-                *given,
-                self._nothing,
-                0,
-                work=_TRANSFORM * dw_hat.values.size,
-            )
+            given = (self._in_weight.inverse, dw, self._in_weight, 1, dw_hat, self._nothing, 0)
+            plan.across(winograd.transform, self._stacked_channels, HERE, *given, work=_TRANSFORM * dw_hat.values.size)
+            self._outliers.add_weight_gradient(x, dy, dw)
         if not x.needs_gradient:
             return None
         dx_hat = self._room(self._stacked_channels)
         self._multiply_points(dy_hat, self._transposed_filters_hat(), dx_hat)
         dx = self._planes.zeros(plan)
         self._transform(self._in_x.inverse, dx, self._in_x, dx_hat, flags=ACCUMULATE)
-        return self._planes.unstack(plan, dx)
+        return dx
 
     def _fused_backward(self, x: Tensor, dy: Tensor, dy_hat: Transformed) -> Tensor | None:
         plan, learns, x_hat = self.plan, self.weight.trainable, self._room(self._stacked_channels)
-        dw = plan.gradient_sums(self.weight, (1, self.weight.size)) if learns else plan.tensor((0,))
+        sums = plan.gradient_sums(self.weight, (1, self.weight.size)) if learns else None
         dw_hat = self._transformed(self._stacked_channels * learns, self.filters, lambda size: plan.scratch(1, size))
         dx = self._planes.zeros(plan) if x.needs_gradient else plan.tensor((0,))
         transposed = self._transposed_filters_hat() if x.needs_gradient else dw_hat
@@ -153,11 +162,13 @@ class Winograd(Direct):
         given = (self._routine, self._block, stacked, self._in_x, x_hat, transposed, dy_hat, self._in_y, dy)
         plan.each(
             winograd.convolve_backward,
-            *(*given, dw_hat, self._in_weight, dw, dx),
+            *(*given, dw_hat, self._in_weight, sums or plan.tensor((0,)), dx),
             fewest_samples=self._samples_for(_PATCHES_FOR_GRADIENT),
             multiply_adds=self.work * (learns + x.needs_gradient),
         )
-        return self._planes.unstack(plan, dx) if x.needs_gradient else None
+        if sums:
+            self._outliers.add_weight_gradient(x, dy, sums)
+        return dx if x.needs_gradient else None
 
     def _samples_for(self, patches: int) -> int:
         return -(-patches // self._patch_count)
@@ -198,7 +209,8 @@ class Winograd(Direct):
             else 0
             for way in (True, False)
         )
-        return Patches(forward, inverse, cells, self.panel_width)
+        nowhere = np.full((1, cells.shape[1]), OUTSIDE)
+        return Patches(forward, inverse, cells, self.panel_width, np.zeros((0, 1), np.int64), nowhere)
 
     def _transformed(self, rows: int, columns: int, allocate: Callable[[int], Any]) -> Transformed:
         """Strides are odd numbers of panel rows, which spreads the points over the cache's sets."""

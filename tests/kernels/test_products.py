@@ -162,16 +162,3 @@ def test_the_tile_fits_the_registers(unit, triple, processor, multiply_add, vect
     inner_loop = max((body for _, body in loops), key=lambda body: len(re.findall(multiply_add, body)))
     assert len(re.findall(multiply_add, inner_loop)) == 4 * unit.tile_rows(unit.tile_vectors) * unit.tile_vectors
     assert not any(re.search(vector_spill, body) for _, body in loops if re.search(multiply_add, body))
-
-
-def test_without_winograd_an_outlier_stays_in_its_windows():
-    net, x = jn.Sequential([jn.Conv2D(32, 3)], (18, 18, 32), seed=0), np.zeros((4, 18, 18, 32))
-    x[:, 5, 6] = 1e6
-    outside = np.ones((16, 16), bool)
-    outside[3:6, 4:7] = False
-    assert net.predict(x)[:, outside].any()
-    jn.set_winograd(False)
-    try:
-        assert not net.predict(x)[:, outside].any()
-    finally:
-        jn.set_winograd(True)
