@@ -66,6 +66,8 @@ def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads:
     """Print the model's loss and metrics on DATA, which holds the targets too."""
     from jitnet.runs.folder import plain
     from jitnet.runs.model import load_model, text_style
+    from jitnet.runs.output import say
+    from jitnet.runs.remarks import Remarks
 
     loaded = load_model(model)
     if target and loaded.recipe.inputs.kind in ("table", "series"):
@@ -73,7 +75,9 @@ def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads:
             f"--target is for NumPy files. This model's is the column {loaded.recipe.target.name!r}."
         )
     with using_threads(threads):
-        figures = loaded.evaluate(data, text_style(options.given(style)), target)
+        figures = loaded.evaluate(data, text_style(options.given(style)), target, remarks := Remarks())
+    for line in remarks.lines():
+        say(line)
     click.echo(json.dumps(plain(figures), indent=2) if as_json else format_figures(figures))
 
 

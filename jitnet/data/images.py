@@ -82,8 +82,10 @@ def fitted(image: Any, shape: Shape, levels: Levels | None = None) -> np.ndarray
     height, width, channels = shape
     image = _upright(image)
     if _is_deep(image):
-        black, white = levels or ((0, 255) if image.mode == "F" else _SIXTEEN_BITS)
-        shares = (np.nan_to_num(np.asarray(image, np.float64), nan=black).clip(black, white) - black) / (white - black)
+        values = np.asarray(image, np.float64)
+        float_levels = (0, 255 if (values > 1.5).any() else 1)  # resizing overshoots 1 a little
+        black, white = levels or (float_levels if image.mode == "F" else _SIXTEEN_BITS)
+        shares = (np.nan_to_num(values, nan=black).clip(black, white) - black) / (white - black)
         image = Image.fromarray((255 * shares).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

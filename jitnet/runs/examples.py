@@ -171,9 +171,23 @@ def _image_sources(data: Any, with_labels: bool) -> tuple[Sequence[Any], Any] | 
     return (members, None) if members and all(is_path(each) or hasattr(each, "getbands") for each in members) else None
 
 
+def _require_unscaled(pixels: np.ndarray, white: float) -> None:
+    """Refuse pixels that were divided by `white` or standardised already, since the model would see them as black."""
+    if pixels.dtype.kind != "f" or not pixels.size or white <= 10:
+        return
+    low, high = arrays.value_range(pixels)
+    # Resizing overshoots 1 a little, and standardised pixels reach a few standard deviations.
+    if 0 < max(-low, high) <= 1.5 or (low < 0 and max(-low, high) < white / 16):
+        raise DataError(
+            f"These pixels lie between {low:.3g} and {high:.3g}, so they seem to be scaled already. The model scales "
+            f"them itself, and takes 0 to {white:g}. Give them in that range, or as integers if they are that dark."
+        )
+
+
 def array_examples(
-    data: Any, shape: Shape, inputs: ArrayInputs, target: Target, with_targets: bool, y: Any
+    data: Any, shape: Shape, inputs: ArrayInputs, target: Target, with_targets: bool, y: Any, white: float
 ) -> Iterator[Examples]:
+    """`white` is the value that the network divides its inputs by."""
     files = _image_sources(data, with_targets and y is None)
     x: Any
     if files and inputs.kind != "images":
@@ -190,6 +204,8 @@ def array_examples(
     else:
         x = arrays.as_numbers("x", data)
         x = x[..., None] if (*x.shape[1:], 1) == shape else x
+    if not files:
+        _require_unscaled(x, white)
     if with_targets:
         if y is None:
             raise DataError(

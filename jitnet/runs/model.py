@@ -1,7 +1,6 @@
 """A network with its recipe: raw data in, and answers in the target's own terms out."""
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,6 +20,7 @@ from jitnet.runs.examples import Examples, array_examples, table_examples
 from jitnet.runs.folder import model_file
 from jitnet.runs.forecasts.forecaster import Forecaster
 from jitnet.runs.recipe import ArrayInputs, Recipe, Target
+from jitnet.runs.remarks import Remarks
 from jitnet.runs.scoring import Scores
 from jitnet.storage.files import PathLike
 from jitnet.training.trainer import Trainer
@@ -34,20 +34,16 @@ class Model:
     def score(self, parts: Iterable[Examples]) -> dict[str, Any]:
         return score_each((self, part) for part in parts)
 
-    def evaluate(self, data: Any, style: TextStyle, y: Any = None) -> dict[str, Any]:
-        return self.score(self.examples(data, style, with_targets=True, y=y))
+    def evaluate(self, data: Any, style: TextStyle, y: Any, remarks: Remarks) -> dict[str, Any]:
+        return self.score(remarks.noting(self.examples(data, style, with_targets=True, y=y)))
 
     def examples(self, data: Any, style: TextStyle, *, with_targets: bool = False, y: Any = None) -> Iterator[Examples]:
         inputs, target = self.recipe.inputs, self.recipe.target
         if isinstance(inputs, TableInputs):
             return table_examples(data, inputs, target, style, self.net.dtype, with_targets, y)
         assert isinstance(inputs, ArrayInputs)
-        if inputs.kind == "images" and isinstance(data, np.ndarray) and data.dtype.kind == "f" and data.size:
-            scale = getattr(self.net.layers[0], "scale", 1)
-            if scale < 0.1 and 0 < data.max() <= 1:
-                message = f"These pixels are at most 1, but the model scales them itself and takes 0 to {1 / scale:g}."
-                warnings.warn(message, stacklevel=4)
-        return array_examples(data, self.net.input_shape, inputs, target, with_targets, y)
+        white = 1 / getattr(self.net.layers[0], "scale", 1) if inputs.kind == "images" else 1
+        return array_examples(data, self.net.input_shape, inputs, target, with_targets, y, white)
 
     def answers(self, x: np.ndarray) -> np.ndarray:
         """For the network's inputs: the probability of each class, or the values."""

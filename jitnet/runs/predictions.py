@@ -31,10 +31,8 @@ def predictions_as_csv(
     has_files = False
     sources = [paths] if model.recipe.inputs.kind == "table" else paths  # a time series goes on from file to file
     parts = (part for source in sources for part in model.examples(source, style))
-    for number, part in enumerate(parts):
+    for number, part in enumerate(remarks.noting(parts)):
         answers, columns = model.answers_by_row(part), dict[str, Any]()
-        remarks.skipped.update(part.skipped)
-        remarks.odd.update(part.odd)
         if number == 0:
             has_files = bool(part.files)
         elif has_files != bool(part.files):

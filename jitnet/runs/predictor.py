@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,14 +18,15 @@ _TEXT_OPTION = re.compile(r"--(encoding|header|decimal|date-order|missing|sheet)
 
 
 @contextlib.contextmanager
-def _options_as_arguments() -> Iterator[None]:
-    """The readers' messages name the command line's options."""
+def _reading() -> Iterator[Remarks]:
+    """Turn the remarks on the data into warnings, and explain the command-line options that an error names."""
     try:
-        yield
+        yield (remarks := Remarks())
     except JitnetError as error:
         if found := _TEXT_OPTION.search(str(error)):
             error.add_note(f"In Python, {found[0]} is the argument {found[1].replace('-', '_')}=.")
         raise
+    remarks.warn()
 
 
 class Predictor:
@@ -34,7 +34,7 @@ class Predictor:
 
     A table is a path or paths, a data frame, a dict of columns, or one or more dicts of a row each. Images are a
     folder, paths, Pillow images or an array. The options `encoding`, `header`, `decimal`, `date_order`, `missing` and
-    `sheet` say how a table's file is written.
+    `sheet` say how a table's file is written. A warning counts the cells that were clamped or are unseen in training.
     """
 
     def __init__(self, model: Model | Forecaster) -> None:
@@ -74,11 +74,8 @@ class Predictor:
         """The columns that `jitnet predict` writes, with a row for each step after the end of each series."""
         if not isinstance(self._model, Forecaster):
             raise StateError("This model was not trained with --forecast. Use predict.")
-        with _options_as_arguments():
-            columns = self._model.forecast(data, text_style(style), remarks := Remarks())
-        for note in remarks.notes:
-            warnings.warn(note, stacklevel=2)
-        return columns
+        with _reading() as remarks:
+            return self._model.forecast(data, text_style(style), remarks)
 
     def predict_proba(self, data: Any, **style: Any) -> np.ndarray:
         if not self._model.recipe.target.classifies:
@@ -87,13 +84,14 @@ class Predictor:
 
     def evaluate(self, data: Any, y: Any = None, **style: Any) -> dict[str, Any]:
         """The loss and the metrics, against `y` or else the data's own targets. Rows without one are skipped."""
-        with _options_as_arguments():
-            return self._model.evaluate(data, text_style(style), y)
+        with _reading() as remarks:
+            return self._model.evaluate(data, text_style(style), y, remarks)
 
     def _all_answers(self, data: Any, style: dict[str, Any]) -> np.ndarray:
         assert isinstance(self._model, Model)
-        with _options_as_arguments():
-            parts = [self._model.answers_by_row(part) for part in self._model.examples(data, text_style(style))]
+        with _reading() as remarks:
+            examples = remarks.noting(self._model.examples(data, text_style(style)))
+            parts = [self._model.answers_by_row(part) for part in examples]
         if not parts:
             raise DataError("The data has no rows.")
         return np.concatenate(parts)

@@ -1,9 +1,13 @@
-"""What `jitnet predict` says on standard error."""
+"""What a prediction says about its data: on standard error, or as warnings in Python."""
 
+import inspect
 import itertools
+import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+
+from jitnet.runs.examples import Examples
 
 
 @dataclass
@@ -13,6 +17,22 @@ class Remarks:
     skipped: Counter[str] = field(default_factory=Counter)  # lines that are not rows of data, by their kind
     odd: Counter[tuple[str, str]] = field(default_factory=Counter)  # cells, by their kind and their column
     notes: list[str] = field(default_factory=list)
+
+    def noting(self, parts: Iterable[Examples]) -> Iterator[Examples]:
+        """Pass the parts on, and add up their counts."""
+        for part in parts:
+            self.skipped.update(part.skipped)
+            self.odd.update(part.odd)
+            yield part
+
+    def warn(self) -> None:
+        """Warn at the caller's line. Missing cells and empty lines are left out, since the caller can see those."""
+        frame, level = inspect.currentframe(), 1
+        while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("jitnet", "contextlib"):
+            frame, level = frame.f_back, level + 1
+        odd = Counter({key: count for key, count in self.odd.items() if key[0] != "missing"})
+        for line in Remarks(odd=odd, notes=self.notes).lines():
+            warnings.warn(line, stacklevel=level)
 
     def lines(self) -> Iterator[str]:
         if self.skipped:

@@ -136,10 +136,8 @@ def test_damaged_and_pickled_arrays_are_refused():
     assert "do not hold an array of shape (50, 3)" in jitnet("train", "--data", "cut.npy", code=1).stderr
 
 
-def test_pixels_that_are_scaled_twice_and_unfinished_runs_are_pointed_out():
+def test_finished_and_unfinished_runs_are_pointed_out():
     jitnet("train", "--epochs", 1, "--out", "run")
     assert "All epochs are done" in jitnet("train", "--resume", "--out", "run").stderr
-    with pytest.warns(UserWarning, match="takes 0 to 16"):
-        jn.load_predictor("run").predict(jn.load_digits()[0][:3] / 16)
     Path("run/model.safetensors").unlink()
     assert "not finished" in jitnet("predict", "run", "digits", code=1).stderr

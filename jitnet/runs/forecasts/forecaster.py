@@ -137,11 +137,11 @@ class Forecaster:
             )
         return origins
 
-    def evaluate(self, data: Any, style: TextStyle, y: Any = None) -> dict[str, float]:
+    def evaluate(self, data: Any, style: TextStyle, y: Any, remarks: Remarks) -> dict[str, float]:
         """Of forecasts from each point of the data that has all their steps after it."""
         if y is not None:
             raise ArgumentError(
                 f"A forecast takes its targets from the column {self.recipe.target.name!r}, not from y."
             )
-        origins = self.backtest_origins(windows := self.windows(data, style, Remarks()))
+        origins = self.backtest_origins(windows := self.windows(data, style, remarks))
         return figures(windows, origins, answers(self.net, windows, origins))

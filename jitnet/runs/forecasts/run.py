@@ -22,6 +22,7 @@ from jitnet.runs.forecasts.windows import thinned
 from jitnet.runs.output import printable
 from jitnet.runs.page import Markup, figures_table, page, tag
 from jitnet.runs.remarks import Remarks
+from jitnet.runs.remarks import Remarks
 from jitnet.runs.request import Request
 from jitnet.runs.tabular import model_options
 from jitnet.training.trainer import Trainer
@@ -186,7 +187,7 @@ def train(fits: Fits, data: Forecasting, trainer: Trainer, folder: RunFolder) ->
     internals_of(trainer.net).recipe = data.recipe.model_dump(mode="json")
     trainer.net.save(folder.path / MODEL)
     if config.test:
-        metrics["test"] = Forecaster(trainer.net, data.recipe).evaluate(config.test, style)
+        metrics["test"] = Forecaster(trainer.net, data.recipe).evaluate(config.test, style, None, Remarks())
     labels = {"validation": "Backtest", "test": "Test"} | {key: name.capitalize() for key, name in _RIVALS.items()}
     sections["Results"].append(figures_table({label: metrics[key] for key, label in labels.items() if key in metrics}))
     if len(data.late):
