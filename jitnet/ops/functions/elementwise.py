@@ -100,8 +100,9 @@ def remainder(a: Operand, b: Operand) -> Node:
 
 @operation(broadcasts=True)
 def logaddexp(a: Operand, b: Operand) -> Node:
-    larger = stop_gradient(finite_or_zero(maximum(a, b)))
-    return larger + log(exp(a - larger) + exp(b - larger))
+    larger, smaller = where(a > b, a, b), where(a > b, b, a)
+    shift = stop_gradient(finite_or_zero(larger))
+    return shift + log1p(expm1(larger - shift) + exp(smaller - shift))
 
 
 def finite_or_zero(x: Node) -> Node:
