@@ -19,14 +19,14 @@ from jitnet.ops.primitives.lengths import Lengths, WithLengths
 
 def padded_to(timeline: Timeline, steps: int) -> tuple[list[Node], list[Node]]:
     """The inputs and outputs of the same graph for sequences of this many steps."""
-    graph = _PaddedGraph(timeline)
+    graph = PaddedGraph(timeline)
     with expanding():
         for node in timeline.nodes:
             graph.add(node, steps)
         return [graph.new[x] for x in timeline.inputs], list(map(graph.for_layers, timeline.outputs))
 
 
-class _PaddedGraph:
+class PaddedGraph:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline, self._times = timeline, timeline.time_axes
         self.new: dict[Node, Node] = {}
@@ -38,9 +38,7 @@ class _PaddedGraph:
         if node.layer is None:
             new = Node(None, (), (steps, *node.shape[1:])) if node in self._times else node
         elif isinstance(node.layer, Primitive):
-            self._operands, inputs = node.inputs, [self.new[source] for source in node.inputs]
-            new = node.layer.without_padding(inputs, self) if timed else node.layer(*inputs)
-            new = label(new, inputs, node._origin or "")
+            new = self._masking_primitive(node)
         else:
             sources = tuple(map(self.for_layers, node.inputs))
             new = Node(
@@ -52,6 +50,12 @@ class _PaddedGraph:
         elif node in self._times:
             clock, extra = self._clocks[timed[0]]
             self._clocks[node] = clock, self._timeline.steps_after(node, extra)
+
+    def _masking_primitive(self, node: Node) -> Node:
+        self._operands, inputs = node.inputs, [self.new[source] for source in node.inputs]
+        is_timed = any(source in self._times for source in node.inputs)
+        new = node.layer.without_padding(inputs, self) if is_timed else node.layer(*inputs)
+        return label(new, inputs, node._origin or "")
 
     def for_layers(self, node: Node) -> Node:
         if node not in self._times or not isinstance(node.layer, Primitive):

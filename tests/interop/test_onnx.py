@@ -1,46 +1,21 @@
 """Exported files, run in onnxruntime."""
 
-import json
+import math
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jitnet as jn
 from jitnet import ops
-from tests.cli.support import NAMES as COLUMNS
-from tests.cli.support import jitnet, sales, write
-from tests.cli.test_tables import two_series
+from tests.interop.exported import assert_exports, export, run
 from tests.layers.cases import cases, inputs_for
 from tests.layers.test_registry import BUILT_IN, NAMES, build
 from tests.ops.cases import CASES
 from tests.ops.comparing import Comparison
-from tests.support import assert_close, randomize
-
-
-def session_for(path):
-    onnx.checker.check_model(path, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(path, options)
-
-
-def assert_exports(net, folder, *batches):
-    jn.export_onnx(net, folder / "net.onnx")
-    session = session_for(folder / "net.onnx")
-    for inputs in batches:
-        given = {
-            each.name: x.astype(np.int64 if "int" in each.type else np.float32)
-            for each, x in zip(session.get_inputs(), inputs, strict=True)
-        }
-        expected = net.predict(inputs if len(inputs) > 1 else inputs[0])
-        for actual, own in zip(
-            session.run(None, given), expected if len(net._internals.links) > 1 else [expected], strict=True
-        ):
-            assert_close(actual, own, 1e-5, 1.0)
+from tests.support import randomize
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -102,50 +77,57 @@ def test_sequences_of_any_length(tmp_path):
     assert_exports(jn.Sequential(layers, (None,)), tmp_path, [np.arange(6).reshape(2, 3)], [np.arange(9)[None]])
 
 
+_erfc = np.vectorize(math.erfc)
+TAILS = {
+    "erfc": (ops.erfc, _erfc, [3, 5, 8]),
+    "expm1": (ops.expm1, np.expm1, [-30, -1e-5, 1e-30, 1e-9, 88]),
+    "log1p": (ops.log1p, np.log1p, [-0.999, -1e-5, 1e-30, 1e-9, 1e30]),
+    "gelu": (ops.gelu, lambda x: x * _erfc(-x / math.sqrt(2)) / 2, [-10, -6, -4]),
+    "sigmoid": (ops.sigmoid, lambda x: 1 / (1 + np.exp(-x)), [-80, -20, -12, 200]),
+    "silu": (ops.silu, lambda x: x / (1 + np.exp(-x)), [-80, -20, -12]),
+    "elu": (jn.create_layer("elu"), np.expm1, [-1e-5, -1e-9]),
+    "selu": (jn.create_layer("selu"), lambda x: 1.7580993408473766 * np.expm1(x), [-1e-5, -1e-9]),
+    "hard_sigmoid": (jn.create_layer("hard_sigmoid"), lambda x: (x + 3) / 6, [-2.99999]),
+    "logaddexp": (lambda x: ops.logaddexp(x, 0), lambda x: np.logaddexp(x, 0), [-60, -20]),
+}
+
+
+@pytest.mark.parametrize("name", TAILS)
+def test_a_small_result_keeps_its_digits(name, tmp_path):
+    function, reference, points = TAILS[name]
+    x, values = jn.Input(len(points)), np.float32([points]).astype(float)
+    (found,) = run(export(jn.Graph(x, function(x)), tmp_path), [values])
+    np.testing.assert_allclose(found, reference(values), rtol=1e-5)
+
+
+def test_padding_and_slicing_after_a_gated_convolution(tmp_path):
+    x = jn.Input((6, 3))
+    gated = jn.Conv1D(4, 3, padding="same")(x) * ops.sigmoid(jn.Conv1D(4, 3, padding="same")(x))
+    net = jn.Graph(x, ops.log_softmax(ops.pad(gated, ((0, 0), (1, 1), (0, 0)))[:, 1:], axis=1), dtype="float64")
+    assert_exports(net, tmp_path, [np.random.default_rng(0).normal(size=(2, 6, 3))])
+
+
+LOOK_UPS = {
+    "embedding": (lambda x: jn.Embedding(5, 2)(x), [-1, 5]),
+    "take": (lambda x: ops.take(jn.Parameter((5, 2), 1.0), x, 0), [-6, 5]),
+}
+
+
+@pytest.mark.parametrize("name", LOOK_UPS)
+def test_an_index_that_predict_refuses_stops_the_run(name, tmp_path):
+    x, (look_up, indices) = jn.Input(2), LOOK_UPS[name]
+    session = export(jn.Graph(x, look_up(x)), tmp_path)
+    for index in indices:
+        with pytest.raises(Exception, match="out of data bounds"):
+            run(session, [[[0, index]]])
+
+
 def test_a_layer_of_your_own_is_named(tmp_path):
     class Own(jn.Dense):
         pass
 
     with pytest.raises(jn.ConversionError, match=r"Layer '1', Own\(2\)"):
         jn.export_onnx(jn.Sequential([jn.ReLU(), Own(2)], 3), tmp_path / "net.onnx")
-
-
-def exported(tmp_path, rows, *arguments):
-    jitnet("train", "--data", write(tmp_path / "data.csv", rows), "--out", tmp_path / "run", "--epochs", 3, *arguments)
-    jitnet("export", tmp_path / "run/model.safetensors", tmp_path / "model.onnx")
-    session = session_for(tmp_path / "model.onnx")
-    return session, {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
-
-
-@pytest.mark.parametrize("target", ["price", "grade"])
-def test_a_table_model_needs_only_its_metadata(target, tmp_path):
-    session, metadata = exported(tmp_path, [COLUMNS, *sales()], "--target", target)
-    rows = [dict(zip(COLUMNS, row, strict=True)) for row in sales(20, 1)]
-    rows[3]["shop"] = "unseen"
-    categories = {each["column"]: each["values"] for each in metadata["recipe"]["inputs"]["categories"]}
-
-    def cell(row, column):
-        name, _, part = column.partition(":")
-        if name in categories:
-            return categories[name].index(row[name]) if row[name] in categories[name] else -1
-        if not part:
-            return float(row[name].replace("NA", "nan"))
-        days, (period, _, wave) = np.datetime64(row[name]).astype(float), part.partition("_")
-        return getattr(np, wave)(2 * np.pi * days / {"year": 365.2425, "week": 7}[period]) if wave else days
-
-    outputs = session.run(
-        None, {"input": np.array([[cell(row, column) for column in metadata["columns"]] for row in rows], np.float32)}
-    )
-    predictor = jn.load_predictor(tmp_path / "run")
-    assert metadata["classes"] == predictor.classes
-    assert_close(outputs[-1], predictor.predict_proba(rows) if predictor.classes else predictor.predict(rows)[:, None])
-
-
-def test_a_forecast(tmp_path):
-    levels = [row[2:] for row in two_series()[1::2]]
-    session, _ = exported(tmp_path, levels, "--target", 0, "--window", 5)
-    (forecast,) = session.run(None, {"input": np.array([levels[-5:]], np.float32)})
-    assert_close(forecast[0], jn.load_predictor(tmp_path / "run").predict(levels)[-1:])
 
 
 def test_pooling_gives_its_winners_only_to_an_unpooling(tmp_path):

@@ -1,10 +1,12 @@
+import copy
+
 import numpy as np
 import pytest
 
 import jitnet as jn
 from jitnet import ops
 from jitnet.networks.internals import internals_of
-from tests.interop.test_onnx import assert_exports
+from tests.interop.exported import assert_exports
 from tests.support import assert_close, needs_torch, random_values, randomize
 
 MASKS = ["none", "shared", "for each head", "keys", "queries", "added", "learned"]
@@ -103,7 +105,7 @@ def test_streams_equal_predict(steps, options):
     tokens[1, :5] = tokens[0, :5]
     expected, first = net.predict(tokens), net.stream()
     assert_close([first.step(each) for each in tokens[0, :5]], expected[0, :5])
-    streams = first, first.copy()
+    streams = first, first.copy() if steps else copy.copy(first)
     for step in range(5, 70):
         assert_close([each.step(row[step]) for each, row in zip(streams, tokens, strict=True)], expected[:, step])
     with pytest.raises(jn.DataError, match="longer than the 70 steps of layer '1'"):

@@ -5,12 +5,15 @@ import json
 import numpy as np
 
 from jitnet.data.tables.features import TableInputs
+from jitnet.interop.onnx.elementwise import sigmoid
+from jitnet.interop.onnx.forecasts import add_forecast
 from jitnet.interop.onnx.graph import OnnxGraph
 from jitnet.interop.onnx.layers import add_network
+from jitnet.interop.onnx.lengths import add_network_with_lengths, takes_lengths
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, require_network
 from jitnet.runs.predictor import Predictor
-from jitnet.runs.recipe import GROWTH
+from jitnet.runs.recipe import Recipe, SeriesInputs
 from jitnet.storage.files import PathLike, write_atomically
 
 # A center of this many scales costs 1% of a scale. Short of a wrong result, callers keep the float32 that they feed.
@@ -20,6 +23,7 @@ _FLOAT32_REACH = 300_000
 def export_onnx(model: Network | Predictor, path: PathLike) -> None:
     """Write a float32 graph for any batch size, whose arrays are channels last like jitnet's.
 
+    A network over sequences also takes their `lengths`, which may be left out.
     A `Predictor`'s graph also scales a table's numbers and a regression's output, and its recipe goes in the metadata.
     """
     g = OnnxGraph()
@@ -38,7 +42,11 @@ def _add_bare(g: OnnxGraph, net: Network) -> dict[str, str]:
         internals_of(net).index_limits,
         strict=True,
     )
-    outputs = add_network(g, net, [g.input(name, shape, limit is not None) for name, shape, limit in described])
+    inputs = [g.input(name, shape, limit is not None) for name, shape, limit in described]
+    if takes_lengths(internals_of(net).timeline):
+        outputs = add_network_with_lengths(g, net, inputs, _numbered("lengths", len(inputs)))
+    else:
+        outputs = add_network(g, net, inputs)
     for name, value, shape in zip(
         _numbered("output", len(outputs)), outputs, internals_of(net).output_shapes, strict=True
     ):
@@ -47,47 +55,59 @@ def _add_bare(g: OnnxGraph, net: Network) -> dict[str, str]:
 
 
 def _add_predictor(g: OnnxGraph, predictor: Predictor) -> dict[str, str]:
-    recipe = predictor._model.recipe
-    net, inputs, target = predictor.net, recipe.inputs, recipe.target
+    recipe, net = predictor._model.recipe, predictor.net
+    inputs, target, (shape,) = recipe.inputs, recipe.target, internals_of(net).output_shapes
     metadata = {"recipe": recipe.model_dump_json(), "classes": json.dumps(predictor.classes)}
+    if isinstance(inputs, SeriesInputs):
+        number = inputs.table.numbers[0]
+        is_double = _needs_float64(number.center, number.scale)
+        y = add_forecast(g, net, inputs, g.as_doubles(g.input("input", (inputs.width - 1,), is_double=is_double)))
+        g.output("output", y if is_double else g.as_floats(y), shape, is_double)
+        return metadata
     if isinstance(inputs, TableInputs):
         columns = [each.column + f":{each.part}" * (each.part != "number") for each in inputs.numbers]
         columns += [each.column for each in inputs.categories]
         metadata["columns"] = json.dumps(columns)
-        # float32 cannot tell apart values such as Unix times, which differ little for their size
-        is_double = any(abs(each.center) > _FLOAT32_REACH * each.scale for each in inputs.numbers)
+        is_double = any(_needs_float64(each.center, each.scale) for each in inputs.numbers)
         x = _scaled_table(
             g, g.input("input", (*net.input_shape[:-1], len(columns)), is_double=is_double), inputs, is_double
         )
-    elif inputs.kind == "series":
-        raw = g.input("input", (inputs.width - 1,))
-        window, rest = g.last_axis(raw, 0, inputs.window), g.last_axis(raw, inputs.window, inputs.width)
-        growth = g("Add", g("Mul", g.last_axis(raw, 0, 1), 0.0), GROWTH * inputs.logarithmic)
-        x = g("Concat", g("Log", window) if inputs.logarithmic else window, growth, rest, axis=-1)
     else:
         x = g.input("input", net.input_shape)
-    (y,), (shape,) = add_network(g, net, [x]), internals_of(net).output_shapes
-    if inputs.kind == "series":
-        g.output("output", g("Exp", y) if inputs.logarithmic else y, shape)
-        return metadata
+    (y,) = add_network(g, net, [x])
     if target.classifies:
-        link = internals_of(net).probability_links()[0]
-        used = g.last_axis(y, 0, len(target.classes))
-        shares = g("Softmax", used, axis=-1) if link == "softmax" else g("Sigmoid", used) if link else used
         g.output("output", y, shape)
-        g.output(
-            "probabilities",
-            g("Concat", g("Sub", 1.0, shares), shares, axis=-1) if shape == (1,) else shares,
-            [len(target.classes)],
-        )
-        return metadata
-    y = g("Add", g("Mul", y, target.scale), target.center)
-    if target.last is not None and isinstance(inputs, TableInputs):
-        last = g.last_axis(g("Gather", x, -1, axis=1), target.last, target.last + 1)
-        number = inputs.numbers[target.last]
-        y = g("Add", y, g("Add", g("Mul", last, number.scale), number.center))
-    g.output("output", y, shape)
+        g.output("probabilities", _probabilities(g, net, y, len(target.classes)), [len(target.classes)])
+    else:
+        _add_values(g, recipe, x, y)
     return metadata
+
+
+def _needs_float64(center: float, scale: float) -> bool:
+    """float32 cannot tell apart values such as Unix times, which differ little for their size."""
+    return abs(center) > _FLOAT32_REACH * scale
+
+
+def _probabilities(g: OnnxGraph, net: Network, y: str, classes: int) -> str:
+    link, used = internals_of(net).probability_links()[0], g.last_axis(y, 0, classes)
+    if internals_of(net).output_shapes[0] != (1,):
+        return g("Softmax", used, axis=-1) if link == "softmax" else sigmoid(g, used) if link else used
+    if link:
+        return sigmoid(g, g("Mul", y, [-1.0, 1.0]))
+    return g("Concat", g("Sub", 1.0, y), y, axis=-1)
+
+
+def _add_values(g: OnnxGraph, recipe: Recipe, x: str, y: str) -> None:
+    """As `Recipe.decode` makes them from the network's input and output."""
+    inputs, target = recipe.inputs, recipe.target
+    is_double = any(map(_needs_float64, target.center, target.scale))
+    y = g("Add", g("Mul", g.as_doubles(y), g.double(target.scale)), g.double(target.center))
+    if target.last is not None and isinstance(inputs, TableInputs):
+        last = g.as_doubles(g.last_axis(g("Gather", x, -1, axis=1), target.last, target.last + 1))
+        number = inputs.numbers[target.last]
+        y = g("Add", y, g("Add", g("Mul", last, g.double(number.scale)), g.double(number.center)))
+        is_double = _needs_float64(number.center, number.scale)
+    g.output("output", y if is_double else g.as_floats(y), [len(target.center)], is_double)
 
 
 def _scaled_table(g: OnnxGraph, raw: str, inputs: TableInputs, is_double: bool) -> str:
@@ -99,11 +119,22 @@ def _scaled_table(g: OnnxGraph, raw: str, inputs: TableInputs, is_double: bool) 
         numbers = g.last_axis(raw, 0, count)
         center, scale, low, high = np.array([(each.center, each.scale, *each.limits) for each in inputs.numbers]).T
         scaled = g.as_floats(g("Div", g("Sub", numbers, constant(center)), constant(scale)))
-        scaled = g("Min", g("Max", scaled, low), high)
         is_missing = g("IsNaN", numbers)
-        parts.append(g("Where", is_missing, 0.0, scaled))
+        scaled = g("Where", is_missing, np.nan, g("Min", g("Max", scaled, low), high))
+        if inputs.fills and inputs.window:
+            scaled = _filled(g, scaled, inputs.window)
+        parts.append(g("Where", g("IsNaN", scaled), 0.0, scaled))
         if flagged := [index for index, each in enumerate(inputs.numbers) if each.flagged]:
             parts.append(g("Gather", g.as_floats(is_missing), flagged, axis=-1))
     if inputs.categories:
         parts.append(g.as_floats(g.last_axis(raw, count, count + len(inputs.categories))))
     return g("Concat", *parts, axis=-1)
+
+
+def _filled(g: OnnxGraph, windows: str, steps: int) -> str:
+    """Each NaN becomes the last value before it in its window, or else the first. The reach doubles in each round."""
+    distances = [1 << power for power in range((steps - 1).bit_length())]
+    for distance in [*distances, *(-each for each in distances)]:
+        others = g("Gather", windows, np.clip(np.arange(steps) - distance, 0, steps - 1), axis=1)
+        windows = g("Where", g("IsNaN", windows), others, windows)
+    return windows

@@ -1,6 +1,8 @@
 """Writing an ONNX graph one operation at a time."""
 
-from collections.abc import Sequence
+import hashlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,34 +11,48 @@ from jitnet.core.extras import require
 from jitnet.core.version import VERSION
 
 _OPSET, _IR_VERSION = 18, 8
+# Larger constants lie in the main graph, where subgraphs share them. Shape inference sees only a graph's own.
+_LARGEST_LOCAL_CONSTANT = 64
+
+Branch = Callable[["OnnxGraph"], Sequence[str]]
 
 
 class OnnxGraph:
-    """Values are known by their names. In place of a name, an operation takes a constant: floats become float32."""
+    """Values are known by their names. In place of a name, an operation takes a constant: floats become float32.
 
-    def __init__(self, prefix: str = "v") -> None:
+    A subgraph is given its `parent`, and may use that one's values.
+    """
+
+    def __init__(self, parent: "OnnxGraph | None" = None) -> None:
         self.onnx = require("onnx", "onnx", "Exporting to ONNX")
-        self._prefix = prefix
-        self._count = 0
-        self._integers: dict[str, str] = {}  # the inputs that floats were made of
+        self._main: OnnxGraph = parent._main if parent else self
+        self._numbers: Iterator[int] = parent._numbers if parent else itertools.count(1)
+        # The integers and the booleans that floats were cast from
+        self._integers: dict[str, str] = dict(parent._integers) if parent else {}
+        self._booleans: dict[str, str] = {}
         self._nodes: list[Any] = []
-        self._constants: list[Any] = []
+        self._constants: dict[Any, Any] = {}
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
 
     def new_name(self) -> str:
-        self._count += 1
-        return f"{self._prefix}{self._count}"
+        return f"v{next(self._numbers)}"
 
     def constant(self, value: Any, real: Any = np.float32) -> str:
         """A name stays as it is."""
         if isinstance(value, str):
             return value
-        array, name = np.asarray(value), self.new_name()
-        self._constants.append(
-            self.onnx.numpy_helper.from_array(array.astype(real if array.dtype.kind == "f" else np.int64), name)
-        )
-        return name
+        array = np.asarray(value)
+        with np.errstate(over="ignore"):  # -1e100 in a mask is as good as infinity
+            array = array.astype(real if array.dtype.kind == "f" else np.int64)
+        known = (self._main if array.size > _LARGEST_LOCAL_CONSTANT else self)._constants
+        key = array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
+        if key not in known:
+            known[key] = self.onnx.numpy_helper.from_array(array, self.new_name())
+        return known[key].name
+
+    def double(self, value: Any) -> str:
+        return self.constant(np.asarray(value, float), np.float64)
 
     def several(self, count: int, kind: str, *inputs: Any, **attributes: Any) -> list[str]:
         """An operation with `count` outputs."""
@@ -47,17 +63,53 @@ class OnnxGraph:
     def __call__(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         return self.several(1, kind, *inputs, **attributes)[0]
 
+    def cast(self, value: str, type_name: str) -> str:
+        return self("Cast", value, to=getattr(self.onnx.TensorProto, type_name))
+
     def as_floats(self, value: str) -> str:
-        return self("Cast", value, to=self.onnx.TensorProto.FLOAT)
+        return self.cast(value, "FLOAT")
+
+    def as_doubles(self, value: str) -> str:
+        return self.cast(value, "DOUBLE")
 
     def as_integers(self, value: str) -> str:
-        return self._integers.get(value) or self("Cast", value, to=self.onnx.TensorProto.INT64)
+        return self._integers.get(value) or self.cast(value, "INT64")
+
+    def truth(self, condition: str) -> str:
+        """Booleans as the floats 1 and 0."""
+        self._booleans[floats := self.as_floats(condition)] = condition
+        return floats
+
+    def as_booleans(self, value: str) -> str:
+        return self._booleans.get(value) or self("Not", self("Equal", value, 0.0))
 
     def zeros(self, shape: str) -> str:
         return self("ConstantOfShape", shape)
 
+    def size(self, value: str, axis: int) -> str:
+        """As a vector of one."""
+        return self("Shape", value, start=axis, end=axis + 1)
+
     def last_axis(self, value: str, start: int, stop: int) -> str:
         return self("Slice", value, [start], [stop], [-1])
+
+    def checked(self, value: str, is_right: str, message: str, zero: float = 0.0) -> str:
+        """The value, but the run fails unless `is_right` is all true. `zero` has the value's type.
+
+        ONNX has no assertion. An index out of range stands in for one, and runtimes report the name of its node.
+        """
+        faults = self("ReduceMax", self.cast(self("Not", is_right), "INT32"), keepdims=0)
+        return self("Add", value, self("Gather", [zero], faults, name=f"{message} ({self.new_name()})"))
+
+    def either(self, condition: str, if_true: Branch, if_false: Branch) -> list[str]:
+        """The results of one of two branches. The other is not run."""
+        branches = {}
+        for key, write in (("then_branch", if_true), ("else_branch", if_false)):
+            branch = OnnxGraph(self)
+            results = [branch("Identity", value) for value in write(branch)]
+            branch._outputs += map(self.onnx.helper.make_empty_tensor_value_info, results)
+            branches[key] = branch.graph()
+        return self.several(len(results), "If", condition, **branches)
 
     def _described(self, name: str, shape: Sequence[int | None], steps: str, type_name: str = "FLOAT") -> Any:
         kind = getattr(self.onnx.TensorProto, type_name)
@@ -71,12 +123,20 @@ class OnnxGraph:
         self._integers[floats := self.as_floats(name)] = name
         return floats
 
-    def output(self, name: str, value: str, shape: Sequence[int | None]) -> None:
+    def optional_input(self, name: str) -> str:
+        """An int64 for each sample. An input with an initializer is optional too, but onnxruntime warns of that."""
+        helper = self.onnx.helper
+        vector = helper.make_tensor_type_proto(self.onnx.TensorProto.INT64, ["batch"])
+        self._inputs.append(helper.make_value_info(name, helper.make_optional_type_proto(vector)))
+        return name
+
+    def output(self, name: str, value: str, shape: Sequence[int | None], is_double: bool = False) -> None:
         self._nodes.append(self.onnx.helper.make_node("Identity", [value], [name]))
-        self._outputs.append(self._described(name, shape, f"{name}_steps"))
+        self._outputs.append(self._described(name, shape, f"{name}_steps", "DOUBLE" if is_double else "FLOAT"))
 
     def graph(self) -> Any:
-        return self.onnx.helper.make_graph(self._nodes, "jitnet", self._inputs, self._outputs, self._constants)
+        constants = list(self._constants.values())
+        return self.onnx.helper.make_graph(self._nodes, "jitnet", self._inputs, self._outputs, constants)
 
     def file_contents(self, metadata: dict[str, str]) -> bytes:
         helper = self.onnx.helper

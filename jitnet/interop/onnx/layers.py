@@ -1,7 +1,7 @@
 """Each layer in ONNX's operations. Those that want channels first are wrapped in transposes, which runtimes cancel."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ import numpy as np
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, ConversionError
 from jitnet.core.registry import is_built_in
+from jitnet.interop.onnx.elementwise import decomposition
 from jitnet.interop.onnx.graph import OnnxGraph
-from jitnet.interop.onnx.primitives import ACTIVATIONS, write_primitive
+from jitnet.interop.onnx.primitives import padded, write_primitive
 from jitnet.layers import convolution, linear, lru, norms, pooling, preparing, recurrent, unpooling
 from jitnet.layers.activations import Elementwise
 from jitnet.layers.base import Layer, closed_shapes
@@ -21,7 +22,6 @@ from jitnet.networks.network import Network
 from jitnet.ops.calls import expanding, label
 from jitnet.ops.nodes import Node, in_order
 from jitnet.ops.primitives.base import Primitive
-from jitnet.ops.primitives.maps import Activate
 from jitnet.ops.simplifying import Simplifier
 from jitnet.products.geometry import Window
 
@@ -36,13 +36,18 @@ _CELLS: dict[type, tuple[str, list[int]]] = {
 def add_network(g: OnnxGraph, net: Network, inputs: Sequence[str]) -> list[str]:
     """In prediction mode. Returns the outputs."""
     timeline = internals_of(net).timeline
-    writer = _Writer(g, net, dict(zip(timeline.inputs, inputs, strict=True)))
+    writer = Writer(g, net, dict(zip(timeline.inputs, inputs, strict=True)))
     return list(map(writer.value_of, timeline.outputs))
 
 
-class _Writer:
-    def __init__(self, g: OnnxGraph, net: Network, values: dict[Node, str]) -> None:
-        self._values, self._simplified = values, Simplifier(training=False)
+class Writer:
+    """Writes nodes as they are asked for, from the `values` of the inputs.
+
+    A recurrent layer's node may have a second input, the lengths of its sequences, whose padding must then be zeros.
+    """
+
+    def __init__(self, g: OnnxGraph, net: Network, values: Mapping[Node, str]) -> None:
+        self._values, self._simplified = dict(values), Simplifier(training=False)
         self._g, self._winners = g, dict[Layer | None, str]()
         self._undone = {
             node.layer._partner
@@ -54,16 +59,15 @@ class _Writer:
         for node in in_order([root := self._simplified(root)], self._values):
             inputs = [self._values[source] for source in node.inputs]
             if isinstance(node.layer, Primitive):
-                self._values[node] = self._primitive(node.layer, node, inputs)
+                self._values[node] = self._primitive(node, inputs)
             else:
                 self._values[node] = self._layer(node.layer, node, inputs)
         return self._values[root]
 
-    def _primitive(self, primitive: Primitive, node: Node, inputs: list[str]) -> str:
+    def _primitive(self, node: Node, inputs: list[str]) -> str:
         try:
             with expanding():
-                is_native = isinstance(primitive, Activate) and primitive.formula in ACTIVATIONS
-                simpler = None if is_native else primitive._in_ops(node.inputs)
+                simpler = decomposition(node)
         except ArgumentTypeError as error:
             raise ConversionError(f"There is no way to write {node._described()} in ONNX. {error}") from None
         return write_primitive(self._g, node, inputs) if simpler is None else self.value_of(simpler)
@@ -81,14 +85,15 @@ class _Writer:
         match layer if is_known else None:
             case Dropout() | preparing.Augment():
                 return x
-            case Embedding():
-                return g("Gather", weights["weight"], g.as_integers(x))
+            case Embedding():  # Gather would count a negative index from the end
+                rows, message = g.as_integers(x), f"The indices of {node._described()} must not be negative."
+                return g("Gather", weights["weight"], g.checked(rows, g("GreaterOrEqual", rows, 0), message, zero=0))
             case norms.LayerNorm():
                 return g("LayerNormalization", x, *weights.values(), epsilon=layer.eps)
             case lru.Modes():
-                return self._modes(layer, x, weights)
+                return self._modes(layer, weights, *inputs)
             case recurrent.Recurrent():
-                return self._cell(layer, x, weights)
+                return self._cell(layer, weights, *inputs)
             case linear.Linear() | pooling.Pool() | unpooling.Unpool() | norms.BatchNorm():
                 y = self._spatial(layer, self._channels_first(x, shape), shape, node.shape, weights)
                 y = g("Transpose", y, perm=[0, *range(2, len(shape) + 1), 1])
@@ -145,9 +150,9 @@ class _Writer:
         whole = g("ConvTranspose", x, weight, group=groups, strides=window.stride, dilations=window.dilation)
         ends = np.add(window.before, output_shape[:-1])
         lacking = np.maximum(0, ends - (np.subtract(shape[:-1], 1) * window.stride + window.span))
-        return g("Slice", g("Pad", whole, [*[0] * len(axes), *lacking], "", axes), window.before, ends, axes)
+        return g("Slice", padded(g, whole, [(0, each) for each in (0, 0, *lacking)]), window.before, ends, axes)
 
-    def _cell(self, layer: Any, x: str, weights: dict[str, np.ndarray]) -> str:
+    def _cell(self, layer: Any, weights: dict[str, np.ndarray], x: str, lengths: str | None = None) -> str:
         g, (kind, order) = self._g, _CELLS[type(layer)]
         w, r, *biases = (
             each.reshape(len(order), layer.units, -1)[order].reshape(1, *each.shape) for each in weights.values()
@@ -155,18 +160,19 @@ class _Writer:
         options: dict[str, Any] = {"hidden_size": layer.units, "direction": "reverse" if layer._reverse else "forward"}
         if kind != "LSTM":
             options |= {"linear_before_reset": 1} if kind == "GRU" else {"activations": [layer.nonlinearity.title()]}
-        steps, last = g.several(2, kind, g("Transpose", x, perm=[1, 0, 2]), w, r, np.hstack(biases), **options)
+        given = g("Transpose", x, perm=[1, 0, 2]), w, r, np.hstack(biases), g.cast(lengths, "INT32") if lengths else ""
+        steps, last = g.several(2, kind, *given, **options)
         return (
             g("Transpose", g("Squeeze", steps, [1]), perm=[1, 0, 2])
             if layer.return_sequences
             else g("Squeeze", last, [0])
         )
 
-    def _modes(self, layer: Any, x: str, weights: dict[str, np.ndarray]) -> str:
+    def _modes(self, layer: Any, weights: dict[str, np.ndarray], x: str, lengths: str | None = None) -> str:
         g, n = self._g, layer.units
         weight, *rates = (each.astype(np.float64) for each in weights.values())
         decay, phase, gain = np.exp(rates)
-        turn, body = np.exp(-decay + 1j * phase), OnnxGraph(g.new_name() + "_")
+        turn, body = np.exp(-decay + 1j * phase), OnnxGraph(g)
         state, driven = (body.input(body.new_name(), [2 * n]) for _ in range(2))
         swapped = body("Gather", state, np.roll(np.arange(2 * n), n), axis=1)
         turned = body(
@@ -181,7 +187,12 @@ class _Writer:
             for what, value in (("axes", 1), ("directions", int(layer._reverse)))
         }
         given = g("MatMul", x, weight.T * np.tile(gain, 2))
-        return g.several(2, "Scan", first, given, body=body.graph(), num_scan_inputs=1, **ways)[layer.return_sequences]
+        last, steps = g.several(2, "Scan", first, given, body=body.graph(), num_scan_inputs=1, **ways)
+        if layer.return_sequences:
+            return steps
+        if lengths is None or layer._reverse:  # in reverse the padding comes first, and leaves the state at zero
+            return last
+        return g("GatherND", steps, g("Unsqueeze", g("Sub", g.as_integers(lengths), 1), [1]), batch_dims=1)
 
 
 def _geometry(window: Window) -> dict[str, Any]:
