@@ -44,7 +44,7 @@ class _Commands(click.Group):
 )
 @click.version_option(VERSION, prog_name="jitnet")
 @click.option("--import", "modules", metavar="MODULE", multiple=True, help="One with layers or formulas of your own.")
-@click.option("--no-winograd", is_flag=True, help="Do every convolution directly, for inputs with huge outliers.")
+@click.option("--no-winograd", is_flag=True, help="Do every convolution directly, which is slower and rounds less.")
 def main(modules: tuple[str, ...], no_winograd: bool) -> None:
     """Train small and medium neural networks, fast, on an ordinary CPU."""
     if no_winograd:

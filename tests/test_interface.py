@@ -1,4 +1,4 @@
-"""What programs may rely on. A line of interface.txt may gain options and members, but must never lose one."""
+"""The user docs define what is public. interface.txt lists what is exported, so that a change shows in review."""
 
 import inspect
 import re
@@ -13,6 +13,7 @@ from jitnet.core.registry import is_built_in
 
 MANUAL = "\n".join(page.read_text("utf-8") for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
 LISTING = Path(__file__).with_name("interface.txt")
+HEADING = "# What jitnet exports today. Only what the user docs show is public; CHANGELOG.md has each break of that."
 
 
 def signature_of(thing):
@@ -64,11 +65,11 @@ def interface():
     lines = [line for name in sorted(things) for line in describe(name, things[name])]
     # The estimators' members are scikit-learn's.
     lines += [f"sklearn.{name}{signature_of(getattr(sklearn, name))}" for name in sklearn.__all__]
-    return [*lines, *commands("jitnet", main)]
+    return [HEADING, *lines, *commands("jitnet", main)]
 
 
 def test_the_interface_is_as_listed():
-    """After a deliberate addition: python -m tests.test_interface"""
+    """After a deliberate change: python -m tests.test_interface"""
     assert interface() == LISTING.read_text("utf-8").splitlines()
 
 

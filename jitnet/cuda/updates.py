@@ -14,6 +14,7 @@ from jitnet.cuda.runtime import STEP, THREADS, add_at, all_threads, first_item, 
 from jitnet.formulas import math as formulas
 from jitnet.kernels import orthogonal
 from jitnet.kernels import updates as cpu
+from jitnet.kernels.driver import HALT, NOT_FINITE
 from jitnet.kernels.updates import (
     APPLY,
     CARRY,
@@ -64,6 +65,19 @@ def _result_storer(slots: int) -> Callable[..., None]:
     return functools.reduce(longer, range(1 + slots), helper(none)) if slots else helper(only_weight)
 
 
+@helper
+def _cells_in(segments: ndarray, index: int, used: ndarray) -> int:
+    """Of a segment; or of its used rows, if it is a sparse table."""
+    return used[0, 0] * (segments[index, 3] // (used.shape[1] - 1)) if len(used) else segments[index, 3]
+
+
+@helper
+def _place_of(segments: ndarray, index: int, used: ndarray, cell: int) -> int:
+    """Where one of those cells lies in the flat buffers."""
+    width = segments[index, 3] // (used.shape[1] - 1) if len(used) else 0
+    return segments[index, 2] + (used[0, 1 + cell // width] * width + cell % width if width else cell)
+
+
 @twin_of(cpu.update)
 def update(dtype: np.dtype, rule: Callable[..., Any], coefficient_count: int) -> Callable[..., None]:
     slots = len(inspect.signature(rule).parameters) - 2 - coefficient_count
@@ -84,14 +98,23 @@ def update(dtype: np.dtype, rule: Callable[..., Any], coefficient_count: int) ->
             l1 = decays * settings[L1]
             l2 = decays * settings[L2]
             shrink = decays * settings[SHRINK]
-            width = segments[index, 3] // (used.shape[1] - 1) if len(used) else 0
-            for cell in range(first_item(), used[0, 0] * width if width else segments[index, 3], all_threads()):
-                i = segments[index, 2] + (used[0, 1 + cell // width] * width + cell % width if width else cell)
+            for cell in range(first_item(), _cells_in(segments, index, used), all_threads()):
+                i = _place_of(segments, index, used, cell)
                 w = arrays[0][i]
                 gradient = clip(scale * gradients[i], -limit, limit) + l2 * w + l1 * sign(w)
                 store(arrays, i, formula(*arguments_for(w - shrink * w, gradient, arrays, i, settings)))
 
     return update
+
+
+@twin_of(cpu.halt_unless_finite)
+def halt_unless_finite(
+    here: ndarray, segments: ndarray, used: ndarray, gradients: ndarray, halted: ndarray, counters: ndarray
+) -> None:
+    for index in range(len(segments)):
+        for cell in range(first_item(), _cells_in(segments, index, used), all_threads()):
+            if not math.isfinite(gradients[_place_of(segments, index, used, cell)]):
+                halted[0], counters[HALT] = here[STEP], NOT_FINITE
 
 
 @twin_of(cpu.accumulate)

@@ -11,6 +11,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from jitnet.core.errors import TooLargeError
+from jitnet.core.memory_limit import describe_bytes
+
 ALIGNMENT = 64
 Key = TypeVar("Key", bound=Hashable)
 
@@ -27,7 +30,12 @@ def equal_parts(length: int, most: int) -> int:
 def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Zeros that start on a cache line. Pages that are never written take no memory."""
     size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    try:
+        raw = np.zeros(size + ALIGNMENT, np.uint8)
+    except MemoryError as error:
+        raise TooLargeError(
+            f"The system refused {describe_bytes(size)} more of memory. Use a smaller network or batch."
+        ) from error
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
 

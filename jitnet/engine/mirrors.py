@@ -18,10 +18,15 @@ class Mirror:
     """The owner of an array's bytes, so that any view of it leads here. `twin` is a `cuda.card.Memory`."""
 
     def __init__(self, twin: Any, is_resident: bool) -> None:
-        self.twin, self.is_resident, self._is_on_gpu = twin, is_resident, False
+        self.twin, self._is_on_gpu = twin, False
+        self.host_users = int(not is_resident)  # who read or write the host's side without asking for it
         self._bytes = aligned_zeros(twin.size, np.uint8)
         self._start = self._bytes.ctypes.data
         self.__array_interface__ = self._bytes.__array_interface__
+
+    @property
+    def is_resident(self) -> bool:
+        return not self.host_users
 
     def address_of(self, view: np.ndarray) -> int:
         return self.twin.address + view.ctypes.data - self._start
@@ -42,6 +47,12 @@ def mirror_of(array: Any) -> Mirror | None:
     while isinstance(array, np.ndarray):
         array = array.base
     return array if isinstance(array, Mirror) else None
+
+
+def keep_on_host(array: np.ndarray, users: int = 1) -> None:
+    """Bring a resident array back after each replay, until these users are taken off again by a negative number."""
+    if mirror := mirror_of(array):
+        mirror.host_users += users
 
 
 def on_host(array: Any) -> Any:

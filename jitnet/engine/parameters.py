@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from jitnet.core.checks import Shape
 from jitnet.engine.device import CPU, Device
+from jitnet.engine.held_arrays import HeldArrays
 from jitnet.engine.memory import ALIGNMENT, mapped_zeros, round_up
 from jitnet.engine.mirrors import on_host
 from jitnet.kernels.embedding import UNLISTED
@@ -42,10 +43,13 @@ class Parameter:
     _arrays: tuple[np.ndarray, ...] = field(default=(), init=False, repr=False)
     _store: Callable[[], Any] | None = field(default=None, init=False, repr=False)  # a weak reference
 
-    def note_access(self) -> None:
-        """For a value that is handed to a user, who may write to it."""
-        if self._store and (store := self._store()):
-            store.note_new_statistics()
+    def hand_out(self) -> np.ndarray:
+        """`value` for a user, who may keep it and write to it at any time."""
+        return store.held_arrays.hand_out(self.value) if (store := self._store and self._store()) else self.value
+
+    def note_new_value(self) -> None:
+        if self.learned and (store := self._store and self._store()):
+            store.note_new_weights()
 
     @property
     def has_value(self) -> bool:
@@ -118,6 +122,9 @@ class ParameterStore:
             parameter.offset = size
             size += round_up(parameter.size, ALIGNMENT // dtype.itemsize)
         self._buffers = [device.zeros(size, dtype, resident=True) for _ in ("values", "gradients")]
+        self.held_arrays = HeldArrays(self._buffers[0])
+        for former in {each._store() for each in parameters if each._store} - {None}:
+            former.held_arrays.make_read_only()
         for parameter in parameters:
             shape = parameter.stored_shape
             views = tuple(flat[parameter.offset :][: parameter.size].reshape(shape) for flat in self._buffers)
@@ -177,7 +184,11 @@ class ParameterStore:
     @property
     def changes(self) -> int:
         """Goes up whenever anything that prediction depends on changes."""
-        return self._updates + self._training_passes
+        return self._updates + self._training_passes + self.held_arrays.changes()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self._buffers)
 
     def stretch_of(self, parameters: list[Parameter]) -> Stretch:
         start, stop = (parameters[0].offset, parameters[-1].offset + parameters[-1].size) if parameters else (0, 0)

@@ -4,19 +4,16 @@ That method's rounding error follows the largest value in a patch, and reaches e
 whose own window does not hold that value. So does a NaN. Rasters mark missing data with just such values.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from llvmlite import ir
-from numba.extending import intrinsic
 from numpy import inf, ndarray
 
 from jitnet.core.compile import helper, kernel
 from jitnet.core.entry import Here
-from jitnet.kernels import emit
 from jitnet.kernels.routine import call_routine
+from jitnet.kernels.sums import largest_magnitude
 from jitnet.kernels.tiles.base import ACCUMULATE, RECTIFY
 from jitnet.kernels.tiles.float import pack_floats
-from jitnet.kernels.vector import lanes, largest, load, load_first, splat
 
 # A value above _LARGE is an outlier if it is _RATIO times the largest channel of some cell. Below that, such ratios
 # are ordinary: a black background or a confident prediction's gradient is tiny, and its error does not matter.
@@ -36,47 +33,19 @@ class Lines(NamedTuple):
     panel: ndarray  # room for the packed right operand
 
 
-@intrinsic
-def _larger_magnitude(_: Any, peak: Any, values: Any) -> Any:
-    """Lane by lane, where `peak` has no sign. Compared as integers, NaN is the largest of all."""
-
-    def generate(_: Any, builder: ir.IRBuilder, __: Any, given: Any) -> ir.Value:
-        bits = peak.dtype.bitwidth
-        integers = ir.VectorType(ir.IntType(bits), peak.lanes)
-        left, right = (builder.bitcast(each, integers) for each in given)
-        right = builder.and_(right, integers([(1 << (bits - 1)) - 1] * peak.lanes))
-        name = f"llvm.smax.v{peak.lanes}i{bits}"
-        return builder.bitcast(emit.call_intrinsic(builder, name, integers, left, right), given[0].type)
-
-    return peak(peak, values), generate
-
-
-@helper
-def _peak(x: ndarray, start: int, count: int) -> float:
-    """The largest magnitude among `count` values, or NaN."""
-    step, stop = lanes(x), start + count
-    even = odd = splat(x, 0)
-    whole = stop - count % (2 * step)
-    for i in range(start, whole, 2 * step):
-        even, odd = _larger_magnitude(even, load(x, i)), _larger_magnitude(odd, load(x, i + step))
-    for i in range(whole, stop, step):
-        even = _larger_magnitude(even, load_first(x, i, stop - i))
-    return largest(_larger_magnitude(even, odd))
-
-
 @helper
 def _has_outliers(x: ndarray, sample: int, channels: int, probes: int) -> bool:
     start, cells = sample * x.shape[1], x.shape[1] // channels
-    peak = _peak(x, start, x.shape[1])
+    peak = largest_magnitude(x, start, x.shape[1])
     if not peak < inf:
         return True
     for cell in range(cells if peak > _LARGE else 0):
-        if _peak(x, start + cell * channels, channels) < peak / _RATIO:
+        if largest_magnitude(x, start + cell * channels, channels) < peak / _RATIO:
             return True
     tiny, last = 0, 0.0
     for probe in range(probes):
         # Steps of 0.618 of the sample leave no large part of it unvisited, whatever its width.
-        size = _peak(x, start + int(probe * 0.618 % 1 * cells) * channels, channels)
+        size = largest_magnitude(x, start + int(probe * 0.618 % 1 * cells) * channels, channels)
         if 0 < size < peak / _TINY_RATIO and abs(size - last) > size / 100:
             tiny, last = tiny + 1, size
     return tiny >= _TINY_PROBES

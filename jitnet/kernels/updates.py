@@ -18,7 +18,8 @@ from numpy import float64, ndarray
 from jitnet.core.compile import helper, kernel, kernel_family
 from jitnet.core.entry import Here
 from jitnet.formulas.math import clip, sign
-from jitnet.kernels.sums import row_dot
+from jitnet.kernels.driver import HALT, NOT_FINITE
+from jitnet.kernels.sums import largest_magnitude, row_dot
 from jitnet.kernels.vector import claim_line, element_pointer
 
 LINE = 16
@@ -114,6 +115,17 @@ def update(rule: Callable[..., Any], coefficient_count: int) -> Callable[..., No
                         _store_each(arrays, i, rule(old[0] - shrink * old[0], gradient, *(old[1:] + coefficients)))
 
     return update
+
+
+@kernel
+def halt_unless_finite(
+    here: Here, segments: ndarray, used: ndarray, gradients: ndarray, halted: ndarray, counters: ndarray
+) -> None:
+    """Halt the replay if a gradient is NaN or infinite, and put the number of its step into `halted`."""
+    for index in range(*_own_runs(here, segments, used)):
+        start, stop = _run_at(here, segments, used, index)
+        if start < stop and not math.isfinite(largest_magnitude(gradients, start, stop - start)):
+            halted[0], counters[HALT] = here.step, NOT_FINITE
 
 
 @kernel

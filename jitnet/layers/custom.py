@@ -13,7 +13,7 @@ from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, ShapeError
 from jitnet.core.options import options_of
-from jitnet.engine.mirrors import on_host
+from jitnet.engine.mirrors import keep_on_host, on_host
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter as Held
 from jitnet.engine.plan import Plan
@@ -123,22 +123,46 @@ class CustomLayer(Layer):
         # Copies, since the same declaration may serve several layers
         return {name: dataclasses.replace(each._held) for name, each in made.items()}
 
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        y, saved = plan.tensor(self._output_shape(x.shape)), [None]
+    @property
+    def _statistics(self) -> list[Held]:
+        return [each for each in self._parameters.values() if not each.learned]
 
-        def run_forward(given: np.ndarray, output: np.ndarray) -> None:
-            given.flags.writeable = False
-            result, saved[0] = self._pair("forward", self.forward(given, plan.training))
-            output[...] = self._checked("The output", result, output.shape)
+    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+        y = plan.tensor(self._output_shape(x.shape))
+        for each in self._parameters.values():
+            keep_on_host(each.value)
+        statistics = self._statistics if plan.training else []
+        saved: Any = None
+        is_data: np.ndarray | None = None  # for each step of each sample, where statistics must not see padding
+
+        def taken(array: np.ndarray) -> np.ndarray:
+            array = array if is_data is None else array[is_data][:, None]
+            array.flags.writeable = False
+            return array
+
+        def put(what: str, result: Any, output: np.ndarray) -> None:
+            if is_data is None:
+                output[...] = self._checked(what, result, output.shape)
+            else:
+                output[~is_data] = 0
+                output[is_data] = self._checked(what, result, (int(is_data.sum()), 1, *output.shape[2:]))[:, 0]
+
+        def run_forward(given: np.ndarray, output: np.ndarray, lengths: np.ndarray | None = None) -> None:
+            nonlocal saved, is_data
+            is_data = None if lengths is None else np.arange(x.shape[0]) < lengths
+            before = [each.value.copy() for each in statistics]
+            result, saved = self._pair("forward", self.forward(taken(given), plan.training))
+            put("The output", result, output)
+            for each, old in zip(statistics, before, strict=True):
+                np.copyto(each.value, old, where=~np.isfinite(each.value))  # as BatchNorm does
 
         def backward(dy: Tensor) -> list[Tensor]:
             dx = plan.tensor(x.shape)
             sums = {name: plan.gradient_sums(each) for name, each in self._parameters.items() if each.trainable}
 
             def run_backward(given: np.ndarray, output: np.ndarray) -> None:
-                given.flags.writeable = False
-                result, gradients = self._pair("backward", self.backward(saved[0], given))
-                output[...] = self._checked("The input's gradient", result, output.shape)
+                result, gradients = self._pair("backward", self.backward(saved, taken(given)))
+                put("The input's gradient", result, output)
                 for name, shards in sums.items():
                     gradient = self._checked(f"The gradient of {name!r}", gradients.get(name), shards.shape)
                     on_host(shards.rows)[0, : gradient.size] += gradient.reshape(-1)
@@ -146,7 +170,7 @@ class CustomLayer(Layer):
             plan.on_host(run_backward, dy, dx)
             return [dx]
 
-        plan.on_host(run_forward, x, y)
+        plan.on_host(run_forward, x, y, *([x.lengths] if statistics and x.lengths else []))
         return y, backward
 
     def _pair(self, method: str, result: Any) -> tuple[Any, Any]:

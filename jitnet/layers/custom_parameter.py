@@ -98,15 +98,16 @@ class Parameter(Operators):
         """Assigning to it copies into the same array, which the network's plans point to."""
         if not self._held.has_value:
             raise StateError("A parameter gets its value when its network is made.")
-        if self._node is not None:
-            self._held.note_access()
-        return self._held.value
+        # Plans keep rearranged copies of a graph's parameters, but not of a custom layer's.
+        return self._held.value if self._node is None else self._held.hand_out()
 
     @value.setter
     def value(self, new: Any) -> None:
         if np.shape(new) != self._held.shape:
             raise ShapeError(f"This parameter's value must have shape {self._held.shape}, got {np.shape(new)}.")
         self.value[...] = new
+        if self._node is not None:
+            self._held.note_new_value()
 
     @property
     def frozen(self) -> bool:

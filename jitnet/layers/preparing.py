@@ -1,7 +1,7 @@
 """Layers that prepare a network's input a batch at a time, so that the data can stay as it is stored."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -95,13 +95,15 @@ class OneHot(Layer):
 class Augment(Layer):
     """In training, changes each image at random. What is uncovered or cut out becomes zero.
 
+    Used on several values, such as an image and its mask, it changes them alike.
+
     Args:
         flip: Mirror half of them left to right.
         shift: Move them by up to this many pixels along each axis.
         cutout: Blank a square of this side, whose centre may lie anywhere.
     """
 
-    _differs_in_training = True
+    _differs_in_training = _shares_draws = True
 
     def __init__(self, *, flip: bool = False, shift: int = 0, cutout: int = 0, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -115,10 +117,16 @@ class Augment(Layer):
             raise ShapeError("its shift or cutout is larger than the image.")
         return shapes[0]
 
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
+    def _trace(self, plan: Plan, x: Tensor, *, draws: Hashable = None) -> tuple[Tensor, Backward]:
         if not plan.training:
             return x, lambda dy: [dy]
-        given = (HERE, plan.random_state, plan.new_random_stream(), x.shape, (self.flip, self.shift, self.cutout))
+        stream, size = plan.notes.setdefault(draws, (plan.new_random_stream(), x.shape[:2]))
+        if size != x.shape[:2] and (self.shift or self.cutout):
+            raise ShapeError(
+                f"Layer {self.name!r}, {self!r}, is used on images of {size} and of {x.shape[:2]} pixels. It "
+                "cannot move them alike. Give it an image and its mask at one size, and unrelated images a layer each."
+            )
+        given = (HERE, plan.random_state, stream, x.shape, (self.flip, self.shift, self.cutout))
 
         def change(values: Tensor, adjoint: bool) -> Tensor:
             changed = plan.tensor(x.shape)

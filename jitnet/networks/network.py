@@ -128,11 +128,6 @@ class Network(Composite):
     def output_shape(self) -> Any:
         return one_or_list(self._internals.output_shapes)
 
-    @property
-    def _index_limits(self) -> list[int | None]:
-        """The script that made the files of format 1 reads it."""
-        return self._internals.index_limits
-
     def __getitem__(self, name: str | int) -> Layer:
         """A layer by name or position. A name such as "encoder.0" reaches into a nested network or a module."""
         if not isinstance(name, str | numbers.Integral):
@@ -288,17 +283,23 @@ class Network(Composite):
         """Copies of all parameters and statistics, with PyTorch's keys and layouts."""
         return state.copies_of(self._internals.parameters, "value")
 
-    def load_state_dict(self, state_dict: Mapping[str, Any] | PathLike, strict: bool = True) -> state.SkippedKeys:
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any] | PathLike, strict: bool = True, *, channels_last: bool = False
+    ) -> state.SkippedKeys:
         """Take over arrays, PyTorch tensors, or those in a safetensors file.
 
-        With `strict=False`, missing and unknown keys are skipped.
+        With `strict=False`, missing and unknown keys are skipped. `channels_last=True` says that weights from PyTorch
+        were made for the order in which the network flattens images.
         """
         if isinstance(state_dict, str | os.PathLike):
-            state_dict = read_tensors(state_dict)[0]
+            state_dict, metadata = read_tensors(state_dict)
+            is_foreign = metadata.get("format") != "jitnet"
+        else:
+            is_foreign = state.is_from_pytorch(state_dict)
+        if not checks.flag("channels_last", channels_last) and is_foreign:
+            state.require_pytorch_order(self._internals.timeline.nodes, self._internals.parameters, state_dict)
         skipped = state.assign(self._internals.parameters, "value", state_dict, strict)
         self._internals.store.note_new_weights()
-        if any(type(value).__module__.startswith("torch") for value in state_dict.values()):
-            state.warn_of_flatten_order(self._internals.timeline.nodes)
         return skipped
 
     def blend(self, source: "Network", share: float) -> None:

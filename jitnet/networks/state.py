@@ -1,18 +1,20 @@
 """Parameters to and from dictionaries of arrays in PyTorch's layouts."""
 
 import re
-import warnings
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitnet.core.errors import ArgumentTypeError, ShapeError, UnknownNameError
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, UnknownNameError
 from jitnet.data.arrays import as_numbers, require_finite
 from jitnet.engine.parameters import Parameter
 from jitnet.layers.base import positions_in
+from jitnet.layers.convolution import Conv, ConvTranspose
+from jitnet.layers.pooling import Pool
 from jitnet.layers.shapes import Flatten
-from jitnet.ops.nodes import Node
+from jitnet.ops.nodes import Node, in_order
+from jitnet.ops.primitives.sources import Read
 
 
 class SkippedKeys(NamedTuple):
@@ -34,11 +36,15 @@ def own_key(key: str, keys: Container[str]) -> str | None:
     return next((guess for guess in guesses if guess in keys), None)
 
 
-def assign(parameters: Mapping[str, Parameter], attribute: str, given: Mapping[str, Any], strict: bool) -> SkippedKeys:
-    """Copy the given arrays in: all of them or, if any is wrong, none."""
+def _as_mapping(given: Any) -> Mapping[str, Any]:
     if not isinstance(given, Mapping):
         raise ArgumentTypeError(f"Expected a dictionary of arrays, got {type(given).__name__}.")
-    given = {own_key(key, parameters) or key: value for key, value in given.items()}
+    return given
+
+
+def assign(parameters: Mapping[str, Parameter], attribute: str, given: Mapping[str, Any], strict: bool) -> SkippedKeys:
+    """Copy the given arrays in: all of them or, if any is wrong, none."""
+    given = {own_key(key, parameters) or key: value for key, value in _as_mapping(given).items()}
     skipped = SkippedKeys(
         [key for key in parameters if key not in given],
         [key for key in given if key not in parameters and not str(key).endswith("num_batches_tracked")],
@@ -56,10 +62,35 @@ def assign(parameters: Mapping[str, Parameter], attribute: str, given: Mapping[s
     return skipped
 
 
-def warn_of_flatten_order(nodes: Sequence[Node]) -> None:
+def is_from_pytorch(given: Mapping[str, Any]) -> bool:
+    """Whether it holds PyTorch's tensors, views of them, or its counters."""
+    values = _as_mapping(given).values()
+    owners = (getattr(value, "base", None) if isinstance(value, np.ndarray) else value for value in values)
+    has_counters = any(str(key).endswith("num_batches_tracked") for key in given)
+    return has_counters or any(cls.__module__ == "torch" for owner in owners for cls in type(owner).__mro__)
+
+
+def require_pytorch_order(nodes: Sequence[Node], parameters: Mapping[str, Parameter], keys: Iterable[str]) -> None:
+    """Refuse PyTorch's weights for layers behind a `Flatten` that lays out the values in another order than it does."""
+    loaded = {parameters[own] for key in keys if (own := own_key(key, parameters))}
+    behind: dict[Node, Node] = {}  # such a Flatten, for each node that depends on one
     for node in nodes:
-        if isinstance(node.layer, Flatten) and not node.layer.channels_first:
-            shape = node.inputs[0].shape
-            if min(positions_in(shape), shape[-1]) > 1:
-                message = f"PyTorch flattens channels first, and layer {node.layer.name!r} does not. "
-                warnings.warn(message + "For its weights, use Flatten(channels_first=True).", stacklevel=3)
+        if flatten := [behind[source] for source in node.inputs if source in behind]:
+            behind[node] = flatten[0]
+            # An operation gets its parameters as inputs.
+            others = in_order([source for source in node.inputs if source not in behind])
+            users = [node, *(each for each in others if isinstance(each.layer, Read))]
+            if any(loaded.intersection(each.layer._parameters.values()) for each in users):
+                raise ArgumentError(
+                    f"These weights seem to come from PyTorch, which flattens channels first, but layer "
+                    f"{flatten[0].layer.name!r} flattens channels last. Build it as Flatten(channels_first=True). If "
+                    "the weights were made for its order, load them with channels_last=True."
+                )
+        elif isinstance(node.layer, Flatten) and not node.layer.channels_first and _has_channels(node.inputs[0]):
+            behind[node] = node
+
+
+def _has_channels(node: Node) -> bool:
+    """Whether PyTorch would have the last axis first. Sequences have it last there too, until they are convolved."""
+    is_spatial = len(node.shape) > 2 or any(isinstance(x.layer, Conv | ConvTranspose | Pool) for x in in_order([node]))
+    return is_spatial and min(positions_in(node.shape), node.shape[-1]) > 1

@@ -48,9 +48,11 @@ class Stream:
 
     def copy(self) -> "Stream":
         """A stream that goes on from here by itself, on the same weights."""
-        twin = copy.copy(self)
-        twin._state, twin._past = self._state.copy(), copy.deepcopy(self._past)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _state=self._state.copy(), _past=copy.deepcopy(self._past))
         return twin
+
+    __copy__ = copy
 
     def _check(self, x: Any) -> list[np.ndarray]:
         if self._only_shape is not None:

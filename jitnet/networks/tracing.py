@@ -10,6 +10,7 @@ from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan import Plan
 from jitnet.layers.base import Backward, Layer
 from jitnet.layers.padding import masked, output_lengths
+from jitnet.networks.draws import draw_keys
 from jitnet.networks.fusion import fuse, with_shortcuts
 from jitnet.networks.masking import padded_to
 from jitnet.networks.timeline import Timeline
@@ -55,6 +56,7 @@ class Trace(Evaluation):
         self.is_padded = [bool(steps) and x in timeline.sequences for x in timeline.inputs]
         nodes = [node for node in in_order(self.outputs) if node.layer]
         self._layer_nodes = [node for node in nodes if isinstance(node.layer, Layer)]
+        self._draw_keys = draw_keys(self.outputs)
         uses = Counter(each for node in nodes for each in node.layer._parameters.values())
         operations = sum(node.layer._multiply_adds(node) for node in nodes)
         values = capacity * sum(known_size(node._dims) for node in nodes if not isinstance(node.layer, Read))
@@ -99,13 +101,14 @@ class Trace(Evaluation):
     def _trace_layer(self, node: Node) -> Tensor:
         plan, given = self.plan, list(map(self.tensor, node.inputs))
         x = given[0]
+        options = {"draws": self._draw_keys[node]} if node in self._draw_keys else {}
         if x.lengths and node.layer._time_use(*(each.shape for each in given)) is TimeUse.NEIGHBOURS:
-            y, backward = node.layer._trace(plan, replace(x, buffer=masked(plan, x, x.lengths).buffer))
+            y, backward = node.layer._trace(plan, replace(x, buffer=masked(plan, x, x.lengths).buffer), **options)
             self.backwards[node] = lambda dy: [
                 dx and masked(plan, dx.reshaped(x.shape), x.lengths) for dx in backward(dy)
             ]
         else:
-            y, self.backwards[node] = node.layer._trace(plan, *given)
+            y, self.backwards[node] = node.layer._trace(plan, *given, **options)
         return replace(y, lengths=output_lengths(plan, node.layer, x))
 
     def _through_layer(self, node: Node, dy: Tensor) -> Sequence[Tensor | None]:

@@ -30,6 +30,7 @@ class Operation:
     _differs_in_training: ClassVar[bool] = False
     _mixes_samples: ClassVar[bool] = False  # by statistics of its own, in training, unless it is frozen
     _is_random_mask: ClassVar[bool] = False  # it multiplies by factors that do not depend on its input
+    _shares_draws: ClassVar[bool] = False  # whether `_trace` takes `draws`, a key (see `networks.draws`)
     _only_rearranges: ClassVar[bool] = False
     _state_jacobian: ClassVar[str | None] = None  # "dense" or "diagonal", if it notes a `Recurrence` for RTRL
     _link: Any = None  # "softmax" or "sigmoid", if it gives probabilities
@@ -96,11 +97,10 @@ class Node(Operators):
         return self._origin or f"layer {self.layer.name!r} ({type(self.layer).__name__})"
 
     def __bool__(self) -> bool:
-        if self.layer is None or hasattr(self.layer, "name"):
-            return True  # programs tell a layer's output from None in this way
         raise ArgumentTypeError(
             "A node has no value while the graph is built, so Python's if, and, or, max and min cannot decide by it. "
-            "Use ops.where(condition, a, b), & and |, or ops.maximum and ops.minimum."
+            "Use ops.where(condition, a, b), & and |, or ops.maximum and ops.minimum. To tell a node from None, "
+            "write `is not None`."
         )
 
     def __float__(self) -> float:

@@ -15,7 +15,6 @@ from jitnet.networks.internals import internals_of
 from jitnet.networks.loading import damage_explained
 from jitnet.training.callbacks import Callback, Run, wants_each_step
 from jitnet.training.checkpoint import Checkpoint
-from jitnet.training.monitor import WEIGHTED_LOSS
 from jitnet.training.optim.schedules import Fit
 from jitnet.training.progress import Progress
 from jitnet.training.samples import ClassWeights, Samples
@@ -83,6 +82,7 @@ class Fitting:
                 "fit": self._optimizer._fit and astuple(self._optimizer._fit),
                 "tally": self._tally and self._tally.memory(),
                 "weight_totals": self._weight_totals.tolist(),
+                "weighs_validation": self._class_weights is not None,
                 "callbacks": [callback.memory() for callback in self._callbacks],
             }
 
@@ -103,11 +103,9 @@ class Fitting:
                 step, epoch = (checks.count("fit", each) for each in progress["fit"][:2])
                 self._optimizer._fit = replace(self._optimizer._fit, first_step=step, first_epoch=epoch)
             run.lr = self._optimizer._latest_rate()
-            if "weight_totals" in progress:
+            if not isinstance(self._training, Arrays):  # whose weights were all counted at the start
                 self._weight_totals[:] = progress["weight_totals"]
-            if run.history:  # which the first release wrote without these two figures
-                run.history.setdefault("lr", [math.nan] * len(run.history["loss"]))
-                self._class_weights = self._class_weights if WEIGHTED_LOSS in run.history else None
+            self._class_weights = self._class_weights if progress["weighs_validation"] else None
             for callback, memory in zip(self._callbacks, progress["callbacks"], strict=True):
                 callback.remember(memory)
             if progress["tally"]:
@@ -178,7 +176,7 @@ class Fitting:
             burst = self._runner.burst(part, learns=True, tally=tally, most_steps=self._most_steps)
             run.step += len(burst.totals[0])
             if burst.diverged:
-                raise divergence(f"the loss is not finite at step {run.step + 1} (epoch {run.epoch})")
+                raise divergence(f"the loss or its gradient is not finite at step {run.step + 1} (epoch {run.epoch})")
             part, run.loss = part.after(len(burst.rows)), burst.last_loss(self._runner.objective.loss_weights)
             run.lr = self._optimizer._latest_rate()
             if self._progress.enabled:

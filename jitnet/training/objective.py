@@ -1,6 +1,6 @@
 """What a network is trained for: a loss, a weight and some metrics for each of its outputs."""
 
-import warnings
+import itertools
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,16 @@ from jitnet.training.metrics import Metric, as_metric
 from jitnet.training.optim.base import Optimizer
 
 
-def warn_of_overrides(net: Network, optimizer: Optimizer) -> None:
+def refuse_overrides(net: Network, optimizer: Optimizer) -> None:
     """Training replays plans, and so never calls these methods."""
-    passes = "For a layer in Python, derive from jn.CustomLayer."
-    ignored = [(net, Network, name, passes) for name in ("forward", "backward")]
-    for owner, base, name, mend in (*ignored, (optimizer, Optimizer, "step", "Use @jn.update_rule, or a callback.")):
-        if overrides(owner, base, name):
-            warnings.warn(f"Training does not call {type(owner).__name__}.{name}. {mend}", stacklevel=3)
+    networks = [net, *(layer for _, layer in net._named_layers() if isinstance(layer, Network))]
+    for each, name in itertools.product(networks, ("forward", "backward")):
+        if overrides(each, Network, name):
+            raise ArgumentError(
+                f"{type(each).__name__} replaces {name}, which training would not call. Write the model as a "
+                "jn.Module or a jn.CustomLayer, or train it in a loop of your own."
+            )
+    optimizer._require_own_step()
 
 
 class Objective:

@@ -22,8 +22,9 @@ from jitnet.networks.loading import damage_explained, rebuild
 from jitnet.networks.network import Network, one_or_list, require_network
 from jitnet.storage.archive import read_archive, write_archive
 from jitnet.storage.files import PathLike
+from jitnet.training.custom_statistics import custom_statistics, undo_for
 from jitnet.training.losses.base import LOSSES, LossLike
-from jitnet.training.objective import Objective, warn_of_overrides
+from jitnet.training.objective import Objective, refuse_overrides
 from jitnet.training.optim import saving
 from jitnet.training.optim.base import OptimizerLike, as_optimizer
 from jitnet.training.optim.schedules import ReduceOnPlateau
@@ -91,7 +92,8 @@ class OnlineLearner:
                 raise ArgumentError("ReduceOnPlateau watches epochs, and a stream has none.")
             schedule._rate(0, None)  # which raises if it needs to know the length of a run
         self._optimizer._attach(net)
-        warn_of_overrides(net, self._optimizer)
+        refuse_overrides(net, self._optimizer)
+        self._statistics = custom_statistics(net)
         self._is_rtrl = bool(self._windowing and self._windowing.is_rtrl)
         self._window = int(truncate or 1)
         # Then the pass that learns from an input also gives its prediction.
@@ -241,8 +243,11 @@ class OnlineLearner:
         plan = self._prepare_update(count) if applies else self._current_plan()
         if not self._is_rtrl:
             plan.carry.before[:] = window[0].state
+        undo = undo_for(self._statistics) if self._statistics else None
         loss = plan.take([seen.inputs for seen in window], targets, applies)
         if not math.isfinite(loss):
+            if undo:
+                undo()
             if plan.has_exploded():
                 raise self._explosion()
             raise divergence(

@@ -91,6 +91,35 @@ class Batches:
 Source = Arrays | Batches
 
 
+class PaddingCheck:
+    """Checks the data of one `fit`. If training needs lengths, an array without them is probably padded too."""
+
+    def __init__(self, check: Callable[..., Samples]) -> None:
+        self._check = check
+        self._training_has_lengths = self._validation_lacks_lengths = False
+
+    def training(self, x: Any, y: Any, sample_weight: Any, lengths: Any, prefix: str) -> Samples:
+        self._training_has_lengths |= lengths is not None
+        self._require_alike()
+        return self._check(x, y, sample_weight, lengths, prefix)
+
+    def validation(self, x: Any, y: Any, sample_weight: Any, lengths: Any, prefix: str) -> Samples:
+        samples = self._check(x, y, sample_weight, lengths, prefix)
+        inputs = x if len(samples.inputs) > 1 else [x]
+        timeline = samples.graph.timeline
+        sequences = [given for node, given in zip(timeline.inputs, inputs, strict=False) if node in timeline.sequences]
+        self._validation_lacks_lengths |= lengths is None and not all(isinstance(x, list | tuple) for x in sequences)
+        self._require_alike()
+        return samples
+
+    def _require_alike(self) -> None:
+        if self._training_has_lengths and self._validation_lacks_lengths:
+            raise ArgumentError(
+                "The training data have lengths and the validation data have none, so any padding there would count "
+                'as data. Pass them as {"x": x, "y": y, "lengths": lengths}, even if no sequence is padded.'
+            )
+
+
 def is_iterable_of_batches(given: Any) -> bool:
     return isinstance(given, Iterable) and not (hasattr(given, "__array__") or isinstance(given, str | Mapping))
 

@@ -1,7 +1,6 @@
 """Training and evaluation."""
 
 import functools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
@@ -17,10 +16,11 @@ from jitnet.networks.network import Network, one_or_list, require_network
 from jitnet.storage.files import PathLike
 from jitnet.training.callbacks import CALLBACKS, Callback, Run
 from jitnet.training.checkpoint import Checkpoint, checksums, fingerprint
+from jitnet.training.custom_statistics import custom_statistics
 from jitnet.training.fitting import Fitting
 from jitnet.training.losses.base import LossLike
 from jitnet.training.losses.functions import FunctionLoss
-from jitnet.training.objective import Objective, warn_of_overrides
+from jitnet.training.objective import Objective, refuse_overrides
 from jitnet.training.optim.base import Optimizer, OptimizerLike, as_optimizer
 from jitnet.training.optim.saving import optimizer_spec
 from jitnet.training.samples import ClassWeights, Samples, check_samples, hold_out
@@ -28,6 +28,7 @@ from jitnet.training.sources import (
     MEMBERS,
     Arrays,
     Batches,
+    PaddingCheck,
     Part,
     Source,
     is_iterable_of_batches,
@@ -97,8 +98,8 @@ class Trainer:
             self._start_alike()
         if self._ranks.size > 1:
             internals_of(net).timeline.require_separate_samples("Training over MPI")
+        refuse_overrides(net, self.optimizer)
         self.optimizer._attach(net)
-        warn_of_overrides(net, self.optimizer)
         self.history: dict[str, list[Any]] = {}  # of the latest `fit`, also if that was cut short
         self.validation_rows = np.zeros(0, np.int64)  # those that the latest `fit` held out
 
@@ -113,6 +114,11 @@ class Trainer:
             node.layer._mixes_samples for node in internals_of(net).timeline.nodes if node.layer
         ):
             raise ArgumentError("Over MPI, BatchNorm cannot go with truncate or RTRL. Use LayerNorm.")
+        if not all(each.frozen for each in custom_statistics(net)):
+            raise ArgumentError(
+                "Over MPI, the statistics of a CustomLayer would see only a share of each batch. Freeze the layer, or "
+                "train in one process."
+            )
         for each in self._objective.losses:
             if each._is_in_python:
                 raise ArgumentError(
@@ -153,7 +159,7 @@ class Trainer:
         count = len(samples.rows)
         burst = self._runner.burst(Part(samples, count, capacity_for(count), is_last=False), learns=True)
         if burst.diverged:
-            raise divergence(f"the loss is not finite at step {self.optimizer._state.steps + 1}")
+            raise divergence(f"the loss or its gradient is not finite at step {self.optimizer._state.steps + 1}")
         return burst.last_loss(self._objective.loss_weights)
 
     @_ending_together
@@ -214,9 +220,9 @@ class Trainer:
         self._start_alike()
         keeper = None if checkpoint is None else Checkpoint(checkpoint, resume, self._ranks)
         self.seed = keeper.saved_seed(self.seed) if keeper else self.seed
-        held_out = None
+        held_out, padding = None, PaddingCheck(self._check)
         if not (validation is None or is_fraction or np.isscalar(validation)):
-            held_out = self._validation_source(validation, epochs, batch_size, lengths is not None)
+            held_out = self._validation_source(validation, epochs, batch_size, padding.validation)
 
         training: Source
         self.validation_rows = np.zeros(0, np.int64)
@@ -227,10 +233,10 @@ class Trainer:
                     '"balanced". Pass validation data, and weights and lengths as the last members of each batch.'
                 )
             weigh = self._class_weights(class_weight, None)
-            check = (lambda *batch: weigh(self._check(*batch))) if weigh else self._check
+            check = (lambda *batch: weigh(padding.training(*batch))) if weigh else padding.training
             training = Batches("x", x, epochs, check, self._ranks, self._objective.needs_targets)
         else:
-            samples = self._check(x, y, sample_weight, lengths)
+            samples = padding.training(x, y, sample_weight, lengths, "")
             if is_fraction:
                 rng = split_rng(self.seed)
                 samples, rest = hold_out(samples, self.net, self._objective.losses[0], validation, split, groups, rng)
@@ -273,18 +279,11 @@ class Trainer:
             samples, self._runner.evaluation_batch(samples) if batch is None else checks.integer("batch_size", batch)
         )
 
-    def _validation_source(self, given: Any, epochs: int, batch: int, is_training_padded: bool) -> Source:
+    def _validation_source(self, given: Any, epochs: int, batch: int, check: Callable[..., Samples]) -> Source:
         if not (self._objective.needs_targets or isinstance(given, Mapping) or self._is_batches(given)):
             given = dict(zip(MEMBERS, given if isinstance(given, tuple) else [given], strict=False))
         if is_one_data_set(given):
-            x, y, sample_weight, lengths = members_of(given)
-            if is_training_padded and lengths is None and not isinstance(x, list | tuple):
-                warnings.warn(
-                    "The training data have lengths and the validation data have none, so any padding there counts as "
-                    'data. Pass validation={"x": x, "y": y, "lengths": lengths}.',
-                    stacklevel=4,
-                )
-            return self._for_validation(self._check(x, y, sample_weight, lengths, "validation "), batch)
+            return self._for_validation(check(*members_of(given), "validation "), batch)
         if isinstance(given, tuple) or not is_iterable_of_batches(given):
             raise ArgumentTypeError(f"validation must be a fraction, (x, y) or batches, got {type(given).__name__}.")
-        return Batches("validation", given, epochs, self._check, self._ranks, self._objective.needs_targets)
+        return Batches("validation", given, epochs, check, self._ranks, self._objective.needs_targets)

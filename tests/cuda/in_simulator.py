@@ -25,6 +25,7 @@ from tests.networks.test_own_formulas import SquaredGain
 from tests.ops.cases import CASES as OPERATIONS
 from tests.ops.comparing import Comparison
 from tests.support import assert_close, assert_same_state, blobs, small_classifier
+from tests.training.test_divergence import lookup, root_of_error
 
 CASES = cases(small=True)
 
@@ -109,6 +110,32 @@ def test_a_burst_of_steps_is_one_replay_and_halts_before_a_bad_update(monkeypatc
         trainer.fit(x, [1, 1, 1, 1e30, 1, 1], batch_size=1, shuffle=False, progress=False)
     assert len(replays) == 1
     assert_same_state(net.state_dict(), expected.net.state_dict(), 1e-6)
+
+
+def test_a_gradient_that_is_not_finite_halts_the_update():
+    x, y, states = np.arange(8).reshape(4, 2), np.array([1, 1, 0, 1]), []
+    for device in ("cuda", "cpu"):
+        net = lookup(sparse=True).to(device)
+        with pytest.raises(jn.DivergenceError, match="step 3"):
+            jn.Trainer(net, root_of_error, jn.SGD(0.1)).fit(x, y, batch_size=1, shuffle=False, progress=False)
+        states.append(net.state_dict())
+    assert_same_state(*states, 1e-5)
+
+
+def test_an_array_that_python_holds_follows_training_and_can_be_written_to():
+    class Scale(jn.Module):
+        def __init__(self):
+            self.factor = jn.Parameter(1, 1.0)
+
+        def forward(self, x):
+            return x * self.factor
+
+    net = jn.Sequential([module := Scale()], 1, device="cuda")
+    held = module.factor.value
+    jn.Trainer(net, "mse", jn.SGD(0.25)).step([[1]], [[0]])
+    assert held == 0.5
+    held[...] = 3
+    assert net.predict([[1]]) == 3
 
 
 def test_data_is_uploaded_once_a_fit_and_anew_after_it_changes(monkeypatch):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
+from jitnet.engine.memory import aligned_zeros
 from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan import Plan
 from jitnet.kernels import copies
@@ -136,6 +137,22 @@ def test_a_name_is_fixed_within_a_network():
     assert list(jn.Sequential([layer], 1).state_dict()) == ["head.weight", "head.bias"]
     with pytest.raises(jn.StateError, match="name is fixed"):
         layer.name = "tail"
+
+
+def test_optimizer_state_that_cannot_fit_is_refused(monkeypatch):
+    monkeypatch.setattr("jitnet.core.memory_limit.memory_limit", lambda: 1.1e8)
+    net, x = jn.Sequential([jn.Dense(3000)], 3000), np.ones((1, 3000))
+    with pytest.raises(jn.TooLargeError, match="optimizer's state"):
+        jn.Trainer(net, "mse", "adam").step(x, x)
+    with pytest.raises(jn.TooLargeError, match="system refused"):
+        aligned_zeros(2**60, np.uint8)
+
+
+def test_a_node_has_no_truth_value():
+    x = jn.Input(2)
+    for node in (x, jn.Dense(1)(x), x + 1):
+        with pytest.raises(jn.ArgumentTypeError, match="is not None"):
+            bool(node)
 
 
 def test_what_cannot_fit_is_refused():

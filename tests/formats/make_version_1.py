@@ -67,7 +67,7 @@ def graph_of_every_layer():
 
 
 def answers_of_every_layer(net):
-    given = zip(inputs_for(net), net._index_limits, strict=True)
+    given = zip(inputs_for(net), net._internals.index_limits, strict=True)
     outputs = net.predict([np.floor(x * limit) if limit else x for x, limit in given])
     return [float(np.vdot(output, np.cos(np.arange(output.size)))) for output in outputs]
 

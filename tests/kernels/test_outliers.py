@@ -13,7 +13,11 @@ from tests.support import assert_close, guarded_memory, random_values
 CONVOLUTIONS = {
     "3 x 3": (lambda: jn.Conv2D(70, 3, padding=1), (14, 17, 19), 4),
     "5 x 5": (lambda: jn.Conv2D(9, 5, padding=(0, 6), bias=False), (15, 13, 70), 2),
-    "3-D": (lambda: jn.Conv3D(5, (2, 3, 3), stride=(2, 1, 1), dilation=(2, 1, 1), padding=(1, 2, 1)), (5, 12, 11, 6), 4),
+    "3-D": (
+        lambda: jn.Conv3D(5, (2, 3, 3), stride=(2, 1, 1), dilation=(2, 1, 1), padding=(1, 2, 1)),
+        (5, 12, 11, 6),
+        4,
+    ),
 }
 PLACES = {
     "one value": np.s_[..., 5, 6, 2],
@@ -105,3 +109,14 @@ def test_ordinary_data_keeps_the_fast_method(build, monkeypatch):
     x[5, 3, 3] = -9999
     net.backward(rng.lognormal(-12, 3, net.forward(x).shape))
     assert [each[:6, 0].tolist() for each in marks] == [[0, 0, 0, 0, 0, 1]] * 2
+
+
+def test_without_winograd_a_black_background_gives_exact_zeros():
+    net, x = jn.Sequential([jn.Conv2D(32, 3, padding=1, bias=False)], (16, 16, 32), seed=0), np.zeros((8, 16, 16, 32))
+    x[:, 5, 6] = random_values(np.random.default_rng(0), (8, 32))
+    assert np.count_nonzero(net.predict(x)) > 8 * 9 * 32
+    jn.set_winograd(False)
+    try:
+        assert np.count_nonzero(net.predict(x)) == 8 * 9 * 32
+    finally:
+        jn.set_winograd(True)

@@ -154,23 +154,41 @@ def test_a_partial_state_dict():
 
 
 @needs_torch
-def test_pytorchs_weights_load_and_the_wrong_order_warns():
+@pytest.mark.parametrize("form", ["tensors", "views", "file"])
+def test_pytorchs_weights_load_and_the_wrong_order_is_refused(form, tmp_path):
     import torch
+    from safetensors.torch import save_file
     from torch import nn
 
-    model = nn.Sequential(nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(36, 4)).eval()
-    x = torch.randn(5, 2, 6, 5)
+    model = nn.Sequential(nn.Conv1d(2, 3, 3), nn.ReLU(), nn.Flatten(), nn.Linear(12, 4))
+    x, weights = torch.randn(5, 2, 6), model.state_dict()
+    save_file(weights, path := tmp_path / "weights.safetensors")
+    given = {"tensors": weights, "views": {key: each.numpy() for key, each in weights.items()}, "file": path}[form]
+    right, wrong = (
+        jn.Sequential([jn.Conv1D(3, 3), "relu", jn.Flatten(channels_first=first), jn.Dense(4)], (6, 2), seed=0)
+        for first in (True, False)
+    )
+    right.load_state_dict(given)
+    assert_close(right.predict(x.movedim(1, -1)), model(x).detach().numpy())
+    before = wrong.state_dict()
+    with pytest.raises(jn.ArgumentError, match="channels_first=True"):
+        wrong.load_state_dict(given)
+    assert_same_state(wrong.state_dict(), before)
+    wrong.load_state_dict({key: weights[key] for key in ("0.weight", "0.bias")}, strict=False)  # none is behind it
+    wrong.load_state_dict(given, channels_last=True)
+    assert_same_state(wrong.state_dict(), right.state_dict())
+    wrong.save(path)
+    wrong.load_state_dict(path)
 
-    def load(channels_first):
-        net = jn.Sequential(
-            [jn.Conv2D(3, 3), "batch_norm", jn.Flatten(channels_first=channels_first), jn.Dense(4)], (6, 5, 2)
-        )
-        net.load_state_dict(model.state_dict())
-        return net
 
-    assert_close(load(True).predict(x.movedim(1, -1)), model(x).detach().numpy())
-    with pytest.warns(UserWarning, match="channels_first=True"):
-        load(False)
+@needs_torch
+def test_pytorch_flattens_a_plain_sequence_as_jitnet_does():
+    import torch
+
+    model, x = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(12, 4)), torch.randn(5, 6, 2)
+    net = jn.Sequential([jn.Flatten(), jn.Dense(4)], (6, 2))
+    net.load_state_dict(model.state_dict())
+    assert_close(net.predict(x), model(x).detach().numpy())
 
 
 def test_a_layer_belongs_to_one_network():

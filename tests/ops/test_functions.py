@@ -150,3 +150,14 @@ def test_random_expressions_have_numpys_values(seed):
 def test_random_expressions_have_pytorchs_derivatives(seed):
     expression = RandomExpression(seed)
     Comparison(expression, *expression.shapes, batch=1 + seed % 7, seed=seed).check_derivatives()
+
+
+@pytest.mark.parametrize("unit", [1e-27, 1e-20, 1e25])
+@pytest.mark.parametrize("name", ["norm", "std"])
+def test_lengths_whose_squares_leave_the_range_of_float32(name, unit):
+    x, values = jn.Input(4), np.array([[3, -4, 0, 12], [0, 0, 0, 0]], float)
+    net = jn.Graph(x, getattr(ops, name)(x, axis=1, keepdims=True))
+    row, divisor = (values[0], 1) if name == "norm" else (values[0] - values[0].mean(), 2)
+    length = np.linalg.norm(row)
+    np.testing.assert_allclose(net.forward(values * unit), [[unit * length / divisor], [0]], 1e-6)
+    np.testing.assert_allclose(net.backward(np.ones((2, 1))), [row / length / divisor, np.zeros(4)], atol=1e-6)

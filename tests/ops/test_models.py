@@ -99,11 +99,9 @@ def test_a_mistake_is_reported_as_the_graph_is_built(mistake, message):
         graph(mistake)
 
 
-def test_a_layers_output_is_still_true_and_equal_only_to_itself():
+def test_a_layers_output_is_equal_only_to_itself():
     x = jn.Input(3)
     y = jn.Dense(2)(x)
-    assert x
-    assert y
     assert [x, y].index(y) == 1
 
 

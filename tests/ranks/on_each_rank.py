@@ -15,6 +15,7 @@ from jitnet.data import arrays
 from jitnet.engine import plan
 from tests.networks.test_own_formulas import SquaredGain
 from tests.support import assert_close, assert_same_state, blobs, small_classifier
+from tests.training.test_divergence import Counting, root_of_error
 
 WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.Get_rank(), WORLD.Get_size()
@@ -118,6 +119,10 @@ def shared_decisions():
         jn.Trainer(jn.Sequential([jn.Embedding(5, 2), "flatten"], 1), comm=WORLD).fit(np.arange(6)[:, None], [0] * 6)
     with pytest.raises(jn.DivergenceError, match="step 1 "):
         regression.fit(x, 1e30 * (x[:, :3] == x[0, 0]), batch_size=90, progress=False)
+    with pytest.raises(jn.DivergenceError, match="step 1"):  # only one rank's gradient is not finite
+        jn.Trainer(small_classifier(), root_of_error, comm=WORLD).step(x, np.arange(90))
+    with pytest.raises(jn.ArgumentError, match="statistics of a CustomLayer"):
+        jn.Trainer(jn.Sequential([Counting()], 1), "mse", comm=WORLD)
 
 
 def failure(how):

@@ -1,6 +1,7 @@
 """Sequences of different lengths."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
@@ -143,15 +144,11 @@ def test_validation_and_batches_carry_their_own_lengths():
     for given in (as_tuple, dict(zip(("x", "y", "sample_weight", "lengths"), as_tuple, strict=True)), [as_tuple]):
         history = trainer.fit([as_tuple], validation=given, progress=False)
         assert history["val_mae"] == history["mae"] == [pytest.approx(expected["mae"])]
-    with pytest.warns(UserWarning, match="validation data have none"):
-        trainer.fit(
-            x,
-            y,
-            sample_weight=weights,
-            lengths=LENGTHS,
-            validation=(np.nan_to_num(x), np.nan_to_num(y)),
-            progress=False,
-        )
+    bare = np.nan_to_num(x), np.nan_to_num(y)
+    arrays = {"x": x, "y": y, "sample_weight": weights, "lengths": LENGTHS}
+    for training, given in itertools.product((arrays, {"x": [as_tuple]}), (bare, [bare])):
+        with pytest.raises(jn.ArgumentError, match="validation data have none"):
+            trainer.fit(**training, validation=given, progress=False)
 
 
 def test_inputs_with_lengths_of_their_own_beside_one_that_is_no_sequence(tmp_path):

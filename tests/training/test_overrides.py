@@ -1,4 +1,4 @@
-"""Methods that a subclass replaces are used in training, or else training says that they are not."""
+"""Methods that a subclass replaces are used in training, or else training refuses them."""
 
 import numpy as np
 import pytest
@@ -68,7 +68,7 @@ def test_a_schedule_with_its_own_call():
     assert_same_state(trainer.net.state_dict(), small_classifier().state_dict())
 
 
-def test_methods_that_training_cannot_call_are_pointed_out():
+def test_methods_that_training_cannot_call_are_refused():
     class Doubling(jn.Sequential):
         def forward(self, x, training=False):
             return 2 * super().forward(x, training)
@@ -77,10 +77,13 @@ def test_methods_that_training_cannot_call_are_pointed_out():
         def step(self, net):
             pass
 
-    with pytest.warns(UserWarning, match=r"Doubling\.forward"):
-        jn.Trainer(Doubling([jn.Dense(3)], 5))
-    with pytest.warns(UserWarning, match=r"Idle\.step"):
+    for net in (Doubling([jn.Dense(3)], 5), jn.Sequential([Doubling([jn.Dense(3)], 5)], 5)):
+        with pytest.raises(jn.ArgumentError, match="Doubling replaces forward"):
+            jn.Trainer(net)
+    with pytest.raises(jn.ArgumentError, match="Idle replaces step"):
         jn.OnlineLearner(small_classifier(), optimizer=Idle())
+    with pytest.raises(jn.ArgumentError, match="Idle replaces step"):
+        jn.SGD(per_layer={"0": Idle()})
 
 
 class SGDThatSumsItsRows(jn.SGD):

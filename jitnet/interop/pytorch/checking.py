@@ -57,7 +57,7 @@ class Probe(NamedTuple):
 
 
 def _outputs(conversion: "Conversion", net: Network, in_training: bool, inputs: Sequence[Tensor]) -> list[Tensor]:
-    net.load_state_dict({key: as_array(each) for key, each in conversion.tensors.items()})
+    net.load_state_dict({key: as_array(each) for key, each in conversion.tensors.items()}, channels_last=True)
     arrays = one_or_list(conversion.arrays_of(inputs))
     outputs = net.forward(arrays, training=True) if in_training else net.predict(arrays)
     return list(map(torch.from_numpy, outputs if len(conversion.results) > 1 else [outputs]))

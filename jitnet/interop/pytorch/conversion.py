@@ -84,7 +84,7 @@ class Conversion:
             raise ConversionError(f"Cannot convert {type(subject.module).__name__}: {error}") from None
         own = internals_of(self.net).parameters
         self.tensors = {key: tensor for key, tensor in t.weights.by_key.items() if key in own}
-        self.net.load_state_dict({key: as_array(tensor) for key, tensor in self.tensors.items()})
+        self.net.load_state_dict({key: as_array(tensor) for key, tensor in self.tensors.items()}, channels_last=True)
         self.freeze(
             key
             for key, x in self.tensors.items()

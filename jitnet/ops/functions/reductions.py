@@ -52,7 +52,8 @@ def var(x: Operand, axis: Axes = None, ddof: float = 0, keepdims: bool = False) 
 
 @operation()
 def std(x: Operand, axis: Axes = None, ddof: float = 0, keepdims: bool = False) -> Node:
-    return sqrt(var(x, axis, ddof, keepdims))
+    length = norm(x - mean(x, axis, True), axis=axis, keepdims=True)
+    return _finished(length / sqrt(_count(x, axis) - checks.not_negative("ddof", ddof)), axis, keepdims)
 
 
 @operation("amax")
@@ -90,7 +91,10 @@ def logsumexp(x: Operand, axis: Axes = None, keepdims: bool = False) -> Node:
 @operation()
 def norm(x: Operand, *, axis: Axes = None, keepdims: bool = False) -> Node:
     """The Euclidean length."""
-    return sqrt(sum(square(x), axis, keepdims))
+    # Squares of tiny values underflow, which makes the root's gradient infinite, and those of huge ones overflow.
+    largest = stop_gradient(finite_or_zero(max(abs(x), axis, True)))
+    unit = where(largest, largest, 1.0)
+    return _finished(unit * sqrt(sum(square(x / unit), axis, True)), axis, keepdims)
 
 
 @operation()

@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, ClassVar
 
 from jitnet.core import checks
-from jitnet.core.errors import ArgumentError, ArgumentTypeError, StateError
-from jitnet.core.options import CheckedOptions, options_of
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, DivergenceError, StateError
+from jitnet.core.options import CheckedOptions, options_of, overrides
 from jitnet.core.registry import Registry, suggest
 from jitnet.engine.mirrors import on_host
 from jitnet.engine.operands import HERE
@@ -149,6 +149,14 @@ class Optimizer(CheckedOptions, ABC):
         with self._programs.borrow(self._plan_key(), lambda: _UpdatePlan(self, net)) as plan:
             plan.run()
 
+    def _require_own_step(self) -> None:
+        """For callers that replay its update in a plan of theirs, and so never call `step`."""
+        if overrides(self, Optimizer, "step"):
+            raise ArgumentError(
+                f"{type(self).__name__} replaces step, which training would not call. Use @jn.update_rule, a callback, "
+                "or a loop of your own."
+            )
+
     def _attach(self, net: Network) -> None:
         require_network(net)
         if self._net is None:
@@ -197,7 +205,11 @@ class _UpdatePlan:
 
     def run(self) -> None:
         self._update.prepare(1, None, flush=False)
-        self._program.run(1)
+        if not self._program.run(1):
+            raise DivergenceError(
+                "The gradient holds NaN or infinity, so no update was made. Check the inputs and the loss, or lower "
+                "the learning rate."
+            )
         self._update.finish(1)
 
 
@@ -213,6 +225,7 @@ def _optimizer_or_rate(given: Any) -> Any:
 
 
 def _require_inner(optimizer: Optimizer) -> Optimizer:
+    optimizer._require_own_step()
     if optimizer.per_layer or optimizer.clip_norm or optimizer.accumulate > 1 or optimizer.ema:
         raise ArgumentError(
             "clip_norm, accumulate, ema and per_layer cover all layers: give them to the outer optimizer."

@@ -85,7 +85,7 @@ def restore_optimizer(optimizer: Optimizer, net: Network, arrays: Arrays, conten
     if contents["rule"] != optimizer._rule().__name__ or len(contents["schedules"]) != len(optimizer._schedules()):
         raise FileFormatError(f"it was trained with another optimizer than {optimizer!r}")
     slots = (f"slot{index}" for index in range(contents["slots"]))
-    averaged = checks.count("averaged", contents.get("averaged", 0))
+    averaged = checks.count("averaged", contents["averaged"])
     # One at a time, since a file may claim any number of slots
     names = itertools.chain(slots, ["accumulated"] * bool(contents["accumulates"]), ["average"] * bool(averaged))
     optimizer._state = State(

@@ -7,6 +7,7 @@ import numpy as np
 
 from jitnet.core.checks import Shape
 from jitnet.core.errors import StateError
+from jitnet.core.memory_limit import require_memory
 from jitnet.engine.mirrors import on_host
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
@@ -29,9 +30,16 @@ class State:
     def array(self, plan: Plan, name: str, shape: Shape | int) -> np.ndarray:
         """Zeros at first, and saved with checkpoints. A number for `shape` is the size of the flat weights."""
         held = self.per_weight if isinstance(shape, int) else self.shaped
-        held[name] = (
-            plan.device.adopt(held[name]) if name in held else plan.device.zeros(shape, plan.dtype, resident=True)
-        )
+        if name in held:
+            held[name] = plan.device.adopt(held[name])
+        else:
+            taken = plan.store.nbytes + sum(each.nbytes for each in (self.per_weight | self.shaped).values())
+            require_memory(
+                taken + int(np.prod(shape)) * plan.dtype.itemsize,
+                "The weights, their gradients and the optimizer's state",
+                "Use smaller layers, or an optimizer with less state, such as SGD.",
+            )
+            held[name] = plan.device.zeros(shape, plan.dtype, resident=True)
         if held is self.shaped and held[name].shape != shape:
             raise StateError(f"The optimizer's state {name!r} has shape {held[name].shape}, not {shape}.")
         return held[name]

@@ -32,9 +32,12 @@ class _Settings(NamedTuple):
 
 
 class Update:
-    """An optimizer's calls in one plan, and the tables of settings that they read."""
+    """An optimizer's calls in one plan, and the tables of settings that they read.
 
-    def __init__(self, plan: Plan, optimizer: "Optimizer", net: Network, steps: int) -> None:
+    They halt the replay, with nothing changed, at a gradient that is not finite, unless the plan `has_checked` it.
+    """
+
+    def __init__(self, plan: Plan, optimizer: "Optimizer", net: Network, steps: int, has_checked: bool = False) -> None:
         self._optimizer, self._store, state = optimizer, internals_of(net).store, optimizer._state
         self._state, self._progress = state, [(0, 0, 0.0)]
         named = {key: parameter for key, parameter in internals_of(net).parameters.items() if parameter.learned}
@@ -59,22 +62,37 @@ class Update:
             self._groups.append(_Settings(owner, schedule, missed, sparse is not None, settings))
 
         trainable = [parameter for group in members.values() for parameter in group.values()]
+        self.halted = plan.array(1, np.int64)  # the first step whose gradient was not finite, or else the step count
+        no_rows = np.zeros((0, 1), np.int32)
+
+        def halt_unless_finite(segments: np.ndarray, rows: np.ndarray) -> None:
+            given = (segments, rows, gradients, self.halted, plan.counters)
+            if not has_checked:
+                plan.defer(updates.halt_unless_finite, int(segments[-1, 1]), HERE, *given)
+
         if optimizer.accumulate > 1:
-            every, given, gradients = (
-                segments_of(trainable, base),
-                gradients,
-                state.array(plan, "accumulated", values.size),
+            every, accumulated = segments_of(trainable, base), state.array(plan, "accumulated", values.size)
+            halt_unless_finite(every, no_rows)
+            plan.run_deferred()
+            plan.across(
+                updates.accumulate, int(every[-1, 1]), HERE, every, self._groups[0].table, gradients, accumulated
             )
-            plan.across(updates.accumulate, int(every[-1, 1]), HERE, every, self._groups[0].table, given, gradients)
+            gradients = accumulated
         used = {
             each: self._list_rows(plan, each, gradients[each.offset - base :]) for each in trainable if each.is_sparse
         }
         plan.run_deferred()
-        squares, no_rows = np.zeros((0, 1)), np.zeros((0, 1), np.int32)
+        dense = [each for each in trainable if not each.is_sparse]
+        parts = [
+            (segments_of(part, base), used.get(part[0], no_rows))
+            for part in filter(None, [dense, *([each] for each in used)])
+        ]
+        for segments, rows in parts if optimizer.accumulate == 1 else ():
+            halt_unless_finite(segments, rows)
+        squares = np.zeros((0, 1))
         if optimizer.clip_norm is not None:
-            running, dense = plan.shard_sums((1,), np.float64), [each for each in trainable if not each.is_sparse]
-            for part in filter(None, [dense, *([each] for each in used)]):
-                segments, rows = segments_of(part, base), used.get(part[0], no_rows)
+            running = plan.shard_sums((1,), np.float64)
+            for segments, rows in parts:
                 plan.defer(updates.add_squares, int(segments[-1, 1]), HERE, segments, rows, gradients, running)
             squares = running.rows
         plan.run_deferred()
@@ -98,6 +116,7 @@ class Update:
     def prepare(self, batches: int, weights: np.ndarray | None, *, flush: bool) -> None:
         """Fill the tables for the next batches. With `flush`, the last one updates even if too few have accumulated."""
         state, main = self._state, self._optimizer
+        self.halted[0] = batches
         if main.accumulate == 1:
             self._progress = []
             counts: Any = range(state.steps, state.steps + batches)

@@ -105,7 +105,7 @@ class WindowPlan(StepPlan):
             plan.across(losses.halt_if_huge, blocks, HERE, total, plan.counters, work=2 * total.size)
         if gathered is not None:
             plan.across(copies.move_blocks, blocks, HERE, gathered, self.scale, gradients, work=4 * gradients.size)
-        self._add_update(1)
+        self._add_update(1, has_checked=True)
         self._pass_on, self._learn, self._learn_and_apply, self.apply = plan.link(
             joins=[(0, 2), (0, 1, 2), (0, 1, 2, 3), (3,)]
         )

@@ -79,8 +79,8 @@ class StepPlan:
         self.pipeline.add_losses(self._learns)
         self._plan.run_deferred()
 
-    def _add_update(self, steps: int) -> None:
-        self.update = Update(self._plan, self._optimizer, self._net, steps) if self._optimizer else None
+    def _add_update(self, steps: int, *, has_checked: bool = False) -> None:
+        self.update = Update(self._plan, self._optimizer, self._net, steps, has_checked) if self._optimizer else None
 
     def _weigh(self, divisors: Sequence[np.ndarray], steps: int, counted: Sequence[bool] | None = None) -> None:
         """Scale each output's gradient for the next steps: by zero if it is not `counted`."""

@@ -11,6 +11,7 @@ from jitnet.core.ranks import Ranks
 from jitnet.engine.plan_cache import PlanCache, steps_for
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
+from jitnet.training.custom_statistics import custom_statistics, undo_for
 from jitnet.training.given_targets import blame_targets
 from jitnet.training.objective import Objective
 from jitnet.training.optim.base import Optimizer
@@ -45,6 +46,7 @@ class Runner:
         self.ranks = ranks
         self.net, self.objective, self.optimizer, self.windowing = net, objective, optimizer, windowing
         self._steppers: PlanCache[Stepper | WindowStepper] = PlanCache(24, _SPARE_BYTES)
+        self._statistics = custom_statistics(net)
 
     def burst(self, part: Part, *, learns: bool, tally: Tally | None = None, most_steps: int = sys.maxsize) -> Burst:
         """Do the part's first batches, and add them to the tally. The result's arrays last until the next call."""
@@ -78,10 +80,13 @@ class Runner:
             bool(keeper),
             steps,
         )
+        undo = undo_for(self._statistics) if learns and self._statistics else None
         with self._steppers.borrow(key, build) as stepper:
             if learns:
                 internals_of(self.net).links = samples.graph.links
-            burst = stepper.burst(samples, part.batch, most_steps, keeper, flush=part.is_last)
+            burst = stepper.burst(samples, part.batch, 1 if undo else most_steps, keeper, flush=part.is_last)
+        if undo and burst.diverged:
+            undo()
         if samples.given and burst.diverged:
             blame_targets(samples.given, samples.rows[len(burst.rows) :][: part.batch])
         elif samples.given and not learns and not np.isfinite(burst.totals).all():

@@ -63,7 +63,7 @@ class Stepper(StepPlan):
             done = steps
             if self.update:
                 is_finite = np.isfinite(sum(head.totals[:steps] for head in heads))
-                done = steps if is_finite.all() else int(is_finite.argmin())
+                done = min(steps if is_finite.all() else int(is_finite.argmin()), self.update.halted.item())
                 self._count(done, done)
         totals = [head.totals[:done] for head in heads]
         return Burst(rows[: len(rows) // steps * done], totals, [each[:done] for each in divisors], done < steps)

@@ -1,0 +1,96 @@
+"""A batch that is not learned leaves no trace, and a custom layer's statistics count only real data."""
+
+import numpy as np
+import pytest
+
+import jitnet as jn
+from jitnet import ops
+from tests.support import assert_close, assert_same_state, blobs, randomize, small_classifier
+
+
+def root_of_error(outputs, targets):
+    """Its slope is infinite where a target is zero, though its value is not."""
+    return ops.sqrt(outputs[:, 0] - ops.stop_gradient(outputs[:, 0]) + targets)
+
+
+def lookup(sparse):
+    return jn.Sequential([jn.Embedding(9, 4, sparse=sparse), jn.Flatten(), jn.Dense(1)], 2, seed=0)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("options", [{}, {"clip_norm": 1, "ema": 0.9}, {"accumulate": 2}, {"clip_value": 1}])
+def test_no_update_is_made_from_a_gradient_that_is_not_finite(options, sparse):
+    x, y = np.arange(40).reshape(20, 2) % 9, np.where(np.arange(20) == 13, 0.0, 1.0)
+    spoiled, clean = (jn.Trainer(lookup(sparse), root_of_error, jn.Adam(0.1, **options)) for _ in range(2))
+    with pytest.raises(jn.DivergenceError, match="gradient is not finite at step 14"):
+        spoiled.fit(x, y, batch_size=1, shuffle=False, progress=False)
+    with pytest.raises(jn.DivergenceError):
+        spoiled.step(x[13:14], y[13:14])
+    for row in range(13):
+        clean.step(x[row : row + 1], y[row : row + 1])
+    for trainer in (spoiled, clean):  # which shows the optimizer's state and count too
+        trainer.step(x[:1], y[:1])
+    assert_same_state(spoiled.net.state_dict(), clean.net.state_dict(), 1e-6)
+
+
+def test_nor_in_a_loop_of_ones_own():
+    net, optimizer, (x, _) = small_classifier(), jn.SGD(0.1), blobs()
+    x[3, 1] = np.nan
+    net.backward(np.ones_like(net.forward(x, training=True)))
+    with pytest.raises(jn.DivergenceError, match="no update was made"):
+        optimizer.step(net)
+    assert_same_state(net.state_dict(), small_classifier().state_dict())
+
+
+class Counting(jn.CustomLayer):
+    """Scales its input, and keeps the number and the sum of the values that it has seen in training."""
+
+    axes_mixed = 1
+
+    def make_parameters(self, shape):
+        return {"scale": jn.Parameter(shape[-1], 2.0), "seen": jn.Parameter(2, 0.0, learned=False)}
+
+    def forward(self, x, training):
+        if training and not self.parameters["seen"].frozen:
+            self.parameters["seen"].value += [x.size, x.sum()]
+        return x * self.parameters["scale"].value, x
+
+    def backward(self, x, dy):
+        return dy * self.parameters["scale"].value, {"scale": (x * dy).reshape(-1, x.shape[-1]).sum(0)}
+
+
+@pytest.mark.parametrize("options", [{}, {"truncate": 2}])
+@pytest.mark.parametrize("lengths", [(5, 5, 5), (1, 7, 3)])
+def test_a_custom_layers_statistics_leave_out_padding(lengths, options):
+    rng = np.random.default_rng(0)
+    x = [rng.normal(size=(length, 2)) for length in lengths]
+    net = jn.Sequential([jn.Rescale(1, 3), Counting(), jn.GRU(2)], (None, 2), dtype="float64")
+    jn.Trainer(net, "mse", **options).step(x, np.ones((3, 2)))
+    assert_close(net.state_dict()["1.seen"], [2 * sum(lengths), (np.concatenate(x) + 3).sum()])
+
+
+def test_its_passes_on_the_real_steps_are_those_of_each_sequence_alone():
+    rng = np.random.default_rng(0)
+    x = [rng.normal(size=(length, 2)) for length in (1, 7, 3)]
+    net = jn.Sequential([jn.Dense(3), Counting(), jn.GRU(2)], (None, 2), dtype="float64")
+    randomize(net, rng)
+    outputs = net.forward(x, training=True)
+    net.backward(np.ones((3, 2)))
+    together = net.gradients()
+    for index, each in enumerate(x):
+        assert_close(net.forward([each])[0], outputs[index])
+        net.backward(np.ones((1, 2)), accumulate=index > 0)
+    assert_same_state(together, net.gradients(), 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_custom_layers_statistics_leave_out_a_batch_that_diverges():
+    net, x = jn.Sequential([Counting()], 1), np.array([[1.0], [2.0], [3e18], [4.0]])
+    net.load_state_dict({"0.scale": [1e3]}, strict=False)
+    with pytest.raises(jn.DivergenceError):
+        jn.Trainer(net, "mse", jn.SGD(0.0)).fit(x, 0 * x, batch_size=1, shuffle=False, progress=False)
+    with pytest.raises(jn.DivergenceError):
+        jn.OnlineLearner(net, "mse", jn.SGD(0.0)).step(x[2], [0])
+    assert net.state_dict()["0.seen"].tolist() == [2, 3]
+    net.forward([[np.nan]], training=True)
+    assert net.state_dict()["0.seen"][1] == 3
