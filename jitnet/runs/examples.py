@@ -15,7 +15,6 @@ from jitnet.data import arrays, images, sources
 from jitnet.data.tables import cells, clock, reading, series
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.features import TableInputs
-from jitnet.data.tables.files import TableFile
 from jitnet.data.tables.frames import from_python
 from jitnet.data.tables.table import Table
 from jitnet.runs.array_problem import is_one_hot
@@ -110,13 +109,11 @@ def rows_before(
     return np.where(is_early, -1, series.positions_in_groups(series.stretches(groups, follows_a_break))[0]), is_early
 
 
-def tables_of(data: Any, inputs: TableInputs, style: TextStyle) -> Iterable[Table]:
+def tables_of(data: Any, inputs: TableInputs, target: Target, style: TextStyle) -> Iterable[Table]:
     """Pieces of files, or what Python gave."""
     if not (is_path(data) or _are_paths(data)):
         return [from_python(data)]
-    known = inputs.columns if inputs.has_header else ()
-    as_text = [inputs.group] if inputs.group else []
-    files = (TableFile(path, style, as_text, known, inputs.decimal) for path in ([data] if is_path(data) else data))
+    files = (inputs.file(path, style, target.name, target.classes) for path in ([data] if is_path(data) else data))
     return (piece for file in files for piece in file.pieces())
 
 
@@ -126,8 +123,8 @@ def table_examples(
     """With targets, a time series' window is the one that the row's target is to be forecast from."""
     windows = inputs.window and _Windows(inputs, target, inputs.horizon * with_targets, dtype)
     done = 0
-    labels = None if y is None else from_python({target.name: np.ravel(y)})
-    for piece in filter(len, tables_of(data, inputs, style)):
+    labels = None if y is None else inputs.conformed(from_python({target.name: np.ravel(y)}), target.name)
+    for piece in filter(len, tables_of(data, inputs, target, style)):
         table = inputs.matched(piece, target.name)
         x = inputs.matrix(table, style, dtype, odd := Counter[tuple[str, str]]())
         index = np.arange(len(table))

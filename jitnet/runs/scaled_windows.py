@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet import ops
-from jitnet.data.tables import reading
+from jitnet.data.tables import reading, stand_ins
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.roles import Role
@@ -41,6 +41,7 @@ def relative_columns(table: Table, roles: Mapping[str, Role], groups: np.ndarray
     for name, role in roles.items() if groups.any() else ():
         if role.kind == "number":
             values = reading.as_numbers(table[name], table.decimal, style.missing, role.unit).values
+            values = stand_ins.without(values, role.stand_ins)
             sizes = _sizes(values, groups, groups.max() + 2)
             varies = ((np.abs(np.diff(values)) > 0) & (np.diff(groups) == 0)).any()
             if varies and sizes.max() > _UNLIKE * (least := sizes[sizes > 0].min()):

@@ -1,26 +1,44 @@
 """A table's file, its target and the roles of its other columns, as a config has them."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, DataError
 from jitnet.core.registry import suggest
-from jitnet.data.tables import reading
-from jitnet.data.tables.cells import plain_number
+from jitnet.data.tables import reading, stand_ins
+from jitnet.data.tables.cells import number_text, plain_number
 from jitnet.data.tables.clock import Clock, find_clock
 from jitnet.data.tables.files import TableFile
-from jitnet.data.tables.roles import Role, holds_numbers, role_of
+from jitnet.data.tables.roles import Role, holds_codes, holds_numbers, role_of
 from jitnet.data.tables.table import Column, Table, joined
 from jitnet.runs import problem
 from jitnet.runs.config import Config
 from jitnet.runs.output import say
 
 
-def read_table(config: Config) -> Table:
+def _read_with_spellings(config: Config) -> Table:
+    """To keep the text of every number would be slow, so the few files that turn out to need some are read twice."""
     as_text = [each for each in (config.target, config.group) if each is not None]
     is_named = isinstance(config.target, str) and math.isnan(plain_number(config.target))
-    table = joined(TableFile(config.data, config.text_style(), as_text, [str(config.target)] * is_named).pieces(), say)
+    file = TableFile(config.data, config.text_style(), as_text, [str(config.target)] if is_named else [])
+    table = joined(file.pieces(), say)
+    chosen = {table[each].name for each in listed(config.categorical, table)}
+    coded = [
+        column.name
+        for column in table.columns
+        if (column.name in chosen or not column.is_plain) and (column.numbers[column.codes < 0] % 1 > 0).any()
+        if column.name in chosen or reading.as_numbers(column, table.decimal, file.style.missing).is_odd.any()
+    ]
+    if not coded:
+        return table
+    del table
+    return joined(replace(file, as_text=[*as_text, *coded]).pieces(), say)
+
+
+def read_table(config: Config) -> Table:
+    table = _read_with_spellings(config)
     if len(table.columns) == 1 and not (config.window or config.forecast):
         raise DataError(
             f"{table.source} has just one column. Separate cells with commas, semicolons, tabs or bars; or, to "
@@ -28,7 +46,40 @@ def read_table(config: Config) -> Table:
         )
     if config.target is None:
         raise ArgumentError(f"Name the column to predict with --target; -1 is the last. {suggest('', table.names)}")
-    return table
+    return without_stand_in_targets(table, config)
+
+
+def without_stand_in_targets(table: Table, config: Config) -> Table:
+    """With empty cells in their place. No flag can keep what a target meant, so a doubtful one stops the run."""
+    column, style = target_column(table, config), config.text_style()
+    task = "regression" if config.forecast else config.task
+    if task == "classification" or not stand_ins.are_wanted(style):
+        return table
+    if not _target_holds_numbers(table, config.model_copy(update={"task": task})):
+        return table
+    values = reading.as_numbers(column, table.decimal, style.missing).values
+    found = stand_ins.find_stand_ins(values)
+    others = stand_ins.without(values, [each.value for each in found])
+    if np.isnan(others).all():
+        return table
+    if (task or _task_for(column, others, config)) == "classification":  # where 99 may well name a class
+        found = [each for each in found if each.is_certain and each.value < 0]
+    for value, count, _ in (each for each in found if not each.is_certain):
+        raise DataError(
+            f"In {table.source}, the target {column.name!r} is {number_text(value)} in {count:,} rows, which stands "
+            f"out from its other values ({np.nanmin(others):g} to {np.nanmax(others):g}). If that means a missing "
+            f'value, add --missing {number_text(value)}. If it is a real one, add --missing="".'
+        )
+    emptied = column.with_numbers(np.isin(values, [each.value for each in found]), math.nan)
+    found += [stand_ins.StandIn(value, 0, True) for value in stand_ins.expected_stand_ins(others)]
+    columns = [emptied if each is column else each for each in table.columns]
+    return replace(table, columns=columns, stand_ins={column.name: found})
+
+
+def _task_for(column: Column, values: np.ndarray, config: Config) -> str:
+    if not config.window and holds_codes(column, values):
+        return "classification"
+    return problem.task_for_numbers(values[~np.isnan(values)])
 
 
 def clock_of(table: Table, config: Config, roles: dict[str, Role], groups: np.ndarray) -> Clock | None:
@@ -70,7 +121,7 @@ def read_target(table: Table, config: Config) -> tuple[np.ndarray, list[str], bo
     missing = config.text_style().missing
     if config.task != "classification" and _target_holds_numbers(table, config):
         values = reading.as_numbers(column, table.decimal, missing).values
-        if (config.task or problem.task_for_numbers(values[~np.isnan(values)])) == "regression":
+        if (config.task or _task_for(column, values, config)) == "regression":
             return values[:, None], [], True
         return *problem.sorted_classes(*column.categories(missing)), True
     return *problem.sorted_classes(*column.categories(missing)), False
@@ -79,7 +130,8 @@ def read_target(table: Table, config: Config) -> tuple[np.ndarray, list[str], bo
 def roles_of(table: Table, config: Config, classifies: bool) -> dict[str, Role]:
     target = target_column(table, config).name
     chosen = {table[each].name: Role("category") for each in listed(config.categorical, table)}
-    chosen |= {target: Role("category" if classifies else "number")}
+    emptied = tuple(each.value for each in table.stand_ins.get(target, ()) if each.cells)
+    chosen |= {target: Role("category") if classifies else Role("number", stand_ins=emptied)}
     if config.group is not None and table[config.group].name not in chosen:
         chosen[table[config.group].name] = Role("left out", "the group")
     chosen |= {table[each].name: Role("left out", "as asked") for each in listed(config.drop, table)}

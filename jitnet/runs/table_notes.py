@@ -1,13 +1,13 @@
 """What a run says of how it has read a table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from jitnet.data import splits
-from jitnet.data.tables.cells import TextStyle, number_text, plain_number
+from jitnet.data.tables.cells import TextStyle, number_text
 from jitnet.data.tables.features import MOST_CATEGORIES, TableInputs
-from jitnet.data.tables.roles import Role, stand_in_among
+from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
 from jitnet.runs.config import Config
 
@@ -49,21 +49,24 @@ def describe_columns(table: Table, roles: dict[str, Role], inputs: TableInputs) 
             lines.append(
                 f"{title}: {', '.join(names[:NAMES_SHOWN]) + f' and {more} more' if more > 0 else ', '.join(names)}"
             )
-    return lines
+    return lines + _describe_stand_ins(table, roles)
 
 
-def hint_at_stand_ins(table: Table, names: Iterable[str], style: TextStyle) -> list[str]:
+def _describe_stand_ins(table: Table, roles: Mapping[str, Role]) -> list[str]:
+    targets = {name: [each.value for each in found if each.cells] for name, found in table.stand_ins.items()}
     columns: dict[float, list[str]] = {}
-    for name in dict.fromkeys(names):
-        values = table[name].numbers
-        value = None if np.isnan(values).all() else stand_in_among(values)
-        if value is not None and value not in map(plain_number, style.missing):
-            columns.setdefault(value, []).append(name)
-    return [
-        f"{number_text(value)} recurs far from the other values of {', '.join(found[:5])}{', ...' * (len(found) > 5)}. "
-        f"If it stands for a missing value, add --missing {number_text(value)}"
-        for value, found in list(columns.items())[:5]
+    for name, values in ({name: role.stand_ins for name, role in roles.items()} | targets).items():
+        for value in values:
+            columns.setdefault(value, []).append(f"the target {name}" if name in targets else name)
+    found = [
+        f"{number_text(value)} in {', '.join(names[:5])}" + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+        for value, names in columns.items()
     ]
+    if not found:
+        return []
+    return [f'Taken as missing values: {"; ".join(found)}. To keep them as numbers, add --missing=""']
+
+
 
 
 def hint_at_forecasts(table: Table, inputs: TableInputs, style: TextStyle) -> list[str]:

@@ -128,7 +128,6 @@ class _Reading:
             table_notes.describe_rows(table, split, len(folds or ()), skipped, self._config),
             *problem.describe_target(recipe.target, used, self._config, self._is_numeric and not (used % 1).any()),
             *table_notes.describe_columns(table, self.roles, inputs),
-            *table_notes.hint_at_stand_ins(table, [self.name, *inputs.places()], self.style),
             *more_notes,
         ]
         if classes and len(spellings := set(table[self.name].take(y >= 0).texts)) > len(classes):

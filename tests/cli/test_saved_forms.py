@@ -96,10 +96,10 @@ def test_stand_ins_and_codes_get_notes():
     ticket = [f"PC {index}" if index % 6 == 0 else 340_000 + 7 * index for index in range(60)]
     rows = columns(gas=np.where(x < 99, -200, x), ticket=ticket, capped=np.minimum(x // 7, 99), y=x)
     notes = "\n".join(prepared(rows, target="y").notes)
-    assert "-200 recurs far from the other values of gas." in notes
-    assert "99 recurs" not in notes
+    assert "Taken as missing values: -200 in gas." in notes
+    assert "99 in capped" not in notes
     assert "ticket (an ID" in notes
-    assert "recurs" not in "\n".join(prepared(rows, target="y", missing=["-200"]).notes)
+    assert "Taken as" not in "\n".join(prepared(rows, target="y", missing=["-200"]).notes)
 
 
 def test_two_digit_years_take_the_century_of_the_training_dates():

@@ -8,6 +8,8 @@ import unicodedata
 from dataclasses import dataclass
 
 _MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", "."})
+# A spreadsheet's error values, such as #DIV/0! and #NAME?, which Excel translates
+_ERROR = re.compile(r"#[¡¿]?[^\W\d_a-z][^\Wa-z]*(/0)?[!?]|#(NV|N/[BD]|GETTING_DATA)|Err:\d{3}")
 # These may be categories, but among numbers or dates they can only be gaps.
 _GAP = re.compile(r"[\W_]*|none|nil|missing|unknown", re.IGNORECASE)
 
@@ -19,6 +21,9 @@ _GROUPED = {  # in threes, or as in India
     for mark, other in (".,", ",.")
 }
 _ACCOUNTING_ZERO = re.compile(r"[$€£¥₹₩] *[-\u2013\u2014]|[-\u2013\u2014] *[$€£¥₹₩]")
+LARGEST_EXACT = 2**53  # float64 rounds some whole numbers from here on
+_WHOLE_CODE = re.compile(r"0\d+|-?\d{16,}")
+_FRACTION_CODE = re.compile(r"0\d+\.\d+|\d+\.\d*[1-9]0+")
 _TRUTHS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
 _SHORT_TRUTHS = {"t": True, "y": True, "f": False, "n": False}
 USUAL_CENTURY = 1969  # the first of the hundred years that two digits stand for
@@ -32,6 +37,7 @@ _CLOCK = re.compile(r"\d{1,2}:\d\d")
 _MONTH_AND_YEAR = re.compile(r"([a-z]{3,9})[- ](\d\d|\d{4})")
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 DATE_ORDERS = ("dmy", "mdy")
+UNKNOWN_ORDER = "unknown"  # of dates that read alike in both, such as 2024-03-01
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class TextStyle:
 
 
 def is_missing(text: str, others: tuple[str, ...] = ()) -> bool:
-    return text.lower() in _MISSING or text in others
+    return text.lower() in _MISSING or text in others or bool(_ERROR.fullmatch(text))
 
 
 def is_gap(text: str, others: tuple[str, ...] = ()) -> bool:
@@ -127,11 +133,26 @@ def number_text(number: float) -> str:
 
 def category_key(text: str) -> str:
     """What spellings of one category have in common. Case counts only in short codes, such as "aa" and "Aa"."""
-    if not math.isnan(number := plain_number(text)) and abs(number) < 2**53:
+    if not math.isnan(number := plain_number(text)) and abs(number) < LARGEST_EXACT:
         return number_text(number)
     key = " ".join(unicodedata.normalize("NFKC", text).split())
     key = key.removesuffix(".") or key
     return key.casefold() if len(key) > 2 or key.casefold() == "no" else key
+
+
+def is_whole_code(text: str) -> bool:
+    """Whether a whole number has digits that a float would lose: leading zeros, or too many."""
+    return bool(_WHOLE_CODE.fullmatch(text)) and (text[0] == "0" or abs(float(text)) >= LARGEST_EXACT)
+
+
+def is_fraction_code(text: str) -> bool:
+    """Whether a number with a point has zeros that a float would lose, as 1.10 and 003.1 have."""
+    return bool(_FRACTION_CODE.fullmatch(text))
+
+
+def code_key(text: str) -> str:
+    """As `category_key`, but zeros tell codes apart: 007 from 07, and 1.10 from 1.1. Still, 2.0 is 2."""
+    return text if is_whole_code(text) or is_fraction_code(text) else category_key(text)
 
 
 def name_key(name: str) -> str:

@@ -151,7 +151,7 @@ def _form_of_numbers(name: str, values: np.ndarray, groups: np.ndarray) -> Any:
     return "number" if are_years or is_count or is_stacked else None
 
 
-def _candidates(table: Table, roles: Mapping[str, Role], style: TextStyle, groups: np.ndarray) -> Iterator[Clock]:
+def possible_clocks(table: Table, roles: Mapping[str, Role], style: TextStyle, groups: np.ndarray) -> Iterator[Clock]:
     """Dates come first, then times as numbers, and last the time of day alone."""
     dates = [Clock(column=name, form="date", order=role.date_order) for name, role in roles.items() if role.date_order]
     hours = [each for each in dates if np.nanmax(np.abs(each.times(table, style) - 0.5)) <= 0.5]
@@ -162,7 +162,7 @@ def _candidates(table: Table, roles: Mapping[str, Role], style: TextStyle, group
     numbered = [
         Clock(column=name, form=form)
         for name, role in roles.items()
-        if not role.date_order and not table[name].texts
+        if not role.date_order and table[name].is_plain
         if (form := _form_of_numbers(name, table[name].numbers, groups))
     ]
     yield from sorted(numbered, key=lambda each: (each.form == "number", not _NAMES_A_TIME.fullmatch(each.column)))
@@ -183,7 +183,7 @@ def _refined(clock: Clock, table: Table, roles: Mapping[str, Role], style: TextS
         for part, names in list(_FINER.items())[0 if is_year else 3 :]:
             if (
                 re.fullmatch(names, cells.name_key(name))
-                and not table[name].texts
+                and table[name].is_plain
                 and not (table[name].numbers > 60).any()
             ):
                 parts[name] = part
@@ -233,7 +233,7 @@ def _refuse_mixed_series(
 
 def find_clock(table: Table, roles: Mapping[str, Role], style: TextStyle, groups: np.ndarray) -> Clock | None:
     """Among the columns of `roles`. It raises unless the rows of each series run forward in time."""
-    if not (clock := next(_candidates(table, roles, style, groups), None)):
+    if not (clock := next(possible_clocks(table, roles, style, groups), None)):
         return None
     clock = _refined(clock, table, roles, style, groups)
     times = clock.times(table, style)

@@ -4,7 +4,7 @@ import difflib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -13,12 +13,15 @@ import pydantic
 
 from jitnet.core.errors import DataError, UnknownNameError
 from jitnet.core.registry import suggest
-from jitnet.data.tables import cells, reading
+from jitnet.data.tables import cells, reading, stand_ins
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.clock import Clock
+from jitnet.data.tables.conventions import Conventions
+from jitnet.data.tables.files import TableFile
 from jitnet.data.tables.roles import Role, is_constant
 from jitnet.data.tables.stored import Stored
 from jitnet.data.tables.table import Column, Table
+from jitnet.storage.files import PathLike
 
 MOST_CATEGORIES = 100
 _COLUMNS_AT_ONCE = 8  # one at a time would go through the whole matrix for each
@@ -33,15 +36,20 @@ class Number(Stored):
 
     For a date, the value is the `part` of d, the days since 1970: d itself, or the sine or cosine of 2π d / period.
     A value is held within its `bounds`. A column whose size differs between series is `relative` to each window.
+
+    The `stand_ins` count as missing. Each of the `flagged_stand_ins` gives one more input, which tells it from the
+    column's other missing values. The part "stand_in" is 1 for any of the `stand_ins`, and otherwise 0.
     """
 
     column: str
-    part: str = pydantic.Field(default="number", pattern=r"^(number|days|(year|week|day)_(sin|cos))$")
+    part: str = pydantic.Field(default="number", pattern=r"^(number|stand_in|days|(year|week|day)_(sin|cos))$")
     center: float
     scale: float = pydantic.Field(gt=0)
     flagged: bool = False
     bounds: tuple[float, float] | None = None
     relative: bool = False
+    stand_ins: list[float] = pydantic.Field(default_factory=list)
+    flagged_stand_ins: list[float] = pydantic.Field(default_factory=list)
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -49,6 +57,12 @@ class Number(Stored):
         low, high = ((each - self.center) / self.scale for each in self.bounds or (-math.inf, math.inf))
         farthest = FARTHEST**2 if self.relative else FARTHEST
         return max(low, -farthest), min(high, farthest)
+
+    def values(self, given: np.ndarray) -> np.ndarray:
+        """From the column's numbers or days, unscaled."""
+        if self.part == "stand_in":
+            return np.isin(given, self.stand_ins).astype(np.float64)
+        return date_part(stand_ins.without(given, self.stand_ins), self.part)
 
 
 class Category(Stored):
@@ -89,6 +103,14 @@ def _bounds(values: np.ndarray) -> tuple[float, float] | None:
     return (2 * low - high, 2 * high - low) if math.isfinite(4 * (abs(low) + abs(high))) else None
 
 
+def _fitted(name: str, part: str, values: np.ndarray, rows: np.ndarray, is_robust: bool, is_series: bool) -> Number:
+    if "_" in part:
+        return Number(column=name, part=part, center=0.0, scale=0.5**0.5)
+    center, scale = (_median_and_spread if is_robust else center_and_scale)(values[rows])
+    # A series may grow beyond all that it has been.
+    return Number(column=name, part=part, center=center, scale=scale, bounds=None if is_series else _bounds(values))
+
+
 def _commonest(column: Column, rows: np.ndarray, style: TextStyle, embeds: bool) -> list[str | None]:
     codes, names = column.categories(style.missing)
     counts, values = np.bincount(codes[rows] + 1, minlength=len(names) + 1), [None, *names]
@@ -117,6 +139,7 @@ class TableInputs(Stored):
     fills: bool = False  # whether a series' missing numbers are the last ones before them
     # For each column of dates, the first year that two digits can stand for
     centuries: dict[str, int] = pydantic.Field(default_factory=dict)
+    conventions: Conventions = Conventions()
 
     @classmethod
     def fit(
@@ -125,27 +148,28 @@ class TableInputs(Stored):
     ) -> "TableInputs":  # fmt: skip
         """`is_robust` scales by quartiles, and keeps enough of a category's values for an embedding."""
         numbers, categories, centuries = [], [], dict[str, int]()
-        measure = _median_and_spread if is_robust else center_and_scale
+        window = in_time.get("window")
         for name, role in roles.items():
             column = table[name]
             if role.kind == "category":
                 categories.append(Category(column=name, values=_commonest(column, rows, style, is_robust)))
-            elif role.kind != "left out":
-                is_date = role.kind == "date"
-                read = (
-                    reading.as_dates(column, role.date_order, style.missing)
-                    if is_date
-                    else reading.as_numbers(column, table.decimal, style.missing, role.unit)
-                )
-                own = read.values[rows]
-                for index, part in enumerate(_parts_of(own, in_time.get("window")) if is_date else ["number"]):
-                    center, scale = (0.0, 0.5**0.5) if "_" in part else measure(own)
-                    numbers.append(Number(column=name, part=part, center=center, scale=scale))
-                    numbers[-1].flagged = not index and bool(np.isnan(own).any())
-                    # A series may grow beyond all that it has been.
-                    numbers[-1].bounds = None if "_" in part or in_time.get("window") else _bounds(read.values)
-                if is_date and (years := 1970 + read.values[~np.isnan(read.values)] / PERIODS["year"]).size:
-                    centuries |= {name: round((years.min() + years.max()) / 2) - 50} if np.ptp(years) < 97 else {}
+            elif role.kind == "date":
+                days = reading.as_dates(column, role.date_order, style.missing).values
+                parts = _parts_of(days[rows], window)
+                for part in parts:
+                    numbers.append(_fitted(name, part, days, rows, is_robust, bool(window)))
+                    numbers[-1].flagged = part == parts[0] and bool(np.isnan(days[rows]).any())
+                if (years := 1970 + days[~np.isnan(days)] / PERIODS["year"]).size and np.ptp(years) < 97:
+                    centuries[name] = round((years.min() + years.max()) / 2) - 50
+            elif role.kind == "number":
+                given = reading.as_numbers(column, table.decimal, style.missing, role.unit).values
+                values = stand_ins.without(given, role.stand_ins)
+                numbers.append(number := _fitted(name, "number", values, rows, is_robust, bool(window)))
+                expected = stand_ins.expected_stand_ins(values) if stand_ins.are_wanted(style) else []
+                number.stand_ins = sorted({*role.stand_ins, *expected})
+                number.flagged = bool(np.isnan(values[rows]).any())
+                seen = [value for value in role.stand_ins if value in given[rows]]
+                number.flagged_stand_ins = seen if np.isnan(given[rows]).any() else seen[1:]
         return cls(
             columns=table.names,
             has_header=table.has_header,
@@ -156,6 +180,7 @@ class TableInputs(Stored):
             numbers=numbers,
             categories=categories,
             centuries=centuries,
+            conventions=Conventions.of(table),
             **in_time,
         )
 
@@ -169,14 +194,47 @@ class TableInputs(Stored):
         return [name for name in dict.fromkeys(self.columns) if name in names]
 
     @property
+    def flags(self) -> list[tuple[int, float | None]]:
+        """For each flag, the index of its number and the stand-in that it marks, or None for any missing value."""
+        missing = [(index, None) for index, each in enumerate(self.numbers) if each.flagged]
+        return [*missing, *((i, value) for i, each in enumerate(self.numbers) for value in each.flagged_stand_ins)]
+
+    @property
     def width(self) -> int:
-        return len(self.numbers) + sum(each.flagged for each in self.numbers) + len(self.categories)
+        return len(self.numbers) + len(self.flags) + len(self.categories)
+
+    def _orders(self, target: str) -> list[list[str]]:
+        """The columns that a file without names may have."""
+        return [self.columns, [name for name in self.columns if name != target], self.used]
+
+    def file(self, path: PathLike, style: TextStyle, target: str, classes: Sequence[str]) -> TableFile:
+        """A file to predict from. It keeps the spelling of groups, and of columns with codes such as 1.10."""
+        known = {target: classes} | {each.column: each.values for each in self.categories}
+        names = [name for name, values in known.items() if any(map(cells.is_fraction_code, filter(None, values)))]
+        names += [self.group] if self.group else []
+        positions = [order.index(name) for order in self._orders(target) for name in names if name in order]
+        decimal = self.decimal if self.conventions.shows_decimal else None
+        return TableFile(path, style, names, self.columns if self.has_header else (), decimal, positions)
 
     def matched(self, table: Table, target: str) -> Table:
-        """The table with its columns named as in training. Without names on either side, they go by position."""
+        """The table with its columns named and written as in training."""
+        return self.conformed(self._named(table, target), target)
+
+    def conformed(self, table: Table, target: str) -> Table:
+        """For a table whose columns have their names."""
+        names = {cells.name_key(name): name for name in (*self.used, target)}
+        columns = [
+            self.conventions.applied(table, column, name, name == target)
+            if (name := names.get(cells.name_key(column.name)))
+            else column
+            for column in table.columns
+        ]
+        return replace(table, columns=columns)
+
+    def _named(self, table: Table, target: str) -> Table:
+        """Without names on either side, the columns go by position."""
         if not table.has_header or not (self.has_header or set(self.used) & set(table.names)):
-            choices = (self.columns, [name for name in self.columns if name != target], self.used)
-            names = next((each for each in choices if len(each) == len(table.columns)), None)
+            names = next((each for each in self._orders(target) if len(each) == len(table.columns)), None)
             if names is None:
                 raise DataError(
                     f"{table.source} has {len(table.columns)} columns that cannot be matched by name. By position, the "
@@ -204,8 +262,8 @@ class TableInputs(Stored):
         assert self.clock
         return self.clock.times(table, replace(style, missing=self.missing + style.missing))
 
-    def values(self, table: Table, style: TextStyle) -> Iterator[np.ndarray]:
-        """Of each of the numbers, unscaled."""
+    def _given(self, table: Table, style: TextStyle) -> Iterator[np.ndarray]:
+        """For each of the numbers, its column with the stand-ins still in it."""
         name = None
         for number in self.numbers:
             if number.column != name:
@@ -215,24 +273,33 @@ class TableInputs(Stored):
                         column, table.decimal, self.missing + style.missing, self.units.get(name, "")
                     )
                     read = reading.as_truths(column, read) if number.bounds == _bounds(np.arange(2.0)) else read
-                    values = read.required(table, column, "numbers")
+                    values = read.required(table, column, reading.kind_of(self.units.get(name, "")))
                 else:
                     values = self.dates(table, name, style)
-            yield date_part(values, number.part)
+            yield values
+
+    def values(self, table: Table, style: TextStyle) -> Iterator[np.ndarray]:
+        """Of each of the numbers, unscaled."""
+        return map(Number.values, self.numbers, self._given(table, style))
 
     def _columns(self, table: Table, style: TextStyle, odd: Counter[tuple[str, str]]) -> Iterator[np.ndarray]:
-        flags, name = [], None
-        for number, values in zip(self.numbers, self.values(table, style), strict=True):
+        flags, stand_in_flags, name = [], [], None
+        for number, given in zip(self.numbers, self._given(table, style), strict=True):
+            values = number.values(given)
             is_missing, scaled = np.isnan(values), (values - number.center) / number.scale
             held = np.clip(scaled, *number.limits)
-            flags += [is_missing] * number.flagged
-            odd["missing", number.column] += int(np.count_nonzero(is_missing)) * (name != number.column)
+            flags += [is_missing] if number.flagged else []
+            stand_in_flags += [given == value for value in number.flagged_stand_ins]
+            if name != number.column:
+                is_new = is_missing & ~np.isnan(given) & (not number.flagged)
+                odd["stand-ins such as -9999, and taken as missing", number.column] += int(np.count_nonzero(is_new))
+                odd["missing", number.column] += int(np.count_nonzero(is_missing & ~is_new))
             odd["far outside the training range", number.column] += int(
                 np.count_nonzero((held != scaled) & ~is_missing)
             )
             name = number.column
             yield held if self.fills else np.where(is_missing, 0, held)
-        yield from flags
+        yield from flags + stand_in_flags
         for category in self.categories:
             read = reading.as_indices(table[category.column], category.values, self.missing + style.missing)
             is_missing = read.values == (category.values.index(None) if None in category.values else -1)
@@ -253,7 +320,7 @@ class TableInputs(Stored):
 
     def places(self) -> dict[str, list[int]]:
         """Where each column lies in the matrix."""
-        owners = [*self.numbers, *(each for each in self.numbers if each.flagged), *self.categories]
+        owners = [*self.numbers, *(self.numbers[index] for index, _ in self.flags), *self.categories]
         found: dict[str, list[int]] = {}
         for place, each in enumerate(owners):
             found.setdefault(each.column, []).append(place)  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Tables from CSV and Parquet files and workbooks, a piece at a time, through DuckDB.
+"""Tables from files, a piece at a time. CSV and Parquet go through DuckDB.
 
 Columns are known to SQL only by their positions, and all else that comes from the user is a parameter.
 """
@@ -25,7 +25,7 @@ import numpy as np
 from jitnet.core.errors import ArgumentError, FileFormatError, UnknownNameError
 from jitnet.core.threads import get_threads
 from jitnet.data.tables import workbooks
-from jitnet.data.tables.cells import TextStyle
+from jitnet.data.tables.cells import LARGEST_EXACT, TextStyle
 from jitnet.data.tables.layout import Layout, find_layout, has_more_cells, records, with_tabs
 from jitnet.data.tables.odd_rows import refuse_swallowed_rows, without_other_rows
 from jitnet.data.tables.table import Column, Table, position_of
@@ -52,6 +52,12 @@ def _number_in(text: str) -> str:
     return f"if(contains({text}, '_'), NULL, TRY_CAST({text} AS DOUBLE))"
 
 
+def _is_whole_code(number: str, text: str) -> str:
+    """SQL for `cells.is_whole_code`. The pattern is slow, so it gets only the cells that may match."""
+    may_match = f"abs({number}) >= {LARGEST_EXACT} OR ({number} = floor({number}) AND {text} < '1' AND {text} != '0')"
+    return rf"if({may_match}, regexp_full_match({text}, ' *(0\d+|-?\d{{16,}}) *'), false)"
+
+
 def _fetch(
     connection: Any,
     source: str,
@@ -65,8 +71,9 @@ def _fetch(
     inner = ", ".join(f"{number} AS n{i}" for i, number in enumerate(numbers))
     outer = ", ".join(
         f"if(isfinite(n{i}), n{i}, 'nan'::DOUBLE) AS n{i}, "
-        f"CASE WHEN {'true' if i in as_text else f'NOT coalesce(isfinite(n{i}), false)'} THEN "
-        f"nullif(trim(c{i}::VARCHAR), '') END AS t{i}"
+        f"CASE WHEN NOT coalesce(isfinite(n{i}), false) THEN nullif(trim(c{i}::VARCHAR), '') "
+        f"WHEN {'true' if i in as_text else _is_whole_code(f'n{i}', f'c{i}::VARCHAR')} "
+        f"THEN replace(trim(c{i}::VARCHAR), ',', '.') END AS t{i}"
         for i in range(len(numbers))
     )
     connection.execute("SET enable_progress_bar = false")
@@ -81,27 +88,27 @@ def _fetch(
 
 @dataclass(frozen=True)
 class TableFile:
-    """`as_text` are columns whose numbers are to keep their spelling too. For the last two, see `find_layout`."""
+    """`as_text` are columns whose numbers are to keep their spelling too. For the next two, see `find_layout`."""
 
     path: PathLike
     style: TextStyle
     as_text: Sequence[str | int] = ()
     known_names: Sequence[str] = ()
     usual_decimal: str | None = None
-    shown_as: str | None = None  # in messages, in place of the path
+    unnamed_as_text: Sequence[int] = ()  # where those columns may lie if the file has no header
 
     @property
     def _source(self) -> str:
-        return self.shown_as or str(self.path)
+        return str(self.path)
 
     def pieces(self) -> Iterator[Table]:
-        """At least one, and each of bounded size."""
+        """At least one, and each of bounded size unless it is a workbook's sheet."""
         import duckdb
 
         with explained("read", self.path), open(self.path, "rb") as file:
             magic = file.read(4)
         if magic in workbooks.MAGIC:
-            yield from self._sheet_pieces()
+            yield workbooks.read_sheet(self.path, self.style, self.known_names, self.usual_decimal)
             return
         if self.style.sheet is not None:
             raise ArgumentError(f"--sheet is for workbooks, and {self.path} is not one.")
@@ -109,15 +116,6 @@ class TableFile:
             yield from self._parquet_pieces() if magic == b"PAR1" else self._text_pieces(magic[:2] == b"\x1f\x8b")
         except duckdb.Error as error:
             raise FileFormatError(f"{self._source} cannot be read as a table: {str(error).splitlines()[0]}") from None
-
-    def _sheet_pieces(self) -> Iterator[Table]:
-        with tempfile.TemporaryDirectory() as folder:
-            name, names = workbooks.sheet_as_csv(self.path, self.style.sheet, path := Path(folder, "sheet.csv"))
-            style = replace(self.style, encoding="utf-8", decimal=".", sheet=None)
-            is_chosen = len(names) > 1 and self.style.sheet is None
-            remark = f"the sheet {name!r} of {len(names)}, unless you name another with --sheet" * is_chosen
-            for piece in replace(self, path=path, style=style, shown_as=f"{self.path}, sheet {name!r}").pieces():
-                yield replace(piece, remark=remark)
 
     def _text_positions(self, names: list[str]) -> list[int]:
         found = []
@@ -130,6 +128,7 @@ class TableFile:
         path = {"path": glob.escape(str(Path(self.path).resolve()))}
         whole = "read_parquet($path, hive_partitioning = false)"
         with _connect() as connection:
+            connection.execute("SET TimeZone = 'UTC'")  # and not this machine's, for the times that have a zone
             described = connection.execute(f"DESCRIBE SELECT * FROM {whole}", path).fetchall()
             ((count,),) = connection.execute(f"SELECT count(*) FROM {whole}", path).fetchall()
             if not count:
@@ -200,6 +199,7 @@ class TableFile:
             count = len(flags["is_long"])
             one_to_a_line += count * (one_to_a_line == done and lines == count)
             table = Table(self._source, columns, done + np.arange(count), place, layout.has_header, layout.decimal)
+            table = replace(table, shows_decimal=layout.shows_decimal)
             if lines > count:
                 refuse_swallowed_rows(table, layout.separator)
             yield without_other_rows(
@@ -213,7 +213,7 @@ class TableFile:
         Yields the columns of each, which of its rows are short or long, and its count of lines.
         """
         width = len(layout.names)
-        as_text = self._text_positions(layout.names)
+        as_text = [*self._text_positions(layout.names), *(() if layout.has_header else self.unnamed_as_text)]
         readers = min(get_threads(), _MOST_READERS)
         # With decimal commas a point may group thousands, which is left to `cells.parse_number`.
         text = "c{0}" if layout.decimal == "." else "if(contains(c{0}, '.'), NULL, replace(c{0}, ',', '.'))"

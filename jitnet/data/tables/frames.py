@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.errors import DataError
+from jitnet.data.tables.cells import LARGEST_EXACT
 from jitnet.data.tables.table import Column, Table
 
 
@@ -42,11 +43,18 @@ def from_python(given: Any) -> Table:
 
 def _python_column(name: str, given: Any) -> Column:
     array = np.asarray(given) if hasattr(given, "dtype") else np.array(given, object)
-    if array.dtype.kind in "fiu" and not np.isinf(array).any():
-        return Column.of(name, array.astype(np.float64), np.zeros(0, int), [])
+    if array.dtype.kind in "fiu":
+        values = array.astype(np.float64)
+        if not (np.abs(values) >= LARGEST_EXACT).any():
+            return Column.of(name, values, np.zeros(0, int), [])
+        array = np.array(list(given), object)  # NumPy would round a frame's integers that have gaps among them
     is_number = np.array(
         [isinstance(cell, numbers.Real) and not isinstance(cell, bool) and math.isfinite(cell) for cell in array]
     )
-    values, rows = np.full(len(array), math.nan), np.flatnonzero(~is_number)
+    values = np.full(len(array), math.nan)
     values[is_number] = array[is_number] if is_number.any() else 0
+    has_text = ~is_number
+    for row in np.flatnonzero(np.abs(values) >= LARGEST_EXACT):
+        has_text[row] = isinstance(array[row], numbers.Integral)
+    rows = np.flatnonzero(has_text)
     return Column.of(name, values, rows, ("" if cell is None else str(cell) for cell in array[rows]))

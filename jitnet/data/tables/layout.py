@@ -1,4 +1,4 @@
-"""Where the table lies in a text file, judged by its first lines."""
+"""Where the table lies in a text file or a sheet, judged by its first lines."""
 
 import csv
 import io
@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jitnet.core.errors import FileFormatError
 from jitnet.data.tables import cells
@@ -30,6 +30,7 @@ class Layout:
     decimal: str
     starts_with_figures: bool  # whether the first column holds numbers or dates
     rows_above: int  # other than the header and empty ones
+    shows_decimal: bool  # otherwise `decimal` is only the usual mark
     is_spaced: bool = False  # if so, the separator is what `with_tabs` makes of the spaces
 
 
@@ -50,9 +51,14 @@ def has_more_cells(row: Row, width: int) -> bool:
     return any(map(str.strip, row[width:]))
 
 
-def _first_rows(text: str, separator: str) -> list[tuple[int, Row]]:
-    trimmed = ((line, [cell.strip() for cell in row]) for line, row in records(io.StringIO(text), separator))
+def first_filled(rows: Iterable[tuple[int, Row]]) -> list[tuple[int, Row]]:
+    """As many of the numbered rows as it takes to find the layout, without the empty ones."""
+    trimmed = ((line, [cell.strip() for cell in row]) for line, row in rows)
     return list(itertools.islice(((line, row) for line, row in trimmed if any(row)), _MOST_ROWS))
+
+
+def _first_rows(text: str, separator: str) -> list[tuple[int, Row]]:
+    return first_filled(records(io.StringIO(text), separator))
 
 
 def _choose_separator(text: str) -> str:
@@ -81,15 +87,12 @@ def _is_spaced(text: str, separator: str) -> bool:
     return sum(is_spaced) >= 0.5 * len(rows)
 
 
+def _is_number(cell: str) -> bool:
+    return not (math.isnan(cells.plain_number(cell)) and all(math.isnan(cells.parse_number(cell, m)) for m in ".,"))
+
+
 def _is_figure(cell: str) -> bool:
-    if not math.isnan(cells.plain_number(cell)):
-        return True
-    readings = (
-        cells.parse_number(cell, "."),
-        cells.parse_number(cell, ","),
-        *(cells.parse_date(cell, order) for order in cells.DATE_ORDERS),
-    )
-    return not all(map(math.isnan, readings))
+    return _is_number(cell) or not all(math.isnan(cells.parse_date(cell, order)) for order in cells.DATE_ORDERS)
 
 
 def _filled(row: Row) -> int:
@@ -108,9 +111,14 @@ class _Sample:
         later = rows[min(len(rows) // 2, _MOST_ROWS_ABOVE) :][:40]
         columns = [[row[c] for row in later if c < len(row) and not cells.is_gap(row[c])] for c in range(self.width)]
         self.figures = [c for c, column in enumerate(columns) if 2 * sum(map(_is_figure, column)) > len(column)]
+        self._numeric = {c for c in self.figures if 2 * sum(map(_is_number, columns[c])) > len(columns[c])}
+        # The last columns may hold only a stray remark, and then have no name either.
+        uses = Counter(c for row in rows for c, cell in enumerate(row[: self.width], 1) if cell)
+        core = max((c for c, count in uses.items() if 5 * count > len(rows)), default=0)
+        self._core = core if core > 1 else self.width
 
     def is_sparse(self, row: Row) -> bool:
-        return _filled(row) < self.width and (2 * _filled(row) <= self.width or _filled(row) <= 2)
+        return _filled(row) < self._core and (2 * _filled(row) <= self._core or _filled(row) <= 2)
 
     def _may_be_data(self, row: Row) -> bool:
         return _filled(row) > 1 or (len(row) >= self.width and _is_figure("".join(row)))
@@ -126,15 +134,17 @@ class _Sample:
         row = self.rows[index] + [""] * self.width
         if self.holds_known_names(row):
             return True
-        if self.is_sparse(row) and not (self.width == 2 and row[1]):
+        if self.is_sparse(row) and not (self._core == 2 and row[1]):
             return False
         if not self.figures:
             recurring = [
-                c for c in range(self.width) if any(other[c : c + 1] == [row[c]] for other in self.rows[index + 1 :])
+                c for c in range(self._core) if any(other[c : c + 1] == [row[c]] for other in self.rows[index + 1 :])
             ]
-            return 2 * len(recurring) < self.width
-        above_figures = [row[c] for c in self.figures if not cells.is_gap(row[c])]
-        numbers = [cells.plain_number(cell) for cell in above_figures if _is_figure(cell)]
+            return 2 * len(recurring) < self._core
+        above_figures = [c for c in self.figures if not cells.is_gap(row[c])]
+        # A date above a column of numbers is its name.
+        alike = [row[c] for c in above_figures if (_is_number if c in self._numeric else _is_figure)(row[c])]
+        numbers = [*map(cells.plain_number, alike)]
         is_first = all(map(self.is_sparse, self.rows[:index]))
         return 2 * len(numbers) < len(above_figures) or (is_first and self._counts_up(numbers, index))
 
@@ -176,7 +186,7 @@ class _Sample:
         return best, start + (start == best + 1 < len(self.rows) - 1 and self._holds_units(start))
 
 
-def _decimal_mark(source: str, data: list[tuple[int, Row]], separator: str, usual: str | None) -> str:
+def _decimal_mark(source: str, data: list[tuple[int, Row]], separator: str, usual: str | None) -> str | None:
     marks, doubtful = Counter[str | None](), None
     marked = ((line, cell) for line, row in data for cell in row if "," in cell or "." in cell)
     for line, cell in itertools.islice(marked, 5000):
@@ -189,7 +199,7 @@ def _decimal_mark(source: str, data: list[tuple[int, Row]], separator: str, usua
             f"In {source}, line {doubtful[0] + 1} has {doubtful[1]!r}, and no number shows whether that marks "
             'decimals or thousands. Say which marks decimals, with --decimal "," or --decimal ".".'
         )
-    return usual or "."
+    return usual or ("." if doubtful else None)
 
 
 def find_layout(
@@ -207,6 +217,14 @@ def find_layout(
     ]
     if not numbered:
         raise FileFormatError(f"{source} is empty.")
+    return replace(layout_of(source, numbered, separator, style, known_names, usual_decimal), is_spaced=is_spaced)
+
+
+def layout_of(
+    source: str, numbered: list[tuple[int, Row]], separator: str, style: TextStyle, known_names: Sequence[str],
+    usual_decimal: str | None, typed: list[tuple[int, Row]] | None = None,
+) -> Layout:  # fmt: skip
+    """From the first rows, split into cells. If not all of the cells were `typed`, only those show the decimal mark."""
     sample = _Sample([row for _, row in numbered], known_names)
     header, start = sample.find_header(style.header)
     if start == len(numbered):
@@ -219,6 +237,7 @@ def find_layout(
         )
     width = max(sample.width, _used_width(given) if given else 0)
     names = [" ".join(name.split()) or f"column{index}" for index, name in enumerate((given + [""] * width)[:width])]
-    decimal = style.decimal or _decimal_mark(source, numbered[start:], separator, usual_decimal)
-    above = start - bool(given)
-    return Layout(separator, numbered[start][0], names, bool(given), decimal, 0 in sample.figures, above, is_spaced)
+    first_line, above = numbered[start][0], start - bool(given)
+    data = [(line, row) for line, row in (numbered if typed is None else typed) if line >= first_line]
+    decimal = style.decimal or _decimal_mark(source, data, separator, usual_decimal)
+    return Layout(separator, first_line, names, bool(given), decimal or ".", 0 in sample.figures, above, bool(decimal))

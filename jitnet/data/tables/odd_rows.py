@@ -1,4 +1,4 @@
-"""The rows of a text file that are not rows of data."""
+"""The rows of a text file or a sheet that are not rows of data."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -7,13 +7,18 @@ from typing import Literal
 
 import numpy as np
 
-from jitnet.data.tables import cells, reading
+from jitnet.data.tables import cells, reading, stand_ins
 from jitnet.data.tables.cells import TextStyle
+from jitnet.data.tables.durations import DURATION, are_durations
 from jitnet.data.tables.table import Column, Table
 
 _NAMES_AN_ID = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index|index_level_\d+_*)$|^unnamed: ?\d+$)|[a-z]I[dD]$")
 _NAMES_PROSE = re.compile(r"(?i)comment|note|remark|description")
-_STAND_IN = re.compile(r"-?9{2,}(\.9+)?|-[1-9]0{2,}|-?9{2,}[78]|-1e\+\d+|-32768")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_TIME_WORD = re.compile(
+    r"(?i)(age|date|datetime|day|hour|minute|month|period|quarter|second|stamp|step|time|timestamp|week|year)s?"
+    r"|dd|doy|dy|hh|hhmm|hr|min|mm|mnth|mo|mon|qtr|sec|ss|t|ts|wk|yr|yy"
+)
 _FEW_VALUES = 20
 _FEWEST_CODES = 5
 _WITH_A_UNIT = re.compile(r"[-+]?[\d.,]*\d ?((?:[^\W\d_]|°)[^\d\s]{0,7})")
@@ -26,6 +31,7 @@ class Role:
     remark: str = ""
     date_order: str = ""
     unit: str = ""
+    stand_ins: tuple[float, ...] = ()
 
 
 def holds_numbers(table: Table, column: Column, style: TextStyle, mends: str = _OTHER_MENDS) -> bool:
@@ -57,16 +63,24 @@ def is_constant(values: np.ndarray) -> bool:
     return bool(high / 2 - low / 2 <= 1e-15 * max(-low, high) * (low % 1 != 0 or high % 1 != 0) or is_rounded)
 
 
-def stand_in_among(values: np.ndarray) -> float | None:
-    """A number such as -9999 that recurs far outside all the others, and so probably stands for a missing value."""
-    for value in (np.nanmin(values), np.nanmax(values)):
-        if _STAND_IN.fullmatch(cells.number_text(value)) and (values == value).sum() > 1:
-            others = values[(values != value) & ~np.isnan(values)]
-            if len(np.unique(others[:1000])) > 2:
-                low, high = others.min(), others.max()
-                if max(low - value, value - high) > high - low or value < -1 < 0 <= low:
-                    return float(value)
-    return None
+def _count_distinct(column: Column, values: np.ndarray) -> int:
+    """Whole numbers that are too long for a float differ only in their texts."""
+    is_long = (np.abs(values) >= cells.LARGEST_EXACT) & (column.codes >= 0)
+    return len(np.unique(values[~is_long])) + len(np.unique(column.codes[is_long]))
+
+
+def holds_codes(column: Column, values: np.ndarray) -> bool:
+    """Whether whole numbers that recur have leading zeros, as postcodes do, or more digits than any quantity.
+
+    Times are padded with zeros too. So are the amounts in some exports, but those seldom recur.
+    """
+    codes = [text for text in column.texts if cells.is_whole_code(text)]
+    present = values[~np.isnan(values)]
+    if not codes or (present % 1).any() or any(map(_TIME_WORD.fullmatch, _WORD.findall(column.name))):
+        return False
+    is_code = column.each_text(cells.is_whole_code, False)
+    unpadded = np.count_nonzero(~is_code & (values < 10.0 ** (min(19, *map(len, codes)) - 1)))
+    return bool(is_code.sum() > unpadded) and _count_distinct(column, values) <= max(_FEW_VALUES, len(present) / 2)
 
 
 def _holds_dates(column: Column, style: TextStyle) -> bool:
@@ -79,19 +93,25 @@ def _unit_of(column: Column, style: TextStyle) -> str:
     """The unit that follows nearly all of many numbers, as in "36.7 mm", or nothing."""
     tried = [text for text in column.texts[: reading.TEXTS_TRIED] if not cells.is_gap(text, style.missing)]
     units = Counter(found[1] for text in tried if (found := _WITH_A_UNIT.fullmatch(text)))
-    return next((unit for unit, count in units.items() if count >= max(_FEW_VALUES, 0.8 * len(tried))), "")
+    unit = next((unit for unit, count in units.items() if count >= max(_FEW_VALUES, 0.8 * len(tried))), "")
+    return DURATION if not (unit and units[unit] == len(tried)) and are_durations(tried) else unit
+
+
+def _number_role(values: np.ndarray, style: TextStyle, unit: str = "") -> Role:
+    found = stand_ins.find_stand_ins(values) if stand_ins.are_wanted(style) and unit != DURATION else []
+    remark = "a length of time" if unit == DURATION else f"in {unit}" if unit else ""
+    return Role("number", remark, unit=unit, stand_ins=tuple(each.value for each in found))
 
 
 def role_of(table: Table, column: Column, style: TextStyle) -> Role:
     if unit := _unit_of(column, style):
-        reading.as_numbers(column, table.decimal, style.missing, unit).required(table, column, "numbers", _OTHER_MENDS)
-        return Role("number", f"in {unit}", unit=unit)
+        read = reading.as_numbers(column, table.decimal, style.missing, unit)
+        return _number_role(read.required(table, column, reading.kind_of(unit), _OTHER_MENDS), style, unit)
     if holds_numbers(table, column, style):
-        return _role_of_numbers(
-            column, reading.as_numbers(column, table.decimal, style.missing).values, table.is_curated
-        )
+        values = reading.as_numbers(column, table.decimal, style.missing).values
+        return _role_of_labels(column, values, table.is_curated) or _number_role(values, style)
     if _holds_dates(column, style):
-        order = style.date_order or reading.date_order_of(table, column, None)
+        order = style.date_order or reading.date_order_of(table, column)
         days = reading.as_dates(column, order, style.missing).required(table, column, "dates", _OTHER_MENDS)
         return Role("left out", "constant") if np.ptp(days) == 0 else Role("date", date_order=order)
     codes, names = column.categories(style.missing)
@@ -111,16 +131,18 @@ def role_of(table: Table, column: Column, style: TextStyle) -> Role:
     )
 
 
-def _role_of_numbers(column: Column, values: np.ndarray, is_curated: bool) -> Role:
+def _role_of_labels(column: Column, values: np.ndarray, is_curated: bool) -> Role | None:
+    """For a column of numbers that measure nothing."""
     low, high = np.nanmin(values), np.nanmax(values)
-    if not np.isnan(values).any() and is_constant(values):
+    differ_in_text = abs(low) >= cells.LARGEST_EXACT and len(column.texts) > 1
+    if not np.isnan(values).any() and is_constant(values) and not differ_in_text:
         return Role("left out", "constant")
     may_count_rows = not is_curated and low in (0, 1) and high - low + 1 == len(values) >= _FEW_VALUES
     is_named_so = bool(_NAMES_AN_ID.search(column.name))
     if (may_count_rows or is_named_so) and np.array_equal(values, np.rint(values), equal_nan=True):
-        distinct = len(np.unique(values))
+        distinct = _count_distinct(column, values)
         if distinct == len(values) or (is_named_so and distinct > max(_FEW_VALUES, len(values) / 2)):
             return Role("left out", f"an ID, with {distinct:,} values in {len(values):,} rows")
         if is_named_so and not column.name.lower().endswith("index"):
             return Role("category", "named like an ID")
-    return Role("number")
+    return Role("category", "codes") if holds_codes(column, values) else None

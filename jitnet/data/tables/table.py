@@ -14,6 +14,7 @@ import numpy as np
 from jitnet.core.errors import DataError, UnknownNameError
 from jitnet.core.registry import suggest
 from jitnet.data.tables import cells
+from jitnet.data.tables.stand_ins import StandIn
 
 _CELLS_NAMED = 5
 _SECONDS_OF_SILENCE = 3
@@ -47,6 +48,18 @@ class Column:
             self.name, self.numbers[rows], (codes[1:] - 1).astype(np.int32), [self.texts[i] for i in used[1:]]
         )
 
+    def with_numbers(self, is_replaced: np.ndarray, numbers: np.ndarray | float) -> "Column":
+        """With plain numbers in place of some cells. NaN empties a cell."""
+        if not is_replaced.any():
+            return self
+        codes = np.where(is_replaced, np.int32(-1), self.codes)
+        return Column(self.name, np.where(is_replaced, numbers, self.numbers), codes, self.texts).take(slice(None))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every cell is a plain number or empty."""
+        return not (self.texts and (np.isnan(self.numbers) & (self.codes >= 0)).any())
+
     def each_text(self, function: Callable[[str], Any], otherwise: Any) -> np.ndarray:
         """The function's value for each cell that has text."""
         if not self.texts:
@@ -64,7 +77,7 @@ class Column:
         self,
         missing: tuple[str, ...],
         known: Container[str | None] = (),
-        key: Callable[[str], Any] = cells.category_key,
+        key: Callable[[str], Any] = cells.code_key,
     ) -> tuple[np.ndarray, list[str]]:
         """Each cell's category, or −1 if it is missing, and each category's most frequent spelling."""
         is_number = (self.codes < 0) & ~np.isnan(self.numbers)
@@ -73,18 +86,18 @@ class Column:
         codes = self.codes.copy()
         codes[is_number] = len(self.texts) + inverse
         found: dict[Any, int] = {}
-        # Among codes such as EU and AS, NA is one more.
         others = {text for text in spellings if not cells.is_missing(text)}
-        keeps_na = "NA" in known or (
-            len(others) > 1
-            and "NA" not in missing
-            and all(len(text) == 2 and text.isupper() and text.isalpha() for text in others)
-        )
+        kept = others | {text for text in spellings if text not in others and text in known}
+        if len(others) > 1 and all(len(text) == 2 and text.isupper() and text.isalpha() for text in others):
+            kept.add("NA")  # among codes such as EU and AS, it is one more
+        if missing:
+            numbers = {cells.plain_number(text) for text in missing if text == cells.category_key(text)} - {math.nan}
+            kept = {text for text in kept if text not in missing and cells.plain_number(text) not in numbers}
         are_truths = all(cells.truth_of(text) is not None for text in others)
         key = cells.truth_of if are_truths else key
         names, mapping = list[str](), np.full(len(spellings) + 1, -1, np.int32)
         for index in np.argsort(-np.bincount(codes + 1, minlength=len(mapping))[1:], kind="stable").tolist():
-            if not cells.is_missing(spellings[index], missing) or (keeps_na and spellings[index] == "NA"):
+            if spellings[index] in kept:
                 mapping[index] = found.setdefault(key(spellings[index]), len(found))
                 names += [spellings[index]] * (len(found) > len(names))
         return mapping[codes], names
@@ -103,6 +116,8 @@ class Table:
     skipped: Mapping[str, int] = field(default_factory=dict)  # the rows that hold no data, by kind
     remark: str = ""  # on a choice that the reader made
     is_curated: bool = False  # if a program chose its columns, one that counts the rows is meant as a number
+    shows_decimal: bool = False  # otherwise `decimal` is only the usual mark
+    stand_ins: Mapping[str, Sequence[StandIn]] = field(default_factory=dict)  # those emptied, by the target's name
 
     def __len__(self) -> int:
         return len(self.records)

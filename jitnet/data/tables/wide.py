@@ -1,20 +1,34 @@
 """Text with very many columns, for which DuckDB's time grows with their square."""
 
 import io
-from collections.abc import Container
+import math
+import re
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
 
-from jitnet.data.tables.cells import plain_number
+from jitnet.data.tables.cells import is_whole_code, plain_number
 from jitnet.data.tables.layout import Layout, has_more_cells, records
 from jitnet.data.tables.table import Column
 
+_MAY_HOLD_CODES = re.compile(r", *(0\d|-?\d{16})")
 
-def _numbers(texts: tuple[str, ...], decimal: str) -> np.ndarray:
-    if decimal == ",":  # where a point may group thousands, which is left to `cells.parse_number`
-        texts = tuple("" if "." in text else text.replace(",", ".") for text in texts)
-    return np.fromiter(map(plain_number, texts), np.float64, len(texts))
+
+def text_column(name: str, texts: Sequence[str], decimal: str, keeps_spelling: bool) -> Column:
+    """The column that DuckDB would make of these cells."""
+    # Beside decimal commas a point may group thousands, which is left to `cells.parse_number`.
+    plain = texts if decimal == "." else ["" if "." in text else text.replace(",", ".") for text in texts]
+    values = np.fromiter(map(plain_number, plain), np.float64, len(texts))
+    spellings = {
+        row: text
+        for row in np.flatnonzero(np.isnan(values) | keeps_spelling).tolist()
+        if (text := (texts if math.isnan(values[row]) else plain)[row].strip())
+    }
+    if _MAY_HOLD_CODES.search(",".join(("", *plain))):
+        spellings |= {row: text.strip() for row, text in enumerate(plain) if is_whole_code(text.strip())}
+    rows = sorted(spellings)
+    return Column.of(name, values, np.array(rows, int), map(spellings.__getitem__, rows))
 
 
 def parse_wide(piece: str, layout: Layout, as_text: Container[int]) -> tuple[list[Column], dict[str, Any]]:
@@ -25,9 +39,5 @@ def parse_wide(piece: str, layout: Layout, as_text: Container[int]) -> tuple[lis
         "is_long": np.array([has_more_cells(row, width) for row in rows], bool),
     }
     by_column = list(zip(*((row + [""] * width)[:width] for row in rows), strict=True)) or [()] * width
-    columns = []
-    for position, (name, texts) in enumerate(zip(layout.names, by_column, strict=True)):
-        values = _numbers(texts, layout.decimal)
-        kept = [row for row in np.flatnonzero(np.isnan(values) | (position in as_text)) if texts[row].strip()]
-        columns.append(Column.of(name, values, np.array(kept, int), (texts[row].strip() for row in kept)))
-    return columns, flags
+    named = enumerate(zip(layout.names, by_column, strict=True))
+    return [text_column(name, texts, layout.decimal, index in as_text) for index, (name, texts) in named], flags

@@ -1,5 +1,6 @@
 """A network, or a model with its preprocessing, as an ONNX file."""
 
+import itertools
 import json
 
 import numpy as np
@@ -102,6 +103,9 @@ def _add_values(g: OnnxGraph, recipe: Recipe, x: str, y: str) -> None:
     inputs, target = recipe.inputs, recipe.target
     is_double = any(map(_needs_float64, target.center, target.scale))
     y = g("Add", g("Mul", g.as_doubles(y), g.double(target.scale)), g.double(target.center))
+    if logarithm := target.logarithm:
+        y, (low, high) = g("Mul", g("Exp", y), g.double(logarithm.smearing)), map(g.double, logarithm.bounds)
+        y = g("Sub", g("Min", g("Max", y, low), high), g.double(logarithm.offset))
     if target.last is not None and isinstance(inputs, TableInputs):
         last = g.as_doubles(g.last_axis(g("Gather", x, -1, axis=1), target.last, target.last + 1))
         number = inputs.numbers[target.last]
@@ -120,12 +124,18 @@ def _scaled_table(g: OnnxGraph, raw: str, inputs: TableInputs, is_double: bool) 
         center, scale, low, high = np.array([(each.center, each.scale, *each.limits) for each in inputs.numbers]).T
         scaled = g.as_floats(g("Div", g("Sub", numbers, constant(center)), constant(scale)))
         is_missing = g("IsNaN", numbers)
+        for values in itertools.zip_longest(*(each.stand_ins for each in inputs.numbers), fillvalue=np.nan):
+            is_missing = g("Or", is_missing, g("Equal", numbers, constant(np.array(values))))
         scaled = g("Where", is_missing, np.nan, g("Min", g("Max", scaled, low), high))
         if inputs.fills and inputs.window:
             scaled = _filled(g, scaled, inputs.window)
         parts.append(g("Where", g("IsNaN", scaled), 0.0, scaled))
         if flagged := [index for index, each in enumerate(inputs.numbers) if each.flagged]:
             parts.append(g("Gather", g.as_floats(is_missing), flagged, axis=-1))
+        if marks := [(index, value) for index, value in inputs.flags if value is not None]:
+            indices, values = zip(*marks, strict=True)
+            marked = g("Gather", numbers, list(indices), axis=-1)
+            parts.append(g.as_floats(g("Equal", marked, constant(np.array(values)))))
     if inputs.categories:
         parts.append(g.as_floats(g.last_axis(raw, count, count + len(inputs.categories))))
     return g("Concat", *parts, axis=-1)

@@ -72,7 +72,7 @@ class Forecaster:
     def windows(self, data: Any, style: TextStyle, remarks: Remarks) -> Windows:
         """Several files are one table."""
         reader, name = self.inputs.table, self.recipe.target.name
-        pieces = (reader.matched(piece, name) for piece in tables_of(data, reader, style))
+        pieces = (reader.matched(piece, name) for piece in tables_of(data, reader, self.recipe.target, style))
         table = joined(piece.with_only(reader.used) for piece in pieces)
         remarks.skipped.update(table.skipped)
         series, groups = read_series(table, self.inputs, style, remarks.odd), groups_of(table, reader.group)[0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from jitnet.core.errors import ConfigError, DataError
 from jitnet.data.tables.clock import Clock, describe_times, differences
-from jitnet.data.tables.features import PERIODS, TableInputs
+from jitnet.data.tables.features import PERIODS, Number, TableInputs
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
 from jitnet.runs import table_notes
@@ -77,6 +77,11 @@ def _cycles(clock: Clock | None, series: list[Series]) -> list[Any]:
     return [name for name, days in PERIODS.items() if 1.5 * step < days <= span / 2]
 
 
+def _marked(number: Number, role: Role) -> list[Number]:
+    mark = Number(column=number.column, part="stand_in", center=0, scale=1, stand_ins=list(role.stand_ins))
+    return [number, mark] if role.stand_ins else [number]
+
+
 def _reader(
     table: Table, config: Config, roles: dict[str, Role], clock: Clock | None, groups: np.ndarray
 ) -> TableInputs:
@@ -86,6 +91,9 @@ def _reader(
     relative = relative_columns(table.take(order), roles, groups[order], style) if len(reader.numbers) > 1 else {}
     for number in reader.numbers:
         number.bounds, number.flagged, number.relative = None, False, number.column in relative
+        number.flagged_stand_ins = []
+    # A stand-in is filled in like any gap, so one more covariate marks the steps where it stood.
+    reader.numbers[1:] = [each for number in reader.numbers[1:] for each in _marked(number, roles[number.column])]
     for category in reader.categories:
         category.values = category.values[:_MOST_KNOWN_VALUES]
     return reader
@@ -154,7 +162,6 @@ def forecast_problem(table: Table, config: Config) -> Forecasting:
         *describe_times(clock, table, style, groups, mend),
         *table_notes.describe_columns(table, roles, reader),
         *[f"Known ahead: {', '.join(known)}"] * bool(known),
-        *table_notes.hint_at_stand_ins(table, reader.places(), style),
         *note_on_short_series(windows),
     ]
     recipe = Recipe(inputs=inputs, target=Target(task="regression", name=name, center=[0], scale=[1]))
