@@ -29,6 +29,7 @@ from jitnet.training.progress import format_figures
 @click.option("--image-size", type=int, help="The side that image files are scaled to.")
 @click.option("--validation", type=float, help="The fraction to hold out.")
 @click.option("--folds", type=int, help="Average this many models of a table, each without one fold. [default: 6]")
+@click.option("--split", type=click.Choice(["auto", "random"]), help="random ignores copies, IDs and time order.")
 @click.option("--quick", is_flag=True, default=None, help="One small model of a table, in place of the average.")
 @click.option("--time-limit", metavar="SECONDS", type=float, help="For the whole run.")
 @click.option("--class-weight", type=click.Choice(["balanced"]), help="Make rare classes count as much as common ones.")
@@ -71,7 +72,7 @@ def train(
             ranks.on_first(lambda: click.echo(run.prepare(request, began=began)[0].to_yaml().encode(), nl=False))
             return
         folder, metrics = run.train(request, overwrite, ranks, began)
-    for part in ("validation", "test", "baseline", "last_season", "linear"):
+    for part in ("validation", "test", "baseline", "last_season", "linear", "shuffled"):
         if part in metrics:
             click.echo(f"{part}: {format_figures(metrics[part])}")
     if ranks.rank == 0:

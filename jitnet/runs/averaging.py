@@ -1,89 +1,30 @@
-"""A network for each fold, and their average as one."""
+"""One model from several: the average of the folds' networks, blended with the baselines."""
 
 import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from jitnet import ops
-from jitnet.core.errors import ConfigError
 from jitnet.networks.graph import Graph
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.ops.nodes import Input
-from jitnet.runs import building
-from jitnet.runs.examples import Examples, parts_of
-from jitnet.runs.fits import Fits
+from jitnet.ops.nodes import Input, Node
+from jitnet.runs.baselines import LinearModel, constant_outputs
+from jitnet.runs.blending import Blend
+from jitnet.runs.examples import parts_of
 from jitnet.runs.model import Model
 from jitnet.runs.problem import Problem
-from jitnet.training.callbacks import EarlyStopping
-from jitnet.training.trainer import Trainer
+from jitnet.runs.tabular import fixed
 
 _SHARPENINGS = np.geomspace(0.25, 4, 81)
 _MOST_LOGITS = 200_000  # to choose among those with
 
 
-@dataclass(frozen=True)
-class Trained:
-    """The model; and the rows to judge it on, each part with a model that has not trained on it, if there is any."""
-
-    model: Model
-    judges: list[tuple[Model, np.ndarray]]
-    is_held_out: bool
-
-    @property
-    def rows(self) -> np.ndarray:
-        return np.concatenate([rows for _, rows in self.judges])
-
-    def parts(self, data: Problem) -> Iterator[tuple[Model, Examples]]:
-        for model, rows in self.judges:
-            for part in parts_of(len(rows), data.x.shape[1:]):
-                yield model, Examples(data.x[rows[part]], data.y[rows[part]], np.ones(len(rows[part]), bool))
-
-
-def train(fits: Fits, data: Problem, first: Trainer) -> Trained:
-    """`first` trains the first fold's network, or the only one."""
-    config, (training, held_out) = fits.config, data.split
-    x, y = data.x, data.recipe.encode(data.y, data.x)
-    options: dict[str, Any] = {"class_weight": building.class_weights(config, data.recipe.target)}
-    if not data.folds:
-        is_used = None if data.rows == len(x) else np.isin(np.arange(len(x)), np.concatenate(data.split))
-        weights = is_used if data.sample_weight is None else data.sample_weight * (True if is_used is None else is_used)
-        fits.fit(first, x, y, validation=held_out if len(held_out) else None, sample_weight=weights, **options)
-        for each in fits.callbacks:
-            if isinstance(each, EarlyStopping) and each._best_weights and each.best_epoch != len(first.history["loss"]):
-                fits.say(f"The model has the weights of its best epoch, {each.best_epoch}.")
-        model = Model(first.net, data.recipe)
-        return Trained(model, [(model, held_out if len(held_out) else training)], bool(len(held_out)))
-    if data.recipe.target.classifies and internals_of(first.net).probability_links()[0] != "softmax":
-        raise ConfigError("With folds, a classifier must end in a dense layer with one unit for each class.")
-    x, y, nets = (x[training] if len(held_out) else x), y[training], []
-    for fold, rows in enumerate(data.folds):
-        if fits.is_out_of_time:
-            fits.say(f"The time limit leaves {fold} of the {len(data.folds)} folds.")
-            break
-        trainer = building.build_trainer(config, data, fits.ranks.comm, fold) if fold else first
-        title = f"Fold {fold + 1} of {len(data.folds)}"
-        fits.fit(trainer, x, y, title, validation=np.searchsorted(training, rows), **options)
-        nets.append(trainer.net)
-    # Class weights ask for other probabilities than the true ones.
-    sharpening = _sharpening(nets, data) if data.recipe.target.classifies and not config.class_weight else 1.0
-    limits = (y.min(), y.max()) if config.model_is("tabular") else None
-    join = functools.partial(_averaged, data=data, sharpening=sharpening, limits=limits)
-    model = join(nets)
-    judges = (
-        [(model, held_out)]
-        if len(held_out)
-        else [(join([net]), rows) for net, rows in zip(nets, data.folds, strict=False)]
-    )
-    return Trained(model, judges, True)
-
-
-def _sharpening(nets: Sequence[Network], data: Problem) -> float:
+def choose_sharpening(nets: Sequence[Network], data: Problem) -> float:
     """The factor on the logits that gives the held-out rows their highest likelihood: the inverse of a temperature."""
     every = 1 + len(data.x) * len(data.recipe.target.classes) // _MOST_LOGITS
     parts = [rows[::every] for rows in data.folds[: len(nets)]]
@@ -94,17 +35,56 @@ def _sharpening(nets: Sequence[Network], data: Problem) -> float:
     return float(_SHARPENINGS[np.argmin(losses + np.log(_SHARPENINGS) ** 2)])  # which few rows move little
 
 
-def _averaged(nets: Sequence[Network], data: Problem, sharpening: float, limits: tuple[float, float] | None) -> Model:
-    """A classifier's output is the logarithm of the mean probabilities. Other outputs are held within the limits."""
-    x, members = Input(data.x.shape[1:]), [net.copy() for net in nets]
-    outputs = [member(x) for member in members]
-    if data.recipe.target.classifies:
-        y = ops.logsumexp(ops.stack([ops.log_softmax(each * sharpening) for each in outputs], 1), 1) - math.log(
-            len(nets)
-        )
-    else:
-        y = functools.reduce(operator.add, outputs) / len(nets)
-        y = ops.clip(y, *map(float, limits)) if limits else y
-    net = Graph(x, y, seed=nets[0].seed, dtype=nets[0].dtype, device=nets[0].device)
-    internals_of(net).recipe = data.recipe.model_dump(mode="json")
-    return Model(net, data.recipe)
+@dataclass(frozen=True)
+class Ensemble:
+    """Networks and linear models, with the rows to score them on. `data.split[0]` gives the constant and the bounds."""
+
+    data: Problem
+    nets: Sequence[Network]
+    linear: Sequence[LinearModel]
+    rows: np.ndarray
+    sharpening: float | None  # of a classifier's logits; None to leave a single network as it is
+    is_bounded: bool  # whether a regression's answers stay within the range of the training targets
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        target, known = self.data.recipe.target, self.data.y[self.data.split[0]]
+        if target.classifies or not self.is_bounded:
+            return None
+        return float(target.outputs_for(known.min())[0]), float(target.outputs_for(known.max())[0])
+
+    def model(self, blend: Blend) -> Model:
+        first = self.nets[0]
+        net = first if self.sharpening is None and blend.weights[0] == 1 else self._graph(blend)
+        internals_of(net).recipe = self.data.recipe.model_dump(mode="json")
+        return Model(net, self.data.recipe)
+
+    def outputs(self) -> np.ndarray:
+        """(members, rows, outputs), in the order of a blend's weights."""
+        x, net = self.data.x, self._graph(Blend((1.0,)))
+        own = np.concatenate([net.predict(x[self.rows[part]]) for part in parts_of(len(self.rows), x.shape[1:])])
+        constant = np.broadcast_to(constant_outputs(self.data), own.shape)
+        return np.stack([own, constant, *(each.outputs(x, self.rows) for each in self.linear)]).astype(np.float64)
+
+    def _graph(self, blend: Blend) -> Graph:
+        x, first = Input(self.data.x.shape[1:]), self.nets[0]
+        members = zip(blend.weights, (self._average, self._constant, *self.linear), strict=False)
+        y = self._mixture([(weight, member(x)) for weight, member in members if weight])
+        y = ops.clip(y, *self.bounds) if self.bounds and blend.is_bounded and blend.weights[0] < 1 else y
+        return Graph(x, y, seed=first.seed, dtype=first.dtype, device=first.device)
+
+    def _average(self, x: Node) -> Node:
+        outputs = [net.copy()(x) for net in self.nets]
+        if self.data.recipe.target.classifies:
+            outputs = [ops.log_softmax(each * (self.sharpening or 1.0)) for each in outputs]
+        y = self._mixture([(1 / len(outputs), each) for each in outputs])
+        return ops.clip(y, *self.bounds) if self.bounds else y
+
+    def _constant(self, x: Node) -> Node:
+        return ops.zeros_like(x[:, :1]) + fixed(constant_outputs(self.data))
+
+    def _mixture(self, parts: Sequence[tuple[float, Node]]) -> Node:
+        """The weighted mean of values; or for log-probabilities, the logarithm of the mean probabilities."""
+        if self.data.recipe.target.classifies:
+            return ops.logsumexp(ops.stack([each + math.log(weight) for weight, each in parts], 1), 1)
+        return functools.reduce(operator.add, (weight * each for weight, each in parts))

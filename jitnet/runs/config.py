@@ -16,6 +16,7 @@ from jitnet.data.tables.cells import TextStyle
 from jitnet.runs.yaml_files import read_yaml
 from jitnet.storage.files import PathLike
 
+ROW_KEYS = ("split", "target_scale", "blend")  # for a table in which each row is a sample
 TABLE_KEYS = (
     "drop",
     "categorical",
@@ -27,6 +28,7 @@ TABLE_KEYS = (
     "season",
     "known",
     "folds",
+    *ROW_KEYS,
     "encoding",
     "header",
     "decimal",
@@ -67,6 +69,9 @@ class Config(pydantic.BaseModel):
     validation: float | None = Field(default=None, ge=0, lt=1)
     folds: int | None = Field(default=None, ge=1, le=100)
     quick: bool | None = None
+    split: Literal["auto", "random"] | None = None
+    target_scale: Literal["linear", "log"] | None = None
+    blend: bool | None = None
     model: Any = None
     freeze: list[str | int] = []
     loss: Any = None
@@ -92,6 +97,12 @@ class Config(pydantic.BaseModel):
 
     def model_is(self, kind: str) -> bool:
         return kind in (self.model, isinstance(self.model, Mapping) and self.model.get("type"))
+
+    @property
+    def has_usual_loss(self) -> bool:
+        """Whether training aims at the mean or at the true probabilities, as the baselines do."""
+        kind = self.loss.get("type") if isinstance(self.loss, Mapping) else self.loss
+        return kind in (None, "mse", "cross_entropy") and not self.class_weight
 
     def text_style(self) -> TextStyle:
         missing, sheet = tuple(map(str, self.missing)), None if self.sheet is None else str(self.sheet)

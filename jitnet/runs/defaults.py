@@ -73,7 +73,6 @@ def complete(config: Config, data: Problem) -> Config:
         chosen["model"].append({"type": "dense", "units": len(target.classes or target.center)})
         if data.scaling == "window" and target.last is not None:
             chosen["model"][-1]["init"] = "zeros"  # so that it starts as its linear path
-    for_rare = ["roc_auc", "average_precision"] * (target.rare is not None)
     patience = max(10, (config.epochs or chosen["epochs"]) // 2)
     stops_early = (len(data.split[1]) or data.folds) and (config.model is None or is_tabular)
     chosen |= {
@@ -82,9 +81,15 @@ def complete(config: Config, data: Problem) -> Config:
         "augment": data.default_augment,
         "validation": validation_fraction(config, data.rows),
         "loss": chosen.get("loss", "cross_entropy" if target.classifies else "mse"),
-        "metrics": ["accuracy", *for_rare] if target.classifies else ["rmse", "mae", "r2"],
+        "metrics": target.usual_metrics,
         "callbacks": [{"type": "early_stopping", "patience": patience}] * bool(stops_early),
         "scaling": data.scaling,
         "threads": get_threads(),
     }
+    if data.recipe.inputs.kind == "table" and not config.window:
+        chosen |= {
+            "split": "auto",
+            "target_scale": "log" if target.logarithm else "linear",
+            "blend": is_tabular and config.has_usual_loss,
+        }
     return config.with_defaults(chosen)

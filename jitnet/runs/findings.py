@@ -5,17 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.data.tables.features import MOST_CATEGORIES, TableInputs
-from jitnet.networks.probabilities import apply_link
-from jitnet.runs import linear
-from jitnet.runs.averaging import Trained
-from jitnet.runs.examples import parts_of
+from jitnet.data.tables.features import TableInputs
+from jitnet.runs.baselines import constant_name
 from jitnet.runs.problem import Problem
 from jitnet.runs.scoring import Scores
+from jitnet.runs.training import Trained
 
 _ROWS_TRIED = 2000
 _COLUMNS_SHUFFLED = 40
-_MOST_LINEAR_CLASSES = 200
 _GIVEAWAY = 0.005  # of the target's variance, left by one column
 
 
@@ -35,25 +32,15 @@ def _wanted(data: Problem, rows: np.ndarray) -> np.ndarray:
 
 def _figures(data: Problem, answers: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
     scores = Scores(data.recipe.target, data.recipe.metrics)
-    scores.add(np.broadcast_to(answers, (len(rows), answers.shape[-1])), data.y[rows])
+    scores.add(answers, data.y[rows])
     return scores.figures()
-
-
-def _baseline(data: Problem, rows: np.ndarray) -> tuple[str, np.ndarray]:
-    """The name and the answers of a model that has learned nothing from the inputs."""
-    target, known = data.recipe.target, data.y[data.split[0]]
-    if target.classifies:
-        return "always the commonest class", np.bincount(known, minlength=len(target.classes)) / len(known)
-    if target.last is None:
-        return "always the mean", known.mean(0)
-    return "the last known value", data.recipe.last_values(data.x)[rows]
 
 
 def examine(data: Problem, trained: Trained, answers: np.ndarray, is_weighted: bool) -> Findings:
     """`answers` are the model's for the rows that it is judged on. With class weights, all classes count alike."""
     rows, inputs, classes = trained.rows, data.recipe.inputs, data.recipe.target.classes
-    name, plain = _baseline(data, rows)
-    found = Findings(name, {"baseline": _figures(data, plain, rows)})
+    name, plain = constant_name(data.recipe.target), trained.baselines["baseline"]
+    found = Findings(name, {key: _figures(data, each, rows) for key, each in trained.baselines.items()})
     wanted, weights = (
         _wanted(data, rows),
         np.ones(len(rows)) if data.sample_weight is None else data.sample_weight[rows],
@@ -64,8 +51,6 @@ def examine(data: Problem, trained: Trained, answers: np.ndarray, is_weighted: b
     if trained.is_held_out and own >= 0.98 * theirs:
         found.warnings.append(f"The model does no better than its baseline, {name}.")
     if isinstance(inputs, TableInputs):
-        if len(classes) <= _MOST_LINEAR_CLASSES:
-            found.figures["linear"] = _figures(data, _linear_answers(data, inputs, trained), rows)
         left, places = _left_by_each_column(data, inputs), inputs.places()
         tried = sorted(left, key=left.__getitem__)
         found.importance = _importance(data, trained, {name: places[name] for name in tried[:_COLUMNS_SHUFFLED]})
@@ -76,44 +61,6 @@ def examine(data: Problem, trained: Trained, answers: np.ndarray, is_weighted: b
                 if left[name] < _GIVEAWAY
             ]
     return found
-
-
-def _linear_answers(data: Problem, inputs: TableInputs, trained: Trained) -> np.ndarray:
-    """Ridge or logistic regression. Unless it is tiny, a table is fitted only twice, without half of the folds each."""
-    plain, sizes = (
-        inputs.width - len(inputs.categories),
-        [min(len(c.values), MOST_CATEGORIES) for c in inputs.categories],
-    )
-
-    def features(rows: np.ndarray) -> np.ndarray:
-        x = data.x[rows]
-        parts = [x[..., :plain], *(x[..., plain + i, None] == np.arange(size) for i, size in enumerate(sizes))]
-        return np.concatenate(parts, -1).reshape(len(rows), -1)
-
-    def fitted_without(judged: np.ndarray) -> np.ndarray:
-        known = np.setdiff1d(data.split[0], judged) if trained.is_held_out else data.split[0]
-        known = linear.affordable(known, width := features(known[:1]).size, 10_000)
-        x = features(known)
-        mean, spread = x.mean(0), np.where(x.std(0) > 1e-6, x.std(0), np.inf)
-        x, classes = np.c_[(x - mean) / spread, np.ones(len(x))], len(data.recipe.target.classes)
-        if classes:
-            weights = linear.logistic(x, data.y[known], classes)
-        else:
-            y = data.recipe.encode(data.y[known], data.x[known])
-            weights, _ = linear.ridge(x, y - y.mean(), linear.two_stretches(len(x)))
-            weights[-1] += y.mean()
-        answers = []
-        for part in parts_of(len(judged), (width,)):
-            outputs = (features(judged[part]) - mean) / spread @ weights[:-1] + weights[-1]
-            answers.append(
-                apply_link("softmax", outputs) if classes else data.recipe.decode(outputs, data.x[judged[part]])
-            )
-        return np.concatenate(answers)
-
-    parts = [rows for _, rows in trained.judges]
-    if data.x[0].size * data.rows > 1e5 and len(parts) > 2:
-        parts = [np.concatenate(half) for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :])]
-    return np.concatenate([*map(fitted_without, parts)])
 
 
 def _left_by_each_column(data: Problem, inputs: TableInputs) -> dict[str, float]:

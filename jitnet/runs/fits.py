@@ -1,8 +1,9 @@
 """The calls of `fit` that make up one run, with their checkpoints and their shared time limit."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from jitnet.training.trainer import Trainer
 
 _TRIAL_STEPS = 10
 _LINES_FOR_A_FIT = 4  # if there are several fits
+_BACKTEST = -1  # the number of its checkpoint, which is fixed since a time limit may cut the folds before it
 
 
 def deadline_of(config: Config, began: float) -> float:
@@ -79,9 +81,19 @@ class Fits:
     def is_out_of_time(self) -> bool:
         return bool(self.histories) and self.ranks.gather(time.monotonic() >= self._deadline)[0]
 
-    def fit(self, trainer: Trainer, x: np.ndarray, y: np.ndarray, title: str = "", **options: Any) -> None:
-        """One of several has a title, and says less."""
-        config, number = self.config, len(self.histories)
+    @contextlib.contextmanager
+    def leaving_time(self, share: float) -> Iterator[None]:
+        """The fits within end early enough to leave this share of the remaining time."""
+        deadline, now = self._deadline, time.monotonic()
+        self._deadline = now + (1 - share) * (deadline - now)
+        yield
+        self._deadline = deadline
+
+    def fit(
+        self, trainer: Trainer, x: np.ndarray, y: np.ndarray, title: str = "", is_backtest: bool = False, **options: Any
+    ) -> None:
+        """One of several has a title, and says less. A backtest is no part of the model, so it adds no history."""
+        config, number = self.config, _BACKTEST if is_backtest else len(self.histories)
         assert config.epochs
         assert config.batch_size
         self.callbacks = building.build_callbacks(config)
@@ -99,7 +111,13 @@ class Fits:
             resume=self._is_resumed,
             **options,
         )
-        self.histories.append(history)
+        if not is_backtest:
+            self.histories.append(history)
+
+    def finish(self) -> None:
+        """A finished run keeps only the checkpoints of its model."""
+        if self._folder:
+            (self._folder / checkpoint_name(_BACKTEST)).unlink(missing_ok=True)
 
 
 def mean_history(histories: Sequence[dict[str, list[Any]]]) -> dict[str, list[Any]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,13 @@ _SMALL_SET = 10_000
 _MOST_CLASSES = 10_000
 _FEW_WHOLE_NUMBERS = 10
 _RARE = 0.25  # of an equal share
+
+
+class Backtest(NamedTuple):
+    """For a table in time order: a split of the earlier rows to train one more network on, and the rows to score."""
+
+    split: splits.Split
+    later: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Problem:
     folds: Sequence[np.ndarray] = ()  # if there are any, they divide the training rows, and each has a model of its own
     sample_weight: np.ndarray | None = None
     scaling: str | None = None  # of a time series
+    backtest: Backtest | None = None
 
     @property
     def rows(self) -> int:

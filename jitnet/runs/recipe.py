@@ -54,8 +54,16 @@ class SeriesInputs(Stored):
         return self.window + 1 + self.covariates * self.recent + self.known_count * self.steps + 2 * len(self.cycles)
 
 
+class Logarithm(Stored):
+    """For z = center + scale × output, the answer is smearing × exp(z), held within the bounds, minus the offset."""
+
+    offset: float
+    bounds: tuple[pydantic.PositiveFloat, pydantic.PositiveFloat]
+    smearing: float = pydantic.Field(default=1, gt=0)  # turns the geometric mean that exp gives into the mean
+
+
 class Target(Stored):
-    """For regression, the answer is center + scale × output, for each output.
+    """For regression, the answer is center + scale × output, for each output, unless that is a `logarithm`.
 
     In a time series it is a change: `last` is the index of the target among the inputs' numbers, whose value in the
     window's last row is added.
@@ -68,10 +76,30 @@ class Target(Stored):
     scale: list[float] = []
     last: int | None = pydantic.Field(default=None, ge=0)
     rare: int | None = pydantic.Field(default=None, ge=0)  # the rarest class, if it is rare
+    logarithm: Logarithm | None = None
 
     @property
     def classifies(self) -> bool:
         return self.task == "classification"
+
+    @property
+    def usual_metrics(self) -> list[str]:
+        if not self.classifies:
+            return ["rmse", "mae", "r2"]
+        return ["accuracy"] if self.rare is None else ["accuracy", "roc_auc", "average_precision"]
+
+    def values_for(self, outputs: np.ndarray) -> np.ndarray:
+        values = outputs.astype(np.float64) * self.scale + self.center
+        if not (logarithm := self.logarithm):
+            return values
+        return np.exp((values + np.log(logarithm.smearing)).clip(*np.log(logarithm.bounds))) - logarithm.offset
+
+    def outputs_for(self, values: Any, *, is_smeared: bool = True) -> np.ndarray:
+        """The inverse of `values_for`. A network learns targets that are not smeared."""
+        if logarithm := self.logarithm:
+            positive = np.maximum(values + logarithm.offset, logarithm.bounds[0])
+            values = np.log(positive / (logarithm.smearing if is_smeared else 1))
+        return (values - np.array(self.center)) / self.scale
 
     @property
     def labels(self) -> np.ndarray:
@@ -84,6 +112,11 @@ class Target(Stored):
         if not all(is_plain) or np.isnan(numbers).any():
             return np.array(self.classes)
         return numbers.astype(np.int64) if (numbers == np.rint(numbers)).all() else numbers
+
+
+def smearing_factor(target: Target, errors: np.ndarray) -> float:
+    """Duan's estimate from the errors of encoded logarithms. The extreme ones are clipped, or one could decide it."""
+    return float(np.exp(target.scale[0] * errors.clip(*np.quantile(errors, (0.01, 0.99)))).mean())
 
 
 class Recipe(Stored):
@@ -122,7 +155,7 @@ class Recipe(Stored):
 
     def encode(self, y: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Class indices, or values (n, outputs), as the network is to learn them."""
-        return y if self.target.classifies else (y - self.last_values(x) - self.target.center) / self.target.scale
+        return y if self.target.classifies else self.target.outputs_for(y - self.last_values(x), is_smeared=False)
 
     def decode(self, outputs: np.ndarray, x: np.ndarray) -> np.ndarray:
-        return outputs.astype(np.float64) * self.target.scale + self.target.center + self.last_values(x)
+        return self.target.values_for(outputs) + self.last_values(x)

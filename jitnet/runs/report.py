@@ -31,11 +31,13 @@ class Report:
 
     def html(self, history: Mapping[str, list[Any]], metrics: Mapping[str, Any], summary: str, config: str) -> str:
         part = "validation" if len(self.data.split[1]) else "out-of-fold" if self.data.folds else "training"
+        part = "later" if self.data.backtest else part
         target, findings = self.data.recipe.target, self.findings
         drawn = [name for name in history if not name.startswith(("val_", "lr")) and np.ndim(history[name][0]) == 0]
         comparison = "Confusion matrix" if target.classifies else "Predicted against true"
-        labels = {"validation": part.capitalize(), "test": "Test"}
+        labels = {"validation": "Later rows" if self.data.backtest else part.capitalize(), "test": "Test"}
         labels |= {"baseline": f"Baseline on the {part} rows: {findings.baseline_name}", "linear": "A linear model"}
+        labels |= {"shuffled": "Held-out rows from all times"}
         results = figures_table({label: metrics[key] for key, label in labels.items() if key in metrics})
         true = self.data.y[self.rows]
         sections = {

@@ -7,10 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from jitnet.core.errors import ConfigError
+from jitnet.data.sources import kind_of
+from jitnet.data.tables.features import TableInputs
+from jitnet.networks.loading import damage_explained
 from jitnet.runs import config as configs
 from jitnet.runs.assignments import parse_assignment
 from jitnet.runs.config import Config
 from jitnet.runs.folder import CHECKPOINT, CONFIG, latest_run, run_name
+from jitnet.runs.recipe import Recipe, SeriesInputs
+from jitnet.storage.archive import read_archive
+from jitnet.storage.migration import migrate_run_config
 
 # The checkpoint itself notices other data.
 _MAY_CHANGE = ("epochs", "threads", "device", "precision", "test", "data", "time_limit", "quick")
@@ -22,11 +28,7 @@ class Request:
     inner_values: dict[str, Any]  # from --set with dotted keys, which apply once the defaults are filled in
     out: Path | None
     earlier: Config | None  # of the run that is resumed
-
-    @property
-    def is_of_first_release(self) -> bool:
-        """Whether it resumes a series that was begun with missing values as the mean, and must go on so."""
-        return bool(self.earlier and self.earlier.window and not (self.earlier.scaling or self.earlier.forecast))
+    earlier_inputs: TableInputs | None = None  # how that run has read its table, and must go on reading it
 
     def require_unchanged(self, config: Config) -> None:
         for key in Config.model_fields if self.earlier else ():
@@ -55,6 +57,7 @@ def make_request(
         )
     if resume and out and (out / CONFIG).exists():
         stored = configs.read_settings(out / CONFIG)
+        stored = migrate_run_config(stored, is_table=kind_of(str(settings.get("data", stored.get("data")))) == "table")
         earlier = configs.checked(stored, {key: f"{out / CONFIG}: {key}" for key in stored})
         # A value that --set reaches into is stored with that change made.
         changed = {key.split(".")[0] for key in inner}
@@ -63,4 +66,15 @@ def make_request(
         )
     elif resume and not (file or "data" in settings):
         raise ConfigError(f"There is no run to resume in {out or 'runs'}.")
-    return Request(config, inner, out, earlier)
+    return Request(config, inner, out, earlier, _stored_inputs(out / CHECKPOINT) if out and earlier else None)
+
+
+def _stored_inputs(checkpoint: Path) -> TableInputs | None:
+    if not checkpoint.exists():
+        return None
+    contents = read_archive(checkpoint)[1]
+    with damage_explained(checkpoint):
+        inputs = Recipe.model_validate(contents["recipe"]).inputs if "recipe" in contents else None
+    if isinstance(inputs, SeriesInputs):
+        return inputs.table
+    return inputs if isinstance(inputs, TableInputs) else None

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,10 @@ from jitnet.core.threads import set_threads
 from jitnet.data.sources import kind_of
 from jitnet.data.tables.table import Table
 from jitnet.networks.internals import internals_of
-from jitnet.runs import averaging, building, defaults, findings, report
+from jitnet.runs import building, defaults, findings, report, training
 from jitnet.runs.array_problem import array_problem
 from jitnet.runs.assignments import with_inner_values
-from jitnet.runs.config import TABLE_KEYS, Config
+from jitnet.runs.config import ROW_KEYS, TABLE_KEYS, Config
 from jitnet.runs.examples import Examples
 from jitnet.runs.fits import Fits, deadline_of, mean_history, within_deadline
 from jitnet.runs.folder import CHECKPOINT, MODEL, RunFolder, claim, run_name
@@ -54,6 +55,9 @@ def _checked(config: Config) -> Config:
             raise ConfigError(f"--{key} needs --{needed}: {reason}.")
     if (config.folds or 1) > 1 and (config.window or config.forecast):
         raise ConfigError("--folds would train on the future, so it cannot go with --window or --forecast.")
+    for key in ROW_KEYS if config.window or config.forecast else ():
+        if getattr(config, key) is not None:
+            raise ConfigError(f"{key} is not for time series, so it cannot go with --window or --forecast.")
     if config.threads:
         set_threads(config.threads)
     return config
@@ -66,6 +70,7 @@ def _completed(
     config = with_inner_values(defaults.complete(config, data), request.inner_values)
     if config.time_limit and not request.config.epochs:
         rows, samples = data.split[0][:2000], len(data.split[0]) * max(1, len(data.folds) - 1)
+        samples += len(data.backtest.split[0]) if data.backtest else 0
         x, y = data.x[rows], data.recipe.encode(data.y[rows], data.x[rows])
         config = ranks.on_first(
             lambda: within_deadline(config, deadline, building.build_trainer(config, data, None), x, y, samples)
@@ -80,14 +85,14 @@ def _completed(
     return config, trainer
 
 
-def train_in_memory(table: Table, config: Config, began: float, is_shown: bool) -> tuple[averaging.Trained, Problem]:
+def train_in_memory(table: Table, config: Config, began: float, is_shown: bool) -> tuple[training.Trained, Problem]:
     """What `train` does with a table, without a file or a run folder."""
     request, config = Request(config, {}, None, None), defaults.for_a_table(config)
     data, deadline = table_problem(table, config), deadline_of(config, began)
     config, first = _completed(request, config, data, deadline, ALONE)
     fits = Fits(config, deadline, is_shown=is_shown)
     fits.say("\n".join(data.notes))
-    return averaging.train(fits, data, first), data
+    return training.train(fits, data, first), data
 
 
 def prepare(request: Request, ranks: Ranks = ALONE, began: float | None = None) -> tuple[Config, Any, Trainer]:
@@ -95,13 +100,14 @@ def prepare(request: Request, ranks: Ranks = ALONE, began: float | None = None) 
     config = _checked(request.config)
     deadline = deadline_of(config, time.monotonic() if began is None else began)
     if config.forecast:
-        return forecasts.prepare(request, read_table(config), deadline, ranks)
+        return forecasts.prepare(request, read_table(config, request.earlier_inputs), deadline, ranks)
     if kind_of(config.data) != "table":
         data = array_problem(building.with_model_needs(config))
     elif config.window:
-        data = window_problem(read_table(config), config, fills=not request.is_of_first_release)
+        data = window_problem(read_table(config, request.earlier_inputs), config, request.earlier_inputs)
     else:
-        data = table_problem(read_table(config), config := defaults.for_a_table(config))
+        table = read_table(config, request.earlier_inputs)
+        data = table_problem(table, config := defaults.for_a_table(config), request.earlier_inputs)
     config, trainer = _completed(request, config, data, deadline, ranks)
     return config, data, trainer
 
@@ -146,7 +152,7 @@ def _train(fits: Fits, data: Problem, first: Trainer, folder: RunFolder) -> dict
     summary = str(first.net.summary())
     is_in_ops = config.model_is("tabular") or data.scaling == "window"  # too many lines for a terminal
     fits.say("\n".join([*data.notes, *[summary] * (not is_in_ops)]))
-    trained = averaging.train(fits, data, first)
+    trained = training.train(fits, data, first)
     if fits.ranks.rank:
         return {}
     folder.begin(config.to_yaml(), is_resumed=True)
@@ -156,6 +162,8 @@ def _train(fits: Fits, data: Problem, first: Trainer, folder: RunFolder) -> dict
     if trained.is_held_out:
         # Measured again, since early stopping may have gone back to an earlier epoch's weights
         metrics["validation"] = score_each(trained.parts(data))
+    if trained.shuffled:
+        metrics["shuffled"] = score_each(trained.parts(data, trained.shuffled))
     if test:
         metrics["test"] = trained.model.score(test_examples())
     answers = np.concatenate([model.answers(part.x) for model, part in trained.parts(data)])
@@ -164,7 +172,10 @@ def _train(fits: Fits, data: Problem, first: Trainer, folder: RunFolder) -> dict
     for warning in found.warnings:
         say(warning)
     folder.write_figures(history := mean_history(fits.histories), metrics)
-    page = report.Report(run_name(config.data), data, trained.rows, answers, found)
+    page = report.Report(
+        run_name(config.data), replace(data, notes=data.notes + trained.notes), trained.rows, answers, found
+    )
     summary = f"The average of {len(fits.histories)} networks like this one:\n\n" * bool(data.folds) + summary
     folder.write("report.html", page.html(history, metrics, summary, config.to_yaml()))
+    fits.finish()
     return metrics

@@ -5,17 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from jitnet.data import splits
-from jitnet.data.tables.cells import TextStyle, number_text
+from jitnet.data.tables.cells import number_text
 from jitnet.data.tables.features import MOST_CATEGORIES, TableInputs
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
-from jitnet.runs.config import Config
 
 NAMES_SHOWN = 30
 
 
-def describe_rows(table: Table, split: splits.Split, folds: int, skipped: dict[str, int], config: Config) -> str:
-    how = "the last in time" if config.window else "whole groups" if config.group is not None else "at random"
+def describe_rows(table: Table, split: splits.Split, folds: int, how: str, skipped: dict[str, int]) -> str:
     uses = [f"of which {len(split[1]):,} are held out for validation"] * bool(len(split[1]) or not folds)
     uses += [f"{'the rest ' * bool(uses)}in {folds} folds, each held out from one model"] * bool(folds)
     text = f"Rows: {sum(map(len, split)):,} used, {', '.join(uses)} ({how})"
@@ -54,29 +52,18 @@ def describe_columns(table: Table, roles: dict[str, Role], inputs: TableInputs) 
 
 def _describe_stand_ins(table: Table, roles: Mapping[str, Role]) -> list[str]:
     targets = {name: [each.value for each in found if each.cells] for name, found in table.stand_ins.items()}
-    columns: dict[float, list[str]] = {}
+    dates = {name for name, role in roles.items() if role.kind == "date"}
+    columns: dict[str, list[str]] = {}
     for name, values in ({name: role.stand_ins for name, role in roles.items()} | targets).items():
         for value in values:
-            columns.setdefault(value, []).append(f"the target {name}" if name in targets else name)
+            text = str(np.datetime64(int(value // 1), "D")) if name in dates else number_text(value)
+            columns.setdefault(text, []).append(f"the target {name}" if name in targets else name)
     found = [
-        f"{number_text(value)} in {', '.join(names[:5])}" + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
-        for value, names in columns.items()
+        f"{text} in {', '.join(names[:5])}" + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+        for text, names in columns.items()
     ]
     if not found:
         return []
-    return [f'Taken as missing values: {"; ".join(found)}. To keep them as numbers, add --missing=""']
+    return [f'Taken as missing values: {"; ".join(found)}. To keep them as they are, add --missing=""']
 
 
-
-
-def hint_at_forecasts(table: Table, inputs: TableInputs, style: TextStyle) -> list[str]:
-    """For a table whose rows mostly follow each other by one step of time."""
-    for name in list(inputs.date_orders)[:1]:
-        steps = np.diff(inputs.dates(table, name, style))
-        steps = np.abs(steps[np.abs(steps) > 0])
-        if len(steps) >= 10 and np.mean(np.abs(steps / np.median(steps) - 1) < 0.1) > 0.7:
-            return [
-                f"The rows follow each other in {name!r}, and a model that is tested between them will do worse on "
-                "later ones. To predict the future, add --forecast STEPS."
-            ]
-    return []

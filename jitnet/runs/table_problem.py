@@ -19,31 +19,27 @@ from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Recipe
 from jitnet.runs.scaled_windows import relative_columns, series_weights
 from jitnet.runs.table_columns import clock_of, missing_targets, read_target, roles_of, target_column
+from jitnet.runs.table_split import split_table
+from jitnet.runs.target_scale import with_chosen_scale
 
 _FEWEST_ROWS = 5
 
 
-def table_problem(table: Table, config: Config) -> Problem:
-    """Each row with a target is a sample."""
+def table_problem(table: Table, config: Config, earlier: TableInputs | None = None) -> Problem:
+    """Each row with a target is a sample. A resumed run passes its `earlier` inputs, which are not fitted again."""
     is_missing = missing_targets(table, config)
     skipped = {**table.skipped, "no target": int(is_missing.sum())}
     read = _Reading(table.take(~is_missing) if is_missing.any() else table, config)
-    table, labels, groups = read.table, read.y if read.classes else None, None
-    if config.group is not None:
-        groups = table[config.group].groups()[0]
-        groups = np.where(groups < 0, -1 - np.arange(len(groups)), groups)  # rows without one have nothing in common
-    split, folds = problem.split_rows(config, len(table), labels, groups), []
-    if config.folds and config.folds > 1:
-        folds = splits.folds_of(split[0], config.folds, splits.split_rng(config.seed), labels, groups)
-    inputs = read.inputs(split[0], is_robust=config.model_is("tabular"))
-    target = read.class_target or problem.value_target(read.name, read.y[split[0]])
-    x = inputs.matrix(table, read.style, config.dtype)
-    hints = table_notes.hint_at_forecasts(table, inputs, read.style) if not read.classes else []
-    return read.problem(x, Recipe(inputs=inputs, target=target), split, skipped, hints, folds)
+    chosen = split_table(read.table, read.y, read.roles, config)
+    inputs = earlier or read.inputs(chosen.split[0], is_robust=config.model_is("tabular"))
+    target = read.class_target or problem.value_target(read.name, read.y[chosen.split[0]])
+    x, how = inputs.matrix(read.table, read.style, config.dtype), "whole groups" if chosen.is_grouped else "at random"
+    data = read.problem(x, Recipe(inputs=inputs, target=target), chosen.split, how, skipped, chosen.notes, chosen.folds)
+    return with_chosen_scale(replace(data, backtest=chosen.backtest), config)
 
 
-def window_problem(table: Table, config: Config, fills: bool = True) -> Problem:
-    """Each sample is the window of rows before a target. Without `fills`, missing values and gaps go unheeded."""
+def window_problem(table: Table, config: Config, earlier: TableInputs | None = None) -> Problem:
+    """Each sample is the window of rows before a target."""
     assert config.window
     skipped, groups = dict(table.skipped), np.zeros(len(table), int)
     if config.group is not None:
@@ -53,18 +49,20 @@ def window_problem(table: Table, config: Config, fills: bool = True) -> Problem:
     clock = clock_of(table, config, read.roles, groups)
     has_target, needed = read.y >= 0 if read.classes else ~np.isnan(read.y[:, 0]), config.window + horizon - 1
     split = _split_in_time(table, config, has_target, groups, needed)
-    scaling, relative = _scaling(read, config, groups) if fills else ("training", {})
+    scaling, relative = _scaling(read, config, groups)
     if scaling == "window" and clock and clock.form != "date" and read.roles[clock.column].kind == "number":
         read.roles[clock.column] = Role("left out", "the time")  # a forecast lies beyond all of its values
     group = None if config.group is None else table[config.group].name
     fitted_on = np.setdiff1d(np.arange(len(table)), split[1])
-    inputs = read.inputs(fitted_on, window=config.window, horizon=horizon, group=group, clock=clock, fills=fills)
+    inputs = earlier or read.inputs(
+        fitted_on, window=config.window, horizon=horizon, group=group, clock=clock, fills=True
+    )
     for number in inputs.numbers:
         if number.column in relative:
             number.center, number.scale, number.relative = 0.0, relative[number.column], True
     last = next((index for index, number in enumerate(inputs.numbers) if number.column == read.name), None)
     rows = inputs.matrix(table, read.style, config.dtype)
-    steps = clock.in_steps(inputs.times(table, read.style)) if clock else np.zeros(len(table))
+    steps = inputs.clock.in_steps(inputs.times(table, read.style)) if inputs.clock else np.zeros(len(table))
     is_whole = rows_before(inputs, rows, groups, steps, last)[0] >= needed
     training, validation = (part[is_whole[part]] for part in split)
     if len(training) < min(_FEWEST_ROWS, len(split[0])):
@@ -85,8 +83,8 @@ def window_problem(table: Table, config: Config, fills: bool = True) -> Problem:
     notes = describe_times(clock, table, read.style, groups, "No window reaches across one.")
     if relative:
         notes.append(f"The series differ in size, so each window scales these by itself: {', '.join(relative)}")
-    data = read.problem(x, recipe, (training, validation), skipped, notes)
-    return replace(data, sample_weight=weights, scaling=scaling if fills else None)
+    data = read.problem(x, recipe, (training, validation), "the last in time", skipped, notes)
+    return replace(data, sample_weight=weights, scaling=scaling)
 
 
 class _Reading:
@@ -112,8 +110,8 @@ class _Reading:
         return inputs
 
     def problem(
-        self, x: np.ndarray, recipe: Recipe, split: splits.Split, skipped: dict[str, int], more_notes: list[str],
-        folds: list[np.ndarray] | None = None,
+        self, x: np.ndarray, recipe: Recipe, split: splits.Split, how: str, skipped: dict[str, int],
+        more_notes: list[str], folds: list[np.ndarray] | None = None,
     ) -> Problem:  # fmt: skip
         table, y, classes, inputs = self.table, self.y, self.classes, recipe.inputs
         assert isinstance(inputs, TableInputs)
@@ -125,7 +123,7 @@ class _Reading:
             )
 
         notes = [
-            table_notes.describe_rows(table, split, len(folds or ()), skipped, self._config),
+            table_notes.describe_rows(table, split, len(folds or ()), how, skipped),
             *problem.describe_target(recipe.target, used, self._config, self._is_numeric and not (used % 1).any()),
             *table_notes.describe_columns(table, self.roles, inputs),
             *more_notes,

@@ -90,7 +90,7 @@ def _knots(values: np.ndarray, pieces: int) -> np.ndarray:
     return np.pad(distinct, (0, pieces + 1 - len(distinct)), "edge")
 
 
-def _fixed(values: np.ndarray) -> Parameter:
+def fixed(values: np.ndarray) -> Parameter:
     return Parameter(values.shape, values, learned=False)
 
 
@@ -100,10 +100,10 @@ class _Pieces(Module):
     def __init__(self, samples: np.ndarray, codes: int, pieces: int, rng: np.random.Generator) -> None:
         knots = np.array([_knots(column, pieces) for column in samples.T]).T
         widths = np.diff(knots, axis=0)
-        self.starts, self.slopes = _fixed(knots[:-1]), _fixed((widths > 1e-6) / np.maximum(widths, 1e-6))
+        self.starts, self.slopes = fixed(knots[:-1]), fixed((widths > 1e-6) / np.maximum(widths, 1e-6))
         self.shape = samples.shape[1], pieces + 1, codes
         self.rises = Parameter(self.shape, 0.0)
-        self.tilts = _fixed(rng.normal(0, 0.5, (samples.shape[1], 1, codes)))
+        self.tilts = fixed(rng.normal(0, 0.5, (samples.shape[1], 1, codes)))
 
     def forward(self, numbers: Node, scale: Node) -> Node:
         count, knots, codes = self.shape

@@ -13,6 +13,7 @@ import safetensors.numpy
 
 from jitnet.core.errors import FileFormatError
 from jitnet.storage.files import PathLike, atomic_file, explained
+from jitnet.storage.migration import migrate_archive
 
 FORMAT_VERSION = 1
 _LENGTH_BYTES = 8  # of the number that a file starts with, which is its header's length
@@ -88,9 +89,11 @@ def read_archive(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any]]
             "metadata."
         )
     try:
-        return arrays, {key: json.loads(value) for key, value in metadata.items()}
+        contents = {key: json.loads(value) for key, value in metadata.items()}
     except (ValueError, RecursionError) as error:
         raise FileFormatError(f"{path} is damaged: {error}") from error
+    migrate_archive(contents)
+    return arrays, contents
 
 
 def _check_format(path: PathLike, name: str | None, version: str) -> None:

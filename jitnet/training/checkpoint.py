@@ -119,8 +119,10 @@ class Checkpoint:
         for what, now in self.identity.items():
             if now != (then := contents["identity"].get(what)):
                 raise ArgumentError(f"Cannot resume from {self.path}: {what} has changed, from {then} to {now}.")
+        with damage_explained(self.path):
+            shared = self.checksums.keys() & contents["checksums"].keys()  # batches from an iterable have none
         for what, now in self.checksums.items():
-            if now != contents["identity"].get(what, now):  # the first release kept none
+            if what in shared and now != contents["checksums"][what]:
                 raise ArgumentError(f"Cannot resume from {self.path}: {what} have changed.")
         with damage_explained(self.path):
             take_weights(net, arrays, contents)
@@ -140,7 +142,8 @@ class Checkpoint:
         began = time.monotonic()
         arrays, state = saving.optimizer_state(optimizer, net)
         contents = {
-            "identity": self.identity | self.checksums,
+            "identity": self.identity,
+            "checksums": self.checksums,
             "optimizer": state,
             "progress": _packed(progress, arrays),
         }

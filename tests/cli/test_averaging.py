@@ -62,9 +62,8 @@ def test_it_follows_a_threshold_and_a_large_category_and_says_what_matters():
 def test_figures_are_from_rows_that_a_model_has_not_seen():
     rng = np.random.default_rng(0)
     rows = columns(**{f"x{index}": rng.normal(size=200) for index in range(20)}, y=rng.normal(size=200))
-    said = train(
-        rows, "--target", "y", "--folds", 2, "--set", "callbacks=[]", "--epochs", 40, "--test", "data.csv"
-    ).stderr
+    overfitting = ["--set", "callbacks=[]", "--set", "blend=false", "--epochs", 40]
+    said = train(rows, "--target", "y", "--folds", 2, *overfitting, "--test", "data.csv").stderr
     assert metrics("run")["validation"]["r2"] < 0 < 0.2 < metrics("run")["test"]["r2"]
     assert "does no better than its baseline, always the mean" in said
     assert "does no better" in Path("run/report.html").read_text("utf-8")

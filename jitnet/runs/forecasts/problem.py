@@ -127,13 +127,14 @@ def _chosen_windows(
     return trial(window=window, logarithmic=windows.inputs.logarithmic, recent=recent), lengths
 
 
-def forecast_problem(table: Table, config: Config) -> Forecasting:
+def forecast_problem(table: Table, config: Config, earlier: TableInputs | None = None) -> Forecasting:
+    """A resumed run passes its `earlier` inputs, which are not fitted again."""
     assert config.forecast
     if config.forecast >= len(table):
         raise DataError(f"{table.source} has {len(table)} rows, too few for a forecast of {config.forecast} steps.")
     style, (groups, _) = config.text_style(), groups_of(table, config.group)
     roles, known, clock = _roles(table, config, groups)
-    reader, name = _reader(table, config, roles, clock, groups), next(iter(roles))
+    reader, name = earlier or _reader(table, config, roles, clock, groups), next(iter(roles))
     is_regular = not clock or _is_regular(clock, reader.times(table, style), groups)
     inputs = SeriesInputs(table=reader, known=known, steps=config.forecast, is_regular=is_regular)
     series = read_series(table, inputs, style)

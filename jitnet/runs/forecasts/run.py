@@ -22,7 +22,6 @@ from jitnet.runs.forecasts.windows import thinned
 from jitnet.runs.output import printable
 from jitnet.runs.page import Markup, figures_table, page, tag
 from jitnet.runs.remarks import Remarks
-from jitnet.runs.remarks import Remarks
 from jitnet.runs.request import Request
 from jitnet.runs.tabular import model_options
 from jitnet.training.trainer import Trainer
@@ -83,7 +82,7 @@ def prepare(request: Request, table: Table, deadline: float, ranks: Ranks) -> tu
             )
     if request.config.task == "classification":
         raise ConfigError("--forecast is for numbers. To predict a class from earlier rows, use --window.")
-    data = forecast_problem(table, request.config)
+    data = forecast_problem(table, request.config, request.earlier_inputs)
     config = with_inner_values(_complete(request.config, data), request.inner_values)
     if config.time_limit and not request.config.epochs:
         trial, samples = _trainer(config, data, some := data.early[:1000], None), len(data.early) + len(data.every)
