@@ -21,6 +21,7 @@ OVER_TIME = {
     "centred": lambda h: jn.GRU(3, return_sequences=True)(h - ops.mean(h, axis=1, keepdims=True)),
     "shifted": lambda h: h - ops.pad(h, ((0, 0), (1, 0), (0, 0)))[:, :-1],
     "derivative": lambda h: ops.grad(ops.max(ops.softmax(h, axis=1) * ops.cumsum(h, 1), axis=1) ** 2, h),
+    "derivative of the ends": lambda h: jn.Conv1D(3, 3, padding=1)(ops.grad(ops.sin(h[:, 0] * h[:, -1]), h)),
     "group norm": lambda h: jn.GroupNorm(2)(h),
     "global max": lambda h: jn.GlobalMaxPool()(h),
     "causal": lambda h: jn.Conv1D(3, 3, padding="causal", dilation=2)(h),

@@ -12,7 +12,7 @@ from jitnet.kernels import strided
 from jitnet.ops.dims import Dims, describe, is_known, strides_of
 from jitnet.ops.nodes import Node, TimeUse
 from jitnet.ops.primitives.base import Axis, Padding, Primitive, Source, along, broadcast, kept
-from jitnet.ops.primitives.indices import Take
+from jitnet.ops.primitives.indices import Scatter, Take
 from jitnet.ops.site import Site, walks
 
 _SHORTEST_SIDE = 16  # of a matrix that is transposed in squares of vectors
@@ -175,7 +175,9 @@ class Unslice(Primitive):
     reads, differentiable = 1, slice(1)
 
     def axes(self, *dims: Dims) -> list[Axis]:
-        return along(kept(dims[0]), self.part.axis, dims[1][self.part.axis])
+        axes, axis = kept(dims[0]), self.part.axis
+        axes[axis] = Axis(dims[1][axis], ((0, axis), (1, axis)), mixes=True)
+        return axes
 
     def lower(self, at: Site) -> Any:
         (offset, strides), y = self.part.layout(*at.shapes[1:]), at.zeros()
@@ -184,6 +186,14 @@ class Unslice(Primitive):
 
     def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
         return [self.part(dy, *inputs[2:])]
+
+    def over_time(self, mixed: Collection[Source]) -> TimeUse:
+        return TimeUse.ALL_STEPS if isinstance(self.part, Slice) and self.part._takes_an_end else TimeUse.FIXED_LENGTH
+
+    def without_padding(self, inputs: Sequence[Node], padding: Padding) -> Node:
+        if isinstance(self.part, Slice) and self.part.axis in padding.time_axes(1) and self.part.start == -1:
+            return Scatter(self.part.axis)(inputs[0], padding.lengths(1) - 1, inputs[1])
+        return self(*inputs)
 
 
 @dataclass(frozen=True)
