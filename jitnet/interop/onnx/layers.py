@@ -150,7 +150,9 @@ class Writer:
         whole = g("ConvTranspose", x, weight, group=groups, strides=window.stride, dilations=window.dilation)
         ends = np.add(window.before, output_shape[:-1])
         lacking = np.maximum(0, ends - (np.subtract(shape[:-1], 1) * window.stride + window.span))
-        return g("Slice", padded(g, whole, [(0, each) for each in (0, 0, *lacking)]), window.before, ends, axes)
+        for axis, count in zip(axes, lacking, strict=True):
+            whole = padded(g, whole, axis, 0, count)
+        return g("Slice", whole, window.before, ends, axes)
 
     def _cell(self, layer: Any, weights: dict[str, np.ndarray], x: str, lengths: str | None = None) -> str:
         g, (kind, order) = self._g, _CELLS[type(layer)]

@@ -67,8 +67,7 @@ def _rearranged(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
         case arrangement.Slice() | arrangement.Part():
             return _part(g, primitive, x, inputs[1:])
         case arrangement.Pad():
-            widths = [(primitive.before, primitive.after) if axis == primitive.axis else (0, 0) for axis in range(rank)]
-            return padded(g, x, widths)
+            return padded(g, x, primitive.axis, primitive.before, primitive.after)
         case arrangement.Concatenate():
             return g("Concat", *inputs, axis=primitive.axis)
         case arrangement.Unslice():
@@ -81,9 +80,15 @@ def _rearranged(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
     return _scattered(g, x, _cells(g, inputs[2], g.as_integers(inputs[1]), primitive.axis), inputs[2])
 
 
-def padded(g: OnnxGraph, x: str, widths: Sequence[tuple[int, int]]) -> str:
-    """With zeros before and after each axis. Given only some axes, onnxruntime's optimizer takes them for all."""
-    return g("Pad", x, np.transpose(widths).reshape(-1))
+def padded(g: OnnxGraph, x: str, axis: int, before: int, after: int) -> str:
+    """With zeros. onnxruntime's optimizer misreads the axes of ONNX's own Pad, and some releases fold it into pools."""
+
+    def zeros(count: int) -> list[str]:
+        if not count:
+            return []
+        return [g.zeros(g("Concat", g("Shape", x, end=axis), [count], g("Shape", x, start=axis + 1), axis=0))]
+
+    return g("Concat", *zeros(before), x, *zeros(after), axis=axis) if before or after else x
 
 
 def _maximum(g: OnnxGraph, x: str, axes: list[int]) -> str:
