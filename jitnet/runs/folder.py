@@ -14,12 +14,12 @@ import filelock
 import numpy as np
 
 from jitnet.core.errors import FileAccessError, MissingFileError
+from jitnet.runs.folder_lock import LOCK, locked
 from jitnet.runs.output import csv_text
 from jitnet.storage.files import PathLike, explained, write_atomically
 
 MODEL, CHECKPOINT, CONFIG = "model.safetensors", "checkpoint.safetensors", "config.yaml"
 _FILES = (MODEL, CHECKPOINT, CONFIG, "history.csv", "metrics.json", "report.html")
-_LOCK = ".run.lock"
 
 
 def plain(value: Any) -> Any:
@@ -79,7 +79,7 @@ def claim(given: PathLike | None, name: str, may_exist: bool) -> Iterator["RunFo
                     break
         with explained("use the run folder", path):
             try:
-                stack.enter_context(filelock.FileLock(path / _LOCK, timeout=0))  # which ends if the process is killed
+                stack.enter_context(locked(path))
             except filelock.Timeout:
                 stack.pop_all()
                 raise FileAccessError(f"Another run is using {path}. Wait for it, or choose another --out.") from None
@@ -91,8 +91,8 @@ def claim(given: PathLike | None, name: str, may_exist: bool) -> Iterator["RunFo
 def _remove_unused(folders: list[Path]) -> None:
     with contextlib.suppress(OSError):
         for folder in folders:
-            if [entry.name for entry in folder.iterdir()] == [_LOCK]:
-                (folder / _LOCK).unlink()
+            if [entry.name for entry in folder.iterdir()] == [LOCK]:
+                (folder / LOCK).unlink()
             folder.rmdir()
 
 
