@@ -10,6 +10,7 @@ from jitnet.core.registry import suggest
 from jitnet.data.tables import reading, stand_ins
 from jitnet.data.tables.cells import number_text, plain_number
 from jitnet.data.tables.clock import Clock, find_clock
+from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.files import TableFile
 from jitnet.data.tables.roles import Role, holds_codes, holds_numbers, role_of
 from jitnet.data.tables.table import Column, Table, joined
@@ -37,7 +38,8 @@ def _read_with_spellings(config: Config) -> Table:
     return joined(replace(file, as_text=[*as_text, *coded]).pieces(), say)
 
 
-def read_table(config: Config) -> Table:
+def read_table(config: Config, earlier: TableInputs | None = None) -> Table:
+    """A resumed run passes its `earlier` inputs, so that the cells mean what they meant when it began."""
     table = _read_with_spellings(config)
     if len(table.columns) == 1 and not (config.window or config.forecast):
         raise DataError(
@@ -46,6 +48,8 @@ def read_table(config: Config) -> Table:
         )
     if config.target is None:
         raise ArgumentError(f"Name the column to predict with --target; -1 is the last. {suggest('', table.names)}")
+    if earlier:
+        return earlier.conformed(table, target_column(table, config).name)
     return without_stand_in_targets(table, config)
 
 

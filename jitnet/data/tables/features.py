@@ -103,12 +103,23 @@ def _bounds(values: np.ndarray) -> tuple[float, float] | None:
     return (2 * low - high, 2 * high - low) if math.isfinite(4 * (abs(low) + abs(high))) else None
 
 
-def _fitted(name: str, part: str, values: np.ndarray, rows: np.ndarray, is_robust: bool, is_series: bool) -> Number:
-    if "_" in part:
-        return Number(column=name, part=part, center=0.0, scale=0.5**0.5)
-    center, scale = (_median_and_spread if is_robust else center_and_scale)(values[rows])
-    # A series may grow beyond all that it has been.
-    return Number(column=name, part=part, center=center, scale=scale, bounds=None if is_series else _bounds(values))
+def _fit_numbers(
+    name: str, given: np.ndarray, role: Role, rows: np.ndarray, is_robust: bool, window: int | None
+) -> list[Number]:
+    """A column's one number, or the parts of its dates. The first has the flags."""
+    values, numbers = stand_ins.without(given, role.stand_ins), []
+    for part in _parts_of(values[rows], window) if role.kind == "date" else ["number"]:
+        measure = _median_and_spread if is_robust else center_and_scale
+        center, scale = (0.0, 0.5**0.5) if "_" in part else measure(values[rows])
+        bounds = None if "_" in part or window else _bounds(values)  # a series may grow beyond all that it has been
+        numbers.append(
+            Number(column=name, part=part, center=center, scale=scale, bounds=bounds, stand_ins=[*role.stand_ins])
+        )
+    for first in numbers[:1]:
+        seen = [value for value in role.stand_ins if value in given[rows]]
+        first.flagged = bool(np.isnan(values[rows]).any())
+        first.flagged_stand_ins = seen if np.isnan(given[rows]).any() else seen[1:]  # one kind needs no second flag
+    return numbers
 
 
 def _commonest(column: Column, rows: np.ndarray, style: TextStyle, embeds: bool) -> list[str | None]:
@@ -155,21 +166,16 @@ class TableInputs(Stored):
                 categories.append(Category(column=name, values=_commonest(column, rows, style, is_robust)))
             elif role.kind == "date":
                 days = reading.as_dates(column, role.date_order, style.missing).values
-                parts = _parts_of(days[rows], window)
-                for part in parts:
-                    numbers.append(_fitted(name, part, days, rows, is_robust, bool(window)))
-                    numbers[-1].flagged = part == parts[0] and bool(np.isnan(days[rows]).any())
+                numbers += _fit_numbers(name, days, role, rows, is_robust, window)
+                days = stand_ins.without(days, role.stand_ins)
                 if (years := 1970 + days[~np.isnan(days)] / PERIODS["year"]).size and np.ptp(years) < 97:
                     centuries[name] = round((years.min() + years.max()) / 2) - 50
             elif role.kind == "number":
                 given = reading.as_numbers(column, table.decimal, style.missing, role.unit).values
-                values = stand_ins.without(given, role.stand_ins)
-                numbers.append(number := _fitted(name, "number", values, rows, is_robust, bool(window)))
-                expected = stand_ins.expected_stand_ins(values) if stand_ins.are_wanted(style) else []
-                number.stand_ins = sorted({*role.stand_ins, *expected})
-                number.flagged = bool(np.isnan(values[rows]).any())
-                seen = [value for value in role.stand_ins if value in given[rows]]
-                number.flagged_stand_ins = seen if np.isnan(given[rows]).any() else seen[1:]
+                numbers += _fit_numbers(name, given, role, rows, is_robust, window)
+                if stand_ins.are_wanted(style):
+                    expected = stand_ins.expected_stand_ins(stand_ins.without(given, role.stand_ins))
+                    numbers[-1].stand_ins = sorted({*role.stand_ins, *expected})
         return cls(
             columns=table.names,
             has_header=table.has_header,

@@ -52,10 +52,20 @@ def _number_in(text: str) -> str:
     return f"if(contains({text}, '_'), NULL, TRY_CAST({text} AS DOUBLE))"
 
 
-def _is_whole_code(number: str, text: str) -> str:
+def _is_whole_code(index: int) -> str:
     """SQL for `cells.is_whole_code`. The pattern is slow, so it gets only the cells that may match."""
+    number, text = f"n{index}", f"c{index}::VARCHAR"
     may_match = f"abs({number}) >= {LARGEST_EXACT} OR ({number} = floor({number}) AND {text} < '1' AND {text} != '0')"
     return rf"if({may_match}, regexp_full_match({text}, ' *(0\d+|-?\d{{16,}}) *'), false)"
+
+
+def _is_spelled(index: int, kind: str, is_asked: bool) -> str:
+    """SQL for whether a number of a column of this type keeps its text too."""
+    if kind in ("FLOAT", "DOUBLE"):
+        return "false"
+    if _NUMERIC_TYPE.fullmatch(kind):
+        return f"abs(n{index}) >= {LARGEST_EXACT}"
+    return "true" if is_asked else _is_whole_code(index)
 
 
 def _fetch(
@@ -63,16 +73,16 @@ def _fetch(
     source: str,
     parameters: dict[str, Any],
     numbers: list[str],
-    as_text: list[int],
+    spelled: list[str],
     names: list[str],
     more: str = "",
 ) -> tuple[list[Column], dict[str, Any]]:
-    """`source` has the columns c0, c1 and so on, and `numbers` the SQL for each one's number."""
+    """`source` has the columns c0, c1 and so on, and the lists have SQL for each one's number and `_is_spelled`."""
     inner = ", ".join(f"{number} AS n{i}" for i, number in enumerate(numbers))
     outer = ", ".join(
         f"if(isfinite(n{i}), n{i}, 'nan'::DOUBLE) AS n{i}, "
         f"CASE WHEN NOT coalesce(isfinite(n{i}), false) THEN nullif(trim(c{i}::VARCHAR), '') "
-        f"WHEN {'true' if i in as_text else _is_whole_code(f'n{i}', f'c{i}::VARCHAR')} "
+        f"WHEN {spelled[i]} "
         f"THEN replace(trim(c{i}::VARCHAR), ',', '.') END AS t{i}"
         for i in range(len(numbers))
     )
@@ -134,17 +144,17 @@ class TableFile:
             if not count:
                 raise FileFormatError(f"{self.path} has no rows of data.")
             names = [" ".join(name.split()) for name, *_ in described]
-            is_numeric = [bool(_NUMERIC_TYPE.fullmatch(kind)) for _, kind, *_ in described]
-            as_text = [i for i in self._text_positions(names) if not is_numeric[i]]
+            kinds, as_text = [kind for _, kind, *_ in described], self._text_positions(names)
 
             def fetch(block: range, parameters: dict[str, Any]) -> list[Column]:
                 picked = ", ".join(f"#{position + 1} AS c{i}" for i, position in enumerate(block))
                 source = f"(SELECT {picked} FROM {whole} LIMIT $rows OFFSET $start)"
                 numbers = [
-                    f"c{i}::DOUBLE" if is_numeric[p] else _number_in(f"c{i}::VARCHAR") for i, p in enumerate(block)
+                    f"c{i}::DOUBLE" if _NUMERIC_TYPE.fullmatch(kinds[p]) else _number_in(f"c{i}::VARCHAR")
+                    for i, p in enumerate(block)
                 ]
-                texts = [position - block.start for position in as_text]
-                return _fetch(connection, source, parameters, numbers, texts, names[block.start : block.stop])[0]
+                spelled = [_is_spelled(i, kinds[p], p in as_text) for i, p in enumerate(block)]
+                return _fetch(connection, source, parameters, numbers, spelled, names[block.start : block.stop])[0]
 
             blocks = [range(len(names))[first : first + _MOST_COLUMNS] for first in range(0, len(names), _MOST_COLUMNS)]
             for start in range(0, count, rows := max(1, _PIECE_CELLS // len(names))):
@@ -218,6 +228,7 @@ class TableFile:
         # With decimal commas a point may group thousands, which is left to `cells.parse_number`.
         text = "c{0}" if layout.decimal == "." else "if(contains(c{0}, '.'), NULL, replace(c{0}, ',', '.'))"
         numbers = [_number_in(text.format(i)) for i in range(width)]
+        spelled = [_is_spelled(i, "VARCHAR", i in as_text) for i in range(width)]
         source = (
             "read_csv($path, auto_detect = false, header = false, delim = $separator, quote = '\"', escape = '\"', "
             "new_line = '\\n', nullstr = chr(1), null_padding = true, strict_mode = false, parallel = false, "
@@ -235,7 +246,7 @@ class TableFile:
                 path.write_bytes(piece.encode())
             with connection.cursor() as cursor:
                 parameters = {"path": glob.escape(str(path)), "separator": layout.separator}
-                columns, found = _fetch(cursor, source, parameters, numbers, as_text, layout.names, flags)
+                columns, found = _fetch(cursor, source, parameters, numbers, spelled, layout.names, flags)
             path.unlink()
             if (found["has_more"] & ~found["is_long"]).any():  # DuckDB has seen only one cell more, which is empty
                 rows = (row for _, row in records(io.StringIO(piece), layout.separator) if row or width == 1)

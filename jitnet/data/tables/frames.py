@@ -11,6 +11,7 @@ import numpy as np
 
 from jitnet.core.errors import DataError
 from jitnet.data.tables.cells import LARGEST_EXACT
+from jitnet.data.tables.durations import duration_text
 from jitnet.data.tables.table import Column, Table
 
 
@@ -41,8 +42,18 @@ def from_python(given: Any) -> Table:
     return Table("The data", made, np.arange(counts.pop()), "row {}".format)
 
 
+def _duration(seconds: float) -> str:
+    """As pandas writes it. Without the days it would be a time of day."""
+    return "" if math.isnan(seconds) else f"{seconds // 86_400:.0f} days {duration_text(seconds % 86_400)}"
+
+
 def _python_column(name: str, given: Any) -> Column:
     array = np.asarray(given) if hasattr(given, "dtype") else np.array(given, object)
+    if array.dtype == "m8[ns]":  # NumPy counts these as integers, and models were trained on them so
+        array = np.where(np.isnat(array), math.nan, array.astype(np.float64))
+        return Column.of(name, array, np.zeros(0, int), [])
+    if array.dtype.kind == "m":
+        array = np.array([*map(_duration, array / np.timedelta64(1, "s"))], object)
     if array.dtype.kind in "fiu":
         values = array.astype(np.float64)
         if not (np.abs(values) >= LARGEST_EXACT).any():

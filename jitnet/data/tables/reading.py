@@ -61,8 +61,8 @@ def as_numbers(column: Column, decimal: str, missing: tuple[str, ...], unit: str
         parsed = np.full(len(column.texts) + 1, math.nan)
         codes = np.unique(column.codes[np.isnan(values) & (column.codes >= 0)])
         texts = [column.texts[code] for code in codes.tolist()]
-        read = text_reader(texts, decimal, unit)
-        parsed[codes] = [math.nan if text in missing else read(text) for text in texts]
+        parse = text_reader(texts, decimal, unit)
+        parsed[codes] = [math.nan if text in missing else parse(text) for text in texts]
         values = np.where(np.isnan(values), parsed[column.codes], values)
     read = _reading(column, values, values, missing)
     if unit == DURATION:  # where a bare number other than 0 could be in any unit

@@ -113,7 +113,10 @@ def role_of(table: Table, column: Column, style: TextStyle) -> Role:
     if _holds_dates(column, style):
         order = style.date_order or reading.date_order_of(table, column)
         days = reading.as_dates(column, order, style.missing).required(table, column, "dates", _OTHER_MENDS)
-        return Role("left out", "constant") if np.ptp(days) == 0 else Role("date", date_order=order)
+        if np.ptp(days) == 0:
+            return Role("left out", "constant")
+        found = stand_ins.find_stand_in_days(days) if stand_ins.are_wanted(style) else []
+        return Role("date", date_order=order, stand_ins=tuple(found))
     codes, names = column.categories(style.missing)
     present = np.count_nonzero(codes >= 0)
     if not present or (len(names) == 1 and present == len(codes)):

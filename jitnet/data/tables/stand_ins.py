@@ -13,6 +13,8 @@ from jitnet.data.tables.cells import TextStyle, number_text
 _RESERVED = re.compile(r"-9{2,}(\.9+)?|-999\.25|-32768|-2147483648|-1e\+\d+|-3\.40282\d*e\+38")
 _POSSIBLE = re.compile(r"9{2,}(\.9+)?|-?(9+[678]|7{2,}|8{2,})|-[1-9]0{2,}|32767|65535|2147483647|1e\+\d+")
 _COMMONEST = (-999.0, -9999.0, -99999.0, -32768.0)
+# The first and last days of databases' and spreadsheets' calendars
+_LIMIT_DAYS = np.array(["0001-01-01", "1753-01-01", "1899-12-30", "1900-01-01", "9999-12-31"], "M8[D]").astype(np.int64)
 _VERY_FAR = 10  # in widths of the other values' range
 
 
@@ -52,7 +54,7 @@ def find_stand_ins(values: np.ndarray) -> list[StandIn]:
     low, middle, high = float(others[0]), float(np.median(others)), float(others[-1])
     is_tried = (distinct < low) | (distinct > high) | np.isin(distinct, _COMMONEST)
     found = []
-    for index in np.flatnonzero(is_tried):
+    for index in np.flatnonzero(is_tried).tolist():
         value, count = float(distinct[index]), int(counts[index])
         gap, is_reserved = max(low - value, value - high), bool(_RESERVED.fullmatch(number_text(value)))
         if gap > _VERY_FAR * (high - low) or (is_reserved and (gap > middle - low or low >= 0)):
@@ -60,6 +62,15 @@ def find_stand_ins(values: np.ndarray) -> list[StandIn]:
         elif (count > 1 and _is_far(value, low, high)) or (is_reserved and _is_spike(counts, index)):
             found.append(StandIn(value, count, is_certain=False))
     return found
+
+
+def find_stand_in_days(days: np.ndarray) -> list[float]:
+    """Dates such as 9999-12-31 that lie far outside all the others. Alone, such a day only carries times of day."""
+    is_limit = np.isin(np.floor(days), _LIMIT_DAYS)
+    if not is_limit.any() or not len(others := days[~is_limit & ~np.isnan(days)]):
+        return []
+    low, high = others.min(), others.max()
+    return [day for day in np.unique(days[is_limit]).tolist() if max(low - day, day - high) > max(high - low, 3650)]
 
 
 def _is_spike(counts: np.ndarray, index: int) -> bool:
