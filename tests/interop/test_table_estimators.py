@@ -8,6 +8,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jitnet as jn
 from jitnet.sklearn import JitnetTableClassifier, JitnetTableRegressor
@@ -52,6 +53,23 @@ def test_in_a_search_and_misuse(frame):
         JitnetTableClassifier(folds=0).fit(x, y)
     with pytest.raises(jn.DataError, match="spellings of one class"):
         JitnetTableClassifier(quick=True, epochs=1).fit(x, ["cat", "Cat", "dog", "dog"] * 50)
+
+
+@parametrize_with_checks([JitnetTableClassifier(quick=True, epochs=10), JitnetTableRegressor(quick=True, epochs=10)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_columns_that_go_by_position_must_be_those_of_fit():
+    x = np.random.default_rng(0).normal(size=(30, 4))
+    for trained_on in (x[:, 1:], pd.DataFrame(x[:, 1:], columns=["a", "b", "c"])):
+        model = JitnetTableRegressor(quick=True, epochs=1, drop=0).fit(trained_on, x[:, 1])
+        for given in (x, x.tolist(), x[:, 2:]):
+            with pytest.raises(jn.DataError, match="is expecting 3 features"):
+                model.predict(given)
+    with pytest.raises(jn.DataError, match="X has 4 features"):
+        model.fit(x[:, 1:], x[:, 1]).predict(pd.DataFrame(x))
+    assert not hasattr(model, "feature_names_in_")
 
 
 def test_a_frames_categories_and_counters_are_taken_as_meant():
