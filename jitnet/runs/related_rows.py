@@ -20,13 +20,14 @@ _MANY_VALUES, _SOME_VALUES = 20, 6
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 
-def as_groups(codes: np.ndarray) -> np.ndarray:
+def _as_groups(codes: np.ndarray) -> np.ndarray:
     """Group numbers from 0. A row with a negative code, which stands for a missing cell, is a group by itself."""
     return np.unique(np.where(codes < 0, -1 - np.arange(len(codes)), codes), return_inverse=True)[1]
 
 
-def _without_common_values(groups: np.ndarray) -> np.ndarray:
-    return as_groups(np.where(np.bincount(groups)[groups] > _LARGEST_GROUP * len(groups), -1, groups))
+def _without_common_values(codes: np.ndarray) -> np.ndarray:
+    """With −1 in their place."""
+    return np.where(np.bincount(codes + 1)[codes + 1] > _LARGEST_GROUP * len(codes), -1, codes)
 
 
 def _equal_rows(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
@@ -49,7 +50,7 @@ def _connected(first: np.ndarray, second: np.ndarray) -> np.ndarray:
             np.minimum.at(lowest, groups, leaders)
             leaders = lowest[groups]
         if np.array_equal(leaders := leaders[leaders], before):
-            return as_groups(leaders)
+            return _as_groups(leaders)
 
 
 class RelatedRows:
@@ -62,7 +63,7 @@ class RelatedRows:
         self._table, self._classifies = table, y.ndim == 1
         _, self._y, self._counts = np.unique(y.ravel(), return_inverse=True, return_counts=True)
         self._chance_of_a_tie = float(np.square(self._counts / len(y)).sum())
-        self.groups = np.arange(len(table)) if groups is None else as_groups(groups)
+        self.groups = np.arange(len(table)) if groups is None else _as_groups(groups)
         self.notes: list[str] = []
 
     def join_copies(self, roles: Mapping[str, Role], missing: tuple[str, ...]) -> None:
@@ -76,20 +77,27 @@ class RelatedRows:
         by_inputs = _equal_rows((each for column in columns for each in column), rows)
         if (distinct := by_inputs.max() + 1) == rows:
             return
-        # Shuffling each column by itself leaves only the coincidences.
-        rng = np.random.default_rng(0)
-        shuffled = (each[order] for column in columns for order in [rng.permutation(rows)] for each in column)
-        is_beyond_chance = _equal_rows(shuffled, rows).max() + 1 - distinct > 0.1 * min(distinct, rows - distinct)
-        copies = _without_common_values(by_inputs)
-        is_alike = self._variation(copies, np.arange(rows)) <= (0.5 if self._classifies else 0.05)
-        if not (is_beyond_chance and is_alike and rows <= _MOST_COPIES * distinct):
-            # The inputs alone cannot tell, but a target that seldom takes a value twice can.
-            if self._chance_of_a_tie * rows / distinct > 0.1:
+        copies = _as_groups(_without_common_values(by_inputs))
+        if self._variation(copies, np.arange(rows)) > (0.5 if self._classifies else 0.05):
+            copies = self._with_equal_targets(by_inputs)
+        else:
+            # Shuffling each column by itself leaves only the coincidences.
+            rng = np.random.default_rng(0)
+            shuffled = (each[order] for column in columns for order in [rng.permutation(rows)] for each in column)
+            excess = _equal_rows(shuffled, rows).max() + 1 - distinct
+            if excess <= 0.1 * min(distinct, rows - distinct) or rows > _MOST_COPIES * distinct:
                 return
-            copies = _without_common_values(_equal_rows([by_inputs, self._y], rows))
         if self._join(copies):
             count = rows - copies.max() - 1
             self.notes.append(f"Copies: {count:,} row(s) repeat another row, and are held out together with it")
+
+    def _with_equal_targets(self, by_inputs: np.ndarray) -> np.ndarray:
+        """Where equal inputs have various targets, only a target that seldom takes a value twice shows the copies."""
+        copies = _equal_rows([by_inputs, self._y], len(by_inputs))
+        uses = np.bincount(self._y[np.unique(copies, return_index=True)[1]])  # of each value, by different rows
+        if self._classifies or uses.mean() > 2:
+            return np.arange(len(copies))
+        return _as_groups(_without_common_values(np.where(uses[self._y] > 5, -1, copies)))
 
     def join_ids(self, roles: dict[str, Role], kept: Container[str], later: np.ndarray | None) -> None:
         """Join the rows that share an ID within which the target hardly varies, and leave the ID out of `roles`.
@@ -101,7 +109,7 @@ class RelatedRows:
             role, column = roles[name], self._table[name]
             if name in kept or inputs == {name} or (ids := _repeated_values(column, role)) is None:
                 continue
-            if self._is_id(column, ids, later) and self._join(ids):
+            if self._is_id(column, ids, later) and self._join(_as_groups(ids)):
                 self.notes.append(
                     f"Groups: the target hardly varies among the rows that share a value of {name!r}, so they are held "
                     "out together, and the scores are for new values of it. If you will predict for the same ones, add "
@@ -114,17 +122,19 @@ class RelatedRows:
 
     def _is_id(self, column: Column, ids: np.ndarray, later: np.ndarray | None) -> bool:
         rows = np.unique(self.groups, return_index=True)[1]  # one of each group, since copies are no evidence
+        rows = rows[ids[rows] >= 0]
         values, is_named = len(np.unique(ids[rows])), bool(_NAMES_AN_ENTITY.search(column.name))
         expected_differences = (len(rows) - values) * (1 - self._chance_of_a_tie)
         if expected_differences < (5 if is_named else 15):
             return False
         if self._classifies and values < 3 * len(self._counts):  # it is another name for the class
             return False
+        is_mostly_there = np.mean(ids >= 0) > 0.5
         if is_named and values >= _MANY_VALUES:
             limit = 0.2 if self._classifies else 0.05
         elif is_named and values >= _SOME_VALUES:
             limit = 0.0
-        elif values >= _MANY_VALUES and (len(rows) <= _FEW_ROWS * values or _holds_codes(column)):
+        elif values >= _MANY_VALUES and is_mostly_there and (len(rows) <= _FEW_ROWS * values or _holds_codes(column)):
             limit = 0.05 if self._classifies else 0.01
         else:
             return False
@@ -159,7 +169,7 @@ def _holds_codes(column: Column) -> bool:
 
 
 def _repeated_values(column: Column, role: Role) -> np.ndarray | None:
-    """The rows' groups by a column of text or whole numbers in which values recur; None for any other column."""
+    """The codes of a column of text or whole numbers in which values recur, or −1 for none; None for other columns."""
     if role.kind == "date" or len(column.texts) == len(column.codes):
         return None
     if role.kind == "number" or not column.texts:
@@ -169,4 +179,4 @@ def _repeated_values(column: Column, role: Role) -> np.ndarray | None:
         codes = np.where(is_missing, -1, np.unique(numbers, return_inverse=True)[1])
     else:
         codes = column.groups()[0]
-    return _without_common_values(as_groups(codes))
+    return _without_common_values(codes)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jitnet.core.errors import DataError
 from jitnet.data import splits
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.clock import possible_clocks
@@ -103,7 +104,11 @@ def _later_rows(table: Table, roles: Mapping[str, Role], style: TextStyle) -> tu
         if role.kind == "date" or table[name].texts or _is_ordered(table[name].numbers)
     }
     for clock in possible_clocks(table, tried, style, np.zeros(len(table), int)):
-        if _is_ordered(times := clock.times(table, style)):
+        try:
+            times = clock.times(table, style)
+        except DataError:  # only its first cells look like times
+            continue
+        if _is_ordered(times):
             moments, counts = np.unique(times[~np.isnan(times)], return_counts=True)
             from_each_on = np.cumsum(counts[::-1])[::-1]
             first = moments[1 + np.argmin(np.abs(from_each_on[1:] - _LATER_SHARE * len(table)))]

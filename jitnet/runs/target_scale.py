@@ -12,7 +12,7 @@ from jitnet.runs.problem import Problem, value_target
 from jitnet.runs.recipe import Logarithm
 
 _LEAST_SKEWNESS = 1.0
-_LEAST_GAIN = 0.3  # in log-likelihood for each row; short of it, a network does as well on the values themselves
+_LEAST_GAIN = 0.5  # in log-likelihood for each row; short of it, a network does as well on the values themselves
 _FEWEST_ROWS = 30
 _HEADROOM = 3  # an answer is at most this many times the largest target, since exp blows up a stray output
 
