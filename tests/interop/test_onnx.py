@@ -82,7 +82,7 @@ TAILS = {
     "erfc": (ops.erfc, _erfc, [3, 5, 8]),
     "expm1": (ops.expm1, np.expm1, [-30, -1e-5, 1e-30, 1e-9, 88]),
     "log1p": (ops.log1p, np.log1p, [-0.999, -1e-5, 1e-30, 1e-9, 1e30]),
-    "gelu": (ops.gelu, lambda x: x * _erfc(-x / math.sqrt(2)) / 2, [-10, -6, -4]),
+    "gelu": (ops.gelu, lambda x: x * _erfc(-x / math.sqrt(2)) / 2, [-10, -6, -4, -2, -1, -0.3, 1e-9, 0.5, 1e30]),
     "sigmoid": (ops.sigmoid, lambda x: 1 / (1 + np.exp(-x)), [-80, -20, -12, 200]),
     "silu": (ops.silu, lambda x: x / (1 + np.exp(-x)), [-80, -20, -12]),
     "elu": (jn.create_layer("elu"), np.expm1, [-1e-5, -1e-9]),

@@ -5,6 +5,7 @@ import pytest
 
 import jitnet as jn
 from jitnet import ops
+from tests.faults.test_random_graphs import random_graph
 from tests.interop.exported import assert_same_outputs, export, predictions, run
 from tests.ops.test_sequences import OVER_TIME
 from tests.support import randomize
@@ -46,13 +47,23 @@ def padded(lengths, shape, fill):
     return x, np.where(np.arange(shape[0])[:, None] < np.reshape(lengths, (-1, 1, 1)), x, fill)
 
 
+def assert_exports_with_lengths(net, folder):
+    session, (whole, short) = export(net, folder), padded(LENGTHS, (9, net.input_shape[-1]), np.nan)
+    assert_same_outputs(run(session, [short], lengths=LENGTHS), predictions(net, [short], LENGTHS))
+    assert_same_outputs(run(session, [whole]), predictions(net, [whole]))
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_padding_is_never_read(name, tmp_path):
     x = jn.Input((None, 3))
     net = graph(x, MODELS[name](jn.Dense(4, activation="tanh")(x)))
-    session, (whole, short) = export(net, tmp_path), padded(LENGTHS, (9, 3), np.nan)
-    assert_same_outputs(run(session, [short], lengths=LENGTHS), predictions(net, [short], LENGTHS))
-    assert_same_outputs(run(session, [whole]), predictions(net, [whole]))
+    assert_exports_with_lengths(net, tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_graphs(seed, tmp_path):
+    net = random_graph(np.random.default_rng(seed), is_causal=seed % 2)
+    assert_exports_with_lengths(net, tmp_path)
 
 
 def test_tokens_of_a_fixed_length_may_be_padded_with_any_number(tmp_path):
@@ -92,7 +103,7 @@ def test_lengths_that_predict_refuses_stop_the_run(first, second, message, tmp_p
 
 
 def test_the_file_loads_in_silence_and_holds_each_weight_once(tmp_path, capfd):
-    net = jn.Sequential([jn.LSTM(64), jn.Dense(64)], (None, 32))
+    net = jn.Sequential([jn.LSTM(128, return_sequences=True), jn.MultiHeadAttention(2)], (None, 32))
     assert [each.name for each in export(net, tmp_path).get_inputs()] == ["input", "lengths"]
     assert capfd.readouterr().err == ""
     assert (tmp_path / "net.onnx").stat().st_size < 1.1 * sum(each.nbytes for each in net.state_dict().values())

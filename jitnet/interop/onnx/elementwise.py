@@ -15,6 +15,14 @@ from jitnet.ops.nodes import Node
 from jitnet.ops.primitives.maps import Activate, Map
 from jitnet.ops.scalar_formulas import traced
 
+# Φ(−a) exp(a² / 2) as a continued fraction, innermost first: a minimax fit, within 3e-7 up to a = 2 and 4e-6 up to 14.5
+_NORMAL_TAIL = (
+    (18.3833416, 0.821863906),
+    (-9.4377917, 4.69172161),
+    (1.18786155, 1.81963783),
+    (0.398850294, -0.00989607241),
+)
+
 
 def _named(kind: str) -> Callable[..., str]:
     return lambda g, *operands: g(kind, *operands)
@@ -48,6 +56,25 @@ def sigmoid(g: OnnxGraph, x: str) -> str:
     return g("Reciprocal", g("Add", g("Exp", g("Neg", x)), 1.0))
 
 
+def _expm1(g: OnnxGraph, x: str) -> str:
+    return g("Mul", g("Tanh", g("Mul", x, 0.5)), g("Add", g("Exp", x), 1.0))
+
+
+def _elu(g: OnnxGraph, x: str, alpha: float) -> str:
+    return g("Add", g("Relu", x), g("Mul", _expm1(g, g("Min", x, 0.0)), alpha))
+
+
+def _gelu(g: OnnxGraph, x: str) -> str:
+    """max(x, 0) − |x| Φ(−|x|). Each operation is a pass over memory, and jitnet's own formula has twice as many."""
+    size = g("Min", g("Abs", x), 20.0)  # beyond this the tail is zero, and infinity would make it NaN
+    ratio = None
+    for numerator, offset in _NORMAL_TAIL:
+        below = g("Add", size, offset)
+        ratio = g("Div", numerator, g("Add", below, ratio) if ratio else below)
+    tail = g("Mul", ratio, g("Exp", g("Mul", g("Mul", size, size), -0.5)))
+    return g("Sub", g("Relu", x), g("Mul", size, tail))
+
+
 def _hard_sigmoid(g: OnnxGraph, x: str) -> str:
     return g("Div", g("Clip", g("Add", x, 3.0), 0.0, 6.0), 6.0)
 
@@ -68,12 +95,14 @@ _MAPS: dict[Any, Callable[..., str]] = {
     arithmetic.floor: _named("Floor"),
     arithmetic.floor_divide: _floor_divide,
     arithmetic.remainder: _remainder,
-    own_math.expm1: lambda g, x: g("Mul", g("Tanh", g("Mul", x, 0.5)), g("Add", g("Exp", x), 1.0)),
+    own_math.expm1: _expm1,
     **{getattr(own_math, name.lower()): _named(name) for name in ("Asinh", "Cos", "Erf", "Exp", "Log", "Sign", "Sqrt")},
 }
 _ACTIVATIONS: dict[Any, Callable[..., str]] = {
     activations.absolute: _named("Abs"),
     activations.arctan: _named("Atan"),
+    activations.elu: _elu,
+    activations.gelu: _gelu,
     activations.hard_sigmoid: _hard_sigmoid,
     activations.hard_swish: lambda g, x: g("Mul", x, _hard_sigmoid(g, x)),
     activations.hard_tanh: lambda g, x: g("Clip", x, -1.0, 1.0),

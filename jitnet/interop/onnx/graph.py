@@ -32,6 +32,7 @@ class OnnxGraph:
         self._booleans: dict[str, str] = {}
         self._nodes: list[Any] = []
         self._constants: dict[Any, Any] = {}
+        self._used: set[str] = parent._used if parent else set()  # onnxruntime warns of a constant that is not
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
 
@@ -57,7 +58,8 @@ class OnnxGraph:
     def several(self, count: int, kind: str, *inputs: Any, **attributes: Any) -> list[str]:
         """An operation with `count` outputs."""
         outputs = [self.new_name() for _ in range(count)]
-        self._nodes.append(self.onnx.helper.make_node(kind, list(map(self.constant, inputs)), outputs, **attributes))
+        self._used.update(names := list(map(self.constant, inputs)))
+        self._nodes.append(self.onnx.helper.make_node(kind, names, outputs, **attributes))
         return outputs
 
     def __call__(self, kind: str, *inputs: Any, **attributes: Any) -> str:
@@ -132,10 +134,11 @@ class OnnxGraph:
 
     def output(self, name: str, value: str, shape: Sequence[int | None], is_double: bool = False) -> None:
         self._nodes.append(self.onnx.helper.make_node("Identity", [value], [name]))
+        self._used.add(value)
         self._outputs.append(self._described(name, shape, f"{name}_steps", "DOUBLE" if is_double else "FLOAT"))
 
     def graph(self) -> Any:
-        constants = list(self._constants.values())
+        constants = [each for each in self._constants.values() if each.name in self._used]
         return self.onnx.helper.make_graph(self._nodes, "jitnet", self._inputs, self._outputs, constants)
 
     def file_contents(self, metadata: dict[str, str]) -> bytes:
