@@ -20,6 +20,7 @@ def exported(tmp_path, rows, *arguments):
     return session, {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
 
 
+@pytest.mark.filterwarnings("ignore:Cells that are unseen")
 @pytest.mark.parametrize("target", ["price", "grade"])
 def test_a_table_model_needs_only_its_metadata(target, tmp_path):
     session, metadata = exported(tmp_path, [COLUMNS, *sales()], "--target", target)
@@ -68,6 +69,19 @@ def test_a_forecast_agrees_on_any_window(tmp_path):
         columns = predictor.forecast({"sold": window})
         wanted = np.transpose([columns[name] for name in ("prediction", "p10", "p90")])
         assert_close(forecast, wanted, 1e-5, np.abs(window).max() or 1)
+
+
+def test_a_forecast_fills_missing_values_and_stand_ins(tmp_path):
+    heat, price = np.random.default_rng(0).normal(20, 3, (2, 122)).round(1)
+    sold = 2 * np.roll(heat, 1) - price
+    rows = [["sold", "heat", "price"], *zip(sold[:120], heat, price, strict=False)]
+    session, metadata = exported(tmp_path, rows, "--target", "sold", "--forecast", 2, "--known", "price")
+    window, recent = (metadata["recipe"]["inputs"][key] for key in ("window", "recent"))
+    sold[118], sold[120:], heat[:], price[120] = -9999, np.nan, np.nan, -9999
+    row = np.r_[sold[120 - window : 120], heat[120 - recent : 120], price[120 - recent :]]
+    (found,) = session.run(None, {"input": np.float32([row])})
+    wanted = jn.load_predictor(tmp_path / "run").predict({"sold": sold, "heat": heat, "price": price})
+    assert_close(found[0, :, 0], wanted)
 
 
 @pytest.mark.parametrize("kind", [("--quick",), ("--window", 4), ("--forecast", 2)])

@@ -1,6 +1,5 @@
 """A network, or a model with its preprocessing, as an ONNX file."""
 
-import itertools
 import json
 
 import numpy as np
@@ -11,6 +10,7 @@ from jitnet.interop.onnx.forecasts import add_forecast
 from jitnet.interop.onnx.graph import OnnxGraph
 from jitnet.interop.onnx.layers import add_network
 from jitnet.interop.onnx.lengths import add_network_with_lengths, takes_lengths
+from jitnet.interop.onnx.missing import filled, without_stand_ins
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, require_network
 from jitnet.runs.predictor import Predictor
@@ -62,11 +62,11 @@ def _add_predictor(g: OnnxGraph, predictor: Predictor) -> dict[str, str]:
     if isinstance(inputs, SeriesInputs):
         number = inputs.table.numbers[0]
         is_double = _needs_float64(number.center, number.scale)
-        y = add_forecast(g, net, inputs, g.as_doubles(g.input("input", (inputs.width - 1,), is_double=is_double)))
+        y = add_forecast(g, net, inputs, g.input("input", (inputs.width - 1,), is_double=is_double), is_double)
         g.output("output", y if is_double else g.as_floats(y), shape, is_double)
         return metadata
     if isinstance(inputs, TableInputs):
-        columns = [each.column + f":{each.part}" * (each.part != "number") for each in inputs.numbers]
+        columns = [each.column if each.part == "number" else f"{each.column}:{each.part}" for each in inputs.numbers]
         columns += [each.column for each in inputs.categories]
         metadata["columns"] = json.dumps(columns)
         is_double = any(_needs_float64(each.center, each.scale) for each in inputs.numbers)
@@ -115,36 +115,23 @@ def _add_values(g: OnnxGraph, recipe: Recipe, x: str, y: str) -> None:
 
 
 def _scaled_table(g: OnnxGraph, raw: str, inputs: TableInputs, is_double: bool) -> str:
-    def constant(values: np.ndarray) -> str:
-        return g.constant(values, np.float64 if is_double else np.float32)
-
-    count, parts = len(inputs.numbers), []
+    count, real, parts = len(inputs.numbers), np.float64 if is_double else np.float32, []
     if count:
-        numbers = g.last_axis(raw, 0, count)
+        given = g.last_axis(raw, 0, count)
+        numbers = without_stand_ins(g, given, [each.stand_ins for each in inputs.numbers], real)
         center, scale, low, high = np.array([(each.center, each.scale, *each.limits) for each in inputs.numbers]).T
-        scaled = g.as_floats(g("Div", g("Sub", numbers, constant(center)), constant(scale)))
+        scaled = g.as_floats(g("Div", g("Sub", numbers, g.constant(center, real)), g.constant(scale, real)))
         is_missing = g("IsNaN", numbers)
-        for values in itertools.zip_longest(*(each.stand_ins for each in inputs.numbers), fillvalue=np.nan):
-            is_missing = g("Or", is_missing, g("Equal", numbers, constant(np.array(values))))
         scaled = g("Where", is_missing, np.nan, g("Min", g("Max", scaled, low), high))
         if inputs.fills and inputs.window:
-            scaled = _filled(g, scaled, inputs.window)
+            scaled = filled(g, scaled, inputs.window, [np.arange(inputs.window)])
         parts.append(g("Where", g("IsNaN", scaled), 0.0, scaled))
         if flagged := [index for index, each in enumerate(inputs.numbers) if each.flagged]:
             parts.append(g("Gather", g.as_floats(is_missing), flagged, axis=-1))
         if marks := [(index, value) for index, value in inputs.flags if value is not None]:
             indices, values = zip(*marks, strict=True)
-            marked = g("Gather", numbers, list(indices), axis=-1)
-            parts.append(g.as_floats(g("Equal", marked, constant(np.array(values)))))
+            marked = g("Gather", given, list(indices), axis=-1)
+            parts.append(g.as_floats(g("Equal", marked, g.constant(values, real))))
     if inputs.categories:
         parts.append(g.as_floats(g.last_axis(raw, count, count + len(inputs.categories))))
     return g("Concat", *parts, axis=-1)
-
-
-def _filled(g: OnnxGraph, windows: str, steps: int) -> str:
-    """Each NaN becomes the last value before it in its window, or else the first. The reach doubles in each round."""
-    distances = [1 << power for power in range((steps - 1).bit_length())]
-    for distance in [*distances, *(-each for each in distances)]:
-        others = g("Gather", windows, np.clip(np.arange(steps) - distance, 0, steps - 1), axis=1)
-        windows = g("Where", g("IsNaN", windows), others, windows)
-    return windows

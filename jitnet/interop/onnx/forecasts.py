@@ -2,18 +2,21 @@
 
 import math
 
+import numpy as np
+
 from jitnet.interop.onnx.graph import OnnxGraph
 from jitnet.interop.onnx.layers import add_network
+from jitnet.interop.onnx.missing import filled, without_stand_ins
 from jitnet.networks.network import Network
 from jitnet.runs.recipe import GROWTH, SeriesInputs
 
 
-def add_forecast(g: OnnxGraph, net: Network, inputs: SeriesInputs, row: str) -> str:
-    """What `Forecaster.forecast` gives for a series that consists of the window. The row and the result are float64.
+def add_forecast(g: OnnxGraph, net: Network, inputs: SeriesInputs, row: str, is_double: bool) -> str:
+    """What `Forecaster.forecast` gives for a series that consists of the window. The result is float64.
 
     The network gets each window less its last value and divided by its spread, so that float32 holds any series.
     """
-    zero, one = g.double(0), g.double(1)
+    zero, one, row = g.double(0), g.double(1), _completed(g, inputs, row, is_double)
     window, rest = g.last_axis(row, 0, inputs.window), g.last_axis(row, inputs.window, inputs.width)
     least = g("ReduceMin", window, [1])
     is_logged = g("Greater", least, zero if inputs.logarithmic else g.double(math.inf))
@@ -32,3 +35,24 @@ def add_forecast(g: OnnxGraph, net: Network, inputs: SeriesInputs, row: str) -> 
     y = g("Where", is_logged, g("Exp", y), y)
     has_floor = g("GreaterOrEqual" if inputs.never_negative else "Equal", least, zero)
     return g("Where", g("And", has_floor, g("Less", y, zero)), zero, y)
+
+
+def _positions(inputs: SeriesInputs) -> list[np.ndarray]:
+    """For the target and each covariate, where its steps lie in the row."""
+    recent = inputs.window + np.arange(inputs.covariates * inputs.recent).reshape(-1, inputs.recent)
+    ahead = inputs.window + recent.size + np.arange(inputs.known_count * inputs.steps).reshape(-1, inputs.steps)
+    unknown = inputs.covariates - inputs.known_count
+    return [np.arange(inputs.window), *recent[:unknown], *np.hstack([recent[unknown:], ahead])]
+
+
+def _completed(g: OnnxGraph, inputs: SeriesInputs, row: str, is_double: bool) -> str:
+    """In float64, with missing values filled as `Windows` fills them. A target without any value stays NaN."""
+    size, series = inputs.width - 1, _positions(inputs)
+    stand_ins, centers = [list[float]()] * size, np.zeros(size)
+    for number, positions in zip(inputs.table.numbers, series, strict=False):  # a category's indicators have neither
+        for position in positions:
+            stand_ins[position], centers[position] = number.stand_ins, number.center
+    centers[: inputs.window] = np.nan
+    row = without_stand_ins(g, row, stand_ins, np.float64 if is_double else np.float32)
+    row = g.as_doubles(filled(g, row, size, series))
+    return g("Where", g("IsNaN", row), g.double(centers), row)

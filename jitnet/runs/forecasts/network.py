@@ -50,7 +50,9 @@ class _Forecaster(Module):
             noise / spread,
         ]
         recent, known = self._covariates(x)
-        seen += recent + [x[:, -2 * len(inputs.cycles) :]] * bool(inputs.cycles)
+        seen += recent
+        if inputs.cycles:
+            seen.append(x[:, -2 * len(inputs.cycles) :])
         h = hidden_layers(ops.concatenate(seen, 1), self.options)
         y = ops.reshape(Dense(3 * inputs.steps, init="zeros", name="head")(h), (-1, inputs.steps, 3))
         if known is not None:  # whose effect is much the same at every step, and so is learned once for all
