@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,8 +68,8 @@ class Ensemble:
 
     def _graph(self, blend: Blend) -> Graph:
         x, first = Input(self.data.x.shape[1:]), self.nets[0]
-        members = zip(blend.weights, (self._average, self._constant, *self.linear), strict=False)
-        y = self._mixture([(weight, member(x)) for weight, member in members if weight])
+        members: list[Callable[[Node], Node]] = [self._average, self._constant, *self.linear]
+        y = self._mixture([(weight, each(x)) for weight, each in zip(blend.weights, members, strict=False) if weight])
         y = ops.clip(y, *self.bounds) if self.bounds and blend.is_bounded and blend.weights[0] < 1 else y
         return Graph(x, y, seed=first.seed, dtype=first.dtype, device=first.device)
 

@@ -95,6 +95,8 @@ def fit_linear(data: Problem, rows: np.ndarray) -> list[LinearModel]:
     # The recipe's smearing factor suits the errors of the networks, and this model has errors of its own.
     weights[-1] += math.log(smearing_factor(target, y - x @ weights) / logarithm.smearing) / target.scale[0]
     values = np.exp(target.scale[0] * target.outputs_for(data.y[rows]))
+    if values.max() > 1e30:  # beyond what the network's floats can add up
+        return [model(weights)]
     return [model(weights), model(ridge(values), float(values.min()))]
 
 

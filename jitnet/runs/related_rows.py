@@ -107,9 +107,8 @@ class RelatedRows:
         inputs = {name for name, role in roles.items() if role.kind != "left out"}
         for name in sorted(roles, key=lambda name: not _NAMES_AN_ENTITY.search(name)):
             role, column = roles[name], self._table[name]
-            if name in kept or inputs == {name} or (ids := _repeated_values(column, role)) is None:
-                continue
-            if self._is_id(column, ids, later) and self._join(_as_groups(ids)):
+            ids = None if name in kept or inputs == {name} else _repeated_values(column, role, self.groups.max() + 1)
+            if ids is not None and self._is_id(column, ids, later) and self._join(_as_groups(ids)):
                 self.notes.append(
                     f"Groups: the target hardly varies among the rows that share a value of {name!r}, so they are held "
                     "out together, and the scores are for new values of it. If you will predict for the same ones, add "
@@ -123,7 +122,7 @@ class RelatedRows:
     def _is_id(self, column: Column, ids: np.ndarray, later: np.ndarray | None) -> bool:
         rows = np.unique(self.groups, return_index=True)[1]  # one of each group, since copies are no evidence
         rows = rows[ids[rows] >= 0]
-        values, is_named = len(np.unique(ids[rows])), bool(_NAMES_AN_ENTITY.search(column.name))
+        values, is_named = np.count_nonzero(np.bincount(ids[rows])), bool(_NAMES_AN_ENTITY.search(column.name))
         expected_differences = (len(rows) - values) * (1 - self._chance_of_a_tie)
         if expected_differences < (5 if is_named else 15):
             return False
@@ -165,18 +164,21 @@ class RelatedRows:
 
 
 def _holds_codes(column: Column) -> bool:
-    return bool(column.texts) and np.mean([bool(_IS_A_CODE.fullmatch(text)) for text in column.texts[:200]]) > 0.9
+    tried = column.texts[:200]
+    return sum(bool(_IS_A_CODE.fullmatch(text)) for text in tried) > 0.9 * len(tried)
 
 
-def _repeated_values(column: Column, role: Role) -> np.ndarray | None:
-    """The codes of a column of text or whole numbers in which values recur, or −1 for none; None for other columns."""
+def _repeated_values(column: Column, role: Role, groups: int) -> np.ndarray | None:
+    """Codes for a column of text or whole numbers that could be an ID, with −1 for no value; None for any other."""
     if role.kind == "date" or len(column.texts) == len(column.codes):
         return None
-    if role.kind == "number" or not column.texts:
-        is_missing = np.isnan(numbers := column.numbers)
-        if (numbers[~is_missing] % 1).any() or not _SOME_VALUES <= len(np.unique(numbers)) < len(numbers):
-            return None
-        codes = np.where(is_missing, -1, np.unique(numbers, return_inverse=True)[1])
-    else:
-        codes = column.groups()[0]
-    return _without_common_values(codes)
+    if column.texts and role.kind != "number":
+        return _without_common_values(column.groups()[0])
+    is_missing = np.isnan(numbers := column.numbers)
+    if not np.array_equal(numbers, np.rint(numbers), equal_nan=True):
+        return None
+    # Counting is much faster than coding, and rules out most columns of a large table.
+    fewest = _SOME_VALUES if _NAMES_AN_ENTITY.search(column.name) else groups / (2 * _FEW_ROWS)
+    if not fewest <= np.count_nonzero(np.diff(np.sort(numbers[~is_missing]))) + 1 < np.count_nonzero(~is_missing):
+        return None
+    return _without_common_values(np.where(is_missing, -1, np.unique(numbers, return_inverse=True)[1]))

@@ -19,7 +19,7 @@ from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Recipe
 from jitnet.runs.scaled_windows import relative_columns, series_weights
 from jitnet.runs.table_columns import clock_of, missing_targets, read_target, roles_of, target_column
-from jitnet.runs.table_split import split_table
+from jitnet.runs.table_split import TableSplit, split_table
 from jitnet.runs.target_scale import with_chosen_scale
 
 _FEWEST_ROWS = 5
@@ -33,9 +33,8 @@ def table_problem(table: Table, config: Config, earlier: TableInputs | None = No
     chosen = split_table(read.table, read.y, read.roles, config)
     inputs = earlier or read.inputs(chosen.split[0], is_robust=config.model_is("tabular"))
     target = read.class_target or problem.value_target(read.name, read.y[chosen.split[0]])
-    x, how = inputs.matrix(read.table, read.style, config.dtype), "whole groups" if chosen.is_grouped else "at random"
-    data = read.problem(x, Recipe(inputs=inputs, target=target), chosen.split, how, skipped, chosen.notes, chosen.folds)
-    return with_chosen_scale(replace(data, backtest=chosen.backtest), config)
+    x = inputs.matrix(read.table, read.style, config.dtype)
+    return with_chosen_scale(read.problem(x, Recipe(inputs=inputs, target=target), chosen, skipped), config)
 
 
 def window_problem(table: Table, config: Config, earlier: TableInputs | None = None) -> Problem:
@@ -83,7 +82,7 @@ def window_problem(table: Table, config: Config, earlier: TableInputs | None = N
     notes = describe_times(clock, table, read.style, groups, "No window reaches across one.")
     if relative:
         notes.append(f"The series differ in size, so each window scales these by itself: {', '.join(relative)}")
-    data = read.problem(x, recipe, (training, validation), "the last in time", skipped, notes)
+    data = read.problem(x, recipe, TableSplit((training, validation), "the last in time", notes), skipped)
     return replace(data, sample_weight=weights, scaling=scaling)
 
 
@@ -109,10 +108,8 @@ class _Reading:
             raise DataError(f"{self.table.source} has no column to learn from. {columns}")
         return inputs
 
-    def problem(
-        self, x: np.ndarray, recipe: Recipe, split: splits.Split, how: str, skipped: dict[str, int],
-        more_notes: list[str], folds: list[np.ndarray] | None = None,
-    ) -> Problem:  # fmt: skip
+    def problem(self, x: np.ndarray, recipe: Recipe, chosen: TableSplit, skipped: dict[str, int]) -> Problem:
+        split, how, more_notes, folds, backtest = chosen
         table, y, classes, inputs = self.table, self.y, self.classes, recipe.inputs
         assert isinstance(inputs, TableInputs)
         shown, used = [table[name] for name in inputs.used[: table_notes.NAMES_SHOWN]], y[np.concatenate(split)]
@@ -123,7 +120,7 @@ class _Reading:
             )
 
         notes = [
-            table_notes.describe_rows(table, split, len(folds or ()), how, skipped),
+            table_notes.describe_rows(table, split, len(folds), how, skipped),
             *problem.describe_target(recipe.target, used, self._config, self._is_numeric and not (used % 1).any()),
             *table_notes.describe_columns(table, self.roles, inputs),
             *more_notes,
@@ -131,11 +128,12 @@ class _Reading:
         if classes and len(spellings := set(table[self.name].take(y >= 0).texts)) > len(classes):
             others = ", ".join(sorted(spellings - set(classes))[: table_notes.NAMES_SHOWN])
             notes.append(f"Taken as other spellings of those classes: {others}")
-        if classes and len(split[1]) and (absent := np.setdiff1d(y[split[0]], y[split[1]])).size:
+        scored = backtest.later if backtest else split[1]
+        if classes and len(scored) and (absent := np.setdiff1d(y[split[0]], y[scored])).size:
             notes.append(f"No validation row has the class {classes[absent[0]]}, so the figures say nothing about it.")
         sizes = [len(category.values) for category in inputs.categories]
         first_layer = {"type": "one_hot", "sizes": sizes} if sizes else {"type": "identity"}
-        return Problem(x, y, recipe, split, first_layer, notes, describe, folds=folds or ())
+        return Problem(x, y, recipe, split, first_layer, notes, describe, folds=folds, backtest=backtest)
 
 
 def _scaling(read: _Reading, config: Config, groups: np.ndarray) -> tuple[str, dict[str, float]]:

@@ -1,6 +1,6 @@
 """Dividing a table's rows, so that the scores say how a model will do on new rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +23,10 @@ _FEWEST_ROWS_IN_TIME = 20
 
 class TableSplit(NamedTuple):
     split: splits.Split
-    folds: list[np.ndarray]
-    backtest: Backtest | None
-    is_grouped: bool
+    how: str  # the rows were chosen, in words
     notes: list[str]
+    folds: Sequence[np.ndarray] = ()
+    backtest: Backtest | None = None
 
 
 def split_table(table: Table, y: np.ndarray, roles: dict[str, Role], config: Config) -> TableSplit:
@@ -47,14 +47,15 @@ def split_table(table: Table, y: np.ndarray, roles: dict[str, Role], config: Con
         groups = related.groups if related.notes else groups
         split = problem.split_rows(config, len(table), labels, groups)
         folds = _folds(split[0], labels, groups, config)
-    notes = related.notes
+    notes = [*related.notes]
     if backtest := time and _backtest(time[1], split[0], folds[0] if folds else split[1], related.groups):
         notes.append(
             f"Time: the rows are in order of {time[0]!r}, so the validation scores come from {len(backtest.later):,} "
             "later rows, with one more network that trains only on the earlier ones. To predict the steps after the "
             "table's end, add --forecast STEPS."
         )
-    return TableSplit(split, folds, backtest, related.groups.max() + 1 < len(table) or groups is not None, notes)
+    how = "at random" if groups is None and not related.notes else "whole groups"
+    return TableSplit(split, how, notes, folds, backtest)
 
 
 def _folds(rows: np.ndarray, labels: np.ndarray | None, groups: np.ndarray | None, config: Config) -> list[np.ndarray]:
@@ -86,7 +87,7 @@ def _backtest(is_later: np.ndarray, training: np.ndarray, held_out: np.ndarray, 
 def _is_ordered(times: np.ndarray) -> bool:
     """Whether the values rise or fall from row to row, but for a new start with each of several series."""
     steps = np.diff(times[~np.isnan(times)])
-    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    rises, falls = int(np.count_nonzero(steps > 0)), int(np.count_nonzero(steps < 0))
     if not (rises and falls):
         return rises + falls >= 2
     # In random order the two counts differ by about the root of a third of their sum.
