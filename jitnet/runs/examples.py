@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +112,7 @@ def rows_before(
 def tables_of(data: Any, inputs: TableInputs, target: Target, style: TextStyle) -> Iterable[Table]:
     """Pieces of files, or what Python gave."""
     if not (is_path(data) or _are_paths(data)):
-        return [from_python(data)]
+        return [replace(from_python(data), decimal=style.decimal or ".")]
     files = (inputs.file(path, style, target.name, target.classes) for path in ([data] if is_path(data) else data))
     return (piece for file in files for piece in file.pieces())
 
@@ -122,10 +122,12 @@ def table_examples(
 ) -> Iterator[Examples]:
     """With targets, a time series' window is the one that the row's target is to be forecast from."""
     windows = inputs.window and _Windows(inputs, target, inputs.horizon * with_targets, dtype)
-    done = 0
+    done, date_orders = 0, dict[tuple[str, str], str]()
     labels = None if y is None else inputs.conformed(from_python({target.name: np.ravel(y)}), target.name)
     for piece in filter(len, tables_of(data, inputs, target, style)):
         table = inputs.matched(piece, target.name)
+        if not style.date_order:
+            inputs.require_one_date_order(table, date_orders)
         x = inputs.matrix(table, style, dtype, odd := Counter[tuple[str, str]]())
         index = np.arange(len(table))
         is_used = np.ones(len(table), bool)

@@ -13,7 +13,7 @@ from jitnet.networks.loading import damage_explained
 from jitnet.runs import config as configs
 from jitnet.runs.assignments import parse_assignment
 from jitnet.runs.config import Config
-from jitnet.runs.folder import CHECKPOINT, CONFIG, latest_run, run_name
+from jitnet.runs.folder import CHECKPOINT, CONFIG, MODEL, latest_run, run_name
 from jitnet.runs.recipe import Recipe, SeriesInputs
 from jitnet.storage.archive import read_archive
 from jitnet.storage.migration import migrate_run_config
@@ -66,14 +66,15 @@ def make_request(
         )
     elif resume and not (file or "data" in settings):
         raise ConfigError(f"There is no run to resume in {out or 'runs'}.")
-    return Request(config, inner, out, earlier, _stored_inputs(out / CHECKPOINT) if out and earlier else None)
+    inputs = (_stored_inputs(out / CHECKPOINT) or _stored_inputs(out / MODEL)) if out and earlier else None
+    return Request(config, inner, out, earlier, inputs)
 
 
-def _stored_inputs(checkpoint: Path) -> TableInputs | None:
-    if not checkpoint.exists():
+def _stored_inputs(path: Path) -> TableInputs | None:
+    if not path.exists():
         return None
-    contents = read_archive(checkpoint)[1]
-    with damage_explained(checkpoint):
+    contents = read_archive(path)[1]
+    with damage_explained(path):
         inputs = Recipe.model_validate(contents["recipe"]).inputs if "recipe" in contents else None
     if isinstance(inputs, SeriesInputs):
         return inputs.table

@@ -42,10 +42,8 @@ def read_table(config: Config, earlier: TableInputs | None = None) -> Table:
     """A resumed run passes its `earlier` inputs, so that the cells mean what they meant when it began."""
     table = _read_with_spellings(config)
     if len(table.columns) == 1 and not (config.window or config.forecast):
-        raise DataError(
-            f"{table.source} has just one column. Separate cells with commas, semicolons, tabs or bars; or, to "
-            "forecast it, add --forecast STEPS."
-        )
+        hint = "Name another with --sheet" if table.remark else "Separate cells with commas, semicolons, tabs or bars"
+        raise DataError(f"{table.source} has just one column. {hint}; or, to forecast it, add --forecast STEPS.")
     if config.target is None:
         raise ArgumentError(f"Name the column to predict with --target; -1 is the last. {suggest('', table.names)}")
     if earlier:

@@ -47,16 +47,17 @@ def describe_columns(table: Table, roles: dict[str, Role], inputs: TableInputs) 
             lines.append(
                 f"{title}: {', '.join(names[:NAMES_SHOWN]) + f' and {more} more' if more > 0 else ', '.join(names)}"
             )
-    return lines + _describe_stand_ins(table, roles)
+    return lines + _describe_stand_ins(table, roles, inputs)
 
 
-def _describe_stand_ins(table: Table, roles: Mapping[str, Role]) -> list[str]:
+def _describe_stand_ins(table: Table, roles: Mapping[str, Role], inputs: TableInputs) -> list[str]:
     targets = {name: [each.value for each in found if each.cells] for name, found in table.stand_ins.items()}
-    dates = {name for name, role in roles.items() if role.kind == "date"}
+    # A resumed run goes by its stored inputs, which may have fewer than the roles.
+    stored = {each.column: [v for v in roles[each.column].stand_ins if v in each.stand_ins] for each in inputs.numbers}
     columns: dict[str, list[str]] = {}
-    for name, values in ({name: role.stand_ins for name, role in roles.items()} | targets).items():
+    for name, values in (stored | targets).items():
         for value in values:
-            text = str(np.datetime64(int(value // 1), "D")) if name in dates else number_text(value)
+            text = str(np.datetime64(int(value // 1), "D")) if name in inputs.date_orders else number_text(value)
             columns.setdefault(text, []).append(f"the target {name}" if name in targets else name)
     found = [
         f"{text} in {', '.join(names[:5])}" + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
@@ -65,5 +66,3 @@ def _describe_stand_ins(table: Table, roles: Mapping[str, Role]) -> list[str]:
     if not found:
         return []
     return [f'Taken as missing values: {"; ".join(found)}. To keep them as they are, add --missing=""']
-
-

@@ -12,11 +12,14 @@ import pytest
 
 import jitnet as jn
 from jitnet.data.tables import files
+from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.conventions import Conventions
 from jitnet.data.tables.durations import parse_duration
 from jitnet.data.tables.frames import from_python
 from jitnet.data.tables.reading import as_indices
 from jitnet.runs.config import Config
+from jitnet.runs.examples import table_examples
+from jitnet.runs.recipe import Target
 from jitnet.runs.table_columns import read_target
 from tests.data.support import as_read, categories, fitted, saved
 
@@ -42,6 +45,19 @@ def test_training_dates_that_show_no_order_settle_none(written, path):
     assert as_read(inputs, {"day": ["03/04/2021"]}, date_order="mdy")[0] == as_read(inputs, {"day": ["2021-03-04"]})[0]
     _, inputs = fitted(saved(path, day=[f"03/{day}/2021" for day in range(1, 25)], y=Y))
     assert as_read(inputs, {"day": ["03/04/2021"]})[0] == as_read(inputs, {"day": ["2021-03-04"]})[0]
+
+
+def test_the_pieces_of_a_file_have_one_date_order(path, monkeypatch):
+    _, inputs = fitted(saved(path, day=[f"{day}/03/2021" for day in range(1, 25)], y=Y))
+    saved(path, day=[f"04/{day}/2021" for day in range(1, 25)], y=Y)
+    monkeypatch.setattr(files, "_PIECE_CHARACTERS", 100)
+    with pytest.raises(jn.DataError, match="another order than in training"):
+        list(table_examples(path, inputs, Target(task="regression", name="y"), TextStyle(), "float32", False, None))
+
+
+def test_the_decimal_mark_applies_to_parquets_text(path):
+    file = parquet(path, "SELECT i || ',250' AS a, i / 7 AS y FROM range(1, 25) r(i)")
+    assert as_read(fitted(file, decimal=",")[1], file)[0][0][:2] == [1.25, 2.25]
 
 
 def test_whole_training_numbers_settle_no_decimal_mark(path):

@@ -264,6 +264,19 @@ class TableInputs(Stored):
         century = self.centuries.get(name, cells.USUAL_CENTURY)
         return reading.as_dates(column, order, self.missing + style.missing, century).required(table, column, "dates")
 
+    def require_one_date_order(self, table: Table, orders: dict[tuple[str, str], str]) -> None:
+        """For a file that is read in pieces, of which one may show another order than training's and another none.
+
+        `orders` remembers those of the earlier pieces.
+        """
+        for name, usual in self.date_orders.items():
+            order = reading.date_order_of(table, table[name], usual)
+            if {orders.setdefault((table.source, name), order), order} == set(cells.DATE_ORDERS):
+                raise DataError(
+                    f"In {table.source}, some dates of {name!r} have the day and the month in another order than in "
+                    "training. Say which order the file has with --date-order dmy or --date-order mdy."
+                )
+
     def times(self, table: Table, style: TextStyle) -> np.ndarray:
         assert self.clock
         return self.clock.times(table, replace(style, missing=self.missing + style.missing))

@@ -47,8 +47,10 @@ def _connect() -> Any:
     return duckdb.connect(config=settings)  # type: ignore[arg-type]
 
 
-def _number_in(text: str) -> str:
-    """SQL for `cells.plain_number`."""
+def _number_in(text: str, decimal: str) -> str:
+    """SQL for `cells.plain_number`. Beside decimal commas a point may group thousands, which is left to Python."""
+    if decimal == ",":
+        text = f"if(contains({text}, '.'), NULL, replace({text}, ',', '.'))"
     return f"if(contains({text}, '_'), NULL, TRY_CAST({text} AS DOUBLE))"
 
 
@@ -137,6 +139,7 @@ class TableFile:
     def _parquet_pieces(self) -> Iterator[Table]:
         path = {"path": glob.escape(str(Path(self.path).resolve()))}
         whole = "read_parquet($path, hive_partitioning = false)"
+        decimal = self.style.decimal or self.usual_decimal or "."  # of the numbers that are stored as text
         with _connect() as connection:
             connection.execute("SET TimeZone = 'UTC'")  # and not this machine's, for the times that have a zone
             described = connection.execute(f"DESCRIBE SELECT * FROM {whole}", path).fetchall()
@@ -150,7 +153,7 @@ class TableFile:
                 picked = ", ".join(f"#{position + 1} AS c{i}" for i, position in enumerate(block))
                 source = f"(SELECT {picked} FROM {whole} LIMIT $rows OFFSET $start)"
                 numbers = [
-                    f"c{i}::DOUBLE" if _NUMERIC_TYPE.fullmatch(kinds[p]) else _number_in(f"c{i}::VARCHAR")
+                    f"c{i}::DOUBLE" if _NUMERIC_TYPE.fullmatch(kinds[p]) else _number_in(f"c{i}::VARCHAR", decimal)
                     for i, p in enumerate(block)
                 ]
                 spelled = [_is_spelled(i, kinds[p], p in as_text) for i, p in enumerate(block)]
@@ -159,9 +162,9 @@ class TableFile:
             blocks = [range(len(names))[first : first + _MOST_COLUMNS] for first in range(0, len(names), _MOST_COLUMNS)]
             for start in range(0, count, rows := max(1, _PIECE_CELLS // len(names))):
                 columns = [column for block in blocks for column in fetch(block, path | {"rows": rows, "start": start})]
-                yield Table(
-                    str(self.path), columns, start + np.arange(len(columns[0].numbers)), lambda row: f"row {row + 1}"
-                )
+                rows_read = start + np.arange(len(columns[0].numbers))
+                table = Table(self._source, columns, rows_read, lambda row: f"row {row + 1}", decimal=decimal)
+                yield replace(table, shows_decimal=bool(self.style.decimal))
 
     @contextlib.contextmanager
     def _opened(self, is_packed: bool) -> Iterator[IO[str]]:
@@ -225,9 +228,7 @@ class TableFile:
         width = len(layout.names)
         as_text = [*self._text_positions(layout.names), *(() if layout.has_header else self.unnamed_as_text)]
         readers = min(get_threads(), _MOST_READERS)
-        # With decimal commas a point may group thousands, which is left to `cells.parse_number`.
-        text = "c{0}" if layout.decimal == "." else "if(contains(c{0}, '.'), NULL, replace(c{0}, ',', '.'))"
-        numbers = [_number_in(text.format(i)) for i in range(width)]
+        numbers = [_number_in(f"c{i}", layout.decimal) for i in range(width)]
         spelled = [_is_spelled(i, "VARCHAR", i in as_text) for i in range(width)]
         source = (
             "read_csv($path, auto_detect = false, header = false, delim = $separator, quote = '\"', escape = '\"', "
