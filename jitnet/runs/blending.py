@@ -12,9 +12,9 @@ from jitnet.runs.scoring import Scores
 
 _STEPS = 10  # the weights are multiples of one over this
 _MOST_VALUES = 100_000  # to rank the blends on
-# A baseline must lower the loss by this share of its weight, as the average of the networks is better than the one
-# network that is scored on each row.
-_PRICE = 0.03
+# A baseline must lower the loss by this share of its weight. The folds flatter it: the networks' average is better
+# than the one network that is scored on each row, and a linear model goes far wrong on outliers in new data.
+_PRICE = 0.5
 
 
 class Blend(NamedTuple):
@@ -63,7 +63,7 @@ class HeldOut:
 
 
 def choose_blend(folds: HeldOut, reported: HeldOut, baselines: Mapping[str, np.ndarray]) -> Blend:
-    """The blend with the lowest loss on the folds, of those that lose to no baseline on the reported rows.
+    """The blend with the lowest penalised loss on the folds, of those that lose to no baseline on the reported rows.
 
     If each blend loses on some metric, only the main metric counts, on which the best baseline itself does not lose.
     """
