@@ -103,7 +103,8 @@ def test_lengths_that_predict_refuses_stop_the_run(first, second, message, tmp_p
 
 
 def test_the_file_loads_in_silence_and_holds_each_weight_once(tmp_path, capfd):
-    net = jn.Sequential([jn.LSTM(128, return_sequences=True), jn.MultiHeadAttention(2)], (None, 32))
+    layers = [jn.Embedding(9, 32), jn.LSTM(128, return_sequences=True), jn.MultiHeadAttention(2)]
+    net = jn.Sequential(layers, (None,))
     assert [each.name for each in export(net, tmp_path).get_inputs()] == ["input", "lengths"]
     assert capfd.readouterr().err == ""
     assert (tmp_path / "net.onnx").stat().st_size < 1.1 * sum(each.nbytes for each in net.state_dict().values())

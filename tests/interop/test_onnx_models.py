@@ -23,17 +23,22 @@ def exported(tmp_path, rows, *arguments):
 @pytest.mark.filterwarnings("ignore:Cells that are unseen")
 @pytest.mark.parametrize("target", ["price", "grade"])
 def test_a_table_model_needs_only_its_metadata(target, tmp_path):
-    session, metadata = exported(tmp_path, [COLUMNS, *sales()], "--target", target)
+    training = sales()
+    for row in training[::9]:
+        row[COLUMNS.index("shop")] = "NA"
+    session, metadata = exported(tmp_path, [COLUMNS, *training], "--target", target)
     rows = [dict(zip(COLUMNS, row, strict=True)) for row in sales(20, 1)]
-    rows[3]["shop"] = "unseen"
+    rows[3]["shop"], rows[4]["shop"] = "unseen", "NA"
     categories = {each["column"]: each["values"] for each in metadata["recipe"]["inputs"]["categories"]}
 
     def cell(row, column):
         name, _, part = column.partition(":")
+        if row[name] == "NA":
+            return np.nan
         if name in categories:
             return categories[name].index(row[name]) if row[name] in categories[name] else -1
         if not part:
-            return float(row[name].replace("NA", "nan"))
+            return float(row[name])
         days, (period, _, wave) = np.datetime64(row[name]).astype(float), part.partition("_")
         return getattr(np, wave)(2 * np.pi * days / {"year": 365.2425, "week": 7}[period]) if wave else days
 

@@ -133,5 +133,7 @@ def _scaled_table(g: OnnxGraph, raw: str, inputs: TableInputs, is_double: bool) 
             marked = g("Gather", given, list(indices), axis=-1)
             parts.append(g.as_floats(g("Equal", marked, g.constant(values, real))))
     if inputs.categories:
-        parts.append(g.as_floats(g.last_axis(raw, count, count + len(inputs.categories))))
+        codes = g.as_floats(g.last_axis(raw, count, count + len(inputs.categories)))
+        of_missing = [each.values.index(None) if None in each.values else -1 for each in inputs.categories]
+        parts.append(g("Where", g("IsNaN", codes), np.array(of_missing, float), codes))
     return g("Concat", *parts, axis=-1)

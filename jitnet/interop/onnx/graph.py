@@ -28,8 +28,9 @@ class OnnxGraph:
         self._main: OnnxGraph = parent._main if parent else self
         self._numbers: Iterator[int] = parent._numbers if parent else itertools.count(1)
         # The integers and the booleans that floats were cast from
-        self._integers: dict[str, str] = dict(parent._integers) if parent else {}
+        self._integers: dict[str, str] = {}
         self._booleans: dict[str, str] = {}
+        self._integer_inputs: set[str] = parent._integer_inputs if parent else set()
         self._nodes: list[Any] = []
         self._constants: dict[Any, Any] = {}
         self._used: set[str] = parent._used if parent else set()  # onnxruntime warns of a constant that is not
@@ -120,9 +121,15 @@ class OnnxGraph:
     def input(self, name: str, shape: Sequence[int | None], is_integer: bool = False, is_double: bool = False) -> str:
         type_name = "INT64" if is_integer else "DOUBLE" if is_double else "FLOAT"
         self._inputs.append(self._described(name, shape, f"{name}_steps", type_name))
-        if not is_integer:
-            return name
-        self._integers[floats := self.as_floats(name)] = name
+        if is_integer:
+            self._integer_inputs.add(name)
+        return name
+
+    def network_input(self, value: str) -> str:
+        """Integers become floats like everything else. Each branch casts them itself, or onnxruntime warns."""
+        if value not in self._integer_inputs:
+            return value
+        self._integers[floats := self.as_floats(value)] = value
         return floats
 
     def optional_input(self, name: str) -> str:

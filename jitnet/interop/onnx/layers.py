@@ -47,7 +47,8 @@ class Writer:
     """
 
     def __init__(self, g: OnnxGraph, net: Network, values: Mapping[Node, str]) -> None:
-        self._values, self._simplified = dict(values), Simplifier(training=False)
+        self._values = {node: g.network_input(value) for node, value in values.items()}
+        self._simplified = Simplifier(training=False)
         self._g, self._winners = g, dict[Layer | None, str]()
         self._undone = {
             node.layer._partner
