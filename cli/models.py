@@ -76,9 +76,9 @@ def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads:
         )
     with using_threads(threads):
         figures = loaded.evaluate(data, text_style(options.given(style)), target, remarks := Remarks())
+    click.echo(json.dumps(plain(figures), indent=2) if as_json else format_figures(figures))
     for line in remarks.lines():
         say(line)
-    click.echo(json.dumps(plain(figures), indent=2) if as_json else format_figures(figures))
 
 
 @click.command()

@@ -92,7 +92,7 @@ class Fits:
     def fit(
         self, trainer: Trainer, x: np.ndarray, y: np.ndarray, title: str = "", is_backtest: bool = False, **options: Any
     ) -> None:
-        """One of several has a title, and says less. A backtest is no part of the model, so it adds no history."""
+        """One of several has a title, and says less. A backtest is no part of the model, so it shows no epochs."""
         config, number = self.config, _BACKTEST if is_backtest else len(self.histories)
         assert config.epochs
         assert config.batch_size
@@ -105,7 +105,7 @@ class Fits:
             y,
             epochs=config.epochs,
             batch_size=config.batch_size,
-            progress=self._is_shown,
+            progress=self._is_shown and not is_backtest,
             callbacks=[_Beginning((lambda: None) if number else self._begin, self._deadline), *self.callbacks],
             checkpoint=self._folder and self._folder / checkpoint_name(number),
             resume=self._is_resumed,

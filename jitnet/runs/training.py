@@ -122,7 +122,7 @@ def _fit_backtest(fits: Fits, data: Problem) -> Network:
     assert data.backtest
     split = data.backtest.split
     trainer = building.build_trainer(fits.config, replace(data, split=split), fits.ranks.comm)
-    title = "The earlier rows alone, to score the later ones"
+    title = "Training one more network on the earlier rows alone, to score the later ones"
     return _fit_on(fits, data, trainer, np.union1d(*split), split[1], title, is_backtest=True)
 
 
