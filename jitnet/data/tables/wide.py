@@ -1,8 +1,7 @@
-"""Text with very many columns, for which DuckDB's time grows with their square."""
+"""Columns from text without DuckDB: for a sheet, and for very many columns, since its time grows with their square."""
 
 import io
 import math
-import re
 from collections.abc import Container, Sequence
 from typing import Any
 
@@ -11,8 +10,6 @@ import numpy as np
 from jitnet.data.tables.cells import is_whole_code, plain_number
 from jitnet.data.tables.layout import Layout, has_more_cells, records
 from jitnet.data.tables.table import Column
-
-_MAY_HOLD_CODES = re.compile(r", *(0\d|-?\d{16})")
 
 
 def text_column(name: str, texts: Sequence[str], decimal: str, keeps_spelling: bool) -> Column:
@@ -25,8 +22,9 @@ def text_column(name: str, texts: Sequence[str], decimal: str, keeps_spelling: b
         for row in np.flatnonzero(np.isnan(values) | keeps_spelling).tolist()
         if (text := (texts if math.isnan(values[row]) else plain)[row].strip())
     }
-    if _MAY_HOLD_CODES.search(",".join(("", *plain))):
-        spellings |= {row: text.strip() for row, text in enumerate(plain) if is_whole_code(text.strip())}
+    whole = np.flatnonzero(values % 1 == 0).tolist()
+    if codes := {text for text in set(map(plain.__getitem__, whole)) if is_whole_code(text.strip())}:
+        spellings |= {row: plain[row].strip() for row in whole if plain[row] in codes}
     rows = sorted(spellings)
     return Column.of(name, values, np.array(rows, int), map(spellings.__getitem__, rows))
 
