@@ -30,6 +30,7 @@ from jitnet.core.version import VERSION
 from jitnet.data.digits import load_digits
 from jitnet.data.idx import read_idx
 from jitnet.data.images import read_images
+from jitnet.ir.nodes import Input
 from jitnet.layers.activations import (
     ELU,
     GELU,
@@ -108,7 +109,6 @@ from jitnet.networks.network import Network
 from jitnet.networks.resnet import resnet18
 from jitnet.networks.sequential import Sequential
 from jitnet.networks.stream import Stream
-from jitnet.ops.nodes import Input
 from jitnet.products.winograd import set_winograd
 from jitnet.training.callbacks import Callback, EarlyStopping, Run, StopOnLossChange, StopOnWeightChange, TimeLimit
 from jitnet.training.gradient_check import check_gradients

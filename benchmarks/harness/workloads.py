@@ -1,13 +1,16 @@
 """The models of stock layers that `jitnet bench train` times. Each trains with cross-entropy and Adam, in float32."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import jitnet as jn
-from jitnet.layers.recurrent import Recurrent
 from jitnet.networks.internals import internals_of
+from jitnet.primitives.convolution import Conv
+from jitnet.primitives.products import MatMul
+from jitnet.primitives.recurrence import Recurrence
 
 Spec = dict[str, Any]
 CLASSES = 10
@@ -35,13 +38,12 @@ class Workload:
 
     def multiply_adds(self) -> int:
         """In the products of one step, if they are done in the plain way. The input needs no gradient."""
-        nodes = [node for node in internals_of(self.network()).timeline.nodes if node.layer and node.layer._parameters]
-        total = 3 * sum(node.layer._operations(node.inputs[0].shape) for node in nodes if node.layer)
-        first = nodes[0].layer
-        assert first
-        if isinstance(first, Recurrent):
-            return self.batch * (total - self.input_shape[0] * first._parameters["weight_ih"].size)
-        return self.batch * (total - first._operations(self.input_shape))
+        nodes = internals_of(self.network()).timeline.nodes
+        first, *_ = products = [node for node in nodes if isinstance(node.op, MatMul | Conv | Recurrence)]
+        total = 3 * sum(node.op.multiply_adds(node) for node in products)
+        if isinstance(first.op, Recurrence):
+            return self.batch * (total - self.input_shape[0] * math.prod(first.inputs[1].dims))
+        return self.batch * (total - first.op.multiply_adds(first))
 
     def describe(self) -> str:
         def word(spec: Spec) -> str:

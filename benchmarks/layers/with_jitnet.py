@@ -9,6 +9,7 @@ import numpy as np
 from jitnet.benchmarks.harness.turns import microseconds
 from jitnet.benchmarks.layers.catalogue import Piece
 
+from jitnet.compiler.padding import padded_to
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import one_or_list
 from jitnet.networks.passes import RoundTrip
@@ -29,9 +30,8 @@ class Engine:
             optimizer.step(net)
             self.parts = {"forward_us": lambda: optimizer.step(net)}
             return {"": [after - before[key] for key, after in net.state_dict().items()]}
-        plan = RoundTrip(
-            internals_of(net).plans.begin_trace(batch, training=True, with_backward=True), [True] * piece.inputs
-        )
+        graph = padded_to(internals_of(net).timeline, None)
+        plan = RoundTrip(internals_of(net).store, graph, batch, [True] * piece.inputs, training=True)
         results = [
             *plan.forward(internals_of(net).check_inputs(one_or_list(inputs)), 0),
             *plan.backward([dy]),

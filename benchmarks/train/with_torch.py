@@ -23,7 +23,7 @@ def build(workload: Workload) -> nn.Module:
     for layer in map(as_layer, workload.layers):
         module = torch_models.equivalent(layer, shape, after_channels_first=True)
         modules.append(nn.ReLU(inplace=True) if isinstance(module, nn.ReLU) else module)
-        shape = layer._output_shape(shape)
+        shape = layer(jn.Input(shape)).shape
     return nn.Sequential(*modules)
 
 

@@ -38,7 +38,7 @@ class Written(Workload):
     def multiply_adds(self) -> int:
         """Roughly: two products go back for each that goes forward."""
         nodes = internals_of(self.network()).timeline.nodes
-        return 3 * self.batch * sum(node.layer._multiply_adds(node) for node in nodes if node.layer)
+        return 3 * self.batch * sum(node.op.multiply_adds(node) for node in nodes if node.op)
 
     def describe(self) -> str:
         return self.summary

@@ -25,13 +25,6 @@ def expand_codes(x: ndarray, plain: int, starts: ndarray, y: ndarray) -> None:
             y.flat[first + starts[j - plain] + value] = x.dtype.type(value) <= x.flat[i] < x.dtype.type(value + 1)
 
 
-@twin_of(cpu.keep_plain)
-def keep_plain(dy: ndarray, plain: int, starts: ndarray, dx: ndarray) -> None:
-    for i in range(first_item(), dx.size, all_threads()):
-        row, j = divmod(i, plain + len(starts) - 1)
-        dx.flat[i] = dy.flat[row * starts[len(starts) - 1] + j] if j < plain else dx.dtype.type(0)
-
-
 @twin_of(cpu.augment)
 def augment(
     here: ndarray, state: ndarray, stream: int, shape: tuple, options: tuple, adjoint: int, x: ndarray, y: ndarray

@@ -208,12 +208,6 @@ def spread_over_units(jacobian: ndarray, parts: int, units: int, spread: ndarray
         spread.flat[i] = jacobian.flat[row * columns + column] if column % units == j else jacobian.dtype.type(0)
 
 
-@twin_of(cpu.repeat_row)
-def repeat_row(row: ndarray, rows: ndarray) -> None:
-    for i in range(first_item(), rows.size, all_threads()):
-        rows.flat[i] = row[i // rows.shape[1], i % row.shape[1]]
-
-
 @twin_of(cpu.one_hot)
 def one_hot(indices: ndarray, rows: ndarray) -> None:
     for i in range(first_item(), rows.size, all_threads()):

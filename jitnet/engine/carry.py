@@ -1,6 +1,5 @@
 """What recurrent layers hand from one replay of a plan to the next, when a sequence is taken in parts."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -33,20 +32,12 @@ class StepJacobians(NamedTuple):
     others: list[ParameterJacobian]
 
 
-class Recurrence(NamedTuple):
-    """One use of a recurrent layer in a plan."""
-
-    trace_jacobians: Callable[[], StepJacobians]  # for a plan of one step
-    first_gradient: list[Tensor]  # of the two parts of the state before the replay; filled by the backward trace
-
-
 class Carry:
     """The states of all the plan's recurrent layers, as they were before a replay and as they are after it."""
 
     def __init__(self, size: int, capacity: int, dtype: np.dtype, device: Device) -> None:
         self.before = device.zeros(size * capacity, dtype)
         self.after = device.zeros(size * capacity, dtype)
-        self.recurrences: list[Recurrence] = []
         self._capacity, self._taken = capacity, 0
 
     def take(self, units: int) -> tuple[Tensor, Tensor]:

@@ -30,16 +30,10 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Tensor:
-    """One array of `shape` for each sample. A kernel sees it as a matrix with one row for each of its samples.
-
-    With `lengths`, the first axis is time and ends in padding. There a value is finite and means nothing, and a
-    gradient is zero.
-    """
+    """One array of `shape` for each sample. A kernel sees it as a matrix with one row for each of its samples."""
 
     buffer: Buffer
     shape: Shape
-    needs_gradient: bool = False
-    lengths: "Tensor | None" = None
 
     @property
     def size(self) -> int:

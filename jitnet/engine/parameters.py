@@ -93,6 +93,22 @@ class Parameter:
         return array if self.axes is None else array.transpose(np.argsort(self.axes))
 
 
+class Computed(Parameter):
+    """An array of one plan, in the place of a parameter: a weight that the graph computes, or a sum over the batch.
+
+    Args:
+        is_fixed: Whether it follows from parameters alone, and so is ready before the replay's first sample.
+    """
+
+    def __init__(self, array: np.ndarray, *, is_fixed: bool = False) -> None:
+        super().__init__(array.shape, _zeros)
+        self._arrays, self.is_fixed = (array, array), is_fixed
+
+
+def _zeros(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    return np.zeros(shape)
+
+
 class Stretch:
     """A part of the flat buffers, such as one network's. A nested network shares those of the one around it."""
 
@@ -204,6 +220,6 @@ class ParameterStore:
 
     def derived(self, key: Any, like: Parameter) -> Parameter:
         """The same for one that products take in place of a parameter. It has no gradient."""
-        twin = Parameter(like.shape, lambda _, shape: np.zeros(shape), axes=like.axes, learned=False)
+        twin = Parameter(like.shape, _zeros, axes=like.axes, learned=False)
         twin._arrays = (self.packed(key, like.value.shape),)
         return self._derived.setdefault(key, twin)

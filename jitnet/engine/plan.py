@@ -1,7 +1,8 @@
 """A plan: the kernel calls of a forward pass or a training step, bound to their memory once and then replayed."""
 
+import enum
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from jitnet.core.threads import get_threads
 from jitnet.engine.carry import Carry
 from jitnet.engine.memory import round_up
 from jitnet.engine.operands import HERE, Buffer, PerShard, Scratch, Tensor
-from jitnet.engine.parameters import Parameter, ParameterStore
+from jitnet.engine.parameters import Computed, Parameter, ParameterStore
 from jitnet.engine.program import Program
 from jitnet.engine.rounding import rounding_tile
 from jitnet.engine.schedule import Call, Exchange, HostCall, Stage, group_into_chains
@@ -40,11 +41,18 @@ def _shards_within(threads: int, most: int) -> int:
     return threads * max(1, min(most // threads, _MOST_SHARDS_PER_THREAD if threads > 1 else 1))
 
 
+class Preparation(enum.IntEnum):
+    """The stages that work on parameters alone, in their order."""
+
+    DERIVE = 0  # values that follow from them
+    PACK = 1
+    REPACK = 2  # what has been packed, as for a transposed product
+
+
 @dataclass
 class _Section:
     work: int
-    deriving: list[Call] = field(default_factory=list)
-    packing: list[Call] = field(default_factory=list)
+    preparing: list[list[Call]] = field(default_factory=lambda: [[] for _ in Preparation])
     clearing: list[Call] = field(default_factory=list)
     steps: list[list[Call] | HostCall] = field(default_factory=lambda: [[]])
 
@@ -60,7 +68,7 @@ class Plan:
         with_backward: Whether a backward pass will be traced.
         precision: "full", or what products may round their factors to.
         fewest_samples: In a shard, for its kernels to be efficient.
-        shared: The parameters that more than one node uses.
+        shared: The parameters whose gradient has more than one term.
         side_work: Multiply-adds in a few large `across` calls, which alone are worth the threads that they bring.
         weights: How many values of parameters each shard reads.
         borrows_weights: Whether the weights lie in a caller's memory, where they may change before any replay.
@@ -102,17 +110,19 @@ class Plan:
             driver.FIRST_SHARD + self.threads * _MOST_SHARDS_PER_THREAD * driver.SPACING, np.int64
         )
         self.random_state = self.array(1, np.int64)  # of the replay's first step; each step counts one on
-        self.notes: dict[Any, Any] = {}  # what one layer leaves for its partner
-        self.layer = ""  # the name of the one being traced
+        self.layer = ""  # the origin of the primitive that is being lowered
         self.carry: Carry | None = None  # set before tracing, for sequences that are taken in parts
         self.ranks = ALONE  # set before tracing, if each replay has only this process's share of a batch
         self.faults: list[Callable[[], Exception]] = []  # for kernels to halt with (see `driver.FIRST_FAULT`)
-        self._random_streams = 0
+        self._random_streams: dict[Hashable, int] = {}
         self._sections = [_Section(self.work)]
         self._deferred: list[Call] = []
         self._serial_stage: list[Call] = []
         self._gradient_sums: dict[Parameter, PerShard] = {}
-        self._packed: set[Any] = set()
+        self._summing: list[Call] = []  # into the parameters' gradients, after their last terms
+        self._packed: set[Hashable] = set()
+        self._packed_computed: dict[Hashable, np.ndarray] = {}
+        self._done_once: set[Hashable] = set()
         self._recipes: dict[Buffer, Call] = {}
         self._latest: dict[Buffer, tuple[list[Call], Buffer]] = {}  # the stage that last made it, and where
 
@@ -131,14 +141,19 @@ class Plan:
         """See `Tile.suits`."""
         return next(tile for tile in self.tiles if tile.suits(neighbours, count, columns))
 
-    def new_random_stream(self) -> int:
-        """A number that keeps one use of a layer from drawing the same bits as another."""
-        self._random_streams += 1
-        return self._random_streams
+    def random_stream(self, key: Hashable) -> int:
+        """A number that selects random bits. Kernels draw the same bits for equal keys, and different bits otherwise."""
+        return self._random_streams.setdefault(key, len(self._random_streams) + 1)
 
     @property
     def is_random(self) -> bool:
-        return self._random_streams > 0
+        return bool(self._random_streams)
+
+    def is_first(self, key: Hashable) -> bool:
+        """True only the first time that it is asked with this key."""
+        is_first = key not in self._done_once
+        self._done_once.add(key)
+        return is_first
 
     # Memory
 
@@ -162,10 +177,6 @@ class Plan:
         twin = self.tensor(tensor.shape)
         self.each(copies.copy, tensor, twin)
         return twin
-
-    def lengths_of(self, tensor: Tensor) -> Tensor:
-        """As kernels take them: without columns if nothing is padded."""
-        return tensor.lengths or self.tensor((0,), np.int64)
 
     def expose(self, tensor: Tensor, *, resident: bool = False) -> np.ndarray:
         """The tensor as an array of (capacity, *shape) that Python may read and write between replays."""
@@ -192,31 +203,44 @@ class Plan:
             sums = self._gradient_sums[parameter] = self.shard_sums((parameter.size,))
             blocks = -(-parameter.size // copies.SUM_BLOCK)
             for each in (parameter, *twins):
-                self.defer(copies.sum_rows, blocks, HERE, sums.rows, each.gradient.reshape(-1), work=8 * sums.rows.size)
+                given = (HERE, sums.rows, each.gradient.reshape(-1))
+                calls = self._deferred if isinstance(each, Computed) else self._summing
+                calls.append(Call(copies.sum_rows, given, blocks, 1, 8 * sums.rows.size, layer=self.layer))
         return PerShard(self._gradient_sums[parameter].rows, shape or parameter.value.shape)
 
-    def sums_or_discard(self, parameter: Parameter) -> PerShard | Scratch:
-        """For a kernel that works out the parameter's gradient whether or not it is frozen."""
-        return self.gradient_sums(parameter) if parameter.trainable else self.scratch(parameter.size)
+    def room_for(self, weight: Parameter, key: Hashable, shape: Shape, dtype: DTypeLike | None = None) -> np.ndarray:
+        """Memory for a rearranged copy of a weight. All plans share that of a real parameter."""
+        if not isinstance(weight, Computed):
+            return self.store.packed((weight, key), shape, dtype)
+        if (weight, key) not in self._packed_computed:
+            self._packed_computed[weight, key] = self.array(shape, dtype, resident=True)
+        return self._packed_computed[weight, key]
 
     def packed(
-        self, key: Any, shape: Shape, kernel: Kernel, items: int, *arguments: Any, dtype: DTypeLike | None = None
-    ) -> np.ndarray:
-        """Weights as a kernel wants them. `kernel(HERE, *arguments, packed)` makes them before they are needed."""
-        packed = self.store.packed(key, shape, dtype)
-        if key not in self._packed:
-            self._packed.add(key)
-            self.prepare(kernel, items, HERE, *arguments, packed)
+        self, weight: Parameter, key: Hashable, shape: Shape, kernel: Kernel, items: int, *arguments: Any,
+        dtype: DTypeLike | None = None,
+    ) -> np.ndarray:  # fmt: skip
+        """A weight as a kernel wants it. `kernel(HERE, *arguments, packed)` makes that before it is needed."""
+        packed = self.room_for(weight, key, shape, dtype)
+        if (weight, key) not in self._packed:
+            self._packed.add((weight, key))
+            self.prepare(kernel, items, HERE, *arguments, packed, weight=weight)
         return packed
 
     # Calls
 
-    def prepare(self, kernel: Kernel, items: int, *arguments: Any, before_others: bool = False) -> None:
-        """Call a kernel that reads only parameters. It runs first, and in prediction only after they have changed."""
-        section = self._sections[-1]
-        (section.deriving if before_others else section.packing).append(
-            Call(kernel, arguments, items, layer=self.layer)
-        )
+    def prepare(
+        self, kernel: Kernel, items: int, *arguments: Any, stage: Preparation = Preparation.PACK,
+        weight: Parameter | None = None,
+    ) -> None:  # fmt: skip
+        """Call a kernel that reads only parameters. It runs first, and in prediction only after they have changed.
+
+        If it reads a `weight` that depends on more than parameters, it runs at this point of the plan instead.
+        """
+        if isinstance(weight, Computed) and not weight.is_fixed:
+            self.across(kernel, items, *arguments)
+        else:
+            self._sections[-1].preparing[stage].append(Call(kernel, arguments, items, layer=self.layer))
 
     def each(self, kernel: Kernel, *arguments: Any, fewest_samples: int = 1, multiply_adds: int = 0) -> None:
         """Call a kernel that treats each sample by itself. Its tensors hold just the samples that are its to do."""
@@ -284,8 +308,12 @@ class Plan:
         """
         self._deferred.append(Call(kernel, arguments, items, 1, work, multiply_adds, self.layer, turn))
 
-    def run_deferred(self) -> None:
-        self._sections[-1].steps += [self._deferred, []]
+    def run_deferred(self, *, is_final: bool = True) -> None:
+        """Unless it `is_final`, the parameters' gradients may get more terms, and are not added up yet."""
+        if is_final:
+            self._deferred, self._summing = self._deferred + self._summing, []
+        if self._deferred or is_final:
+            self._sections[-1].steps += [self._deferred, []]
         self._deferred = []
 
     def new_section(self, work: int) -> None:
@@ -304,8 +332,9 @@ class Plan:
         scripts: list[tuple[int, list[Stage | HostCall]]] = []
         for section in self._sections:
             if packs_separately:
-                scripts.append((section.work, self._schedule([section.deriving, section.packing])))
-            opening = [section.clearing] if packs_separately else [section.deriving, section.packing + section.clearing]
+                scripts.append((section.work, self._schedule([*section.preparing])))
+            *early, last = [calls for calls in section.preparing if calls and not packs_separately] or [[]]
+            opening = [*early, last + section.clearing]
             scripts.append((section.work, self._schedule([*opening, *section.steps])))
         stages = [step for _, steps in scripts for step in steps if isinstance(step, Stage)]
         if joins is not None:

@@ -24,16 +24,6 @@ def expand_codes(x: ndarray, plain: int, starts: ndarray, y: ndarray) -> None:
 
 
 @kernel
-def keep_plain(dy: ndarray, plain: int, starts: ndarray, dx: ndarray) -> None:
-    """The gradient of `expand_codes`."""
-    width = plain + len(starts) - 1
-    for i in range(dx.size):
-        dx.flat[i] = 0
-    for row in range(dx.size // width):
-        copy_cells(dy, row * starts[-1], dx, row * width, plain)
-
-
-@kernel
 def augment(
     here: Here, state: ndarray, stream: int, shape: tuple, options: tuple, adjoint: int, x: ndarray, y: ndarray
 ) -> None:

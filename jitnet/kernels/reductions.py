@@ -71,6 +71,16 @@ def maxima(x: ndarray, count: int, inner: int, y: ndarray) -> None:
 
 
 @portable_kernel
+def integer_maxima(x: ndarray, count: int, inner: int, y: ndarray) -> None:
+    for to in own_cells(y.size):
+        first = to // inner * count * inner + to % inner
+        best = x.flat[first]
+        for i in range(1, count):
+            best = max(best, x.flat[first + i * inner])
+        y.flat[to] = best
+
+
+@portable_kernel
 def running_sums(x: ndarray, count: int, inner: int, backwards: int, y: ndarray) -> None:
     for line in own_cells(x.size // count):
         first, total = line // inner * count * inner + line % inner, x.dtype.type(0)

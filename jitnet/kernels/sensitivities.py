@@ -274,14 +274,6 @@ def spread_over_units(jacobian: ndarray, parts: int, units: int, spread: ndarray
 
 
 @kernel
-def repeat_row(row: ndarray, rows: ndarray) -> None:
-    width = row.shape[1]
-    for sample in range(len(row)):
-        for start in range(sample * rows.shape[1], (sample + 1) * rows.shape[1], width):
-            copy_cells(row, sample * width, rows, start, width)
-
-
-@kernel
 def one_hot(indices: ndarray, rows: ndarray) -> None:
     for sample in range(len(rows)):
         for j in range(rows.shape[1]):

@@ -6,6 +6,7 @@ from jitnet.core.compile import helper, kernel
 from jitnet.core.entry import Here
 from jitnet.formulas.math import exp, log
 from jitnet.kernels.losses import weight_of
+from jitnet.kernels.strided import position_of
 from jitnet.kernels.sums import row_dot, row_sum
 
 
@@ -72,7 +73,7 @@ def cross_entropy(
         for position in range(positions):
             row = (sample * positions + position) * classes
             weight = weight_of(weights, sample, position, positions)
-            label = row + labels[sample, position]
+            label = row + position_of(labels[sample, position], classes)
             exponentials = row_sum(gradient, row, classes)
             scale = weight * scales[here.step]
             loss = log(exponentials) - own * shifted.flat[label]

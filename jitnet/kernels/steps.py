@@ -2,10 +2,10 @@
 
 from numpy import ndarray
 
-from jitnet.core.compile import helper, kernel, portable_kernel
+from jitnet.core.compile import helper, kernel
 from jitnet.core.entry import Here
 from jitnet.kernels.copies import copy_cells
-from jitnet.kernels.portable import clear_from, own_cells
+from jitnet.kernels.portable import clear_from
 
 
 @helper
@@ -41,9 +41,3 @@ def mask_steps(x: ndarray, lengths: ndarray, width: int, y: ndarray) -> None:
         first = sample * x.shape[1]
         copy_cells(x, first, y, first, lengths[sample, 0] * width)
         clear_from(y, sample, lengths[sample, 0] * width)
-
-
-@portable_kernel
-def map_lengths(lengths: ndarray, table: ndarray, mapped: ndarray) -> None:
-    for sample in own_cells(len(lengths)):
-        mapped[sample, 0] = table[lengths[sample, 0]]

@@ -10,19 +10,16 @@ from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError
 from jitnet.core.formula_classes import formula_class, formula_options, is_being_decorated
-from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
-from jitnet.engine.plan import Plan
 from jitnet.formulas import activations as formulas
 from jitnet.formulas.activations import ActivationFormula
-from jitnet.kernels import elementwise
-from jitnet.layers.base import LAYERS, Backward, Expression, InOps, Layer
+from jitnet.ir.nodes import Node
+from jitnet.layers.base import LAYERS, Layer
 from jitnet.layers.initializers import constant
 from jitnet.layers.specs import as_layer
-from jitnet.ops.nodes import Node
-from jitnet.ops.primitives.arrangement import Broadcast
-from jitnet.ops.primitives.maps import Activate
-from jitnet.ops.scalar_formulas import traced
+from jitnet.primitives.arrangement import Broadcast
+from jitnet.primitives.maps import Activate
+from jitnet.primitives.scalar_formulas import traced
 
 
 class Activation(Layer):
@@ -41,26 +38,11 @@ class Elementwise(Activation):
         super().__init__(name=name)
         vars(self).update(formula_options(type(self), values, named))
 
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        y = plan.tensor(x.shape)
-        plan.each(elementwise.activate(self._formula.function), x, y, tuple(self._options().values()))
-        return y, lambda dy: [self._chain(plan, x, y, dy)]
-
-    def _equivalent(self, x: Node) -> Node:
+    def _forward(self, x: Node) -> Node:
         return Activate(self._formula, tuple(self._options().values()))(x)
 
-    def _chain(self, plan: Plan, x: Tensor | None, y: Tensor, dy: Tensor) -> Tensor:
-        """The input's gradient. `x` may be None if the derivative reads the output alone."""
-        dx = plan.tensor(y.shape)
-        read = [{"x": x, "y": y}[letter] for letter in self._formula.reads]
-        chain = elementwise.chain_one if len(read) == 1 else elementwise.chain_two
-        plan.each(
-            chain(self._formula.function, self._formula.derivative), *read, dy, dx, tuple(self._options().values())
-        )
-        return dx
 
-
-class _Derived(Expression, Activation):
+class _Derived(Activation):
     """An activation whose derivative follows from its formula."""
 
     _function: ClassVar[Any]
@@ -69,8 +51,9 @@ class _Derived(Expression, Activation):
         super().__init__(name=name)
         vars(self).update(formula_options(type(self), values, named))
 
-    def _equivalent(self, x: Node) -> Node:
-        return Broadcast()(y, x) if (y := traced(self._function, x, *self._options().values()))._dims != x._dims else y
+    def _forward(self, x: Node) -> Node:
+        y = ops.astype(traced(self._function, ops.astype(x, None), *self._options().values()), None)
+        return y if y.dims == x.dims else Broadcast()(y, x)
 
 
 def _layer_class(base: type[Any], function: Callable[..., Any], **members: Any) -> type[Any]:
@@ -125,7 +108,6 @@ ReLUTanh = _built_in("ReLUTanh", formulas.relu_tanh, "relu_tanh")
 Rescale = _built_in("Rescale", formulas.rescale, "rescale")
 SELU = ScaledELU = _built_in("SELU", formulas.selu, "selu", "scaled_elu")
 Sigmoid = Logistic = _built_in("Sigmoid", formulas.logistic, "sigmoid", "logistic")
-Sigmoid._link = "sigmoid"
 Sine = _built_in("Sine", formulas.sine, "sine")
 Softsign = _built_in("Softsign", formulas.softsign, "softsign")
 Swish = SiLU = _built_in("Swish", formulas.swish, "swish", "silu")
@@ -144,7 +126,7 @@ class Softplus(Elementwise):
 
 
 @LAYERS.register("prelu")
-class PReLU(Expression):
+class PReLU(Layer):
     """x if x > 0, else a learned slope × x. There is one slope, or one `per_channel`, and it starts at `init`."""
 
     axes_mixed = 1
@@ -157,7 +139,7 @@ class PReLU(Expression):
         shape = shapes[0][-1:] if self.per_channel else (1,)
         return {"weight": Parameter(shape, functools.partial(constant, self.init), is_weight=False)}
 
-    def _equivalent(self, x: Node, weight: Node) -> Node:
+    def _forward(self, x: Node, weight: Node) -> Node:
         return x * ops.where(x > 0, 1.0, weight)
 
 
@@ -165,32 +147,28 @@ class PReLU(Expression):
 class Identity(Activation):
     """x"""
 
-    _only_rearranges = True
-
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        return x, lambda dy: [dy]
-
-    def _equivalent(self, x: Node) -> Node:
+    def _forward(self, x: Node) -> Node:
         return x
 
 
-class _OverLastAxis(InOps, Activation):
-    axes_mixed = 1
-
-    def _equivalent(self, x: Node) -> Node:
-        return ops.softmax(x) if self._link else ops.log_softmax(x)
-
-
 @LAYERS.register("softmax")
-class Softmax(_OverLastAxis):
+class Softmax(Activation):
     """exp(x) / Σ exp(x) over the last axis"""
 
-    _link = "softmax"
+    axes_mixed = 1
+
+    def _forward(self, x: Node) -> Node:
+        return ops.softmax(x)
 
 
 @LAYERS.register("log_softmax")
-class LogSoftmax(_OverLastAxis):
+class LogSoftmax(Activation):
     """x − log Σ exp(x) over the last axis"""
+
+    axes_mixed = 1
+
+    def _forward(self, x: Node) -> Node:
+        return ops.log_softmax(x)
 
 
 ActivationLike = str | Mapping[str, Any] | Activation | type[Activation] | None

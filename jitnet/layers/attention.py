@@ -8,42 +8,40 @@ from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ShapeError
 from jitnet.engine.parameters import Parameter
+from jitnet.ir.nodes import Node
 from jitnet.layers.activations import ActivationLike, as_activation
-from jitnet.layers.base import LAYERS, InOps, Layer
-from jitnet.layers.dropout import Dropout
+from jitnet.layers.base import LAYERS, Layer
 from jitnet.layers.linear import Dense
 from jitnet.layers.norms import LayerNorm
 from jitnet.layers.specs import to_spec
-from jitnet.ops.nodes import Node
 
 
 def _keyed(prefix: str, layer: Layer, *shapes: Shape) -> dict[str, Parameter]:
     return {prefix + key: parameter for key, parameter in layer._make_parameters(*shapes).items()}
 
 
-class _WithHeads(InOps):
+def _under(prefix: str, weights: Mapping[str, Node]) -> dict[str, Node]:
+    """The inverse of `_keyed`."""
+    return {key.removeprefix(prefix): each for key, each in weights.items() if key.startswith(prefix)}
+
+
+class _WithHeads(Layer):
     def __init__(self, heads: int, causal: bool, rotary: bool, dropout: float, bias: bool, name: str | None) -> None:
         super().__init__(name=name)
         self.heads, self.dropout = checks.integer("heads", heads), checks.number("dropout", dropout, minimum=0, below=1)
         self.causal, self.rotary = checks.flag("causal", causal), checks.flag("rotary", rotary)
         self.bias = checks.flag("bias", bias)
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        if any(len(shape) != 2 or shape[1] is None for shape in shapes):
+    def _check(self, *inputs: Node) -> None:
+        if any(len(x.shape) != 2 or x.shape[1] is None for x in inputs):
             raise ShapeError("it needs (steps, features). Indices need an Embedding.")
-        if shapes[0][1] % (self.heads * (1 + self.rotary)):
-            raise ShapeError(f"its {shapes[0][1]} features are not a multiple of {'twice ' * self.rotary}heads.")
-        return shapes[0]
-
-    _open_output_shape = _output_shape
+        if (features := inputs[0].shape[1]) % (2 * self.heads if self.rotary else self.heads):
+            raise ShapeError(
+                f"its {features} features are not a multiple of {'twice heads' if self.rotary else 'heads'}."
+            )
 
     def _dense(self, units: int) -> Dense:
         return Dense(units, bias=self.bias)
-
-    def _apply(self, layer: Layer, prefix: str, x: Node) -> Node:
-        """A layer whose parameters are those here whose keys begin so."""
-        keys = {key.removeprefix(prefix): key for key in self._parameters if prefix and key.startswith(prefix)}
-        return self._part(layer, keys)._expand((x,), layer._open_output_shape(x.shape))
 
 
 @LAYERS.register("multi_head_attention")
@@ -74,17 +72,18 @@ class MultiHeadAttention(_WithHeads):
                 parameters |= _keyed(f"{letter}_proj_", Dense(width, bias=False), shape)
         return parameters | _keyed("out_proj.", self._dense(width), shapes[0])
 
-    def _equivalent(self, x: Node, context: Node | None = None, **weights: Node) -> Node:
+    def _forward(self, x: Node, context: Node | None = None, **weights: Node) -> Node:
         width = x.shape[1]
         if context is None:
-            parts = ops.split(self._apply(self._dense(3 * width), "in_proj_", x), 3, axis=-1)
+            parts = ops.split(self._dense(3 * width)._forward(x, **_under("in_proj_", weights)), 3, axis=-1)
         else:
             parts = self._projected((x, context, context), weights)
         # Each from (batch, steps, width) to (batch, heads, steps, width / heads)
         q, k, v = (ops.swapaxes(ops.reshape(each, (-1, None, self.heads, width // self.heads)), 1, 2) for each in parts)
         q, k = map(ops.rotary, (q, k)) if self.rotary else (q, k)
         y = ops.attention(q, k, v, self.causal, dropout=self.dropout)
-        return self._apply(self._dense(width), "out_proj.", ops.reshape(ops.swapaxes(y, 1, 2), (-1, None, width)))
+        joined = ops.reshape(ops.swapaxes(y, 1, 2), (-1, None, width))
+        return self._dense(width)._forward(joined, **_under("out_proj.", weights))
 
     def _projected(self, inputs: Sequence[Node], weights: Mapping[str, Node]) -> list[Node]:
         if "in_proj_weight" in weights:
@@ -131,14 +130,14 @@ class TransformerBlock(_WithHeads):
             parameters |= _keyed(prefix, layer, (1, self.hidden) if prefix == "linear2." else shapes[0])
         return parameters
 
-    def _equivalent(self, x: Node, **weights: Node) -> Node:
+    def _forward(self, x: Node, **weights: Node) -> Node:
         parts = self._parts(x.shape[1])
 
         def through(name: str, h: Node) -> Node:
-            return self._apply(parts[f"{name}."], f"{name}.", h)
+            return parts[f"{name}."]._forward(h, **_under(f"{name}.", weights))
 
         def dropped(h: Node) -> Node:
-            return self._apply(Dropout(self.dropout), "", h) if self.dropout else h
+            return ops.dropout(h, self.dropout)
 
         def attended(h: Node) -> Node:
             return dropped(through("self_attn", h))

@@ -3,38 +3,30 @@
 import copy
 import inspect
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Self, TypeVar
+from abc import ABC
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
-from jitnet.core import checks
 from jitnet.core.checks import Shape
-from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from jitnet.core.errors import ArgumentTypeError, ShapeError, StateError
 from jitnet.core.options import FixedOptions, options_of
 from jitnet.core.registry import Registry, construct
-from jitnet.engine.carry import ParameterJacobian
-from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
-from jitnet.engine.plan import Plan
-from jitnet.ops.calls import expanding, label, users_line
-from jitnet.ops.dims import describe, is_per_sample
-from jitnet.ops.nodes import Node, Operation, TimeUse
-from jitnet.ops.primitives.sources import Read
-
-# Takes the output's gradient, adds the backward calls to the plan and returns one gradient for each input. That of
-# an input which needs none may be None.
-Backward = Callable[[Tensor], Sequence[Tensor | None]]
+from jitnet.ir.nodes import Node
+from jitnet.ir.operators import expanding
+from jitnet.ir.sizes import describe, is_per_sample
+from jitnet.ops.calls import expansion, users_line
+from jitnet.ops.functions.convolution import NEEDS_FIXED_LENGTH
+from jitnet.primitives.sources import Read
 
 LAYERS: Registry["Layer"] = Registry("layer")
-_LONG = 1 << 16  # stands in for a length that is not known yet
-Part = TypeVar("Part", bound="Layer")
 
 
-class Layer(Operation, FixedOptions, ABC):
+class Layer(FixedOptions, ABC):
     """A step of a network. To write one, derive from `Module`; or, in NumPy or Numba, from `CustomLayer`.
 
-    A layer keeps each constructor argument in an attribute of the same name, which is how it is saved. The members
-    with an underscore are what the rest of jitnet asks of a layer, and may change with the engine.
+    A built-in layer is its options, its parameters and a `_forward` of operations. It keeps each constructor argument in
+    an attribute of the same name, which is how it is saved. The members with an underscore may change with the engine.
     """
 
     _input_count: ClassVar[int | None] = 1  # None for two or more
@@ -61,78 +53,30 @@ class Layer(Operation, FixedOptions, ABC):
             raise StateError("A layer's name is fixed once it is in a network. Name it when you make it.")
         self._name, self._has_own_name = name, name is not None
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        """The shape of one sample's output. Raises `ShapeError` if the input does not suit."""
-        return shapes[0]
-
-    def _open_output_shape(self, *shapes: Shape) -> Shape:
-        """`_output_shape` for shapes whose first size may be None."""
-        if all(None not in shape for shape in shapes):
-            return self._output_shape(*shapes)
-        if any(None in shape[1:] for shape in shapes):
-            return self._with_time_inside(*shapes)
-        if any(None not in shape for shape in shapes):
-            raise ShapeError("either all of its inputs or none must be sequences of any length.")
-        closed = closed_shapes(shapes)
-        if self._time_use(*closed) is TimeUse.FIXED_LENGTH:
-            raise ShapeError(
-                "it needs a fixed length, not None. Sum up the sequence first, with a recurrent layer or "
-                "GlobalAvgPool; or, in a strided convolution, give padding as a number."
-            )
-        shape = self._output_shape(*closed)
-        return shape if self._output_steps(_LONG) is None else checks.opened(shape[1:])
-
-    def _with_time_inside(self, *shapes: Shape) -> Shape:
-        """As after a transpose. That suits a layer that treats all positions alike, along its leading axes."""
-        first = shapes[0]
-        alike = len(first) - (len(first) if self.axes_mixed is None or self._mixes_samples else self.axes_mixed)
-        if None in first[alike:] or len(set(shapes)) > 1:
-            raise ShapeError("the size of None must be its first. Move it there with ops.transpose.")
-        return first[:alike] + self._output_shape(*closed_shapes(shapes))[alike:]
-
-    def _time_use(self, *shapes: Shape) -> TimeUse:
-        """If the first axis of each input is time."""
-        is_per_step = self.axes_mixed is not None and self.axes_mixed < len(shapes[0])
-        return TimeUse.OWN_STEP if is_per_step else TimeUse.FIXED_LENGTH
+    def _check(self, *inputs: Node) -> None:
+        """Raise `ShapeError` if the inputs do not suit. It runs before the parameters are made."""
+        if self.axes_mixed:
+            require_fixed(inputs[0].shape[-self.axes_mixed :])
 
     def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
         return {}
 
-    def _operations(self, *shapes: Shape) -> int:
-        """Multiply-adds, or the like, in one sample's forward pass, where there are several for each output."""
-        return 0
+    def _forward(self, *inputs: Any, **parameters: Any) -> Node:
+        """The output, from the inputs and from a node for each parameter, whose axes are as they lie in memory."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def _trace(self, plan: Plan, *inputs: Any, **options: Any) -> tuple[Tensor, Backward]:
-        """Add the forward calls to the plan."""
-
-    def _trace_jacobians(self, plan: Plan, x: Tensor, jacobian: Tensor) -> list[ParameterJacobian]:
-        """For RTRL: given the jacobian (rows, outputs) of some values by one step's output, those by the parameters."""
-        raise ArgumentError(
-            f"RTRL cannot follow the parameters of layer {self.name!r}, {self!r}, through a recurrent layer after it. "
-            'Freeze that layer, or use algorithm="bptt".'
-        )
-
-    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
-        """The nodes that run for this layer. Most layers are one; some stand for several."""
-        return Node(self, inputs, shape)
-
-    def _expanded(self, node: Node, inputs: tuple[Node, ...]) -> Node:
-        shapes = [source.shape for source in inputs]
-        is_as_built = shapes == [source.shape for source in node.inputs]
-        return self._expand(inputs, node.shape if is_as_built else self._open_output_shape(*shapes))
-
-    def _multiply_adds(self, node: Node) -> int:
-        return self._operations(*(source.shape for source in node.inputs))
-
-    def _equivalent(self, *inputs: Any, **parameters: Any) -> Node | None:
-        """The same in `jn.ops`, if it can be said so. Parameters have their axes as they lie in memory."""
-        return None
-
-    def _in_ops(self, inputs: Sequence[Node], parameters: Mapping[str, Parameter] | None = None) -> Node | None:
+    def _applied(self, inputs: Sequence[Node], parameters: Mapping[str, Parameter]) -> Node:
         with expanding():
-            read = {key: Read(each)() for key, each in (parameters or self._parameters).items()}
-            return self._equivalent(*inputs, **read)
+            return self._forward(*inputs, **{key: Read(each)() for key, each in parameters.items()})
+
+    def _output_like(self, inputs: Sequence[Node]) -> Node:
+        """A node with the sizes and the type of the output, while a user's graph is being built."""
+        return self._applied(inputs, self._make_parameters(*(x.shape for x in inputs)))
+
+    def _expanded(self, node: Node, inputs: Sequence[Node]) -> Node:
+        """The primitives that run for this layer, given those of its inputs, whose sequences may have other lengths."""
+        origin = f"layer {self.name!r} ({type(self).__name__})"
+        return expansion(self._applied(inputs, self._parameters), inputs, origin)
 
     def _named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         return iter(self._parameters.items())
@@ -166,23 +110,22 @@ class Layer(Operation, FixedOptions, ABC):
                 f"{type(inputs).__name__}. To run a network on data, use its predict or forward."
             )
         for node in nodes:
-            if not is_per_sample(node._dims) or not (node.shape or self.axes_mixed == 0):
+            if not is_per_sample(node.dims) or not (node.shape or self.axes_mixed == 0):
                 raise ShapeError(
-                    f"{self!r}{users_line()} cannot take {describe(node._dims)}: a layer needs the batch first, and "
+                    f"{self!r}{users_line()} cannot take {describe(node.dims)}: a layer needs the batch first, and "
                     "then the axes of one sample. Add one with [:, None]; or, for other values, use jn.ops."
                 )
         if wanted := self._takes(len(nodes)):
             raise ShapeError(f"{self!r} takes {wanted} input(s), got {len(nodes)}.")
         try:
             self._connect(nodes)
-            shape = self._open_output_shape(*(node.shape for node in nodes))
+            self._check(*nodes)
+            output = self._output_like(nodes)
         except ShapeError as error:
             where = f"Layer {self.name!r}, {self!r}," if self.name else repr(self)
             given = " and ".join(str(node.shape) for node in nodes)
             raise ShapeError(f"{where} cannot take samples of shape {given}: {error}{self._blame()}") from None
-        if shape:
-            checks.shape(f"the output shape of {type(self).__name__}", [1 if size is None else size for size in shape])
-        return Node(self, nodes, tuple(shape))
+        return Node(self, nodes, output.dims, output.dtype)
 
     def _takes(self, count: int) -> str | None:
         """How many inputs it takes, if not that many."""
@@ -198,48 +141,6 @@ class Layer(Operation, FixedOptions, ABC):
         return f"{type(self).__name__}({describe_options(self)})"
 
 
-class Composite(Layer):
-    """A layer that `_expand` replaces with others, which share its parameters."""
-
-    def _trace(self, plan: Plan, *inputs: Any) -> tuple[Tensor, Backward]:
-        raise StateError(f"{type(self).__name__} is expanded into its parts before it is traced.")
-
-    def _part(self, layer: Part, keys: Mapping[str, str]) -> Part:
-        """`keys` maps the names of the part's parameters to those that they have here."""
-        layer._name = self.name
-        layer._parameters = {own: self._parameters[key] for own, key in keys.items() if key in self._parameters}
-        return layer
-
-
-class InOps(Composite):
-    """A layer that is nothing but its `_equivalent`, and so needs no kernels, no backward pass and no ONNX twin."""
-
-    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
-        return label(self._of(inputs), inputs, f"layer {self.name!r} ({type(self).__name__})")
-
-    def _of(self, inputs: Sequence[Node], parameters: Mapping[str, Parameter] | None = None) -> Node:
-        result = self._in_ops(inputs, parameters)
-        assert result is not None
-        return result
-
-
-class Expression(InOps):
-    """Its output's shape follows from its `_equivalent` too."""
-
-    def _open_output_shape(self, *shapes: Shape) -> Shape:
-        self._check(*shapes)
-        return self._of([Node(None, (), shape) for shape in shapes], self._make_parameters(*shapes)).shape
-
-    _output_shape = _open_output_shape
-
-    def _check(self, *shapes: Shape) -> None:
-        """Raise `ShapeError` if the input does not suit."""
-
-
-def closed_shapes(shapes: Sequence[Shape]) -> list[Shape]:
-    return [tuple(size or _LONG for size in shape) for shape in shapes]
-
-
 def describe_options(layer: Layer) -> str:
     """The arguments that differ from their defaults."""
     shown = []
@@ -252,10 +153,9 @@ def describe_options(layer: Layer) -> str:
     return ", ".join(shown)
 
 
-def require_spatial(shape: Shape, axes: int) -> None:
-    if len(shape) != axes + 1:
-        names = {1: "length", 2: "height, width", 3: "depth, height, width"}[axes]
-        raise ShapeError(f"it needs ({names}, channels).")
+def require_fixed(shape: Shape) -> None:
+    if None in shape:
+        raise ShapeError(NEEDS_FIXED_LENGTH)
 
 
 def require_positions(shape: Shape) -> None:
@@ -265,7 +165,7 @@ def require_positions(shape: Shape) -> None:
 
 def position_axes(x: Node) -> tuple[int, ...]:
     """Those between the batch and the channels."""
-    return tuple(range(1, len(x._dims) - 1))
+    return tuple(range(1, len(x.dims) - 1))
 
 
 def positions_in(shape: Shape) -> int:

@@ -11,15 +11,15 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.checks import Shape
-from jitnet.core.errors import ArgumentTypeError, ShapeError
+from jitnet.core.errors import ArgumentTypeError
 from jitnet.core.options import options_of
-from jitnet.engine.mirrors import keep_on_host, on_host
-from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter as Held
-from jitnet.engine.plan import Plan
-from jitnet.layers.base import LAYERS, Backward, Layer
+from jitnet.ir.nodes import Node
+from jitnet.layers.base import LAYERS, Layer, require_fixed
 from jitnet.layers.custom_parameter import Parameter
+from jitnet.primitives.custom import CallPython
 
+_LONG = 1 << 16  # what `output_shape` is given for a length that is not known yet
 LayerClass = TypeVar("LayerClass", bound=type[Layer])
 _KEYS_OF_SPECS = {"type", "defined_in", "reuse"}
 
@@ -60,7 +60,6 @@ class CustomLayer(Layer):
     used by several threads. A layer that treats each step of a sequence alike says so with `axes_mixed = 1`.
     """
 
-    _differs_in_training = True  # for all that jitnet can tell
     _positional_count = 0
     _keywords: tuple[str, ...] = ()
 
@@ -111,8 +110,10 @@ class CustomLayer(Layer):
         layer.name = options["name"]
         return layer
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        return checks.sizes(f"the output shape of {type(self).__name__}", self.output_shape(shapes[0]))
+    def _check(self, *inputs: Node) -> None:
+        if self.axes_mixed is None:
+            require_fixed(inputs[0].shape)
+        super()._check(*inputs)
 
     def _make_parameters(self, *shapes: Shape) -> dict[str, Held]:
         made = self.make_parameters(shapes[0])
@@ -123,66 +124,15 @@ class CustomLayer(Layer):
         # Copies, since the same declaration may serve several layers
         return {name: dataclasses.replace(each._held) for name, each in made.items()}
 
-    @property
-    def _statistics(self) -> list[Held]:
-        return [each for each in self._parameters.values() if not each.learned]
-
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        y = plan.tensor(self._output_shape(x.shape))
-        for each in self._parameters.values():
-            keep_on_host(each.value)
-        statistics = self._statistics if plan.training else []
-        saved: Any = None
-        is_data: np.ndarray | None = None  # for each step of each sample, where statistics must not see padding
-
-        def taken(array: np.ndarray) -> np.ndarray:
-            array = array if is_data is None else array[is_data][:, None]
-            array.flags.writeable = False
-            return array
-
-        def put(what: str, result: Any, output: np.ndarray) -> None:
-            if is_data is None:
-                output[...] = self._checked(what, result, output.shape)
-            else:
-                output[~is_data] = 0
-                output[is_data] = self._checked(what, result, (int(is_data.sum()), 1, *output.shape[2:]))[:, 0]
-
-        def run_forward(given: np.ndarray, output: np.ndarray, lengths: np.ndarray | None = None) -> None:
-            nonlocal saved, is_data
-            is_data = None if lengths is None else np.arange(x.shape[0]) < lengths
-            before = [each.value.copy() for each in statistics]
-            result, saved = self._pair("forward", self.forward(taken(given), plan.training))
-            put("The output", result, output)
-            for each, old in zip(statistics, before, strict=True):
-                np.copyto(each.value, old, where=~np.isfinite(each.value))  # as BatchNorm does
-
-        def backward(dy: Tensor) -> list[Tensor]:
-            dx = plan.tensor(x.shape)
-            sums = {name: plan.gradient_sums(each) for name, each in self._parameters.items() if each.trainable}
-
-            def run_backward(given: np.ndarray, output: np.ndarray) -> None:
-                result, gradients = self._pair("backward", self.backward(saved, taken(given)))
-                put("The input's gradient", result, output)
-                for name, shards in sums.items():
-                    gradient = self._checked(f"The gradient of {name!r}", gradients.get(name), shards.shape)
-                    on_host(shards.rows)[0, : gradient.size] += gradient.reshape(-1)
-
-            plan.on_host(run_backward, dy, dx)
-            return [dx]
-
-        plan.on_host(run_forward, x, y, *([x.lengths] if statistics and x.lengths else []))
-        return y, backward
-
-    def _pair(self, method: str, result: Any) -> tuple[Any, Any]:
-        if not (isinstance(result, tuple) and len(result) == 2):
-            raise ShapeError(f"{type(self).__name__}.{method} must return a pair, got {type(result).__name__}.")
-        return result
-
-    def _checked(self, what: str, array: Any, shape: tuple[int, ...]) -> np.ndarray:
-        if array is None or np.shape(array) != shape:
-            got = "nothing" if array is None else np.shape(array)
-            raise ShapeError(f"{what} of {type(self).__name__} must have shape {shape}, got {got}.")
-        return np.asarray(array)
+    def _forward(self, x: Node, /, **parameters: Node) -> Node:
+        shape = tuple(size or _LONG for size in x.shape)
+        output = checks.sizes(f"the output shape of {type(self).__name__}", self.output_shape(shape))
+        alike = 0 if self.axes_mixed is None else max(0, len(shape) - self.axes_mixed)
+        if output[:alike] != shape[:alike]:
+            require_fixed(x.shape)
+            alike = 0
+        held = {name: node.op.parameter for name, node in parameters.items()}
+        return CallPython(self, held, 1 + alike, output[alike:])(x, *parameters.values())
 
 
 def register_layer(name: str) -> Callable[[LayerClass], LayerClass]:

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jitnet import ops
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from jitnet.engine.parameters import Initializer
 from jitnet.engine.parameters import Parameter as Held
-from jitnet.layers.base import LAYERS, Composite
-from jitnet.ops.calls import label
-from jitnet.ops.nodes import Node
-from jitnet.ops.operators import Operators
-from jitnet.ops.primitives.sources import Read
+from jitnet.ir.nodes import Node
+from jitnet.ir.operators import Operators
+from jitnet.ir.primitive import label
+from jitnet.layers.base import LAYERS, Layer
+from jitnet.primitives.sources import Read
 
 
 def _first_value(initializer: Any, rng: np.random.Generator, shape: Shape) -> np.ndarray:
@@ -32,7 +33,7 @@ def _first_value(initializer: Any, rng: np.random.Generator, shape: Shape) -> np
 
 
 @LAYERS.register("parameter")
-class Weight(Composite):
+class Weight(Layer):
     """A `Parameter` in a graph, where it is a layer without inputs."""
 
     def __init__(
@@ -45,13 +46,15 @@ class Weight(Composite):
     def __call__(self, inputs: Any = ()) -> Node:
         if len(inputs):
             raise ArgumentError('A parameter takes no input. In a config of a graph, give it "from": [].')
-        return Node._of(self, (), self.shape)
+        return Node(self, (), self.shape)
 
     def _make_parameters(self, *shapes: Shape) -> dict[str, Held]:
         return self._parameters
 
-    def _expanded(self, node: Node, inputs: tuple[Node, ...]) -> Node:
-        return label(Read(self._parameters[""])(), (), f"the parameter {self.name!r}")
+    def _expanded(self, node: Node, inputs: Sequence[Node]) -> Node:
+        held = self._parameters[""]
+        value = Read(held)() if held.axes is None else ops.transpose(Read(held)(), np.argsort(held.axes).tolist())
+        return label(value, (), f"the parameter {self.name!r}")
 
 
 class Parameter(Operators):
@@ -99,7 +102,7 @@ class Parameter(Operators):
         if not self._held.has_value:
             raise StateError("A parameter gets its value when its network is made.")
         # Plans keep rearranged copies of a graph's parameters, but not of a custom layer's.
-        return self._held.value if self._node is None else self._held.hand_out()
+        return self._held.outside_view(self._held.value if self._node is None else self._held.hand_out())
 
     @value.setter
     def value(self, new: Any) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 
 from jitnet.core.errors import ArgumentTypeError
 from jitnet.engine.parameters import Parameter as Held
-from jitnet.layers.base import Composite, Layer
+from jitnet.layers.base import Layer
 from jitnet.layers.custom_parameter import Parameter
 
 
-class Module(Composite):
+class Module(Layer):
     """Keep layers, modules and `jn.Parameter`s in attributes, or in lists and dicts there, and write `forward`.
 
     `forward` runs once for each call, on graph nodes. The network keeps the graph that it built, and not the module.
@@ -61,12 +61,13 @@ def take_paths(layers: Sequence[Layer]) -> dict[Layer, str]:
     modules, counts, prefixes = list(dict.fromkeys(module for module, _ in paths.values())), Counter[str](), {}
     for module in modules:
         kind = type(module).__name__.lower()
-        name = module.name or (kind + f"_{counts[kind]}" * (counts[kind] > 0)) * (len(modules) > 1)
-        prefixes[module], counts[kind] = name + "." * bool(name), counts[kind] + 1
+        numbered = f"{kind}_{counts[kind]}" if counts[kind] else kind
+        name = module.name or (numbered if len(modules) > 1 else "")
+        prefixes[module], counts[kind] = f"{name}." if name else "", counts[kind] + 1
     return {layer: prefixes[module] + path for layer, (module, path) in paths.items()}
 
 
-class Part(Composite):
+class LayerGroup(Layer):
     """A network's layers whose names begin alike, as those of one module do."""
 
     def __init__(self, name: str, layers: Mapping[str, Layer]) -> None:

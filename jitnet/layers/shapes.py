@@ -9,23 +9,20 @@ import numpy as np
 
 from jitnet import ops
 from jitnet.core import checks
-from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ShapeError
-from jitnet.engine.operands import Tensor
-from jitnet.engine.plan import Plan
-from jitnet.layers.base import LAYERS, Backward, Expression, InOps, Layer, require_positions
-from jitnet.ops.calls import expanding, label
-from jitnet.ops.nodes import Node, TimeUse
+from jitnet.ir.nodes import Node
+from jitnet.layers.base import LAYERS, Layer, require_fixed, require_positions
+from jitnet.primitives import arrangement
+from jitnet.primitives.arrangement import reshaped
+
+
+class FlattenChannelsLast(arrangement.Reshape):
+    """The reshape of a `Flatten` in the default order, which `load_state_dict` looks for."""
 
 
 class _NewShape(Layer):
-    _only_rearranges = True
-
-    def _equivalent(self, x: Node) -> Node:
-        return ops.reshape(x, (-1, *self._output_shape(x.shape)))
-
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        return x.reshaped(self._output_shape(x.shape)), lambda dy: [dy.reshaped(x.shape)]
+    def _check(self, *inputs: Node) -> None:
+        require_fixed(inputs[0].shape)
 
 
 @LAYERS.register("flatten")
@@ -36,15 +33,9 @@ class Flatten(_NewShape):
         super().__init__(name=name)
         self.channels_first = checks.flag("channels_first", channels_first)
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        return (math.prod(shapes[0]),)
-
-    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
-        if not self.channels_first:
-            return Node(self, inputs, shape)
-        with expanding():
-            moved = ops.moveaxis(inputs[0], -1, 1)
-        return Node(self, (label(moved, inputs, f"layer {self.name!r} (Flatten)"),), shape)
+    def _forward(self, x: Node) -> Node:
+        dims = (x.dims[0], math.prod(x.shape))
+        return reshaped(ops.moveaxis(x, -1, 1), dims) if self.channels_first else reshaped(x, dims, FlattenChannelsLast)
 
 
 @LAYERS.register("reshape")
@@ -58,40 +49,39 @@ class Reshape(_NewShape):
         if not self.shape or 0 in self.shape or self.shape.count(-1) > 1:
             raise ArgumentError(f"shape must hold positive sizes and at most one -1, got {shape!r}.")
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        values = math.prod(shapes[0])
+    def _forward(self, x: Node) -> Node:
+        values = math.prod(x.shape)
         shape = tuple(values // -math.prod(self.shape) if size == -1 else size for size in self.shape)
         if math.prod(shape) != values:
             raise ShapeError(f"{values} values do not fill that shape.")
-        return shape
+        return reshaped(x, (x.dims[0], *shape))
 
 
 @LAYERS.register("last_step")
-class LastStep(Expression):
+class LastStep(Layer):
     """Each sequence's last step: (steps, ...) to (...)."""
 
-    def _check(self, *shapes: Shape) -> None:
-        if len(shapes[0]) < 2:
+    def _check(self, *inputs: Node) -> None:
+        if len(inputs[0].shape) < 2:
             raise ShapeError("it needs (steps, features).")
 
-    def _equivalent(self, x: Node) -> Node:
+    def _forward(self, x: Node) -> Node:
         return x[:, -1]
 
 
-class _SameShapes(InOps):
+class _SameShapes(Layer):
     _input_count, axes_mixed = None, 0
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        if len(set(shapes)) > 1:
+    def _check(self, *inputs: Node) -> None:
+        if len({x.shape for x in inputs}) > 1:
             raise ShapeError("its inputs must all have one shape.")
-        return shapes[0]
 
 
 @LAYERS.register("add")
 class Add(_SameShapes):
     """The sum of two or more inputs of one shape."""
 
-    def _equivalent(self, *inputs: Node) -> Node:
+    def _forward(self, *inputs: Node) -> Node:
         return functools.reduce(ops.add, inputs)
 
 
@@ -99,12 +89,12 @@ class Add(_SameShapes):
 class Multiply(_SameShapes):
     """The element-wise product of two or more inputs of one shape."""
 
-    def _equivalent(self, *inputs: Node) -> Node:
+    def _forward(self, *inputs: Node) -> Node:
         return functools.reduce(ops.multiply, inputs)
 
 
 @LAYERS.register("concat", "concatenate")
-class Concat(InOps):
+class Concat(Layer):
     """Two or more inputs side by side along `axis`. As in NumPy, axis 0 is the batch; the default is the channels."""
 
     _input_count = None
@@ -113,26 +103,21 @@ class Concat(InOps):
         super().__init__(name=name)
         self.axis = checks.integer("axis", axis, minimum=-64)
 
-    def _sample_axis(self, rank: int) -> int:
+    def _check(self, *inputs: Node) -> None:
+        shapes, rank = [x.shape for x in inputs], len(inputs[0].shape)
         if not 0 < abs(self.axis) <= rank:
             raise ShapeError(f"axis must be from 1 to {rank} or from {-rank} to -1.")
-        return self.axis - 1 if self.axis > 0 else self.axis + rank
-
-    def _time_use(self, *shapes: Shape) -> TimeUse:
-        return TimeUse.OWN_STEP if self._sample_axis(len(shapes[0])) else TimeUse.FIXED_LENGTH
-
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        axis, first = self._sample_axis(len(shapes[0])), shapes[0]
+        axis = self.axis - 1 if self.axis > 0 else self.axis + rank
         if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
             raise ShapeError("its inputs must agree on all the other axes.")
-        return (*first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :])
+        require_fixed(tuple(shape[axis] for shape in shapes))
 
-    def _equivalent(self, *inputs: Node) -> Node:
+    def _forward(self, *inputs: Node) -> Node:
         return ops.concatenate(inputs, self.axis)
 
 
 @LAYERS.register("pad")
-class Pad(Expression):
+class Pad(Layer):
     """Widens each axis but the channels by a number of cells, or by a pair of them: (before, after).
 
     `padding` is one number for all those axes, or a list with an entry for each. `mode` is "constant", for zeros,
@@ -148,14 +133,14 @@ class Pad(Expression):
             else checks.integer("padding", padding, 0)
         )
 
-    def _check(self, *shapes: Shape) -> None:
-        require_positions(shapes[0])
-        if isinstance(self.padding, tuple) and len(self.padding) != len(shapes[0]) - 1:
+    def _check(self, *inputs: Node) -> None:
+        require_positions(inputs[0].shape)
+        if isinstance(self.padding, tuple) and len(self.padding) != len(inputs[0].shape) - 1:
             raise ShapeError("padding needs an entry for each axis before the channels, as in [(2, 0)] for one.")
 
-    def _equivalent(self, x: Node) -> Node:
+    def _forward(self, x: Node) -> Node:
         widths = np.broadcast_to(self.padding, (len(x.shape) - 1, 2)).tolist()
         return ops.pad(x, [(0, 0), *widths, (0, 0)], self.mode)
 
     def __repr__(self) -> str:
-        return f"Pad({self.padding}" + f", mode={self.mode!r}" * (self.mode != "constant") + ")"
+        return f"Pad({self.padding})" if self.mode == "constant" else f"Pad({self.padding}, mode={self.mode!r})"

@@ -1,6 +1,5 @@
 """Layers that make a sample larger: the adjoints of pooling."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -9,13 +8,12 @@ import numpy as np
 from jitnet.core import checks
 from jitnet.core.checks import PerAxis, Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from jitnet.engine.operands import Tensor
-from jitnet.engine.plan import Plan
-from jitnet.layers.base import LAYERS, Backward, InOps, Layer, require_spatial
+from jitnet.ir.nodes import Node, in_order, placeholder
+from jitnet.layers.base import LAYERS, Layer, require_fixed
 from jitnet.layers.pooling import AvgPool, AvgPool1D, AvgPool2D, AvgPool3D, MaxPool, Pool
-from jitnet.ops.nodes import Node, in_order
-from jitnet.ops.primitives.resampling import Resample, Taps
-from jitnet.products.pooling import Windows
+from jitnet.ops.functions.convolution import require_spatial
+from jitnet.primitives import pooling
+from jitnet.primitives.resampling import Resample, Taps
 
 
 def _find_pool(inputs: tuple[Node, ...], kind: type[Pool], axes: int, wanted: Layer | str | None) -> Node:
@@ -65,8 +63,8 @@ class Unpool(Layer):
             raise ShapeError(f"the pooling that it undoes gives {node.shape}.")
         self._partner, self._restored = node.layer, node.inputs[0].shape[:-1]
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        return (*self._restored, shapes[0][-1])
+    def _check(self, *inputs: Node) -> None:
+        require_spatial(inputs[0], self._axes, takes_any_length=False)
 
 
 class MaxUnpool(Unpool):
@@ -82,9 +80,14 @@ class MaxUnpool(Unpool):
     ) -> None:
         super().__init__(size, pool, name)
 
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        windows, winners = plan.notes[self._partner]
-        return windows.to_winners(x, winners), lambda dy: [windows.from_winners(dy, winners)]
+    def _output_like(self, inputs: Sequence[Node]) -> Node:
+        return placeholder((*self._restored, inputs[0].shape[-1]))
+
+    def _forward(self, x: Node) -> Node:
+        pools = [
+            node for node in in_order([x]) if isinstance(node.op, pooling.MaxPool) and node.op.layer is self._partner
+        ]
+        return pooling.ToWinners(pools[-1].op.window, self._restored)(x, pooling.winners_of(pools[-1]))
 
 
 class AvgUnpool(Unpool):
@@ -118,35 +121,23 @@ class AvgUnpool(Unpool):
             raise ArgumentError("stride, padding and output_size go with a size, not with a pooling layer.")
         self.stride, self.padding = stride, padding
 
-    @property
-    def _undone(self) -> Any:
-        """The pooling whose adjoint this is."""
-        return self._own_pool or self._partner
-
     def _connect(self, inputs: tuple[Node, ...]) -> None:
         if self._own_pool is None:
             super()._connect(inputs)
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        if self._own_pool is None:
-            return super()._output_shape(*shapes)
-        require_spatial(shapes[0], self._axes)
+    def _forward(self, x: Node) -> Node:
+        if self._partner is not None:
+            return pooling.AvgUnpool(self._partner._window, self._restored)(x)
         window = self._own_pool._window
-        axes = zip(shapes[0], window.stride, window.kernel, window.before, strict=False)
+        axes = zip(x.shape, window.stride, window.kernel, window.before, strict=False)
         size = self.output_size or tuple((n - 1) * stride + kernel - 2 * pad for n, stride, kernel, pad in axes)
-        if min(size) < 1 or window.positions(size) != shapes[0][:-1]:
+        if min(size) < 1 or window.positions(size) != x.shape[:-1]:
             raise ShapeError(f"pooling an output of size {size} would give {window.positions(size)}.")
-        return (*size, shapes[0][-1])
-
-    def _trace(self, plan: Plan, x: Tensor) -> tuple[Tensor, Backward]:
-        pool = self._undone
-        windows = Windows(plan, pool._window, self._output_shape(x.shape))
-        scale = 1 / math.prod(pool.size)
-        return windows.spread(x, scale), lambda dy: [windows.sums(dy, scale)]
+        return pooling.AvgUnpool(window, size)(x)
 
 
 @LAYERS.register("upsample")
-class Upsample(InOps):
+class Upsample(Layer):
     """Makes every axis but the channels `scale` times as long.
 
     `mode` is "nearest", which repeats each cell, or "linear" (also "bilinear" and "trilinear"), which interpolates
@@ -164,10 +155,13 @@ class Upsample(InOps):
             raise ShapeError(f"it needs {len(scales) or 'one or more'} axes before the channels.")
         return scales
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        return tuple(n * scale for n, scale in zip(shapes[0], (*self._scales(shapes[0]), 1), strict=True))
+    def _check(self, *inputs: Node) -> None:
+        require_fixed(shape := inputs[0].shape)
+        checks.shape(
+            "its output's shape", [n * scale for n, scale in zip(shape, (*self._scales(shape), 1), strict=True)]
+        )
 
-    def _equivalent(self, x: Node) -> Node:
+    def _forward(self, x: Node) -> Node:
         return Resample(list(map(self._taps, x.shape, self._scales(x.shape))))(x)
 
     def _taps(self, size: int, scale: int) -> Taps:

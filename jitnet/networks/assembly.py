@@ -1,15 +1,21 @@
 """The checks and the bookkeeping that turn joined-up layers into a network's own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.parameters import Parameter
+from jitnet.ir.nodes import Node, in_order
+from jitnet.ir.primitive import before_reshaping
+from jitnet.ir.rewriting import rebuilt
 from jitnet.layers.base import Layer
+from jitnet.layers.custom_parameter import Weight
 from jitnet.layers.module import take_paths
-from jitnet.ops.nodes import Node, in_order
+from jitnet.ops.calls import OpCall
+from jitnet.ops.functions.convolution import stored_axes
+from jitnet.primitives.lookup import Lookup
 
 
 def as_dtype(given: Any) -> np.dtype:
@@ -56,32 +62,32 @@ def make_parameters(nodes: Sequence[Node]) -> list[Parameter]:
     return [each for parameters in made.values() for each in parameters.values() if not each.has_value]
 
 
-def expanded(nodes: Sequence[Node], inputs: Mapping[Node, Node]) -> dict[Node, Node]:
-    """For each of the nodes, which are in order, the one that runs for it, given those of the inputs."""
-    new = dict(inputs)
+def choose_layouts(nodes: Sequence[Node]) -> None:
+    """Store each new parameter that `ops.conv` takes as its kernels want it, which spares a transpose at every step."""
     for node in nodes:
-        if node.layer:
-            new[node] = node.layer._expanded(node, tuple(new[source] for source in node.inputs))
-    return new
+        if isinstance(node.op, OpCall) and node.op.function in ("conv", "conv_transpose"):
+            weight = node.inputs[1].op
+            if isinstance(weight, Weight) and not (held := weight._parameters[""]).has_value:
+                held.axes = stored_axes(len(held.shape))
 
 
-def before_reshaping(node: Node) -> Node:
-    """The node that gave these values, which may since have been only rearranged."""
-    return before_reshaping(node.inputs[0]) if node.layer and node.layer._only_rearranges else node
+def expanded(outputs: Sequence[Node], new: dict[Node, Node] | None = None) -> list[Node]:
+    """The outputs of a user's graph, in primitives. `new` may have other nodes for its inputs, and is filled in."""
+    return rebuilt(outputs, lambda node, inputs: node.op._expanded(node, inputs), new)
 
 
 def without_final(node: Node) -> Node:
     """The same output without the layer that `before_reshaping` finds."""
     if before_reshaping(node) is node:
         return node.inputs[0]
-    return node._with([without_final(node.inputs[0])])
+    return node.with_inputs([without_final(node.inputs[0])])
 
 
 def index_limits(inputs: Sequence[Node], outputs: Sequence[Node]) -> list[int | None]:
     """For each input, the size of the smallest vocabulary that it is looked up in."""
     limits: dict[Node, int] = {}
     for node in in_order(outputs):
-        if node.layer and (limit := node.layer._index_limit):
-            source = before_reshaping(node.inputs[0])
+        if isinstance(node.op, Lookup):
+            source, limit = before_reshaping(node.inputs[0]), int(node.inputs[1].dims[0])
             limits[source] = min(limit, limits.get(source, limit))
     return [limits.get(node) for node in inputs]

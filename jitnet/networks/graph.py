@@ -5,13 +5,13 @@ from typing import Any
 
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, UnknownNameError
 from jitnet.core.registry import suggest
+from jitnet.ir.nodes import DType, Input, Node, in_order
+from jitnet.ir.sizes import describe, is_per_sample
 from jitnet.layers.base import LAYERS, Layer
 from jitnet.layers.specs import layer_at, reused, to_spec
 from jitnet.networks import assembly
 from jitnet.networks.network import Network
 from jitnet.ops import calls
-from jitnet.ops.dims import describe, is_per_sample
-from jitnet.ops.nodes import Input, Node, in_order
 
 
 def _as_nodes(name: str, given: Any, kind: type[Node], meaning: str) -> list[Node]:
@@ -53,10 +53,10 @@ class Graph(Network):
             if node not in nodes:
                 raise ArgumentError(f"No output depends on inputs[{position}].")
         for position, node in enumerate(ends):
-            if not is_per_sample(node._dims):
+            if not is_per_sample(node.dims):
                 raise ShapeError(
                     f"An output needs the batch as its first axis and no other, but outputs[{position}] is "
-                    f"{describe(node._dims)}. Work that out in a loss function."
+                    f"{describe(node.dims)}. Work that out in a loss function."
                 )
         layers = list(dict.fromkeys(node.layer for node in nodes if isinstance(node.layer, Layer)))
         super().__init__(assembly.name_layers(layers), starts, ends, seed, dtype, device, name)
@@ -80,7 +80,9 @@ class Graph(Network):
                 specs.append({**spec, "from": [labels[source] for source in node.inputs]})
         inputs = {labels[node]: node.shape for node in self._inputs}
         outputs = [labels[node] for node in self._outputs]
-        return {"inputs": inputs, "layers": specs, "outputs": outputs, "seed": self.seed, "dtype": self.dtype.name}
+        options = {"inputs": inputs, "layers": specs, "outputs": outputs, "seed": self.seed, "dtype": self.dtype.name}
+        dtypes = {labels[node]: node.dtype.name.lower() for node in self._inputs if node.dtype is not DType.FLOAT}
+        return options | ({"input_dtypes": dtypes} if dtypes else {})
 
     @classmethod
     def _from_options(cls, kind: str, options: dict[str, Any]) -> Layer:
@@ -94,7 +96,10 @@ class Graph(Network):
         shapes, specs = options.pop("inputs", None), options.pop("layers")
         if not (isinstance(shapes, Mapping) and shapes and isinstance(specs, list)):
             raise ArgumentTypeError("A graph needs `inputs`, which maps names to shapes, and a list of `layers`.")
-        nodes: dict[str, Node] = {str(label): Input(shape) for label, shape in shapes.items()}
+        dtypes = options.pop("input_dtypes", {})
+        if not (isinstance(dtypes, Mapping) and dtypes.keys() <= shapes.keys()):
+            raise ArgumentTypeError("A graph's `input_dtypes` must map names from its `inputs` to types.")
+        nodes: dict[str, Node] = {str(label): Input(shape, dtypes.get(label)) for label, shape in shapes.items()}
         inputs = list(nodes.values())
 
         def find(labels: Any) -> list[Node]:

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from jitnet.compiler.timeline import Timeline
 from jitnet.core import checks
 from jitnet.core.checks import Shape
-from jitnet.core.errors import ShapeError
+from jitnet.core.errors import DataError, ShapeError
 from jitnet.data import arrays, sequences
 from jitnet.data.sequences import Spans
 from jitnet.engine.plan_cache import capacity_for, steps_for
-from jitnet.networks.timeline import Timeline
-from jitnet.ops.nodes import TimeUse
+from jitnet.ir.nodes import DType
+from jitnet.ir.primitive import TimeUse
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,19 @@ def check_values(name: str, array: np.ndarray, limit: int | None, dtype: np.dtyp
         arrays.require_finite(name, array, dtype)
 
 
+def check_type(name: str, array: np.ndarray, dtype: DType) -> None:
+    """An input of integers or truth values may come in any number type, but must hold nothing else."""
+    if dtype is DType.BOOL:
+        arrays.require_indices(name, array, 2, "truth values")
+    elif dtype is DType.INT64 and not np.can_cast(array.dtype, np.int64):
+        with np.errstate(invalid="ignore"):
+            is_wrong = array.astype(np.int64) != array
+        if is_wrong.any():
+            raise DataError(
+                f"{name} must hold whole numbers that fit int64, but {arrays.first_of(name, array, is_wrong)}."
+            )
+
+
 def check_inputs(
     timeline: Timeline,
     limits: Sequence[int | None],
@@ -115,6 +129,7 @@ def check_inputs(
         else:
             checked.append((arrays.as_batch(label, member, node.shape), None))
             check_values(label, checked[-1][0], limit, dtype)
+        check_type(label, checked[-1][0], node.dtype)
     rows = [
         (label, spans.lengths if spans else array) for (label, _), (array, spans) in zip(members, checked, strict=True)
     ]

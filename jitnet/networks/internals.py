@@ -4,18 +4,19 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from jitnet.compiler.timeline import Timeline
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ShapeError
 from jitnet.core.threads import get_threads
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.engine.plan_cache import PlanCache
+from jitnet.ir.nodes import Node
+from jitnet.ir.primitive import before_reshaping
 from jitnet.networks import assembly
 from jitnet.networks.blending import Blend
 from jitnet.networks.inputs import Inputs, check_inputs
 from jitnet.networks.plans import Plans
 from jitnet.networks.probabilities import probability_link
-from jitnet.networks.timeline import Timeline
-from jitnet.ops.nodes import Node
 
 
 class Internals:
@@ -40,7 +41,11 @@ class Internals:
         self._blends: PlanCache[Blend] = PlanCache(2)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("store", "plans", "flat", "_blends")}
+        return {
+            key: value
+            for key, value in vars(self).items()
+            if key not in ("timeline", "store", "plans", "flat", "_blends")
+        }
 
     def blend(self, source: "Internals", share: float) -> None:
         with self._blends.borrow((source.flat, get_threads()), lambda: self._plan_blend(source)) as plan:
@@ -64,7 +69,7 @@ class Internals:
 
     def final_nodes(self) -> list[Node]:
         """What computes each output, with changes of shape looked through."""
-        return [assembly.before_reshaping(node) for node in self.timeline.outputs]
+        return list(map(before_reshaping, self.timeline.outputs))
 
     def probability_links(self) -> list[str | None]:
         """What `predict_proba` applies to each output."""

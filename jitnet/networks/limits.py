@@ -10,7 +10,7 @@ from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.core.memory_limit import require_memory
 from jitnet.core.scopes import setting
 from jitnet.engine.parameters import Parameter
-from jitnet.ops.nodes import Node
+from jitnet.ir.nodes import Node
 
 _MOST_LAYERS = 10_000
 _values_left: ContextVar[int | None] = ContextVar("values_left", default=None)

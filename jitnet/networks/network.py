@@ -9,23 +9,24 @@ from typing import Any, Self
 
 import numpy as np
 
+from jitnet import ops
+from jitnet.compiler.timeline import Timeline
 from jitnet.core import checks
-from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError, UnknownNameError
 from jitnet.core.registry import suggest
 from jitnet.engine.devices import device_named
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.engine.rounding import checked_precision
-from jitnet.layers.base import Composite, Layer
-from jitnet.layers.module import Part
+from jitnet.ir.nodes import Node, in_order
+from jitnet.ir.primitive import TimeUse
+from jitnet.layers.base import Layer
+from jitnet.layers.module import LayerGroup
 from jitnet.layers.specs import to_spec
 from jitnet.networks import assembly, limits, state
 from jitnet.networks.internals import Internals
 from jitnet.networks.probabilities import apply_link
 from jitnet.networks.stream import Stream
 from jitnet.networks.summary import Summary, summarize
-from jitnet.networks.timeline import Timeline
-from jitnet.ops.nodes import Input, Node, TimeUse, in_order
 from jitnet.storage.archive import read_tensors, write_archive
 from jitnet.storage.files import PathLike
 
@@ -44,7 +45,7 @@ def require_network(net: Any) -> "Network":
     return net
 
 
-class Network(Composite):
+class Network(Layer):
     """Layers with their weights. Where there are several inputs or outputs, every method takes and gives lists."""
 
     device: str
@@ -73,11 +74,10 @@ class Network(Composite):
                 raise ArgumentError(f"The network {layer.name!r} is {layer.dtype}, but this one is {self.dtype}.")
 
         fresh = assembly.make_parameters(self._nodes)
+        assembly.choose_layouts(self._nodes)
         limits.require_room(fresh, self.dtype)
         links = [y.layer._internals.links[0] if isinstance(y.layer, Network) else None for y in outputs]
-        self._internals: Internals = Internals(
-            Timeline(inputs, self._expanded_outputs(inputs)), dict(self._named_parameters()), links, self.seed
-        )
+        self._internals: Internals = Internals(self._timeline(), dict(self._named_parameters()), links, self.seed)
         if self._internals.timeline.is_open:
             mend = "Give the input a fixed length."
             self._internals.timeline.require(TimeUse.ALL_STEPS, "Sequences of any length", mend)
@@ -88,6 +88,9 @@ class Network(Composite):
         for layer in layers.values():
             layer._in_network = True
         self._internals.random_state = int(rng.integers(2**62))
+
+    def _timeline(self) -> Timeline:
+        return Timeline(self._inputs, assembly.expanded(self._outputs))
 
     def _move_to(self, device: str) -> None:
         self._move_into(ParameterStore(list(self._internals.parameters.values()), self.dtype, device_named(device)))
@@ -112,6 +115,7 @@ class Network(Composite):
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         self.__dict__.update(attributes)
+        self._internals.timeline = self._timeline()
         self._move_to(self.device)
 
     # Structure
@@ -138,7 +142,7 @@ class Network(Composite):
             return self._layers[str(name)]
         named = dict(self._named_layers())
         if name not in named and (inside := _inside(str(name), named)):
-            return Part(str(name), inside)
+            return LayerGroup(str(name), inside)
         if name not in named:
             raise UnknownNameError(f"The network has no layer {name!r}. {suggest(name, named)}")
         return named[str(name)]
@@ -207,22 +211,16 @@ class Network(Composite):
     def _input_count(self) -> int:  # type: ignore[override]
         return len(self._inputs)
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        for shape, own in zip(shapes, self._internals.input_shapes, strict=False):
-            if shape[1:] != own[1:] or own[0] not in (None, shape[0]):
+    def _check(self, *inputs: Node) -> None:
+        for x, own in zip(inputs, self._inputs, strict=False):
+            if x.shape[1:] != own.shape[1:] or own.shape[0] not in (None, x.shape[0]):
                 raise ShapeError(f"it was built for {self.input_shape}.")
         if len(self._outputs) > 1:
             raise ShapeError("a network with several outputs cannot be a layer of another.")
-        return self._expanded_outputs([Input(shape) for shape in shapes] or self._inputs)[0].shape
 
-    _open_output_shape = _output_shape
-
-    def _expand(self, inputs: tuple[Node, ...], shape: Shape) -> Node:
-        return self._expanded_outputs(inputs)[0]
-
-    def _expanded_outputs(self, inputs: Sequence[Node]) -> list[Node]:
-        new = assembly.expanded(self._nodes, dict(zip(self._inputs, inputs, strict=True)))
-        return [new[node] for node in self._outputs]
+    def _forward(self, *inputs: Node) -> Node:
+        with_types = (ops.astype(x, own.dtype.name.lower()) for x, own in zip(inputs, self._inputs, strict=True))
+        return assembly.expanded(self._outputs, dict(zip(self._inputs, with_types, strict=True)))[0]
 
     # Running
 

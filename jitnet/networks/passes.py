@@ -1,16 +1,19 @@
 """The plans behind `predict`, `forward` and `backward`."""
 
+import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from jitnet.compiler.compilation import Compilation
+from jitnet.compiler.padding import SizedGraph
 from jitnet.data.sequences import Spans, is_data
 from jitnet.engine.operands import Tensor
+from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan import Plan
+from jitnet.ir.nodes import placeholder
 from jitnet.networks.inputs import Inputs
-from jitnet.networks.tracing import Trace
 
 _LENT_BYTES = 32 * 1024  # of a batch, from which on a copy takes longer than pointing the kernels at it
 
@@ -18,9 +21,9 @@ _LENT_BYTES = 32 * 1024  # of a batch, from which on a copy takes longer than po
 class Port:
     """A tensor that Python fills or reads. With spans, the arrays outside have a row for each step."""
 
-    def __init__(self, plan: Plan, tensor: Tensor) -> None:
+    def __init__(self, plan: Plan, tensor: Tensor, lengths: Tensor | None = None) -> None:
         self.tensor, self.array = tensor, plan.expose(tensor)
-        self.lengths: Any = tensor.lengths and plan.expose(tensor.lengths)[:, 0]
+        self.lengths: Any = lengths and plan.expose(lengths)
 
     def fill(self, source: np.ndarray, spans: Spans | None, rows: Any) -> None:
         if spans is None:
@@ -52,24 +55,24 @@ class Port:
         return np.empty(shape, self.array.dtype)
 
 
-def input_ports(trace: Trace, with_gradients: Sequence[bool] = ()) -> list[Port]:
-    plan, ports = trace.plan, []
-    for node, is_padded, needs_gradient in zip(
-        trace.inputs, trace.is_padded, with_gradients or [False] * len(trace.inputs), strict=True
-    ):
-        lengths = plan.tensor((1,), np.int64) if is_padded else None
-        ports.append(Port(plan, replace(plan.tensor(node.shape), needs_gradient=needs_gradient, lengths=lengths)))
-    return ports
+def input_ports(compilation: Compilation, graph: SizedGraph) -> list[Port]:
+    return [
+        Port(compilation.plan, compilation.new_input(x), None if lengths is None else compilation.new_input(lengths))
+        for x, lengths in zip(graph.inputs, graph.lengths, strict=True)
+    ]
 
 
 class Prediction:
     """A forward pass that keeps nothing, and packs the weights only when they have changed."""
 
-    def __init__(self, trace: Trace, draws: Iterator[int]) -> None:
-        plan, self.inputs = trace.plan, input_ports(trace)
-        tensors = [port.tensor for port in self.inputs]
-        self._before_layers(plan, tensors)
-        self.outputs = [Port(plan, y) for y in trace.forward(tensors)]
+    def __init__(
+        self, store: ParameterStore, graph: SizedGraph, capacity: int, draws: Iterator[int], **options: Any
+    ) -> None:
+        """`options` are for the `Compilation`."""
+        compilation = Compilation(store, capacity, graph.outputs, training=False, **options)
+        plan, self.inputs = compilation.plan, input_ports(compilation, graph)
+        self._before_layers(plan, [port.tensor for port in self.inputs])
+        self.outputs = [Port(plan, compilation.tensor(y)) for y in graph.outputs]
         self._packing, self._program = plan.link(packs_separately=True)
         self.carry, self._store, self._packed_version = plan.carry, plan.store, -1
         self.holds: object = None  # a mark of what a stream has left in the inputs
@@ -103,18 +106,22 @@ class Prediction:
 class RoundTrip:
     """A forward pass, and the backward pass that may follow it."""
 
-    def __init__(self, trace: Trace, of_inputs: Sequence[bool]) -> None:
+    def __init__(
+        self, store: ParameterStore, graph: SizedGraph, capacity: int, of_inputs: Sequence[bool], *, training: bool
+    ) -> None:
         """`of_inputs` says which inputs' gradients are wanted."""
-        plan = self._plan = trace.plan
-        self._inputs = input_ports(trace, of_inputs)
-        self._outputs = [Port(plan, y) for y in trace.forward([port.tensor for port in self._inputs])]
-        plan.new_section(trace.work)
-        self._output_gradients = [Port(plan, plan.tensor(port.tensor.shape)) for port in self._outputs]
-        gradients = trace.backward([port.tensor for port in self._output_gradients])
+        seeds = [(y, placeholder(y.shape)) for y in graph.outputs]
+        wanted = list(itertools.compress(graph.inputs, of_inputs))
+        compilation = Compilation(store, capacity, graph.outputs, training=training, seeds=seeds, by_inputs=wanted)
+        plan = self._plan = compilation.plan
+        self._inputs = input_ports(compilation, graph)
+        self._outputs = [Port(plan, compilation.tensor(y)) for y in graph.outputs]
+        plan.new_section(compilation.work)
+        self._output_gradients = [Port(plan, compilation.new_input(dy)) for _, dy in seeds]
         # An embedding's indices have no gradient; they get zeros.
         self._input_gradients = [
             Port(plan, dx or plan.zeros(x.shape)) if is_wanted else None
-            for x, dx, is_wanted in zip(trace.inputs, gradients, of_inputs, strict=True)
+            for x, dx, is_wanted in zip(graph.inputs, compilation.backward(graph.inputs), of_inputs, strict=True)
         ]
         plan.run_deferred()
         self.forward_program, self.backward_program = plan.link()

@@ -6,18 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitnet.compiler.kv_cache import with_kv_cache
+from jitnet.compiler.padding import padded_to
+from jitnet.compiler.timeline import Timeline
 from jitnet.core.checks import Shape
 from jitnet.core.errors import StateError
 from jitnet.core.threads import get_threads
 from jitnet.engine.parameters import ParameterStore
 from jitnet.engine.plan_cache import Loan, PlanCache, capacity_for, steps_for
+from jitnet.ir.nodes import DType
 from jitnet.networks import assembly
 from jitnet.networks.inputs import Inputs, batches_of
 from jitnet.networks.passes import Prediction, RoundTrip
-from jitnet.networks.recall import recalling
 from jitnet.networks.serving import Serving
-from jitnet.networks.timeline import Timeline
-from jitnet.networks.tracing import Trace
 from jitnet.products import winograd
 
 _PREDICTION_BATCH = 256
@@ -48,6 +49,7 @@ class Plans:
         self._round_trips: PlanCache[RoundTrip] = PlanCache(4)
         self._awaiting: _AwaitingBackward | None = None
         is_plain = len(timeline.inputs) == len(timeline.outputs) == 1 and not timeline.across_batch
+        is_plain &= timeline.inputs[0].dtype is DType.FLOAT
         self._largest_plain_batch = self.prediction_batch() if is_plain else 0
         self._at_hand: dict[str, _Served] = {}  # of one entry at most; a dict hands it over in one step
         self._capacity_for = int if timeline.across_batch else capacity_for
@@ -56,22 +58,18 @@ class Plans:
         """Changes whenever earlier plans for this network stop being right."""
         return self._store, self._store.freezes, get_threads(), winograd.is_allowed()
 
-    def begin_trace(self, capacity: int, **options: Any) -> Trace:
-        return Trace(self._store, self._timeline, capacity, **options)
-
     def prediction(
         self, capacity: int, steps: int | None, precision: str = "full", *, carries: bool = False, room: int = 0
     ) -> Loan[Prediction]:
-        """`room` is for the past steps of a stream with attention (see `recall`)."""
+        """`room` is for the past steps of a stream with attention (see `compiler.kv_cache`)."""
         given = capacity, steps, precision, carries, room
         return self._predictions.borrow((self.key(), given), lambda: self._new_prediction(*given))
 
     def _new_prediction(self, capacity: int, steps: int | None, precision: str, carries: bool, room: int) -> Prediction:
         _give_back(self._at_hand.pop("plan", None))  # so that the cache counts it when it makes room
-        timeline = recalling(self._timeline, room) if room else self._timeline
-        options: Any = {"steps": steps, "carries": carries, "precision": precision}
-        trace = Trace(self._store, timeline, capacity, training=False, with_backward=False, **options)
-        return Prediction(trace, self._draws)
+        timeline = with_kv_cache(self._timeline, room) if room else self._timeline
+        graph, state_size = padded_to(timeline, steps), timeline.state_size if carries else None
+        return Prediction(self._store, graph, capacity, self._draws, precision=precision, state_size=state_size)
 
     def prediction_batch(self, steps: int | None = None) -> int:
         """For sequences of up to `steps`."""
@@ -100,8 +98,10 @@ class Plans:
         capacity = capacity_for(len(x))
 
         def build() -> Serving:
-            trace = self.begin_trace(capacity, training=False, with_backward=False, precision=precision)
-            return Serving(trace, self._draws, assembly.index_limits(timeline.inputs, timeline.outputs)[0])
+            (limit,) = assembly.index_limits(timeline.inputs, timeline.outputs)
+            return Serving(
+                self._store, padded_to(timeline, None), capacity, self._draws, limit=limit, precision=precision
+            )
 
         return self._predictions.borrow((self.key(), capacity, precision), build)
 
@@ -128,7 +128,7 @@ class Plans:
         steps = None if inputs.lengths is None else int(steps_for(inputs.lengths.max()))
 
         def build() -> RoundTrip:
-            return RoundTrip(self.begin_trace(capacity, training=training, with_backward=True, steps=steps), of_inputs)
+            return RoundTrip(self._store, padded_to(self._timeline, steps), capacity, of_inputs, training=training)
 
         return self._round_trips.borrow((self.key(), capacity, steps, training, of_inputs), build)
 

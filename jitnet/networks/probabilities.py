@@ -3,12 +3,12 @@
 import numpy as np
 
 from jitnet.core.checks import Shape
-from jitnet.ops.nodes import Node
+from jitnet.ir.nodes import Node
 
 
 def probability_link(final: Node, trained_with: str | None, shape: Shape) -> str | None:
     """What makes probabilities of an output, given the node that computes it and the link of its training loss."""
-    if final.layer and final.layer._link:
+    if final.op and final.op.link:
         return None
     return "sigmoid" if trained_with == "sigmoid" or shape[-1:] in ((), (1,)) else "softmax"
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from jitnet.core.errors import FileAccessError, MissingFileError
 from jitnet.core.extras import require
+from jitnet.ir.nodes import Input, Node
 from jitnet.layers.activations import ReLU
 from jitnet.layers.convolution import Conv2D
 from jitnet.layers.linear import Dense
@@ -12,7 +13,6 @@ from jitnet.layers.norms import BatchNorm
 from jitnet.layers.pooling import GlobalAvgPool, MaxPool2D
 from jitnet.layers.shapes import Add
 from jitnet.networks.graph import Graph
-from jitnet.ops.nodes import Input, Node
 from jitnet.storage.archive import read_tensors
 from jitnet.storage.files import PathLike
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError
+from jitnet.ir.nodes import Input, Node
 from jitnet.layers.base import LAYERS, Layer
 from jitnet.layers.module import Module
 from jitnet.layers.specs import LayerLike, layer_at, reused, to_spec
 from jitnet.networks import assembly
 from jitnet.networks.graph import Graph
 from jitnet.networks.network import Network
-from jitnet.ops.nodes import Input, Node
 
 
 def _with_graphs_for_modules(chain: list[Layer], node: Node, seed: int | None, dtype: Any) -> list[Layer]:

@@ -9,12 +9,12 @@ import numpy as np
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, UnknownNameError
 from jitnet.data.arrays import as_numbers, require_finite
 from jitnet.engine.parameters import Parameter
+from jitnet.ir.nodes import Node, in_order
 from jitnet.layers.base import positions_in
-from jitnet.layers.convolution import Conv, ConvTranspose
-from jitnet.layers.pooling import Pool
-from jitnet.layers.shapes import Flatten
-from jitnet.ops.nodes import Node, in_order
-from jitnet.ops.primitives.sources import Read
+from jitnet.layers.shapes import FlattenChannelsLast
+from jitnet.primitives.convolution import Conv, ConvTranspose
+from jitnet.primitives.pooling import AvgPool, MaxPool
+from jitnet.primitives.sources import parameters_in
 
 
 class SkippedKeys(NamedTuple):
@@ -77,20 +77,25 @@ def require_pytorch_order(nodes: Sequence[Node], parameters: Mapping[str, Parame
     for node in nodes:
         if flatten := [behind[source] for source in node.inputs if source in behind]:
             behind[node] = flatten[0]
-            # An operation gets its parameters as inputs.
-            others = in_order([source for source in node.inputs if source not in behind])
-            users = [node, *(each for each in others if isinstance(each.layer, Read))]
-            if any(loaded.intersection(each.layer._parameters.values()) for each in users):
+            operands = in_order([source for source in node.inputs if source not in behind], (), _unless_batched)
+            if loaded.intersection(parameters_in(operands)):
                 raise ArgumentError(
-                    f"These weights seem to come from PyTorch, which flattens channels first, but layer "
-                    f"{flatten[0].layer.name!r} flattens channels last. Build it as Flatten(channels_first=True). If "
+                    f"These weights seem to come from PyTorch, which flattens channels first, but "
+                    f"{flatten[0].origin} flattens channels last. Build it as Flatten(channels_first=True). If "
                     "the weights were made for its order, load them with channels_last=True."
                 )
-        elif isinstance(node.layer, Flatten) and not node.layer.channels_first and _has_channels(node.inputs[0]):
+        elif isinstance(node.op, FlattenChannelsLast) and _has_channels(node.inputs[0]):
             behind[node] = node
+
+
+def _unless_batched(node: Node) -> Sequence[Node]:
+    """The walk to an operation's own weights, which leaves out those of other branches."""
+    return () if node.has_batch else node.inputs
 
 
 def _has_channels(node: Node) -> bool:
     """Whether PyTorch would have the last axis first. Sequences have it last there too, until they are convolved."""
-    is_spatial = len(node.shape) > 2 or any(isinstance(x.layer, Conv | ConvTranspose | Pool) for x in in_order([node]))
+    is_spatial = len(node.shape) > 2 or any(
+        isinstance(x.op, Conv | ConvTranspose | MaxPool | AvgPool) for x in in_order([node])
+    )
     return is_spatial and min(positions_in(node.shape), node.shape[-1]) > 1

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from jitnet.compiler.kv_cache import counts_steps, with_kv_cache
+from jitnet.compiler.lowering import storage_of
 from jitnet.core.errors import DataError
 from jitnet.data import arrays
 from jitnet.data.single import as_one, is_surely_small
-from jitnet.networks.inputs import check_values
+from jitnet.ir.nodes import DType
+from jitnet.ir.primitive import TimeUse
+from jitnet.networks.inputs import check_type, check_values
 from jitnet.networks.internals import HasInternals
-from jitnet.networks.recall import Past, counts_steps, recalling
-from jitnet.ops.nodes import TimeUse
+from jitnet.networks.kv_cache import Past
 
 
 class Stream:
@@ -26,7 +29,7 @@ class Stream:
         timeline = net._internals.timeline
         self._past = Past() if timeline.has_sequences and counts_steps(timeline) else None
         if timeline.has_sequences:
-            (recalling(timeline, 2) if self._past else timeline).require(
+            (with_kv_cache(timeline, 2) if self._past else timeline).require(
                 TimeUse.PAST, "A stream", "Give predict the latest steps as a whole."
             )
         self._net, self._steps = net, 1 if timeline.has_sequences else None
@@ -34,7 +37,9 @@ class Stream:
             [timeline.step_shape(node) if self._steps else node.shape for node in nodes]
             for nodes in (timeline.inputs, timeline.outputs)
         )
-        self._only_shape = self._input_shapes[0] if net._internals.index_limits == [None] else None
+        self._input_dtypes = [x.dtype for x in timeline.inputs]
+        is_plain = net._internals.index_limits == [None] and self._input_dtypes == [DType.FLOAT]
+        self._only_shape = self._input_shapes[0] if is_plain else None
         self._state = np.zeros(timeline.state_size, net.dtype)
 
     def step(self, x: Any) -> Any:
@@ -59,10 +64,11 @@ class Stream:
             return [as_one("x", x, self._only_shape, self._net.dtype)]
         checked = []
         members = arrays.one_for_each("x", x, len(self._input_shapes), "inputs")
-        for (name, member), shape, limit in zip(
-            members, self._input_shapes, self._net._internals.index_limits, strict=True
-        ):
-            checked.append(as_one(name, member, shape, self._net.dtype))
+        kinds = zip(self._input_shapes, self._input_dtypes, self._net._internals.index_limits, strict=True)
+        for (name, member), (shape, dtype, limit) in zip(members, kinds, strict=True):
+            if dtype is not DType.FLOAT:
+                check_type(name, np.atleast_1d(arrays.as_numbers(name, member)), dtype)
+            checked.append(as_one(name, member, shape, storage_of(dtype, self._net.dtype)))
             if limit is not None:
                 check_values(name, np.atleast_1d(checked[-1]), limit, None)
         return checked

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from jitnet.ir.nodes import Node
 from jitnet.layers.base import Layer
-from jitnet.ops.nodes import Node
 
 
 class Summary(str):

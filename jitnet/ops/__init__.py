@@ -1,6 +1,5 @@
 """Functions of graph nodes, with NumPy's names, arguments and broadcasting. Axis 0 is the batch."""
 
-from jitnet.ops import scalar_formulas  # noqa: F401  (primitives reach it by name)
 from jitnet.ops.functions.arrangement import (
     broadcast_to,
     concatenate,
@@ -19,12 +18,14 @@ from jitnet.ops.functions.arrangement import (
 )
 from jitnet.ops.functions.attention import attention, rotary
 from jitnet.ops.functions.calculus import grad
+from jitnet.ops.functions.convolution import avg_pool, conv, conv_transpose, max_pool
 from jitnet.ops.functions.elementwise import (
     abs,
     add,
     arcsinh,
     arctan,
     asinh,
+    astype,
     atan,
     clip,
     cos,
@@ -100,11 +101,15 @@ __all__ = [
     "argmax",
     "argmin",
     "asinh",
+    "astype",
     "atan",
     "attention",
+    "avg_pool",
     "broadcast_to",
     "clip",
     "concatenate",
+    "conv",
+    "conv_transpose",
     "cos",
     "cumsum",
     "diagonal",
@@ -138,6 +143,7 @@ __all__ = [
     "logsumexp",
     "matmul",
     "max",
+    "max_pool",
     "maximum",
     "mean",
     "min",

@@ -8,8 +8,6 @@ import functools
 import inspect
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast
 
@@ -17,11 +15,11 @@ import numpy as np
 
 from jitnet.core.errors import ArgumentTypeError, JitnetError, ShapeError, UnknownNameError
 from jitnet.core.registry import suggest
-from jitnet.core.scopes import setting
-from jitnet.ops.dims import describe, follows_batch
-from jitnet.ops.nodes import Node, Operation, in_order
-from jitnet.ops.operators import FUNCTIONS
-from jitnet.ops.primitives.sources import Constant
+from jitnet.ir.nodes import Node
+from jitnet.ir.operators import FUNCTIONS, IS_EXPANDING, expanding
+from jitnet.ir.primitive import Alias, label
+from jitnet.ir.sizes import describe, follows_batch
+from jitnet.primitives.sources import Constant
 
 Operand = Annotated[Any, "a node, a jn.Parameter, a number or an array"]
 Operands = Annotated[Any, "a list of operands"]
@@ -29,12 +27,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = str(Path(__file__).parents[1])
 _BODIES: dict[str, Callable[..., Node]] = {}
-_is_expanding = ContextVar("is_expanding", default=False)
-
-
-def expanding() -> AbstractContextManager[None]:
-    """Within the block, the functions of `jn.ops` give primitives."""
-    return setting(_is_expanding, True)
 
 
 def users_line() -> str:
@@ -56,24 +48,22 @@ def as_node(given: Any) -> Node:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf" or not array.size:
         raise ArgumentTypeError(f"expected a node, a jn.Parameter, a number or an array of numbers, got {given!r}.")
-    return Constant(array)()
+    return Constant(array.astype(float) if array.dtype == np.uint64 and array.max() >= 2**63 else array)()
 
 
-def label(result: Node, inputs: Sequence[Node], origin: str) -> Node:
-    """Note where the primitives between the inputs and the result came from."""
-    if result in inputs:  # `ops.grad` must be able to tell the two apart
-        result = FUNCTIONS["alias"](result)
-    for node in in_order([result], set(inputs), lambda node: () if node._origin else node.inputs):
-        node._origin = node._origin or (None if hasattr(node.layer, "name") or not node.layer else origin)
-    return result
+def expansion(result: Node, inputs: Sequence[Node], origin: str) -> Node:
+    """The result of a call or a layer, with its primitives labelled. It is a new node, which `ops.grad` relies on."""
+    return label(Alias()(result) if result in inputs else result, inputs, origin)
 
 
-class Call(Operation):
+class OpCall:
+    """The `op` of a node that one of the functions of `jn.ops` gave."""
+
     def __init__(self, function: str, options: dict[str, Any], line: str) -> None:
         self.function, self.options, self.line = function, options, line
 
     def _expanded(self, node: Node, inputs: tuple[Node, ...]) -> Node:
-        return label(self.apply(inputs), inputs, f"{self!r}{self.line}")
+        return expansion(self.apply(inputs), inputs, f"{self!r}{self.line}")
 
     def apply(self, inputs: Sequence[Node]) -> Node:
         body = _BODIES[self.function]
@@ -86,7 +76,7 @@ class Call(Operation):
         try:
             yield
         except JitnetError as error:
-            shapes = " and ".join(describe(node._dims) for node in inputs)
+            shapes = " and ".join(describe(node.dims) for node in inputs)
             raise type(error)(f"{self!r}{self.line}{f' cannot take {shapes}' if shapes else ''}: {error}") from None
 
     def __repr__(self) -> str:
@@ -143,9 +133,9 @@ def _sorted_out(body: Any, values: Any, named: Any) -> tuple[list[Node], dict[st
 
 def _refuse_accidental_pairs(result: Node, inputs: Sequence[Node]) -> None:
     """NumPy makes (batch, batch) of (batch, 1) - (batch,), which is hardly ever what was meant."""
-    counts = [sum(map(follows_batch, node._dims)) for node in (result, *inputs)]
-    if counts[0] > max(counts[1:]) and len({len(node._dims) for node in inputs if node._dims}) > 1:
-        calls = [node.layer for node in inputs if isinstance(node.layer, Call)]
+    counts = [sum(map(follows_batch, node.dims)) for node in (result, *inputs)]
+    if counts[0] > max(counts[1:]) and len({len(node.dims) for node in inputs if node.dims}) > 1:
+        calls = [node.op for node in inputs if isinstance(node.op, OpCall)]
         if not any(each.function in ("reshape", "expand_dims") or "None" in repr(each) for each in calls):
             raise ShapeError(
                 "this would pair every sample with every other. Give both the same axes, with a[:, 0] or b[:, None]; "
@@ -164,20 +154,20 @@ def operation(
     def decorate(body: Function) -> Function:
         @functools.wraps(body)
         def function(*values: Any, **named: Any) -> Node:
-            if _is_expanding.get():
+            if IS_EXPANDING.get():
                 values, named = _arguments(body, *_sorted_out(body, values, named))  # type: ignore[assignment]
                 return body(*values, **named)
-            call = Call(name, {"key": "…"}, users_line())
+            call = OpCall(name, {"key": "…"}, users_line())
             with call.explaining(()):
                 inputs, call.options = _sorted_out(body, values, named)
             if until_built:
                 with call.explaining(inputs):
-                    return Node._of(call, inputs, until_built(*inputs)._dims)
+                    return Node(call, inputs, until_built(*inputs).dims)
             result = call.apply(inputs)
             if broadcasts:
                 with call.explaining(inputs):
                     _refuse_accidental_pairs(result, inputs)
-            return Node._of(call, inputs, result._dims)
+            return Node(call, inputs, result.dims, result.dtype)
 
         name = body.__name__.removeprefix("_")
         _BODIES[name] = body
@@ -197,11 +187,11 @@ def shorthand(*numpy_names: str) -> Callable[[Function], Function]:
 
 
 def to_spec(node: Node) -> dict[str, Any]:
-    if isinstance(node.layer, Constant):
-        return {"op": "constant", "value": node.layer.value.tolist()}
-    if type(node.layer) is not Call:
-        raise ArgumentTypeError(f"A network that holds {node.layer!r} cannot be saved. Call it in the loss function.")
-    return {"op": node.layer.function, **node.layer.options}
+    if isinstance(node.op, Constant):
+        return {"op": "constant", "value": node.op.value.tolist()}
+    if type(node.op) is not OpCall:
+        raise ArgumentTypeError(f"A network that holds {node.op!r} cannot be saved. OpCall it in the loss function.")
+    return {"op": node.op.function, **node.op.options}
 
 
 def from_spec(spec: Mapping[str, Any], inputs: Sequence[Node]) -> Node:

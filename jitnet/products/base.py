@@ -1,6 +1,8 @@
 """What every method of multiplying by a weight offers."""
 
+import math
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,26 @@ from jitnet.kernels import reductions
 from jitnet.kernels.tiles.base import ADD_BIAS, RECTIFY
 
 
+class Epilogue(NamedTuple):
+    """What a kernel applies to its result as it writes it."""
+
+    bias: Parameter | None = None
+    has_relu: bool = False
+
+    @property
+    def floor(self) -> float:
+        """The least value of the result."""
+        return 0.0 if self.has_relu else -math.inf
+
+    def for_tile(self, dtype: np.dtype) -> tuple[np.ndarray, int]:
+        """The bias, which may be empty, and the tile's flags."""
+        flags = (ADD_BIAS if self.bias else 0) | (RECTIFY if self.has_relu else 0)
+        return self.bias.value.reshape(-1) if self.bias else np.zeros(0, dtype), flags
+
+
+NO_EPILOGUE = Epilogue()
+
+
 class Product(ABC):
     """`Y = X W`, where x holds X's rows and W is the weight as (depth, filters). Methods add calls to the plan."""
 
@@ -19,27 +41,24 @@ class Product(ABC):
         self.matrix = weight.value.reshape(-1, self.filters)
 
     @abstractmethod
-    def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor: ...
+    def forward(self, x: Tensor, epilogue: Epilogue = NO_EPILOGUE) -> Tensor: ...
 
     @abstractmethod
     def input_gradient(self, dy: Tensor) -> Tensor:
         """The adjoint of `forward`, and so a transposed convolution's forward pass."""
 
     @abstractmethod
-    def weight_gradient(self, x: Tensor, dy: Tensor) -> None: ...
+    def weight_gradient(self, x: Tensor, dy: Tensor, into: Parameter) -> None:
+        """Add a term to the gradient of `into`. It is complete after the plan's deferred calls."""
 
-    def backward(self, x: Tensor, dy: Tensor) -> Tensor | None:
-        """Both gradients, as far as they are needed."""
-        if self.weight.trainable:
-            self.weight_gradient(x, dy)
-        return self.input_gradient(dy) if x.needs_gradient else None
-
-    def ending(self, bias: Parameter | None, rectify: bool) -> tuple[np.ndarray, int]:
-        """The bias, which may be empty, and the tile's flags."""
-        return bias.value if bias else np.zeros(0, self.plan.dtype), ADD_BIAS * (bias is not None) + RECTIFY * rectify
+    def backward(self, x: Tensor, dy: Tensor, into: Parameter | None, needs_dx: bool) -> Tensor | None:
+        """Both gradients, as far as they are needed, after `forward`."""
+        if into:
+            self.weight_gradient(x, dy, into)
+        return self.input_gradient(dy) if needs_dx else None
 
 
 def bias_gradient(plan: Plan, dy: Tensor, *biases: Parameter | None) -> None:
     """Biases that are always added together share their sums."""
-    if trainable := [bias for bias in biases if bias is not None and bias.trainable]:
-        plan.each(reductions.add_column_sums, dy, plan.gradient_sums(trainable[0], twins=trainable[1:]))
+    if needed := [bias for bias in biases if bias is not None]:
+        plan.each(reductions.add_column_sums, dy, plan.gradient_sums(needed[0], (needed[0].size,), needed[1:]))

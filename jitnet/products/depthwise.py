@@ -15,7 +15,7 @@ from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.kernels import depthwise
 from jitnet.kernels.depthwise import GROUP, Stencil
-from jitnet.products.base import Product
+from jitnet.products.base import NO_EPILOGUE, Epilogue, Product
 from jitnet.products.geometry import Geometry
 
 
@@ -77,18 +77,21 @@ class Depthwise(Product):
         self._geometry, self._stencil = geometry, _stencil(geometry, is_adjoint=False)
         self._work = plan.capacity * len(geometry.origins) * weight.size
 
-    def _gather(self, x: Tensor, stencil: Stencil, size: Shape, bias: Parameter | None, floor: float) -> Tensor:
-        y, given = self.plan.tensor((*size, self.filters)), (self.matrix, self.ending(bias, False)[0], floor)
+    def _gather(self, x: Tensor, stencil: Stencil, size: Shape, epilogue: Epilogue) -> Tensor:
+        y, given = (
+            self.plan.tensor((*size, self.filters)),
+            (self.matrix, epilogue.for_tile(self.plan.dtype)[0], epilogue.floor),
+        )
         self.plan.each(depthwise.gather, x, stencil, *given, y, multiply_adds=self._work)
         return y
 
-    def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
-        return self._gather(x, self._stencil, self._geometry.positions, bias, 0.0 if rectify else -math.inf)
+    def forward(self, x: Tensor, epilogue: Epilogue = NO_EPILOGUE) -> Tensor:
+        return self._gather(x, self._stencil, self._geometry.positions, epilogue)
 
     def input_gradient(self, dy: Tensor) -> Tensor:
-        return self._gather(dy, _stencil(self._geometry, is_adjoint=True), self._geometry.shape[:-1], None, -math.inf)
+        return self._gather(dy, _stencil(self._geometry, is_adjoint=True), self._geometry.shape[:-1], NO_EPILOGUE)
 
-    def weight_gradient(self, x: Tensor, dy: Tensor) -> None:
-        plan, sums = self.plan, self.plan.gradient_sums(self.weight, self.matrix.shape)
+    def weight_gradient(self, x: Tensor, dy: Tensor, into: Parameter) -> None:
+        plan, sums = self.plan, self.plan.gradient_sums(into, self.matrix.shape)
         partial = plan.scratch(len(self.matrix), round_up(self.filters, 2 * plan.float_tile.lanes))
         plan.each(depthwise.add_weight_gradient, x, self._stencil, dy, partial, sums, multiply_adds=self._work)

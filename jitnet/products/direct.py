@@ -6,6 +6,7 @@ from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.kernels.tiles.base import ACCUMULATE
+from jitnet.products.base import NO_EPILOGUE, Epilogue
 from jitnet.products.geometry import Geometry
 from jitnet.products.tiled import Tiled
 
@@ -17,11 +18,11 @@ class Direct(Tiled):
         super().__init__(plan, weight, geometry.padded_shape, origins, x_depth, geometry.groups)
         self.geometry = geometry
 
-    def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
-        return super().forward(self.geometry.pad(self.plan, x), bias, rectify)
+    def forward(self, x: Tensor, epilogue: Epilogue = NO_EPILOGUE) -> Tensor:
+        return super().forward(self.geometry.pad(self.plan, x), epilogue)
 
-    def weight_gradient(self, x: Tensor, dy: Tensor) -> None:
-        super().weight_gradient(self.geometry.pad(self.plan, x), dy)
+    def weight_gradient(self, x: Tensor, dy: Tensor, into: Parameter) -> None:
+        super().weight_gradient(self.geometry.pad(self.plan, x), dy, into)
 
     def input_gradient(self, dy: Tensor) -> Tensor:
         plan, window = self.plan, self.geometry.window

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,12 @@ class Window:
 
     def positions(self, size: Shape) -> Shape:
         """How many windows fit along each axis. What is left over is dropped."""
-        return tuple((n - span) // s + 1 for n, span, s in zip(self.padded(size), self.span, self.stride, strict=True))
+        return tuple(self.count_along(axis, length) for axis, length in enumerate(size))
+
+    def count_along(self, axis: int, length: Any) -> Any:
+        """The same for one axis. The length may be a number, a symbol, an array or a node."""
+        change, stride = self.before[axis] + self.after[axis] - self.span[axis], self.stride[axis]
+        return length + (change + 1) if stride == 1 else (length + (change + stride)) // stride
 
     def spans(self, size: Shape) -> list[np.ndarray]:
         """For each axis, the first cell and the end of each window, without its padding."""
@@ -56,6 +62,21 @@ class Window:
             np.clip(np.arange(count)[:, None] * stride - before + [0, kernel], 0, length)
             for count, stride, before, kernel, length in axes
         ]
+
+
+@dataclass(frozen=True)
+class AdaptiveWindow:
+    """As many windows along each axis as `counts` says. Window i of m spans ⌊i n / m⌋ to ⌈(i + 1) n / m⌉."""
+
+    counts: Shape
+    lies_edge_to_edge = False
+
+    def positions(self, size: Shape) -> Shape:
+        return self.counts
+
+    def spans(self, size: Shape) -> list[np.ndarray]:
+        axes = zip(self.counts, size, strict=True)
+        return [np.c_[np.arange(m) * n // m, -(-np.arange(1, m + 1) * n // m)] for m, n in axes]
 
 
 class Geometry:

@@ -7,7 +7,7 @@ from jitnet.engine.parameters import Parameter
 from jitnet.kernels import pooled_product
 from jitnet.kernels.pooled_product import CELLS, PoolingRoutine
 from jitnet.kernels.product import Tables
-from jitnet.products.base import Product
+from jitnet.products.base import NO_EPILOGUE, Epilogue, Product
 from jitnet.products.direct import Direct
 from jitnet.products.pooling import Windows
 from jitnet.products.sparse import SparseBackward
@@ -22,20 +22,20 @@ class ThenPooled(Product):
 
     def __init__(self, product: Product, windows: Windows) -> None:
         super().__init__(product.plan, product.weight)
-        self._product, self._windows = product, windows
+        self.convolution, self._windows = product, windows
 
-    def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
-        y, self._winners = self._windows.maxima(self._product.forward(x, bias, rectify))
+    def forward(self, x: Tensor, epilogue: Epilogue = NO_EPILOGUE) -> Tensor:
+        y, self.winners = self._windows.maxima(self.convolution.forward(x, epilogue))
         return y
 
     def input_gradient(self, dy: Tensor) -> Tensor:
-        return self._product.input_gradient(self._windows.to_winners(dy, self._winners))
+        return self.convolution.input_gradient(self._windows.to_winners(dy, self.winners))
 
-    def weight_gradient(self, x: Tensor, dy: Tensor) -> None:
-        self._product.weight_gradient(x, self._windows.to_winners(dy, self._winners))
+    def weight_gradient(self, x: Tensor, dy: Tensor, into: Parameter) -> None:
+        self.convolution.weight_gradient(x, self._windows.to_winners(dy, self.winners), into)
 
-    def backward(self, x: Tensor, dy: Tensor) -> Tensor | None:
-        return self._product.backward(x, self._windows.to_winners(dy, self._winners))
+    def backward(self, x: Tensor, dy: Tensor, into: Parameter | None, needs_dx: bool) -> Tensor | None:
+        return self.convolution.backward(x, self._windows.to_winners(dy, self.winners), into, needs_dx)
 
 
 class Pooled(ThenPooled):
@@ -60,25 +60,25 @@ class Pooled(ThenPooled):
         tables = direct.tables(self.plan.float_tile)
         return tables._replace(x_rows=x_rows, y_rows=y_rows, samples=samples, row_block=_WINDOWS)
 
-    def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
+    def forward(self, x: Tensor, epilogue: Epilogue = NO_EPILOGUE) -> Tensor:
         if not self._in_registers:
-            return super().forward(x, bias, rectify)
+            return super().forward(x, epilogue)
         plan, shape, x = self.plan, self._windows.pooled_shape, self._direct.geometry.pad(self.plan, x)
-        y, self._winners, tables = plan.tensor(shape), plan.tensor(shape, np.int32), self._tables(x)
+        y, self.winners, tables = plan.tensor(shape), plan.tensor(shape, np.int32), self._tables(x)
         packed = self._direct.packed(plan.float_tile, tables.panels)
-        given = (PoolingRoutine.address(plan.dtype), x, tables, packed, *self.ending(bias, rectify))
-        plan.each(pooled_product.multiply_and_pool, *given, y, self._winners, multiply_adds=self._work)
+        given = (PoolingRoutine.address(plan.dtype), x, tables, packed, *epilogue.for_tile(self.plan.dtype))
+        plan.each(pooled_product.multiply_and_pool, *given, y, self.winners, multiply_adds=self._work)
         return y
 
-    def backward(self, x: Tensor, dy: Tensor) -> Tensor | None:
+    def backward(self, x: Tensor, dy: Tensor, into: Parameter | None, needs_dx: bool) -> Tensor | None:
         if not self._is_sparse:
-            return super().backward(x, dy)
+            return super().backward(x, dy, into, needs_dx)
         plan, tile, sparse = self.plan, self.plan.float_tile, SparseBackward(self._direct, self._positions)
-        if self.weight.trainable and self._is_thin:
+        if into and self._is_thin:
             padded, block = self._direct.geometry.pad(plan, x), plan.scratch(_WINDOWS * CELLS, tile.panel_width)
-            given = (tile.address(), padded, self._tables(padded), block, dy, self._winners)
-            sums, rows = plan.gradient_sums(self.weight, self.matrix.shape), np.arange(len(self.matrix)) * self.filters
+            given = (tile.address(), padded, self._tables(padded), block, dy, self.winners)
+            sums, rows = plan.gradient_sums(into, self.matrix.shape), np.arange(len(self.matrix)) * self.filters
             plan.each(pooled_product.add_weight_gradient, *given, sums, rows, multiply_adds=self._work)
-        elif self.weight.trainable:
-            sparse.weight_gradient(x, dy, self._winners)
-        return sparse.input_gradient(dy, self._winners) if x.needs_gradient else None
+        elif into:
+            sparse.weight_gradient(x, dy, self.winners, into)
+        return sparse.input_gradient(dy, self.winners) if needs_dx else None

@@ -9,7 +9,7 @@ from jitnet.core.checks import Shape
 from jitnet.engine.operands import Tensor
 from jitnet.engine.plan import Plan
 from jitnet.kernels import pooling
-from jitnet.products.geometry import Window, grid_offsets
+from jitnet.products.geometry import AdaptiveWindow, Window, grid_offsets
 
 
 def _tables(spans: Sequence[np.ndarray], size: Shape, channels: int) -> tuple[np.ndarray, np.ndarray]:
@@ -29,13 +29,12 @@ def _tables(spans: Sequence[np.ndarray], size: Shape, channels: int) -> tuple[np
 class Windows:
     """The windows over one shape, and what can be done with them."""
 
-    def __init__(self, plan: Plan, window: Window | Sequence[np.ndarray], shape: Shape) -> None:
-        """In place of a window there may be its `spans`, which then need not be regular."""
-        spans = window.spans(shape[:-1]) if isinstance(window, Window) else window
+    def __init__(self, plan: Plan, window: Window | AdaptiveWindow, shape: Shape) -> None:
+        spans = window.spans(shape[:-1])
         self.plan, self.shape, self.pooled_shape = plan, shape, (*map(len, spans), shape[-1])
         self.windows, self.taps = _tables(spans, shape[:-1], shape[-1])
         cells = len(self.windows) * len(self.taps)
-        self._hold_each_cell_once = getattr(window, "lies_edge_to_edge", False) and cells == math.prod(shape[:-1])
+        self._hold_each_cell_once = window.lies_edge_to_edge and cells == math.prod(shape[:-1])
 
     def maxima(self, x: Tensor) -> tuple[Tensor, Tensor]:
         y = self.plan.tensor(self.pooled_shape)

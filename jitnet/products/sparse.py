@@ -7,6 +7,7 @@ import numpy as np
 
 from jitnet.engine.memory import equal_parts
 from jitnet.engine.operands import HERE, Tensor
+from jitnet.engine.parameters import Parameter
 from jitnet.kernels import behind_pooling
 from jitnet.kernels.behind_pooling import MOST_PIECES, MOST_VECTORS, WORD_BITS, InputSums, Lists, Pieces, WeightSums
 from jitnet.kernels.routine import Routine
@@ -52,7 +53,7 @@ class SparseBackward:
         ]
         return Pieces(self.offsets, np.array(passes))
 
-    def weight_gradient(self, x: Tensor, dy: Tensor, winners: Tensor) -> None:
+    def weight_gradient(self, x: Tensor, dy: Tensor, winners: Tensor, into: Parameter) -> None:
         plan, product, windows = self.plan, self.product, len(self.origins)
         x = product.geometry.pad(plan, x, self.slack)
         sums = plan.shard_sums((self.filters, self.row_length))
@@ -67,14 +68,16 @@ class SparseBackward:
             fewest_samples=-(-_FEWEST_WINDOWS // windows),
             multiply_adds=self.work,
         )
-        layout = (self.places, self.row_length, product.weight.gradient.reshape(product.matrix.shape))
+        layout = (self.places, self.row_length, into.gradient.reshape(product.matrix.shape))
         plan.defer(behind_pooling.unpack_sums, self.filters, HERE, sums.rows, *layout, work=8 * sums.rows.size)
 
     def input_gradient(self, dy: Tensor, winners: Tensor) -> Tensor:
         plan, product, (windows, cells) = self.plan, self.product, self.origins.shape
-        key = (product.weight, "sparse", self.places.tobytes())
+        key = ("sparse", self.places.tobytes())
         shape = (self.filters, self.row_length)
-        packed = plan.packed(key, shape, behind_pooling.pack, len(self.places), product.matrix, self.places)
+        packed = plan.packed(
+            product.weight, key, shape, behind_pooling.pack, len(self.places), product.matrix, self.places
+        )
         words, index = -(-self.filters // WORD_BITS), np.arange(windows * cells)
         places = np.stack([self.origins.reshape(-1), index // cells * self.filters, index * words], 1)
         if self.width % product.channels or self.slack:

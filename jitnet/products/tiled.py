@@ -13,7 +13,7 @@ from jitnet.engine.plan import Plan
 from jitnet.kernels import product
 from jitnet.kernels.product import PACKED_AT_ONCE, WEIGHT_OFFSET, Tables
 from jitnet.kernels.tiles.base import Tile
-from jitnet.products.base import Product
+from jitnet.products.base import NO_EPILOGUE, Epilogue, Product
 
 _ROWS = 192  # of one strip: a multiple of every tile's height
 _PACKED_BYTES = 128 * 1024
@@ -50,21 +50,21 @@ class Tiled(Product):
         # Packed copies of large borrowed weights, and sums of their gradients, would take several times their memory.
         self.avoids_copies = plan.borrows_weights and self.matrix.nbytes > _LARGE_BORROWED_BYTES
 
-    def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
+    def forward(self, x: Tensor, epilogue: Epilogue = NO_EPILOGUE) -> Tensor:
         y = self.plan.tensor(self.output_shape)
-        self._multiply(x, y, *self.ending(bias, rectify), transposed=False)
+        self._multiply(x, y, *epilogue.for_tile(self.plan.dtype), transposed=False)
         return y
 
     def input_gradient(self, dy: Tensor) -> Tensor:
         return self.by_transpose(dy)
 
-    def by_transpose(self, dy: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
-        """dY Wᵀ, with a bias and ReLU as in `forward`. No two rows of X may overlap."""
+    def by_transpose(self, dy: Tensor, epilogue: Epilogue = NO_EPILOGUE) -> Tensor:
+        """dY Wᵀ, with an epilogue as in `forward`. No two rows of X may overlap."""
         dx = self.plan.tensor(self.shape)
-        self._multiply(dy, dx, *self.ending(bias, rectify), transposed=True)
+        self._multiply(dy, dx, *epilogue.for_tile(self.plan.dtype), transposed=True)
         return dx
 
-    def weight_gradient(self, x: Tensor, dy: Tensor) -> None:
+    def weight_gradient(self, x: Tensor, dy: Tensor, into: Parameter) -> None:
         """Small gradients are summed by each shard while its samples are in cache; large ones are cut into blocks."""
         plan, depth, tile = self.plan, len(self.matrix), self.tile()
         pack_rows = equal_parts(self.samples * self.rows, 256)
@@ -75,7 +75,7 @@ class Tiled(Product):
         shard_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) * leeway
         has_blocks_for_all = self.matrix.size >= plan.threads * tables.row_block * self.panel_width
         wants_blocks = shard_copies_cost_more or (has_blocks_for_all and plan.lacks_samples_for(self.work))
-        can_have_blocks = self.weight not in plan.shared and plan.can_run(product.weight_gradient_blocks)
+        can_have_blocks = into not in plan.shared and plan.can_run(product.weight_gradient_blocks)
         by_blocks = can_have_blocks and (wants_blocks or self.avoids_copies)
         # A block reads some columns of X and some of dY, so a grid of blocks that is nearly square reads least.
         wanted = plan.shards_for(self.work // _LARGER_BLOCKS) if by_blocks else 1
@@ -89,11 +89,11 @@ class Tiled(Product):
         packed = plan.scratch(*tile.packed_shape(at_once, pack_rows), dtype=tile.packed_dtype)
         layout = (np.arange(depth) * self.filters, packed, blocks)
         if by_blocks:
-            kernel, dw = product.weight_gradient_blocks(tile.pack), self.weight.gradient.reshape(self.matrix.shape)
+            kernel, dw = product.weight_gradient_blocks(tile.pack), into.gradient.reshape(self.matrix.shape)
             add_call = plan.across if self.avoids_copies else plan.defer  # a deferred call keeps dY until the end
             add_call(kernel, len(blocks), HERE, *given, dw, *layout, multiply_adds=self.work)
         else:
-            kernel, sums = product.add_weight_gradient(tile.pack), plan.gradient_sums(self.weight, self.matrix.shape)
+            kernel, sums = product.add_weight_gradient(tile.pack), plan.gradient_sums(into, self.matrix.shape)
             plan.each(kernel, *given, sums, *layout, fewest_samples=self.fewest_samples, multiply_adds=self.work)
 
     def _multiply(
@@ -134,11 +134,11 @@ class Tiled(Product):
 
     def packed(self, tile: Tile, panels: np.ndarray, transposed: bool = False) -> np.ndarray:
         depth = len(self._depth(transposed))
-        key = (self.weight, type(tile), transposed, panels[:, WEIGHT_OFFSET].tobytes())
+        key = (type(tile), transposed, panels[:, WEIGHT_OFFSET].tobytes())
         kernel, items = product.pack(tile.pack, tile.depths_in_row), len(panels) * -(-depth // PACKED_AT_ONCE)
         given = (self.matrix, panels, self._strides(transposed), depth)
         return self.plan.packed(
-            key, tile.packed_shape(len(panels), depth), kernel, items, *given, dtype=tile.packed_dtype
+            self.weight, key, tile.packed_shape(len(panels), depth), kernel, items, *given, dtype=tile.packed_dtype
         )
 
     def tables(self, tile: Tile, transposed: bool = False) -> Tables:

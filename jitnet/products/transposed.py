@@ -8,7 +8,7 @@ from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.kernels.product import Tables
 from jitnet.kernels.tiles.base import Tile
-from jitnet.products.base import Product
+from jitnet.products.base import NO_EPILOGUE, Epilogue, Product
 from jitnet.products.matmul import by_weight
 
 
@@ -20,14 +20,14 @@ class Transposed(Product):
         self._adjoint = by_weight(plan, weight, (*shape[:-1], len(self.matrix)))
         self.work = self._adjoint.work
 
-    def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
-        return self._adjoint.by_transpose(x, bias, rectify)
+    def forward(self, x: Tensor, epilogue: Epilogue = NO_EPILOGUE) -> Tensor:
+        return self._adjoint.by_transpose(x, epilogue)
 
     def input_gradient(self, dy: Tensor) -> Tensor:
         return self._adjoint.forward(dy)
 
-    def weight_gradient(self, x: Tensor, dy: Tensor) -> None:
-        self._adjoint.weight_gradient(dy, x)
+    def weight_gradient(self, x: Tensor, dy: Tensor, into: Parameter) -> None:
+        self._adjoint.weight_gradient(dy, x, into)
 
     # For kernels that call a tile themselves, as in `Tiled`
 

@@ -14,11 +14,12 @@ from jitnet.core.scopes import setting
 from jitnet.engine.memory import equal_parts, round_up
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
-from jitnet.engine.plan import Plan
+from jitnet.engine.plan import Plan, Preparation
 from jitnet.kernels import winograd
 from jitnet.kernels.tiles.base import ACCUMULATE
 from jitnet.kernels.winograd import Patches, Transformed
 from jitnet.kernels.winograd_transforms import FILTER, INPUT, OUTPUT, OUTSIDE, Transform
+from jitnet.products.base import NO_EPILOGUE, Epilogue
 from jitnet.products.direct import Direct
 from jitnet.products.geometry import Geometry
 from jitnet.products.outliers import OutlierSamples
@@ -103,10 +104,10 @@ class Winograd(Direct):
         self._nothing = np.zeros(0, plan.dtype)
         self._outliers = OutlierSamples(plan, geometry, self.matrix)
 
-    def forward(self, x: Tensor, bias: Parameter | None = None, rectify: bool = False) -> Tensor:
+    def forward(self, x: Tensor, epilogue: Epilogue = NO_EPILOGUE) -> Tensor:
         self._skip(self._outliers.mark_inputs(x))
         plan, stacked, y = self.plan, self._planes.stack(self.plan, x), self.plan.tensor(self.output_shape)
-        ending = self.ending(bias, rectify)
+        ending = epilogue.for_tile(self.plan.dtype)
         filters = self._filters_hat = self._transform_filters()
         x_hat = self._room(self._stacked_channels)
         y_hat = self._room(self.filters)
@@ -121,10 +122,10 @@ class Winograd(Direct):
         self._outliers.convolve(x, *ending, y)
         return y
 
-    def backward(self, x: Tensor, dy: Tensor) -> Tensor | None:
+    def backward(self, x: Tensor, dy: Tensor, into: Parameter | None, needs_dx: bool) -> Tensor | None:
         self._skip(self._outliers.mark_gradients(dy))
         add_gradients = self._fused_backward if self._is_fused else self._backward_by_points
-        stacked = add_gradients(x, dy, self._room(self.filters))
+        stacked = add_gradients(x, dy, self._room(self.filters), into, needs_dx)
         if stacked is None:
             return None
         dx = self._planes.unstack(self.plan, stacked)
@@ -134,17 +135,19 @@ class Winograd(Direct):
     def _skip(self, marks: Any) -> None:
         self._in_x, self._in_y = (each._replace(skipped=marks) for each in (self._in_x, self._in_y))
 
-    def _backward_by_points(self, x: Tensor, dy: Tensor, dy_hat: Transformed) -> Tensor | None:
+    def _backward_by_points(
+        self, x: Tensor, dy: Tensor, dy_hat: Transformed, into: Parameter | None, needs_dx: bool
+    ) -> Tensor | None:
         plan = self.plan
         self._transform(self._in_y.forward, dy, self._in_y, dy_hat)
-        if self.weight.trainable:
-            dw = self.weight.gradient.reshape(1, -1)
+        if into:
+            dw = into.gradient.reshape(1, -1)
             dw_hat = self._transformed(self._stacked_channels, self.filters, lambda size: plan.array((1, size)))
             self._multiply_points(self._x_hat, dy_hat, dw_hat, transposed=True)
             given = (self._in_weight.inverse, dw, self._in_weight, 1, dw_hat, self._nothing, 0)
             plan.across(winograd.transform, self._stacked_channels, HERE, *given, work=_TRANSFORM * dw_hat.values.size)
             self._outliers.add_weight_gradient(x, dy, dw)
-        if not x.needs_gradient:
+        if not needs_dx:
             return None
         dx_hat = self._room(self._stacked_channels)
         self._multiply_points(dy_hat, self._transposed_filters_hat(), dx_hat)
@@ -152,23 +155,25 @@ class Winograd(Direct):
         self._transform(self._in_x.inverse, dx, self._in_x, dx_hat, flags=ACCUMULATE)
         return dx
 
-    def _fused_backward(self, x: Tensor, dy: Tensor, dy_hat: Transformed) -> Tensor | None:
-        plan, learns, x_hat = self.plan, self.weight.trainable, self._room(self._stacked_channels)
-        sums = plan.gradient_sums(self.weight, (1, self.weight.size)) if learns else None
+    def _fused_backward(
+        self, x: Tensor, dy: Tensor, dy_hat: Transformed, into: Parameter | None, needs_dx: bool
+    ) -> Tensor | None:
+        plan, learns, x_hat = self.plan, into is not None, self._room(self._stacked_channels)
+        sums = plan.gradient_sums(into, (1, self.weight.size)) if into else None
         dw_hat = self._transformed(self._stacked_channels * learns, self.filters, lambda size: plan.scratch(1, size))
-        dx = self._planes.zeros(plan) if x.needs_gradient else plan.tensor((0,))
-        transposed = self._transposed_filters_hat() if x.needs_gradient else dw_hat
+        dx = self._planes.zeros(plan) if needs_dx else plan.tensor((0,))
+        transposed = self._transposed_filters_hat() if needs_dx else dw_hat
         stacked = self._planes.stack(plan, x) if learns else x  # which is read only for the weight's gradient
         given = (self._routine, self._block, stacked, self._in_x, x_hat, transposed, dy_hat, self._in_y, dy)
         plan.each(
             winograd.convolve_backward,
             *(*given, dw_hat, self._in_weight, sums or plan.tensor((0,)), dx),
             fewest_samples=self._samples_for(_PATCHES_FOR_GRADIENT),
-            multiply_adds=self.work * (learns + x.needs_gradient),
+            multiply_adds=self.work * (learns + needs_dx),
         )
         if sums:
             self._outliers.add_weight_gradient(x, dy, sums)
-        return dx if x.needs_gradient else None
+        return dx if needs_dx else None
 
     def _samples_for(self, patches: int) -> int:
         return -(-patches // self._patch_count)
@@ -229,19 +234,21 @@ class Winograd(Direct):
         return self._transformed(rows, columns, lambda size: plan.tensor((-(-size // plan.capacity),)))
 
     def _kept(self, name: str, rows: int, columns: int) -> Transformed:
-        key = self.weight, name, self._side
-        return self._transformed(rows, columns, lambda size: self.plan.store.packed(key, (1, size)))
+        key = name, self._side
+        return self._transformed(rows, columns, lambda size: self.plan.room_for(self.weight, key, (1, size)))
 
     def _transform_filters(self) -> Transformed:
         plan, patches, rows = self.plan, self._in_weight, self._stacked_channels
         transformed = self._kept("transformed", rows, self.filters)
         given = (patches.forward, self.matrix.reshape(1, -1), patches, 1, transformed, self._nothing, 0)
-        # A backward pass transposes them next. Only without one may the weight itself be derived, by folding.
-        plan.prepare(winograd.transform, rows, HERE, *given, before_others=plan.with_backward)
+        plan.prepare(winograd.transform, rows, HERE, *given, weight=self.weight)
         return transformed
 
     def _transposed_filters_hat(self) -> Transformed:
         transposed = self._kept("transposed transformed", self.filters, self._stacked_channels)
         panels = transposed.values.reshape(1, -1, self.panel_width)
-        self.plan.prepare(winograd.transpose_points, self._count, HERE, self._filters_hat, transposed, panels)
+        # With borrowed weights, another call's forward pass may since have transformed its own into the same memory.
+        filters = self._transform_filters() if self.plan.borrows_weights else self._filters_hat
+        given = (HERE, filters, transposed, panels)
+        self.plan.prepare(winograd.transpose_points, self._count, *given, stage=Preparation.REPACK, weight=self.weight)
         return transposed

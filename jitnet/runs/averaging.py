@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from jitnet import ops
+from jitnet.ir.nodes import Input, Node
 from jitnet.networks.graph import Graph
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.ops.nodes import Input, Node
 from jitnet.runs.baselines import LinearModel, constant_outputs
 from jitnet.runs.blending import Blend
 from jitnet.runs.examples import parts_of

@@ -8,9 +8,9 @@ import numpy as np
 
 from jitnet import ops
 from jitnet.data.tables.features import MOST_CATEGORIES, TableInputs
+from jitnet.ir.nodes import Input, Node
 from jitnet.layers.preparing import OneHot
 from jitnet.networks.graph import Graph
-from jitnet.ops.nodes import Input, Node
 from jitnet.runs import linear
 from jitnet.runs.examples import parts_of
 from jitnet.runs.problem import Problem

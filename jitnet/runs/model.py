@@ -93,8 +93,8 @@ def _plain_recipe(path: PathLike, net: Network) -> Recipe:
     (shape, *others), link = internals_of(net).output_shapes, internals_of(net).links[0]
     if others or len(shape) > 1 or len(internals_of(net).input_shapes) > 1 or internals_of(net).timeline.is_open:
         raise FileFormatError(f"{path} is a network without one fixed input and one flat output. Open it with jn.load.")
-    final = internals_of(net).final_nodes()[0].layer
-    links = {link, final and final._link}
+    final = internals_of(net).final_nodes()[0].op
+    links = {link, final and final.link}
     if "softmax" in links or (shape == (1,) and "sigmoid" in links):
         target = Target(task="classification", name="label", classes=[str(index) for index in range(max(2, shape[0]))])
         loss = "cross_entropy" if shape[0] > 1 else "binary_cross_entropy"

@@ -11,11 +11,11 @@ from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
+from jitnet.ir.nodes import Input, Node
 from jitnet.layers.custom_parameter import Parameter
 from jitnet.layers.specs import as_layer
 from jitnet.networks.graph import Graph
 from jitnet.networks.network import Network
-from jitnet.ops.nodes import Input, Node
 from jitnet.runs import linear
 from jitnet.runs.problem import Problem
 

@@ -15,6 +15,7 @@ from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError
 from jitnet.core.registry import suggest
 from jitnet.data.tables.features import TableInputs
+from jitnet.ir.nodes import Input, Node
 from jitnet.layers.custom_parameter import Parameter
 from jitnet.layers.dropout import Dropout
 from jitnet.layers.embedding import Embedding
@@ -22,7 +23,6 @@ from jitnet.layers.linear import Dense
 from jitnet.layers.module import Module
 from jitnet.layers.preparing import OneHot
 from jitnet.networks.graph import Graph
-from jitnet.ops.nodes import Input, Node
 from jitnet.runs.problem import Problem
 from jitnet.runs.scaled_windows import squashed
 

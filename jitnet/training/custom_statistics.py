@@ -3,13 +3,14 @@
 from collections.abc import Callable
 
 from jitnet.engine.parameters import Parameter
-from jitnet.layers.custom import CustomLayer
+from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
+from jitnet.primitives.custom import CallPython
 
 
 def custom_statistics(net: Network) -> list[Parameter]:
-    layers = [layer for _, layer in net._named_layers() if isinstance(layer, CustomLayer)]
-    return [each for layer in layers for each in layer._statistics]
+    calls = [node.op for node in internals_of(net).timeline.nodes if isinstance(node.op, CallPython)]
+    return [each for call in calls for each in call.statistics]
 
 
 def undo_for(statistics: list[Parameter]) -> Callable[[], None]:

@@ -8,6 +8,7 @@ import numpy as np
 from jitnet.core.errors import GradientError
 from jitnet.data.arrays import as_numbers, one_for_each
 from jitnet.engine.mirrors import on_host
+from jitnet.ir.nodes import DType
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, one_or_list, require_network
 from jitnet.training.losses.functions import FunctionLoss, as_loss
@@ -43,16 +44,18 @@ def check_gradients(
     """
     rng = np.random.default_rng(0)
     twin = require_network(net).astype("float64")
+    kinds = zip(internals_of(twin).index_limits, internals_of(twin).timeline.inputs, strict=True)
+    limits = [limit or (None if node.dtype is DType.FLOAT else 2) for limit, node in kinds]  # of whole numbers
     if x is None:
         shapes = [[size or _STEPS_IN_TIME for size in shape] for shape in internals_of(twin).input_shapes]
-        kinds = zip(shapes, internals_of(twin).index_limits, strict=True)
         inputs = [
-            rng.integers(limit, size=(3, *shape)) if limit else rng.normal(size=(3, *shape)) for shape, limit in kinds
+            rng.integers(limit, size=(3, *shape)) if limit else rng.normal(size=(3, *shape))
+            for shape, limit in zip(shapes, limits, strict=True)
         ]
     else:
         inputs = [
-            np.array(as_numbers(*each), np.float64)
-            for each in one_for_each("x", x, len(internals_of(twin).input_shapes), "inputs")
+            np.array(as_numbers(*each), None if limit else np.float64)
+            for each, limit in zip(one_for_each("x", x, len(limits), "inputs"), limits, strict=True)
         ]
     example = twin.predict(one_or_list(inputs), lengths=lengths)
     weights = [
@@ -78,7 +81,7 @@ def check_gradients(
     dx: Any = [] if trainer else twin.backward(dout)
     pairs = {key: (each.value, each.gradient.copy()) for key, each in twin._named_parameters() if each.trainable}
     for index, (array, gradient) in enumerate(zip(inputs, dx if trainer or len(inputs) > 1 else [dx], strict=False)):
-        if internals_of(twin).index_limits[index] is None:
+        if limits[index] is None:
             pairs[f"input[{index}]" if len(inputs) > 1 else "input"] = (array, gradient)
     errors = {key: _error(lambda: value_and_gradient()[0], *pair, rng, probes) for key, pair in pairs.items()}
     wrong = ", ".join(f"{key} ({error:.1e})" for key, error in errors.items() if not error <= tolerance)

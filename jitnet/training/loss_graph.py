@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitnet import ops
+from jitnet.compiler.timeline import Timeline
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError
+from jitnet.ir.nodes import Node, in_order
+from jitnet.ir.operators import expanding
+from jitnet.ir.primitive import label
+from jitnet.ir.sizes import is_per_sample
 from jitnet.layers.base import Layer
 from jitnet.networks import assembly
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.networks.timeline import Timeline
-from jitnet.ops.calls import expanding, label
-from jitnet.ops.dims import is_per_sample
-from jitnet.ops.nodes import Node, in_order
-from jitnet.ops.primitives.arrangement import Broadcast
-from jitnet.ops.primitives.sources import Target
+from jitnet.primitives.arrangement import Broadcast
+from jitnet.primitives.sources import GivenTarget
 from jitnet.training.losses.base import Loss
 from jitnet.training.losses.functions import FunctionLoss
 from jitnet.training.losses.on_nodes import Terms, ends_in_link
@@ -45,16 +46,17 @@ class LossGraph:
                 terms[index] = loss.terms(own, targets, is_padded=is_padded)
                 _require_own(net, loss, terms[index], own)
         nodes = in_order([*inputs, *outputs, *terms.values()])
-        new = assembly.expanded(nodes, {x: x for x in inputs})
+        new: dict[Node, Node] = {}
+        assembly.expanded(nodes, new)
         called = {node.inputs[0]: node.layer.loss for node in nodes if isinstance(node.layer, Terms)}
         called |= {y: loss for y, loss in zip(outputs, losses, strict=False) if not isinstance(loss, FunctionLoss)}
         # For each output, how its loss makes probabilities of it
-        self.links = [called[y]._link_for(y._dims[-1] if y.shape else 1) if y in called else None for y in outputs]
+        self.links = [called[y]._link_for(y.dims[-1] if y.shape else 1) if y in called else None for y in outputs]
         observed = [
             assembly.without_final(new[y]) if y in called and ends_in_link(new[y], called[y]) else new[y]
             for y in outputs[: len(losses)]
         ]
-        self.is_one_for_all = [index in terms and not terms[index]._dims for index in range(len(losses))]
+        self.is_one_for_all = [index in terms and not terms[index].dims for index in range(len(losses))]
         taken = [
             _for_each_sample(new[terms[index]], inputs[0]) if index in terms else each
             for index, each in enumerate(observed)
@@ -63,16 +65,16 @@ class LossGraph:
 
 
 def _target(place: int, form: TargetForm, outputs: Sequence[Node]) -> Node:
-    target = Target(place, 1 if form.steps_of is None else 2, form.shape)(outputs[form.steps_of or 0])
-    target._origin = "the targets"
+    target = GivenTarget(place, 1 if form.steps_of is None else 2, form.shape)(outputs[form.steps_of or 0])
+    target.origin = "the targets"
     return target
 
 
 def _for_each_sample(terms: Node, x: Node) -> Node:
-    if is_per_sample(terms._dims):
+    if is_per_sample(terms.dims):
         return terms
     with expanding():
-        return label(Broadcast()(ops.sum(terms), Target(-1, 1, ())(x)), [terms, x], "the loss")
+        return label(Broadcast()(ops.sum(terms), GivenTarget(-1, 1, ())(x)), [terms, x], "the loss")
 
 
 def _require_own(net: Network, loss: Loss, terms: Node, outputs: Sequence[Node]) -> None:
@@ -94,4 +96,4 @@ def _require_own(net: Network, loss: Loss, terms: Node, outputs: Sequence[Node])
 
 
 def _values_read(node: Node) -> Sequence[Node]:
-    return () if isinstance(node.layer, Target) else node.inputs
+    return () if isinstance(node.layer, GivenTarget) else node.inputs

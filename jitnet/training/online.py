@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jitnet.compiler.lowering import storage_of
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, DivergenceError, FileFormatError, StateError
 from jitnet.core.registry import as_saved
@@ -16,7 +17,7 @@ from jitnet.data import arrays
 from jitnet.data.single import require_moderate
 from jitnet.engine.memory import aligned_zeros
 from jitnet.engine.mirrors import on_host
-from jitnet.networks.inputs import check_values
+from jitnet.networks.inputs import check_type, check_values
 from jitnet.networks.internals import internals_of
 from jitnet.networks.loading import damage_explained, rebuild
 from jitnet.networks.network import Network, one_or_list, require_network
@@ -155,7 +156,9 @@ class OnlineLearner:
                 (name, arrays.as_batch(name, array[:, None] if (array.ndim, shape) == (1, (1,)) else array, shape))
             )
             check_values(*inputs[-1], limit, net.dtype)
-        count = len(inputs[0][1])
+        for (name, array), dtype in zip(inputs, stream._input_dtypes, strict=True):
+            check_type(name, array, dtype)
+        count, dtypes = len(inputs[0][1]), [storage_of(each, net.dtype) for each in stream._input_dtypes]
         targets = [] if ys is None else self._check_all_targets(ys)
         arrays.require_same_length([*inputs, *(("ys", has) for _, has in targets)])
         results = [np.empty((count, *shape), net.dtype) for shape in stream._output_shapes]
@@ -163,7 +166,9 @@ class OnlineLearner:
             has_any = any(has[index] for _, has in targets)
             own = [values[index] if has[index] else None for values, has in targets] if has_any else None
             for result, output in zip(
-                results, self._step([np.array(x[index], net.dtype) for _, x in inputs], own), strict=True
+                results,
+                self._step([np.array(x[index], dtype) for (_, x), dtype in zip(inputs, dtypes, strict=True)], own),
+                strict=True,
             ):
                 result[index] = output
         return one_or_list(results)

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from jitnet.compiler.lowering import storage_of
 from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, DataError
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.data import arrays, sequences, splits
 from jitnet.data.sequences import Spans
+from jitnet.ir.primitive import TimeUse
 from jitnet.networks.inputs import Inputs, check_inputs, check_values, output_spans
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.ops.nodes import TimeUse
 from jitnet.training.given_targets import Given, check_given, for_metrics, head_targets
 from jitnet.training.loss_graph import LossGraph
 from jitnet.training.losses.base import Loss
@@ -115,8 +116,8 @@ def check_samples(
             targets.append(loss._prepare(name, own, weight, shape or (1,), net.dtype, ranks))
             arrays.require_same_length([(f"{prefix}x", rows), (name, targets[-1].values)])
     matrices = [
-        (arrays.as_matrix if spans else arrays.as_rows)(each, net.dtype)
-        for each, spans in zip(inputs.arrays, inputs.spans, strict=True)
+        (arrays.as_matrix if spans else arrays.as_rows)(each, storage_of(node.dtype, net.dtype))
+        for each, spans, node in zip(inputs.arrays, inputs.spans, graph.timeline.inputs, strict=True)
     ]
     metric_weights = [each.weights for each in targets]
     return Samples(graph, matrices, inputs.spans, targets, metric_weights, rows, inputs.lengths, (), given)

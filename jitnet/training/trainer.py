@@ -13,6 +13,7 @@ from jitnet.data.splits import split_rng
 from jitnet.engine.plan_cache import capacity_for
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, one_or_list, require_network
+from jitnet.primitives.norms import BatchNorm
 from jitnet.storage.files import PathLike
 from jitnet.training.callbacks import CALLBACKS, Callback, Run
 from jitnet.training.checkpoint import Checkpoint, checksums, fingerprint
@@ -110,9 +111,7 @@ class Trainer:
             return
         if net.device != "cpu":
             raise ArgumentError(f"Training over MPI is for networks on the CPU, and this one is on {net.device}.")
-        if self._runner.windowing and any(
-            node.layer._mixes_samples for node in internals_of(net).timeline.nodes if node.layer
-        ):
+        if self._runner.windowing and any(isinstance(node.op, BatchNorm) for node in internals_of(net).timeline.nodes):
             raise ArgumentError("Over MPI, BatchNorm cannot go with truncate or RTRL. Use LayerNorm.")
         if not all(each.frozen for each in custom_statistics(net)):
             raise ArgumentError(

@@ -7,7 +7,7 @@ import safetensors.numpy
 import jitnet as jn
 from jitnet.networks.network import one_or_list
 from jitnet.networks.resnet import PUBLISHED
-from jitnet.ops.primitives.arrangement import Transpose
+from jitnet.primitives.arrangement import Transpose
 from tests.support import assert_close, run_python
 
 torch = pytest.importorskip("torch")

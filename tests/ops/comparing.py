@@ -7,8 +7,8 @@ import numpy as np
 
 import jitnet as jn
 from jitnet import ops
+from jitnet.ir.sizes import is_per_sample
 from jitnet.networks.network import one_or_list
-from jitnet.ops.dims import is_per_sample
 from tests.reference.ops import NUMPY, on_tensors
 from tests.support import assert_close, random_values
 
@@ -32,7 +32,7 @@ class Comparison:
         self._is_input = [B in shape for shape in shapes]
         self.inputs = one_or_list(list(itertools.compress(self._values, self._is_input)))
         y = function(OPS, *self._nodes())
-        self._form = len(y._dims), is_per_sample(y._dims)
+        self._form = len(y.dims), is_per_sample(y.dims)
 
     def _nodes(self):
         pairs = zip(self._shapes, self._values, strict=True)

@@ -1,27 +1,21 @@
 """Element-wise functions in ONNX's operations. Truth is 1 or 0 there too.
 
 Runtimes make ONNX's Sigmoid, Elu, Selu and HardSigmoid, and any sum such as 1 + Erf, accurate only next to 1. A small
-result would lose its digits, so those are not used.
+result would lose its digits, so those are avoided. GELU and SiLU are the exceptions: runtimes fuse their usual forms, and
+exact tails would make a transformer about twice as slow.
 """
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
 from jitnet.formulas import activations, arithmetic
 from jitnet.formulas import math as own_math
 from jitnet.interop.onnx.graph import OnnxGraph
-from jitnet.ops.nodes import Node
-from jitnet.ops.primitives.maps import Activate, Map
-from jitnet.ops.scalar_formulas import traced
-
-# Φ(−a) exp(a² / 2) as a continued fraction, innermost first: a minimax fit, within 3e-7 up to a = 2 and 4e-6 up to 14.5
-_NORMAL_TAIL = (
-    (18.3833416, 0.821863906),
-    (-9.4377917, 4.69172161),
-    (1.18786155, 1.81963783),
-    (0.398850294, -0.00989607241),
-)
+from jitnet.ir.nodes import DType, Node
+from jitnet.primitives.maps import Activate, Map
+from jitnet.primitives.scalar_formulas import traced
 
 
 def _named(kind: str) -> Callable[..., str]:
@@ -65,14 +59,7 @@ def _elu(g: OnnxGraph, x: str, alpha: float) -> str:
 
 
 def _gelu(g: OnnxGraph, x: str) -> str:
-    """max(x, 0) − |x| Φ(−|x|). Each operation is a pass over memory, and jitnet's own formula has twice as many."""
-    size = g("Min", g("Abs", x), 20.0)  # beyond this the tail is zero, and infinity would make it NaN
-    ratio = None
-    for numerator, offset in _NORMAL_TAIL:
-        below = g("Add", size, offset)
-        ratio = g("Div", numerator, g("Add", below, ratio) if ratio else below)
-    tail = g("Mul", ratio, g("Exp", g("Mul", g("Mul", size, size), -0.5)))
-    return g("Sub", g("Relu", x), g("Mul", size, tail))
+    return g("Mul", g("Mul", x, g("Add", g("Erf", g("Div", x, math.sqrt(2))), 1.0)), 0.5)
 
 
 def _hard_sigmoid(g: OnnxGraph, x: str) -> str:
@@ -112,21 +99,31 @@ _ACTIVATIONS: dict[Any, Callable[..., str]] = {
     activations.relu: _named("Relu"),
     activations.relu6: lambda g, x: g("Clip", x, 0.0, 6.0),
     activations.scaled_softplus: lambda g, x, beta: g("Div", g("Softplus", g("Mul", x, beta)), beta),
+    activations.swish: lambda g, x: g("Mul", x, g("Sigmoid", x)),
     activations.sine: lambda g, x, frequency: g("Sin", g("Mul", x, frequency)),
 }
 
 
 def decomposition(node: Node) -> Node | None:
     """A primitive in terms of others, or None if it is written directly."""
-    match node.layer:
+    match node.op:
         case Map(function) if function not in _MAPS:
             return traced(inspect.unwrap(function), *node.inputs)  # the formula that jitnet's float32 kernels use
         case Activate(formula) if formula in _ACTIVATIONS:
             return None
-    return node.layer._in_ops(node.inputs)
+    return node.op.decompose(node.inputs)
 
 
-def write_elementwise(g: OnnxGraph, primitive: Map | Activate, *inputs: str) -> str:
-    if isinstance(primitive, Map):
+def _on_integers(g: OnnxGraph, function: Any, a: str, b: str) -> str:
+    """The remainder or the quotient. As in NumPy, both are zero where b is."""
+    is_zero = g("Equal", b, 0)
+    rest = g("Mod", a, divisor := g("Where", is_zero, 1, b))
+    return rest if function is arithmetic.remainder else g("Where", is_zero, 0, g("Div", g("Sub", a, rest), divisor))
+
+
+def write_elementwise(g: OnnxGraph, node: Node, *inputs: str) -> str:
+    if isinstance(primitive := node.op, Map):
+        if node.dtype is DType.INT64 and primitive.function in (arithmetic.remainder, arithmetic.floor_divide):
+            return _on_integers(g, primitive.function, *inputs)
         return _MAPS[primitive.function](g, *inputs)
     return _ACTIVATIONS[primitive.formula](g, *inputs, *primitive.options)

@@ -8,9 +8,10 @@ from jitnet.data.tables.features import TableInputs
 from jitnet.interop.onnx.elementwise import sigmoid
 from jitnet.interop.onnx.forecasts import add_forecast
 from jitnet.interop.onnx.graph import OnnxGraph
-from jitnet.interop.onnx.layers import add_network
 from jitnet.interop.onnx.lengths import add_network_with_lengths, takes_lengths
 from jitnet.interop.onnx.missing import filled, without_stand_ins
+from jitnet.interop.onnx.writer import add_network
+from jitnet.ir.nodes import DType
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, require_network
 from jitnet.runs.predictor import Predictor
@@ -37,21 +38,18 @@ def _numbered(name: str, count: int) -> list[str]:
 
 
 def _add_bare(g: OnnxGraph, net: Network) -> dict[str, str]:
-    described = zip(
-        _numbered("input", net._input_count),
-        internals_of(net).input_shapes,
-        internals_of(net).index_limits,
-        strict=True,
-    )
-    inputs = [g.input(name, shape, limit is not None) for name, shape, limit in described]
+    timeline, inputs = internals_of(net).timeline, []
+    for name, x, limit in zip(
+        _numbered("input", net._input_count), timeline.inputs, internals_of(net).index_limits, strict=True
+    ):
+        value = g.input(name, x.shape, is_integer=limit is not None or x.dtype is DType.INT64)
+        inputs.append(g.as_integers(value) if x.dtype is DType.INT64 else value)
     if takes_lengths(internals_of(net).timeline):
         outputs = add_network_with_lengths(g, net, inputs, _numbered("lengths", len(inputs)))
     else:
         outputs = add_network(g, net, inputs)
-    for name, value, shape in zip(
-        _numbered("output", len(outputs)), outputs, internals_of(net).output_shapes, strict=True
-    ):
-        g.output(name, value, shape)
+    for name, value, y in zip(_numbered("output", len(outputs)), outputs, timeline.outputs, strict=True):
+        g.output(name, value, y.shape, is_integer=y.dtype is DType.INT64)
     return {}
 
 

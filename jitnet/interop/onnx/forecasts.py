@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from jitnet.interop.onnx.graph import OnnxGraph
-from jitnet.interop.onnx.layers import add_network
 from jitnet.interop.onnx.missing import filled, without_stand_ins
+from jitnet.interop.onnx.writer import add_network
 from jitnet.networks.network import Network
 from jitnet.runs.recipe import GROWTH, SeriesInputs
 

@@ -84,7 +84,7 @@ class OnnxGraph:
         return floats
 
     def as_booleans(self, value: str) -> str:
-        return self._booleans.get(value) or self("Not", self("Equal", value, 0.0))
+        return self._booleans.get(value) or self.cast(value, "BOOL")
 
     def zeros(self, shape: str) -> str:
         return self("ConstantOfShape", shape)
@@ -92,6 +92,20 @@ class OnnxGraph:
     def size(self, value: str, axis: int) -> str:
         """As a vector of one."""
         return self("Shape", value, start=axis, end=axis + 1)
+
+    def padded(self, value: str, axis: int, before: int, after: int) -> str:
+        """With zeros. onnxruntime's optimizer misreads the axes of ONNX's Pad, and some releases fold it into pools."""
+
+        def zeros(count: int) -> list[str]:
+            shape = self("Shape", value, end=axis), [count], self("Shape", value, start=axis + 1)
+            return [self("CastLike", self.zeros(self("Concat", *shape, axis=0)), value)] if count else []
+
+        return self("Concat", *zeros(before), value, *zeros(after), axis=axis) if before or after else value
+
+    def maximum(self, value: str, axes: list[int], **options: Any) -> str:
+        """Of floats. ReduceMax may pass over NaN, but a sum of absolute values is NaN only if one of them is."""
+        has_nan = self("IsNaN", self("ReduceL1", value, axes, **options))
+        return self("Where", has_nan, np.nan, self("ReduceMax", value, axes, **options))
 
     def last_axis(self, value: str, start: int, stop: int) -> str:
         return self("Slice", value, [start], [stop], [-1])
@@ -139,10 +153,13 @@ class OnnxGraph:
         self._inputs.append(helper.make_value_info(name, helper.make_optional_type_proto(vector)))
         return name
 
-    def output(self, name: str, value: str, shape: Sequence[int | None], is_double: bool = False) -> None:
+    def output(
+        self, name: str, value: str, shape: Sequence[int | None], is_double: bool = False, *, is_integer: bool = False
+    ) -> None:
         self._nodes.append(self.onnx.helper.make_node("Identity", [value], [name]))
         self._used.add(value)
-        self._outputs.append(self._described(name, shape, f"{name}_steps", "DOUBLE" if is_double else "FLOAT"))
+        type_name = "INT64" if is_integer else "DOUBLE" if is_double else "FLOAT"
+        self._outputs.append(self._described(name, shape, f"{name}_steps", type_name))
 
     def graph(self) -> Any:
         constants = [each for each in self._constants.values() if each.name in self._used]

@@ -1,25 +1,26 @@
 """Each primitive in ONNX's operations."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from jitnet.core.errors import ConversionError
 from jitnet.interop.onnx.elementwise import write_elementwise
 from jitnet.interop.onnx.graph import OnnxGraph
-from jitnet.ops.dims import is_known
-from jitnet.ops.nodes import Node
-from jitnet.ops.primitives import arrangement, indices, maps, products, reductions, sources
+from jitnet.ir.nodes import DType, Node
+from jitnet.ir.primitive import Cast
+from jitnet.ir.sizes import is_known
+from jitnet.primitives import arrangement, indices, maps, products, reductions, sources
 
 _FAR = 2**62  # as the bound of a slice: beyond that end
 
 
 def write_primitive(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
-    primitive, x = node.layer, inputs[0] if inputs else ""
+    primitive, x = node.op, inputs[0] if inputs else ""
     match primitive:
         case sources.Constant():
-            return g.constant(primitive.value)
+            return g.constant(primitive.value if node.dtype is DType.INT64 else primitive.value.astype(float))
         case sources.Read():
             return g.constant(primitive.parameter.value)
         case sources.Uniform():
@@ -31,24 +32,31 @@ def write_primitive(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
         case sources.Leading() | sources.Spanning():
             return g.zeros(g.constant(_shape(g, node, inputs)))
         case sources.Positions():
-            return g("Expand", g.as_floats(_positions(g, x, primitive.axis, len(node._dims))), _shape(g, node, inputs))
+            return g("Expand", g.as_floats(_positions(g, x, primitive.axis, len(node.dims))), _shape(g, node, inputs))
         case maps.Map() | maps.Activate():
-            return write_elementwise(g, primitive, *inputs)
-        case maps.StopGradient() | maps.Shortcut() | reductions.SharedAmongLargest():
+            return write_elementwise(g, node, *inputs)
+        case maps.StopGradient() | reductions.SharedAmongLargest():
             return x
         case indices.CheckedIndices():
-            return _checked_indices(g, primitive, *inputs)
+            return _checked_indices(g, node, *inputs)
+        case Cast():
+            stays = (node.dtype is DType.INT64) == (node.inputs[0].dtype is DType.INT64)
+            return x if stays else g.as_integers(x) if node.dtype is DType.INT64 else g.as_floats(x)
+        case arrangement.ZeroPadding():
+            lengths = g("Reshape", inputs[1], [-1, *[1] * (len(node.dims) - 1)])
+            return g("Where", g("Less", _positions(g, x, 1, len(node.dims)), lengths), x, 0.0)
         case reductions.Sum():
             return g("ReduceSum", x, list(range(primitive.first, primitive.last)))
         case reductions.Maximum():
-            return _maximum(g, x, list(range(primitive.first, primitive.last)))
+            axes = list(range(primitive.first, primitive.last))
+            return g("ReduceMax", x, axes) if node.dtype is DType.INT64 else g.maximum(x, axes)
         case reductions.RunningSum():
             return g("CumSum", x, primitive.axis, reverse=int(primitive.backwards))
         case reductions.Softmax():
             return g("LogSoftmax" if primitive.gives_logarithm else "Softmax", x, axis=-1)
         case products.MatMul():
             sides = zip(inputs, node.inputs, (primitive.swaps_left, primitive.swaps_right), strict=True)
-            return g("MatMul", *(_swapped(g, each, len(own._dims)) if swaps else each for each, own, swaps in sides))
+            return g("MatMul", *(_swapped(g, each, len(own.dims)) if swaps else each for each, own, swaps in sides))
         case products.Outer():
             left, right = (g("Flatten", each, axis=-1) for each in inputs)
             return g("MatMul", _swapped(g, left, 2), right)
@@ -56,7 +64,7 @@ def write_primitive(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
 
 
 def _rearranged(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
-    primitive, x, rank = node.layer, inputs[0], len(node._dims)
+    primitive, x, rank = node.op, inputs[0], len(node.dims)
     match primitive:
         case arrangement.Reshape():
             return g("Reshape", x, _shape(g, node, inputs))
@@ -64,10 +72,10 @@ def _rearranged(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
             return g("Expand", x, _shape(g, node, inputs))
         case arrangement.Transpose():
             return g("Transpose", x, perm=primitive.order)
-        case arrangement.Slice() | arrangement.Part():
+        case arrangement.Slice() | arrangement.Piece():
             return _part(g, primitive, x, inputs[1:])
         case arrangement.Pad():
-            return padded(g, x, primitive.axis, primitive.before, primitive.after)
+            return g.padded(x, primitive.axis, primitive.before, primitive.after)
         case arrangement.Concatenate():
             return g("Concat", *inputs, axis=primitive.axis)
         case arrangement.Unslice():
@@ -76,41 +84,28 @@ def _rearranged(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
             return _scattered(g, x, _cells(g, inputs[1], places, axis), inputs[1])
         case indices.Take():
             return g("Gather", g("Reshape", x, [-1]), _cells(g, x, g.as_integers(inputs[1]), primitive.axis))
-    assert isinstance(primitive, indices.Scatter), primitive
+    if not isinstance(primitive, indices.Scatter):
+        raise ConversionError(f"There is no way to write {node.described()} in ONNX.")
     return _scattered(g, x, _cells(g, inputs[2], g.as_integers(inputs[1]), primitive.axis), inputs[2])
 
 
-def padded(g: OnnxGraph, x: str, axis: int, before: int, after: int) -> str:
-    """With zeros. onnxruntime's optimizer misreads the axes of ONNX's own Pad, and some releases fold it into pools."""
-
-    def zeros(count: int) -> list[str]:
-        if not count:
-            return []
-        return [g.zeros(g("Concat", g("Shape", x, end=axis), [count], g("Shape", x, start=axis + 1), axis=0))]
-
-    return g("Concat", *zeros(before), x, *zeros(after), axis=axis) if before or after else x
-
-
-def _maximum(g: OnnxGraph, x: str, axes: list[int]) -> str:
-    """ReduceMax may pass over NaN. A sum of absolute values is NaN only if one of them is."""
-    return g("Where", g("IsNaN", g("ReduceL1", x, axes)), math.nan, g("ReduceMax", x, axes))
-
-
-def _checked_indices(g: OnnxGraph, check: indices.CheckedIndices, x: str, table: str) -> str:
+def _checked_indices(g: OnnxGraph, node: Node, given: str, table: str) -> str:
+    check, is_integer = node.op, node.dtype is DType.INT64
+    x = g.as_floats(given) if is_integer else given
     size = g.as_floats(g("Squeeze", g.size(table, check.axis)))
     is_inside = g("And", g("GreaterOrEqual", x, g("Neg", size) if check.from_end else 0.0), g("Less", x, size))
     message = check.message.replace("{range}", "within range").replace(", got {found}", "")
-    return g.checked(x, g("And", is_inside, g("Equal", g("Floor", x), x)), message)
+    return g.checked(given, g("And", is_inside, g("Equal", g("Floor", x), x)), message, 0 if is_integer else 0.0)
 
 
 def _shape(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> Any:
     """For a result whose sizes are known, or else those of its operands."""
-    if all(map(is_known, node._dims)):
-        return np.array(node._dims, int)
+    if all(map(is_known, node.dims)):
+        return np.array(node.dims, int)
     sizes: list[Any] = []
-    for axis in node.layer.axes(*(source._dims for source in node.inputs)):
+    for axis in node.op.axes(*(source.dims for source in node.inputs)):
         unknown = [
-            (inputs[operand], own) for operand, own in axis.sources if not is_known(node.inputs[operand]._dims[own])
+            (inputs[operand], own) for operand, own in axis.sources if not is_known(node.inputs[operand].dims[own])
         ]
         sizes.append(g.size(*unknown[0]) if unknown else [axis.size])
     return g("Concat", *sizes, axis=0)
@@ -125,7 +120,7 @@ def _positions(g: OnnxGraph, x: str, axis: int, rank: int) -> str:
     return g("Reshape", line, [-1 if each == axis else 1 for each in range(rank)])
 
 
-def _part(g: OnnxGraph, part: arrangement.Slice | arrangement.Part, x: str, neighbours: Sequence[str]) -> str:
+def _part(g: OnnxGraph, part: arrangement.Slice | arrangement.Piece, x: str, neighbours: Sequence[str]) -> str:
     if isinstance(part, arrangement.Slice):
         end = _FAR if part.step > 0 else -_FAR
         bounds = -end if part.start is None else part.start, end if part.stop is None else part.stop

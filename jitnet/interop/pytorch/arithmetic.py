@@ -15,9 +15,9 @@ from jitnet.core.errors import ConversionError
 from jitnet.interop.pytorch.reading import name_of
 from jitnet.interop.pytorch.translation import HANDLERS, Translation, handles
 from jitnet.interop.pytorch.values import Value, aligned, repeated, single
-from jitnet.ops.dims import is_per_sample
+from jitnet.ir.nodes import Node
+from jitnet.ir.sizes import is_per_sample
 from jitnet.ops.functions.products import parsed
-from jitnet.ops.nodes import Node
 
 
 def mapped(t: Translation, function: Callable[..., Node], *operands: Any) -> Value:
@@ -131,7 +131,7 @@ def _detach(t: Translation, x: Any) -> Value:
 
 def _activate(t: Translation, given: Any, kind: str, in_ops: Any = None, **options: Any) -> Any:
     x = t.value(given)
-    if is_per_sample(x.node._dims):
+    if is_per_sample(x.node.dims):
         return x.on(t.layer(kind, **options)(x.node))
     return x.on(in_ops(x.node)) if in_ops else NotImplemented
 
@@ -239,8 +239,8 @@ def _along(t: Translation, given: Any, dim: int) -> Value:
     name = name_of(t.node.target)
     is_layer = (
         name != "cumsum"
-        and is_per_sample(x.node._dims)
-        and 0 < own == len(x.node._dims) - 1
+        and is_per_sample(x.node.dims)
+        and 0 < own == len(x.node.dims) - 1
         and None not in x.node.shape[-1:]
     )
     return x.on(t.layer(name)(x.node) if is_layer else getattr(ops, name)(x.node, own))
@@ -301,7 +301,7 @@ def _einsum(t: Translation, equation: str, tensors: Sequence[Any]) -> Value:
     nodes, frame = aligned(spread)
     names = string.ascii_letters[: frame.size]
     summed = {own for letter, group in zip(letters, frame.axes, strict=True) if letter not in wanted for own in group}
-    given = ["".join(name for name, size in zip(names, x._dims, strict=False) if size > 1) for x in nodes]
+    given = ["".join(name for name, size in zip(names, x.dims, strict=False) if size > 1) for x in nodes]
     left = "".join(name for own, name in enumerate(names) if own not in summed)
     node = ops.einsum(f"{','.join(given)}->{left}", *map(ops.squeeze, nodes))
     y = frame.value(ops.expand_dims(node, sorted(summed)) if summed else node)

@@ -18,11 +18,11 @@ from jitnet.interop.pytorch.reading import Reading, Subject
 from jitnet.interop.pytorch.translation import Translation
 from jitnet.interop.pytorch.values import Value, arranged, cells_moved, single, whole
 from jitnet.interop.pytorch.weights import Weights, as_array
+from jitnet.ir.nodes import Input, in_order
+from jitnet.ir.sizes import is_known
 from jitnet.networks.assembly import as_dtype
 from jitnet.networks.graph import Graph
 from jitnet.networks.internals import internals_of
-from jitnet.ops.dims import is_known
-from jitnet.ops.nodes import Input, in_order
 
 
 class Layout(NamedTuple):

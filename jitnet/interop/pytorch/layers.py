@@ -13,13 +13,13 @@ from jitnet.interop.pytorch.arithmetic import mapped, product, reduced
 from jitnet.interop.pytorch.shapes import taken
 from jitnet.interop.pytorch.translation import Translation, handles
 from jitnet.interop.pytorch.values import Value, aligned, channels_first, channels_last, viewed
+from jitnet.ir.nodes import in_order
+from jitnet.ir.sizes import is_per_sample
 from jitnet.layers.embedding import Embedding
-from jitnet.ops.dims import is_per_sample
-from jitnet.ops.nodes import in_order
 
 
 def suits_layers(x: Value) -> bool:
-    return is_per_sample(x.node._dims)
+    return is_per_sample(x.node.dims)
 
 
 def _along_last(x: Value, layer: Any) -> Value:
@@ -76,7 +76,7 @@ def _embedding(
         "padding_idx": None if padding_idx < 0 else padding_idx,
     }
     if suits_layers(x) and (layer := t.weights.layer("embedding", {"weight": weight}, **options)):
-        return Value(layer(x.node), (*x.axes, (len(x.node._dims),) * (size > 1)), x.rank)
+        return Value(layer(x.node), (*x.axes, (len(x.node.dims),) * (size > 1)), x.rank)
     table = t.value(weight)
     if padding_idx >= 0:
         is_padding = (torch.arange(rows) == padding_idx)[:, None]

@@ -9,7 +9,7 @@ from jitnet.interop.pytorch.reading import name_of
 from jitnet.interop.pytorch.shapes import expanded
 from jitnet.interop.pytorch.translation import Translation, handles
 from jitnet.interop.pytorch.values import Value
-from jitnet.ops.dims import is_per_sample
+from jitnet.ir.sizes import is_per_sample
 
 # What stands for a draw when a conversion is checked. For one of yes or no, it is the chance.
 QUIET_NORMAL, QUIET_UNIFORM = 0.3, 0.6
@@ -53,7 +53,7 @@ def dropped(t: Translation, given: Any, p: float, train: bool) -> Value:
         return mapped(t, operator.mul, x, 0.0)
     if t.is_quiet or not (train and p):
         return x
-    if t.in_training and is_per_sample(x.node._dims) and not by_channel:
+    if t.in_training and is_per_sample(x.node.dims) and not by_channel:
         return x.on(t.layer("dropout", rate=p)(x.node))
     noise = (
         _drawn(t, (*t.result.shape[:2], *[1] * (x.rank - 2))) if by_channel else x.on(ops.random_uniform_like(x.node))

@@ -13,7 +13,7 @@ from jitnet.interop.pytorch.reading import name_of
 from jitnet.interop.pytorch.shapes import joined, selected, sliced, stacked
 from jitnet.interop.pytorch.translation import Translation, handles
 from jitnet.interop.pytorch.values import Value, aligned, whole
-from jitnet.ops.dims import BATCH, is_known
+from jitnet.ir.sizes import BATCH, is_known
 
 _KEYS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 

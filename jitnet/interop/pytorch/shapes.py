@@ -15,7 +15,7 @@ from jitnet.interop.pytorch.reading import is_symbolic, name_of
 from jitnet.interop.pytorch.sizes import Size, expression
 from jitnet.interop.pytorch.translation import HANDLERS, WRITERS, Translation, handles
 from jitnet.interop.pytorch.values import Value, aligned, repeated, single, viewed
-from jitnet.ops.dims import BATCH, is_known
+from jitnet.ir.sizes import BATCH, is_known
 
 _UNCHANGED = "alias clone contiguous lift_fresh lift_fresh_copy requires_grad resolve_conj positive"
 _VIEWS = "view view_as reshape reshape_as unsafe_view flatten unflatten ravel squeeze unsqueeze"
@@ -234,7 +234,7 @@ def padded(
             t, [*[sliced(x, dim, -before, None)] * (before > 0), x, *[sliced(x, dim, 0, after or 1)] * (after > 0)], dim
         )
     x, own = single(x, dim)
-    widths = [(before, after) if each == own else (0, 0) for each in range(len(x.node._dims))]
+    widths = [(before, after) if each == own else (0, 0) for each in range(len(x.node.dims))]
     return x.on(ops.pad(x.node, widths, mode.replace("replicate", "edge"), value or 0.0))
 
 

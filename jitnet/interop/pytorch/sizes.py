@@ -14,10 +14,10 @@ from jitnet import ops
 from jitnet.core.errors import ConversionError
 from jitnet.interop.pytorch.reading import is_symbolic, name_of
 from jitnet.interop.pytorch.values import Value, aligned
+from jitnet.ir.nodes import Node
+from jitnet.ir.sizes import BATCH, OPEN, Dims
 from jitnet.ops.calls import as_node
-from jitnet.ops.dims import BATCH, OPEN, Dims
 from jitnet.ops.functions.arrangement import zeros_along
-from jitnet.ops.nodes import Node
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg")},
@@ -47,7 +47,7 @@ class Sizes:
         self.causal: dict[Node, tuple[int, int]] = {}  # masks of key ≤ query, with the axes of the query and the key
         for node, value in zip(inputs, values, strict=True):
             self.note(node.meta["val"], value)
-        self._batches = {size for size, (node, axis) in self._seen.items() if node._dims[axis] == BATCH}
+        self._batches = {size for size, (node, axis) in self._seen.items() if node.dims[axis] == BATCH}
         self._one_batch = dict.fromkeys(self._batches, min(self._batches, key=str))  # each input has its own symbol
 
     def note(self, example: Any, x: Value) -> None:

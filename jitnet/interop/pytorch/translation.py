@@ -21,10 +21,10 @@ from jitnet.interop.pytorch.reading import Reading, arguments_of, is_symbolic, i
 from jitnet.interop.pytorch.sizes import Size, Sizes
 from jitnet.interop.pytorch.values import Value, whole
 from jitnet.interop.pytorch.weights import Weights
+from jitnet.ir.nodes import Node
+from jitnet.ir.sizes import Dims
 from jitnet.layers.base import create_layer
 from jitnet.ops.calls import as_node
-from jitnet.ops.dims import Dims
-from jitnet.ops.nodes import Node
 
 # A handler takes the translation, the operation's first argument, and any others by their names in PyTorch's schema.
 # If it returns NotImplemented, or there is none, PyTorch's own decomposition into simpler operations is translated.

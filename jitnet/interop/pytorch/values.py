@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from jitnet import ops
 from jitnet.core.errors import ConversionError
-from jitnet.ops.dims import BATCH, OPEN, Dims, is_known, known_size
-from jitnet.ops.nodes import Node
-from jitnet.ops.primitives.arrangement import Transpose
+from jitnet.ir.nodes import Node
+from jitnet.ir.sizes import BATCH, OPEN, Dims, is_known, known_size
+from jitnet.primitives.arrangement import Transpose
 
 Groups = tuple[tuple[int, ...], ...]
 
@@ -38,10 +38,10 @@ class Value:
 
     @property
     def has_batch(self) -> bool:
-        return self.node._dims[:1] == (BATCH,)
+        return self.node.dims[:1] == (BATCH,)
 
     def factors(self, axis: int) -> Dims:
-        return tuple(self.node._dims[own] for own in self.axes[axis])
+        return tuple(self.node.dims[own] for own in self.axes[axis])
 
     def on(self, node: Node) -> "Value":
         """For a node with the same axes, whose sizes may differ."""
@@ -55,13 +55,11 @@ class Value:
 
 def whole(node: Node, order: Sequence[int] | None = None, channels: int | None = None) -> Value:
     """`order` has the node's axis for each of the tensor's."""
-    return _settled(
-        Value(node, tuple((own,) for own in (range(len(node._dims)) if order is None else order)), channels)
-    )
+    return _settled(Value(node, tuple((own,) for own in (range(len(node.dims)) if order is None else order)), channels))
 
 
 def _settled(x: Value) -> Value:
-    dims = x.node._dims
+    dims = x.node.dims
     x = replace(x, axes=tuple(tuple(own for own in group if dims[own] > 1) for group in x.axes))
     if BATCH in dims and not x.has_batch:
         return _moved(x, sorted(range(len(dims)), key=lambda own: dims[own] != BATCH))
@@ -70,7 +68,7 @@ def _settled(x: Value) -> Value:
 
 def arranged(node: Node, order: Sequence[int | None]) -> Node:
     """With these of its axes, and one of size one for None. Those left out must have size one."""
-    present = [own if size > 1 else None for own, size in enumerate(node._dims)]
+    present = [own if size > 1 else None for own, size in enumerate(node.dims)]
     order = [None if own is None else present[own] for own in order]
     if order == present:
         return node
@@ -86,7 +84,7 @@ def _moved(x: Value, order: Sequence[int | None]) -> Value:
 
 def _resized(x: Value, first: int, count: int, sizes: Dims) -> tuple[Node, list[tuple[int, ...]]]:
     """The node with `sizes` in place of some neighbouring axes, and the groups as they are numbered then."""
-    dims = (*x.node._dims[:first], *sizes, *x.node._dims[first + count :])
+    dims = (*x.node.dims[:first], *sizes, *x.node.dims[first + count :])
     if BATCH in dims[1:]:
         raise ConversionError("it reshapes a tensor that pairs samples with each other")
     node = ops.reshape(x.node, [{BATCH: -1, OPEN: None}.get(size, size) for size in dims])
@@ -95,7 +93,7 @@ def _resized(x: Value, first: int, count: int, sizes: Dims) -> tuple[Node, list[
 
 def single(x: Value, axis: int) -> tuple[Value, int]:
     """The same with one axis of the node for that of the tensor, and that axis."""
-    axis, every = axis % x.rank, list(range(len(x.node._dims)))
+    axis, every = axis % x.rank, list(range(len(x.node.dims)))
     group = x.axes[axis]
     if len(group) == 1:
         return x, group[0]
@@ -200,7 +198,7 @@ def aligned(
     order.sort(key=lambda label: label != front)
     nodes = [
         arranged(x.node, [*map(own.get, order), *(x.axes[axis][0] for axis in tail)])
-        if x.node._dims or tail or apart
+        if x.node.dims or tail or apart
         else x.node
         for x, own, tail in zip(values, labels, tails, strict=True)
     ]
@@ -213,14 +211,14 @@ def channels_last(x: Value) -> Node:
     """For a layer, from (batch, channels, ...)."""
     for axis in range(1, x.rank):
         x = single(x, axis)[0] if x.axes[axis] else x
-    if not x.has_batch or x.axes[0] not in ((), (0,)) or BATCH in x.node._dims[1:]:
+    if not x.has_batch or x.axes[0] not in ((), (0,)) or BATCH in x.node.dims[1:]:
         raise ConversionError("its first axis must be the batch and nothing else")
     return arranged(x.node, [0, *(next(iter(group), None) for group in (*x.axes[2:], x.axes[1]))])
 
 
 def channels_first(node: Node, like: Value) -> Value:
     """The inverse of `channels_last`."""
-    rank = len(node._dims)
+    rank = len(node.dims)
     x = whole(node, (0, rank - 1, *range(1, rank - 1)), channels=1)
     return replace(x, axes=(like.axes[0], *x.axes[1:]))
 
@@ -231,10 +229,10 @@ def repeated(x: Value, axis: int, times: int, *, inner: bool = False) -> Value:
     if times == 1:
         return x
     apart, own = single(x.picking([*range(axis + inner), None, *range(axis + inner, x.rank)]), axis + inner)
-    y = apart.on(ops.broadcast_to(apart.node, [times if each == own else -1 for each in range(len(apart.node._dims))]))
+    y = apart.on(ops.broadcast_to(apart.node, [times if each == own else -1 for each in range(len(apart.node.dims))]))
     return Value(y.node, (*y.axes[:axis], y.axes[axis] + y.axes[axis + 1], *y.axes[axis + 2 :]), x.channels)
 
 
 def cells_moved(nodes: Iterable[Node]) -> int:
     """For each sample, by the transposes among the nodes of an expanded graph."""
-    return sum(known_size(node._dims) for node in nodes if isinstance(node.layer, Transpose) and BATCH in node._dims)
+    return sum(known_size(node.dims) for node in nodes if isinstance(node.op, Transpose) and BATCH in node.dims)

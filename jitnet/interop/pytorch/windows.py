@@ -15,8 +15,8 @@ from jitnet.interop.pytorch.layers import scaled
 from jitnet.interop.pytorch.reading import name_of
 from jitnet.interop.pytorch.shapes import padded, sliced, stacked
 from jitnet.interop.pytorch.translation import Translation, handles
-from jitnet.interop.pytorch.values import Value, channels_first, channels_last, viewed
-from jitnet.ops.dims import is_known
+from jitnet.interop.pytorch.values import Value, arranged, channels_first, channels_last, single, whole
+from jitnet.ir.sizes import is_known
 
 Sizes = Sequence[int]
 
@@ -43,35 +43,37 @@ def _convolution(
         raise ConversionError("its input has no batch")
     stride, dilation = _each_axis(stride, x), _each_axis(dilation, x)
     padding = padding if padding == "same" else _each_axis(0 if padding == "valid" else padding, x)
-    options = {"kernel_size": kernel, "stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     options |= {} if output_padding is None else {"output_padding": _each_axis(output_padding, x)}
     tensors, kind = {"weight": weight, "bias": bias}, name_of(t.node.target)
     is_plain = x.has_batch and x.axes[0] in ((), (0,))
-    if is_plain and (layer := t.weights.layer(kind, tensors, filters=t.dims[1], bias=bias is not None, **options)):
+    of_layer = {"filters": t.dims[1], "kernel_size": kernel, "bias": bias is not None}
+    if is_plain and (layer := t.weights.layer(kind, tensors, **of_layer, **options)):
         return _through(layer, x)
-    spans, w = [gap * (size - 1) for gap, size in zip(dilation, kernel, strict=True)], t.value(weight)
-    widths = (
-        [(span // 2, span - span // 2) for span in spans]
-        if padding == "same"
-        else list(zip(padding, padding, strict=True))
+    return scaled(t, _convolved(t.sizes.with_batch(x), t.value(weight), options), None, bias, len(kernel))
+
+
+def _convolved(x: Value, weight: Value, options: dict[str, Any]) -> Value:
+    """With any weight. Where the tensor's first axis holds several images of each sample, a kernel of 1 slides over them."""
+    for axis in range(1, x.rank):
+        x = single(x, axis)[0]
+    for axis in range(weight.rank):
+        weight = single(weight, axis)[0]
+    images = [own for own in x.axes[0] if own]
+    if any(0 in group for group in x.axes[1:]) or weight.has_batch or len(images) + x.rank > 5:
+        raise ConversionError("its first axis must be the batch, and the samples must share its weight")
+    order, kernel = [0, *images, *(own for (own,) in (*x.axes[2:], x.axes[1]))], [own for (own,) in weight.axes]
+    neutral = {"stride": 1, "dilation": 1, "padding": 0, "output_padding": 0}
+    options = {
+        key: [*[neutral[key]] * len(images), *value] if isinstance(value, list) else value
+        for key, value in options.items()
+    }
+    function: Any = ops.conv_transpose if "output_padding" in options else ops.conv
+    y = function(
+        arranged(x.node, order), arranged(weight.node, [*kernel[:2], *[None] * len(images), *kernel[2:]]), **options
     )
-    w = viewed(w, (groups, w.dims[0] // groups, *w.dims[1:]))
-    if output_padding is not None:  # the same as a convolution of x with zeros between its cells
-        for axis, step in enumerate(stride, 2):
-            x = _spread_out(t, x, axis, step)
-        sides = zip(spans, padding, options["output_padding"], strict=True)
-        widths, stride = [(span - cut, span - cut + extra) for span, cut, extra in sides], [1] * len(kernel)
-        w = w.on(ops.flip(w.node, sum(w.axes[3:], ()))).picking([0, 2, 1, *range(3, w.rank)])
-    for axis, pair in enumerate(widths, 2):
-        x = padded(t, x, axis, *pair)
-    return scaled(t, _by_taps(t, x, w, stride, dilation), None, bias, len(kernel))
-
-
-def _spread_out(t: Translation, x: Value, axis: int, step: int) -> Value:
-    if step == 1:
-        return x
-    apart = padded(t, x.picking([*range(axis + 1), None, *range(axis + 1, x.rank)]), axis + 1, 0, step - 1)
-    return sliced(viewed(apart, (*x.dims[:axis], x.dims[axis] * step, *x.dims[axis + 1 :])), axis, 0, 1 - step)
+    others = whole(y, (len(order) - 1, *range(1 + len(images), len(order) - 1))).axes
+    return Value(y, (tuple(map(order.index, x.axes[0])), *others), channels=1)
 
 
 def _taps(x: Value, kernel: Sizes, stride: Sizes, dilation: Sizes) -> list[Value]:
@@ -82,18 +84,6 @@ def _taps(x: Value, kernel: Sizes, stride: Sizes, dilation: Sizes) -> list[Value
             sliced(each, axis, at * gap, (at + 1 - size) * gap or None, step) for each in taps for at in range(size)
         ]
     return taps
-
-
-def _by_taps(t: Translation, x: Value, w: Value, stride: Sizes, dilation: Sizes) -> Value:
-    """For a weight that is worked out or shared, of (groups, filters, channels, *kernel)."""
-    (groups, filters, channels, *kernel), positions = w.dims, range(2, x.rank)
-    taps = [each.picking([0, *positions, 1]) for each in _taps(x, kernel, stride, dilation)]
-    cells = stacked(t, taps, -2)
-    leading, matrices = cells.dims[:-2], viewed(w, (groups, filters, channels, len(taps)))
-    cells = viewed(cells, (*leading, len(taps), groups, channels)).picking([*range(len(leading)), -2, -3, -1])
-    rows, matrices = viewed(cells, (*leading, groups, 1, len(taps) * channels)), matrices.picking([0, 3, 2, 1])
-    y = product(rows, viewed(matrices, (*[groups] * (groups > 1), len(taps) * channels, filters)))
-    return replace(viewed(y, (*leading, groups * filters)).picking([0, -1, *range(1, len(leading))]), channels=1)
 
 
 @handles(_in_each_rank("max_pool{}d", "max_pool{}d_with_indices"))

@@ -7,17 +7,17 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ShapeError
+from jitnet.ir.nodes import Node
+from jitnet.ir.operators import Operators
+from jitnet.ir.primitive import broadcast, kept
+from jitnet.ir.sizes import BATCH, describe, follows_batch, is_known, shown
 from jitnet.ops.calls import Operand, as_node, operation, shorthand
-from jitnet.ops.dims import BATCH, describe, follows_batch, is_known, shown
 from jitnet.ops.functions.arrangement import concatenate, positions, swapaxes
 from jitnet.ops.functions.elementwise import cos, if_training, sin, where
 from jitnet.ops.functions.indexing import checked_indices
-from jitnet.ops.nodes import Node
-from jitnet.ops.operators import Operators
-from jitnet.ops.primitives.arrangement import Broadcast, with_ones
-from jitnet.ops.primitives.attention import Attention
-from jitnet.ops.primitives.base import broadcast, kept
-from jitnet.ops.primitives.sources import Leading, Uniform, number_in
+from jitnet.primitives.arrangement import Broadcast, with_ones
+from jitnet.primitives.attention import Attention
+from jitnet.primitives.sources import Leading, Uniform, number_in
 
 
 @shorthand()
@@ -55,28 +55,28 @@ def _attend(
     q: Operand, k: Operand, v: Operand, bias: Operand, causal: bool = False, scale: float | None = None,
     dropout: float = 0.0,
 ) -> Node:  # fmt: skip
-    if min(len(x._dims) for x in (q, k, v)) < 2 or not is_known(q._dims[-1] * v._dims[-1]):
+    if min(len(x.dims) for x in (q, k, v)) < 2 or not is_known(q.dims[-1] * v.dims[-1]):
         raise ShapeError("queries, keys and values each need (..., steps, features).")
-    if q._dims[-1] != k._dims[-1]:
-        raise ShapeError(f"queries have {q._dims[-1]} features and keys {shown(k._dims[-1])}.")
-    if k._dims[-2] != v._dims[-2]:
-        raise ShapeError(f"there are {shown(k._dims[-2])} keys and {shown(v._dims[-2])} values.")
-    scores = q._dims[-2], k._dims[-2]
-    if any(own not in (1, size) for own, size in zip(bias._dims[::-1], scores[::-1], strict=False)):
+    if q.dims[-1] != k.dims[-1]:
+        raise ShapeError(f"queries have {q.dims[-1]} features and keys {shown(k.dims[-1])}.")
+    if k.dims[-2] != v.dims[-2]:
+        raise ShapeError(f"there are {shown(k.dims[-2])} keys and {shown(v.dims[-2])} values.")
+    scores = q.dims[-2], k.dims[-2]
+    if any(own not in (1, size) for own, size in zip(bias.dims[::-1], scores[::-1], strict=False)):
         raise ShapeError(f"the mask or the bias does not broadcast to (queries, keys), {describe(scores)}.")
-    scale = q._dims[-1] ** -0.5 if scale is None else checks.number("scale", scale)
+    scale = q.dims[-1] ** -0.5 if scale is None else checks.number("scale", scale)
     plain = Attention(scale, checks.flag("causal", causal))
     dropping = Attention(scale, causal, checks.number("dropout", dropout, minimum=0, below=1))
-    leading = tuple(axis.size for axis in broadcast(*(kept(x._dims[:-2]) for x in (q, k, v, bias))))
+    leading = tuple(axis.size for axis in broadcast(*(kept(x.dims[:-2]) for x in (q, k, v, bias))))
     heads, rank = Leading()(q, k, v, bias), len(leading) + 2
-    q, k, v = (x if x._dims[:-2] == leading else Broadcast()(x, heads) for x in (q, k, v))
+    q, k, v = (x if x.dims[:-2] == leading else Broadcast()(x, heads) for x in (q, k, v))
     if number_in(bias) != 0:
-        bias = with_ones(bias, *range(rank - len(bias._dims)))
-        bias = bias if bias._dims[-1] == scores[1] else Broadcast()(bias, swapaxes(positions(k, -2), -1, -2))
+        bias = with_ones(bias, *range(rank - len(bias.dims)))
+        bias = bias if bias.dims[-1] == scores[1] else Broadcast()(bias, swapaxes(positions(k, -2), -1, -2))
     is_fused = leading[:1] == (BATCH,) and not any(map(follows_batch, (*leading[1:], *scores)))
 
     def result(primitive: Attention, seeds: Node) -> Node:
-        return primitive(q, k, v, bias, seeds) if is_fused else primitive._in_ops((q, k, v, bias, seeds))
+        return primitive(q, k, v, bias, seeds) if is_fused else primitive.decompose((q, k, v, bias, seeds))
 
     without_dropout = result(plain, as_node(0.0))
     return if_training(result(dropping, Uniform()(heads)), without_dropout) if dropout else without_dropout
@@ -85,9 +85,9 @@ def _attend(
 @operation()
 def rotary(x: Operand, base: float = 10000.0) -> Node:
     """For (..., steps, features): at step t, feature i and the one half the width on turn by t / base ** (i / half)."""
-    if len(x._dims) < 2 or not is_known(x._dims[-1]) or x._dims[-1] % 2:
+    if len(x.dims) < 2 or not is_known(x.dims[-1]) or x.dims[-1] % 2:
         raise ShapeError("it needs (..., steps, features), with an even number of features.")
-    half = x._dims[-1] // 2
+    half = x.dims[-1] // 2
     angles = positions(x, -2) * checks.positive("base", base) ** -(np.arange(half) / half)
     first, second, cosine, sine = x[..., :half], x[..., half:], cos(angles), sin(angles)
     return concatenate([first * cosine - second * sine, second * cosine + first * sine], -1)

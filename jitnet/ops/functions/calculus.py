@@ -1,10 +1,10 @@
 """Derivatives as nodes."""
 
 from jitnet.core.errors import ArgumentError
+from jitnet.ir.gradients import gradients_of
+from jitnet.ir.nodes import Node, in_order
 from jitnet.ops.calls import Operand, operation
-from jitnet.ops.functions.elementwise import ones_like, zeros_like
-from jitnet.ops.gradients import pulled_back
-from jitnet.ops.nodes import Node, in_order
+from jitnet.primitives.arrangement import filled_like
 
 
 def _like_x(y: Node, x: Node) -> Node:
@@ -16,5 +16,5 @@ def _like_x(y: Node, x: Node) -> Node:
 @operation(until_built=_like_x)
 def grad(y: Operand, x: Operand) -> Node:
     """The derivative of y's sum by the node x. It can be differentiated again, and trained on."""
-    (gradient,) = pulled_back(y, ones_like(y), [x])
-    return zeros_like(x) if gradient is None else gradient
+    (gradient,) = gradients_of(y, filled_like(y, 1.0), [x])
+    return filled_like(x, 0.0) if gradient is None else gradient

@@ -10,19 +10,22 @@ from jitnet.core import checks
 from jitnet.core.errors import ArgumentTypeError
 from jitnet.formulas import activations, arithmetic
 from jitnet.formulas import math as own_math
+from jitnet.ir.nodes import DType, Node, dtype_named
+from jitnet.ir.primitive import Cast, Primitive
 from jitnet.ops.calls import Operand, as_node, operation, shorthand
-from jitnet.ops.nodes import Node
-from jitnet.ops.primitives.arrangement import Broadcast
-from jitnet.ops.primitives.base import Primitive
-from jitnet.ops.primitives.maps import Activate, IfTraining, Map, StopGradient
-from jitnet.ops.primitives.sources import Uniform, number_in
+from jitnet.primitives.arrangement import Broadcast, filled_like
+from jitnet.primitives.maps import Activate, IfTraining, Map, StopGradient
+from jitnet.primitives.preparing import Dropout
+from jitnet.primitives.sources import Uniform, number_in
 
 _MOST_SQUARINGS = 64  # as a power
 
 
-def _of_one(name: str, primitive: Primitive, *numpy_names: str) -> Callable[[Any], Node]:
+def _of_one(
+    name: str, primitive: Primitive, *numpy_names: str, on_integers: Callable[[Node], Node] | None = None
+) -> Callable[[Any], Node]:
     def body(x: Operand) -> Node:
-        return primitive(x)
+        return on_integers(x) if on_integers and x.dtype is not DType.FLOAT else primitive(x)
 
     body.__name__ = body.__qualname__ = name
     return operation(*numpy_names)(body)
@@ -42,7 +45,7 @@ add, subtract, multiply, divide = map(
 maximum, minimum, less, less_equal, equal = map(
     _of_two, (arithmetic.maximum, arithmetic.minimum, arithmetic.less, arithmetic.less_equal, arithmetic.equal)
 )
-abs = _of_one("abs", Activate(activations.absolute), "absolute", "fabs")
+abs = _of_one("abs", Activate(activations.absolute), "absolute", "fabs", on_integers=lambda x: maximum(x, -x))
 asinh = _of_one("asinh", Map(own_math.asinh), "arcsinh")
 atan = _of_one("atan", Activate(activations.arctan), "arctan")
 cos = _of_one("cos", Map(own_math.cos))
@@ -50,13 +53,13 @@ erf = _of_one("erf", Map(own_math.erf))
 erfc = _of_one("erfc", Map(own_math.erfc))
 exp = _of_one("exp", Map(own_math.exp))
 expm1 = _of_one("expm1", Map(own_math.expm1))
-floor = _of_one("floor", Map(arithmetic.floor))
+floor = _of_one("floor", Map(arithmetic.floor), on_integers=lambda x: x)
 gelu = _of_one("gelu", Activate(activations.gelu))
 log = _of_one("log", Map(own_math.log))
 log1p = _of_one("log1p", Map(own_math.log1p))
 relu = _of_one("relu", Activate(activations.relu))
 sigmoid = _of_one("sigmoid", Activate(activations.logistic))
-sign = _of_one("sign", Map(own_math.sign))
+sign = _of_one("sign", Map(own_math.sign), on_integers=lambda x: (x > 0) - (x < 0))
 silu = _of_one("silu", Activate(activations.swish))
 sin = _of_one("sin", Activate(activations.sine, (1.0,)))
 softplus = _of_one("softplus", Activate(activations.scaled_softplus, (1.0,)))
@@ -68,7 +71,7 @@ arcsinh, arctan = asinh, atan
 
 @operation()
 def negative(x: Operand) -> Node:
-    return x * -1.0
+    return x * -1.0 if x.dtype is DType.FLOAT else 0 - x
 
 
 @operation()
@@ -83,9 +86,11 @@ def power(a: Operand, b: Operand) -> Node:
         return sqrt(a) if exponent > 0 else 1 / sqrt(a)
     if not (exponent and exponent.is_integer() and -_MOST_SQUARINGS <= exponent <= _MOST_SQUARINGS):
         return Map(arithmetic.power)(a, b)
+    a = Cast(DType.FLOAT)(a) if b.dtype is DType.FLOAT and a.dtype is not DType.FLOAT else a
+    exponent = int(exponent)
     if exponent < 0:
         return 1 / a**-exponent
-    return a if exponent == 1 else a * a ** (exponent - 1) if exponent % 2 else square(a ** (exponent / 2))
+    return a if exponent == 1 else a * a ** (exponent - 1) if exponent % 2 else square(a ** (exponent // 2))
 
 
 @operation(broadcasts=True)
@@ -121,7 +126,7 @@ def greater_equal(a: Any, b: Any) -> Node:
 
 @operation(broadcasts=True)
 def not_equal(a: Operand, b: Operand) -> Node:
-    return 1 - equal(a, b)
+    return logical_not(equal(a, b))
 
 
 @operation()
@@ -131,7 +136,7 @@ def isnan(x: Operand) -> Node:
 
 @operation("invert")
 def logical_not(x: Operand) -> Node:
-    return equal(x, 0.0)
+    return equal(x, 0)
 
 
 @operation("bitwise_and", broadcasts=True)
@@ -167,20 +172,35 @@ def clip(x: Any, low: Any = None, high: Any = None) -> Node:
     return x if high is None else where(less(high, x), high, x)
 
 
+@shorthand()
+def astype(x: Any, dtype: Any) -> Node:
+    """x as "int64", as "bool", or in the network's float type, for which any float type or None stands.
+
+    A float loses its fraction on becoming an integer, and all but zero become true.
+    """
+    return _convert(x, dtype_named(dtype).name.lower())
+
+
+@operation()
+def _convert(x: Operand, dtype: str) -> Node:
+    wanted = dtype_named(dtype)
+    return x if x.dtype is wanted else not_equal(x, 0) if wanted is DType.BOOL else Cast(wanted)(x)
+
+
 @operation()
 def zeros_like(x: Operand) -> Node:
-    return Broadcast()(as_node(0.0), x)
+    return filled_like(x, 0.0 if x.dtype is DType.FLOAT else 0)
 
 
 @operation()
 def ones_like(x: Operand) -> Node:
-    return Broadcast()(as_node(1.0), x)
+    return filled_like(x, 1.0 if x.dtype is DType.FLOAT else 1)
 
 
 @operation(broadcasts=True)
 def if_training(a: Operand, b: Operand) -> Node:
     """a in training, and b in prediction and evaluation. Only that side is computed."""
-    return IfTraining()(*((a, b) if a._dims == b._dims else (Broadcast()(a, b), Broadcast()(b, a))))
+    return IfTraining()(*((a, b) if a.dims == b.dims else (Broadcast()(a, b), Broadcast()(b, a))))
 
 
 @operation()
@@ -199,4 +219,4 @@ def random_normal_like(x: Operand) -> Node:
 def dropout(x: Operand, rate: float) -> Node:
     """As the layer, for any node."""
     rate = checks.number("rate", rate, minimum=0, below=1)
-    return if_training(x * ((random_uniform_like(x) >= rate) / (1 - rate)), x) if rate else x
+    return IfTraining()(Dropout(rate)(x), x) if rate else x

@@ -7,13 +7,13 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from jitnet.ir.nodes import DType, Node
+from jitnet.ir.sizes import axis_of, shown
 from jitnet.ops.calls import Operand, operation, shorthand, users_line
-from jitnet.ops.dims import axis_of, shown
 from jitnet.ops.functions.elementwise import equal
-from jitnet.ops.nodes import Node
-from jitnet.ops.primitives.arrangement import Broadcast, Slice, with_ones, without
-from jitnet.ops.primitives.indices import CheckedIndices, Take, indices_message
-from jitnet.ops.primitives.sources import Constant, Positions
+from jitnet.primitives.arrangement import Broadcast, Slice, with_ones, without
+from jitnet.primitives.indices import CheckedIndices, Take, indices_message
+from jitnet.primitives.sources import Constant, Positions
 
 
 def _as_text(member: Any) -> str | None:
@@ -36,7 +36,7 @@ def _subscript(x: Any, key: Any) -> Node:
         return index(x, ", ".join(texts))  # type: ignore[arg-type]
     place = texts.index(None)
     indices = members[place]
-    is_mask = np.asarray(indices).dtype == bool if not isinstance(indices, Node) else _is_condition(indices)
+    is_mask = np.asarray(indices).dtype == bool if not isinstance(indices, Node) else indices.dtype is DType.BOOL
     if is_mask or texts.count(None) > 1 or any(isinstance(each, numbers.Integral) for each in members):
         raise ArgumentTypeError(
             f"Square brackets{users_line()} take numbers, slices, None and ..., or one array of indices among slices. "
@@ -47,15 +47,11 @@ def _subscript(x: Any, key: Any) -> Node:
     return take(picked, indices, place - len(rest) if "..." in rest[:place] else place)
 
 
-def _is_condition(node: Node) -> bool:
-    return any(word in getattr(node.layer, "function", "") for word in ("less", "equal", "logical", "isnan"))
-
-
 @operation()
 def index(x: Operand, key: str) -> Node:
     """`key` is what stands between square brackets, such as ":, 1:3"."""
     members = [each.strip() for each in str(key).split(",") if each.strip()]
-    left_over = len(x._dims) - sum(each not in ("None", "...") for each in members)
+    left_over = len(x.dims) - sum(each not in ("None", "...") for each in members)
     if left_over < 0 or members.count("...") > 1:
         raise ShapeError("there are too many indices. The first is the batch's.")
     at = members.index("...") if "..." in members else len(members)
@@ -68,8 +64,8 @@ def index(x: Operand, key: str) -> Node:
             raise ArgumentError(f"{member!r} is no number and no slice.") from None
         start, stop, step = (*bounds, None, None)[:3]
         if len(bounds) == 1 and start is not None:
-            if not -x._dims[axis] <= start < x._dims[axis]:
-                raise ShapeError(f"axis {axis} has {shown(x._dims[axis])} positions, and no {start}.")
+            if not -x.dims[axis] <= start < x.dims[axis]:
+                raise ShapeError(f"axis {axis} has {shown(x.dims[axis])} positions, and no {start}.")
             stop = start + 1 or None
             dropped.append(axis)
         if step == 0:
@@ -81,7 +77,7 @@ def index(x: Operand, key: str) -> Node:
 
 def checked_indices(indices: Node, size: int, message: str) -> Node:
     """For positions from 0 to below `size`."""
-    return CheckedIndices(0, False, message)(indices, Broadcast((size,))(Constant(0)()))
+    return CheckedIndices(0, False, message)(indices, Broadcast((size,))(Constant(0.0)()))
 
 
 def _taken(x: Node, indices: Node, axis: int) -> Node:
@@ -91,16 +87,16 @@ def _taken(x: Node, indices: Node, axis: int) -> Node:
 
 @operation()
 def take_along_axis(x: Operand, indices: Operand, axis: int = -1) -> Node:
-    if len(indices._dims) != len(x._dims):
+    if len(indices.dims) != len(x.dims):
         raise ShapeError("the indices need as many axes as the values. Add one with indices[:, None].")
-    return _taken(x, indices, axis_of(axis, len(x._dims)))
+    return _taken(x, indices, axis_of(axis, len(x.dims)))
 
 
 @operation()
 def take(x: Operand, indices: Operand, axis: int) -> Node:
     """The axis is replaced by those of the indices."""
-    axis, count = axis_of(axis, len(x._dims)), len(indices._dims)
-    spread = with_ones(indices, *range(axis), *range(axis + count, len(x._dims) + count))
+    axis, count = axis_of(axis, len(x.dims)), len(indices.dims)
+    spread = with_ones(indices, *range(axis), *range(axis + count, len(x.dims) + count))
     return without(_taken(with_ones(x, *range(axis, axis + count)), spread, axis + count), axis + count)
 
 
@@ -112,6 +108,6 @@ def one_hot(indices: Operand, classes: int) -> Node:
 
 def along_diagonal(x: Node, first: int, second: int) -> Node:
     """Without the second axis."""
-    if first == second or x._dims[first] != x._dims[second]:
+    if first == second or x.dims[first] != x.dims[second]:
         raise ShapeError("a diagonal needs two axes of one size.")
     return without(Take(second)(x, Positions(first)(x)), second)

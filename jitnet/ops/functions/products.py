@@ -5,29 +5,38 @@ import string
 from collections import Counter
 
 from jitnet.core.errors import ArgumentError, ShapeError
+from jitnet.ir.nodes import DType, Node
+from jitnet.ir.sizes import BATCH, is_known
 from jitnet.ops.calls import Operand, operation
-from jitnet.ops.dims import BATCH, is_known
 from jitnet.ops.functions.arrangement import transpose
 from jitnet.ops.functions.indexing import along_diagonal
-from jitnet.ops.nodes import Node
-from jitnet.ops.primitives.arrangement import reshaped, with_ones, without
-from jitnet.ops.primitives.products import MatMul
+from jitnet.primitives.arrangement import reshaped, with_ones, without
+from jitnet.primitives.products import MatMul
 
 Term = tuple[Node, str]  # with a letter for each axis
 
 
+def _product(a: Node, b: Node, op: MatMul) -> Node:
+    """The kernels of products work in floats, so integers are multiplied and added up one by one."""
+    in_floats = op(a, b)  # which checks the shapes
+    if max(a.dtype, b.dtype) is not DType.INT64:
+        return in_floats
+    columns = with_ones(b, len(b.dims) - 2)
+    return (a[..., None, :] * columns).sum(-1) if op.swaps_right else (a[..., None] * columns).sum(-2)
+
+
 @operation()
 def matmul(a: Operand, b: Operand) -> Node:
-    if not (a._dims and b._dims):
+    if not (a.dims and b.dims):
         raise ShapeError("each needs at least one axis. For a number, use *.")
-    y = MatMul()(a if len(a._dims) > 1 else with_ones(a, 0), b if len(b._dims) > 1 else with_ones(b, 1))
-    return without(y, *(len(y._dims) - back for back, x in ((2, a), (1, b)) if len(x._dims) == 1))
+    y = _product(a if len(a.dims) > 1 else with_ones(a, 0), b if len(b.dims) > 1 else with_ones(b, 1), MatMul())
+    return without(y, *(len(y.dims) - back for back, x in ((2, a), (1, b)) if len(x.dims) == 1))
 
 
 @operation()
 def einsum(subscripts: str, *operands: Operand) -> Node:
     """As NumPy's. Operands are multiplied in pairs, from left to right."""
-    letters, wanted = parsed(str(subscripts), [len(x._dims) for x in operands])
+    letters, wanted = parsed(str(subscripts), [len(x.dims) for x in operands])
     first, *others = map(_without_repeats, zip(operands, letters, strict=True))
     for position, other in enumerate(others):
         first = _contracted(first, other, wanted + "".join(own for _, own in others[position + 1 :]))
@@ -75,7 +84,7 @@ def _arranged(term: Term, order: str) -> Node:
 
 def _contracted(left: Term, right: Term, needed: str) -> Term:
     left, right = _summed(left, needed + right[1]), _summed(right, needed + left[1])
-    sizes = [dict(zip(own, x._dims, strict=True)) for x, own in (left, right)]
+    sizes = [dict(zip(own, x.dims, strict=True)) for x, own in (left, right)]
     every = sizes[0] | sizes[1]
     inner = [each for each in left[1] if each not in needed and sizes[0][each] == sizes[1][each]]
     inner = inner if all(is_known(every[each]) for each in inner) else inner[-1:]  # which can be merged into one
@@ -90,7 +99,7 @@ def _contracted(left: Term, right: Term, needed: str) -> Term:
     stack = "".join(each for each in outer if each not in (rows, columns))
     a, b = (_arranged(term, stack + (own or "?") + "".join(inner)) for term, own in ((left, rows), (right, columns)))
     if len(inner) > 1:
-        a, b = (reshaped(x, (*x._dims[: -len(inner)], math.prod(x._dims[-len(inner) :]))) for x in (a, b))
-    y = MatMul(swaps_right=True)(a, b)
+        a, b = (reshaped(x, (*x.dims[: -len(inner)], math.prod(x.dims[-len(inner) :]))) for x in (a, b))
+    y = _product(a, b, MatMul(swaps_right=True))
     y = without(y, *(len(stack) + place for place, own in enumerate((rows, columns)) if not own))
     return _summed((y, stack + rows + columns), needed)

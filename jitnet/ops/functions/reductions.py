@@ -6,14 +6,26 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jitnet.core import checks
+from jitnet.ir.nodes import DType, Node
+from jitnet.ir.primitive import Cast
+from jitnet.ir.sizes import axes_of, axis_of
 from jitnet.ops.calls import Operand, operation
-from jitnet.ops.dims import axes_of, axis_of
 from jitnet.ops.functions.arrangement import positions, swapaxes
-from jitnet.ops.functions.elementwise import equal, exp, finite_or_zero, isnan, log, sqrt, square, stop_gradient, where
-from jitnet.ops.nodes import Node
-from jitnet.ops.primitives.arrangement import without
-from jitnet.ops.primitives.reductions import Maximum, RunningSum, SharedAmongLargest, Softmax, Sum
-from jitnet.ops.primitives.sources import Count
+from jitnet.ops.functions.elementwise import (
+    astype,
+    equal,
+    exp,
+    finite_or_zero,
+    isnan,
+    log,
+    sqrt,
+    square,
+    stop_gradient,
+    where,
+)
+from jitnet.primitives.arrangement import Slice, without
+from jitnet.primitives.reductions import Maximum, RunningSum, SharedAmongLargest, Softmax, Sum
+from jitnet.primitives.sources import Count
 
 Axes = int | Sequence[int] | None
 
@@ -25,23 +37,28 @@ def _runs(axes: Sequence[int]) -> Iterator[tuple[int, int]]:
 
 
 def _finished(x: Node, axis: Axes, keepdims: bool) -> Node:
-    return x if checks.flag("keepdims", keepdims) else without(x, *axes_of(axis, len(x._dims)))
+    return x if checks.flag("keepdims", keepdims) else without(x, *axes_of(axis, len(x.dims)))
 
 
 def _count(x: Node, axis: Axes) -> Node:
-    return Count(tuple(axes_of(axis, len(x._dims))))(x)
+    return Count(tuple(axes_of(axis, len(x.dims))))(x)
 
 
 @operation()
 def sum(x: Operand, axis: Axes = None, keepdims: bool = False) -> Node:
-    for run in _runs(axes_of(axis, len(x._dims))):
-        x = Sum(*run)(x)
+    axes = axes_of(axis, len(x.dims))
+    if x.dtype in (DType.SMALL_INT, DType.INT64):  # whose sums only the running sum's kernel keeps exact
+        for each in axes:
+            x = Slice(each, -1, None)(cumsum(x, each))
+    else:
+        for run in _runs(axes):
+            x = Cast(DType.SMALL_INT)(Sum(*run)(x)) if x.dtype is DType.SMALL_INT else Sum(*run)(x)
     return _finished(x, axis, keepdims)
 
 
 @operation()
 def mean(x: Operand, axis: Axes = None, keepdims: bool = False) -> Node:
-    return _finished(sum(x, axis, True) / _count(x, axis), axis, keepdims)
+    return _finished(sum(astype(x, None), axis, True) / _count(x, axis), axis, keepdims)
 
 
 @operation()
@@ -59,7 +76,7 @@ def std(x: Operand, axis: Axes = None, ddof: float = 0, keepdims: bool = False) 
 @operation("amax")
 def max(x: Operand, axis: Axes = None, keepdims: bool = False) -> Node:
     """Equal winners share the gradient."""
-    largest, axes = x, axes_of(axis, len(x._dims))
+    largest, axes = x, axes_of(axis, len(x.dims))
     for run in _runs(axes):
         largest = Maximum(*run)(largest)
     return _finished(SharedAmongLargest(tuple(axes))(largest, x), axis, keepdims)
@@ -74,7 +91,7 @@ def min(x: Operand, axis: Axes = None, keepdims: bool = False) -> Node:
 def argmax(x: Operand, axis: int, keepdims: bool = False) -> Node:
     """The position of the first of the largest values."""
     wins = equal(x, max(x, axis, True)) + isnan(x)
-    return min(where(wins, positions(x, axis), math.inf), axis, keepdims)
+    return Cast(DType.SMALL_INT)(min(where(wins, positions(x, axis), math.inf), axis, keepdims))
 
 
 @operation()
@@ -99,7 +116,7 @@ def norm(x: Operand, *, axis: Axes = None, keepdims: bool = False) -> Node:
 
 @operation()
 def cumsum(x: Operand, axis: int) -> Node:
-    return RunningSum(axis_of(axis, len(x._dims)))(x)
+    return RunningSum(axis_of(axis, len(x.dims)))(Cast(DType.INT64)(x) if x.dtype is DType.SMALL_INT else x)
 
 
 def _on_last_axis(primitive: Softmax, x: Node, axis: Any) -> Node:

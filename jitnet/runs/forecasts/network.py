@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from jitnet import ops
+from jitnet.ir.nodes import Input, Node
 from jitnet.layers.custom_parameter import Parameter
 from jitnet.layers.linear import Dense
 from jitnet.layers.module import Module
 from jitnet.networks.graph import Graph
-from jitnet.ops.nodes import Input, Node
 from jitnet.runs.recipe import SeriesInputs
 from jitnet.runs.scaled_windows import squashed
 from jitnet.runs.tabular import hidden_layers

@@ -1,12 +1,12 @@
 """What all losses share. Each is a mean: with weights, the weighted sum divided by the sum of the weights."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
+from jitnet.compiler.compilation import Compilation
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError, DataError, ShapeError
 from jitnet.core.options import FixedOptions, as_call, options_of, overrides
@@ -14,18 +14,15 @@ from jitnet.core.ranks import ALONE, Ranks
 from jitnet.core.registry import Registry
 from jitnet.core.threads import get_threads
 from jitnet.data import arrays
-from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import ParameterStore
-from jitnet.engine.plan import Plan
 from jitnet.engine.plan_cache import PlanCache, capacity_for
-from jitnet.ops.nodes import Node
+from jitnet.ir.nodes import Node, placeholder
+from jitnet.primitives.losses import PythonLoss
 from jitnet.training.losses.head import Head
-from jitnet.training.losses.in_python import trace_in_python
 from jitnet.training.losses.on_nodes import mean_on_nodes
 from jitnet.training.losses.targets import Targets, check_weights
 
 LOSSES: Registry["Loss"] = Registry("loss")
-_WORK_PER_VALUE = 30
 
 
 class Loss(FixedOptions, ABC):
@@ -33,7 +30,6 @@ class Loss(FixedOptions, ABC):
 
     _link: ClassVar[str | None] = None  # the activation that is part of the loss: "softmax" or "sigmoid"
     _classifies: ClassVar[bool] = False
-    _reads_targets: ClassVar[bool] = True  # in `_trace`
     _joins_positions: ClassVar[bool] = False  # so that it needs all the steps of a sequence at once
     _ignored: int | None = None  # a class index that gets a weight of zero
 
@@ -44,8 +40,8 @@ class Loss(FixedOptions, ABC):
         return self._link
 
     def _terms(self, output: Node, target: Node, weights: Node | None) -> Node:
-        """In `jn.ops`, before weighting: one for each value, or for each position."""
-        raise ArgumentTypeError("it has no form in jn.ops.")
+        """The unreduced loss: a term for each value, or for each position."""
+        raise NotImplementedError
 
     def _check_output(self, shape: Shape) -> None:
         """Raise if outputs of this shape make no sense for the loss."""
@@ -65,20 +61,15 @@ class Loss(FixedOptions, ABC):
             self._check_values(name, y, dtype)
         return arrays.as_matrix(y, dtype)
 
-    @abstractmethod
-    def _trace(
-        self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
-    ) -> tuple[Tensor, Tensor]:
-        """Add the calls that give the weighted terms of the sum, and the gradient times `scales[step]`."""
-
     @property
     def _is_in_python(self) -> bool:
         return overrides(self, Loss, "value_and_grad")
 
-    def _trace_for_training(self, plan: Plan, *operands: Any) -> tuple[Tensor, Tensor]:
+    def _terms_for_training(self) -> Callable[..., Node] | None:
+        """What a `Head` makes the terms with."""
         if self._is_in_python:
-            return trace_in_python(self.value_and_grad, plan, *operands)
-        return self._trace(plan, *operands)
+            return lambda output, target, weights: PythonLoss(self.value_and_grad)(output, target)
+        return self._terms
 
     def _options(self) -> dict[str, Any]:
         return options_of(self)
@@ -144,12 +135,15 @@ class _LossPlan:
     """A loss by itself, outside a trainer's step."""
 
     def __init__(self, loss: Loss, capacity: int, shape: Shape, dtype: np.dtype, like: Targets) -> None:
-        plan = Plan(ParameterStore([], dtype), capacity, capacity * math.prod(shape) * _WORK_PER_VALUE, training=False)
-        output, self._rows = plan.tensor(shape), np.arange(capacity)
-        self._head = Head(plan, loss._trace, output, like, self._rows, steps=1, halts=False)
+        output, self._rows = placeholder(shape), np.arange(capacity)
+        head = self._head = Head(loss._terms, output, like)
+        seeds, store = [(head.weighted, head.weighted)], ParameterStore([], dtype)
+        compilation = Compilation(store, capacity, [head.weighted], training=False, seeds=seeds, by_inputs=[output])
+        plan = compilation.plan
+        self._output = plan.expose(compilation.new_input(output))
+        head.lower(compilation, like, self._rows, steps=1, halts=False)
+        self._gradient = plan.expose(compilation.backward([output])[0] or plan.zeros(shape))
         plan.run_deferred()
-        self._output = plan.expose(output)
-        self._gradient = plan.expose(self._head.gradient)
         (self._program,) = plan.link()
         self.nbytes = plan.nbytes
 

@@ -1,4 +1,4 @@
-"""The losses that have kernels of their own."""
+"""The losses that are one primitive, whose kernel gives the terms and the gradient in one pass."""
 
 from typing import Any, ClassVar
 
@@ -11,15 +11,13 @@ from jitnet.core.errors import DataError, ShapeError
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.data import arrays
 from jitnet.data.single import as_one
-from jitnet.engine.operands import HERE, Tensor
-from jitnet.engine.plan import Plan
 from jitnet.formulas import losses as formulas
 from jitnet.formulas.losses import LossFormula
-from jitnet.kernels import losses, softmax
+from jitnet.ir.nodes import Input, Node
 from jitnet.ops.functions.indexing import checked_indices
-from jitnet.ops.nodes import Node
-from jitnet.ops.primitives.indices import indices_message
-from jitnet.ops.scalar_formulas import traced
+from jitnet.primitives import losses as primitives
+from jitnet.primitives.indices import indices_message
+from jitnet.primitives.scalar_formulas import traced
 from jitnet.training.losses.base import LOSSES, Loss
 
 
@@ -38,11 +36,17 @@ def checked_ignore_index(given: Any) -> int | None:
     return None if given is None else checks.integer("ignore_index", given, -(2**24))
 
 
+def checked_classes(target: Node, output: Node) -> Node:
+    """Probabilities, or class indices that lie in range. Those that a trainer feeds have been checked in Python."""
+    if len(target.dims) == len(output.dims) or (target.op is None and not isinstance(target, Input)):
+        return target
+    return checked_indices(target, output.dims[-1], indices_message("a loss's classes"))
+
+
 def as_probabilities(target: Node, output: Node) -> Node:
     """From probabilities or class indices."""
-    if len(target._dims) == len(output._dims):
-        return target
-    return ops.one_hot(checked_indices(target, output._dims[-1], indices_message("a loss's classes")), output._dims[-1])
+    is_indices = len(target.dims) < len(output.dims)
+    return ops.one_hot(checked_classes(target, output), output.dims[-1]) if is_indices else target
 
 
 class _OnSoftmax(Loss):
@@ -51,10 +55,7 @@ class _OnSoftmax(Loss):
     _less_entropy: ClassVar[bool]
 
     def _terms(self, output: Node, target: Node, weights: Node | None) -> Node:
-        wanted, logs = as_probabilities(target, output), ops.log_softmax(output)
-        if self._smoothing:
-            wanted = (1 - self._smoothing) * wanted + self._smoothing / output._dims[-1]
-        return ops.where(wanted, wanted * (ops.log(wanted) - logs if self._less_entropy else -logs), 0.0).sum(-1)
+        return primitives.CrossEntropy(self._smoothing, self._less_entropy)(output, checked_classes(target, output))
 
     def _check_output(self, shape: Shape) -> None:
         if shape[-1] == 1:
@@ -77,20 +78,6 @@ class _OnSoftmax(Loss):
         sums = y.sum(-1, dtype=np.float64)
         if (is_off := np.abs(sums - 1) > 0.01).any():
             raise DataError(f"Probabilities must add up to 1, but the sum of {arrays.first_of(name, sums, is_off)}.")
-
-    def _trace(
-        self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
-    ) -> tuple[Tensor, Tensor]:
-        terms = plan.tensor(output.shape[:-1])
-        gradient = plan.tensor(output.shape)
-        given = (HERE, output, targets, weights, scales, self._smoothing)
-        if targets.buffer.dtype == np.int32:
-            plan.each(softmax.cross_entropy, *given, plan.tensor(output.shape), terms, gradient)
-        else:
-            plan.each(
-                softmax.soft_cross_entropy, *given, self._less_entropy, plan.tensor(output.shape), terms, gradient
-            )
-        return terms, gradient
 
 
 @LOSSES.register("cross_entropy")
@@ -130,17 +117,11 @@ class ElementwiseLoss(Loss):
         return super()._check_one(name, y, shape, dtype) if self._classifies else as_one(name, y, shape, dtype, True)
 
     def _terms(self, output: Node, target: Node, weights: Node | None) -> Node:
-        return traced(self._formula.function, output, target, *self._options().values())
+        return primitives.Compare(self._formula, tuple(self._options().values()), self._in_ops)(output, target)
 
-    def _trace(
-        self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
-    ) -> tuple[Tensor, Tensor]:
-        terms = plan.tensor(output.shape)
-        gradient = plan.tensor(output.shape)
-        options = tuple(self._options().values())
-        kernel = losses.compare(self._formula.function, self._formula.derivative)
-        plan.each(kernel, HERE, output, targets, weights, scales, options, terms, gradient)
-        return terms, gradient
+    def _in_ops(self, output: Node, target: Node) -> Node:
+        """The formula's decomposition, for where its kernel does not apply."""
+        return traced(self._formula.function, output, target, *self._options().values())
 
 
 @LOSSES.register("mse", "mean_squared_error")
@@ -181,7 +162,7 @@ class BinaryCrossEntropy(ElementwiseLoss):
 
     _formula, _link, _classifies = formulas.binary_cross_entropy, "sigmoid", True
 
-    def _terms(self, output: Node, target: Node, weights: Node | None) -> Node:
+    def _in_ops(self, output: Node, target: Node) -> Node:
         return target * ops.softplus(-output) + (1 - target) * ops.softplus(output)
 
     def _check_values(self, name: str, y: np.ndarray, dtype: np.dtype) -> None:

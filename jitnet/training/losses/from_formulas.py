@@ -7,12 +7,11 @@ from typing import Any, ClassVar
 from jitnet.core.errors import ArgumentTypeError
 from jitnet.core.formula_classes import formula_class, formula_options, is_being_decorated
 from jitnet.formulas.losses import with_derivative
-from jitnet.ops.nodes import Node
-from jitnet.ops.primitives.arrangement import Broadcast
-from jitnet.ops.scalar_formulas import traced
+from jitnet.ir.nodes import Node
+from jitnet.primitives.arrangement import Broadcast
+from jitnet.primitives.scalar_formulas import traced
 from jitnet.training.losses.base import LOSSES
 from jitnet.training.losses.built_in import ElementwiseLoss
-from jitnet.training.losses.in_ops import trace_terms
 
 
 class _FormulaLoss(ElementwiseLoss):
@@ -28,9 +27,7 @@ class _DerivedLoss(_FormulaLoss):
 
     def _terms(self, output: Node, target: Node, weights: Node | None) -> Node:
         terms = traced(self._function, output, target, *self._options().values())
-        return terms if terms._dims == output._dims else Broadcast()(terms, output)
-
-    _trace = trace_terms
+        return terms if terms.dims == output.dims else Broadcast()(terms, output)
 
 
 def loss(derivative: Callable[..., Any] | None = None, *, name: str | None = None) -> Callable[..., Any]:

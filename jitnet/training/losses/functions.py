@@ -10,22 +10,17 @@ from jitnet import ops
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError
 from jitnet.core.ranks import ALONE, Ranks
-from jitnet.engine.operands import Tensor
-from jitnet.engine.plan import Plan
+from jitnet.ir.nodes import Node, in_order
+from jitnet.ir.operators import FUNCTIONS, Operators
+from jitnet.ir.sizes import axes_of, follows_batch, is_per_sample
 from jitnet.networks.network import one_or_list
-from jitnet.ops.calls import Call, as_node
-from jitnet.ops.dims import axes_of, follows_batch, is_per_sample
-from jitnet.ops.nodes import Node, in_order
-from jitnet.ops.operators import FUNCTIONS, Operators
+from jitnet.ops.calls import OpCall, as_node
 from jitnet.training.losses.base import LOSSES, Loss
 from jitnet.training.losses.built_in import MAE
-from jitnet.training.losses.in_ops import weighted
 
 
 class FunctionLoss(Loss):
-    """Its function extends the network's graph (see `LossGraph`), so what reaches `_trace` are the terms."""
-
-    _reads_targets = False
+    """Its function extends the network's graph (see `LossGraph`), so the output that a `Head` gets is the terms."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
@@ -51,10 +46,10 @@ class FunctionLoss(Loss):
         result = as_node(result)
         if _is_mean_of_samples(result):
             return result.inputs[0]
-        if is_per_sample(result._dims):
+        if is_per_sample(result.dims):
             return result
         shares = None if is_padded else _shares(result)
-        return (ops.mean(result) if result._dims else result) if shares is None else shares
+        return (ops.mean(result) if result.dims else result) if shares is None else shares
 
     def _check_targets(
         self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype, ranks: Ranks = ALONE
@@ -65,31 +60,29 @@ class FunctionLoss(Loss):
     def _check_one(self, name: str, y: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
         return MAE()._check_one(name, y, shape, dtype)
 
-    def _trace(
-        self, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
-    ) -> tuple[Tensor, Tensor]:
-        return weighted(plan, output, weights, scales)
+    def _terms_for_training(self) -> None:
+        return None
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
 
 def _is_mean_of_samples(node: Node) -> bool:
-    if not (isinstance(node.layer, Call) and node.layer.function == "mean" and is_per_sample(node.inputs[0]._dims)):
+    if not (isinstance(node.op, OpCall) and node.op.function == "mean" and is_per_sample(node.inputs[0].dims)):
         return False
-    rank = len(node.inputs[0]._dims)
-    return len(axes_of(node.layer.options.get("axis"), rank)) == rank
+    rank = len(node.inputs[0].dims)
+    return len(axes_of(node.op.options.get("axis"), rank)) == rank
 
 
 def _is_shared(node: Node) -> bool:
-    return not node._dims and not any(follows_batch(size) for each in in_order([node]) for size in each._dims)
+    return not node.dims and not any(follows_batch(size) for each in in_order([node]) for size in each.dims)
 
 
 def _shares(node: Node) -> Node | None:
     """Values of (batch,) whose mean is the node, if that is a sum of means. Samples then stay apart."""
     if _is_mean_of_samples(node):
-        return ops.mean(node.inputs[0], tuple(range(1, len(node.inputs[0]._dims))))
-    function = node.layer.function if isinstance(node.layer, Call) else None
+        return ops.mean(node.inputs[0], tuple(range(1, len(node.inputs[0].dims))))
+    function = node.op.function if isinstance(node.op, OpCall) else None
     shared = list(map(_is_shared, node.inputs))
     is_scaled = (function == "multiply" and any(shared)) or (function == "divide" and shared[1])
     if all(shared) or not (is_scaled or function in ("add", "subtract", "negative")):

@@ -2,61 +2,89 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jitnet.core.checks import Shape
+from jitnet import ops
+from jitnet.compiler.compilation import Compilation
+from jitnet.compiler.lowering import storage_of
 from jitnet.engine.operands import HERE, Borrowed, Tensor
-from jitnet.engine.plan import Plan
+from jitnet.ir.nodes import Node, placeholder
+from jitnet.ir.operators import expanding
+from jitnet.ir.primitive import label
 from jitnet.kernels import copies, losses
 from jitnet.kernels.steps import take_steps
+from jitnet.primitives.losses import weighted
 from jitnet.training.losses.targets import Targets
 
 
-def feed(plan: Plan, like: np.ndarray, picks: np.ndarray, shape: Shape, dtype: Any = None) -> tuple[Borrowed, Tensor]:
-    """A tensor that each step fills from a matrix like the given one.
+class Feed:
+    """Fills a tensor at each step from a matrix of the caller's, like the given one.
 
     `picks` lists a row for each sample; or, for sequences, in two columns the first row and the number of rows.
     """
-    source, tensor = Borrowed(like.dtype), plan.tensor(shape, dtype)
-    if picks.ndim == 1:
-        plan.each(copies.take_samples, HERE, source, picks, tensor)
-        return source, tensor
-    lengths = plan.tensor((1,), np.int64)
-    plan.each(take_steps, HERE, source, picks, tensor, lengths)
-    return source, replace(tensor, lengths=lengths)
+
+    def __init__(self, compilation: Compilation, node: Node, like: np.ndarray, picks: np.ndarray) -> None:
+        self._plan, self._node, self._picks, self.source = compilation.plan, node, picks, Borrowed(like.dtype)
+        self.lengths = None if picks.ndim == 1 else self._plan.tensor((), np.int64)
+        compilation.bind(node, self._fill)
+
+    def _fill(self) -> Tensor:
+        plan = self._plan
+        tensor = plan.tensor(self._node.shape, storage_of(self._node.dtype, plan.dtype))
+        if self.lengths is None:
+            plan.each(copies.take_samples, HERE, self.source, self._picks, tensor)
+        else:
+            plan.each(take_steps, HERE, self.source, self._picks, tensor, self.lengths)
+        return tensor
 
 
 class Head:
-    """Adds a loss to a plan. After a replay, `totals` has the weighted sum of each step's terms."""
+    """One output's loss. Making it extends the graph, and `lower` adds its calls to the plan of that graph.
 
-    def __init__(
-        self,
-        plan: Plan,
-        trace_loss: Callable[..., tuple[Tensor, Tensor]],
-        output: Tensor,
-        like: Targets,
-        picks: np.ndarray,
-        *,
-        steps: int,
-        halts: bool,
-        reads_targets: bool = True,
-    ) -> None:
-        dtype = np.int32 if like.values.dtype == np.int32 else None
+    Args:
+        terms_of: Gives the unreduced loss from nodes for the output, the targets and any weights. It is None if the
+            output is that already.
+
+    Attributes:
+        weighted: The node of the weighted terms, at which the backward pass begins.
+        totals: After a replay, the sum of those terms for each step.
+    """
+
+    def __init__(self, terms_of: Callable[..., Node] | None, output: Node, like: Targets) -> None:
         rows = output.shape[0] if like.spans else 1
-        self._values, targets = None, output
-        if reads_targets:
-            self._values, targets = feed(plan, like.values, picks, (rows, like.values.shape[1]), dtype)
-        self._weights, weights = None, plan.tensor((0,))
-        if like.weights is not None:
-            self._weights, weights = feed(plan, like.weights, picks, (rows, like.weights.shape[1]))
-        self._scales = plan.array(steps)
-        self.totals = plan.array(steps, np.float64)
-        terms, self.gradient = trace_loss(plan, output, targets, weights, self._scales)
-        self.terms_per_weight = math.prod(terms.shape) // max(weights.size, 1)
-        running = plan.shard_sums((1,), np.float64)
+        self._scales_node = Node(None, (), ())
+        self._weights_node = None if like.weights is None else placeholder((rows, like.weights.shape[1]))
+        self._targets_node = None
+        with expanding():
+            terms = output = ops.astype(output, None)
+            if terms_of:
+                output = output[..., None] if len(output.shape) == bool(like.spans) else output
+                has_classes = like.values.dtype == np.int32
+                self._targets_node = placeholder(output.shape[:-1] if has_classes else output.shape)
+                terms = terms_of(output, self._targets_node, self._weights_like(output))
+            self.weighted = label(weighted(terms, self._scales_node, self._weights_node), [output], "the loss")
+        weight_count = 1 if self._weights_node is None else math.prod(self._weights_node.shape)
+        self.terms_per_weight = math.prod(self.weighted.shape) // weight_count
+
+    def _weights_like(self, output: Node) -> Node | None:
+        """A sample's weight, or a step's, stands for all the positions in it."""
+        if (weights := self._weights_node) is None:
+            return None
+        shape, count = output.shape, math.prod(weights.shape)
+        covered = next(shape[:rank] for rank in range(len(shape)) if math.prod(shape[:rank]) >= count)
+        return ops.reshape(weights, (-1, *covered, *[1] * (len(shape) - len(covered))))
+
+    def lower(self, compilation: Compilation, like: Targets, picks: np.ndarray, *, steps: int, halts: bool) -> None:
+        plan = compilation.plan
+        self._values, self._weights = (
+            None if node is None or array is None else Feed(compilation, node, array, picks).source
+            for node, array in ((self._targets_node, like.values), (self._weights_node, like.weights))
+        )
+        self._scales, self.totals = plan.array(steps), plan.array(steps, np.float64)
+        compilation.bind(self._scales_node, self._scales)
+        terms, running = compilation.tensor(self.weighted), plan.shard_sums((1,), np.float64)
         plan.each(losses.add_total, terms, running)
         counters = plan.counters if halts else plan.counters.copy()
         plan.defer(losses.record_loss, 1, HERE, running.rows, self.totals, counters)

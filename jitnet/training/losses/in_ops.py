@@ -1,7 +1,6 @@
 """Losses that are written in `jn.ops`, and so need no kernels and no derivatives."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,7 @@ from jitnet.core import checks
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ShapeError
 from jitnet.core.ranks import ALONE, Ranks
-from jitnet.engine.operands import HERE, Tensor
-from jitnet.engine.plan import Plan
-from jitnet.formulas.losses import as_given
-from jitnet.kernels import copies, losses
-from jitnet.ops.calls import expanding
-from jitnet.ops.evaluation import Evaluation
-from jitnet.ops.nodes import Node
+from jitnet.ir.nodes import Node
 from jitnet.training.losses.base import LOSSES, Loss
 from jitnet.training.losses.built_in import (
     MAE,
@@ -28,37 +21,8 @@ from jitnet.training.losses.built_in import (
 )
 
 
-def weighted(plan: Plan, terms: Tensor, weights: Tensor, scales: np.ndarray) -> tuple[Tensor, Tensor]:
-    """Like `Loss._trace`, where the output is the terms themselves."""
-    results = plan.tensor(terms.shape), plan.tensor(terms.shape)
-    plan.each(losses.compare(as_given.function, as_given.derivative), HERE, terms, terms, weights, scales, (), *results)
-    return results
-
-
-def trace_terms(
-    loss: Loss, plan: Plan, output: Tensor, targets: Tensor, weights: Tensor, scales: np.ndarray
-) -> tuple[Tensor, Tensor]:
-    """`Loss._trace` from `Loss._terms`."""
-    shape = (*output.shape, 1) if len(output.shape) == bool(output.lengths) else output.shape
-    if targets.buffer.dtype != plan.dtype:
-        indices, targets = targets, plan.tensor(shape[:-1])
-        plan.each(copies.copy, indices, targets)
-    else:
-        targets = targets.reshaped(shape)
-    graph = Evaluation(plan)
-    z = graph.given(replace(output, needs_gradient=True), shape)
-    # A sample's weight, or a step's, stands for all the positions in it.
-    covered = next(shape[:rank] for rank in range(len(shape)) if np.prod(shape[:rank]) >= weights.size)
-    each = graph.given(weights, (*covered, *[1] * (len(shape) - len(covered)))) if weights.size else None
-    with expanding():
-        terms = loss._terms(z, graph.given(targets), each)
-    result, slopes = weighted(plan, graph.tensor(terms), weights, scales)
-    (gradient,) = graph.backward_from([(terms, graph.given(slopes))], [z])
-    return result, gradient or plan.zeros(shape)
-
-
 class _OnProbabilities(Loss):
-    """Of logits. Several outputs are rival classes unless `multilabel`, and a single one is yes or no."""
+    """Of logits. Several outputs are multiclass unless `multilabel`, and a single one is binary."""
 
     _classifies = True
 
@@ -78,14 +42,12 @@ class _OnProbabilities(Loss):
     ) -> np.ndarray:
         return self._cross_entropy(shape[-1])._check_targets(name, y, shape, dtype, ranks)
 
-    _trace = trace_terms
-
 
 @LOSSES.register("focal")
 class Focal(_OnProbabilities):
     """Cross-entropy times (1 − p) ** gamma, where p is the probability given to the truth.
 
-    With `alpha`, for outputs that are yes or no, yes counts alpha and no counts 1 − alpha.
+    With `alpha`, for binary outputs, positives count alpha and negatives 1 − alpha.
     """
 
     def __init__(
@@ -102,10 +64,10 @@ class Focal(_OnProbabilities):
 
     def _check_output(self, shape: Shape) -> None:
         if self.alpha is not None and self._link_for(shape[-1]) == "softmax":
-            raise ShapeError("Focal's alpha is for outputs that are yes or no. For rival classes, use class_weight.")
+            raise ShapeError("Focal's alpha is for binary outputs. For multiclass outputs, use class_weight.")
 
     def _terms(self, output: Node, target: Node, weights: Node | None) -> Node:
-        if self._link_for(output._dims[-1]) == "softmax":
+        if self._link_for(output.dims[-1]) == "softmax":
             logs = ops.log_softmax(output)
             return -(as_probabilities(target, output) * (-ops.expm1(logs)) ** self.gamma * logs).sum(-1)
         doubt = target * ops.sigmoid(-output) + (1 - target) * ops.sigmoid(output)
@@ -128,9 +90,11 @@ class Dice(_OnProbabilities):
             raise ShapeError(f"Dice needs outputs of (positions, ..., classes), got {shape}. Add a Reshape((-1, 1)).")
 
     def _terms(self, output: Node, target: Node, weights: Node | None) -> Node:
-        is_rival = self._link_for(output._dims[-1]) == "softmax"
-        p, t = (ops.softmax(output), as_probabilities(target, output)) if is_rival else (ops.sigmoid(output), target)
-        positions = tuple(range(1, len(output._dims) - 1))
+        is_multiclass = self._link_for(output.dims[-1]) == "softmax"
+        p, t = (
+            (ops.softmax(output), as_probabilities(target, output)) if is_multiclass else (ops.sigmoid(output), target)
+        )
+        positions = tuple(range(1, len(output.dims) - 1))
         parts = [p * t, p + t]
         if weights is not None:  # only their proportions within a sample count here
             shares = weights / ops.maximum(ops.max(weights, positions, True), 1e-30)
@@ -166,5 +130,3 @@ class Pinball(Loss):
     def _terms(self, output: Node, target: Node, weights: Node | None) -> Node:
         error = target - output
         return ops.abs(error) / 2 + (np.array(self.quantile) - 0.5) * error
-
-    _trace = trace_terms

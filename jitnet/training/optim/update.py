@@ -10,10 +10,10 @@ from jitnet.engine.operands import HERE
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.kernels import copies, embedding, updates
-from jitnet.layers.embedding import lists_rows
 from jitnet.networks.blending import add_blend
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
+from jitnet.primitives.lookup import lists_rows
 from jitnet.training.optim.schedules import Constant, Schedule
 from jitnet.training.optim.state import Group, segments_of
 

@@ -7,64 +7,62 @@ For s' = f(s, x, θ), with s of R = parts × units values, and the layer's sums 
     ∂s'/∂W[i, q] = factor[i] (∂s'/∂u)[:, q]       where factor is what W multiplies
 """
 
-import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 
-from jitnet.engine.carry import ParameterJacobian, Recurrence
+import numpy as np
+
+from jitnet.compiler.compilation import Compilation
+from jitnet.engine.carry import ParameterJacobian
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.formulas import arithmetic
-from jitnet.kernels import copies, sensitivities
-from jitnet.layers.base import Layer
-from jitnet.layers.jacobian_rows import combine, repeated
-from jitnet.networks.tracing import Trace
-from jitnet.ops.calls import expanding
-from jitnet.ops.dims import BATCH
-from jitnet.ops.gradients import differentiable_inputs
-from jitnet.ops.nodes import Node, in_order
-from jitnet.ops.primitives.arrangement import Broadcast, Reshape
-from jitnet.ops.primitives.base import Primitive
+from jitnet.ir.gradients import backpropagate, total
+from jitnet.ir.nodes import Node, in_order, placeholder
+from jitnet.ir.operators import expanding
+from jitnet.ir.rewriting import rebuilt
+from jitnet.ir.sizes import BATCH
+from jitnet.kernels import sensitivities
+from jitnet.ops.calls import as_node
+from jitnet.primitives.arrangement import Broadcast, ZeroPadding, filled_like
+from jitnet.primitives.lookup import Lookup
+from jitnet.primitives.maps import Map, chain
+from jitnet.primitives.norms import LayerNorm
+from jitnet.primitives.preparing import Dropout
+from jitnet.primitives.products import MatMul
+from jitnet.primitives.sources import Read, parameters_in
 from jitnet.products.matmul import by_weight
 
 
-def trainable_in(nodes: list[Node]) -> list[Parameter]:
-    found = (each for node in nodes if node.layer for each in node.layer._parameters.values() if each.trainable)
-    return list(dict.fromkeys(found))
+def trainable_in(nodes: Iterable[Node]) -> list[Parameter]:
+    return [each for each in parameters_in(nodes) if each.trainable]
 
 
-@contextlib.contextmanager
-def _frozen(layer: Layer) -> Iterator[None]:
-    thawed = [parameter for parameter in layer._parameters.values() if not parameter.frozen]
-    try:
-        for parameter in thawed:
-            parameter.frozen = True
-        yield
-    finally:
-        for parameter in thawed:
-            parameter.frozen = False
-
-
-def _is_one_step(source: Node, node: Node) -> bool:
-    return source._dims[:2] == (BATCH, 1) and (len(source._dims) == len(node._dims) or isinstance(node.layer, Reshape))
+def followed_parameters(node: Node) -> list[Node]:
+    """The operands of a node on (batch, steps, features) that are parameters for which it has a Jacobian."""
+    takes_parameters = node.op in (MatMul(), Map(arithmetic.add)) or isinstance(node.op, Lookup | LayerNorm)
+    operands = node.inputs[1:] if takes_parameters and len(node.dims) == 3 else ()
+    rank = 2 if isinstance(node.op, MatMul | Lookup) else 1
+    return [x for x in operands if isinstance(x.op, Read) and len(x.dims) == rank and x.dims[-1] == node.dims[-1]]
 
 
 class LayerStep:
     """By its old state, by the outputs of recurrent layers `below` it, and by its `own` and `earlier` parameters."""
 
-    def __init__(self, trace: Trace, node: Node, state_shape: tuple[int, int], recurrence: Recurrence) -> None:
-        self._trace, self._plan, (self._parts, self._units) = trace, trace.plan, state_shape
-        self.first_gradient, self.lengths = recurrence.first_gradient, trace.tensor(node.inputs[0]).lengths
+    def __init__(self, compilation: Compilation, node: Node) -> None:
+        self._compilation, self._plan, (self._parts, self._units) = compilation, compilation.plan, node.op.state_shape
+        loop = compilation.saved(node)
+        self.first_gradient, self.lengths = loop.first_gradient, loop.lengths
         self.rows = self._parts * self._units
-        jacobians = recurrence.trace_jacobians()
+        jacobians = loop.step_jacobians()
         self.within_unit, self._spread = jacobians.within_unit, dict[Tensor, Tensor]()
         self.own = [use for use in (jacobians.from_input, jacobians.from_state, *jacobians.others) if use]
         self.through_weights = jacobians.from_state and self._through_weights(jacobians.from_state)
-        self.earlier: dict[Node, list[ParameterJacobian]] = {}
+        self.earlier: dict[Node, list[ParameterJacobian]] = defaultdict(list)
         self.below: dict[Node, Tensor] = {}
-        if trace.needs_gradient(node.inputs[0]):
-            self._pull_back(node.inputs[0], self._through_weights(jacobians.from_input))
+        if node.inputs[0] in compilation.needs_gradient:
+            with expanding():
+                self._pull_back(node.inputs[0], self._through_weights(jacobians.from_input))
 
     def by_state(self) -> Tensor:
         """After the backward pass."""
@@ -84,46 +82,52 @@ class LayerStep:
         return product.input_gradient(self.spread(use.jacobian))
 
     def _pull_back(self, start: Node, by_start: Tensor) -> None:
-        """A backward pass through the per-step layers, with a row for each value of the state."""
-        parts, trace = defaultdict(list, {start: [by_start]}), self._trace
-        for node in reversed(in_order([start])):
-            if node.layer and node in parts and trace.needs_gradient(node):
-                jacobian = combine(self._plan, arithmetic.add, parts[node]).reshaped((self.rows, *node.shape[1:]))
-                if node.layer._state_shape:
-                    self.below[node] = jacobian
-                    continue
-                if isinstance(node.layer, Primitive):
-                    by_sources = self._through_primitive(node, jacobian)
-                else:
-                    given = list(map(trace.tensor, node.inputs))
-                    if trainable_in([node]):
-                        self.earlier[node] = node.layer._trace_jacobians(self._plan, given[0], jacobian)
-                    is_needed = any(x.needs_gradient for x in given)
-                    by_sources = self._through(node, node.layer, given, jacobian) if is_needed else []
-                for source, by_source in zip(differentiable_inputs(node), by_sources, strict=False):
-                    parts[source] += [by_source] if by_source else []
+        """A backward pass through the per-step operations, in which the state's values take the place of time."""
+        compilation, seed = self._compilation, placeholder(by_start.shape)
+        compilation.bind(seed, by_start)
+        nodes = in_order([start], (), lambda node: node.inputs if self._is_between(node) else ())
+        below = [node for node in nodes if node in compilation.needs_gradient and node.op.state_shape]
+        in_rows = {
+            node: self._repeated(node) if node in below else node for node in nodes if not self._is_between(node)
+        }
+        rebuilt([start], self._in_rows, in_rows)
+        sources = {in_rows[node] for node in nodes if node in compilation.needs_gradient and not self._is_between(node)}
+        terms: dict[Node, list[Node]] = defaultdict(list)
+        for node, term in backpropagate([(in_rows[start], seed)], sources):
+            terms[node].append(term)
+        for node in reversed(nodes):
+            if node.has_batch and (own := terms.get(in_rows[node])):
+                if node in below:
+                    self.below[node] = compilation.tensor(total(own))
+                elif parameters := trainable_in(followed_parameters(node)):
+                    self._add_jacobians(node, parameters, total(own))
 
-    def _through_primitive(self, node: Node, jacobian: Tensor) -> list[Tensor | None]:
-        """The rows take the place of time, along which the window of one step is broadcast."""
-        trace = self._trace
-        with expanding():
-            dy = trace.given(jacobian)
-            inputs = [
-                Broadcast((self.rows, *[1] * (len(x._dims) - 2)))(x) if _is_one_step(x, node) else x
-                for x in node.inputs
-            ]
-            gradients = node.layer.derivative(inputs, node.layer(*inputs), dy)
-        pairs = zip(differentiable_inputs(node), gradients, strict=True)
-        return [trace.tensor(dx) if dx is not None and trace.needs_gradient(x) else None for x, dx in pairs]
+    def _is_between(self, node: Node) -> bool:
+        """Whether the walk goes on through it."""
+        return node.has_batch and node in self._compilation.needs_gradient and not node.op.state_shape
 
-    def _through(self, node: Node, layer: Layer, given: list[Tensor], jacobian: Tensor) -> list[Tensor | None]:
-        plan = self._plan
-        if layer._is_random_mask:  # which would differ from row to row
-            ones = plan.tensor(node.shape)
-            plan.each(copies.fill, 1.0, ones)
-            (mask,) = self._trace.backwards[node](ones)
-            assert mask
-            return [combine(plan, arithmetic.multiply, [jacobian, repeated(plan, mask, self.rows)])]
-        rows = [replace(repeated(plan, x, self.rows), needs_gradient=x.needs_gradient) for x in given]
-        with _frozen(layer):
-            return list(layer._trace(plan, *rows)[1](jacobian))
+    def _repeated(self, x: Node) -> Node:
+        return Broadcast((self.rows, *[1] * (len(x.dims) - 2)))(x)
+
+    def _in_rows(self, node: Node, inputs: Sequence[Node]) -> Node:
+        if isinstance(node.op, Dropout | ZeroPadding):  # whose masks must not differ from row to row
+            return chain(inputs[0], node.op(filled_like(node.inputs[0], 1.0), *node.inputs[1:]))
+        has_time = [
+            x.dims[:2] == (BATCH, 1) and (len(x.dims) == len(node.dims) or isinstance(node.op, Lookup)) for x in inputs
+        ]
+        return node.op(*(self._repeated(x) if is_step else x for x, is_step in zip(inputs, has_time, strict=True)))
+
+    def _add_jacobians(self, node: Node, parameters: Sequence[Parameter], by_result: Node) -> None:
+        tensor, x, factor = self._compilation.tensor, node.inputs[0], None
+        # A bias goes with the product before it, with which it can share columns of the sensitivities.
+        owner = x if isinstance(node.op, Map) and isinstance(x.op, MatMul) else node
+        if isinstance(node.op, MatMul):
+            factor = tensor(x)
+        elif isinstance(node.op, Lookup):
+            factor = self._plan.tensor(parameters[0].shape[:1])
+            self._plan.each(sensitivities.one_hot, node.op.learning(self._plan, tensor(x)), factor)
+        for parameter in parameters:
+            jacobian = by_result
+            if isinstance(node.op, LayerNorm) and node.inputs[1].op == Read(parameter):
+                jacobian = by_result * node.op(x, as_node(np.ones(x.dims[-1])), as_node(np.zeros(x.dims[-1])))
+            self.earlier[owner].append(ParameterJacobian(parameter, tensor(jacobian), factor))

@@ -6,14 +6,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from jitnet.compiler.timeline import Timeline
 from jitnet.core.errors import ArgumentError
 from jitnet.core.memory_limit import describe_bytes, memory_limit
+from jitnet.ir.gradients import differentiable_inputs
+from jitnet.ir.nodes import Node, in_order
 from jitnet.kernels.sensitivities import RECENT_STEPS
-from jitnet.networks.timeline import Timeline
-from jitnet.ops.gradients import differentiable_inputs
-from jitnet.ops.nodes import Node, in_order
-from jitnet.ops.primitives.base import Primitive
-from jitnet.training.rtrl.jacobians import trainable_in
+from jitnet.primitives.custom import CallPython
+from jitnet.primitives.norms import BatchNorm
+from jitnet.primitives.sources import parameters_in
+from jitnet.training.rtrl.jacobians import followed_parameters, trainable_in
 
 _SHARE_OF_MEMORY = 0.75
 WORK_PER_VALUE = 2
@@ -23,10 +25,8 @@ class Needs:
     """Which sensitivities there are: `dense` ones, and `diagonal` ones, where a cell acts on one unit only."""
 
     def __init__(self, recurrent: Mapping[Node, tuple[int, int]]) -> None:
-        earlier = {each for node in recurrent for each in trainable_in(in_order(node.inputs))}
-        own = {
-            node: trainable_in([node]) for node in recurrent if node.layer and node.layer._state_jacobian == "diagonal"
-        }
+        earlier = {each for node in recurrent for each in trainable_in(in_order(node.inputs[:1]))}
+        own = {node: trainable_in(node.inputs[1:]) for node in recurrent if node.op.jacobian == "diagonal"}
         self.diagonal = [(node, each) for node in own for each in own[node] if each not in earlier]
         diagonal = {each for _, each in self.diagonal}
         self.dense = [each for each in trainable_in(in_order(list(recurrent))) if each not in diagonal]
@@ -43,20 +43,8 @@ def check_feasible(timeline: Timeline, batch: int, dtype: np.dtype) -> int:
     """Refuse what RTRL cannot do, and return the multiply-adds of an average step of one sample."""
     require_independent_steps(timeline, "RTRL")
     for node in in_order(list(timeline.recurrent)):
-        if not (layer := node.layer):
-            continue
-        if isinstance(layer, Primitive):
+        if node.has_batch and node not in timeline.recurrent:
             _require_per_step(node, timeline)
-            continue
-        if layer._state_shape and not layer._state_jacobian:
-            raise ArgumentError(f'RTRL has no derivatives for the state of layer {layer.name!r}. Use algorithm="bptt".')
-        # Its pass is repeated for each value of the state, and so must give the same each time.
-        is_repeatable = not layer._differs_in_training or layer._is_random_mask or layer._mixes_samples
-        if not is_repeatable and trainable_in(in_order([node])):
-            raise ArgumentError(
-                f"RTRL cannot follow parameters through the custom layer {layer.name!r} into a recurrent layer. "
-                'Write it as a @jn.activation, or use algorithm="bptt".'
-            )
     needs = Needs(timeline.recurrent)
     each_sample = needs.values * dtype.itemsize
     if batch * each_sample > _SHARE_OF_MEMORY * memory_limit():
@@ -71,22 +59,24 @@ def check_feasible(timeline: Timeline, batch: int, dtype: np.dtype) -> int:
 
 def _require_per_step(node: Node, timeline: Timeline) -> None:
     """A Jacobian has its rows where time was, so it can follow only plain sequences."""
-    followed = [x for x in differentiable_inputs(node) if trainable_in(in_order([x]))]
-    if followed and not (timeline.sequences.issuperset([node, *followed]) and not node.layer._differs_in_training):
+    operands = [x for x in differentiable_inputs(node) if trainable_in(in_order([x]))]
+    if operands and isinstance(node.op, CallPython):
         raise ArgumentError(
-            f"RTRL cannot follow parameters through {node._described()} into a recurrent layer. Freeze those before "
+            f"RTRL cannot follow parameters through the custom layer {node.op.layer.name!r} into a recurrent layer. "
+            'Write it as a @jn.activation, or use algorithm="bptt".'
+        )
+    sequences = [node, *(x for x in operands if x not in followed_parameters(node))]
+    if operands and not timeline.sequences.issuperset(sequences):
+        raise ArgumentError(
+            f"RTRL cannot follow parameters through {node.described()} into a recurrent layer. Freeze those before "
             'it, or use algorithm="bptt".'
         )
 
 
 def require_independent_steps(timeline: Timeline, what: str) -> None:
     for node in timeline.uses:
-        if (
-            node.layer
-            and node.layer._mixes_samples
-            and not all(each.frozen for each in node.layer._parameters.values())
-        ):
+        if isinstance(node.op, BatchNorm) and not all(each.frozen for each in parameters_in(node.inputs[1:])):
             raise ArgumentError(
-                f"{what} cannot go with layer {node.layer.name!r} ({type(node.layer).__name__}), whose statistics look "
-                "ahead in time. Use LayerNorm, or freeze it."
+                f"{what} cannot go with {node.described()}, whose statistics look ahead in time. Use LayerNorm, or "
+                "freeze it."
             )

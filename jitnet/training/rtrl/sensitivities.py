@@ -15,17 +15,17 @@ from typing import Any
 
 import numpy as np
 
+from jitnet.compiler.compilation import Compilation
 from jitnet.engine.carry import ParameterJacobian
 from jitnet.engine.memory import round_up
 from jitnet.engine.mirrors import on_host
 from jitnet.engine.operands import HERE, Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
+from jitnet.ir.nodes import Node
 from jitnet.kernels import sensitivities
 from jitnet.kernels.sensitivities import RECENT_STEPS, Matrix, Panels
-from jitnet.networks.timeline import state_shapes
-from jitnet.networks.tracing import Trace
-from jitnet.ops.nodes import Node
+from jitnet.primitives.recurrence import carried_states
 from jitnet.training.rtrl.jacobians import LayerStep
 from jitnet.training.rtrl.needs import WORK_PER_VALUE, Needs
 
@@ -166,21 +166,16 @@ class _Dense:
 
 
 class Sensitivities:
-    """Make it when the trace has gone through the layers that take sequences, and call `advance` after its backward."""
+    """Make it when the recurrent layers have been lowered, and call `advance` after the backward pass has been."""
 
-    def __init__(self, trace: Trace) -> None:
-        plan = self._plan = trace.plan
-        assert plan.carry
-        recurrent = state_shapes(trace.values)
+    def __init__(self, compilation: Compilation) -> None:
+        plan = self._plan = compilation.plan
+        recurrent = carried_states(compilation.forward_nodes)
         self.has_error = plan.array(1, np.int64)  # whether the replay includes the backward pass
         self.clock = plan.array(1, np.int64)  # to be moved on by the steps of each replay
         self._numbers = {node: number for number, node in enumerate(recurrent)}
         needs = Needs(recurrent)
-        self._steps = {
-            node: LayerStep(trace, node, shape, recurrence)
-            for (node, shape), recurrence in zip(recurrent.items(), plan.carry.recurrences, strict=True)
-            if trace.needs_gradient(node)
-        }
+        self._steps = {node: LayerStep(compilation, node) for node in recurrent if node in compilation.needs_gradient}
         self._diagonal = {(node, each): plan.tensor((2 * each.size,)) for node, each in needs.diagonal}
         self._dense = _Dense(plan, needs, self._steps, self.clock) if needs.dense else None
         self.clear()

@@ -9,10 +9,10 @@ from jitnet.core import checks
 from jitnet.core.errors import ArgumentError
 from jitnet.core.ranks import Ranks
 from jitnet.engine.operands import HERE
+from jitnet.ir.primitive import TimeUse
 from jitnet.kernels import copies, losses
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.ops.nodes import TimeUse
 from jitnet.training.objective import Objective
 from jitnet.training.optim.base import Optimizer
 from jitnet.training.rtrl import needs as rtrl_needs
@@ -83,7 +83,7 @@ class WindowPlan(StepPlan):
         self.carry, self.scale = plan.carry, plan.array(1)
         self.scale[0] = 1
         total, blocks = gradients if gathered is None else gathered, -(-gradients.size // copies.SUM_BLOCK)
-        self.sensitivities = rtrl.Sensitivities(self._trace) if is_rtrl else None
+        self.sensitivities = rtrl.Sensitivities(self.pipeline.compilation) if is_rtrl else None
 
         plan.new_section(plan.work)
         self._add_losses()
@@ -100,7 +100,7 @@ class WindowPlan(StepPlan):
         plan.defer(copies.fill, 1, 1.0, self.has_moved_on)
         plan.run_deferred()
 
-        plan.new_section(self._trace.work)
+        plan.new_section(self.pipeline.compilation.work)
         if self.sensitivities:
             plan.across(losses.halt_if_huge, blocks, HERE, total, plan.counters, work=2 * total.size)
         if gathered is not None:

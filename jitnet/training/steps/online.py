@@ -5,13 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from jitnet.compiler.lowering import storage_of
 from jitnet.core.errors import ArgumentError
 from jitnet.core.ranks import ALONE
 from jitnet.data.sequences import Spans
 from jitnet.engine.mirrors import on_host
+from jitnet.ir.nodes import Node
+from jitnet.ir.primitive import TimeUse
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.ops.nodes import Node, TimeUse
 from jitnet.training.given_targets import Given
 from jitnet.training.loss_graph import LossGraph, TargetForm
 from jitnet.training.losses.functions import FunctionLoss
@@ -59,14 +61,14 @@ class OnlinePlan(WindowPlan):
         if windowing:
             rtrl_needs.require_independent_steps(timeline, "Learning online")
 
-        def room(node: Node) -> tuple[np.ndarray, Spans | None]:
+        def room(node: Node, dtype: np.dtype) -> tuple[np.ndarray, Spans | None]:
             is_timed = windowing and node in timeline.sequences
             size = math.prod(node.shape[1:] if is_timed else node.shape)
             spans = Spans.in_a_row(np.array([steps]), steps) if is_timed else None
-            return internals_of(net).store.device.zeros((steps if is_timed else 1, size), net.dtype), spans
+            return internals_of(net).store.device.zeros((steps if is_timed else 1, size), dtype), spans
 
-        inputs = [room(node) for node in timeline.inputs]
-        outputs = [room(node) for node in timeline.outputs]
+        inputs = [room(node, storage_of(node.dtype, net.dtype)) for node in timeline.inputs]
+        outputs = [room(node, net.dtype) for node in timeline.outputs]
         self._inputs = [array for array, _ in inputs]
         self._targets = [
             Targets(array, internals_of(net).store.device.zeros((len(array), 1), net.dtype), spans)

@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitnet.core.checks import Shape
+from jitnet.compiler.compilation import Compilation
+from jitnet.compiler.padding import padded_to
+from jitnet.core.ranks import Ranks
 from jitnet.data.sequences import Spans, is_data, steps_in
-from jitnet.engine.operands import HERE, Borrowed, Tensor
+from jitnet.engine.operands import HERE
+from jitnet.engine.parameters import ParameterStore
+from jitnet.ir.nodes import Node, placeholder
+from jitnet.ir.rewriting import rebuilt
 from jitnet.kernels import copies
-from jitnet.networks.tracing import Trace
-from jitnet.ops.primitives.sources import Target
-from jitnet.training.losses.head import Head, feed
+from jitnet.primitives.recurrence import carried_states
+from jitnet.primitives.sources import GivenTarget
+from jitnet.training.losses.head import Feed, Head
 from jitnet.training.objective import Objective
 from jitnet.training.samples import Samples
 
@@ -33,64 +37,70 @@ class StepRange(NamedTuple):
 
 
 class Pipeline:
-    """Making it traces the layers that take padded sequences. `finish_forward` and `add_losses` do the rest."""
+    """Making it compiles the graph with its losses, and lowers the recurrent layers. `add_losses` lowers the rest.
+
+    Args:
+        keeps: Whether the outputs are kept, for metrics.
+        options: For the `Compilation`.
+    """
 
     def __init__(
-        self, trace: Trace, objective: Objective, like: Samples, keeps: bool, most_steps: int = _MOST_STEPS
-    ) -> None:
-        self._trace, self._objective, self._like, self._keeps, plan = trace, objective, like, keeps, trace.plan
-        kept_per_step = plan.capacity * (
-            1 + keeps * sum(math.prod(node.shape) for node in trace.outputs[len(like.targets) :])
-        )
+        self, store: ParameterStore, capacity: int, steps: int | None, objective: Objective, like: Samples, ranks: Ranks,
+        *, learns: bool, keeps: bool, most_steps: int = _MOST_STEPS, **options: Any,
+    ) -> None:  # fmt: skip
+        graph, count, given = padded_to(like.graph.timeline, steps), len(like.targets), dict[int, Node]()
+
+        def with_inputs_for_targets(node: Node, inputs: Sequence[Node]) -> Node:
+            if isinstance(node.op, GivenTarget) and node.op.index >= 0:
+                return given.setdefault(count + node.op.index, placeholder(node.shape))
+            return node.with_inputs(inputs)
+
+        outputs = rebuilt(graph.outputs, with_inputs_for_targets) if like.given else graph.outputs
+        self._like, self._learns, self._keeps, self._outputs = like, learns, keeps, outputs[count:]
+        self.heads = [
+            Head(loss._terms_for_training(), output, targets)
+            for loss, output, targets in zip(objective.losses, outputs, like.targets, strict=False)
+        ]
+        roots = [head.weighted for head in self.heads]
+        seeds = [(root, root) for root in roots] if learns else None
+        compilation = Compilation(store, capacity, [*self._outputs, *roots], training=learns, seeds=seeds, **options)
+        self.compilation, plan = compilation, compilation.plan
+        plan.ranks = ranks
+
+        kept_per_step = capacity * (1 + (sum(math.prod(node.shape) for node in self._outputs) if keeps else 0))
         self.most_steps = max(1, min(most_steps, _MOST_KEPT_VALUES // kept_per_step))
-        self._order = plan.array(self.most_steps * plan.capacity, np.int64)
+        self._order = plan.array(self.most_steps * capacity, np.int64)
         self._input_picks = [self._picks(spans) for spans in like.spans]
         self._target_picks = [self._picks(targets.spans) for targets in like.every_target]
-        self._given: dict[int, Borrowed] = {}
-        plan.notes[Target] = self._feed_given
-        feeds = [
-            feed(plan, x, picks, node.shape)
-            for x, picks, node in zip(like.inputs, self._input_picks, trace.inputs, strict=True)
-        ]
-        self._sources = [source for source, _ in feeds]
-        trace.forward_in_time([tensor for _, tensor in feeds])
+        self._given = {
+            place: Feed(compilation, node, like.every_target[place].values, self._target_picks[place]).source
+            for place, node in given.items()
+        }
+        self._sources = []
+        for node, lengths, x, picks in zip(graph.inputs, graph.lengths, like.inputs, self._input_picks, strict=True):
+            feed = Feed(compilation, node, x, picks)
+            self._sources.append(feed.source)
+            compilation.tensor(node)
+            if lengths is not None and feed.lengths:
+                compilation.bind(lengths, feed.lengths)
+        for node in carried_states(compilation.forward_nodes) if plan.carry else ():
+            compilation.tensor(node)
 
     def _picks(self, spans: Spans | None) -> np.ndarray:
-        return self._order if spans is None else self._trace.plan.array((len(self._order), 2), np.int64)
+        return self._order if spans is None else self.compilation.plan.array((len(self._order), 2), np.int64)
 
-    def _feed_given(self, index: int, shape: Shape) -> Tensor:
-        place = len(self._like.targets) + index
-        like = self._like.every_target[place].values
-        self._given[place], tensor = feed(self._trace.plan, like, self._target_picks[place], shape)
-        return replace(tensor, lengths=None)
-
-    def finish_forward(self) -> None:
-        plan, outputs, count = self._trace.plan, self._trace.finish_forward(), len(self._like.targets)
-        self._taken, self._outputs = outputs[:count], outputs[count:]
-        self.kept = [plan.array((len(self._order), output.size)) for output in self._outputs if self._keeps]
-        for output, kept in zip(self._outputs, self.kept, strict=False):
-            plan.each(copies.keep_samples, HERE, output, kept)
-
-    def add_losses(self, learns: bool) -> None:
+    def add_losses(self) -> None:
         """If it learns, with the backward pass. The deferred calls are left to be run."""
-        outputs = zip(self._objective.losses, self._taken, self._like.targets, self._target_picks, strict=False)
-        halts = learns and self._trace.plan.ranks.size == 1  # ranks must all halt at once, when they meet
-        self.heads = [
-            Head(
-                self._trace.plan,
-                loss._trace_for_training,
-                output,
-                targets,
-                picks,
-                steps=self.most_steps,
-                halts=halts,
-                reads_targets=loss._reads_targets,
-            )
-            for loss, output, targets, picks in outputs
-        ]
-        if learns:
-            self._trace.backward([head.gradient for head in self.heads])
-        del self._like, self._trace.plan.notes[Target]  # the plan outlives the data
+        compilation, plan = self.compilation, self.compilation.plan
+        outputs = list(map(compilation.tensor, self._outputs))
+        self.kept = [plan.array((len(self._order), output.size)) for output in outputs if self._keeps]
+        for output, kept in zip(outputs, self.kept, strict=False):
+            plan.each(copies.keep_samples, HERE, output, kept)
+        halts = self._learns and plan.ranks.size == 1  # ranks must all halt at once, when they meet
+        for head, targets, picks in zip(self.heads, self._like.targets, self._target_picks, strict=False):
+            head.lower(compilation, targets, picks, steps=self.most_steps, halts=halts)
+        compilation.backward()
+        del self._like  # the plan outlives the data
 
     def divisors(self, samples: Samples, rows: np.ndarray, steps: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """For each output and step, what the loss that is reported divides by, and what the gradient does."""

@@ -1,4 +1,4 @@
-"""What every way of making a step shares: its trace, the weights of its losses, the ranks' sums and the counters."""
+"""What every way of making a step shares: its compiled graph, the weights of its losses, the ranks' sums and the counters."""
 
 import time
 from collections.abc import Sequence
@@ -9,7 +9,6 @@ import numpy as np
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.networks.tracing import Trace
 from jitnet.training.objective import Objective
 from jitnet.training.optim.base import Optimizer
 from jitnet.training.optim.update import Update
@@ -35,7 +34,7 @@ class Burst(NamedTuple):
 class StepPlan:
     """Trains if it is given an optimizer, and otherwise only evaluates. Sequences are padded to `steps`.
 
-    Making it traces the layers that take sequences. A subclass lays out the rest, with `_add_losses` and `_add_update`.
+    Making it compiles the graph. A subclass lays out the rest, with `_add_losses` and `_add_update`.
     """
 
     def __init__(
@@ -54,20 +53,20 @@ class StepPlan:
     ) -> None:
         self._net, self._optimizer, self._ranks, self._loss_weights = net, optimizer, ranks, objective.loss_weights
         self._learns = optimizer is not None
-        self._trace = Trace(
+        self.pipeline = Pipeline(
             internals_of(net).store,
-            like.graph.timeline,
             capacity,
-            training=self._learns,
-            with_backward=self._learns,
+            steps,
+            objective,
+            like,
+            ALONE if carries else ranks,  # ranks may differ in their windows, so they meet after them
+            learns=self._learns,
             precision=objective.precision if self._learns else "full",
-            steps=steps,
-            carries=carries,
-            rtrl_work=rtrl_work,
+            state_size=like.graph.timeline.state_size if carries else None,
+            side_work=capacity * rtrl_work,
+            **for_pipeline,
         )
-        self._plan = self._trace.plan
-        self._plan.ranks = ALONE if carries else ranks  # ranks may differ in their windows, so they meet after them
-        self.pipeline = Pipeline(self._trace, objective, like, **for_pipeline)
+        self._plan = self.pipeline.compilation.plan
         self._pace = 1  # steps in one replay
 
     @property
@@ -75,8 +74,7 @@ class StepPlan:
         return self._plan.nbytes
 
     def _add_losses(self) -> None:
-        self.pipeline.finish_forward()
-        self.pipeline.add_losses(self._learns)
+        self.pipeline.add_losses()
         self._plan.run_deferred()
 
     def _add_update(self, steps: int, *, has_checked: bool = False) -> None:
@@ -98,7 +96,7 @@ class StepPlan:
         return all(np.isfinite(each).all() for each in totals)
 
     def _count(self, passes: int, updates: int | None = None) -> None:
-        """After training passes, each with dropout masks of its own, or batches that the optimizer has taken."""
+        """Advance the random counter by the training passes, and the optimizer's by the batches that it has taken."""
         internals_of(self._net).random_state += passes * self._learns
         if self.update and updates is not None:
             self.update.finish(updates)

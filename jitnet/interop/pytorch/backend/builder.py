@@ -30,10 +30,10 @@ from jitnet.interop.pytorch.reading import arguments_of, name_of
 from jitnet.interop.pytorch.sizes import FixedSizes, expression
 from jitnet.interop.pytorch.translation import HANDLERS, Translation, is_in_place, problems_in
 from jitnet.interop.pytorch.values import Value, arranged, viewed
+from jitnet.ir.nodes import Input, Node, in_order
+from jitnet.ir.primitive import looks_across_batch
+from jitnet.ir.sizes import BATCH, follows_batch, is_per_sample
 from jitnet.networks import assembly
-from jitnet.ops.dims import BATCH, follows_batch, is_per_sample
-from jitnet.ops.nodes import Input, Node, in_order
-from jitnet.ops.primitives.base import looks_across_batch
 
 _SHARED_ARGUMENTS = ("weight", "bias", "running_mean", "running_var", "w_ih", "w_hh", "b_ih", "b_hh")
 _ARITHMETIC = ("add", "sub", "rsub", "mul", "div")
@@ -175,7 +175,7 @@ class Builder(Translation):
 
     def _symbols_in(self, value: Any, x: Tensor) -> set[sympy.Symbol]:
         """Checks that a result has its batch where PyTorch's shape has it, and returns the other sizes' symbols."""
-        if not isinstance(value, Value) or not is_per_sample(value.node._dims):
+        if not isinstance(value, Value) or not is_per_sample(value.node.dims):
             raise ConversionError(_ACROSS_BATCH)
         if self.batch > 1 and sum(map(follows_batch, value.dims)) != 1:
             raise ConversionError(_ACROSS_BATCH)
@@ -184,7 +184,7 @@ class Builder(Translation):
         symbols = set()
         for size, wanted in zip(value.dims, self.batching.merged(shape_of(x)), strict=True):
             if follows_batch(size):
-                size, wanted = sympy.Rational(size, BATCH), sympy.cancel(wanted / self.batching.count)
+                size, wanted = sympy.Rational(size.terms[0][1]), sympy.cancel(wanted / self.batching.count)
             if size != evaluated(wanted, self._symbol_values) or (wanted.is_Rational and not wanted.is_Integer):
                 raise ConversionError(_ACROSS_BATCH)
             symbols |= wanted.free_symbols
@@ -193,15 +193,11 @@ class Builder(Translation):
     def _expand(self, results: Sequence[Node]) -> None:
         new = in_order(results, self.expanded)
         assembly.make_parameters(new)
-        expanded = {node: node for node in new if not node.layer}
-        for node in new:
-            if node.layer:
-                sources = tuple(expanded.get(x, self.expanded.get(x)) for x in node.inputs)
-                expanded[node] = node.layer._expanded(node, sources)
         known = {self.expanded[x] for node in new for x in node.inputs if x in self.expanded}
-        if any(map(looks_across_batch, in_order(list(expanded.values()), known))):
+        if any(map(looks_across_batch, in_order(assembly.expanded(results, self.expanded), known))):
+            for node in new:
+                del self.expanded[node]
             raise ConversionError(_ACROSS_BATCH)
-        self.expanded |= expanded
 
     # Operands from outside
 
@@ -250,7 +246,7 @@ class Builder(Translation):
         own: list[tuple[int | None, int]] = [(None, 0)] if self.batch == 1 else []
         own += [(axis, each) for axis, group in enumerate(value.axes) for each in group]
         layout = self._layout(
-            [(axis, value.node._dims[each] if each else -1) for axis, each in own], self._examples[node]
+            [(axis, value.node.dims[each] if each else -1) for axis, each in own], self._examples[node]
         )
         order = [own[place][1] for place in layout.order]
         result = arranged(value.node, order if len(order) > 1 else [0, None])

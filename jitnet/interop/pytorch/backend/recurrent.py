@@ -1,17 +1,13 @@
 """PyTorch's recurrent modules. They are not traced: their one operation is caught as it is called."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from jitnet.engine.operands import Tensor as PlanTensor
-from jitnet.engine.parameters import ParameterStore
-from jitnet.engine.plan import Plan
+from jitnet.engine.parameters import Parameter
 from jitnet.interop.pytorch.backend import costs
 from jitnet.interop.pytorch.backend.batching import Layout
 from jitnet.interop.pytorch.backend.region import capacity_for
@@ -25,15 +21,18 @@ from jitnet.interop.pytorch.backend.report import (
     note,
 )
 from jitnet.interop.pytorch.backend.runner import Call, Network, Output, Slot, has_saved_tensor_hooks
-from jitnet.layers.recurrent import GRU, LSTM, RNN
+from jitnet.ir.nodes import placeholder
+from jitnet.kernels import cells
+from jitnet.layers import initializers
+from jitnet.primitives.recurrence import StatefulCellRecurrence
+from jitnet.primitives.sources import Read
 
-_LAYERS: dict[Any, Callable[..., Any]] = {
-    torch.lstm: LSTM,
-    torch.gru: GRU,
-    torch.rnn_tanh: RNN,
-    torch.rnn_relu: functools.partial(RNN, nonlinearity="relu"),
+_CELLS: dict[Any, cells.Cell] = {
+    torch.lstm: cells.LSTM,
+    torch.gru: cells.GRU,
+    torch.rnn_tanh: cells.TANH,
+    torch.rnn_relu: cells.RELU,
 }
-_GATES = {torch.lstm: 4, torch.gru: 3}
 
 
 class InJitnet(torch.overrides.TorchFunctionMode):
@@ -44,7 +43,7 @@ class InJitnet(torch.overrides.TorchFunctionMode):
         self._has_second_derivatives = False
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function not in _LAYERS or kwargs:
+        if function not in _CELLS or kwargs:
             return function(*args, **(kwargs or {}))
         is_packed = not isinstance(args[2], list)
         x, weights = args[0], args[3 if is_packed else 2]
@@ -74,7 +73,7 @@ class InJitnet(torch.overrides.TorchFunctionMode):
         features = [x.shape[-1] if run <= bidirectional else units * (1 + bidirectional) for run in range(runs)]
         shapes = [[(rows, each), (rows, units), (rows,), (rows,)][: len(weights) // runs] for each in features]
         expected = [shape for own in shapes for shape in own]
-        if [each.shape for each in weights] != expected or rows != units * _GATES.get(function, 1):
+        if [each.shape for each in weights] != expected or rows != units * _CELLS[function].gates:
             return "its weights do not fit its input"  # which is for PyTorch to report
         gain = costs.recurrent_gain(x, weights, x.shape[batch_first], runs, function is torch.lstm) if x.numel() else 0
         return None if gain > 0 else TOO_SMALL
@@ -122,44 +121,15 @@ def _call(function: Any, dtype: torch.dtype, shape: tuple[int, int, int], units:
 
 @functools.lru_cache(256)
 def _network(function: Any, dtype: torch.dtype, steps: int, features: int, units: int, reverse: bool) -> Network:
-    layer = _LAYERS[function](units, return_sequences=True)
-    layer._reverse = reverse
-    layer._parameters = {key: replace(x, axes=None) for key, x in layer._make_parameters((steps, features)).items()}
-    parameters, states = list(layer._parameters.values()), [Layout((-1, units), (0, 1))] * layer._parts
+    cell, parts = _CELLS[function], 2 if function is torch.lstm else 1
+    rows = cell.gates * units
+    parameters = [Parameter(shape, initializers.zeros) for shape in ((rows, features), (rows, units), (rows,), (rows,))]
+    inputs = [placeholder((steps, features)), *(placeholder((units,)) for _ in range(parts))]
+    loop = StatefulCellRecurrence(cell=cell, units=units, parts=parts, returns_sequence=True, reverse=reverse)
+    sequence = loop(inputs[0], *(Read(each)() for each in parameters), *inputs[1:])
+    states = [Layout((-1, units), (0, 1))] * parts
     layouts = [Layout((steps, -1, features), (1, 0, 2)), *states]
     layouts += [Layout(each.shape, tuple(range(len(each.shape)))) for each in parameters]
     slots, outputs = list(map(Slot, range(len(layouts)), layouts)), [Layout((steps, -1, units), (1, 0, 2)), *states]
-    shapes = [(steps, features), *[(units,)] * len(states)]
-    trace = functools.partial(_Steps, layer, layer._operations((steps, features)))
-    return Network(dtype, slots, shapes, parameters, outputs, [range(len(slots))] * len(outputs), trace)
-
-
-class _Steps:
-    """The passes of a recurrent layer whose first state is an input, and whose last is an output."""
-
-    def __init__(self, layer: Any, work: int, store: ParameterStore, capacity: int, with_backward: bool) -> None:
-        self._layer = layer
-        self.plan = Plan(
-            store,
-            capacity,
-            capacity * work * (3 if with_backward else 1),
-            training=with_backward,
-            with_backward=with_backward,
-            fewest_samples=layer._fewest_samples,
-            weights=sum(each.size for each in layer._parameters.values()),
-            borrows_weights=True,
-        )
-
-    def _as_state(self, parts: Sequence[PlanTensor]) -> list[PlanTensor]:
-        """Copies for the loop to change in place, with an empty second part unless the layer is an LSTM."""
-        return [*map(self.plan.copy, parts), self.plan.tensor((0,))][:2]
-
-    def forward(self, inputs: Sequence[PlanTensor]) -> list[PlanTensor]:
-        self._inputs, state = inputs, self._as_state(inputs[1:])
-        sequence, self._backward = self._layer._trace_steps(self.plan, inputs[0], *state, is_carried=True)
-        return [replace(y, needs_gradient=self.plan.with_backward) for y in (sequence, *state[: len(inputs) - 1])]
-
-    def backward(self, output_gradients: Sequence[PlanTensor]) -> list[PlanTensor | None]:
-        d_state = self._as_state(output_gradients[1:])
-        gradients = self._backward(output_gradients[0], *d_state), *d_state
-        return [dx if x.needs_gradient else None for x, dx in zip(self._inputs, gradients, strict=False)]
+    results = [sequence, *loop.last_state(sequence)]
+    return Network(dtype, slots, inputs, parameters, results, outputs, [range(len(slots))] * len(outputs))

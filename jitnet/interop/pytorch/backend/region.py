@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, fx
 
 from jitnet.core.errors import ConversionError
-from jitnet.engine.parameters import Parameter, ParameterStore
+from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan_cache import steps_for
 from jitnet.interop.pytorch.backend import costs
 from jitnet.interop.pytorch.backend.batching import Layout
@@ -27,12 +27,13 @@ from jitnet.interop.pytorch.backend.report import JITNET, PYTORCH, SECOND_DERIVA
 from jitnet.interop.pytorch.backend.runner import Call, Network, Output, Slot, has_saved_tensor_hooks
 from jitnet.interop.pytorch.sizes import expression
 from jitnet.interop.pytorch.values import cells_moved
+from jitnet.ir.gradients import differentiable_inputs
+from jitnet.ir.nodes import DType, Node, in_order
+from jitnet.ir.operators import expanding
+from jitnet.ir.primitive import stored_as
 from jitnet.layers.base import Layer
 from jitnet.layers.norms import BatchNorm
-from jitnet.networks.timeline import Timeline
-from jitnet.networks.tracing import Trace
-from jitnet.ops.gradients import differentiable_inputs
-from jitnet.ops.nodes import Node, in_order
+from jitnet.primitives.sources import parameters_in
 
 _MOST_NETWORKS = 64
 _TOLERANCE = 1e-3  # between two float32 engines, in norm
@@ -64,9 +65,9 @@ class Region:
         self._is_checked = False
         self._call_for = functools.lru_cache(256)(self._prepare)
         values = {symbol: example(symbols[symbol]).node.hint for symbol in self._symbols}
-        network, timeline = self._network(builder)
+        network, primitives = self._network(builder)
         self._networks = {self._key(values): network}
-        self._gain = self._estimate_gain(network, values, cells_moved(timeline.nodes))
+        self._gain = self._estimate_gain(network, values, cells_moved(primitives))
 
     def _as_module(self) -> fx.GraphModule:
         graph = fx.Graph()
@@ -99,7 +100,7 @@ class Region:
             raise ConversionError("its sizes keep changing")
         return self._network(builder)[0]
 
-    def _network(self, builder: Builder) -> tuple[Network, Timeline]:
+    def _network(self, builder: Builder) -> tuple[Network, list[Node]]:
         results, layouts = zip(*map(builder.output, self._outputs), strict=True)
         nodes = in_order(results)
         inputs = [node for node in builder.inputs if node in set(nodes)]
@@ -114,27 +115,13 @@ class Region:
                 written.update(each for each in statistics if not each.frozen)
         places = {node: place for place, node in enumerate(self._operands)}
         slots = [Slot(places[node], layout, each in written) for each, (node, layout) in sources.items()]
-        timeline = Timeline(inputs, [builder.expanded[node] for node in results])
-        indices = {each: index for index, each in enumerate(sources)}
-        dependencies = [
-            {
-                indices[each]
-                for node in in_order([y], (), differentiable_inputs)
-                for each in (node.layer._parameters.values() if node.layer else [node])
-            }
-            for y in timeline.outputs
-        ]
-
-        def trace(store: ParameterStore, capacity: int, with_backward: bool) -> Trace:
-            training = with_backward or bool(written)
-            return Trace(
-                store, timeline, capacity, training=training, with_backward=with_backward, borrows_weights=True
-            )
-
+        with expanding():
+            outputs = [stored_as(builder.expanded[node], DType.FLOAT) for node in results]
+        indices: dict[object, int] = {each: index for index, each in enumerate(sources)}
+        reached = (in_order([y], (), differentiable_inputs) for y in outputs)
+        dependencies = [{indices[each] for each in (*parameters_in(own), *set(own) & set(inputs))} for own in reached]
         parameters = [each for each in sources if isinstance(each, Parameter)]
-        return Network(
-            builder.dtype, slots, [x.shape for x in inputs], parameters, layouts, dependencies, trace
-        ), timeline
+        return Network(builder.dtype, slots, inputs, parameters, outputs, layouts, dependencies), in_order(outputs)
 
     # Choosing by size
 

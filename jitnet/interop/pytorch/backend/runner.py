@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from jitnet.core.checks import Shape
+from jitnet.compiler.borrowing import BorrowingPlan
 from jitnet.core.errors import ConversionError
 from jitnet.core.threads import get_threads, using_threads
-from jitnet.engine.borrowing import BorrowingPlan, Passes
 from jitnet.engine.memory import mapped_zeros
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.engine.workspaces import WORKSPACES
 from jitnet.interop.pytorch.backend.batching import Layout
+from jitnet.ir.nodes import Node
 from jitnet.products import winograd
 
 _MOST_PLANS = 24
@@ -42,20 +42,18 @@ class Network:
     """A translated region or a recurrent layer, with a plan for each capacity and set of gradients.
 
     Args:
-        slots: For the inputs, which have these `shapes`, and then for the `parameters`.
-        outputs: Their layouts.
+        slots: For the `inputs` of the graph, and then for its `parameters`.
+        outputs: The layouts of the graph's `results`.
         dependencies: For each output, the slots that its gradient reaches.
-        trace: Takes a store, a capacity and whether there is a backward pass, and begins a plan.
     """
 
     def __init__(
-        self, dtype: torch.dtype, slots: Sequence[Slot], shapes: Sequence[Shape], parameters: Sequence[Parameter],
-        outputs: Sequence[Layout], dependencies: Sequence[Collection[int]],
-        trace: Callable[[ParameterStore, int, bool], Passes],
+        self, dtype: torch.dtype, slots: Sequence[Slot], inputs: Sequence[Node], parameters: Sequence[Parameter],
+        results: Sequence[Node], outputs: Sequence[Layout], dependencies: Sequence[Collection[int]],
     ) -> None:  # fmt: skip
         self.dtype, self.slots, self.outputs, self.dependencies = dtype, slots, outputs, dependencies
         self.lock = threading.Lock()  # plans hold the addresses of one call, and share their packed weights
-        self._shapes, self._parameters, self._trace = shapes, parameters, trace
+        self._inputs, self._parameters, self._results = inputs, parameters, results
         self._store = ParameterStore([], np.dtype(np.float32 if dtype == torch.float32 else np.float64))
         self._plans: dict[Any, BorrowingPlan] = {}
         for parameter in parameters:
@@ -68,13 +66,14 @@ class Network:
         if key not in self._plans:
             if len(self._plans) == _MOST_PLANS:
                 del self._plans[next(iter(self._plans))]
-            for parameter, is_wanted in zip(self._parameters, wanted[len(self._shapes) :], strict=True):
+            for parameter, is_wanted in zip(self._parameters, wanted[len(self._inputs) :], strict=True):
                 if parameter.learned:
                     parameter.frozen = not is_wanted
             try:
                 with using_threads(threads):
-                    passes = self._trace(self._store, capacity, any(wanted))
-                    plan = BorrowingPlan(passes, self._parameters, self._shapes, wanted[: len(self._shapes)])
+                    graph = (self._inputs, self._results, self._parameters, wanted[: len(self._inputs)])
+                    training = any(wanted) or any(slot.is_written for slot in self.slots)
+                    plan = BorrowingPlan(self._store, capacity, *graph, training=training)
             except Exception as error:  # nothing has run yet, so PyTorch can still take the call
                 raise ConversionError(f"jitnet failed to plan it: {error!r}") from error
             self._plans[key] = plan

@@ -1,50 +1,18 @@
 """A region's weights: the operands that all its samples share, which its layers read from PyTorch's memory."""
 
-import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 
-from jitnet.core.checks import Shape
-from jitnet.engine.operands import Tensor as PlanTensor
 from jitnet.engine.parameters import Parameter
-from jitnet.engine.plan import Plan
 from jitnet.interop.pytorch.backend.batching import Layout
 from jitnet.interop.pytorch.values import Value, whole
 from jitnet.interop.pytorch.weights import as_array
-from jitnet.layers import initializers
-from jitnet.layers.base import Backward, Layer, create_layer
+from jitnet.layers.base import Layer, create_layer
 from jitnet.layers.custom_parameter import Weight
-from jitnet.layers.linear import Linear
 from jitnet.ops.calls import as_node
-from jitnet.products.transposed import Transposed
-
-
-class RowMajorDense(Linear):
-    """A dense layer whose weight lies as in `torch.nn.Linear`, with a row for each unit."""
-
-    axes_mixed, _can_rectify = 1, True
-
-    def __init__(self, units: int, *, bias: bool, name: str) -> None:
-        super().__init__(bias, None, "glorot", name)
-        self.units = units
-
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        return (*shapes[0][:-1], self.units)
-
-    def _make_parameters(self, *shapes: Shape) -> dict[str, Parameter]:
-        shape_of = {"weight": (self.units, shapes[0][-1]), "bias": (self.units,)}
-        return {
-            key: Parameter(shape, initializers.zeros) for key, shape in shape_of.items() if self.bias or key != "bias"
-        }
-
-    def _operations(self, *shapes: Shape) -> int:
-        return math.prod(shapes[0]) * self.units
-
-    def _trace(self, plan: Plan, x: PlanTensor, *, rectify: bool = False) -> tuple[PlanTensor, Backward]:
-        return self._trace_product(plan, lambda weight: Transposed(plan, weight, x.shape), x, rectify, None)
 
 
 class BorrowedWeights:
@@ -72,15 +40,12 @@ class BorrowedWeights:
 
     def layer(self, kind: str, tensors: Mapping[str, Any], name: str | None = None, /, **options: Any) -> Layer | None:
         tensors = {key: x for key, x in tensors.items() if x is not None}
-        if not self.path_of(tensors):
-            return None
-        if kind == "dense" and "bias" in tensors and tensors["bias"].shape != tensors["weight"].shape[:1]:
+        # A plain product reads its weight in whichever order that lies, where a dense layer would want a copy.
+        if kind == "dense" or not self.path_of(tensors):
             return None
         key = kind, tuple(map(id, tensors.values())), repr(options)
         if kind == "batch_norm" or key not in self._layers:
-            name = f"{kind}:{len(self._tensors)}"
-            is_row_major = kind == "dense" and not tensors["weight"].t().is_contiguous()
-            layer = RowMajorDense(**options, name=name) if is_row_major else create_layer(kind, **options, name=name)
+            layer = create_layer(kind, **options, name=f"{kind}:{len(self._tensors)}")
             self._layers[key], self._tensors[layer] = layer, tensors
         return self._layers[key]
 

@@ -1,0 +1,137 @@
+"""From a graph of primitives to a plan: simplify, differentiate, fuse, lower."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitnet.compiler import fusion, simplify
+from jitnet.compiler.draws import with_shared_draws
+from jitnet.compiler.lowering import Lowering, storage_of
+from jitnet.engine.carry import Carry
+from jitnet.engine.operands import Tensor
+from jitnet.engine.parameters import Parameter, ParameterStore
+from jitnet.engine.plan import Plan
+from jitnet.ir.gradients import backpropagate, dependents, total
+from jitnet.ir.nodes import Node, in_order
+from jitnet.ir.operators import expanding
+from jitnet.ir.primitive import Output, before_reshaping, read_inputs
+from jitnet.ir.rewriting import Rewriter
+from jitnet.ir.sizes import known_size
+from jitnet.primitives.sources import Read, parameters_in
+
+_WORK_PER_VALUE = 8  # reading and writing a value takes about as long as this many multiply-adds
+
+
+def _parameter_of(node: Node) -> Parameter | None:
+    """The parameter that a node is, in its own shape or another."""
+    return source.op.parameter if isinstance((source := before_reshaping(node)).op, Read) else None
+
+
+class Compilation:
+    """One plan's way through the compiler. Making it runs the passes; the caller then lowers the plan part by part.
+
+    It binds the inputs, asks for the `tensor` of each output, and calls `backward` if there are `seeds`.
+
+    Args:
+        outputs: Of a graph whose sizes are known but for the batch.
+        seeds: Nodes with their gradients, if there is a backward pass. That gives those of the trainable parameters.
+        by_inputs: The inputs whose gradients it gives too.
+        state_size: For each sample, if recurrent layers go on from the state that the last replay left.
+        options: For the `Plan`.
+    """
+
+    def __init__(
+        self,
+        store: ParameterStore,
+        capacity: int,
+        outputs: Sequence[Node],
+        *,
+        training: bool,
+        seeds: Sequence[tuple[Node, Node]] | None = None,
+        by_inputs: Sequence[Node] = (),
+        state_size: int | None = None,
+        **options: Any,
+    ) -> None:
+        self._simplify = Rewriter(simplify.rules_for(training, store.device), outputs)
+        simplified = list(map(self._simplify, outputs))
+        self._prepared = dict(zip(outputs, map(self._simplify, with_shared_draws(simplified)), strict=True))
+        self.forward_nodes = in_order(list(self._prepared.values()), (), read_inputs)
+        learned = [node for node in self.forward_nodes if (each := _parameter_of(node)) and each.trainable]
+        sources = set() if seeds is None else {*learned, *by_inputs}
+        self.needs_gradient = dependents(self.forward_nodes, sources)
+        terms, self._input_gradients = self._differentiate(seeds or (), sources, by_inputs)
+
+        roots = [*self._prepared.values(), *(term for term, _ in terms), *self._input_gradients.values()]
+        self._fuse = Rewriter(fusion.rules_for(only_predicts=seeds is None and not training), roots)
+        roots = list(map(self._fuse, roots))
+        self._terms = [(self._fuse(term), parameter) for term, parameter in terms]
+        gradients = [(term, parameter) for term, parameter in self._terms if parameter]
+        shared = {parameter for parameter, count in Counter(each for _, each in gradients).items() if count > 1}
+
+        nodes = [node for node in in_order(roots[: len(self._prepared)], (), read_inputs) if node.op]
+        parameters = parameters_in(nodes)
+        values = sum(known_size(node.dims) for node in nodes if node.has_batch and not isinstance(node.op, Output))
+        operations = sum(node.op.multiply_adds(node) for node in nodes)
+        self.work = capacity * operations + _WORK_PER_VALUE * (
+            capacity * values + sum(each.size for each in parameters)
+        )
+        self.work *= 1 if seeds is None else 3
+        self.plan = Plan(
+            store,
+            capacity,
+            self.work,
+            training=training,
+            with_backward=seeds is not None,
+            fewest_samples=max((node.op.fewest_samples for node in nodes), default=1),
+            shared=shared,
+            weights=sum(each.size for each in parameters if not each.is_sparse),
+            **options,
+        )
+        if state_size is not None:
+            self.plan.carry = Carry(state_size, capacity, store.dtype, store.device)
+        self._lowering = Lowering(self.plan, roots, gradients)
+
+    def _differentiate(
+        self, seeds: Sequence[tuple[Node, Node]], sources: set[Node], inputs: Sequence[Node]
+    ) -> tuple[list[tuple[Node, Parameter | None]], dict[Node, Node]]:
+        """The terms of the gradients of values without a batch, each with its parameter if any; and the inputs'."""
+        with expanding():
+            found = list(backpropagate([(self._prepared[y], dy) for y, dy in seeds], sources, is_last=True))
+            terms = [(self._simplify(term), _parameter_of(x)) for x, term in found if not x.has_batch]
+            of_inputs = {x: [term for source, term in found if source is x] for x in inputs}
+            return terms, {x: self._simplify(total(own)) for x, own in of_inputs.items() if own}
+
+    def prepared(self, output: Node) -> Node:
+        """One of the outputs as it is among the `forward_nodes`."""
+        return self._prepared[output]
+
+    def new_input(self, node: Node) -> Tensor:
+        """Bind an input to a new tensor, for Python or a kernel to fill."""
+        tensor = self.plan.tensor(node.shape, storage_of(node.dtype, self.plan.dtype))
+        self.bind(node, tensor)
+        return tensor
+
+    def bind(self, node: Node, value: Tensor | np.ndarray | Callable[[], Tensor]) -> None:
+        self._lowering.bind(node, value)
+
+    def _compiled(self, node: Node) -> Node:
+        return self._fuse(self._prepared[node] if node in self._prepared else self._simplify(node))
+
+    def tensor(self, node: Node) -> Tensor:
+        """Lower an output, or any node that is computed from the `forward_nodes`."""
+        return self._lowering.tensor(self._compiled(node))
+
+    def saved(self, node: Node) -> Any:
+        """What one of the `forward_nodes` keeps for its backward pass."""
+        return self._lowering.saved(self._compiled(node))
+
+    def backward(self, inputs: Sequence[Node] = ()) -> list[Tensor | None]:
+        """Lower the backward pass, and return these inputs' gradients. The parameters' need `plan.run_deferred`."""
+        left = [(term, each) for term, each in self._terms if not self._lowering.begin_sums(term, each) and each]
+        gradients = [self._input_gradients.get(x) for x in inputs]
+        tensors = [None if dx is None else self._lowering.tensor(self._fuse(dx)) for dx in gradients]
+        for term, parameter in left:
+            self._lowering.add_to_gradient(term, parameter)
+        return tensors

@@ -1,0 +1,121 @@
+"""The pass that makes a graph right for padded sequences. Each primitive asks for the masks that it needs.
+
+Padding may hold any value, but its gradient is always zero.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from jitnet import ops
+from jitnet.compiler.timeline import LONG, TIME, Timeline
+from jitnet.ir.nodes import DType, Node, in_order, placeholder
+from jitnet.ir.operators import expanding
+from jitnet.ir.primitive import Cast, read_inputs
+from jitnet.ir.rewriting import rebuilt
+from jitnet.primitives.arrangement import ZeroPadding, with_ones
+
+
+class SizedGraph(NamedTuple):
+    """A graph whose sizes are all known but for the batch."""
+
+    inputs: list[Node]
+    lengths: list[Node | None]  # a further input for each input that is a padded sequence
+    outputs: list[Node]
+    is_padded: list[bool]  # for each output
+
+
+def padded_to(timeline: Timeline, steps: int | None) -> SizedGraph:
+    """The graph for sequences that are padded to this many steps. With None, nothing is padded."""
+    inputs, outputs = list(timeline.inputs), list(timeline.outputs)
+    if steps is None:
+        return SizedGraph(inputs, [None] * len(inputs), outputs, [False] * len(outputs))
+    graph = PaddedGraph(timeline, steps)
+    with expanding():
+        finite = list(map(graph.finite_value, graph.timeline.outputs))
+    is_padded = [y in timeline.sequences for y in outputs]
+    return SizedGraph([graph.new[x] for x in inputs], list(map(graph.lengths_of.get, inputs)), finite, is_padded)
+
+
+class PaddedGraph:
+    """Rebuilds a timeline's graph with masks. It is the `Padding` that each primitive is given.
+
+    Args:
+        steps: The length of the new inputs, whose padding is zeros. With None, the inputs stay as they are, and their
+            padding may hold anything.
+
+    Attributes:
+        new: The new node for each of the timeline's.
+        lengths_of: The lengths of each of the timeline's nodes that has time. Those of its inputs are new inputs.
+    """
+
+    def __init__(self, timeline: Timeline, steps: int | None) -> None:
+        self.timeline = timeline = timeline.for_padding
+        self._times = timeline.time_axes
+        sequences = [x for x in timeline.inputs if x in self._times]
+        self.new = {
+            x: placeholder((steps, *x.shape[1:]), x.dtype) if steps and x in sequences else x for x in timeline.inputs
+        }
+        self.lengths_of = {x: placeholder((), DType.INT64) for x in sequences}
+        self._is_finite = {new: bool(steps) or x not in sequences for x, new in self.new.items()}
+        rebuilt(timeline.outputs, self._without_padding, self.new)
+
+    def _without_padding(self, node: Node, inputs: Sequence[Node]) -> Node:
+        self._operands = node.inputs
+        timed = [place for place, source in enumerate(node.inputs) if source in self._times]
+        if node in self._times:
+            lengths = self.lengths_of[node.inputs[node.op.in_step(timed)[0][0]]]
+            keeps_length = all(self.timeline.steps_after(node, steps) == steps for steps in (1, LONG))
+            self.lengths_of[node] = lengths if keeps_length else self.timeline.steps_after(node, lengths)
+        return node.op.without_padding(inputs, self) if timed else node.op(*inputs)
+
+    def masked_value(self, node: Node, fill: float = 0.0) -> Node:
+        """The new node for one of the timeline's, with `fill` in its padding."""
+        x, axes = self.new[node], self._times.get(node, ())
+        if not axes:
+            return x
+        if axes == TIME and fill == 0 and x.dtype is DType.FLOAT:
+            masked = ZeroPadding()(x, self.lengths_of[node])
+        else:
+            is_data = functools.reduce(operator.mul, (ops.positions(x, axis) < self._spread(node) for axis in axes))
+            masked = ops.where(is_data, x, _as_type(fill, x.dtype))
+        self._is_finite[masked] = math.isfinite(fill)
+        return masked
+
+    def finite_value(self, node: Node) -> Node:
+        for each in in_order([self.new[node]], self._is_finite, read_inputs):
+            self._is_finite[each] = not each.op or (
+                each.op.keeps_finite and all(map(self._is_finite.get, read_inputs(each)))
+            )
+        return self.new[node] if self._is_finite[self.new[node]] else self.masked_value(node)
+
+    def _spread(self, node: Node) -> Node:
+        return with_ones(Cast(DType.SMALL_INT)(self.lengths_of[node]), *range(1, len(node.dims)))
+
+    # What the primitive that is being rebuilt may ask
+
+    def time_axes(self, operand: int) -> Collection[int]:
+        return self._times.get(self._operands[operand], ())
+
+    def lengths(self, operand: int) -> Node:
+        return self.lengths_of[self._operands[operand]]
+
+    def broadcast_lengths(self, operand: int) -> Node:
+        return self._spread(self._operands[operand])
+
+    def masked(self, operand: int, fill: float = 0.0) -> Node:
+        return self.masked_value(self._operands[operand], fill)
+
+    def finite(self, operand: int) -> Node:
+        return self.finite_value(self._operands[operand])
+
+
+def _as_type(fill: float, dtype: DType) -> float:
+    """Zero or minus infinity, as a constant that leaves the type of what it masks as it is."""
+    if dtype is DType.FLOAT:
+        return fill
+    if dtype is DType.BOOL:
+        return False
+    return 0 if fill == 0 else -(2**63) + 1 if dtype is DType.INT64 else -(2**16)

@@ -1,0 +1,133 @@
+"""Which of a network's values are sequences, and how long they are."""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitnet.core.errors import ArgumentError, ShapeError
+from jitnet.ir.nodes import Node, in_order
+from jitnet.ir.primitive import TimeUse, by_rows, looks_across_batch
+from jitnet.ir.rewriting import rebuilt
+from jitnet.ir.sizes import BATCH, known_size
+from jitnet.primitives.attention import Attention
+
+TIME = frozenset({1})  # the axes of a plain sequence that are time
+_REASONS = {
+    TimeUse.PAST: "looks at past steps but carries no state",
+    TimeUse.NEIGHBOURS: "looks at neighbouring steps",
+    TimeUse.ALL_STEPS: "looks ahead in time",
+    TimeUse.FIXED_LENGTH: "takes the whole sequence at one fixed length",
+}
+LONG = 1 << 16  # a length with which to probe how a primitive changes lengths
+
+
+def state_shapes(nodes: Iterable[Node]) -> dict[Node, tuple[int, int]]:
+    return {node: shape for node in nodes if node.op and (shape := node.op.state_shape)}
+
+
+class Timeline:
+    """The axes of an expanded graph that are time, and what each node does along them.
+
+    Time is the first axis of the inputs that have None there.
+
+    If there are none, it is that of the inputs that a recurrent layer or causal attention depends on, or else of all.
+    """
+
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], timed: Sequence[Node] = ()) -> None:
+        self.nodes = in_order([*inputs, *outputs])
+        self.inputs = inputs
+        self.outputs = outputs
+        open_inputs = [x for x in inputs if x.shape[0] is None]
+        causal = [node for node in self.nodes if isinstance(node.op, Attention) and node.op.is_causal]
+        behind_recurrence = in_order([*state_shapes(self.nodes), *causal])
+        self.is_open = bool(open_inputs)
+        self.has_sequences = bool(timed or open_inputs or behind_recurrence)
+        # Operations may move time to another axis, or have it on several.
+        timed = timed or open_inputs or [x for x in inputs if x in behind_recurrence] or inputs
+        self.time_axes = dict.fromkeys(timed, TIME)
+        self.uses: dict[Node, TimeUse] = {}  # of the nodes that take sequences
+        self._resizing: set[Node] = set()
+        for node in self.nodes:
+            if any(source in self.time_axes for source in node.inputs):
+                self.uses[node], axes = self._follow(node)
+                if axes and self.uses[node] is not TimeUse.FIXED_LENGTH and self.steps_after(node, LONG) is not None:
+                    self.time_axes[node] = axes
+        self.sequences = {node for node, axes in self.time_axes.items() if axes == TIME}
+        self.uses |= {y: TimeUse.FIXED_LENGTH for y in outputs if self.time_axes.get(y, TIME) != TIME}
+        self.recurrent = state_shapes(self.uses)
+        self.state_size = sum(map(math.prod, self.recurrent.values()))
+        self.differs_in_training = any(node.op.differs_in_training for node in self.nodes if node.op)
+        # The first operation by which a sample's result depends on the others. Plans are then for one batch size.
+        self.across_batch = next((node.described() for node in self.nodes if looks_across_batch(node)), None)
+        self.widest_step = max(known_size(node.dims[2:]) for node in self.sequences)
+        self.widest_sample = max(known_size(node.dims) for node in self.nodes if BATCH in node.dims)
+
+    @functools.cached_property
+    def for_padding(self) -> "Timeline":
+        """The same graph, with the decomposition of each primitive that cannot take padding."""
+        if all(node.op.takes_padding for node in self.uses if node.op):
+            return self
+
+        def decomposed(node: Node, inputs: Sequence[Node]) -> Node:
+            return node.with_inputs(inputs) if node.op.takes_padding else node.op.decompose(inputs)
+
+        timed = [x for x in self.inputs if x in self.time_axes]
+        return Timeline(self.inputs, rebuilt(self.outputs, decomposed), timed)
+
+    def _follow(self, node: Node) -> tuple[TimeUse, frozenset[int]]:
+        """Which steps a node looks at, and which of its axes are time."""
+        dims = [source.dims for source in node.inputs]
+        timed = {(operand, axis) for operand, x in enumerate(node.inputs) for axis in self.time_axes.get(x, ())}
+        following = {place: axis for place, axis in enumerate(node.op.axes(*dims)) if timed.intersection(axis.sources)}
+        meeting = {source for axis in following.values() for source in axis.sources} - timed
+        mixed = timed & node.op.mixed(*dims)
+        use = node.op.over_time(mixed) if mixed else TimeUse.OWN_STEP
+        if mixed and node.op.output_steps(LONG) != LONG:
+            self._resizing.add(node)
+        is_lost = following and (by_rows(node) is None or (node in self._resizing and timed != {(0, 1)}))
+        is_fixed = is_lost or any(dims[operand][axis] > 1 for operand, axis in meeting)
+        return TimeUse.FIXED_LENGTH if is_fixed else use, frozenset(following)
+
+    def steps_after(self, node: Node, steps: Any) -> Any:
+        """A node's length, or an array of them, for that of its inputs. None if it is no sequence."""
+        return node.op.output_steps(steps) if node in self._resizing else steps
+
+    def require(self, most: TimeUse, what: str, hint: str) -> None:
+        """Refuse `what` if a layer depends on more steps than `most`. At PAST, those must all be in its state."""
+        for node, use in self.uses.items():
+            if use > most or (use is most is TimeUse.PAST and node not in self.recurrent):
+                raise ArgumentError(f"{what} cannot go with {node.described()}, which {_REASONS[use]}. {hint}")
+
+    def require_separate_samples(self, what: str) -> None:
+        if self.across_batch:
+            raise ArgumentError(f"{what} cannot go with {self.across_batch}, which looks across the batch.")
+
+    def step_shape(self, node: Node) -> tuple[int, ...]:
+        """The shape of one step, or of the whole value if it is not a sequence."""
+        return node.shape[1:] if node in self.sequences else node.shape
+
+    def output_lengths(self, input_lengths: Sequence[Any], *, with_padding: bool = False) -> list[Any]:
+        """From an array of lengths for each input that is a sequence, those of the outputs. None for the others.
+
+        Sequences that meet must be equally long, unless that is `with_padding`.
+        """
+        lengths = dict(zip(self.inputs, input_lengths, strict=True))
+        for node in self.uses:
+            timed = [place for place, source in enumerate(node.inputs) if source in self.time_axes]
+            where = node.described()
+            for group in reversed(node.op.in_step(timed)):
+                first, *others = (lengths[node.inputs[place]] for place in group)
+                for other in others:
+                    if with_padding:
+                        first = np.maximum(first, other)
+                    elif other is not first and (first != other).any():
+                        index = np.argmax(first != other)
+                        raise ShapeError(f"Sample {index} brings {first[index]} and {other[index]} steps to {where}.")
+            lengths[node] = self.steps_after(node, first)
+            if self.uses[node] is TimeUse.NEIGHBOURS and lengths[node].min() < 1:
+                index = np.argmin(lengths[node])
+                raise ShapeError(f"Sequence {index} is too short: it brings {first[index]} steps to {where}.")
+        return [lengths[node] if node in self.sequences else None for node in self.outputs]

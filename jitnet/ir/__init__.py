@@ -1,0 +1,1 @@
+"""The intermediate representation: nodes, their sizes and types, the rewriter, and the reverse pass."""

@@ -1,0 +1,157 @@
+"""Attention as one primitive, whose memory is linear in the length."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jitnet.core.compile import Kernel
+from jitnet.engine.operands import HERE
+from jitnet.ir.gradients import through_decomposition
+from jitnet.ir.nodes import Node
+from jitnet.ir.primitive import SAVED, Axis, FusedGradient, Padding, Primitive, Source, TimeUse, broadcast, kept
+from jitnet.ir.sizes import Dims, known_size, strides_of
+from jitnet.kernels import attention
+from jitnet.primitives.arrangement import Reshape
+from jitnet.primitives.maps import equal, where
+from jitnet.primitives.products import MatMul
+from jitnet.primitives.reductions import Maximum, Softmax
+from jitnet.primitives.site import Site
+from jitnet.primitives.sources import Positions
+
+QUERIES, KEYS, VALUES, BIAS, SEEDS = range(5)
+
+
+@dataclass(frozen=True)
+class Attention(Primitive):
+    """Queries, keys and values have the same leading axes, of which the first is the batch.
+
+    The bias is the number 0, or has as many axes and every key. The seeds are a number, or with a `rate` of dropout a
+    draw of `Uniform` for each head.
+    """
+
+    scale: float
+    is_causal: bool
+    rate: float = 0.0
+    differentiable = slice(SEEDS)
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        own = [kept(each, operand) for operand, each in enumerate(dims)]
+        steps = broadcast(own[QUERIES][-2:-1], own[BIAS][-2:-1])[0]._replace(mixes=self.is_causal)
+        return [*broadcast(*(each[:-2] for each in own)), steps, own[VALUES][-1]]
+
+    def multiply_adds(self, node: Node) -> int:
+        keys, width = node.inputs[KEYS].dims[-2:]
+        return known_size((*node.dims[:-1], keys, width + node.dims[-1]))
+
+    def over_time(self, mixed: Collection[Source]) -> TimeUse:
+        operands = {operand for operand, _ in mixed}
+        steps = {axis for operand, axis in mixed if operand != BIAS}
+        if (KEYS in operands) != (VALUES in operands) or len(steps) != 1 or (BIAS in operands and KEYS not in operands):
+            return TimeUse.FIXED_LENGTH
+        return TimeUse.PAST if QUERIES in operands else TimeUse.ALL_STEPS
+
+    def in_step(self, operands: Sequence[int]) -> list[list[int]]:
+        groups = [each for each in operands if each == QUERIES], [each for each in operands if each in (KEYS, VALUES)]
+        return [group for group in groups if group] or [list(operands)]
+
+    def without_padding(self, inputs: Sequence[Node], padding: Padding) -> Node:
+        rank, bias = len(inputs[KEYS].dims), padding.masked(BIAS)
+        if rank - 2 in padding.time_axes(KEYS):
+            keys = Reshape((*range(-1, 1 - rank, -1), -rank, 1 - rank))(Positions(rank - 2)(inputs[KEYS]))
+            is_data = keys < padding.broadcast_lengths(KEYS)  # with the keys along the last axis
+            bias = where(is_data, bias, -math.inf)
+        return self(*map(padding.finite, (QUERIES, KEYS, VALUES)), bias, inputs[SEEDS])
+
+    def decompose(self, inputs: Sequence[Node]) -> Node:
+        q, k, v, bias, seeds = inputs
+        scores = MatMul(swaps_right=True)(q * self.scale, k)
+        if self.is_causal:
+            query, key = (Positions(len(scores.dims) - back)(scores) for back in (2, 1))
+            scores = where(key <= query, scores, -math.inf)
+        if bias.dims:
+            scores = where(equal(bias, -math.inf), -math.inf, scores + bias)
+            sees_none = equal(Maximum(len(scores.dims) - 1, len(scores.dims))(scores), -math.inf)
+            weights = where(sees_none, 0.0, Softmax(gives_logarithm=False)(where(sees_none, 0.0, scores)))
+        else:
+            weights = Softmax(gives_logarithm=False)(scores)
+        return MatMul()(weights * Kept(self.rate)(seeds, scores) / (1 - self.rate) if self.rate else weights, v)
+
+    def backward(self, inputs: Sequence[Node], y: Node, dy: Node) -> Sequence[Node | None]:
+        """The bias's gradient needs the scores, but a bias that learns is as large as they are anyway."""
+        of_bias = through_decomposition(self, inputs, y, dy)[BIAS] if inputs[BIAS].dims else None
+        return [*AttentionGradient(self).of(inputs, y, dy, 3), of_bias]
+
+    def lower(self, at: Site) -> Any:
+        y, normalizers = at.empty(), at.plan.tensor((*at.shape[1:-1], 2))
+        at.outputs[SAVED] = normalizers, y
+        self.call(at, attention.attend, [], normalizers, y)
+        return y
+
+    def call(self, at: Site, kernel: Kernel, more_room: Sequence[tuple[int, int]], *results: Any) -> None:
+        """`more_room` has the panels and the depth of each further scratch array."""
+        plan, (*leading, queries, width), (keys, value_width) = at.plan, at.shapes[QUERIES], at.shapes[VALUES][-2:]
+        panel, count, strides = plan.float_tile.panel_width, math.prod(leading[1:]), strides_of(at.shapes[BIAS])
+        starts = np.tensordot(strides[1:-2], np.indices(leading[1:]), 1).reshape(-1) if strides else np.zeros(0)
+        heads = attention.Heads(
+            count, queries, keys, width, value_width, self.is_causal, self.scale, starts.astype(np.int64),
+            (strides[0], strides[-2]) if strides else (0, 0), int(self.rate * 2**32), 1 / (1 - self.rate),
+            float(np.finfo(plan.dtype).min),
+            np.outer((1, width, value_width, panel), np.arange(max(attention.KEYS, width, value_width, panel))),
+        )  # fmt: skip
+        blocks = [plan.scratch(1, depth, panel) for depth in (width, value_width, attention.KEYS, attention.KEYS)]
+        room = (*blocks, plan.scratch(3, panel), *(plan.scratch(*each, panel) for each in more_room))
+        given = (plan.float_tile.address(), heads, *at.operands[: SEEDS + 1], room, *results)
+        products = plan.capacity * count * queries * keys * (width + value_width) * (5 if more_room else 2) // 2
+        if plan.capacity < plan.threads:
+            plan.across(kernel, plan.capacity * count, HERE, True, *given, multiply_adds=products)
+        else:
+            plan.each(kernel, HERE, False, *given, multiply_adds=products)
+
+
+@dataclass(frozen=True)
+class AttentionGradient(FusedGradient):
+    forward: Attention
+
+    def lower(self, at: Site) -> Any:
+        plan, (dy, saved), panel = at.plan, at.operands[-2:], at.plan.float_tile.panel_width
+        gradients = [plan.tensor(shape[1:]) for shape in at.shapes[:BIAS]]
+        widths = at.shapes[KEYS][-1], at.shapes[VALUES][-1]
+        room = [(1, widths[0]), *((-(-width // panel), panel) for width in widths)]
+        self.forward.call(at, attention.attend_backward, room, *saved, dy, *gradients)
+        at.outputs |= {str(operand): gradients[operand] for operand in (KEYS, VALUES)}
+        return gradients[QUERIES]
+
+
+@dataclass(frozen=True)
+class Kept(Primitive):
+    """What `Attention` does not drop with these seeds, in the shape of its second operand, the scores."""
+
+    rate: float
+    reads, differentiable = 1, slice(0)
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        return broadcast(kept(dims[0]), kept(dims[1], 1))
+
+    def lower(self, at: Site) -> Any:
+        return at.result_of(attention.kept_weights, at.operands[0], *at.shape[-2:], int(self.rate * 2**32))
+
+
+@dataclass(frozen=True)
+class Remembered(Primitive):
+    """In a stream: its first operand, the earlier steps, once the second has been put in at the third's position."""
+
+    differentiable = slice(0)
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        return [Axis(dims[0][0], ((0, 0), (1, 0), (2, 0))), *kept(dims[0])[1:]]
+
+    def mixed(self, *dims: Dims) -> set[Source]:
+        return set()
+
+    def lower(self, at: Site) -> Any:
+        past, new, step = at.operands
+        at.call(attention.remember, new, step, *at.shape[-2:], past)
+        return past
