@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,16 +39,20 @@ class Parameter:
     learned: bool = field(default=True, kw_only=True)
     is_sparse: bool = field(default=False, kw_only=True)
     frozen: bool = field(default=False, init=False)
-    offset: int = field(default=0, init=False, repr=False)
+    offset: int = field(default=0, init=False, repr=False)  # in values, from an origin that the whole store shares
     _arrays: tuple[np.ndarray, ...] = field(default=(), init=False, repr=False)
     _store: Callable[[], Any] | None = field(default=None, init=False, repr=False)  # a weak reference
 
+    @property
+    def store(self) -> "ParameterStore | None":
+        return self._store() if self._store else None
+
     def hand_out(self) -> np.ndarray:
         """`value` for a user, who may keep it and write to it at any time."""
-        return store.held_arrays.hand_out(self.value) if (store := self._store and self._store()) else self.value
+        return store.held_arrays.hand_out(self.value) if (store := self.store) else self.value
 
     def note_new_value(self) -> None:
-        if self.learned and (store := self._store and self._store()):
+        if self.learned and (store := self.store):
             store.note_new_weights()
 
     @property
@@ -70,6 +74,11 @@ class Parameter:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def end(self) -> int:
+        """The offset at which the next parameter may begin, which is on a cache line in either float type."""
+        return self.offset + round_up(self.size, ALIGNMENT // 4)
 
     @property
     def stored_shape(self) -> Shape:
@@ -109,11 +118,18 @@ def _zeros(rng: np.random.Generator, shape: Shape) -> np.ndarray:
     return np.zeros(shape)
 
 
-class Stretch:
-    """A part of the flat buffers, such as one network's. A nested network shares those of the one around it."""
+class FlatView:
+    """The range of the flat buffers that holds one network's parameters.
 
-    def __init__(self, values: np.ndarray, gradients: np.ndarray, offset: int) -> None:
+    Attributes:
+        offset: That of the parameter at which the range begins.
+        parts: The slices of the range that are the network's own. There are several only if parameters of other
+            networks in the store lie between them.
+    """
+
+    def __init__(self, values: np.ndarray, gradients: np.ndarray, offset: int, parts: list[slice]) -> None:
         self._values, self._gradients, self.offset, self.size = values, gradients, offset, len(values)
+        self.parts = parts
 
     @property
     def values(self) -> np.ndarray:
@@ -125,28 +141,28 @@ class Stretch:
 
 
 class ParameterStore:
-    """The flat buffers, and the counts by which plans know that what they made of them is stale.
+    """The flat buffers, and the counters by which plans know that their copies of the weights are stale.
 
-    Each parameter starts on a cache line; the gaps stay zero.
+    Networks that share a parameter share a store. The gaps between parameters stay zero.
     """
 
-    def __init__(self, parameters: list[Parameter], dtype: np.dtype, device: Device = CPU) -> None:
-        """Move the parameters in, with the values and gradients that they already have."""
+    def __init__(self, parameters: Collection[Parameter], dtype: np.dtype, device: Device = CPU) -> None:
+        """Move the parameters in, each to its `offset`, with the values and gradients that they already have."""
         self.dtype, self.device = dtype, device
-        size = 0
-        for parameter in parameters:
-            parameter.offset = size
-            size += round_up(parameter.size, ALIGNMENT // dtype.itemsize)
+        self.users: weakref.WeakSet[Any] = weakref.WeakSet()  # the `Internals` of the networks
+        self._origin = min((each.offset for each in parameters), default=0)
+        size = max((each.end for each in parameters), default=0) - self._origin
         self._buffers = [device.zeros(size, dtype, resident=True) for _ in ("values", "gradients")]
         self.held_arrays = HeldArrays(self._buffers[0])
-        for former in {each._store() for each in parameters if each._store} - {None}:
+        for former in filter(None, {each.store for each in parameters}):
             former.held_arrays.make_read_only()
         for parameter in parameters:
-            shape = parameter.stored_shape
-            views = tuple(flat[parameter.offset :][: parameter.size].reshape(shape) for flat in self._buffers)
+            start, shape = parameter.offset - self._origin, parameter.stored_shape
+            views = tuple(flat[start : start + parameter.size].reshape(shape) for flat in self._buffers)
             for view, old in zip(views, parameter._arrays, strict=False):
                 view[...] = on_host(old)
             parameter._arrays, parameter._store = views, weakref.ref(self)
+        self.frozen = frozenset(each for each in parameters if each.frozen)
         self._updates = self._training_passes = self._freezes = 0
         self._has_gradients = False
         self._used_rows = {
@@ -176,21 +192,17 @@ class ParameterStore:
         """Of a sparse table's gradient (see `kernels.embedding`)."""
         return self._used_rows[parameter]
 
-    def set_frozen(self, parameters: Iterable[Parameter], frozen: bool) -> None:
+    def set_frozen(self, parameters: Collection[Parameter], frozen: bool) -> None:
         for parameter in parameters:
             parameter.frozen = frozen
             if frozen:
                 parameter.gradient[...] = 0
+        self.frozen = frozenset(each for each in self.frozen.union(parameters) if each.frozen)
         self._freezes += 1
 
     @property
     def has_gradients(self) -> bool:
         return self._has_gradients
-
-    @property
-    def freezes(self) -> int:
-        """Goes up whenever `frozen` flags change."""
-        return self._freezes
 
     @property
     def version(self) -> int:
@@ -206,10 +218,16 @@ class ParameterStore:
     def nbytes(self) -> int:
         return sum(each.nbytes for each in self._buffers)
 
-    def stretch_of(self, parameters: list[Parameter]) -> Stretch:
-        start, stop = (parameters[0].offset, parameters[-1].offset + parameters[-1].size) if parameters else (0, 0)
-        values, gradients = (flat[start:stop] for flat in self._buffers)
-        return Stretch(values, gradients, start)
+    def view_of(self, parameters: Collection[Parameter]) -> FlatView:
+        ordered = sorted(parameters, key=lambda each: each.offset)
+        first = ordered[0].offset if ordered else self._origin
+        parts: list[slice] = []
+        for each in ordered:
+            follows_on = parts and parts[-1].stop == each.offset - first
+            parts.append(slice(parts.pop().start if follows_on else each.offset - first, each.end - first))
+        size = parts[-1].stop if parts else 0
+        values, gradients = (flat[first - self._origin :][:size] for flat in self._buffers)
+        return FlatView(values, gradients, first, parts)
 
     def packed(self, key: Any, shape: Shape, dtype: DTypeLike | None = None) -> np.ndarray:
         """Room for a rearranged copy of a parameter, shared by all the plans that ask with the same key."""
@@ -219,7 +237,7 @@ class ParameterStore:
         return self._packed.setdefault(key, room)  # of two threads, both get the first
 
     def derived(self, key: Any, like: Parameter) -> Parameter:
-        """The same for one that products take in place of a parameter. It has no gradient."""
+        """A parameter without a gradient that is computed from others, such as a weight with batch norm folded in."""
         twin = Parameter(like.shape, _zeros, axes=like.axes, learned=False)
         twin._arrays = (self.packed(key, like.value.shape),)
         return self._derived.setdefault(key, twin)

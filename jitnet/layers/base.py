@@ -25,8 +25,8 @@ LAYERS: Registry["Layer"] = Registry("layer")
 class Layer(FixedOptions, ABC):
     """A step of a network. To write one, derive from `Module`; or, in NumPy or Numba, from `CustomLayer`.
 
-    A built-in layer is its options, its parameters and a `_forward` of operations. It keeps each constructor argument in
-    an attribute of the same name, which is how it is saved. The members with an underscore may change with the engine.
+    A built-in layer is its options, its parameters and a `_forward` of operations. It keeps each constructor argument
+    in an attribute of the same name, which is how it is saved. Members with an underscore may change with the engine.
     """
 
     _input_count: ClassVar[int | None] = 1  # None for two or more
@@ -34,6 +34,8 @@ class Layer(FixedOptions, ABC):
     axes_mixed: ClassVar[int | None] = None
 
     _path: tuple[Any, str] | None = None  # the module that it is an attribute of, and the way there
+    _last_path: str | None = None  # the name that a network last made of that, for further graphs on the same nodes
+    _partner_option: ClassVar[str | None] = None  # the option that names its `_partner`, an earlier layer
 
     def __init__(self, *, name: str | None = None) -> None:
         self._parameters: dict[str, Parameter] = {}
@@ -42,7 +44,7 @@ class Layer(FixedOptions, ABC):
 
     @property
     def name(self) -> str | None:
-        """The one that it was given; or else, in a network, its position."""
+        """The one that it was given; or else its position in the first network that it joined."""
         return self._name
 
     @name.setter
@@ -93,7 +95,7 @@ class Layer(FixedOptions, ABC):
     def copy(self) -> Self:
         """A layer with the same options and weights that belongs to no network."""
         twin = copy.deepcopy(self)
-        twin._in_network = False
+        twin._in_network, twin._last_path = False, None
         twin.name = self.name if self._has_own_name else None
         return twin
 

@@ -90,7 +90,7 @@ class Unembedding(Layer):
     `embedding` is that layer or its name. It may be left out if there is only one.
     """
 
-    axes_mixed = 1
+    axes_mixed, _partner_option = 1, "embedding"
 
     def __init__(self, embedding: Embedding | str | None = None, *, name: str | None = None) -> None:
         super().__init__(name=name)

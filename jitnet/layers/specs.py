@@ -10,12 +10,18 @@ from jitnet.layers.base import LAYERS, Layer
 LayerLike = Layer | Mapping[str, Any] | str
 
 
-def to_spec(layer: Layer) -> dict[str, Any]:
+def to_spec(layer: Layer, names: Mapping[Any, str] | None = None) -> dict[str, Any]:
+    """`names` are those of the layers in the network that is being described."""
     try:
         LAYERS.name_of(layer)
     except UnknownNameError as error:
         raise UnknownNameError(f'{error} Decorate its class with @jn.register_layer("a_name").') from None
-    return LAYERS.spec_of(layer, layer._options() | ({"name": layer.name} if layer._has_own_name else {}))
+    options = layer._options()
+    if layer._has_own_name or (names and layer._last_path):
+        options["name"] = names[layer] if names else layer.name
+    if names and layer._partner_option and (partner := vars(layer)["_partner"]) in names:
+        options[layer._partner_option] = names[partner]
+    return LAYERS.spec_of(layer, options)
 
 
 def as_layer(given: LayerLike) -> Layer:

@@ -35,6 +35,7 @@ class Unpool(Layer):
 
     _axes: ClassVar[int]
     _kind: ClassVar[type[Pool]]
+    _partner_option = "pool"
 
     def __init__(self, size: PerAxis | Pool | str | None, pool: Pool | str | None, name: str | None) -> None:
         super().__init__(name=name)

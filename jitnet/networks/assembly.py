@@ -33,17 +33,20 @@ def first_positions(layers: Sequence[Layer]) -> dict[Layer, int]:
 
 
 def name_layers(layers: Sequence[Layer]) -> dict[str, Layer]:
-    """The distinct layers by name. One without a name is called by its first position."""
+    """The distinct layers by name: their own, or else their path in a module, or else their first position."""
     named: dict[str, Layer] = {}
-    for layer in layers:
-        if layer._in_network:
-            raise ArgumentError(f"{layer!r} already belongs to a network. Use layer.copy() for one with its weights.")
     paths = take_paths(layers)
     for layer, position in first_positions(layers).items():
-        name = layer.name if layer._has_own_name and layer.name else paths.get(layer, str(position))
+        layer._last_path = paths.get(layer, layer._last_path)
+        if layer._has_own_name:
+            name = str(layer.name)
+        else:  # paths from two earlier networks may clash
+            name = layer._last_path if layer._last_path and layer._last_path not in named else str(position)
         if name in named:
             raise ArgumentError(f"Two layers are named {name!r}.")
-        layer._name, named[name] = name, layer
+        named[name] = layer
+        if not layer._in_network:
+            layer._name = name
     return named
 
 

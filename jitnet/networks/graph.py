@@ -63,6 +63,7 @@ class Graph(Network):
 
     def _options(self) -> dict[str, Any]:
         labels = {node: f"input:{position}" for position, node in enumerate(self._inputs)}
+        names = self._names
         specs: list[dict[str, Any]] = []
         seen: set[Layer] = set()
         for node in self._nodes:
@@ -71,11 +72,11 @@ class Graph(Network):
                     labels[node] = f"op:{len(specs)}"
                     spec = {**calls.to_spec(node), "name": labels[node]}
                 elif node.layer in seen:
-                    labels[node] = f"{node.layer.name}:{len(specs)}"
-                    spec = {"reuse": node.layer.name, "name": labels[node]}
+                    labels[node] = f"{names[node.layer]}:{len(specs)}"
+                    spec = {"reuse": names[node.layer], "name": labels[node]}
                 else:
-                    labels[node] = str(node.layer.name)
-                    spec = {**to_spec(node.layer), "name": labels[node]}
+                    labels[node] = names[node.layer]
+                    spec = {**to_spec(node.layer, names), "name": labels[node]}
                 seen.add(node.layer)
                 specs.append({**spec, "from": [labels[source] for source in node.inputs]})
         inputs = {labels[node]: node.shape for node in self._inputs}

@@ -1,5 +1,6 @@
 """What the rest of jitnet asks of a network."""
 
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,32 +21,41 @@ from jitnet.networks.probabilities import probability_link
 
 
 class Internals:
-    """`internals_of(net)`. It is no part of the released interface, and may change with the engine."""
+    """`internals_of(net)`. It is no part of the released interface, and may change with the engine.
 
-    def __init__(
-        self, timeline: Timeline, parameters: dict[str, Parameter], links: list[str | None], seed: int
-    ) -> None:
-        self.seed = seed
-        self.timeline = timeline  # the graph that runs, with nested networks and shorthands expanded
-        self.parameters = parameters  # by their keys in the state dict
+    Attributes:
+        timeline: The graph of primitives that runs, and which of its values are sequences.
+        parameters: Each parameter once, by its first key in the state dict.
+        links: For each output, how the training loss made probabilities of it.
+        random_state: Counts the training passes, so that each has its own dropout masks.
+        recipe: How `jitnet train` got from raw files to the inputs, and back from the outputs.
+    """
+
+    store: ParameterStore
+
+    def __init__(self, links: list[str | None], seed: int) -> None:
+        self.links, self.seed, self.random_state = links, seed, 0
+        self.recipe: dict[str, Any] | None = None
+
+    def set_graph(self, timeline: Timeline, parameters: Iterable[tuple[str, Parameter]]) -> None:
+        first_keys: dict[Parameter, str] = {}
+        for key, parameter in parameters:
+            first_keys.setdefault(parameter, key)
+        self.timeline, self.parameters = timeline, {key: parameter for parameter, key in first_keys.items()}
         self.input_shapes: list[Shape] = [node.shape for node in timeline.inputs]
         self.output_shapes: list[Shape] = [node.shape for node in timeline.outputs]
         self.index_limits = assembly.index_limits(timeline.inputs, timeline.outputs)
-        self.links = links  # how the training loss made probabilities of each output
-        self.random_state = 0  # counts training passes, for dropout
-        self.recipe: dict[str, Any] | None = None  # how `jitnet train` got from raw files to it and back
 
     def move_into(self, store: ParameterStore) -> None:
-        self.store, self.plans = store, Plans(store, self.timeline, self.seed)
-        self.flat = store.stretch_of(list(self.parameters.values()))  # its own weights and gradients in the store
+        if hasattr(self, "store"):
+            self.store.users.discard(self)
+        store.users.add(self)
+        self.store, self.plans, self.device = store, Plans(store, self.timeline, self.seed), store.device.name
+        self.flat = store.view_of(self.parameters.values())
         self._blends: PlanCache[Blend] = PlanCache(2)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value
-            for key, value in vars(self).items()
-            if key not in ("timeline", "store", "plans", "flat", "_blends")
-        }
+        return {key: getattr(self, key) for key in ("links", "seed", "random_state", "recipe", "device")}
 
     def blend(self, source: "Internals", share: float) -> None:
         with self._blends.borrow((source.flat, get_threads()), lambda: self._plan_blend(source)) as plan:
@@ -57,6 +67,10 @@ class Internals:
                 f"{each.store.dtype} on {each.store.device.name}",
                 *(f"{p.shape}" for p in each.parameters.values()),
                 "no more",
+                *(
+                    f"{key!r} stored with the axes {p.axes}"
+                    for key, p in zip(self.parameters, each.parameters.values(), strict=False)
+                ),
             ]
             for each in (self, source)
         )
@@ -65,7 +79,7 @@ class Internals:
                 raise ShapeError(
                     f"blend needs parameters alike, but this network has {mine} where the other has {theirs}."
                 )
-        return Blend(self.store, self.flat.values, source.flat.values)
+        return Blend(self.store, self.parameters.values(), source.parameters.values())
 
     def final_nodes(self) -> list[Node]:
         """What computes each output, with changes of shape looked through."""

@@ -47,6 +47,8 @@ def rebuild(path: PathLike, state_dict: dict[str, np.ndarray], contents: dict[st
         net = as_layer(contents.get("architecture", {}))
         if not isinstance(net, Network):
             raise FileFormatError("it does not describe a network")
+        if "tied" in contents:
+            net._tie(contents["tied"])
         take_weights(net, state_dict, contents)
         net._internals.recipe = dict(contents["recipe"]) if "recipe" in contents else None
     return net
@@ -63,4 +65,4 @@ def take_weights(net: Network, arrays: dict[str, np.ndarray], contents: dict[str
     except JitnetError as error:
         raise FileFormatError(f"its weights do not fit the architecture. {error}") from None
     net._internals.links = links
-    net.unfreeze()._internals.store.set_frozen((own[key] for key in frozen if key in own), True)
+    net.unfreeze()._internals.store.set_frozen([own[key] for key in frozen if key in own], True)

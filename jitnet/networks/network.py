@@ -12,17 +12,17 @@ import numpy as np
 from jitnet import ops
 from jitnet.compiler.timeline import Timeline
 from jitnet.core import checks
-from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError, UnknownNameError
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, ShapeError, UnknownNameError
 from jitnet.core.registry import suggest
 from jitnet.engine.devices import device_named
-from jitnet.engine.parameters import Parameter, ParameterStore
+from jitnet.engine.parameters import Parameter
 from jitnet.engine.rounding import checked_precision
 from jitnet.ir.nodes import Node, in_order
 from jitnet.ir.primitive import TimeUse
 from jitnet.layers.base import Layer
 from jitnet.layers.module import LayerGroup
 from jitnet.layers.specs import to_spec
-from jitnet.networks import assembly, limits, state
+from jitnet.networks import assembly, limits, sharing, state
 from jitnet.networks.internals import Internals
 from jitnet.networks.probabilities import apply_link
 from jitnet.networks.stream import Stream
@@ -48,8 +48,6 @@ def require_network(net: Any) -> "Network":
 class Network(Layer):
     """Layers with their weights. Where there are several inputs or outputs, every method takes and gives lists."""
 
-    device: str
-
     def __init__(
         self,
         layers: dict[str, Layer],
@@ -62,26 +60,22 @@ class Network(Layer):
     ) -> None:
         super().__init__(name=name)
         self.dtype = assembly.as_dtype(dtype)
-        device_named(device)
         self.seed = int(np.random.default_rng().integers(2**63)) if seed is None else checks.integer("seed", seed, 0)
         self._nodes = in_order([*inputs, *outputs])  # first, so that pickle meets each node before its users
-        self._inputs = list(inputs)
-        self._outputs = list(outputs)
-        self._layers = layers
+        self._inputs, self._outputs, self._layers = list(inputs), list(outputs), layers
         self._layer_count = limits.count_layers(self._nodes)
-        for layer in layers.values():
-            if isinstance(layer, Network) and layer.dtype != self.dtype:
-                raise ArgumentError(f"The network {layer.name!r} is {layer.dtype}, but this one is {self.dtype}.")
+        self._require_like_shared(device_named(device).name)
 
         fresh = assembly.make_parameters(self._nodes)
         assembly.choose_layouts(self._nodes)
         limits.require_room(fresh, self.dtype)
         links = [y.layer._internals.links[0] if isinstance(y.layer, Network) else None for y in outputs]
-        self._internals: Internals = Internals(self._timeline(), dict(self._named_parameters()), links, self.seed)
+        self._internals: Internals = Internals(links, self.seed)
+        self._expand()
         if self._internals.timeline.is_open:
-            mend = "Give the input a fixed length."
-            self._internals.timeline.require(TimeUse.ALL_STEPS, "Sequences of any length", mend)
-        self._move_to(device)
+            hint = "Give the input a fixed length."
+            self._internals.timeline.require(TimeUse.ALL_STEPS, "Sequences of any length", hint)
+        self._settle(device, has_layout=False)
         rng = np.random.default_rng(self.seed)
         for parameter in fresh:
             parameter.initialize(rng)
@@ -89,34 +83,44 @@ class Network(Layer):
             layer._in_network = True
         self._internals.random_state = int(rng.integers(2**62))
 
-    def _timeline(self) -> Timeline:
-        return Timeline(self._inputs, assembly.expanded(self._outputs))
+    def _require_like_shared(self, device: str) -> None:
+        for name, layer in self._layers.items():
+            if isinstance(layer, Network):
+                if layer.dtype != self.dtype:
+                    raise ArgumentError(f"The network {name!r} is {layer.dtype}, but this one is {self.dtype}.")
+                continue
+            for store in filter(None, (each.store for _, each in layer._named_parameters())):
+                if store.users and (store.dtype != self.dtype or store.device.name != device):
+                    raise ArgumentError(
+                        f"Layer {name!r} is shared with another network, so this one needs the same dtype="
+                        f'"{store.dtype}" and device="{store.device.name}". Use layer.copy() for separate weights.'
+                    )
 
-    def _move_to(self, device: str) -> None:
-        self._move_into(ParameterStore(list(self._internals.parameters.values()), self.dtype, device_named(device)))
+    def _expand(self) -> None:
+        self._internals.set_graph(Timeline(self._inputs, assembly.expanded(self._outputs)), self._named_parameters())
+
+    def _networks(self) -> list["Network"]:
+        """This network, and then all that are nested in it."""
+        return [self, *(layer for _, layer in self._named_layers() if isinstance(layer, Network))]
+
+    def _settle(self, device: str, *, has_layout: bool) -> None:
+        networks = [each._internals for each in self._networks()]
+        sharing.settle(networks, self.dtype, device_named(device), has_layout=has_layout)
+
+    @property
+    def device(self) -> str:
+        return self._internals.device
 
     def to(self, device: str) -> Self:
-        """Move to "cpu" or "cuda", in place. Trainers and optimizers follow."""
-        if device_named(device) is not self._internals.store.device:
-            if self._in_network:
-                raise StateError("This network shares its weights with the one around it. Move that one.")
-            has_gradients = self._internals.store.has_gradients
-            self._move_to(device)
-            if has_gradients:
-                self._internals.store.note_gradients()
+        """Move to "cpu" or "cuda", in place. Trainers, optimizers and networks that share its layers follow."""
+        if device_named(device).name != self.device:
+            self._settle(device, has_layout=True)
         return self
-
-    def _move_into(self, store: ParameterStore) -> None:
-        vars(self)["device"] = store.device.name
-        self._internals.move_into(store)
-        for layer in self._layers.values():
-            if isinstance(layer, Network):
-                layer._move_into(store)
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         self.__dict__.update(attributes)
-        self._internals.timeline = self._timeline()
-        self._move_to(self.device)
+        self._expand()
+        self._settle(self.device, has_layout=True)
 
     # Structure
 
@@ -150,6 +154,11 @@ class Network(Layer):
     def __iter__(self) -> Iterator[Layer]:
         return iter(self.layers)
 
+    @property
+    def _names(self) -> dict[Layer, str]:
+        """A shared layer without a name of its own may have another one in each network."""
+        return {layer: name for name, layer in self._layers.items()}
+
     def _named_layers(self) -> Iterator[tuple[str, Layer]]:
         for name, layer in self._layers.items():
             yield name, layer
@@ -162,7 +171,7 @@ class Network(Layer):
 
     def summary(self) -> Summary:
         """A table of the layers with their output shapes and parameter counts, as text to print."""
-        return summarize(self._nodes)
+        return summarize(self._nodes, self._names)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self._layers)} layers)"
@@ -176,7 +185,7 @@ class Network(Layer):
 
     def _set_frozen(self, names: Sequence[str | int], frozen: bool) -> Self:
         layers = [self[name] for name in names] or [self]
-        self._internals.store.set_frozen((each for layer in layers for _, each in layer._named_parameters()), frozen)
+        self._internals.store.set_frozen([each for layer in layers for _, each in layer._named_parameters()], frozen)
         return self
 
     def up_to(self, name: str | int) -> "Network":
@@ -186,20 +195,19 @@ class Network(Layer):
         twin = copy.deepcopy(self)
         last = twin[name]
         ends = [node for node in twin._nodes if node.layer is last]
-        for layer in twin:
-            layer._in_network, layer._has_own_name = False, True  # so that the keys of the state dict stay
+        for key, layer in twin._layers.items():
+            layer._name, layer._has_own_name = key, True  # so that the keys of the state dict stay
         part = twin._ending_at(ends)
         links = dict(zip(twin._outputs, twin._internals.links, strict=True))
         part._internals.links = [links.get(end, own) for end, own in zip(ends, part._internals.links, strict=False)]
-        return part
+        return part.copy()  # which leaves the later layers' weights behind
 
     def astype(self, dtype: Any) -> Self:
         """An independent copy in "float32" or "float64"."""
         twin = self.copy()
-        for layer in (twin, *dict(twin._named_layers()).values()):
-            if isinstance(layer, Network):
-                vars(layer)["dtype"] = assembly.as_dtype(dtype)
-        twin.__setstate__({})
+        for network in twin._networks():
+            vars(network)["dtype"] = assembly.as_dtype(dtype)
+        twin._settle(twin.device, has_layout=True)
         return twin
 
     @abstractmethod
@@ -268,10 +276,12 @@ class Network(Layer):
 
     def backward(self, dout: Any, accumulate: bool = False) -> Any:
         """From the gradient of the latest `forward`'s output, work out the parameters' and return the input's."""
-        earlier = self._internals.flat.gradients.copy() if accumulate else None
+        flat = self._internals.flat
+        earlier = flat.gradients.copy() if accumulate else None
         results = self._internals.plans.backward(dout, self._internals.output_shapes)
         if earlier is not None:
-            self._internals.flat.gradients[...] += earlier
+            for part in flat.parts:
+                flat.gradients[part] += earlier[part]
             self._internals.store.note_unlisted_gradients()
         return one_or_list(results)
 
@@ -279,7 +289,7 @@ class Network(Layer):
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of all parameters and statistics, with PyTorch's keys and layouts."""
-        return state.copies_of(self._internals.parameters, "value")
+        return state.copies_of(dict(self._named_parameters()), "value")
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any] | PathLike, strict: bool = True, *, channels_last: bool = False
@@ -294,9 +304,10 @@ class Network(Layer):
             is_foreign = metadata.get("format") != "jitnet"
         else:
             is_foreign = state.is_from_pytorch(state_dict)
+        parameters = dict(self._named_parameters())
         if not checks.flag("channels_last", channels_last) and is_foreign:
-            state.require_pytorch_order(self._internals.timeline.nodes, self._internals.parameters, state_dict)
-        skipped = state.assign(self._internals.parameters, "value", state_dict, strict)
+            state.require_pytorch_order(self._internals.timeline.nodes, parameters, state_dict)
+        skipped = state.assign(parameters, "value", state_dict, strict)
         self._internals.store.note_new_weights()
         return skipped
 
@@ -322,9 +333,23 @@ class Network(Layer):
     def _description(self) -> dict[str, Any]:
         """Everything but the weights, as JSON can hold it."""
         frozen = [key for key, parameter in self._named_parameters() if parameter.frozen]
-        return {"architecture": to_spec(self), "links": self._internals.links, "frozen": frozen} | (
-            {"recipe": self._internals.recipe} if self._internals.recipe else {}
-        )
+        first_keys = {parameter: key for key, parameter in self._internals.parameters.items()}
+        tied = {key: first_keys[each] for key, each in self._named_parameters() if key != first_keys[each]}
+        optional = {"recipe": self._internals.recipe, "tied": tied}
+        description = {"architecture": to_spec(self), "links": self._internals.links, "frozen": frozen}
+        return description | {key: value for key, value in optional.items() if value}
+
+    def _tie(self, tied: Mapping[str, str]) -> None:
+        """Put the parameter of each value in the place of its key's. A file describes nested networks one by one."""
+        parameters = dict(self._named_parameters())
+        replacements = {parameters[key]: parameters[first] for key, first in tied.items()}
+        if any((a.shape, a.axes, a.is_sparse) != (b.shape, b.axes, b.is_sparse) for a, b in replacements.items()):
+            raise ShapeError("its tied parameters are not alike.")
+        for _, layer in self._named_layers():
+            layer._parameters = {key: replacements.get(each, each) for key, each in layer._parameters.items()}
+        for network in self._networks():
+            network._expand()
+            network._internals.move_into(network._internals.store)
 
     def save(self, path: PathLike) -> None:
         """Write the architecture and the weights to one safetensors file, which `jitnet.load` reads."""

@@ -56,7 +56,7 @@ class Plans:
 
     def key(self) -> Hashable:
         """Changes whenever earlier plans for this network stop being right."""
-        return self._store, self._store.freezes, get_threads(), winograd.is_allowed()
+        return self._store, self._store.frozen, get_threads(), winograd.is_allowed()
 
     def prediction(
         self, capacity: int, steps: int | None, precision: str = "full", *, carries: bool = False, room: int = 0

@@ -65,9 +65,9 @@ class Sequential(Network):
         return list(self._chain)
 
     def _options(self) -> dict[str, Any]:
-        first = assembly.first_positions(self._chain)
+        first, names = assembly.first_positions(self._chain), self._names
         specs = [
-            to_spec(layer) if first[layer] == position else {"reuse": layer.name}
+            to_spec(layer, names) if first[layer] == position else {"reuse": names[layer]}
             for position, layer in enumerate(self._chain)
         ]
         return {"layers": specs, "input_shape": self.input_shape, "seed": self.seed, "dtype": self.dtype.name}

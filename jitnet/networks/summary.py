@@ -1,6 +1,6 @@
 """A network as a table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from jitnet.ir.nodes import Node
 from jitnet.layers.base import Layer
@@ -13,7 +13,7 @@ class Summary(str):
         return str(self)
 
 
-def summarize(nodes: Sequence[Node]) -> Summary:
+def summarize(nodes: Sequence[Node], layer_names: Mapping[Layer, str]) -> Summary:
     rows = [("Name", "Layer", "From", "Output", "Parameters")]
     names: dict[Node, str] = {}
     seen: set[Layer] = set()
@@ -29,7 +29,7 @@ def summarize(nodes: Sequence[Node]) -> Summary:
             rows.append((names[node], repr(node.layer), sources, str(node.shape), ""))
             continue
         count = sum(each.size for _, each in node.layer._named_parameters() if each.learned)
-        names[node] = str(node.layer.name)
+        names[node] = layer_names[node.layer]
         shown = "" if not count else "shared" if node.layer in seen else f"{count:,}"
         rows.append((names[node], repr(node.layer), sources, str(node.shape), shown))
         seen.add(node.layer)

@@ -142,9 +142,10 @@ class Fitting:
         if not tally.samples:
             return
         state.epochs += 1
-        self._runner.ranks.take_from_first(internals_of(run.net).flat.values)  # other hosts may have rounded otherwise
+        flat = internals_of(run.net).flat
+        self._runner.ranks.take_from_first(flat.values)  # other hosts may have rounded otherwise
         internals_of(run.net).store.note_new_weights()
-        if not all(map(math.isfinite, value_range(internals_of(run.net).flat.values))):
+        if not all(math.isfinite(end) for part in flat.parts for end in value_range(flat.values[part])):
             raise divergence(f"the weights are not finite after step {run.step} (epoch {run.epoch})")
         run.figures = tally.figures() | self._validate() | {"lr": run.lr}
         for name, value in run.figures.items():

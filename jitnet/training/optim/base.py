@@ -172,8 +172,14 @@ class Optimizer(CheckedOptions, ABC):
         inner = [
             _require_inner(each)._traced_settings() for each in self._per_layer.values() if isinstance(each, Optimizer)
         ]
+        parameters = internals_of(self._net).parameters
         return (
             internals_of(self._net).plans.key(),
+            *(
+                (key, steps)
+                for key, steps in self._state.missed.items()
+                if key in parameters and parameters[key].trainable
+            ),
             self._state,
             self._traced_settings(),
             self.clip_norm is None,

@@ -56,7 +56,7 @@ def optimizer_spec(optimizer: Optimizer, net: Network) -> dict[str, Any] | None:
         if not isinstance(given, Optimizer):
             return given
         per_layer = {
-            key if isinstance(key, str) else net[key].name: spec(each) for key, each in given.per_layer.items()
+            key if isinstance(key, str) else net._names[net[key]]: spec(each) for key, each in given.per_layer.items()
         }
         return OPTIMIZERS.spec_of(given, given._options() | {"lr": spec(given.lr), "per_layer": per_layer})
 

@@ -103,6 +103,7 @@ class Update:
         if optimizer.ema is not None:
             self._shares = plan.array(steps)
             add_blend(plan, self._shares, values, state.array(plan, "average", values.size))
+            plan.run_deferred()
 
     def _list_rows(self, plan: Plan, table: Parameter, gradient: np.ndarray) -> np.ndarray:
         """Where a gradient has been added up from several passes, the rows used are those that are not zero."""

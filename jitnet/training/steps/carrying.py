@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.core import checks
+from jitnet.core.compile import Kernel
 from jitnet.core.errors import ArgumentError
 from jitnet.core.ranks import Ranks
 from jitnet.engine.operands import HERE
@@ -82,15 +83,23 @@ class WindowPlan(StepPlan):
         assert plan.carry
         self.carry, self.scale = plan.carry, plan.array(1)
         self.scale[0] = 1
-        total, blocks = gradients if gathered is None else gathered, -(-gradients.size // copies.SUM_BLOCK)
+        total = gradients if gathered is None else gathered
+
+        def over_weights(kernel: Kernel, *arguments: Any) -> None:
+            """Call a kernel on the network's own parts of the flat arrays among the arguments."""
+            for part in internals_of(net).flat.parts:
+                given = (each[part] if each is gradients or each is gathered else each for each in arguments)
+                size = part.stop - part.start
+                plan.across(kernel, -(-size // copies.SUM_BLOCK), HERE, *given, work=4 * size)
+
         self.sensitivities = rtrl.Sensitivities(self.pipeline.compilation) if is_rtrl else None
 
         plan.new_section(plan.work)
         self._add_losses()
         if self._learns:
-            plan.across(losses.halt_if_huge, blocks, HERE, gradients, plan.counters, work=2 * gradients.size)
+            over_weights(losses.halt_if_huge, gradients, plan.counters)
         if gathered is not None:
-            plan.across(copies.add_blocks, blocks, HERE, gradients, gathered, work=4 * gradients.size)
+            over_weights(copies.add_blocks, gradients, gathered)
 
         plan.new_section(plan.work)
         if self.sensitivities:
@@ -102,9 +111,9 @@ class WindowPlan(StepPlan):
 
         plan.new_section(self.pipeline.compilation.work)
         if self.sensitivities:
-            plan.across(losses.halt_if_huge, blocks, HERE, total, plan.counters, work=2 * total.size)
+            over_weights(losses.halt_if_huge, total, plan.counters)
         if gathered is not None:
-            plan.across(copies.move_blocks, blocks, HERE, gathered, self.scale, gradients, work=4 * gradients.size)
+            over_weights(copies.move_blocks, gathered, self.scale, gradients)
         self._add_update(1, has_checked=True)
         self._pass_on, self._learn, self._learn_and_apply, self.apply = plan.link(
             joins=[(0, 2), (0, 1, 2), (0, 1, 2, 3), (3,)]

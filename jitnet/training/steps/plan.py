@@ -1,4 +1,4 @@
-"""What every way of making a step shares: its compiled graph, the weights of its losses, the ranks' sums and the counters."""
+"""What every kind of step shares: its compiled graph, the weights of its losses, the ranks' sums and the counters."""
 
 import time
 from collections.abc import Sequence
@@ -91,7 +91,8 @@ class StepPlan:
 
     def _add_up(self, totals: Sequence[np.ndarray], gradients: np.ndarray | None) -> bool:
         """Over the ranks, in place. The gradients are already divided by the whole batch's size. False if diverged."""
-        for array in (*totals, *([] if gradients is None else [gradients])):
+        own = [] if gradients is None else [gradients[part] for part in internals_of(self._net).flat.parts]
+        for array in (*totals, *own):
             self._ranks.add_up(array)
         return all(np.isfinite(each).all() for each in totals)
 

@@ -24,7 +24,8 @@ class Stepper(StepPlan):
     def _meet(self, batch: int, step: int) -> bool:
         gradients = internals_of(self._net).flat.gradients if self._learns else None
         if gradients is not None and not batch:
-            gradients.fill(0)
+            for part in internals_of(self._net).flat.parts:
+                gradients[part] = 0
         totals = [head.totals[step : step + 1] for head in self.pipeline.heads]
         return self._add_up(totals, gradients) or not self._learns
 
