@@ -14,6 +14,7 @@ import jitnet as jn
 from jitnet.engine import memory
 from jitnet.engine.operands import PerShard
 from jitnet.engine.plan import Plan
+from jitnet.engine.program import profiling
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
 TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
@@ -85,6 +86,12 @@ def guarded_memory():
     for raw in allocations:
         assert (raw[:GUARD_BYTES] == 0xFF).all(), "written before an array"
         assert (raw[-GUARD_BYTES:] == 0xFF).all(), "written after an array"
+
+
+def kernels_of(call):
+    with profiling() as programs:
+        call()
+    return {call.kernel for calls, _ in programs for call in calls}
 
 
 def small_classifier(**options):

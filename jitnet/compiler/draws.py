@@ -29,8 +29,9 @@ def with_shared_draws(outputs: Sequence[Node]) -> list[Node]:
         shared[node.op.draws] = first.op.draws
         if first.shape[:2] != node.shape[:2] and (shift or cutout):
             raise ShapeError(
-                f"Layer {layer.name!r}, {layer!r}, is used on images of {first.shape[:2]} and of {node.shape[:2]} pixels. "
-                "It cannot move them alike. Give it an image and its mask at one size, and unrelated images a layer each."
+                f"Layer {layer.name!r}, {layer!r}, is used on images of {first.shape[:2]} and of {node.shape[:2]} "
+                "pixels. It cannot move them alike. Give it an image and its mask at one size, and unrelated images a "
+                "layer each."
             )
 
     def with_key(node: Node, inputs: Sequence[Node]) -> Node:

@@ -142,7 +142,7 @@ class Plan:
         return next(tile for tile in self.tiles if tile.suits(neighbours, count, columns))
 
     def random_stream(self, key: Hashable) -> int:
-        """A number that selects random bits. Kernels draw the same bits for equal keys, and different bits otherwise."""
+        """A number that selects random bits. Kernels draw the same bits only for equal keys."""
         return self._random_streams.setdefault(key, len(self._random_streams) + 1)
 
     @property

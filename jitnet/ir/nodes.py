@@ -40,7 +40,7 @@ class Node(Operators):
 
     Attributes:
         dims: The sizes of all axes, including the batch.
-        shape: The shape of one sample, with None for a sequence's length. A value without a batch has all its axes here.
+        shape: The shape of one sample, with None for a sequence's length. Without a batch, it has all the axes.
         origin: The layer or the call that a primitive came from, for messages and profiles.
     """
 

@@ -190,7 +190,7 @@ def to_spec(node: Node) -> dict[str, Any]:
     if isinstance(node.op, Constant):
         return {"op": "constant", "value": node.op.value.tolist()}
     if type(node.op) is not OpCall:
-        raise ArgumentTypeError(f"A network that holds {node.op!r} cannot be saved. OpCall it in the loss function.")
+        raise ArgumentTypeError(f"A network that holds {node.op!r} cannot be saved. Call it in the loss function.")
     return {"op": node.op.function, **node.op.options}
 
 

@@ -130,7 +130,7 @@ class PythonLoss(LossTerms):
 class Weighted(Primitive):
     """A loss's terms times their weights. One kernel also gives the gradient, so `backward` needs no seed.
 
-    Its operands are the loss's two, a factor of the gradient for each step of a replay, and the weights if there are any.
+    Its operands are the loss's two, a factor of the gradient for each step of a replay, and any weights.
     """
 
     loss: LossTerms

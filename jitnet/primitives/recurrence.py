@@ -42,7 +42,7 @@ _LENGTHS = 5  # the position of that operand, or of the first state
 class Recurrence(Primitive):
     """Its operands are x, four weights, and for padded sequences the lengths. It gives every step's output or the last.
 
-    With lengths, in a plan that carries state, it goes on from where the last replay ended. Otherwise it starts at zero.
+    With lengths, in a plan that carries state, it goes on from where the last replay ended. Otherwise it starts at 0.
     """
 
     units: int
@@ -174,7 +174,7 @@ class _CellLoop:
 
     def backward(self, at: Site, dy: Tensor) -> Tensor | None:
         plan, op, cell, (h, c) = self._plan, self._op, self._op.cell, self.state
-        # The loop turns the last state's gradients into the first's in place, and what it is given may have other readers.
+        # The loop turns the last state's gradients into the first's in place, and they may have other readers.
         given_state = at.operands[_LENGTHS:-2] or ([] if op.returns_sequence else [dy])
         zeros = [plan.zeros(part.shape) for part in (h, c)[len(given_state) :]]
         self.first_gradient[:] = *map(plan.copy, given_state), *zeros

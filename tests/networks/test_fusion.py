@@ -8,10 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jitnet as jn
-from jitnet.engine.program import profiling
 from jitnet.kernels import behind_pooling, group_norm, norms
 from tests.layers.cases import WIDTHS, compare_with_reference
-from tests.support import assert_close, guarded_memory, random_values, randomize
+from tests.support import assert_close, guarded_memory, kernels_of, random_values, randomize
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -76,12 +75,6 @@ def test_a_layer_used_twice_adds_up_its_gradients(make):
     layer = make()
     net = jn.Sequential([layer, "relu", jn.MaxPool2D(2), layer], (16, 16, 6), dtype="float64")
     compare_with_reference(net, 9, False)
-
-
-def kernels_of(call):
-    with profiling() as programs:
-        call()
-    return {call.kernel for calls, _ in programs for call in calls}
 
 
 @pytest.mark.parametrize("batch", [1, 9])

@@ -73,7 +73,7 @@ def test_a_generator_is_trained_through_a_critic_as_in_pytorch():
     for ours, expected in zip(both.state_dict().values(), theirs, strict=True):
         assert_close(ours, expected.detach().numpy())
     assert list(both.state_dict())[2] == "1.weight"
-    assert list(critic.state_dict())[0] == "0.weight"
+    assert next(iter(critic.state_dict())) == "0.weight"
 
 
 @pytest.mark.parametrize("optimizer", [lambda: jn.Adam(0.01, ema=0.9), lambda: jn.Muon(0.01, accumulate=2, ema=0.5)])

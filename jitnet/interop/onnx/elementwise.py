@@ -1,8 +1,8 @@
 """Element-wise functions in ONNX's operations. Truth is 1 or 0 there too.
 
 Runtimes make ONNX's Sigmoid, Elu, Selu and HardSigmoid, and any sum such as 1 + Erf, accurate only next to 1. A small
-result would lose its digits, so those are avoided. GELU and SiLU are the exceptions: runtimes fuse their usual forms, and
-exact tails would make a transformer about twice as slow.
+result would lose its digits, so those are avoided. GELU and SiLU are the exceptions: runtimes fuse their usual forms,
+and exact tails would make a transformer about twice as slow.
 """
 
 import inspect

@@ -54,7 +54,7 @@ def _convolution(
 
 
 def _convolved(x: Value, weight: Value, options: dict[str, Any]) -> Value:
-    """With any weight. Where the tensor's first axis holds several images of each sample, a kernel of 1 slides over them."""
+    """With any weight. If the first axis holds several images of each sample, a kernel of 1 slides over them."""
     for axis in range(1, x.rank):
         x = single(x, axis)[0]
     for axis in range(weight.rank):

@@ -88,7 +88,7 @@ class WindowPlan(StepPlan):
         def over_weights(kernel: Kernel, *arguments: Any) -> None:
             """Call a kernel on the network's own parts of the flat arrays among the arguments."""
             for part in internals_of(net).flat.parts:
-                given = (each[part] if each is gradients or each is gathered else each for each in arguments)
+                given = (each[part] if each is gradients or each is total else each for each in arguments)
                 size = part.stop - part.start
                 plan.across(kernel, -(-size // copies.SUM_BLOCK), HERE, *given, work=4 * size)
 

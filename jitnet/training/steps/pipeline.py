@@ -45,8 +45,8 @@ class Pipeline:
     """
 
     def __init__(
-        self, store: ParameterStore, capacity: int, steps: int | None, objective: Objective, like: Samples, ranks: Ranks,
-        *, learns: bool, keeps: bool, most_steps: int = _MOST_STEPS, **options: Any,
+        self, store: ParameterStore, capacity: int, steps: int | None, objective: Objective, like: Samples,
+        ranks: Ranks, *, learns: bool, keeps: bool, most_steps: int = _MOST_STEPS, **options: Any,
     ) -> None:  # fmt: skip
         graph, count, given = padded_to(like.graph.timeline, steps), len(like.targets), dict[int, Node]()
 
