@@ -29,6 +29,8 @@ def members_of(cls):
         for method in filter(inspect.isfunction, vars(base).values()):
             if inspect.unwrap(method).__code__.co_filename.endswith(".py"):
                 names |= set(re.findall(r"\bself\.(\w+)(?=[\w., ]*(?::.*)? = )", inspect.getsource(method)))
+    if cls is jn.Input:
+        names -= {"described", "dims", "has_batch", "op", "origin", "with_inputs"}  # which are the compiler's
     options = () if cls is jn.Run else inspect.signature(cls).parameters
     return {name for name in names if not name.startswith("_") and name not in options}
 

@@ -45,14 +45,14 @@ class LinearModel:
 
     sizes: list[int]  # of the categories, which are one-hot
     mean: np.ndarray
-    weights: np.ndarray
-    bias: np.ndarray
+    weights: np.ndarray  # whose last row is the intercept
     target: Target
     floor: float | None = None  # if it predicts the values themselves for a target that is encoded as logarithms
 
     def __call__(self, x: Node) -> Node:
         features = ops.reshape(OneHot(self.sizes)(x) if self.sizes else x, (-1, len(self.mean)))
-        y = (features - fixed(self.mean)) @ fixed(self.weights) + fixed(self.bias)
+        # Runtimes add a bias at different points of the sum. As its last term, the intercept is rounded alike in all.
+        y = ops.concatenate([features - fixed(self.mean), ops.ones_like(features[:, :1])], 1) @ fixed(self.weights)
         if self.target.classifies:
             return ops.log_softmax(y)
         return y if self.floor is None else ops.log(ops.maximum(y, self.floor)) / self.target.scale[0]
@@ -80,7 +80,7 @@ def fit_linear(data: Problem, rows: np.ndarray) -> list[LinearModel]:
     x = np.c_[(x - mean) / spread, np.ones(len(x))]
 
     def model(weights: np.ndarray, floor: float | None = None) -> LinearModel:
-        return LinearModel(sizes, mean, weights[:-1] / spread[:, None], weights[-1], target, floor)
+        return LinearModel(sizes, mean, weights / np.r_[spread, 1][:, None], target, floor)
 
     def ridge(y: np.ndarray) -> np.ndarray:
         weights, _ = linear.ridge(x, y - y.mean(), linear.two_stretches(len(x)))

@@ -49,6 +49,22 @@ def test_a_model_trains_as_without(name):
 
 
 @small
+def test_blocks_that_share_a_plan_each_go_backward_with_their_own_filters():
+    """These sizes take Winograd's method, whose forward pass transforms the filters."""
+
+    def make():
+        blocks = nn.ModuleList(nn.Sequential(nn.Conv2d(64, 64, 3, padding=1), nn.Tanh()) for _ in range(2))
+        return Model(lambda m, x: m.blocks[1](m.blocks[0](x)), blocks=blocks)
+
+    def script(m):
+        x = noise(4, 64, 16, 16, requires_grad=True)
+        m.blocks[1](m.blocks[0](x)).sum().backward()
+        return x.grad, [each.grad for each in m.parameters()]
+
+    compare(make, script)
+
+
+@small
 @pytest.mark.parametrize("is_large", [False, True])
 @pytest.mark.parametrize("shape", [(20,), (3, 20), (50, 20), (2, 30, 20)])
 def test_dense_weights_are_read_where_they_lie(shape, is_large, monkeypatch):

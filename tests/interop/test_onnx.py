@@ -121,11 +121,22 @@ def test_an_index_that_predict_refuses_stops_the_run(name, tmp_path):
 
 
 def test_a_layer_of_your_own_is_named(tmp_path):
+    class Own(jn.CustomLayer):
+        def forward(self, x, training):
+            return x, None
+
+        def backward(self, saved, dy):
+            return dy, {}
+
+    with pytest.raises(jn.ConversionError, match=r"Layer '1', Own\(\)"):
+        jn.export_onnx(jn.Sequential([jn.ReLU(), Own()], 3), tmp_path / "net.onnx")
+
+
+def test_a_subclass_of_a_built_in_layer_is_exported(tmp_path):
     class Own(jn.Dense):
         pass
 
-    with pytest.raises(jn.ConversionError, match=r"Layer '1', Own\(2\)"):
-        jn.export_onnx(jn.Sequential([jn.ReLU(), Own(2)], 3), tmp_path / "net.onnx")
+    assert_exports(jn.Sequential([jn.ReLU(), Own(2)], 3), tmp_path, [np.random.default_rng(0).normal(size=(2, 3))])
 
 
 def test_pooling_gives_its_winners_only_to_an_unpooling(tmp_path):

@@ -55,7 +55,7 @@ def test_backward_refuses_weights_that_were_assigned_since_forward(made):
 def test_a_write_that_would_be_lost_is_refused(made):
     net, weight = made
     held = weight.value
-    outer = jn.Sequential([net, jn.Tanh()], 48)
+    outer = jn.Sequential([net, jn.Dense(2, bias=False)], 48)
     with pytest.raises(ValueError, match="read-only"):
         held[...] = 0
     weight.value[...] = 0

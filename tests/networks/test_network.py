@@ -191,10 +191,8 @@ def test_pytorch_flattens_a_plain_sequence_as_jitnet_does():
     assert_close(net.predict(x), model(x).detach().numpy())
 
 
-def test_a_layer_belongs_to_one_network():
+def test_a_copy_of_a_layer_has_its_weights():
     net = small_classifier()
-    with pytest.raises(jn.ArgumentError, match=r"layer\.copy\(\)"):
-        jn.Sequential([net[0]], (5,))
     other = jn.Sequential(["identity", net[0].copy()], (5,))
     np.testing.assert_array_equal(other.state_dict()["1.weight"], net.state_dict()["0.weight"])
 

@@ -20,6 +20,7 @@ class Formats:
 
     numbers: dict[Place, str] = field(default_factory=dict)
     merged: list[tuple[Place, Place]] = field(default_factory=list)  # first and last cells, in OpenDocument only
+    is_open_document: bool = False
 
 
 def read_formats(path: PathLike, sheet: str) -> Formats | None:
@@ -90,7 +91,7 @@ def _excel_formats(archive: zipfile.ZipFile, sheet: str) -> Iterator[tuple[Place
 
 
 def _open_document_formats(archive: zipfile.ZipFile, sheet: str) -> Formats:
-    found, row, is_wanted = Formats(), 0, False
+    found, row, is_wanted = Formats(is_open_document=True), 0, False
     with archive.open("content.xml") as part:
         for event, element in ElementTree.iterparse(part, ("start", "end")):
             if (event, _local(element.tag)) == ("start", "table"):

@@ -81,7 +81,7 @@ def _sheet_name(path: PathLike, book: Any, wanted: str | None) -> tuple[str, str
             raise UnknownNameError(f"{path} has no sheet {wanted!r}. {suggest(wanted, names)}")
         return found[0], ""
     for name in (each.name for each in sheets if each.visible == SheetVisibleEnum.Visible):
-        if book.get_sheet_by_name(name).height > 1:
+        if book.get_sheet_by_name(name, load_merged_cells=False).height > 1:
             remark = f"the sheet {name!r} of {len(names)}, unless you name another with --sheet"
             return name, remark if len(names) > 1 else ""
     raise FileFormatError(f"{path} has no sheet with rows of data.")
@@ -94,18 +94,19 @@ def _open_sheet(path: PathLike, wanted: str | None) -> _Sheet:
         with explained("read", path), open(path, "rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         name, remark = _sheet_name(path, book, wanted)
-        sheet, found = book.get_sheet_by_name(name), read_formats(path, name)
+        formats = (found := read_formats(path, name)) or Formats()
+        sheet = book.get_sheet_by_name(name, load_merged_cells=not formats.is_open_document)
     except (CalamineError, zipfile.BadZipFile, ParseError) as error:
         raise FileFormatError(
             f"{path} cannot be read as a workbook ({error}). If it is a zip archive, unpack it."
         ) from None
-    (top, left), formats = sheet.start or (0, 0), found or Formats()
+    top, left = sheet.start or (0, 0)
     rows: list[list[_Cell]] = [[""] * sheet.width for _ in range(top)]
     for down, row in enumerate(sheet.to_python(), top):
         rows.append([_cell(value, formats.numbers.get((down, across))) for across, value in enumerate(row, left)])
     merged = [
         ((first[0], first[1] - left), (last[0], last[1] - left))
-        for first, last in sheet.merged_cell_ranges or formats.merged
+        for first, last in (formats.merged if formats.is_open_document else sheet.merged_cell_ranges or ())
         if first[0] < len(rows) and 0 <= first[1] - left < sheet.width
     ]
     return _Sheet(f"{path}, sheet {name!r}", remark, rows, merged, found is not None)

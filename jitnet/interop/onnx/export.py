@@ -42,8 +42,7 @@ def _add_bare(g: OnnxGraph, net: Network) -> dict[str, str]:
     for name, x, limit in zip(
         _numbered("input", net._input_count), timeline.inputs, internals_of(net).index_limits, strict=True
     ):
-        value = g.input(name, x.shape, is_integer=limit is not None or x.dtype is DType.INT64)
-        inputs.append(g.as_integers(value) if x.dtype is DType.INT64 else value)
+        inputs.append(g.input(name, x.shape, is_integer=limit is not None or x.dtype is DType.INT64))
     if takes_lengths(internals_of(net).timeline):
         outputs = add_network_with_lengths(g, net, inputs, _numbered("lengths", len(inputs)))
     else:

@@ -139,8 +139,8 @@ class OnnxGraph:
             self._integer_inputs.add(name)
         return name
 
-    def network_input(self, value: str) -> str:
-        """Integers become floats like everything else. Each branch casts them itself, or onnxruntime warns."""
+    def floats_of(self, value: str) -> str:
+        """For indices that the file takes as integers. Each branch casts them itself, or onnxruntime warns."""
         if value not in self._integer_inputs:
             return value
         self._integers[floats := self.as_floats(value)] = value

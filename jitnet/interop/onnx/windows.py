@@ -27,15 +27,20 @@ CHANNELS_FIRST = (
 
 def write_channels_first(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
     rank = len(node.dims)
-    y = _write(g, node, _channels_first(g, inputs[0], rank), inputs[1:])
-    return g("Transpose", y, perm=[0, *range(2, rank), 1])
+    return _channels_last(g, _write(g, node, _channels_first(g, inputs[0], rank), inputs[1:]), rank)
 
 
-def write_winners(g: OnnxGraph, pooled: Node, x: str) -> str:
-    """They count the cells of the whole batch, with the channels first. Without them, runtimes pool much faster."""
-    if not isinstance(pooled.op.window, Window):
+def write_with_winners(g: OnnxGraph, pooled: Node, x: str) -> tuple[str, str]:
+    """Winners count the cells of the whole batch, with the channels first. Without them, runtimes pool much faster."""
+    if not (isinstance(pooled.op, MaxPool) and isinstance(pooled.op.window, Window)):
         raise ConversionError(f"There is no way to write the gradient of {pooled.described()} in ONNX.")
-    return g.several(2, "MaxPool", _channels_first(g, x, len(pooled.dims)), **_geometry(pooled.op.window))[1]
+    rank = len(pooled.dims)
+    y, winners = g.several(2, "MaxPool", _channels_first(g, x, rank), **_geometry(pooled.op.window))
+    return _channels_last(g, y, rank), winners
+
+
+def _channels_last(g: OnnxGraph, x: str, rank: int) -> str:
+    return g("Transpose", x, perm=[0, *range(2, rank), 1])
 
 
 def _channels_first(g: OnnxGraph, x: str, rank: int) -> str:

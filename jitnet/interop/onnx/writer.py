@@ -8,8 +8,8 @@ from jitnet.interop.onnx.elementwise import decomposition
 from jitnet.interop.onnx.graph import OnnxGraph
 from jitnet.interop.onnx.primitives import write_primitive
 from jitnet.interop.onnx.recurrence import write_recurrence
-from jitnet.interop.onnx.windows import CHANNELS_FIRST, write_channels_first, write_winners
-from jitnet.ir.nodes import Node, in_order
+from jitnet.interop.onnx.windows import CHANNELS_FIRST, write_channels_first, write_with_winners
+from jitnet.ir.nodes import DType, Node, in_order
 from jitnet.ir.primitive import Output
 from jitnet.ir.rewriting import Rewriter
 from jitnet.networks.internals import internals_of
@@ -30,9 +30,15 @@ def add_network(g: OnnxGraph, net: Network, inputs: Sequence[str]) -> list[str]:
 def add_graph(g: OnnxGraph, outputs: Sequence[Node], inputs: Mapping[Node, str]) -> list[str]:
     for rules in ([*simplify.rules_for(training=False, device=None), _decompose], [_bias_into_convolution]):
         outputs = list(map(Rewriter(rules, outputs), outputs))
-    values = dict(inputs)
-    for node in in_order(outputs, values, _operands):
-        values[node] = _write(g, node, [values[source] for source in _operands(node)])
+    nodes = in_order(outputs, inputs, _operands)
+    values = {node: name if node.dtype is DType.INT64 else g.floats_of(name) for node, name in inputs.items()}
+    winners = {node.inputs[0]: node for node in nodes if isinstance(node.op, Output)}
+    for node in nodes:
+        operands = [values[source] for source in _operands(node)]
+        if node in winners:
+            values[node], values[winners[node]] = write_with_winners(g, node, *operands)
+        elif node not in values:
+            values[node] = _write(g, node, operands)
     return [values[node] for node in outputs]
 
 
@@ -53,10 +59,8 @@ def _bias_into_convolution(node: Node, graph: Rewriter) -> Node | None:
 
 
 def _operands(node: Node) -> Sequence[Node]:
-    """A recurrence's weights are rearranged before they are written, and winners come from a pooling of their own."""
-    if isinstance(node.op, Recurrence):
-        return node.inputs[:1] + node.inputs[5:]
-    return node.inputs[0].inputs if isinstance(node.op, Output) else node.inputs
+    """A recurrence's weights are rearranged before they are written."""
+    return node.inputs[:1] + node.inputs[5:] if isinstance(node.op, Recurrence) else node.inputs
 
 
 def _write(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
@@ -67,8 +71,6 @@ def _write(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
             )
         case Recurrence():
             return write_recurrence(g, node, *inputs)
-        case Output():
-            return write_winners(g, node.inputs[0], *inputs)
         case Lookup():  # Gather would count a negative index from the end
             rows, message = g.as_integers(inputs[0]), f"The indices of {node.described()} must not be negative."
             return g("Gather", inputs[1], g.checked(rows, g("GreaterOrEqual", rows, 0), message, zero=0))
