@@ -87,7 +87,7 @@ def cross_entropy(
         weight, loss = weight_of(weights, row, rows), real(0)
         for i in range(start, stop, team):
             logarithm = logits.flat[i] - largest - normalizer
-            target = each + own if i - row * classes == labels.flat[row] else each
+            target = each + own if i - row * classes == int(labels.flat[row]) else each
             loss -= target * logarithm if target else real(0)
             gradient.flat[i] = weight * scales[here[STEP]] * (math.exp(logarithm) - target)
         loss = team_sum(loss, logits, team)
