@@ -13,11 +13,11 @@ from jitnet.benchmarks.harness.machine import describe_machine, is_installed
 from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.reading import as_indices
 from jitnet.data.tables.table import Table
-from jitnet.runs.config import Config, checked
+from jitnet.runs.config.schema import Config, checked
 from jitnet.runs.folder import run_name
 from jitnet.runs.problem import Problem
 from jitnet.runs.run import train_in_memory
-from jitnet.runs.table_columns import missing_targets, read_table, read_target
+from jitnet.runs.tables.columns import missing_targets, read_table, read_target
 
 RIVALS = {"LightGBM": "lightgbm", "CatBoost": "catboost"}
 _TEST_SHARE = 0.2

@@ -16,7 +16,7 @@ from jitnet.core.errors import JitnetError
 from jitnet.core.messages import discard
 from jitnet.core.version import VERSION
 from jitnet.products.winograd import set_winograd
-from jitnet.runs.output import printable
+from jitnet.runs.safe_text import printable
 
 
 class _Commands(click.Group):

@@ -38,10 +38,10 @@ def predict(
     MODEL is a model file or a run folder. DATA is one or more files or folders, which are taken in order.
     """
     from jitnet.runs.folder import model_file
-    from jitnet.runs.model import load_model, text_style
-    from jitnet.runs.output import printable
-    from jitnet.runs.predictions import predictions_as_csv
-    from jitnet.runs.remarks import Remarks
+    from jitnet.runs.predict.csv_output import predictions_as_csv
+    from jitnet.runs.predict.data_notes import Remarks
+    from jitnet.runs.predict.model import load_model, text_style
+    from jitnet.runs.safe_text import printable
 
     _refuse_to_replace(out, model_file(model), *data)
     loaded = load_model(model)
@@ -65,9 +65,9 @@ def predict(
 def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads: int | None, **style: Any) -> None:
     """Print the model's loss and metrics on DATA, which holds the targets too."""
     from jitnet.runs.folder import plain
-    from jitnet.runs.model import load_model, text_style
-    from jitnet.runs.output import say
-    from jitnet.runs.remarks import Remarks
+    from jitnet.runs.predict.data_notes import Remarks
+    from jitnet.runs.predict.model import load_model, text_style
+    from jitnet.runs.safe_text import say
 
     loaded = load_model(model)
     if target and loaded.recipe.inputs.kind in ("table", "series"):
@@ -87,7 +87,7 @@ def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads:
 def export(model: Path, out: Path) -> None:
     """Write MODEL as the ONNX file OUT."""
     from jitnet.runs.folder import model_file
-    from jitnet.runs.model import model_of
+    from jitnet.runs.predict.model import model_of
 
     _refuse_to_replace(out, model_file(model))
     net = jn.load(model_file(model), raw=True)

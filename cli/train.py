@@ -62,7 +62,7 @@ def train(
         raise click.UsageError("--overwrite starts again and --resume goes on. Choose one.")
     began = time.monotonic()
     from jitnet.runs import run  # here, so that the other commands start without pydantic
-    from jitnet.runs.request import make_request
+    from jitnet.runs.config.request import make_request
 
     with on_launched_ranks() as ranks:
         request = ranks.on_first(lambda: make_request(config, options.given(given), assignments, out, resume))

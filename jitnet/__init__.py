@@ -159,14 +159,14 @@ if TYPE_CHECKING:
     from jitnet.interop.onnx.export import export_onnx
     from jitnet.interop.pytorch.acceleration import accelerate, explain
     from jitnet.interop.pytorch.transfer import from_torch, to_torch
-    from jitnet.runs.predictor import Predictor, load_predictor
+    from jitnet.runs.predict.predictor import Predictor, load_predictor
 
 __version__ = VERSION
 
 # These bring in further libraries, so they are imported when they are first used.
 _ON_DEMAND = {
-    "Predictor": "runs.predictor",
-    "load_predictor": "runs.predictor",
+    "Predictor": "runs.predict.predictor",
+    "load_predictor": "runs.predict.predictor",
     "export_onnx": "interop.onnx.export",
     "from_torch": "interop.pytorch.transfer",
     "to_torch": "interop.pytorch.transfer",

@@ -33,8 +33,8 @@ from sklearn.utils.metaestimators import available_if  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets, unique_labels  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
-from jitnet.interop.mlp_solvers import Patience, minimize  # noqa: E402
-from jitnet.interop.table_estimators import JitnetTableClassifier, JitnetTableRegressor  # noqa: E402
+from jitnet.interop.sklearn.solvers import Patience, minimize  # noqa: E402
+from jitnet.interop.sklearn.tables import JitnetTableClassifier, JitnetTableRegressor  # noqa: E402
 
 __all__ = ["JitnetClassifier", "JitnetRegressor", "JitnetTableClassifier", "JitnetTableRegressor"]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.runs.charts import as_svg
+from jitnet.runs.report.charts import as_svg
 
 
 def training_chart(results: dict[str, Any]) -> str:

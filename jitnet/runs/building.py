@@ -13,11 +13,12 @@ from jitnet.layers.specs import as_layer, layer_at, to_spec
 from jitnet.networks import resnet
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.runs import scaled_windows, tabular
-from jitnet.runs.config import Config, at_key
+from jitnet.runs.config.schema import Config, at_key
 from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Target
 from jitnet.runs.scoring import ABOUT_THE_POSITIVE_CLASS, Scores
+from jitnet.runs.tables import network as tabular
+from jitnet.runs.tables import scaled_windows
 from jitnet.training.callbacks import CALLBACKS, Callback
 from jitnet.training.losses.functions import as_loss
 from jitnet.training.optim.base import Optimizer, as_optimizer

@@ -15,7 +15,7 @@ import numpy as np
 
 from jitnet.core.errors import FileAccessError, MissingFileError
 from jitnet.runs.folder_lock import LOCK, locked
-from jitnet.runs.output import csv_text
+from jitnet.runs.safe_text import csv_text
 from jitnet.storage.files import PathLike, explained, write_atomically
 
 MODEL, CHECKPOINT, CONFIG = "model.safetensors", "checkpoint.safetensors", "config.yaml"

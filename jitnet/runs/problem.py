@@ -10,7 +10,7 @@ from jitnet.core.errors import DataError
 from jitnet.data import splits
 from jitnet.data.tables import cells
 from jitnet.data.tables.features import center_and_scale
-from jitnet.runs.config import Config
+from jitnet.runs.config.schema import Config
 from jitnet.runs.recipe import Recipe, Target
 
 _SMALL_SET = 10_000

@@ -16,20 +16,23 @@ from jitnet.core.threads import set_threads
 from jitnet.data.sources import kind_of
 from jitnet.data.tables.table import Table
 from jitnet.networks.internals import internals_of
-from jitnet.runs import building, defaults, findings, report, training
-from jitnet.runs.array_problem import array_problem
-from jitnet.runs.assignments import with_inner_values
-from jitnet.runs.config import ROW_KEYS, TABLE_KEYS, Config
-from jitnet.runs.examples import Examples
-from jitnet.runs.fits import Fits, deadline_of, mean_history, within_deadline
+from jitnet.runs import building, training
+from jitnet.runs.config import defaults
+from jitnet.runs.config.assignments import with_inner_values
+from jitnet.runs.config.request import Request
+from jitnet.runs.config.schema import ROW_KEYS, TABLE_KEYS, Config
 from jitnet.runs.folder import CHECKPOINT, MODEL, RunFolder, claim, run_name
 from jitnet.runs.forecasts import run as forecasts
-from jitnet.runs.model import Model, score_each
-from jitnet.runs.output import say
+from jitnet.runs.images.problem import array_problem
+from jitnet.runs.predict.examples import Examples
+from jitnet.runs.predict.model import Model, score_each
 from jitnet.runs.problem import Problem
-from jitnet.runs.request import Request
-from jitnet.runs.table_columns import read_table
-from jitnet.runs.table_problem import table_problem, window_problem
+from jitnet.runs.report import diagnostics as findings
+from jitnet.runs.report import sections as report
+from jitnet.runs.resumable_fits import Fits, deadline_of, mean_history, within_deadline
+from jitnet.runs.safe_text import say
+from jitnet.runs.tables.columns import read_table
+from jitnet.runs.tables.problem import table_problem, window_problem
 from jitnet.training.losses.base import LOSSES
 from jitnet.training.trainer import Trainer
 

@@ -8,14 +8,15 @@ import numpy as np
 from jitnet.core.errors import ConfigError
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.runs import baselines, building
-from jitnet.runs.averaging import Ensemble, choose_sharpening
-from jitnet.runs.blending import Blend, HeldOut, choose_blend
-from jitnet.runs.examples import Examples, parts_of
-from jitnet.runs.fits import Fits
-from jitnet.runs.model import Model
+from jitnet.runs import building
+from jitnet.runs.predict.examples import Examples, parts_of
+from jitnet.runs.predict.model import Model
 from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import smearing_factor
+from jitnet.runs.resumable_fits import Fits
+from jitnet.runs.tables import baselines
+from jitnet.runs.tables.blending import Blend, HeldOut, choose_blend
+from jitnet.runs.tables.ensemble import Ensemble, choose_sharpening
 from jitnet.training.callbacks import EarlyStopping
 from jitnet.training.trainer import Trainer
 

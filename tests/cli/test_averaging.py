@@ -10,7 +10,8 @@ import yaml
 
 import jitnet as jn
 from jitnet.data.splits import folds_of
-from jitnet.runs import fits, linear
+from jitnet.runs import resumable_fits as fits
+from jitnet.runs.tables import linear
 from tests.cli.support import NAMES, jitnet, metrics, predictions, sales, write
 from tests.cli.test_tables import prepared, train
 from tests.support import assert_same_state

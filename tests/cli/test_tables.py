@@ -12,7 +12,8 @@ from sklearn.metrics import average_precision_score
 
 import jitnet as jn
 from jitnet.data.tables import files
-from jitnet.runs import request, run
+from jitnet.runs import run
+from jitnet.runs.config import request
 from tests.cli.support import NAMES, jitnet, metrics, predictions, sales, write
 from tests.support import assert_same_state
 

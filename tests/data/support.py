@@ -6,8 +6,8 @@ from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.frames import from_python
 from jitnet.data.tables.table import joined
-from jitnet.runs.config import Config
-from jitnet.runs.table_columns import read_table, roles_of
+from jitnet.runs.config.schema import Config
+from jitnet.runs.tables.columns import read_table, roles_of
 
 
 def saved(path, **columns):

@@ -17,10 +17,10 @@ from jitnet.data.tables.conventions import Conventions
 from jitnet.data.tables.durations import parse_duration
 from jitnet.data.tables.frames import from_python
 from jitnet.data.tables.reading import as_indices
-from jitnet.runs.config import Config
-from jitnet.runs.examples import table_examples
+from jitnet.runs.config.schema import Config
+from jitnet.runs.predict.examples import table_examples
 from jitnet.runs.recipe import Target
-from jitnet.runs.table_columns import read_target
+from jitnet.runs.tables.columns import read_target
 from tests.data.support import as_read, categories, fitted, saved
 
 Y = np.arange(24) / 7

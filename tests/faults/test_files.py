@@ -16,7 +16,7 @@ import jitnet as jn
 from jitnet.data.idx import read_idx
 from jitnet.data.images import load_images
 from jitnet.data.numpy_files import read_npy, read_npz
-from jitnet.runs.config import checked, read_settings
+from jitnet.runs.config.schema import checked, read_settings
 from jitnet.storage.archive import read_tensors
 from tests.cli.support import NAMES, as_text, jitnet, sales, write
 from tests.data.idx_files import idx_bytes
@@ -29,7 +29,7 @@ resource.setrlimit(resource.RLIMIT_AS, (3 << 30, 3 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 import jitnet as jn
 from jitnet.data import idx, images, numpy_files
-from jitnet.runs.config import read_settings
+from jitnet.runs.config.schema import read_settings
 readers = {
     ".safetensors": jn.load, ".yaml": read_settings, ".idx": idx.read_idx, ".npy": numpy_files.read_npy,
     ".npz": numpy_files.read_npz, ".ppm": lambda path: images.load_images([path], (8, 8, 3)),

@@ -14,7 +14,7 @@ from jitnet.interop.onnx.writer import add_network
 from jitnet.ir.nodes import DType
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network, require_network
-from jitnet.runs.predictor import Predictor
+from jitnet.runs.predict.predictor import Predictor
 from jitnet.runs.recipe import Recipe, SeriesInputs
 from jitnet.storage.files import PathLike, write_atomically
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitnet.data.tables.clock import Clock
-from jitnet.runs import linear
 from jitnet.runs.forecasts.forecaster import figures
 from jitnet.runs.forecasts.series import Series
 from jitnet.runs.forecasts.windows import Windows, thinned
+from jitnet.runs.tables import linear
 
 _LONGEST_SEASON = 400
 _LONGEST_WINDOW = 720

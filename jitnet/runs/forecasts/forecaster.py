@@ -10,11 +10,11 @@ from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.clock import describe_times
 from jitnet.data.tables.table import joined
 from jitnet.networks.network import Network
-from jitnet.runs.examples import parts_of, tables_of
 from jitnet.runs.forecasts.series import groups_of, read_series
 from jitnet.runs.forecasts.windows import Windows, thinned
+from jitnet.runs.predict.data_notes import Remarks
+from jitnet.runs.predict.examples import parts_of, tables_of
 from jitnet.runs.recipe import Recipe, SeriesInputs
-from jitnet.runs.remarks import Remarks
 
 MOST_BACKTESTS = 10_000
 _NAMES_SHOWN = 5

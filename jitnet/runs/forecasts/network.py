@@ -12,8 +12,8 @@ from jitnet.layers.linear import Dense
 from jitnet.layers.module import Module
 from jitnet.networks.graph import Graph
 from jitnet.runs.recipe import SeriesInputs
-from jitnet.runs.scaled_windows import squashed
-from jitnet.runs.tabular import hidden_layers
+from jitnet.runs.tables.network import hidden_layers
+from jitnet.runs.tables.scaled_windows import squashed
 
 LEVELS = np.array([0.5, 0.1, 0.9])  # of the prediction, p10 and p90
 _STEP_FEATURES, _STEP_UNITS = 4, 16

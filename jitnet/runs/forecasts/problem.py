@@ -10,15 +10,15 @@ from jitnet.data.tables.clock import Clock, describe_times, differences
 from jitnet.data.tables.features import PERIODS, Number, TableInputs
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
-from jitnet.runs import table_notes
-from jitnet.runs.config import Config
+from jitnet.runs.config.schema import Config
 from jitnet.runs.forecasts import choices
 from jitnet.runs.forecasts.forecaster import MOST_BACKTESTS, note_on_short_series
 from jitnet.runs.forecasts.series import Series, groups_of, read_series
 from jitnet.runs.forecasts.windows import Windows, thinned
 from jitnet.runs.recipe import Recipe, SeriesInputs, Target
-from jitnet.runs.scaled_windows import relative_columns
-from jitnet.runs.table_columns import clock_of, listed, read_target, roles_of, target_column
+from jitnet.runs.tables import notes as table_notes
+from jitnet.runs.tables.columns import clock_of, listed, read_target, roles_of, target_column
+from jitnet.runs.tables.scaled_windows import relative_columns
 
 VALIDATION = 0.2
 _MOST_VALUES = 1 << 25  # in the inputs of one fit

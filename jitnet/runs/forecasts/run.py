@@ -10,20 +10,21 @@ from jitnet.core.threads import get_threads
 from jitnet.data.tables.table import Table
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.runs import building, charts
-from jitnet.runs.assignments import with_inner_values
-from jitnet.runs.config import Config, at_key
-from jitnet.runs.fits import Fits, within_deadline
+from jitnet.runs import building
+from jitnet.runs.config.assignments import with_inner_values
+from jitnet.runs.config.request import Request
+from jitnet.runs.config.schema import Config, at_key
 from jitnet.runs.folder import MODEL, RunFolder, run_name
 from jitnet.runs.forecasts import choices, network
 from jitnet.runs.forecasts.forecaster import Forecaster, answers, figures
 from jitnet.runs.forecasts.problem import VALIDATION, Forecasting, forecast_problem
 from jitnet.runs.forecasts.windows import thinned
-from jitnet.runs.output import printable
-from jitnet.runs.page import Markup, figures_table, page, tag
-from jitnet.runs.remarks import Remarks
-from jitnet.runs.request import Request
-from jitnet.runs.tabular import model_options
+from jitnet.runs.predict.data_notes import Remarks
+from jitnet.runs.report import charts
+from jitnet.runs.report.page import Markup, figures_table, page, tag
+from jitnet.runs.resumable_fits import Fits, within_deadline
+from jitnet.runs.safe_text import printable
+from jitnet.runs.tables.network import model_options
 from jitnet.training.trainer import Trainer
 
 _NOT_FOR_FORECASTS = ("horizon", "scaling", "freeze", "loss", "truncate", "algorithm", "class_weight", "metrics")

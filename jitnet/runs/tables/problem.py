@@ -12,15 +12,16 @@ from jitnet.data.tables.clock import describe_times
 from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
-from jitnet.runs import problem, table_notes
-from jitnet.runs.config import Config
-from jitnet.runs.examples import rows_before
+from jitnet.runs import problem
+from jitnet.runs.config.schema import Config
+from jitnet.runs.predict.examples import rows_before
 from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Recipe
-from jitnet.runs.scaled_windows import relative_columns, series_weights
-from jitnet.runs.table_columns import clock_of, missing_targets, read_target, roles_of, target_column
-from jitnet.runs.table_split import TableSplit, split_table
-from jitnet.runs.target_scale import with_chosen_scale
+from jitnet.runs.tables import notes as table_notes
+from jitnet.runs.tables.columns import clock_of, missing_targets, read_target, roles_of, target_column
+from jitnet.runs.tables.scaled_windows import relative_columns, series_weights
+from jitnet.runs.tables.split import TableSplit, split_table
+from jitnet.runs.tables.target_scale import with_chosen_scale
 
 _FEWEST_ROWS = 5
 

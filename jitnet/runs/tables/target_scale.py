@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from jitnet.core.errors import ConfigError
-from jitnet.runs.baselines import fit_linear
-from jitnet.runs.config import Config
+from jitnet.runs.config.schema import Config
 from jitnet.runs.problem import Problem, value_target
 from jitnet.runs.recipe import Logarithm
+from jitnet.runs.tables.baselines import fit_linear
 
 _LEAST_SKEWNESS = 1.0
 _LEAST_GAIN = 0.5  # in log-likelihood for each row; short of it, a network does as well on the values themselves

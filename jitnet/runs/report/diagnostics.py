@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from jitnet.data.tables.features import TableInputs
-from jitnet.runs.baselines import constant_name
 from jitnet.runs.problem import Problem
 from jitnet.runs.scoring import Scores
+from jitnet.runs.tables.baselines import constant_name
 from jitnet.runs.training import Trained
 
 _ROWS_TRIED = 2000

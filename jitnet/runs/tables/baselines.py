@@ -11,11 +11,11 @@ from jitnet.data.tables.features import MOST_CATEGORIES, TableInputs
 from jitnet.ir.nodes import Input, Node
 from jitnet.layers.preparing import OneHot
 from jitnet.networks.graph import Graph
-from jitnet.runs import linear
-from jitnet.runs.examples import parts_of
+from jitnet.runs.predict.examples import parts_of
 from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Target, smearing_factor
-from jitnet.runs.tabular import fixed
+from jitnet.runs.tables import linear
+from jitnet.runs.tables.network import fixed
 
 _MOST_CLASSES = 200
 _MOST_ROWS = 10_000

@@ -10,8 +10,8 @@ import numpy as np
 from jitnet.core.errors import DataError, JitnetError, StateError
 from jitnet.networks.network import Network
 from jitnet.runs.forecasts.forecaster import Forecaster
-from jitnet.runs.model import Model, load_model, text_style
-from jitnet.runs.remarks import Remarks
+from jitnet.runs.predict.data_notes import Remarks
+from jitnet.runs.predict.model import Model, load_model, text_style
 from jitnet.storage.files import PathLike
 
 _TEXT_OPTION = re.compile(r"--(encoding|header|decimal|date-order|missing|sheet)\b")

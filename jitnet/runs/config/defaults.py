@@ -3,9 +3,9 @@
 from typing import Any
 
 from jitnet.core.threads import get_threads
-from jitnet.runs import tabular
-from jitnet.runs.config import Config
+from jitnet.runs.config.schema import Config
 from jitnet.runs.problem import Problem, is_small, validation_fraction
+from jitnet.runs.tables import network as tabular
 
 _SMALLEST_MAP = 7  # pooling stops before the image gets smaller than this
 _FEWEST_STEPS = 600  # which a small set makes up with more epochs

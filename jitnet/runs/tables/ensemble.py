@@ -13,12 +13,12 @@ from jitnet.ir.nodes import Input, Node
 from jitnet.networks.graph import Graph
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
-from jitnet.runs.baselines import LinearModel, constant_outputs
-from jitnet.runs.blending import Blend
-from jitnet.runs.examples import parts_of
-from jitnet.runs.model import Model
+from jitnet.runs.predict.examples import parts_of
+from jitnet.runs.predict.model import Model
 from jitnet.runs.problem import Problem
-from jitnet.runs.tabular import fixed
+from jitnet.runs.tables.baselines import LinearModel, constant_outputs
+from jitnet.runs.tables.blending import Blend
+from jitnet.runs.tables.network import fixed
 
 _SHARPENINGS = np.geomspace(0.25, 4, 81)
 _MOST_LOGITS = 200_000  # to choose among those with

@@ -15,8 +15,8 @@ from jitnet.data.tables.files import TableFile
 from jitnet.data.tables.roles import Role, holds_codes, holds_numbers, role_of
 from jitnet.data.tables.table import Column, Table, joined
 from jitnet.runs import problem
-from jitnet.runs.config import Config
-from jitnet.runs.output import say
+from jitnet.runs.config.schema import Config
+from jitnet.runs.safe_text import say
 
 
 def _read_with_spellings(config: Config) -> Table:

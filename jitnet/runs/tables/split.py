@@ -12,10 +12,10 @@ from jitnet.data.tables.clock import possible_clocks
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
 from jitnet.runs import problem
-from jitnet.runs.config import Config
+from jitnet.runs.config.schema import Config
 from jitnet.runs.problem import Backtest
-from jitnet.runs.related_rows import RelatedRows
-from jitnet.runs.table_columns import listed
+from jitnet.runs.tables.columns import listed
+from jitnet.runs.tables.related_rows import RelatedRows
 
 _LATER_SHARE = 0.2
 _FEWEST_ROWS_IN_TIME = 20

@@ -10,7 +10,7 @@ from jitnet.data import arrays, sources
 from jitnet.data.dataset import Dataset
 from jitnet.data.tables.features import center_and_scale
 from jitnet.runs import problem
-from jitnet.runs.config import Config
+from jitnet.runs.config.schema import Config
 from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import ArrayInputs, Recipe
 

@@ -16,8 +16,8 @@ from jitnet.layers.custom_parameter import Parameter
 from jitnet.layers.specs import as_layer
 from jitnet.networks.graph import Graph
 from jitnet.networks.network import Network
-from jitnet.runs import linear
 from jitnet.runs.problem import Problem
+from jitnet.runs.tables import linear
 
 _UNLIKE = 10  # the ratio of two series' sizes from which they cannot share a scale
 _MOST_LINEAR_INPUTS = 1024  # from the columns other than the target

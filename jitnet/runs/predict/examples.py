@@ -17,7 +17,7 @@ from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.frames import from_python
 from jitnet.data.tables.table import Table
-from jitnet.runs.array_problem import is_one_hot
+from jitnet.runs.images.problem import is_one_hot
 from jitnet.runs.recipe import ArrayInputs, Target
 
 _VALUES = 1 << 22  # in one part

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.ranks import ALONE, Ranks
-from jitnet.runs import building, output
-from jitnet.runs.config import Config
+from jitnet.runs import building
+from jitnet.runs import safe_text as output
+from jitnet.runs.config.schema import Config
 from jitnet.runs.folder import checkpoint_name
 from jitnet.training.callbacks import Callback, Run
 from jitnet.training.trainer import Trainer

@@ -9,9 +9,9 @@ import numpy as np
 from jitnet.core.errors import DataError
 from jitnet.data.tables.cells import TextStyle
 from jitnet.runs.forecasts.forecaster import Forecaster
-from jitnet.runs.model import Model
-from jitnet.runs.output import csv_text, inert
-from jitnet.runs.remarks import Remarks
+from jitnet.runs.predict.data_notes import Remarks
+from jitnet.runs.predict.model import Model
+from jitnet.runs.safe_text import csv_text, inert
 
 
 def _figures(values: np.ndarray) -> list[str]:

@@ -18,12 +18,12 @@ from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.frames import from_python
 from jitnet.data.tables.reading import as_indices
 from jitnet.data.tables.table import Table
-from jitnet.runs.config import checked
-from jitnet.runs.examples import is_path
-from jitnet.runs.model import Model, score_each
-from jitnet.runs.predictor import Predictor
+from jitnet.runs.config.schema import checked
+from jitnet.runs.predict.examples import is_path
+from jitnet.runs.predict.model import Model, score_each
+from jitnet.runs.predict.predictor import Predictor
 from jitnet.runs.run import train_in_memory
-from jitnet.runs.table_columns import without_stand_in_targets
+from jitnet.runs.tables.columns import without_stand_in_targets
 from jitnet.storage.files import PathLike
 
 

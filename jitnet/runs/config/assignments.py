@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from jitnet.core.errors import ConfigError
-from jitnet.runs.config import Config, checked
-from jitnet.runs.yaml_files import parse_yaml
+from jitnet.runs.config.schema import Config, checked
+from jitnet.runs.config.yaml_files import parse_yaml
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:

@@ -13,7 +13,7 @@ from jitnet.core.errors import ConfigError, JitnetError
 from jitnet.core.registry import suggest
 from jitnet.data.sources import BUILT_IN_DATA
 from jitnet.data.tables.cells import TextStyle
-from jitnet.runs.yaml_files import read_yaml
+from jitnet.runs.config.yaml_files import read_yaml
 from jitnet.storage.files import PathLike
 
 ROW_KEYS = ("split", "target_scale", "blend")  # for a table in which each row is a sample

@@ -10,9 +10,9 @@ from jitnet.core.errors import ConfigError
 from jitnet.data.sources import kind_of
 from jitnet.data.tables.features import TableInputs
 from jitnet.networks.loading import damage_explained
-from jitnet.runs import config as configs
-from jitnet.runs.assignments import parse_assignment
-from jitnet.runs.config import Config
+from jitnet.runs.config import schema as configs
+from jitnet.runs.config.assignments import parse_assignment
+from jitnet.runs.config.schema import Config
 from jitnet.runs.folder import CHECKPOINT, CONFIG, MODEL, latest_run, run_name
 from jitnet.runs.recipe import Recipe, SeriesInputs
 from jitnet.storage.archive import read_archive

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.runs import charts
-from jitnet.runs.findings import Findings
-from jitnet.runs.output import printable
-from jitnet.runs.page import Markup, escaped, figures_table, page, table, tag
 from jitnet.runs.problem import Problem
+from jitnet.runs.report import charts
+from jitnet.runs.report.diagnostics import Findings
+from jitnet.runs.report.page import Markup, escaped, figures_table, page, table, tag
+from jitnet.runs.safe_text import printable
 
 _MISTAKES = 10
 _MOST_CLASSES = 25

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.runs.output import printable
+from jitnet.runs.safe_text import printable
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2330; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from jitnet.runs.examples import Examples
+from jitnet.runs.predict.examples import Examples
 
 
 @dataclass

@@ -16,11 +16,11 @@ from jitnet.networks.internals import internals_of
 from jitnet.networks.loading import load
 from jitnet.networks.network import Network
 from jitnet.networks.probabilities import apply_link
-from jitnet.runs.examples import Examples, array_examples, table_examples
 from jitnet.runs.folder import model_file
 from jitnet.runs.forecasts.forecaster import Forecaster
+from jitnet.runs.predict.data_notes import Remarks
+from jitnet.runs.predict.examples import Examples, array_examples, table_examples
 from jitnet.runs.recipe import ArrayInputs, Recipe, Target
-from jitnet.runs.remarks import Remarks
 from jitnet.runs.scoring import Scores
 from jitnet.storage.files import PathLike
 from jitnet.training.trainer import Trainer

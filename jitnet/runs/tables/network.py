@@ -24,7 +24,7 @@ from jitnet.layers.module import Module
 from jitnet.layers.preparing import OneHot
 from jitnet.networks.graph import Graph
 from jitnet.runs.problem import Problem
-from jitnet.runs.scaled_windows import squashed
+from jitnet.runs.tables.scaled_windows import squashed
 
 FOLDS = 6
 _MOST_ONE_HOT, _EMBEDDING_SIZE = 48, 8

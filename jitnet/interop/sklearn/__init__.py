@@ -1,0 +1,1 @@
+"""What the estimators of `jitnet.sklearn` are built from."""

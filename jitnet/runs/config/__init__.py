@@ -1,0 +1,1 @@
+"""The settings of a run, from its config file, the command line and the defaults."""

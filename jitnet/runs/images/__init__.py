@@ -1,0 +1,1 @@
+"""Training on images and other arrays."""
