@@ -75,7 +75,7 @@ def run(
         results["comparisons"]["fit with CUDA graphs"] = outcome = comparer.compare("fit convolutional", True)
         keep(results)
     uses_graphs = outcome["agrees"]
-    setup = training.Setup(threads, 3, "cuda", ["graphs"] * uses_graphs)
+    setup = training.Setup(threads, 3, "cuda", ["graphs"] if uses_graphs else [])
     benchmarks = {name: functools.partial(training.run, {name: each}, setup, say) for name, each in WORKLOADS.items()}
     benchmarks["layers"] = functools.partial(pieces.run, _LAYERS_TIMED, threads, 3, say, "cuda")
     for name, benchmark in benchmarks.items():

@@ -13,7 +13,7 @@ import jitnet as jn
 from jitnet.core.threads import using_threads
 from jitnet.networks.internals import internals_of
 from jitnet.storage.files import PathLike, atomic_file
-from jitnet.training.progress import format_figures
+from jitnet.training.progress import format_metrics
 
 _model = click.argument("model", type=click.Path(exists=True, path_type=Path))
 _reading = options.together(options.text_style, options.threads)
@@ -39,7 +39,7 @@ def predict(
     """
     from jitnet.runs.folder import model_file
     from jitnet.runs.predict.csv_output import predictions_as_csv
-    from jitnet.runs.predict.data_notes import Remarks
+    from jitnet.runs.predict.data_notes import DataNotes
     from jitnet.runs.predict.model import load_model, text_style
     from jitnet.runs.safe_text import printable
 
@@ -48,7 +48,7 @@ def predict(
     is_shown = out is None and sys.stdout.isatty()
     if probabilities and not loaded.recipe.target.classifies:
         raise click.UsageError("This is a regression model, which has no probabilities.")
-    remarks = Remarks()
+    remarks = DataNotes()
     with using_threads(threads), atomic_file(out) if out else contextlib.nullcontext() as file:
         for text in predictions_as_csv(loaded, data, text_style(options.given(style)), probabilities, remarks):
             click.echo((printable(text) if is_shown else text).encode("utf-8", "replace"), file, nl=False)
@@ -61,11 +61,11 @@ def predict(
 @click.argument("data")
 @_reading
 @click.option("--target", metavar="FILE|COLUMN", help="For a .npy file: its targets' file or column.")
-@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
 def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads: int | None, **style: Any) -> None:
     """Print the model's loss and metrics on DATA, which holds the targets too."""
     from jitnet.runs.folder import plain
-    from jitnet.runs.predict.data_notes import Remarks
+    from jitnet.runs.predict.data_notes import DataNotes
     from jitnet.runs.predict.model import load_model, text_style
     from jitnet.runs.safe_text import say
 
@@ -75,8 +75,8 @@ def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads:
             f"--target is for NumPy files. This model's is the column {loaded.recipe.target.name!r}."
         )
     with using_threads(threads):
-        figures = loaded.evaluate(data, text_style(options.given(style)), target, remarks := Remarks())
-    click.echo(json.dumps(plain(figures), indent=2) if as_json else format_figures(figures))
+        metrics = loaded.evaluate(data, text_style(options.given(style)), target, remarks := DataNotes())
+    click.echo(json.dumps(plain(metrics), indent=2) if as_json else format_metrics(metrics))
     for line in remarks.lines():
         say(line)
 

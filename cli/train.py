@@ -8,7 +8,7 @@ import click
 from jitnet.cli import options
 from jitnet.cli.ranks import on_launched_ranks
 
-from jitnet.training.progress import format_figures
+from jitnet.training.progress import format_metrics
 
 
 @click.command()
@@ -74,6 +74,6 @@ def train(
         folder, metrics = run.train(request, overwrite, ranks, began)
     for part in ("validation", "test", "baseline", "last_season", "linear", "shuffled"):
         if part in metrics:
-            click.echo(f"{part}: {format_figures(metrics[part])}")
+            click.echo(f"{part}: {format_metrics(metrics[part])}")
     if ranks.rank == 0:
         click.echo(f"Wrote {folder}")

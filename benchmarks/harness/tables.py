@@ -44,7 +44,9 @@ def _verdict(results: dict[str, Any], rivals: str = "PyTorch (torch), or JAX (ja
     if results["geometric_mean"] is None:
         return f"No rival was timed. To compare, install {rivals}."
     stock = results.get("geometric_mean_of_stock_layers")
-    also = f"; of stock layers, without mobile: {_ratio(stock)}" * (stock not in (None, results["geometric_mean"]))
+    also = (
+        f"; of stock layers, without mobile: {_ratio(stock)}" if stock not in (None, results["geometric_mean"]) else ""
+    )
     return f"Geometric mean of the speed-ups: {_ratio(results['geometric_mean'])}{also}"
 
 
@@ -54,7 +56,8 @@ def training_table(results: dict[str, Any], *, with_models: bool = False) -> str
     rows = [["Workload", *engines, "Speed-up", "GFLOP/s", "Share of peak"]]
     for name, result in workloads.items():
         cells = [
-            _with_spread(each["step_ms"]) + f" ({each['variant'].removesuffix(', compile')})" * (engine != "jitnet")
+            _with_spread(each["step_ms"])
+            + (f" ({each['variant'].removesuffix(', compile')})" if engine != "jitnet" else "")
             if (each := result["engines"].get(engine))
             else ""
             for engine in engines
@@ -208,8 +211,8 @@ def trees_table(results: dict[str, Any]) -> str:
     engines = ["jitnet", *results["ratios"]]
     rows = [["Table", "Rows", *(f"{engine}'s error" for engine in engines), *(f"{engine}, s" for engine in engines)]]
     for table in results["tables"].values():
-        figures = [_number(table["engines"][engine][key]) for key in ("error", "seconds") for engine in engines]
-        rows.append([table["name"], f"{table['rows']:,}", *figures])
+        metrics = [_number(table["engines"][engine][key]) for key in ("error", "seconds") for engine in engines]
+        rows.append([table["name"], f"{table['rows']:,}", *metrics])
     verdicts = [
         f"jitnet's error is {ratios['error']:.3f} of {rival}'s, in {ratios['seconds']:.2f} times its time"
         for rival, ratios in results["ratios"].items()

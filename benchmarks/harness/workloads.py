@@ -48,7 +48,7 @@ class Workload:
     def describe(self) -> str:
         def word(spec: Spec) -> str:
             if spec["type"] == "conv2d":
-                return f"conv{spec['kernel_size']}{'/2' * (spec['stride'] == 2)} {spec['filters']}"
+                return f"conv{spec['kernel_size']}{'/2' if spec['stride'] == 2 else ''} {spec['filters']}"
             words = {"dense": "", "batch_norm": "norm", "max_pool2d": "pool"}
             return f"{words.get(spec['type'], spec['type'])} {spec.get('units', '')}".strip()
 

@@ -25,7 +25,7 @@ def _cnn(rng: np.random.Generator) -> tuple[list[Spec], tuple[int, ...]]:
     for block in range(rng.integers(2, 4)):
         size, strides = int(rng.choice([3, 3, 5])), rng.random() < 0.3
         layers.append(conv(_odd(rng, 5 << block, 30 << block), size, size // 2) | {"stride": 1 + strides})
-        layers += [*[NORM] * (rng.random() < 0.5), RELU, *[POOL] * (not strides)]
+        layers += [*([NORM] if rng.random() < 0.5 else []), RELU, *([POOL] if not strides else [])]
     return [*layers, FLATTEN, *dense_layers(_odd(rng, 20, 200))], shape
 
 

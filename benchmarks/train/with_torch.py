@@ -59,7 +59,8 @@ class Engine:
         self.losses = dict[str, Any]()
         if "compile" in also and getattr(workload, "model", "") in ("Pinn", "Sparse"):
             return []  # torch.compile has no second derivatives and no sparse gradients
-        manners = ["compile"] if "compile" in also else ["", *["CUDA graph"] * is_gpu, *["bf16"] * ("bf16" in also)]
+        eager = {"": True, "CUDA graph": is_gpu, "bf16": "bf16" in also}
+        manners = ["compile"] if "compile" in also else [name for name, is_wanted in eager.items() if is_wanted]
         layouts = list(torch_models.layouts(x.ndim).items())
         for name, layout in layouts[:1] if "accelerate" in also else layouts:  # as a script that was never tuned has it
             inputs = torch_models.in_layout(_channels_first(x), layout).to(self.device)

@@ -53,7 +53,7 @@ def _imports_of(module: str) -> list[str]:
 @functools.cache
 def source_digest(module: str) -> str:
     """Of a module of kernels or formulas, and of all those that it imports, however indirectly."""
-    reached = [module] * (module in _SOURCES)
+    reached = [module] if module in _SOURCES else []
     for each in reached:
         reached += [other for other in dict.fromkeys(_imports_of(each)) if other not in reached]
     return hashlib.sha256("\0".join(_SOURCES[each] for each in reached).encode()).hexdigest()[:16]

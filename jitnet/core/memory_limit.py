@@ -18,10 +18,10 @@ def memory_limit() -> float:
     return min(limit for limit in limits if limit > 0)
 
 
-def require_memory(count: float, what: str, mend: str) -> None:
+def require_memory(count: float, what: str, hint: str) -> None:
     """Refuse what cannot fit. The system would grant it, and then kill the process as it is filled."""
     if count > 1e8 and count > (limit := memory_limit()):
-        raise TooLargeError(f"{what} would take {describe_bytes(count)}, and there is {describe_bytes(limit)}. {mend}")
+        raise TooLargeError(f"{what} would take {describe_bytes(count)}, and there is {describe_bytes(limit)}. {hint}")
 
 
 def describe_bytes(count: float) -> str:

@@ -200,7 +200,7 @@ def ranks_of(comm: Any) -> Ranks:
 
 def launched_ranks() -> Ranks:
     """Those that mpiexec or srun started with this process."""
-    names = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", *["SLURM_STEP_NUM_TASKS"] * ("PMIX_RANK" in os.environ))
+    names = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", *(["SLURM_STEP_NUM_TASKS"] if "PMIX_RANK" in os.environ else []))
     launched = max(int(os.environ.get(name, 1)) for name in names)
     if launched == 1:
         return ALONE

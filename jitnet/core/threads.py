@@ -18,7 +18,7 @@ _chosen_here: ContextVar[int | None] = ContextVar("threads", default=None)
 
 def _default_threads(sharers: int = 1) -> int:
     """Numba counts the cores that this process may use, but knows neither `OMP_NUM_THREADS` nor container quotas."""
-    limits = [config.NUMBA_NUM_THREADS, *[len(usable_cores()) // sharers] * (sharers > 1)]
+    limits = [config.NUMBA_NUM_THREADS, *([len(usable_cores()) // sharers] if sharers > 1 else [])]
     requested = os.environ.get("OMP_NUM_THREADS", "")
     if requested.isdigit():
         limits.append(int(requested))

@@ -156,7 +156,7 @@ def read_image_folder(folder: Path, size: int | Sequence[int] | None, channels: 
     classes, y = np.unique(labels, return_inverse=True)
     with warnings.catch_warnings(action="ignore"):
         sides, (is_grey, levels) = _usual_size(files) if size is None else size, _survey(files)
-    notes = [f"Skipped {others:,} file(s) that are not images in a class's folder"] * bool(others)
+    notes = [f"Skipped {others:,} file(s) that are not images in a class's folder"] if others else []
     if levels and levels != _SIXTEEN_BITS:
         notes.append("In images of more than 8 bits, {:g} is taken as black and {:g} as white".format(*levels))
     x = load_images(files, (*checks.per_axis("size", sides, 2), channels or (1 if is_grey else 3)), levels)

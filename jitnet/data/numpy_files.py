@@ -84,7 +84,7 @@ def _member(path: Path, raw: IO[bytes], archive: zipfile.ZipFile, member: zipfil
 def find_array(arrays: Mapping[str, np.ndarray], kind: str, part: str) -> np.ndarray | None:
     """The inputs ("x") or the targets ("y") of the "train" or the "test" part, under any of their usual names."""
     named = {name.lower(): array for name, array in arrays.items()}
-    patterns = [f"{{}}_{part}", f"{part}_{{}}", *["{}"] * (part == "train")]
+    patterns = [f"{{}}_{part}", f"{part}_{{}}", *(["{}"] if part == "train" else [])]
     return next(
         (named[key] for pattern in patterns for name in _NAMES[kind] if (key := pattern.format(name)) in named), None
     )

@@ -217,7 +217,9 @@ class _Launches:
     def _bind_all_but_feeds(self, batch: int) -> list[Any]:
         workspace = self._workspace
         bound = [self._feeds.get(position) or workspace.bind(call, batch) for position, call in enumerate(self._calls)]
-        return bound + [launches.bind(runtime.count_step, 1, workspace.here, (np.int64(0),))] * self._ends_step
+        if self._ends_step:
+            bound.append(launches.bind(runtime.count_step, 1, workspace.here, (np.int64(0),)))
+        return bound
 
     def _bind(self, batch: int, places: dict[int, Any]) -> list[Callable[..., None]]:
         """Functions of the step: stretches of launches, and between them the feeds that the host does."""

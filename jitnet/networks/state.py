@@ -32,7 +32,9 @@ def own_key(key: str, keys: Container[str]) -> str | None:
     guesses = [key]
     if found := re.fullmatch(r"(.*\.)?((?:weight|bias)_[ih]h)_l(\d+)(_reverse)?", str(key)):
         path, name, depth, end = found.groups("")
-        guesses += [f"{path}{part}{name}{end}" for part in (f"{depth}.", f"{depth}.last.", *[""] * (depth == "0"))]
+        guesses += [
+            f"{path}{part}{name}{end}" for part in (f"{depth}.", f"{depth}.last.", *([""] if depth == "0" else []))
+        ]
     return next((guess for guess in guesses if guess in keys), None)
 
 

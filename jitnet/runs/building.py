@@ -92,7 +92,7 @@ def build_network(config: Config, data: Problem, fold: int = 0) -> Network:
         else:
             net = _from_spec(config, data, first, data.x.shape[1:], settings)
     with at_key("freeze"):
-        names = [f"{'model.' * (data.scaling == 'window')}{name}" for name in config.freeze]
+        names = [f"model.{name}" if data.scaling == "window" else name for name in config.freeze]
         return net.freeze(*names) if names else net
 
 

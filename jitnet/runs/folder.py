@@ -23,7 +23,7 @@ _FILES = (MODEL, CHECKPOINT, CONFIG, "history.csv", "metrics.json", "report.html
 
 
 def plain(value: Any) -> Any:
-    """As strict JSON holds it: lists for arrays, and null for a figure that is not defined."""
+    """As strict JSON holds it: lists for arrays, and null for a metric that is not defined."""
     if isinstance(value, Mapping):
         return {key: plain(member) for key, member in value.items()}
     if isinstance(value, np.ndarray):
@@ -69,7 +69,7 @@ def claim(given: PathLike | None, name: str, may_exist: bool) -> Iterator["RunFo
 
     A run that writes nothing leaves no folder.
     """
-    numbered = (Path("runs", name + f"-{number}" * (number > 1)) for number in itertools.count(1))
+    numbered = (Path("runs", f"{name}-{number}" if number > 1 else name) for number in itertools.count(1))
     with contextlib.ExitStack() as stack:
         for path in numbered if given is None else [Path(given)]:
             with explained("make the run folder", path):
@@ -113,7 +113,7 @@ class RunFolder:
     def write(self, name: str, text: str) -> None:
         write_atomically(self.path / name, text.encode("utf-8", "replace"))
 
-    def write_figures(self, history: Mapping[str, list[Any]], metrics: Mapping[str, Any]) -> None:
+    def write_metrics(self, history: Mapping[str, list[Any]], metrics: Mapping[str, Any]) -> None:
         columns = {name: values for name, values in history.items() if np.ndim(values[0]) == 0}
         self.write("history.csv", csv_text([("epoch", *columns), *zip(itertools.count(1), *columns.values())]))
         self.write("metrics.json", json.dumps(plain(metrics), indent=2) + "\n")

@@ -113,9 +113,8 @@ def describe_target(target: Target, y: np.ndarray, config: Config, could_be_othe
         return [f"Target: {target.name}, regression on values from {y.min():g} to {y.max():g}{hint}"]
     counts = np.bincount(y, minlength=len(target.classes))
     shown = ", ".join(f"{name} ({count:,})" for name, count in zip(target.classes[:12], counts, strict=False))
-    lines = [
-        f"Target: {target.name}, classification into {len(counts)} classes{hint}: {shown}{', ...' * (len(counts) > 12)}"
-    ]
+    more = ", ..." if len(counts) > 12 else ""
+    lines = [f"Target: {target.name}, classification into {len(counts)} classes{hint}: {shown}{more}"]
     if target.rare is not None and not config.class_weight:
         lines.append(
             f"The class {target.classes[target.rare]} is rare ({counts[target.rare] / len(y):.1%}), so judge by "

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.ranks import ALONE, Ranks
-from jitnet.runs import building
-from jitnet.runs import safe_text as output
+from jitnet.runs import building, safe_text
 from jitnet.runs.config.schema import Config
 from jitnet.runs.folder import checkpoint_name
 from jitnet.training.callbacks import Callback, Run
@@ -23,7 +22,7 @@ _BACKTEST = -1  # the number of its checkpoint, which is fixed since a time limi
 
 
 def deadline_of(config: Config, began: float) -> float:
-    """When training must end, to leave time for Python's own start, the figures and the report."""
+    """When training must end, to leave time for Python's own start, the metrics and the report."""
     return began + config.time_limit * 0.9 - min(2, config.time_limit / 3) if config.time_limit else math.inf
 
 
@@ -76,7 +75,7 @@ class Fits:
 
     def say(self, text: str) -> None:
         if self._is_shown and self.ranks.rank == 0:
-            output.say(text)
+            safe_text.say(text)
 
     @property
     def is_out_of_time(self) -> bool:

@@ -27,7 +27,7 @@ from jitnet.runs.images.problem import array_problem
 from jitnet.runs.predict.examples import Examples
 from jitnet.runs.predict.model import Model, score_each
 from jitnet.runs.problem import Problem
-from jitnet.runs.report import diagnostics as findings
+from jitnet.runs.report import diagnostics
 from jitnet.runs.report import sections as report
 from jitnet.runs.resumable_fits import Fits, deadline_of, mean_history, within_deadline
 from jitnet.runs.safe_text import say
@@ -154,7 +154,7 @@ def _train(fits: Fits, data: Problem, first: Trainer, folder: RunFolder) -> dict
     fits.ranks.on_first(lambda: deque(test_examples() if test else (), 0))  # a fault should not wait for the end
     summary = str(first.net.summary())
     is_in_ops = config.model_is("tabular") or data.scaling == "window"  # too many lines for a terminal
-    fits.say("\n".join([*data.notes, *[summary] * (not is_in_ops)]))
+    fits.say("\n".join(data.notes if is_in_ops else [*data.notes, summary]))
     trained = training.train(fits, data, first)
     if fits.ranks.rank:
         return {}
@@ -170,15 +170,16 @@ def _train(fits: Fits, data: Problem, first: Trainer, folder: RunFolder) -> dict
     if test:
         metrics["test"] = trained.model.score(test_examples())
     answers = np.concatenate([model.answers(part.x) for model, part in trained.parts(data)])
-    found = findings.examine(data, trained, answers, bool(config.class_weight))
-    metrics |= found.figures | ({"importance": found.importance} if found.importance else {})
+    found = diagnostics.examine(data, trained, answers, bool(config.class_weight))
+    metrics |= found.metrics | ({"importance": found.importance} if found.importance else {})
     for warning in found.warnings:
         say(warning)
-    folder.write_figures(history := mean_history(fits.histories), metrics)
+    folder.write_metrics(history := mean_history(fits.histories), metrics)
     page = report.Report(
         run_name(config.data), replace(data, notes=data.notes + trained.notes), trained.rows, answers, found
     )
-    summary = f"The average of {len(fits.histories)} networks like this one:\n\n" * bool(data.folds) + summary
+    if data.folds:
+        summary = f"The average of {len(fits.histories)} networks like this one:\n\n{summary}"
     folder.write("report.html", page.html(history, metrics, summary, config.to_yaml()))
     fits.finish()
     return metrics

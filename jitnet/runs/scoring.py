@@ -1,4 +1,4 @@
-"""Figures in the target's own terms, gathered a part at a time."""
+"""Metrics in the target's own terms, gathered a part at a time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,5 +26,5 @@ class Scores:
         for metric, parts in zip(self._metrics, self._parts, strict=True):
             parts.append(metric.summarize(turned if metric.name in ABOUT_THE_POSITIVE_CLASS else outcomes))
 
-    def figures(self) -> dict[str, Any]:
+    def results(self) -> dict[str, Any]:
         return {metric.name: metric.combine(parts) for metric, parts in zip(self._metrics, self._parts, strict=True)}

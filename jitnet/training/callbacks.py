@@ -29,7 +29,7 @@ class Run:
     epoch: int = 0  # the one under way, from 1
     step: int = 0  # batches done in this call
     loss: float = float("nan")  # of the latest batch
-    figures: dict[str, Any] = field(default_factory=dict)  # of the latest epoch
+    figures: dict[str, Any] = field(default_factory=dict)  # the latest epoch's metrics
     history: dict[str, list[Any]] = field(default_factory=dict)
     stop_reason: str | None = None
     lr: float = float("nan")  # of the latest update, or before any, of the first

@@ -112,9 +112,8 @@ class Fitting:
                 self._tally = Tally(self._runner.objective)
                 self._tally.remember(progress["tally"])
         is_over = not self._tally and run.epoch >= run.epochs
-        self._progress.say(
-            f"Resuming after step {run.step:,}." + " All epochs are done; ask for more to train on." * is_over
-        )
+        hint = " All epochs are done; ask for more to train on." if is_over else ""
+        self._progress.say(f"Resuming after step {run.step:,}.{hint}")
 
     def _tell(self, event: str) -> None:
         for callback in self._callbacks:
@@ -147,7 +146,7 @@ class Fitting:
         internals_of(run.net).store.note_new_weights()
         if not all(math.isfinite(end) for part in flat.parts for end in value_range(flat.values[part])):
             raise divergence(f"the weights are not finite after step {run.step} (epoch {run.epoch})")
-        run.figures = tally.figures() | self._validate() | {"lr": run.lr}
+        run.figures = tally.results() | self._validate() | {"lr": run.lr}
         for name, value in run.figures.items():
             run.history.setdefault(name, []).append(value)
         if run.epoch in (1, run.epochs) or run.epoch % run.trainer._epochs_for_a_line == 0:
@@ -188,7 +187,7 @@ class Fitting:
     def _validate(self) -> dict[str, Any]:
         if self._validation is None:
             return {}
-        figures = self._runner.evaluate(self._validation, self._class_weights)
-        if not math.isfinite(figures["loss"]):
+        metrics = self._runner.evaluate(self._validation, self._class_weights)
+        if not math.isfinite(metrics["loss"]):
             raise divergence(f"the validation loss is not finite after step {self._run.step} (epoch {self._run.epoch})")
-        return {f"val_{name}": value for name, value in figures.items()}
+        return {f"val_{name}": value for name, value in metrics.items()}

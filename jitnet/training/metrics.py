@@ -1,6 +1,6 @@
-"""Figures other than the loss, with scikit-learn's definitions.
+"""Metrics other than the loss, with scikit-learn's definitions.
 
-A metric takes the data in parts: `summarize` boils each part down, and `combine` makes the figure from the summaries.
+A metric takes the data in parts: `summarize` boils each part down, and `combine` makes the metric from the summaries.
 """
 
 import functools
@@ -189,7 +189,7 @@ _BUILT_IN = [
     Metric("roc_auc", _keep_scores, functools.partial(_ranking_family, _roc_area)),
     Metric("average_precision", _keep_scores, functools.partial(_ranking_family, _precision_area)),
     *(
-        Metric(name + "_per_output" * each, _sum_errors, functools.partial(_error_family, name, each))
+        Metric(f"{name}_per_output" if each else name, _sum_errors, functools.partial(_error_family, name, each))
         for name in ("rmse", "mae", "r2")
         for each in (False, True)
     ),

@@ -1,4 +1,4 @@
-"""Watching one of an epoch's figures for improvement."""
+"""Watching one of an epoch's metrics for improvement."""
 
 import math
 from collections.abc import Mapping
@@ -14,18 +14,18 @@ WEIGHTED_LOSS = "val_weighted_loss"  # on the validation data, with the class we
 _LOWER_IS_BETTER = ("loss", "rmse", "mae", "error")
 
 
-def look_up(figures: Mapping[str, Any], name: str | None) -> tuple[str, float]:
-    """The named figure, or by default the loss that is nearest to what training aims at."""
-    name = name or next((each for each in (WEIGHTED_LOSS, "val_loss") if each in figures), "loss")
-    if name not in figures:
-        raise UnknownNameError(f"There is no figure {name!r} to monitor. {suggest(name, figures)}")
-    if np.ndim(figures[name]):
+def look_up(metrics: Mapping[str, Any], name: str | None) -> tuple[str, float]:
+    """The named metric, or by default the loss that is nearest to what training aims at."""
+    name = name or next((each for each in (WEIGHTED_LOSS, "val_loss") if each in metrics), "loss")
+    if name not in metrics:
+        raise UnknownNameError(f"There is no metric {name!r} to monitor. {suggest(name, metrics)}")
+    if np.ndim(metrics[name]):
         raise ArgumentError(f"{name!r} is not a single number, so it cannot be monitored.")
-    return name, figures[name]
+    return name, metrics[name]
 
 
 class Monitor:
-    """With `mode="auto"`, a figure whose name ends in loss, rmse, mae or error should fall, and others should rise."""
+    """With `mode="auto"`, a metric whose name ends in loss, rmse, mae or error should fall, and others should rise."""
 
     def __init__(self, name: str | None, mode: str, *, absolute_gain: float = 0.0, relative_gain: float = 0.0) -> None:
         self.name, self.mode = name, checks.choice("mode", mode, ("auto", "min", "max"))
@@ -37,8 +37,8 @@ class Monitor:
         self.best = None if best is None else float(best)
         self.epochs_since_best = checks.count("epochs_since_best", epochs_since_best)
 
-    def improves(self, figures: Mapping[str, Any]) -> bool:
-        name, value = look_up(figures, self.name)
+    def improves(self, metrics: Mapping[str, Any]) -> bool:
+        name, value = look_up(metrics, self.name)
         should_fall = name.endswith(_LOWER_IS_BETTER) if self.mode == "auto" else self.mode == "min"
         if self.best is None:
             improved = not math.isnan(value)

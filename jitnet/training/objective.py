@@ -55,7 +55,8 @@ class Objective:
         self.metrics: list[list[Metric]] = []
         for each, names, shape in zip(self.losses, for_each("metrics", metrics, is_nested), shapes, strict=False):
             each._check_output(shape)
-            names = ["accuracy"] * each._classifies if names is None else names
+            if names is None:
+                names = ["accuracy"] if each._classifies else []
             self.metrics.append([as_metric(name) for name in (names if isinstance(names, list | tuple) else [names])])
             if len({metric.name for metric in self.metrics[-1]}) < len(self.metrics[-1]):
                 raise ArgumentError("Two metrics have the same name. Define each function with def and its own name.")

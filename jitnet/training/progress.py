@@ -13,8 +13,8 @@ from jitnet.core import messages, native
 _PLAIN_LINE_SECONDS = 30
 
 
-def format_figures(figures: Mapping[str, Any]) -> str:
-    return "  ".join(f"{name} {value:.4g}" for name, value in figures.items() if np.ndim(value) == 0)
+def format_metrics(metrics: Mapping[str, Any]) -> str:
+    return "  ".join(f"{name} {value:.4g}" for name, value in metrics.items() if np.ndim(value) == 0)
 
 
 def _now() -> float:
@@ -73,11 +73,11 @@ class Progress:
             else:
                 self.say(f"{self._title(epoch)}  {'' if share is None else f'{share:.0%}  '}{text}")
 
-    def end_epoch(self, epoch: int, figures: Mapping[str, Any]) -> None:
+    def end_epoch(self, epoch: int, metrics: Mapping[str, Any]) -> None:
         if not self.enabled:
             return
         left = self._time_left(epoch, 1.0) if epoch < self._epochs else ""
-        self.say(f"{self._title(epoch)}  {format_figures(figures)}  {self._speed:,.0f} samples/s{left}")
+        self.say(f"{self._title(epoch)}  {format_metrics(metrics)}  {self._speed:,.0f} samples/s{left}")
 
     def close(self) -> None:
         if self._live:

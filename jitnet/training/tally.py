@@ -1,4 +1,4 @@
-"""An epoch's figures."""
+"""An epoch's metrics."""
 
 import itertools
 import operator
@@ -15,7 +15,7 @@ from jitnet.training.steps.plan import Burst
 
 
 class Tally:
-    """An epoch's figures, gathered a burst at a time. Every sample counts by its weight, whatever its batch's size."""
+    """An epoch's metrics, gathered a burst at a time. Every sample counts by its weight, whatever its batch's size."""
 
     def __init__(self, objective: Objective, *, with_metrics: bool = True) -> None:
         self.has_metrics = with_metrics and any(objective.metrics)
@@ -33,7 +33,7 @@ class Tally:
         for own, saved in zip(itertools.chain(*self._parts), itertools.chain(*parts), strict=True):
             own += saved
         if self.samples:
-            self.figures()  # damage shows now, while the file can be named
+            self.results()  # damage shows now, while the file can be named
 
     def add(self, burst: Burst) -> None:
         self.samples += len(burst.rows)
@@ -73,10 +73,10 @@ class Tally:
     def _means(self) -> list[float]:
         return [total / divisor if divisor else 0.0 for total, divisor in self._sums]
 
-    def figures(self) -> dict[str, Any]:
-        figures: dict[str, Any] = {"loss": self.loss}
+    def results(self) -> dict[str, Any]:
+        results: dict[str, Any] = {"loss": self.loss}
         for index, prefix in enumerate(self._objective.prefixes):
-            figures.setdefault(f"{prefix}loss", self._means()[index])
+            results.setdefault(f"{prefix}loss", self._means()[index])
             for metric, parts in zip(self._objective.metrics[index], self._parts[index], strict=True):
-                figures[prefix + metric.name] = metric.combine(parts)
-        return figures
+                results[prefix + metric.name] = metric.combine(parts)
+        return results

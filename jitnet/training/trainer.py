@@ -190,7 +190,7 @@ class Trainer:
         checkpoint: PathLike | None = None,
         resume: bool = False,
     ) -> dict[str, list[Any]]:
-        """Train, and return each figure's value for each epoch.
+        """Train, and return each metric's value for each epoch.
 
         Args:
             x: The inputs; or, without `y`, an iterable of batches. A batch is `(x, y[, sample_weight[, lengths]])`, or

@@ -60,7 +60,7 @@ def test_early_stopping_knows_that_accuracy_should_rise_and_starts_afresh():
     accuracies = fit(stopping).history["accuracy"]
     assert stopping.best_epoch == accuracies.index(max(accuracies)) + 1 > 1
     assert fit(stopping).history["accuracy"] == accuracies
-    with pytest.raises(jn.UnknownNameError, match="no figure 'val_loss'"):
+    with pytest.raises(jn.UnknownNameError, match="no metric 'val_loss'"):
         fit(jn.EarlyStopping(monitor="val_loss"))
 
 

@@ -19,7 +19,7 @@ _NAMES_A_TIME = re.compile(r"(?i)(^|[\W_])(year|yr|date|datetime|time|timestamp|
 _NAMES_A_COUNT = re.compile(r"(?i)(hour|day|week|month|quarter|minute|second|index)s?")
 _FINER = {"quarter": "quarter|qtr", "month": "month|mnth|mon", "day": "day", "hour": "hour|hr", "minute": "minute|min"}
 _USUAL_SHARE = 0.01  # of the steps, for a longer one such as a weekend to be no gap
-Part = Literal["quarter", "month", "day", "hour", "minute", "clock"]
+TimePart = Literal["quarter", "month", "day", "hour", "minute", "clock"]
 
 
 class Clock(Stored):
@@ -31,7 +31,7 @@ class Clock(Stored):
     column: str
     form: Literal["date", "yyyymmdd", "yyyymm", "yyyyww", "period", "unix", "unix_ms", "unix_us", "unix_ns", "number"]
     order: str = "dmy"
-    parts: dict[str, Part] = pydantic.Field(default_factory=dict)
+    parts: dict[str, TimePart] = pydantic.Field(default_factory=dict)
     unit: Literal["plain", "weekday", "month", "month_end"] = "plain"
     weekdays: str = pydantic.Field(default="1111100", pattern="^0*1[01]*$", min_length=7, max_length=7)  # from Monday
     step: float = pydantic.Field(default=1, gt=0)
@@ -109,7 +109,7 @@ class Clock(Stored):
         sizes = {"day": 1, "hour": 1 / 24, "minute": 1 / 1440, "second": 1 / 86_400}
         name = next((name for name, size in sizes.items() if days >= size * 0.999), "second" if days else self.unit)
         count = f"{self.step / sizes.get(name, 1):.6g}"
-        unit = "" if name == "plain" else f" {name.removesuffix('_end')}{'s' * (count != '1')}"
+        unit = "" if name == "plain" else f" {name.removesuffix('_end')}{'' if count == '1' else 's'}"
         return f"{' and '.join(self.columns)}, in steps of {count}{unit}"
 
 
@@ -224,10 +224,10 @@ def _refuse_mixed_series(
         codes = table[name].categories(())[0].astype(np.int64) + 1
         is_key = codes.max() <= 2 * np.bincount(moments).max() or roles[name].kind == "category"
         if is_key and len(np.unique(moments * (codes.max() + 1) + codes)) == len(table):
-            mend = f"Add --group {name!r}, or --drop that column."
+            hint = f"Add --group {name!r}, or --drop that column."
             raise DataError(
                 f"{table.source} has a row for each {clock.column!r} and {name!r}, which makes several series. "
-                + ("Join it and the group into one column, and name that with --group." if groups.any() else mend)
+                + ("Join it and the group into one column, and name that with --group." if groups.any() else hint)
             )
 
 
@@ -242,8 +242,8 @@ def find_clock(table: Table, roles: Mapping[str, Role], style: TextStyle, groups
     return _paced(clock, times, groups)
 
 
-def describe_times(clock: Clock | None, table: Table, style: TextStyle, groups: np.ndarray, mend: str) -> list[str]:
-    """`mend` says what becomes of a gap."""
+def describe_times(clock: Clock | None, table: Table, style: TextStyle, groups: np.ndarray, hint: str) -> list[str]:
+    """`hint` says what becomes of a gap."""
     if not clock:
         return ["No column gives the time, so the rows are taken to be in order and evenly spaced"]
     steps, notes = differences(clock.in_steps(clock.times(table, style)), groups), [f"Time: {clock.describe()}"]
@@ -251,7 +251,7 @@ def describe_times(clock: Clock | None, table: Table, style: TextStyle, groups: 
         place = table.place(int(table.records[row := np.nanargmax(steps)]))
         notes.append(
             f"The time has {gaps.sum():,} gap(s); the longest, of {steps[row] - 1:,.0f} steps, "
-            f"is before {place}. {mend}".strip()
+            f"is before {place}. {hint}".strip()
         )
     if (repeats := steps == 0).any():
         place = table.place(int(table.records[repeats.argmax()]))

@@ -1,4 +1,4 @@
-"""From a table's columns to a network's inputs, with figures that are fitted on the training rows."""
+"""From a table's columns to a network's inputs, with statistics that are fitted on the training rows."""
 
 import difflib
 import itertools
@@ -352,4 +352,4 @@ def _parts_of(days: np.ndarray, window: int | None) -> list[str]:
     span = np.ptp(present) if len(present) else 0
     has_clock = bool((present % 1).any())
     cycles = [name for name, period in PERIODS.items() if span >= period * 0.99 and (name != "day" or has_clock)]
-    return ["days"] * (not window) + [f"{name}_{wave}" for name in cycles for wave in ("sin", "cos")]
+    return ([] if window else ["days"]) + [f"{name}_{wave}" for name in cycles for wave in ("sin", "cos")]

@@ -28,7 +28,7 @@ class Layout:
     names: list[str]
     has_header: bool
     decimal: str
-    starts_with_figures: bool  # whether the first column holds numbers or dates
+    starts_with_values: bool  # whether the first column holds numbers or dates
     rows_above: int  # other than the header and empty ones
     shows_decimal: bool  # otherwise `decimal` is only the usual mark
     is_spaced: bool = False  # if so, the separator is what `with_tabs` makes of the spaces
@@ -81,7 +81,7 @@ def _is_spaced(text: str, separator: str) -> bool:
     rows = [row for _, row in _first_rows(text, separator)][-_MOST_ROWS_ABOVE:]
     if not rows or (separator != "\t" and 2 * sum(len(row) > 1 for row in rows) > len(rows)):
         return False
-    parts = [row[0].split() for row in rows if not _is_figure(row[0])]
+    parts = [row[0].split() for row in rows if not _is_number_or_date(row[0])]
     numbers = [sum(not math.isnan(cells.plain_number(part)) for part in each) for each in parts]
     is_spaced = [count > 1 and 2 * count >= len(each) for count, each in zip(numbers, parts, strict=True)]
     return sum(is_spaced) >= 0.5 * len(rows)
@@ -91,7 +91,7 @@ def _is_number(cell: str) -> bool:
     return not (math.isnan(cells.plain_number(cell)) and all(math.isnan(cells.parse_number(cell, m)) for m in ".,"))
 
 
-def _is_figure(cell: str) -> bool:
+def _is_number_or_date(cell: str) -> bool:
     return _is_number(cell) or not all(math.isnan(cells.parse_date(cell, order)) for order in cells.DATE_ORDERS)
 
 
@@ -110,8 +110,10 @@ class _Sample:
         self.width = max(_used_width(row) for row in rows if len(row) == usual)
         later = rows[min(len(rows) // 2, _MOST_ROWS_ABOVE) :][:40]
         columns = [[row[c] for row in later if c < len(row) and not cells.is_gap(row[c])] for c in range(self.width)]
-        self.figures = [c for c, column in enumerate(columns) if 2 * sum(map(_is_figure, column)) > len(column)]
-        self._numeric = {c for c in self.figures if 2 * sum(map(_is_number, columns[c])) > len(columns[c])}
+        self.value_columns = [
+            c for c, column in enumerate(columns) if 2 * sum(map(_is_number_or_date, column)) > len(column)
+        ]
+        self._numeric = {c for c in self.value_columns if 2 * sum(map(_is_number, columns[c])) > len(columns[c])}
         # The last columns may hold only a stray remark, and then have no name either.
         uses = Counter(c for row in rows for c, cell in enumerate(row[: self.width], 1) if cell)
         core = max((c for c, count in uses.items() if 5 * count > len(rows)), default=0)
@@ -121,7 +123,7 @@ class _Sample:
         return _filled(row) < self._core and (2 * _filled(row) <= self._core or _filled(row) <= 2)
 
     def _may_be_data(self, row: Row) -> bool:
-        return _filled(row) > 1 or (len(row) >= self.width and _is_figure("".join(row)))
+        return _filled(row) > 1 or (len(row) >= self.width and _is_number_or_date("".join(row)))
 
     def holds_known_names(self, row: Row) -> bool:
         return (
@@ -136,31 +138,31 @@ class _Sample:
             return True
         if self.is_sparse(row) and not (self._core == 2 and row[1]):
             return False
-        if not self.figures:
+        if not self.value_columns:
             recurring = [
                 c for c in range(self._core) if any(other[c : c + 1] == [row[c]] for other in self.rows[index + 1 :])
             ]
             return 2 * len(recurring) < self._core
-        above_figures = [c for c in self.figures if not cells.is_gap(row[c])]
+        filled = [c for c in self.value_columns if not cells.is_gap(row[c])]
         # A date above a column of numbers is its name.
-        alike = [row[c] for c in above_figures if (_is_number if c in self._numeric else _is_figure)(row[c])]
+        alike = [row[c] for c in filled if (_is_number if c in self._numeric else _is_number_or_date)(row[c])]
         numbers = [*map(cells.plain_number, alike)]
         is_first = all(map(self.is_sparse, self.rows[:index]))
-        return 2 * len(numbers) < len(above_figures) or (is_first and self._counts_up(numbers, index))
+        return 2 * len(numbers) < len(filled) or (is_first and self._counts_up(numbers, index))
 
     def _holds_units(self, index: int) -> bool:
-        """Whether the row has no figure where the data has them, but some text that is not a missing value's."""
-        above = [cell for c in self.figures for cell in self.rows[index][c : c + 1] if not cells.is_missing(cell)]
+        """Whether the row has text, other than a missing value's, where the data has numbers or dates."""
+        above = [cell for c in self.value_columns for cell in self.rows[index][c : c + 1] if not cells.is_missing(cell)]
         above = [cell for cell in above if cell != "1"]  # the unit of what has none
         is_unit = [not cells.is_gap(cell) or cell.strip("[]()") in ("%", "°", "$", "€", "£", "‰") for cell in above]
-        return any(is_unit) and not any(map(_is_figure, above))
+        return any(is_unit) and not any(map(_is_number_or_date, above))
 
     def _counts_up(self, numbers: list[float], index: int) -> bool:
         """Whether the first full row's numbers are names, as 0, 1, 2 or every fifth year would be."""
         steps = {b - a for a, b in itertools.pairwise(numbers)}
         if len(steps) != 1 or not steps.pop() > 0 or any(number % 1 for number in numbers):
             return False
-        below = [row[c] for row in self.rows[index + 1 : index + 20] for c in self.figures if c < len(row)]
+        below = [row[c] for row in self.rows[index + 1 : index + 20] for c in self.value_columns if c < len(row)]
         return (
             len(numbers) > 5
             or (len(numbers) > 2 and numbers[0] > 1000)
@@ -179,7 +181,7 @@ class _Sample:
             return (first_full, first_full + 1) if wanted else (None, start)
         # A row of groups may come before the names, or one of units after them.
         block, following = [first], first + 1
-        if self.figures and following < len(self.rows) - 1 and self.holds_names(following):
+        if self.value_columns and following < len(self.rows) - 1 and self.holds_names(following):
             block.append(following)
         best = max(block, key=lambda i: (self.holds_known_names(self.rows[i]), len(set(self.rows[i]) - {""}), -i))
         start = block[-1] + 1
@@ -240,4 +242,6 @@ def layout_of(
     first_line, above = numbered[start][0], start - bool(given)
     data = [(line, row) for line, row in (numbered if typed is None else typed) if line >= first_line]
     decimal = style.decimal or _decimal_mark(source, data, separator, usual_decimal)
-    return Layout(separator, first_line, names, bool(given), decimal or ".", 0 in sample.figures, above, bool(decimal))
+    return Layout(
+        separator, first_line, names, bool(given), decimal or ".", 0 in sample.value_columns, above, bool(decimal)
+    )

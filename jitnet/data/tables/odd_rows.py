@@ -51,9 +51,7 @@ def without_other_rows(
     is_lone = in_every(is_empty, table.columns[1:]) & ~is_long
     is_words = np.isnan(first.numbers) & (first.codes >= 0)
     if is_lone.any() and width > 1:
-        is_words &= is_short | (
-            layout.starts_with_figures & first.each_text(lambda text: not text[:1].isdigit(), False)
-        )
+        is_words &= is_short | (layout.starts_with_values & first.each_text(lambda text: not text[:1].isdigit(), False))
     is_total = first.each_text(lambda text: bool(_TOTAL.fullmatch(text)), False)
     is_last = np.arange(len(table)) == len(table) - 1
     kinds = {
@@ -65,14 +63,14 @@ def without_other_rows(
     is_other = np.any(list(kinds.values()), 0)
     if (is_wrong := (is_short | is_long) & ~is_other).any():
         row = int(np.argmax(is_wrong))
-        mend = (
+        hint = (
             f"Put quotes around cells that hold {layout.separator!r}."
             if is_long[row]
             else "Complete the row or delete it, and see that no quote is left open."
         )
         raise FileFormatError(
             f"In {table.source}, {table.place(int(table.records[row]))} has {'more' if is_long[row] else 'fewer'} "
-            f"cells than the table's {width} columns. {mend}"
+            f"cells than the table's {width} columns. {hint}"
         )
     skipped = {kind: int(rows.sum()) + rows_above * kind.startswith("a title") for kind, rows in kinds.items()}
     return replace(

@@ -22,7 +22,7 @@ _TIME_WORD = re.compile(
 _FEW_VALUES = 20
 _FEWEST_CODES = 5
 _WITH_A_UNIT = re.compile(r"[-+]?[\d.,]*\d ?((?:[^\W\d_]|°)[^\d\s]{0,7})")
-_OTHER_MENDS = "; or use --categorical or --drop on the column"
+_OTHER_HINTS = "; or use --categorical or --drop on the column"
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Role:
     stand_ins: tuple[float, ...] = ()
 
 
-def holds_numbers(table: Table, column: Column, style: TextStyle, mends: str = _OTHER_MENDS) -> bool:
+def holds_numbers(table: Table, column: Column, style: TextStyle, hints: str = _OTHER_HINTS) -> bool:
     """Raises if it does but for a few odd cells."""
     tried = column.texts[: reading.TEXTS_TRIED]
     if np.isnan(column.numbers).all() and np.isnan([*map(reading.text_reader(tried, table.decimal), tried)]).all():
@@ -45,7 +45,7 @@ def holds_numbers(table: Table, column: Column, style: TextStyle, mends: str = _
         return False
     if odd and _are_codes(column, read, numbers):
         return False
-    read.required(table, column, "numbers", mends)
+    read.required(table, column, "numbers", hints)
     return len(numbers) > 0
 
 
@@ -106,13 +106,13 @@ def _number_role(values: np.ndarray, style: TextStyle, unit: str = "") -> Role:
 def role_of(table: Table, column: Column, style: TextStyle) -> Role:
     if unit := _unit_of(column, style):
         read = reading.as_numbers(column, table.decimal, style.missing, unit)
-        return _number_role(read.required(table, column, reading.kind_of(unit), _OTHER_MENDS), style, unit)
+        return _number_role(read.required(table, column, reading.kind_of(unit), _OTHER_HINTS), style, unit)
     if holds_numbers(table, column, style):
         values = reading.as_numbers(column, table.decimal, style.missing).values
         return _role_of_labels(column, values, table.is_curated) or _number_role(values, style)
     if _holds_dates(column, style):
         order = style.date_order or reading.date_order_of(table, column)
-        days = reading.as_dates(column, order, style.missing).required(table, column, "dates", _OTHER_MENDS)
+        days = reading.as_dates(column, order, style.missing).required(table, column, "dates", _OTHER_HINTS)
         if np.ptp(days) == 0:
             return Role("left out", "constant")
         found = stand_ins.find_stand_in_days(days) if stand_ins.are_wanted(style) else []
@@ -130,7 +130,8 @@ def role_of(table: Table, column: Column, style: TextStyle) -> Role:
     spellings = len({text for text in column.texts if not cells.is_missing(text, style.missing)})
     is_mixed = not np.isnan(column.numbers).all()
     return Role(
-        "category", "numbers and text" if is_mixed else f"from {spellings} spellings" * (spellings > len(names))
+        "category",
+        "numbers and text" if is_mixed else (f"from {spellings} spellings" if spellings > len(names) else ""),
     )
 
 

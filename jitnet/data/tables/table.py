@@ -99,7 +99,8 @@ class Column:
         for index in np.argsort(-np.bincount(codes + 1, minlength=len(mapping))[1:], kind="stable").tolist():
             if spellings[index] in kept:
                 mapping[index] = found.setdefault(key(spellings[index]), len(found))
-                names += [spellings[index]] * (len(found) > len(names))
+                if len(found) > len(names):
+                    names.append(spellings[index])
         return mapping[codes], names
 
 
@@ -170,8 +171,8 @@ def position_of(wanted: str | int, names: Sequence[str], source: str, has_header
     if str(wanted).removeprefix("-").isdecimal() and -len(names) <= int(wanted) < len(names):
         return int(wanted) % len(names)
     by_position = f"It has no header, so give a position from 0 to {len(names) - 1}, or -1 for the last."
-    mend = suggest(wanted, names) if has_header else f"{by_position} If its first row does hold names, add --header."
-    raise UnknownNameError(f"{source} has no column {wanted!r}. {mend}")
+    hint = suggest(wanted, names) if has_header else f"{by_position} If its first row does hold names, add --header."
+    raise UnknownNameError(f"{source} has no column {wanted!r}. {hint}")
 
 
 class _GrowingColumn:

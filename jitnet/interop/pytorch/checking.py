@@ -148,8 +148,9 @@ def check(conversion: "Conversion", subject: Subject, inputs: Sequence[Tensor], 
                 doubled = [each.double() if each.is_floating_point() else each for each in inputs]
                 found = _in_each_mode(conversion, conversion.net.astype("float64"), subject.double(), doubled)
     if found:
+        listed = ", ".join(found[:4]) + (" and more" if len(found) > 4 else "")
         raise ConversionError(
-            f"The converted network differs from the module in {', '.join(found[:4])}{' and more' * (len(found) > 4)}. "
+            f"The converted network differs from the module in {listed}. "
             "A backward pass or a hook of its own is the usual cause."
         )
     if odd_size:

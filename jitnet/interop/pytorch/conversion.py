@@ -148,7 +148,7 @@ def _for_users(x: Value) -> Value:
     if x.channels == 1 and x.rank > 2 and x.axes[0] == (0,):
         axes.append(axes.pop(1))
     order: list[Any] = [0, *(own for axis in axes for own in x.axes[axis] or [None] if own != 0)]
-    return _in_order(x, order + [None] * (len(order) == 1))
+    return _in_order(x, [0, None] if len(order) == 1 else order)
 
 
 def best_of(attempts: Sequence[Callable[[], Conversion]]) -> Conversion:

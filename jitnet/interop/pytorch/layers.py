@@ -76,7 +76,7 @@ def _embedding(
         "padding_idx": None if padding_idx < 0 else padding_idx,
     }
     if suits_layers(x) and (layer := t.weights.layer("embedding", {"weight": weight}, **options)):
-        return Value(layer(x.node), (*x.axes, (len(x.node.dims),) * (size > 1)), x.rank)
+        return Value(layer(x.node), (*x.axes, ((len(x.node.dims),) if size > 1 else ())), x.rank)
     table = t.value(weight)
     if padding_idx >= 0:
         is_padding = (torch.arange(rows) == padding_idx)[:, None]

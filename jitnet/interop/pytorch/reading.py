@@ -154,9 +154,9 @@ def read(subject: Subject, examples: Sequence[Tensor], free_axes: Sequence[Seque
     for node, axes in zip(inputs, free_axes, strict=True):
         for axis in axes:
             if not is_symbolic(node.meta["val"].shape[axis]):
-                what, mend = ("batch size", "") if axis == axes[0] else ("length", " Give it as a number.")
+                what, hint = ("batch size", "") if axis == axes[0] else ("length", " Give it as a number.")
                 raise ConversionError(
-                    f"{kind}.forward needs a fixed {what}, as a loop over it or a number in a view does.{mend}"
+                    f"{kind}.forward needs a fixed {what}, as a loop over it or a number in a view does.{hint}"
                 )
     return Reading(
         program, inputs, {node: (program.constants | tensors)[spec.target] for node, spec in pairs if spec.target}

@@ -79,7 +79,7 @@ def _as_layer(
     options: dict[str, Any] = {"units": units, "return_sequences": not only_last}
     kind, options = (cell, options) if cell in ("lstm", "gru") else ("rnn", options | {"nonlinearity": cell})
     kind, options = ("bidirectional", {"layer": {"type": kind, **options}}) if len(ends) > 1 else (kind, options)
-    layer: Any = t.weights.layer(kind, tensors, name + ".last" * only_last, **options)
+    layer: Any = t.weights.layer(kind, tensors, f"{name}.last" if only_last else name, **options)
     y = whole(layer(aligned([x], [[1, 2]])[0][0]), channels=2 - only_last)
     ways = [y] if len(ends) == 1 else [sliced(y, -1, 0, units), sliced(y, -1, units, None)]
     lasts = [[each if only_last else selected(each, 1, step)] for each, step in zip(ways, (-1, 0), strict=False)]

@@ -79,7 +79,8 @@ def _filled(t: Translation, _: Any, fill_value: Any = 0) -> Any:
     if not (isinstance(value, Size) or any(map(is_symbolic, t.result.shape))):
         return torch.full(t.dims, value, dtype=t.result.dtype)
     x = expanded(t, value, t.result.shape)
-    t.zeros.update([x.node] * (value == 0))
+    if value == 0:
+        t.zeros.add(x.node)
     return x
 
 
@@ -230,9 +231,8 @@ def padded(
     if not (before or after):
         return x
     if mode == "circular":
-        return joined(
-            t, [*[sliced(x, dim, -before, None)] * (before > 0), x, *[sliced(x, dim, 0, after or 1)] * (after > 0)], dim
-        )
+        parts = [sliced(x, dim, -before, None), x] if before else [x]
+        return joined(t, [*parts, sliced(x, dim, 0, after)] if after else parts, dim)
     x, own = single(x, dim)
     widths = [(before, after) if each == own else (0, 0) for each in range(len(x.node.dims))]
     return x.on(ops.pad(x.node, widths, mode.replace("replicate", "edge"), value or 0.0))

@@ -84,7 +84,7 @@ class Sizes:
         """Of one axis. In a product, the batch is taken to be the outermost factor and a number the innermost."""
         number, factors = self._factors(size)
         parts = [self._line(each, zeros_along) for each in sorted(factors, key=lambda each: each not in self._batches)]
-        parts += [Value(as_node([0] * number), ((0,),))] * (number > 1)
+        parts += [Value(as_node([0] * number), ((0,),))] if number > 1 else []
         apart = [x.picking([0 if place == own else None for place in range(len(parts))]) for own, x in enumerate(parts)]
         nodes, frame = aligned(apart)
         result = frame.value(functools.reduce(operator.add, nodes))

@@ -74,8 +74,8 @@ class Translation:
             reading.program.graph_module, [given[x] for x in reading.program.graph.find_nodes(op="placeholder")]
         )
         if problems := problems_in((results, self._changes)):
-            listed = f" {problems[0]}" if len(problems) == 1 else "".join(f"\n- {each}" for each in problems)
-            raise ConversionError(f"Cannot convert{' these:' * (len(problems) > 1)}{listed}")
+            listed = f" {problems[0]}" if len(problems) == 1 else "\n- ".join([" these:", *problems])
+            raise ConversionError(f"Cannot convert{listed}")
         return list(map(self.value, results))
 
     # For handlers
@@ -218,7 +218,7 @@ class Translation:
 
         if not _is_composite(target):
             raise ConversionError(
-                "jitnet has no such operation" + " with these arguments" * (name_of(target) in HANDLERS)
+                "jitnet has no such operation" + (" with these arguments" if name_of(target) in HANDLERS else "")
             )
         table = {target: _decompositions()[target]} if target in _decompositions() else {}
         try:

@@ -21,8 +21,8 @@ class Patience(Callback):
         self._best, self._epochs_without_gain, self._best_weights, self.has_converged = -math.inf, 0, None, False
 
     def on_epoch_end(self, run: Run) -> None:
-        estimator, optimizer, figure = self._estimator, run.trainer.optimizer, run.figures[self._watched]
-        score = figure if estimator.early_stopping else -figure / self._divisor
+        estimator, optimizer, metric = self._estimator, run.trainer.optimizer, run.figures[self._watched]
+        score = metric if estimator.early_stopping else -metric / self._divisor
         manner = estimator.solver == "sgd" and estimator.learning_rate
         self._epochs_without_gain = self._epochs_without_gain + 1 if score < self._best + estimator.tol else 0
         if score > self._best:

@@ -47,7 +47,7 @@ def _for_shape(shape: tuple[int, ...], rows: int) -> dict[str, Any]:
         }
     hidden = [_dense(128), _dense(64)] if is_small(rows) else [_dense(256), _dense(128)]
     return {
-        "model": ["flatten"] * (len(shape) > 1) + hidden,
+        "model": ["flatten", *hidden] if len(shape) > 1 else hidden,
         "optimizer": {"type": "adamw", "weight_decay": 0.1 if is_small(rows) else 0.01},
         "lr": 5e-3,
         "epochs": min(100, max(10, 2_000_000 // rows)),
@@ -82,7 +82,7 @@ def complete(config: Config, data: Problem) -> Config:
         "validation": validation_fraction(config, data.rows),
         "loss": chosen.get("loss", "cross_entropy" if target.classifies else "mse"),
         "metrics": target.usual_metrics,
-        "callbacks": [{"type": "early_stopping", "patience": patience}] * bool(stops_early),
+        "callbacks": [{"type": "early_stopping", "patience": patience}] if stops_early else [],
         "scaling": data.scaling,
         "threads": get_threads(),
     }

@@ -51,8 +51,8 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        mend = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-        raise ConfigError(f"{where}{line}: {error.problem}.{mend}") from None
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise ConfigError(f"{where}{line}: {error.problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{where} is not UTF-8 text: {error.reason} at position {error.position}.") from None
     except (ValueError, RecursionError) as error:

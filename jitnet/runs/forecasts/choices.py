@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitnet.data.tables.clock import Clock
-from jitnet.runs.forecasts.forecaster import figures
+from jitnet.runs.forecasts.forecaster import forecast_metrics
 from jitnet.runs.forecasts.series import Series
 from jitnet.runs.forecasts.windows import Windows, thinned
 from jitnet.runs.tables import linear
@@ -114,6 +114,6 @@ def suits_logarithms(plain: Windows, logged: Windows, origins: np.ndarray) -> bo
     late, errors = thinned(origins[is_late], _ORIGINS_FOR_RIDGE), []
     for windows in (plain, logged):
         weights, _ = _ridge(windows, origins[~is_late], windows.inputs.window)
-        found = figures(windows, late, windows.linear_inputs(late) @ weights)
+        found = forecast_metrics(windows, late, windows.linear_inputs(late) @ weights)
         errors.append((found["mase"] * found["smape"]) ** 0.5)
     return errors[1] <= errors[0] * (1 + doubt(plain, late))

@@ -12,7 +12,7 @@ from jitnet.data.tables.table import joined
 from jitnet.networks.network import Network
 from jitnet.runs.forecasts.series import groups_of, read_series
 from jitnet.runs.forecasts.windows import Windows, thinned
-from jitnet.runs.predict.data_notes import Remarks
+from jitnet.runs.predict.data_notes import DataNotes
 from jitnet.runs.predict.examples import parts_of, tables_of
 from jitnet.runs.recipe import Recipe, SeriesInputs
 
@@ -28,7 +28,7 @@ def answers(net: Network, windows: Windows, origins: np.ndarray) -> np.ndarray:
     return np.concatenate([net.predict(windows.x(origins[part], net.dtype)) for part in parts]).astype(np.float64)
 
 
-def figures(windows: Windows, origins: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+def forecast_metrics(windows: Windows, origins: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """For (origins, steps) in the windows' units, or (origins, steps, 3) with a band."""
     y, middle = windows.y(origins), predicted[..., 0] if predicted.ndim == 3 else predicted
     is_there = ~np.isnan(y)
@@ -51,12 +51,10 @@ def note_on_short_series(windows: Windows) -> list[str]:
         for each, end in zip(windows.series, windows.ends, strict=True)
         if windows.history[end] < windows.inputs.window
     ]
-    named = (
-        f"{len(short):,} series ({', '.join(short[:_NAMES_SHOWN])}{', ...' * (len(short) > _NAMES_SHOWN)}) end(s) in"
-    )
-    whose = named if windows.inputs.table.group else "The series ends in"
+    names = ", ".join(short[:_NAMES_SHOWN]) + (", ..." if len(short) > _NAMES_SHOWN else "")
+    whose = f"{len(short):,} series ({names}) end(s) in" if windows.inputs.table.group else "The series ends in"
     note = f"{whose} too short a stretch for the window of {windows.inputs.window} steps, so the forecast is less sure."
-    return [note] * bool(short)
+    return [note] if short else []
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ class Forecaster:
         assert isinstance(self.recipe.inputs, SeriesInputs)
         return self.recipe.inputs
 
-    def windows(self, data: Any, style: TextStyle, remarks: Remarks) -> Windows:
+    def windows(self, data: Any, style: TextStyle, remarks: DataNotes) -> Windows:
         """Several files are one table."""
         reader, name = self.inputs.table, self.recipe.target.name
         pieces = (reader.matched(piece, name) for piece in tables_of(data, reader, self.recipe.target, style))
@@ -81,7 +79,7 @@ class Forecaster:
         )[1:]
         return Windows(series, self.inputs)
 
-    def forecast(self, data: Any, style: TextStyle, remarks: Remarks) -> dict[str, np.ndarray]:
+    def forecast(self, data: Any, style: TextStyle, remarks: DataNotes) -> dict[str, np.ndarray]:
         """Columns with a row for each step after each series' end."""
         windows, inputs, columns = self.windows(data, style, remarks), self.inputs, dict[str, np.ndarray]()
         self._require_known(windows, remarks)
@@ -117,7 +115,7 @@ class Forecaster:
         has_floor = (least == 0) | ((least > 0) & inputs.never_negative)
         return np.maximum(made, np.where(has_floor, 0, -np.inf)[:, None, None])
 
-    def _require_known(self, windows: Windows, remarks: Remarks) -> None:
+    def _require_known(self, windows: Windows, remarks: DataNotes) -> None:
         inputs = self.inputs
         for each in windows.series if inputs.known else ():
             ahead = each.values[each.end : each.end + inputs.steps, -inputs.known_count :]
@@ -137,11 +135,11 @@ class Forecaster:
             )
         return origins
 
-    def evaluate(self, data: Any, style: TextStyle, y: Any, remarks: Remarks) -> dict[str, float]:
+    def evaluate(self, data: Any, style: TextStyle, y: Any, remarks: DataNotes) -> dict[str, float]:
         """Of forecasts from each point of the data that has all their steps after it."""
         if y is not None:
             raise ArgumentError(
                 f"A forecast takes its targets from the column {self.recipe.target.name!r}, not from y."
             )
         origins = self.backtest_origins(windows := self.windows(data, style, remarks))
-        return figures(windows, origins, answers(self.net, windows, origins))
+        return forecast_metrics(windows, origins, answers(self.net, windows, origins))

@@ -151,18 +151,18 @@ def forecast_problem(table: Table, config: Config, earlier: TableInputs | None =
     if len(early) < _FEWEST_WINDOWS or (share and not len(late)):
         raise DataError(
             f"The longest series in {table.source} has {ends.max()} steps, too few to learn and test a forecast of "
-            f"{inputs.steps}. Ask for fewer steps{', or skip the test with --validation 0' * bool(share)}."
+            f"{inputs.steps}. Ask for fewer steps{', or skip the test with --validation 0' if share else ''}."
         )
     most = max(1000, _MOST_VALUES // (inputs.width + 2 * inputs.steps))
-    mend = "Short ones are filled with the last value." if inputs.is_regular else "Each row is taken as one step."
+    hint = "Short ones are filled with the last value." if inputs.is_regular else "Each row is taken as one step."
     notes = [
         f"Rows: {len(table):,}, in {len(series):,} series{table_notes.describe_reading(table, table.skipped)}",
         f"Target: {name}, {inputs.steps} step(s) ahead, from a window of {inputs.window}; "
         + (f"the season is {inputs.season} steps" if inputs.season > 1 else "no season")
-        + "; on a logarithmic scale" * inputs.logarithmic,
-        *describe_times(clock, table, style, groups, mend),
+        + ("; on a logarithmic scale" if inputs.logarithmic else ""),
+        *describe_times(clock, table, style, groups, hint),
         *table_notes.describe_columns(table, roles, reader),
-        *[f"Known ahead: {', '.join(known)}"] * bool(known),
+        *([f"Known ahead: {', '.join(known)}"] if known else []),
         *note_on_short_series(windows),
     ]
     recipe = Recipe(inputs=inputs, target=Target(task="regression", name=name, center=[0], scale=[1]))

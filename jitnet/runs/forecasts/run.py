@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 
 from jitnet.core.errors import ArgumentError, ConfigError
 from jitnet.core.ranks import Ranks
@@ -16,12 +17,12 @@ from jitnet.runs.config.request import Request
 from jitnet.runs.config.schema import Config, at_key
 from jitnet.runs.folder import MODEL, RunFolder, run_name
 from jitnet.runs.forecasts import choices, network
-from jitnet.runs.forecasts.forecaster import Forecaster, answers, figures
+from jitnet.runs.forecasts.forecaster import Forecaster, answers, forecast_metrics
 from jitnet.runs.forecasts.problem import VALIDATION, Forecasting, forecast_problem
 from jitnet.runs.forecasts.windows import thinned
-from jitnet.runs.predict.data_notes import Remarks
+from jitnet.runs.predict.data_notes import DataNotes
 from jitnet.runs.report import charts
-from jitnet.runs.report.page import Markup, figures_table, page, tag
+from jitnet.runs.report.page import metrics_table, page, tag
 from jitnet.runs.resumable_fits import Fits, within_deadline
 from jitnet.runs.safe_text import printable
 from jitnet.runs.tables.network import model_options
@@ -157,7 +158,7 @@ def train(fits: Fits, data: Forecasting, trainer: Trainer, folder: RunFolder) ->
     config, style = fits.config, fits.config.text_style()
     if config.test:  # a fault should not wait for the end of training
         untrained = Forecaster(trainer.net, data.recipe)
-        untrained.backtest_origins(untrained.windows(config.test, style, Remarks()))
+        untrained.backtest_origins(untrained.windows(config.test, style, DataNotes()))
     fits.say("\n".join(data.notes))
     metrics: dict[str, Any] = {"task": config.task, "rows": sum(each.end for each in data.windows.series)}
     sections: dict[str, list[Any]] = {"Results": []}
@@ -174,8 +175,10 @@ def train(fits: Fits, data: Forecasting, trainer: Trainer, folder: RunFolder) ->
         )
         del x, y
         settled = _settled(trainer.net, data)
-        metrics["validation"] = figures(data.windows, data.late, answers(trainer.net, data.windows, data.late))
-        metrics |= {name: figures(data.windows, data.late, made) for name, made in _rivals(trainer.net, data).items()}
+        metrics["validation"] = forecast_metrics(data.windows, data.late, answers(trainer.net, data.windows, data.late))
+        metrics |= {
+            name: forecast_metrics(data.windows, data.late, made) for name, made in _rivals(trainer.net, data).items()
+        }
         sections["Forecasts over what happened"] = _drawings(trainer.net, data)
         if not fits.is_out_of_time:
             trainer = _trainer(config, data, data.every, fits.ranks.comm)
@@ -187,15 +190,15 @@ def train(fits: Fits, data: Forecasting, trainer: Trainer, folder: RunFolder) ->
     internals_of(trainer.net).recipe = data.recipe.model_dump(mode="json")
     trainer.net.save(folder.path / MODEL)
     if config.test:
-        metrics["test"] = Forecaster(trainer.net, data.recipe).evaluate(config.test, style, None, Remarks())
+        metrics["test"] = Forecaster(trainer.net, data.recipe).evaluate(config.test, style, None, DataNotes())
     labels = {"validation": "Backtest", "test": "Test"} | {key: name.capitalize() for key, name in _RIVALS.items()}
-    sections["Results"].append(figures_table({label: metrics[key] for key, label in labels.items() if key in metrics}))
+    sections["Results"].append(metrics_table({label: metrics[key] for key, label in labels.items() if key in metrics}))
     if len(data.late):
         best = min(("baseline", "last_season"), key=lambda key: metrics[key]["mase"])
         if metrics["validation"]["mase"] >= 0.99 * metrics[best]["mase"]:
             fits.say(warning := f"The model does no better than its baseline, {_RIVALS[best]}.")
             sections["Results"].append(tag("p", tag("strong", warning)))
-    folder.write_figures(history := fits.histories[0], metrics)
+    folder.write_metrics(history := fits.histories[0], metrics)
     sections["Training"] = [Markup(charts.curves(history, "loss"))]
     title = f"{run_name(config.data)}: forecast of {data.recipe.target.name}"
     folder.write("report.html", page(title, sections, data.notes, trainer.net.summary(), config.to_yaml()))

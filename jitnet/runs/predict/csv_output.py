@@ -9,22 +9,22 @@ import numpy as np
 from jitnet.core.errors import DataError
 from jitnet.data.tables.cells import TextStyle
 from jitnet.runs.forecasts.forecaster import Forecaster
-from jitnet.runs.predict.data_notes import Remarks
+from jitnet.runs.predict.data_notes import DataNotes
 from jitnet.runs.predict.model import Model
 from jitnet.runs.safe_text import csv_text, inert
 
 
-def _figures(values: np.ndarray) -> list[str]:
+def _formatted(values: np.ndarray) -> list[str]:
     return ["" if math.isnan(value) else f"{value:.9g}" for value in values.tolist()]
 
 
 def predictions_as_csv(
-    model: Model | Forecaster, paths: Sequence[str], style: TextStyle, with_probabilities: bool, remarks: Remarks
+    model: Model | Forecaster, paths: Sequence[str], style: TextStyle, with_probabilities: bool, remarks: DataNotes
 ) -> Iterator[str]:
     """The text, a part at a time."""
     if isinstance(model, Forecaster):
         made = model.forecast(paths, style, remarks)
-        texts = (_figures(each) if each.dtype.kind == "f" else map(inert, each.astype(str)) for each in made.values())
+        texts = (_formatted(each) if each.dtype.kind == "f" else map(inert, each.astype(str)) for each in made.values())
         yield csv_text([[*map(inert, made)], *zip(*texts, strict=True)])
         return
     labels = np.array([*map(inert, model.recipe.target.classes), ""], object)
@@ -42,9 +42,11 @@ def predictions_as_csv(
         if model.recipe.target.classifies:
             columns["prediction"] = labels[np.where(part.is_used, answers.argmax(1), -1)]
             for name, values in zip(model.recipe.target.classes if with_probabilities else (), answers.T, strict=False):
-                columns[f"probability_{name}"] = _figures(values)
+                columns[f"probability_{name}"] = _formatted(values)
         else:
             columns |= {
-                "prediction" + f"_{index}" * (index > 0): _figures(values) for index, values in enumerate(answers.T)
+                f"prediction_{index}" if index else "prediction": _formatted(values)
+                for index, values in enumerate(answers.T)
             }
-        yield csv_text([list(columns)] * (number == 0) + list(zip(*columns.values(), strict=True)))
+        rows = list(zip(*columns.values(), strict=True))
+        yield csv_text(rows if number else [list(columns), *rows])

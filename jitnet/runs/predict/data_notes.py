@@ -11,7 +11,7 @@ from jitnet.runs.predict.examples import Examples
 
 
 @dataclass
-class Remarks:
+class DataNotes:
     """On the data that a prediction was made from."""
 
     skipped: Counter[str] = field(default_factory=Counter)  # lines that are not rows of data, by their kind
@@ -31,7 +31,7 @@ class Remarks:
         while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("jitnet", "contextlib"):
             frame, level = frame.f_back, level + 1
         odd = Counter({key: count for key, count in self.odd.items() if key[0] != "missing"})
-        for line in Remarks(odd=odd, notes=self.notes).lines():
+        for line in DataNotes(odd=odd, notes=self.notes).lines():
             warnings.warn(line, stacklevel=level)
 
     def lines(self) -> Iterator[str]:
@@ -39,6 +39,6 @@ class Remarks:
             yield f"Lines without a prediction: {', '.join(f'{n:,} ({kind})' for kind, n in self.skipped.items())}"
         for kind, own in itertools.groupby(sorted((+self.odd).items()), lambda pair: pair[0][0]):
             counts = [f"{count:,} in {column}" for (_, column), count in sorted(own, key=lambda pair: -pair[1])]
-            more = f", and more in {len(counts) - 20:,} other columns" * (len(counts) > 20)
+            more = f", and more in {len(counts) - 20:,} other columns" if len(counts) > 20 else ""
             yield f"Cells that are {kind}: {', '.join(counts[:20])}{more}"
         yield from self.notes

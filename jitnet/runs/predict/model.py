@@ -18,7 +18,7 @@ from jitnet.networks.network import Network
 from jitnet.networks.probabilities import apply_link
 from jitnet.runs.folder import model_file
 from jitnet.runs.forecasts.forecaster import Forecaster
-from jitnet.runs.predict.data_notes import Remarks
+from jitnet.runs.predict.data_notes import DataNotes
 from jitnet.runs.predict.examples import Examples, array_examples, table_examples
 from jitnet.runs.recipe import ArrayInputs, Recipe, Target
 from jitnet.runs.scoring import Scores
@@ -34,7 +34,7 @@ class Model:
     def score(self, parts: Iterable[Examples]) -> dict[str, Any]:
         return score_each((self, part) for part in parts)
 
-    def evaluate(self, data: Any, style: TextStyle, y: Any, remarks: Remarks) -> dict[str, Any]:
+    def evaluate(self, data: Any, style: TextStyle, y: Any, remarks: DataNotes) -> dict[str, Any]:
         return self.score(remarks.noting(self.examples(data, style, with_targets=True, y=y)))
 
     def examples(self, data: Any, style: TextStyle, *, with_targets: bool = False, y: Any = None) -> Iterator[Examples]:
@@ -64,7 +64,7 @@ class Model:
 
 
 def score_each(parts: Iterable[tuple[Model, Examples]]) -> dict[str, Any]:
-    """The figures of all the parts together, each answered by its own model. They share one recipe."""
+    """The metrics of all the parts together, each answered by its own model. They share one recipe."""
     scores, trainer, latest, rows, loss = None, None, None, 0, 0.0
     for model, part in parts:
         scores = scores or Scores(model.recipe.target, model.recipe.metrics)
@@ -78,7 +78,7 @@ def score_each(parts: Iterable[tuple[Model, Examples]]) -> dict[str, Any]:
     if not (rows and scores):
         named = repr(latest.recipe.target.name) if latest else "the target"
         raise DataError(f"No row has a value for {named}, or enough rows before it.")
-    return {"loss": loss / rows, **scores.figures()}
+    return {"loss": loss / rows, **scores.results()}
 
 
 def text_style(options: dict[str, Any]) -> TextStyle:

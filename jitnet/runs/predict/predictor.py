@@ -10,7 +10,7 @@ import numpy as np
 from jitnet.core.errors import DataError, JitnetError, StateError
 from jitnet.networks.network import Network
 from jitnet.runs.forecasts.forecaster import Forecaster
-from jitnet.runs.predict.data_notes import Remarks
+from jitnet.runs.predict.data_notes import DataNotes
 from jitnet.runs.predict.model import Model, load_model, text_style
 from jitnet.storage.files import PathLike
 
@@ -18,10 +18,10 @@ _TEXT_OPTION = re.compile(r"--(encoding|header|decimal|date-order|missing|sheet)
 
 
 @contextlib.contextmanager
-def _reading() -> Iterator[Remarks]:
+def _reading() -> Iterator[DataNotes]:
     """Turn the remarks on the data into warnings, and explain the command-line options that an error names."""
     try:
-        yield (remarks := Remarks())
+        yield (remarks := DataNotes())
     except JitnetError as error:
         if found := _TEXT_OPTION.search(str(error)):
             error.add_note(f"In Python, {found[0]} is the argument {found[1].replace('-', '_')}=.")

@@ -1,4 +1,4 @@
-"""What a run's figures are worth: baselines, the columns that matter, and columns that give the target away."""
+"""What a run's metrics are worth: baselines, the columns that matter, and columns that give the target away."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,9 +17,9 @@ _GIVEAWAY = 0.005  # of the target's variance, left by one column
 
 
 @dataclass
-class Findings:
+class Diagnostics:
     baseline_name: str
-    figures: dict[str, dict[str, Any]]  # of the baseline, and for a table of the linear model
+    metrics: dict[str, dict[str, Any]]  # of the baseline, and for a table of the linear model
     warnings: list[str] = field(default_factory=list)
     importance: dict[str, float] = field(default_factory=dict)  # the error's ratio when a column is shuffled
 
@@ -30,17 +30,17 @@ def _wanted(data: Problem, rows: np.ndarray) -> np.ndarray:
     return data.y[rows, None] == np.arange(len(classes)) if classes else data.y[rows]
 
 
-def _figures(data: Problem, answers: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
+def _metrics(data: Problem, answers: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
     scores = Scores(data.recipe.target, data.recipe.metrics)
     scores.add(answers, data.y[rows])
-    return scores.figures()
+    return scores.results()
 
 
-def examine(data: Problem, trained: Trained, answers: np.ndarray, is_weighted: bool) -> Findings:
+def examine(data: Problem, trained: Trained, answers: np.ndarray, is_weighted: bool) -> Diagnostics:
     """`answers` are the model's for the rows that it is judged on. With class weights, all classes count alike."""
     rows, inputs, classes = trained.rows, data.recipe.inputs, data.recipe.target.classes
     name, plain = constant_name(data.recipe.target), trained.baselines["baseline"]
-    found = Findings(name, {key: _figures(data, each, rows) for key, each in trained.baselines.items()})
+    found = Diagnostics(name, {key: _metrics(data, each, rows) for key, each in trained.baselines.items()})
     wanted, weights = (
         _wanted(data, rows),
         np.ones(len(rows)) if data.sample_weight is None else data.sample_weight[rows],

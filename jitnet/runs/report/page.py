@@ -1,10 +1,10 @@
 """One page of HTML that needs no other file."""
 
-import html
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup, escape
 
 from jitnet.runs.safe_text import printable
 
@@ -21,19 +21,14 @@ pre { background: #f4f6f9; padding: .8rem; overflow-x: auto; font-size: 13px; }
 """
 
 
-class Markup(str):
-    """What is HTML already. All other text is escaped."""
-
-
-def escaped(value: Any) -> str:
-    if isinstance(value, Markup):
-        return value
+def escaped(value: Any) -> Markup:
     if isinstance(value, float):
-        return f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
-    return html.escape(printable(str(value)))
+        value = f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
+    return value if isinstance(value, Markup) else escape(printable(str(value)))
 
 
 def tag(name: str, *contents: Any, attributes: str = "") -> Markup:
+    """The contents are escaped unless they are `Markup`. The attributes must never hold users' text."""
     return Markup(f"<{f'{name} {attributes}'.strip()}>{''.join(map(escaped, contents))}</{name}>")
 
 
@@ -42,7 +37,7 @@ def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> Markup:
     return tag("table", tag("tr", *(tag("th", cell) for cell in header)), *body)
 
 
-def figures_table(rows: Mapping[str, Mapping[str, Any]]) -> Markup:
+def metrics_table(rows: Mapping[str, Mapping[str, Any]]) -> Markup:
     names = list(dict.fromkeys(name for row in rows.values() for name, value in row.items() if np.ndim(value) == 0))
     return table(["", *names], ([label, *(row.get(name, "") for name in names)] for label, row in rows.items()))
 
@@ -54,4 +49,4 @@ def page(title: str, sections: Mapping[str, Sequence[Any]], notes: Sequence[str]
     head = Markup('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">')
     body = [tag("section", tag("h2", name), *contents) for name, contents in every.items() if contents]
     halves = tag("head", head, tag("title", title), tag("style", Markup(_STYLE))), tag("body", tag("h1", title), *body)
-    return "<!DOCTYPE html>\n" + tag("html", *halves, attributes='lang="en"')
+    return Markup("<!DOCTYPE html>\n") + tag("html", *halves, attributes='lang="en"')

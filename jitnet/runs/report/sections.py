@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 
 from jitnet.runs.problem import Problem
 from jitnet.runs.report import charts
-from jitnet.runs.report.diagnostics import Findings
-from jitnet.runs.report.page import Markup, escaped, figures_table, page, table, tag
+from jitnet.runs.report.diagnostics import Diagnostics
+from jitnet.runs.report.page import metrics_table, page, table, tag
 from jitnet.runs.safe_text import printable
 
 _MISTAKES = 10
@@ -27,7 +28,7 @@ class Report:
     data: Problem
     rows: np.ndarray
     answers: np.ndarray
-    findings: Findings
+    findings: Diagnostics
 
     def html(self, history: Mapping[str, list[Any]], metrics: Mapping[str, Any], summary: str, config: str) -> str:
         part = "validation" if len(self.data.split[1]) else "out-of-fold" if self.data.folds else "training"
@@ -38,7 +39,7 @@ class Report:
         labels = {"validation": "Later rows" if self.data.backtest else part.capitalize(), "test": "Test"}
         labels |= {"baseline": f"Baseline on the {part} rows: {findings.baseline_name}", "linear": "A linear model"}
         labels |= {"shuffled": "Held-out rows from all times"}
-        results = figures_table({label: metrics[key] for key, label in labels.items() if key in metrics})
+        results = metrics_table({label: metrics[key] for key, label in labels.items() if key in metrics})
         true = self.data.y[self.rows]
         sections = {
             "Results": [results, *(tag("p", tag("strong", warning)) for warning in findings.warnings)],
@@ -80,8 +81,8 @@ class Report:
 
     def _scatter(self) -> list[Markup]:
         given = (self.data.y[self.rows, 0], self.answers[:, 0], printable(self.data.recipe.target.name))
-        drawn = [charts.predicted_against_true, *[charts.forecast] * (self.data.recipe.target.last is not None)]
-        return [Markup(draw(*given)) for draw in drawn]
+        drawn = [Markup(charts.predicted_against_true(*given))]
+        return drawn if self.data.recipe.target.last is None else [*drawn, Markup(charts.forecast(*given))]
 
     def _mistakes(self) -> Markup:
         classes, true = self.data.recipe.target.classes, self.data.y[self.rows]
@@ -100,7 +101,7 @@ class Report:
                 pair = true[index, column], self.answers[index, column]
             rows.append(
                 [
-                    Markup(escaped(place).replace(" ", "&nbsp;", 1)),
+                    place.replace(" ", "\N{NO-BREAK SPACE}", 1),
                     *pair,
                     contents or _thumbnail(self.data.x[self.rows[index]]),
                 ]

@@ -59,7 +59,7 @@ class HeldOut:
         """The report's usual metrics, the main one first, with signs that make lower better."""
         scores = Scores(self.target, self.target.usual_metrics)
         scores.add(answers, self.y)
-        return np.array([value if name in ("rmse", "mae") else -value for name, value in scores.figures().items()])
+        return np.array([value if name in ("rmse", "mae") else -value for name, value in scores.results().items()])
 
 
 def choose_blend(folds: HeldOut, reported: HeldOut, baselines: Mapping[str, np.ndarray]) -> Blend:

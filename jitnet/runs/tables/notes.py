@@ -14,30 +14,32 @@ NAMES_SHOWN = 30
 
 
 def describe_rows(table: Table, split: splits.Split, folds: int, how: str, skipped: dict[str, int]) -> str:
-    uses = [f"of which {len(split[1]):,} are held out for validation"] * bool(len(split[1]) or not folds)
-    uses += [f"{'the rest ' * bool(uses)}in {folds} folds, each held out from one model"] * bool(folds)
+    uses = [f"of which {len(split[1]):,} are held out for validation"] if len(split[1]) or not folds else []
+    if folds:
+        uses.append(f"{'the rest ' if uses else ''}in {folds} folds, each held out from one model")
     text = f"Rows: {sum(map(len, split)):,} used, {', '.join(uses)} ({how})"
     return text + describe_reading(table, skipped)
 
 
 def describe_reading(table: Table, skipped: Mapping[str, int]) -> str:
     reasons = ", ".join(f"{count:,} ({kind})" for kind, count in skipped.items() if count)
-    return (
-        f"; skipped {reasons}" * bool(reasons)
-        + "; no header" * (not table.has_header)
-        + "; decimal commas" * (table.decimal == ",")
-        + f"; {table.remark}" * bool(table.remark)
-    )
+    notes = [
+        f"skipped {reasons}" if reasons else "",
+        "" if table.has_header else "no header",
+        "decimal commas" if table.decimal == "," else "",
+        table.remark,
+    ]
+    return "".join(f"; {note}" for note in notes if note)
 
 
 def describe_columns(table: Table, roles: dict[str, Role], inputs: TableInputs) -> list[str]:
     remarks = {name: [role.remark] for name, role in roles.items()}
     for number in inputs.numbers:
-        remarks[number.column].append("some missing" * number.flagged)
+        remarks[number.column].append("some missing" if number.flagged else "")
     for category in inputs.categories:
         count = len(category.values)
         is_cut = count >= MOST_CATEGORIES and len(table[category.column].categories(inputs.missing)[1]) > count
-        remarks[category.column].insert(0, f"{'the commonest ' * is_cut}{count}")
+        remarks[category.column].insert(0, f"the commonest {count}" if is_cut else str(count))
     lines = []
     for title, kind in {"Numbers": "number", "Categories": "category", "Dates": "date", "Left out": "left out"}.items():
         own = {name: ", ".join(filter(None, remarks[name])) for name, role in roles.items() if role.kind == kind}

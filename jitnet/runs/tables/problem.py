@@ -131,7 +131,7 @@ class _Reading:
             notes.append(f"Taken as other spellings of those classes: {others}")
         scored = backtest.later if backtest else split[1]
         if classes and len(scored) and (absent := np.setdiff1d(y[split[0]], y[scored])).size:
-            notes.append(f"No validation row has the class {classes[absent[0]]}, so the figures say nothing about it.")
+            notes.append(f"No validation row has the class {classes[absent[0]]}, so the metrics say nothing about it.")
         sizes = [len(category.values) for category in inputs.categories]
         first_layer = {"type": "one_hot", "sizes": sizes} if sizes else {"type": "identity"}
         return Problem(x, y, recipe, split, first_layer, notes, describe, folds=folds, backtest=backtest)

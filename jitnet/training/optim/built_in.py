@@ -319,7 +319,8 @@ class _FormulaOptimizer(Optimizer):
         return type(self)._function
 
     def _coefficients(self, lr: Any, step: Any) -> Coefficients:
-        return lr, *[step] * self._takes_step, *(getattr(self, name) for name in self._option_names)
+        options = (getattr(self, name) for name in self._option_names)
+        return (lr, step, *options) if self._takes_step else (lr, *options)
 
 
 def update_rule(function: Rule) -> type[Optimizer]:

@@ -87,7 +87,9 @@ def restore_optimizer(optimizer: Optimizer, net: Network, arrays: Arrays, conten
     slots = (f"slot{index}" for index in range(contents["slots"]))
     averaged = checks.count("averaged", contents["averaged"])
     # One at a time, since a file may claim any number of slots
-    names = itertools.chain(slots, ["accumulated"] * bool(contents["accumulates"]), ["average"] * bool(averaged))
+    names = itertools.chain(
+        slots, (["accumulated"] if contents["accumulates"] else []), (["average"] if averaged else [])
+    )
     optimizer._state = State(
         steps=checks.count("steps", contents["steps"]),
         averaged=averaged,

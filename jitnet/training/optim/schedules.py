@@ -58,8 +58,8 @@ class Schedule(CheckedOptions, ABC):
     @abstractmethod
     def _rate_at(self, step: int, fit: Fit | None) -> float: ...
 
-    def _observe(self, figures: Mapping[str, Any]) -> None:
-        """Called with each epoch's figures."""
+    def _observe(self, metrics: Mapping[str, Any]) -> None:
+        """Called with each epoch's metrics."""
 
     def _reset(self) -> None:
         """Forget what has been observed."""
@@ -79,10 +79,10 @@ class Schedule(CheckedOptions, ABC):
         fit = self._require(fit, "counts epochs", 'unit="steps"')
         return fit.first_epoch + (step - fit.first_step) / fit.steps_per_epoch
 
-    def _require(self, fit: Fit | None, reason: str, mend: str) -> Fit:
+    def _require(self, fit: Fit | None, reason: str, hint: str) -> Fit:
         if fit is None:
             raise StateError(
-                f"{type(self).__name__} {reason}, which only a fit on data of known length tells. Give it {mend}."
+                f"{type(self).__name__} {reason}, which only a fit on data of known length tells. Give it {hint}."
             )
         return fit
 
@@ -309,8 +309,8 @@ class ReduceOnPlateau(Schedule):
         """In a loop of your own, tell it each epoch's loss, or whatever it is to `monitor`."""
         self._observe({self.monitor or "loss": checks.number("loss", loss)})
 
-    def _observe(self, figures: Mapping[str, Any]) -> None:
-        self._watched.improves(figures)
+    def _observe(self, metrics: Mapping[str, Any]) -> None:
+        self._watched.improves(metrics)
         if self._watched.epochs_since_best > self.patience:
             self._current, self._watched.epochs_since_best = (
                 min(self._current, max(self._current * self.factor, self.min_lr)),

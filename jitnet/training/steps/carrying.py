@@ -43,11 +43,11 @@ def windowing_for(net: Network, objective: Objective, algorithm: str, truncate: 
             raise ArgumentError("truncate needs a network with a recurrent layer.")
     if not internals_of(net).timeline.has_sequences or not (is_rtrl or truncate is not None):
         return None
-    mend = 'Train it on whole sequences, with a Trainer and algorithm="bptt" without truncate.'
-    internals_of(net).timeline.require(TimeUse.PAST, "RTRL" if is_rtrl else "Truncation", mend)
+    hint = 'Train it on whole sequences, with a Trainer and algorithm="bptt" without truncate.'
+    internals_of(net).timeline.require(TimeUse.PAST, "RTRL" if is_rtrl else "Truncation", hint)
     for loss in objective.losses:
         if loss._joins_positions:
-            raise ArgumentError(f"{loss!r} needs all the steps at once. {mend}")
+            raise ArgumentError(f"{loss!r} needs all the steps at once. {hint}")
     if is_rtrl:
         internals_of(net).timeline.require_separate_samples("RTRL")
         rtrl_needs.check_feasible(internals_of(net).timeline, 1, net.dtype)

@@ -110,7 +110,7 @@ class Runner:
             self._add_all(part, plain)
             if class_weights:
                 self._add_all(replace(part, samples=class_weights(part.samples)), weighted)
-        return plain.figures() | ({"weighted_loss": weighted.loss} if class_weights else {})
+        return plain.results() | ({"weighted_loss": weighted.loss} if class_weights else {})
 
     def _add_all(self, part: Part, tally: Tally) -> None:
         while len(part.samples.rows):

@@ -16,7 +16,7 @@ from jitnet.core.errors import ArgumentError
 from jitnet.interop.pytorch.backend import dynamo, recurrent
 from jitnet.interop.pytorch.backend.compiler import USAGE_BY_PARAMETER, compile_graph
 from jitnet.interop.pytorch.backend.nodes import tensors_in
-from jitnet.interop.pytorch.backend.report import CURRENT, JITNET, PYTORCH, Part, Run, Usage, note
+from jitnet.interop.pytorch.backend.report import CURRENT, JITNET, PYTORCH, ReportRow, Run, Usage, note
 from jitnet.interop.pytorch.backend.runner import has_saved_tensor_hooks
 
 _MOST_SIGNATURES = 256
@@ -101,7 +101,7 @@ class Accelerated:
             with self._recurrence:
                 return self._function(*args, **kwargs)
         if any(map(_may_skip_padding, self._encoders)):
-            note(Part(PYTORCH, "TransformerEncoder", "in inference it skips padding, which tracing would not"))
+            note(ReportRow(PYTORCH, "TransformerEncoder", "in inference it skips padding, which tracing would not"))
             return self._function(*args, **kwargs)
         compiled, restore_settings = self._compiled, dynamo.apply_settings()
         try:

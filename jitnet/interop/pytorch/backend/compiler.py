@@ -15,7 +15,7 @@ from jitnet.interop.pytorch.backend import costs
 from jitnet.interop.pytorch.backend.aten import to_aten
 from jitnet.interop.pytorch.backend.nodes import describe, evaluated, size_symbols, tensors_in
 from jitnet.interop.pytorch.backend.region import Region
-from jitnet.interop.pytorch.backend.report import CURRENT, PYTORCH, SAVED_TENSOR_HOOKS, TOO_SMALL, Part, Run, Usage
+from jitnet.interop.pytorch.backend.report import CURRENT, PYTORCH, SAVED_TENSOR_HOOKS, TOO_SMALL, ReportRow, Run, Usage
 from jitnet.interop.pytorch.backend.runner import has_saved_tensor_hooks
 from jitnet.interop.pytorch.backend.splitting import split
 
@@ -33,7 +33,7 @@ def _compile(module: fx.GraphModule, *, is_checkpointed: bool) -> Callable[..., 
         with torch._guards.tracing(None):  # whose fake mode is not that of the graph's examples
             return _CompiledGraph(module, is_checkpointed).run
     except Exception as error:  # no failure to accelerate may stop a script that PyTorch can run
-        part = Part(PYTORCH, "a whole graph", f"jitnet failed to read it: {error!r}")
+        part = ReportRow(PYTORCH, "a whole graph", f"jitnet failed to read it: {error!r}")
 
     def in_pytorch(*args: Any) -> Any:
         if CURRENT.runs is not None:
@@ -87,9 +87,9 @@ class _CompiledGraph:
         else:
             graph, self._regions, left = split(graph, symbols)
             self._split = fx.GraphModule(module, graph).forward
-        self._left: Counter[Part] = Counter()  # the multiply-adds of each, which may be symbolic
+        self._left: Counter[ReportRow] = Counter()  # the multiply-adds of each, which may be symbolic
         for node, why in left.items():
-            self._left[Part(PYTORCH, describe(node), why)] += costs.multiply_adds(node)
+            self._left[ReportRow(PYTORCH, describe(node), why)] += costs.multiply_adds(node)
         self._for_sizes = functools.lru_cache(1024)(self._choose)
 
     def _choose(self, is_hooked: bool, *sizes: int) -> tuple[Callable[..., Any], list[Run]]:

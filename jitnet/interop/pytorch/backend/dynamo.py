@@ -11,7 +11,7 @@ from torch._dynamo import config, eval_frame, exc, output_graph
 from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch.autograd import forward_ad
 
-from jitnet.interop.pytorch.backend.report import CURRENT, PYTORCH, Part, note
+from jitnet.interop.pytorch.backend.report import CURRENT, PYTORCH, ReportRow, note
 
 # Returns the function that undoes it. The public `config.patch` would take as long as a small model's forward pass.
 apply_settings = config._make_closure_patcher(
@@ -54,7 +54,11 @@ def _with_size_limit(create_proxy: Callable[..., Any]) -> Callable[..., Any]:
     def limited(tracer: Any, *args: Any, **kwargs: Any) -> Any:
         most = _MOST_OPERATIONS + _MORE_FOR_EACH_INPUT * len(tracer.input_name_to_proxy)
         if CURRENT.runs is not None and len(tracer.graph.nodes) > most:
-            note(Part(PYTORCH, "a long loop in Python", "tracing it would take too long; its modules run one by one"))
+            note(
+                ReportRow(
+                    PYTORCH, "a long loop in Python", "tracing it would take too long; its modules run one by one"
+                )
+            )
             raise exc.SkipFrame("jitnet does not unroll long loops")
         return create_proxy(tracer, *args, **kwargs)
 
@@ -69,9 +73,9 @@ def _into_report(record: logging.LogRecord) -> bool:
     if "recompile_limit" in message:
         cause = re.search(r"last reason: (?:\S+: )?([^#\n]*)", message)
         reason = "it kept changing, and TorchDynamo reached its recompile limit"
-        note(Part(PYTORCH, "a function", f"{reason} ({cause[1].strip()})" if cause else reason))
+        note(ReportRow(PYTORCH, "a function", f"{reason} ({cause[1].strip()})" if cause else reason))
     elif "WON'T CONVERT" in message:
-        note(Part(PYTORCH, "a function", "TorchDynamo could not trace it"))
+        note(ReportRow(PYTORCH, "a function", "TorchDynamo could not trace it"))
     return False
 
 

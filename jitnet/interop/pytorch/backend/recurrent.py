@@ -17,10 +17,10 @@ from jitnet.interop.pytorch.backend.report import (
     SAVED_TENSOR_HOOKS,
     SECOND_DERIVATIVES,
     TOO_SMALL,
-    Part,
+    ReportRow,
     note,
 )
-from jitnet.interop.pytorch.backend.runner import Call, Network, Output, Slot, has_saved_tensor_hooks
+from jitnet.interop.pytorch.backend.runner import Network, Output, SizedCall, Slot, has_saved_tensor_hooks
 from jitnet.ir.nodes import placeholder
 from jitnet.kernels import cells
 from jitnet.layers import initializers
@@ -49,7 +49,7 @@ class InJitnet(torch.overrides.TorchFunctionMode):
         x, weights = args[0], args[3 if is_packed else 2]
         multiply_adds = x.numel() // x.shape[-1] * sum(each.numel() for each in weights if each.ndim == 2)
         reason = "its sequences are packed" if is_packed else self._reason_to_leave(function, *args)
-        note(Part(PYTORCH if reason else JITNET, function.__name__, reason or ""), multiply_adds)
+        note(ReportRow(PYTORCH if reason else JITNET, function.__name__, reason or ""), multiply_adds)
         return function(*args) if reason else self._run(function, *args)
 
     def _reason_to_leave(
@@ -103,7 +103,7 @@ class InJitnet(torch.overrides.TorchFunctionMode):
 
 
 @functools.lru_cache(1024)
-def _call(function: Any, dtype: torch.dtype, shape: tuple[int, int, int], units: int, reverse: bool) -> Call:
+def _call(function: Any, dtype: torch.dtype, shape: tuple[int, int, int], units: int, reverse: bool) -> SizedCall:
     """One layer in one direction. It takes x, the first state and four weights, and gives y and the last state."""
     (steps, batch, features), parts = shape, 2 if function is torch.lstm else 1
     sequence = Output((steps, batch, units), (batch * units, units, 1), dtype)
@@ -116,7 +116,7 @@ def _call(function: Any, dtype: torch.dtype, shape: tuple[int, int, int], units:
         return [y.flip(0) if reverse else y, *(each[0] for each in last)]
 
     network = _network(function, dtype, steps, features, units, reverse)
-    return Call(network, batch, capacity_for(batch), outputs, in_pytorch)
+    return SizedCall(network, batch, capacity_for(batch), outputs, in_pytorch)
 
 
 @functools.lru_cache(256)

@@ -23,8 +23,8 @@ from jitnet.interop.pytorch.backend.nodes import (
     shape_of,
     tensors_in,
 )
-from jitnet.interop.pytorch.backend.report import JITNET, PYTORCH, SECOND_DERIVATIVES, TOO_SMALL, Part, Run, note
-from jitnet.interop.pytorch.backend.runner import Call, Network, Output, Slot, has_saved_tensor_hooks
+from jitnet.interop.pytorch.backend.report import JITNET, PYTORCH, SECOND_DERIVATIVES, TOO_SMALL, ReportRow, Run, note
+from jitnet.interop.pytorch.backend.runner import Network, Output, SizedCall, Slot, has_saved_tensor_hooks
 from jitnet.interop.pytorch.sizes import expression
 from jitnet.interop.pytorch.values import cells_moved
 from jitnet.ir.gradients import differentiable_inputs
@@ -60,7 +60,7 @@ class Region:
         self._multiply_adds = sum(map(costs.multiply_adds, self._nodes))
         count = sum(base_of(node) is None for node in self._nodes)
         self._name = describe(self._nodes[0]) + (f" and {count - 1} more" if count > 1 else "")
-        self._in_jitnet = Part(JITNET, self._name)
+        self._in_jitnet = ReportRow(JITNET, self._name)
         self._reason: str | None = None  # why it has been given back to PyTorch for good
         self._is_checked = False
         self._call_for = functools.lru_cache(256)(self._prepare)
@@ -141,9 +141,9 @@ class Region:
         return max(0, evaluated(self._gain, values)) if evaluated(self._batching.count, values) else 0
 
     def run_in_pytorch(self, values: SymbolValues, reason: str) -> Run:
-        return Part(PYTORCH, self._name, reason), evaluated(self._multiply_adds, values)
+        return ReportRow(PYTORCH, self._name, reason), evaluated(self._multiply_adds, values)
 
-    def _prepare(self, *sizes: int) -> tuple[Call | str, int]:
+    def _prepare(self, *sizes: int) -> tuple[SizedCall | str, int]:
         """The call at these sizes, or else the reason why there is none; and its multiply-adds."""
         values = dict(zip(self._symbols, sizes, strict=True))
         batch, multiply_adds = evaluated(self._batching.count, values), evaluated(self._multiply_adds, values)
@@ -155,7 +155,7 @@ class Region:
             return str(error), multiply_adds
         capacity = capacity_for(batch) if self._batching.count.free_symbols - set(self._fixed_symbols) else batch
         outputs = [_form_of(node, values) for node in self._outputs]
-        return Call(network, batch, capacity, outputs, self._in_pytorch), multiply_adds
+        return SizedCall(network, batch, capacity, outputs, self._in_pytorch), multiply_adds
 
     # Running
 
@@ -173,7 +173,7 @@ class Region:
                     return results
                 except ConversionError as error:
                     self._reason = str(error)
-            note(Part(PYTORCH, self._name, self._reason or str(call)), multiply_adds)
+            note(ReportRow(PYTORCH, self._name, self._reason or str(call)), multiply_adds)
             return self._in_pytorch(*operands)
 
         return jitnet_region
@@ -182,7 +182,7 @@ class Region:
         """Such a backward pass has to repeat the forward pass in PyTorch, so jitnet's would be wasted."""
         self._reason = SECOND_DERIVATIVES
 
-    def _check(self, call: Call, operands: Sequence[Any]) -> None:
+    def _check(self, call: SizedCall, operands: Sequence[Any]) -> None:
         """Compare the first result with PyTorch's. It is a safety net for combinations that no test has met."""
         with torch.no_grad():
             expected = self._in_pytorch(*call.without_side_effects(operands))

@@ -10,7 +10,7 @@ SECOND_DERIVATIVES = "its gradient is differentiated again"
 SAVED_TENSOR_HOOKS = "a checkpoint around the call, or another hook, takes the tensors that it saves"
 
 
-class Part(NamedTuple):
+class ReportRow(NamedTuple):
     """Some operations of a model, and where they ran."""
 
     engine: str
@@ -18,10 +18,10 @@ class Part(NamedTuple):
     reason: str = ""
 
 
-Run = tuple[Part, int]  # one run of a part, with the multiply-adds of its forward pass
+Run = tuple[ReportRow, int]  # one run of a part, with the multiply-adds of its forward pass
 
 
-class Usage(dict[Part, tuple[int, int]]):
+class Usage(dict[ReportRow, tuple[int, int]]):
     """The number of runs of each part, and their multiply-adds."""
 
     def add(self, runs: Iterable[Run], times: int = 1) -> None:
@@ -46,7 +46,7 @@ class _CurrentCall(threading.local):
 CURRENT = _CurrentCall()
 
 
-def note(part: Part, multiply_adds: int = 0) -> None:
+def note(part: ReportRow, multiply_adds: int = 0) -> None:
     if CURRENT.runs is not None:
         CURRENT.runs.append((part, multiply_adds))
 

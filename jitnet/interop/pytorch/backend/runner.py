@@ -115,7 +115,7 @@ class Output(NamedTuple):
 
 
 @dataclass
-class Call:
+class SizedCall:
     """A network at one batch size.
 
     Args:
@@ -214,7 +214,7 @@ class _InJitnet(torch.autograd.Function):
     """All that the backward pass reads is saved through autograd, which checks it for changes and frees it."""
 
     @staticmethod
-    def forward(context: Any, how: tuple[Call, Callable[[], None]], *arguments: Any) -> tuple[Tensor, ...]:
+    def forward(context: Any, how: tuple[SizedCall, Callable[[], None]], *arguments: Any) -> tuple[Tensor, ...]:
         (call, context.on_second_derivatives), needed = how, context.needs_input_grad
         wanted = tuple([needed[1 + slot.argument] for slot in call.network.slots])
         results, plan, workspace, tensors = call.forward(arguments, wanted)
