@@ -64,7 +64,7 @@ class Compilation:
         terms, self._input_gradients = self._differentiate(seeds or (), sources, by_inputs)
 
         roots = [*self._prepared.values(), *(term for term, _ in terms), *self._input_gradients.values()]
-        self._fuse = Rewriter(fusion.rules_for(only_predicts=seeds is None and not training), roots)
+        self._fuse = Rewriter(fusion.rules_for(store.device, only_predicts=seeds is None and not training), roots)
         roots = list(map(self._fuse, roots))
         self._terms = [(self._fuse(term), parameter) for term, parameter in terms]
         gradients = [(term, parameter) for term, parameter in self._terms if parameter]

@@ -3,8 +3,10 @@
 A rule only has to keep the node's value: the graph has been differentiated, so a fused primitive needs no derivative.
 """
 
+import functools
 from dataclasses import replace
 
+from jitnet.engine.device import Device
 from jitnet.formulas import activations, arithmetic
 from jitnet.ir.nodes import Node
 from jitnet.ir.primitive import Output, Primitive
@@ -28,8 +30,18 @@ def fusion(rule: Rule) -> Rule:
     return rule
 
 
-def rules_for(*, only_predicts: bool) -> list[Rule]:
-    return [norm_into_weight, *RULES] if only_predicts else RULES
+def rules_for(device: Device, *, only_predicts: bool) -> list[Rule]:
+    """A rule does not apply where the device has no kernel for its result."""
+
+    def on_device(rule: Rule) -> Rule:
+        @functools.wraps(rule)
+        def apply(node: Node, graph: Rewriter) -> Node | None:
+            fused = rule(node, graph)
+            return None if fused is None or (fused.op and not fused.op.can_lower(device)) else fused
+
+        return apply
+
+    return list(map(on_device, [norm_into_weight, *RULES] if only_predicts else RULES))
 
 
 def _with_epilogue(op: Primitive) -> WithEpilogue:

@@ -12,6 +12,7 @@ from jitnet.primitives.arrangement import Broadcast, Reshape, Transpose
 from jitnet.primitives.maps import Activate, IfTraining, Map
 from jitnet.primitives.norms import BatchNorm
 from jitnet.primitives.pooling import MaxPool
+from jitnet.primitives.preparing import Augment, Dropout
 from jitnet.primitives.products import MatMul, Outer
 from jitnet.primitives.sources import Constant, number_in
 
@@ -30,6 +31,8 @@ def rules_for(training: bool, device: Device | None) -> list[Rule]:
         match node.op:
             case IfTraining(parameter):
                 return node.inputs[0 if training and not (parameter and parameter.frozen) else 1]
+            case Dropout() | Augment() if not training:  # which `ops.grad` has applied to the unused side's zeros
+                return node.inputs[0]
             case BatchNorm(is_live=None):
                 return replace(node.op, is_live=training and not node.op.running_mean.frozen)(*node.inputs)
         return None

@@ -12,12 +12,6 @@ def _row(index: float, rows: int) -> int:
     return min(max(int(index), 0), rows - 1)
 
 
-@twin_of(cpu.look_up)
-def look_up(indices: ndarray, table: ndarray, y: ndarray) -> None:
-    for i in range(first_item(), y.size, all_threads()):
-        y.flat[i] = table[_row(indices.flat[i // table.shape[1]], len(table)), i % table.shape[1]]
-
-
 @twin_of(cpu.add_table_gradient)
 def add_table_gradient(indices: ndarray, dy: ndarray, gradient: ndarray) -> None:
     for i in range(first_item(), dy.size, all_threads()):

@@ -44,7 +44,7 @@ def on_gpu(function: Any, dtype: np.dtype) -> Callable[..., Any]:
 
 def translated(function: Any, dtype: np.dtype) -> Callable[..., Any]:
     """A copy that calls the GPU's versions of other functions. A formula's constants get the given precision."""
-    narrows = dtype == np.float32 and not function.__module__.startswith("jitnet.kernels.")
+    narrows = dtype == np.float32 and not function.__module__.startswith(("jitnet.kernels.", "jitnet.formulas.random"))
 
     def replacement(other: Any) -> Any:
         return STAND_INS.get(other) or (on_gpu(other, dtype) if isinstance(other, types.FunctionType) else other)

@@ -54,14 +54,6 @@ def add_total(values: ndarray, running: ndarray) -> None:
         add_at(running, 0, total)
 
 
-@twin_of(cpu.record_loss)
-def record_loss(here: ndarray, shard_totals: ndarray, totals: ndarray, counters: ndarray) -> None:
-    if first_item() == 0:
-        totals[here[STEP]] = shard_totals[0, 0]
-        if not math.isfinite(shard_totals[0, 0]):
-            counters[HALT] = NOT_FINITE
-
-
 @twin_of(cpu.halt_if_huge)
 def halt_if_huge(here: ndarray, gradients: ndarray, counters: ndarray) -> None:
     for i in range(first_item(), len(gradients), all_threads()):

@@ -34,13 +34,6 @@ def scatter_to_winners(y: ndarray, windows: ndarray, taps: ndarray, winners: nda
         add_at(x, (sample, start + taps[winners.flat[i]]), y.flat[i])
 
 
-@twin_of(cpu.gather_from_winners)
-def gather_from_winners(x: ndarray, windows: ndarray, taps: ndarray, winners: ndarray, y: ndarray) -> None:
-    for i in range(first_item(), y.size, all_threads()):
-        sample, _, start = _window_of(i, y, windows)
-        y.flat[i] = x[sample, start + taps[winners.flat[i]]]
-
-
 @twin_of(cpu.sum_windows)
 def sum_windows(x: ndarray, windows: ndarray, taps: ndarray, scale: float, y: ndarray) -> None:
     for i in range(first_item(), y.size, all_threads()):

@@ -3,13 +3,12 @@
 import numpy as np
 from numpy import ndarray
 
-from jitnet.cuda.elementwise import stream_key
 from jitnet.cuda.formulas import on_gpu
 from jitnet.cuda.runtime import STEP, all_threads, first_item, twin_of
 from jitnet.formulas import random
 from jitnet.kernels import preparing as cpu
 
-_draw = on_gpu(random.draw, np.dtype(np.int64))
+_draw, stream_key = (on_gpu(each, np.dtype(np.int64)) for each in (random.draw, random.stream_key))
 
 
 @twin_of(cpu.expand_codes)

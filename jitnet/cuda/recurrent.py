@@ -9,9 +9,11 @@ from numpy import ndarray
 from jitnet.cuda.formulas import on_gpu
 from jitnet.cuda.portable import clear_from, own_units
 from jitnet.cuda.runtime import TILE, all_blocks, barrier, block, helper, twin_of
-from jitnet.cuda.steps import length_of
 from jitnet.kernels import recurrent as cpu
 from jitnet.kernels.recurrent import StepProduct
+from jitnet.kernels.steps import length_of as length_on_cpu
+
+length_of = on_gpu(length_on_cpu, np.dtype(np.int64))
 
 
 @helper

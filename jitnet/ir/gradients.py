@@ -83,5 +83,5 @@ def gradients_of(y: Node, dy: Node, inputs: Sequence[Node], same_as_y: Node | No
 def through_decomposition(op: Primitive, inputs: Sequence[Node], y: Node, dy: Node) -> Gradients:
     apart = [Alias()(x) for x in inputs]  # one operand may be another, or be computed from it
     if (decomposed := op.decompose(apart)) is None:
-        raise ArgumentError(f"it cannot go through {y.described()}, whose gradient has no derivative of its own.")
+        raise ArgumentError(f"it cannot go through {y.described()}, whose {type(op).__name__} has no derivative.")
     return gradients_of(decomposed, dy, apart, y)[op.differentiable]

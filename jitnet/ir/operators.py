@@ -43,11 +43,11 @@ class Operators:
     __mod__, __rmod__ = _both_ways("remainder")
     __pow__, __rpow__ = _both_ways("power")
     __matmul__, __rmatmul__ = _both_ways("matmul")
-    __and__, __rand__ = _both_ways("logical_and")
-    __or__, __ror__ = _both_ways("logical_or")
+    __and__, __rand__ = _both_ways("bitwise_and")
+    __or__, __ror__ = _both_ways("bitwise_or")
     __lt__, __gt__ = _both_ways("less")
     __le__, __ge__ = _both_ways("less_equal")
-    __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("logical_not")
+    __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("invert")
     __getitem__ = _operator("subscript")
     __iter__: Any = None  # or Python would index it along the batch for ever
 

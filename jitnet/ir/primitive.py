@@ -83,7 +83,7 @@ class Primitive:
 
     def can_lower(self, device: Any) -> bool:
         """Whether it has kernels for the device. If not, the compiler uses its decomposition."""
-        return True
+        return type(self).lower is not Primitive.lower
 
     def decompose(self, inputs: Sequence[Node]) -> Node | None:
         """The same result from simpler primitives. ONNX and, by default, the derivative follow from it."""

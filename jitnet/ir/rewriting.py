@@ -63,8 +63,11 @@ class Rewriter:
         while isinstance(old.op, Output) and inputs[0] in self._absorbed:
             inputs = (self._absorbed[inputs[0]], *inputs[1:])
         node = old.with_inputs(inputs)
+        if old in self._with_outputs:
+            self._with_outputs.add(node)
         for rule in self._rules:
             if (replacement := rule(node, self)) is not None:
+                assert replacement.dims == node.dims, f"The rule {rule.__name__} changed the sizes of {node}."
                 node = self(label(replacement, inputs, node.origin))
                 break
         else:

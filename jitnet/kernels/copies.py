@@ -4,7 +4,7 @@ from numpy import ndarray
 
 from jitnet.core.compile import helper, kernel, portable_kernel
 from jitnet.core.entry import Here
-from jitnet.kernels.portable import own_cells
+from jitnet.kernels.portable import own_blocks, own_cells, own_samples, own_values, place_in_replay, step_of
 from jitnet.kernels.vector import fetch_line, lanes, load, load_first, store, store_first, transpose
 
 SUM_BLOCK = 512
@@ -44,25 +44,25 @@ def fill(value: float, x: ndarray) -> None:
         x.flat[i] = value
 
 
-@kernel
+@portable_kernel
 def add_blocks(here: Here, values: ndarray, total: ndarray) -> None:
     """Blocks `start` to `stop` of total += values."""
-    for i in range(here.start * SUM_BLOCK, min(here.stop * SUM_BLOCK, len(total))):
+    for i in own_blocks(here, SUM_BLOCK, len(total)):
         total.flat[i] += values.flat[i]
 
 
-@kernel
+@portable_kernel
 def move_blocks(here: Here, total: ndarray, scale: ndarray, values: ndarray) -> None:
     """Blocks `start` to `stop` of values = scale[0] × total, which is then cleared."""
     factor = scale[0]
-    for i in range(here.start * SUM_BLOCK, min(here.stop * SUM_BLOCK, len(total))):
+    for i in own_blocks(here, SUM_BLOCK, len(total)):
         values.flat[i], total.flat[i] = factor * total.flat[i], 0
 
 
-@kernel
+@portable_kernel
 def blend_blocks(here: Here, shares: ndarray, source: ndarray, target: ndarray) -> None:
-    share = shares[here.step]
-    for i in range(here.start * SUM_BLOCK, min(here.stop * SUM_BLOCK, len(target)) if share else 0):
+    share = shares[step_of(here)]
+    for i in own_blocks(here, SUM_BLOCK, len(target) if share else 0):
         target.flat[i] = source.flat[i] if share == 1 else target.flat[i] + share * (source.flat[i] - target.flat[i])
 
 
@@ -101,30 +101,30 @@ def copy_cells(source: ndarray, start: int, target: ndarray, to: int, length: in
         i += lanes(source)
 
 
-@kernel
+@portable_kernel
 def copy_rows(source: ndarray, source_rows: ndarray, target: ndarray, target_rows: ndarray, length: int) -> None:
     """In each sample, copy `length` cells from each offset in `source_rows` to the one in `target_rows`."""
-    for sample in range(len(source)):
+    for sample in own_samples(len(source)):
         for row in range(len(source_rows)):
             start = sample * source.shape[1] + source_rows[row]
             to = sample * target.shape[1] + target_rows[row]
             copy_cells(source, start, target, to, length)
 
 
-@kernel
+@portable_kernel
 def join_rows(left: ndarray, right: ndarray, rows: int, joined: ndarray) -> None:
     """Each sample has `rows` rows; those of `joined` are one of `left` and then one of `right`."""
     first, second = left.shape[1] // rows, right.shape[1] // rows
-    for row in range(len(joined) * rows):
+    for row in own_samples(len(joined) * rows):
         copy_cells(left, row * first, joined, row * (first + second), first)
         copy_cells(right, row * second, joined, row * (first + second) + first, second)
 
 
-@kernel
+@portable_kernel
 def split_rows(joined: ndarray, rows: int, left: ndarray, right: ndarray) -> None:
     """The inverse of `join_rows`."""
     first, second = left.shape[1] // rows, right.shape[1] // rows
-    for row in range(len(joined) * rows):
+    for row in own_samples(len(joined) * rows):
         copy_cells(joined, row * (first + second), left, row * first, first)
         copy_cells(joined, row * (first + second) + first, right, row * second, second)
 
@@ -141,22 +141,22 @@ def take_samples(here: Here, source: ndarray, order: ndarray, batch: ndarray) ->
             batch[sample, i] = source.flat[first + i]
 
 
-@kernel
+@portable_kernel
 def keep_samples(here: Here, batch: ndarray, kept: ndarray) -> None:
     """Put this step's batch after those of the earlier steps."""
-    for sample in range(len(batch)):
-        row = kept[here.step * here.batch + here.start + sample]
-        for i in range(batch.shape[1]):
+    for sample in own_samples(len(batch)):
+        row = kept[place_in_replay(here, sample, len(batch))]
+        for i in own_values(batch.shape[1]):
             row[i] = batch[sample, i]
 
 
-@kernel
+@portable_kernel
 def add_to_channels(x: ndarray, bias: ndarray, y: ndarray) -> None:
     """y = x + bias, where `bias` has been repeated to a length that is worth a vector loop."""
-    for sample in range(len(x)):
+    for sample in own_samples(len(x)):
         for start in range(0, x.shape[1], len(bias)):
             source, target = x[sample, start : start + len(bias)], y[sample, start:]
-            for i in range(len(source)):
+            for i in own_values(len(source)):
                 target[i] = source[i] + bias[i]
 
 

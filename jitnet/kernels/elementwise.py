@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from jitnet.core.compile import kernel, portable_family
+from jitnet.core.compile import portable_family, portable_kernel
 from jitnet.core.entry import Here
 from jitnet.formulas.random import random_bits, stream_key, uniform_at
-from jitnet.kernels.portable import own_cells
+from jitnet.kernels.portable import first_sample, own_cells, own_samples, own_values, step_of
 
 
 @portable_family
@@ -45,19 +45,19 @@ def chain_two(function: Callable[..., Any], derivative: Callable[..., Any]) -> C
     return chain_two
 
 
-@kernel
+@portable_kernel
 def dropout(here: Here, state: ndarray, stream: int, threshold: int, scale: float, x: ndarray, y: ndarray) -> None:
     """Zero the values whose 32 random bits are below `threshold`, and scale the rest. It is its own adjoint."""
     zero = x.dtype.type(0)
-    for sample in range(len(x)):
-        key = stream_key(state[0] + here.step, stream, here.start + sample)
-        for i in range(x.shape[1]):
+    for sample in own_samples(len(x)):
+        key = stream_key(state[0] + step_of(here), stream, first_sample(here) + sample)
+        for i in own_values(x.shape[1]):
             y[sample, i] = x[sample, i] * (scale if random_bits(key, i) >= np.uint32(threshold) else zero)
 
 
-@kernel
+@portable_kernel
 def draw_uniform(here: Here, state: ndarray, stream: int, y: ndarray) -> None:
-    for sample in range(len(y)):
-        key = stream_key(state[0] + here.step, stream, here.start + sample)
-        for i in range(y.shape[1]):
+    for sample in own_samples(len(y)):
+        key = stream_key(state[0] + step_of(here), stream, first_sample(here) + sample)
+        for i in own_values(y.shape[1]):
             y[sample, i] = uniform_at(key, i)

@@ -6,19 +6,20 @@ not be zero. Its second has each of those rows' place in that list, and anything
 
 from numpy import ndarray
 
-from jitnet.core.compile import helper, kernel
+from jitnet.core.compile import helper, kernel, portable_kernel
 from jitnet.core.entry import Here
+from jitnet.kernels.portable import own_samples, own_values
 from jitnet.kernels.steps import length_of
 
 UNLISTED = -1  # in place of the count
 
 
-@kernel
+@portable_kernel
 def look_up(indices: ndarray, table: ndarray, y: ndarray) -> None:
     width = table.shape[1]
-    for position in range(indices.size):
+    for position in own_samples(indices.size):
         row = min(max(int(indices.flat[position]), 0), len(table) - 1) * width  # the caller may since have changed it
-        for c in range(width):
+        for c in own_values(width):
             y.flat[position * width + c] = table.flat[row + c]
 
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from numpy import ndarray
 
-from jitnet.core.compile import helper, kernel, kernel_family
+from jitnet.core.compile import helper, kernel, kernel_family, portable_kernel
 from jitnet.core.entry import Here
 from jitnet.kernels.copies import SUM_BLOCK
 from jitnet.kernels.driver import HALT, NOT_FINITE
+from jitnet.kernels.portable import own_cells, step_of
 from jitnet.kernels.sums import row_dot, row_sum
 
 _SHORT_SUM = 256  # values summed in the network's precision before they go into float64
@@ -54,14 +55,16 @@ def add_total(values: ndarray, running: ndarray) -> None:
         running[0] += row_sum(values, start, min(_SHORT_SUM, values.size - start))
 
 
-@kernel
+@portable_kernel
 def record_loss(here: Here, shard_totals: ndarray, totals: ndarray, counters: ndarray) -> None:
     """Note this step's total, and halt the replay before its update if that is not finite."""
-    totals[here.step] = 0
-    for shard in range(len(shard_totals)):
-        totals[here.step] += shard_totals[shard, 0]
-    if not math.isfinite(totals[here.step]):
-        counters[HALT] = NOT_FINITE
+    for _ in own_cells(1):
+        total = 0.0
+        for shard in range(len(shard_totals)):
+            total += shard_totals[shard, 0]
+        totals[step_of(here)] = total
+        if not math.isfinite(total):
+            counters[HALT] = NOT_FINITE
 
 
 @kernel

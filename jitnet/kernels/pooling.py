@@ -2,7 +2,8 @@
 
 from numpy import ndarray
 
-from jitnet.core.compile import helper, kernel
+from jitnet.core.compile import helper, kernel, portable_kernel
+from jitnet.kernels.portable import own_samples, own_values
 from jitnet.kernels.vector import (
     lanes,
     load_first,
@@ -107,13 +108,13 @@ def spread_windows(y: ndarray, windows: ndarray, taps: ndarray, scale: float, x:
                     store_first(x, cell, load_first(x, cell, count) + share, count)
 
 
-@kernel
+@portable_kernel
 def gather_from_winners(x: ndarray, windows: ndarray, taps: ndarray, winners: ndarray, y: ndarray) -> None:
     """The adjoint of `scatter_to_winners`."""
     channels = y.shape[1] // len(windows)
-    for sample in range(len(x)):
+    for sample in own_samples(len(x)):
         for w in range(len(windows)):
             out = sample * y.shape[1] + w * channels
             start = sample * x.shape[1] + windows[w, 0]
-            for c in range(channels):
+            for c in own_values(channels):
                 y.flat[out + c] = x.flat[start + taps.flat[winners.flat[out + c]] + c]

@@ -7,6 +7,7 @@ value. A thread there may read only what it has written itself, so two loops tha
 from numpy import ndarray
 
 from jitnet.core.compile import helper
+from jitnet.core.entry import Here
 from jitnet.kernels.vector import load_first, store_first
 
 
@@ -14,6 +15,29 @@ from jitnet.kernels.vector import load_first, store_first
 def own_cells(count: int) -> range:
     """For a kernel that is one such loop."""
     return range(count)
+
+
+@helper
+def own_blocks(here: Here, block: int, count: int) -> range:
+    """The same for a kernel whose cells are divided among the shards in blocks."""
+    return range(here.start * block, min(here.stop * block, count))
+
+
+@helper
+def step_of(here: Here) -> int:
+    return here.step
+
+
+@helper
+def first_sample(here: Here) -> int:
+    """Where in the batch the kernel's own samples begin."""
+    return here.start
+
+
+@helper
+def place_in_replay(here: Here, sample: int, samples: int) -> int:
+    """Of one of the kernel's `samples`, among those of all the replay's steps."""
+    return here.step * here.batch + here.start + sample
 
 
 @helper
@@ -25,6 +49,12 @@ def own_samples(count: int) -> range:
 def own_units(count: int, step: int) -> range:
     """Within `own_samples`. `step` is 1 or a vector's lanes."""
     return range(0, count, step)
+
+
+@helper
+def own_values(count: int) -> range:
+    """The same with a step of 1, which the compiler can vectorize."""
+    return range(count)
 
 
 @helper

@@ -90,6 +90,10 @@ def check_type(name: str, array: np.ndarray, dtype: DType) -> None:
             raise DataError(
                 f"{name} must hold whole numbers that fit int64, but {arrays.first_of(name, array, is_wrong)}."
             )
+        if array.dtype.kind == "f" and (is_large := np.abs(array) >= 2.0 ** (np.finfo(array.dtype).nmant + 1)).any():
+            raise DataError(
+                f"{arrays.first_of(name, array, is_large)}, which {array.dtype} may have rounded. Give an int64 array."
+            )
 
 
 def check_inputs(

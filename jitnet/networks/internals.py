@@ -1,5 +1,6 @@
 """What the rest of jitnet asks of a network."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any, Protocol
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from jitnet.compiler.timeline import Timeline
 from jitnet.core.checks import Shape
-from jitnet.core.errors import ShapeError
+from jitnet.core.errors import ShapeError, StateError
 from jitnet.core.threads import get_threads
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.engine.plan_cache import PlanCache
@@ -18,6 +19,8 @@ from jitnet.networks.blending import Blend
 from jitnet.networks.inputs import Inputs, check_inputs
 from jitnet.networks.plans import Plans
 from jitnet.networks.probabilities import probability_link
+
+_PASSES = itertools.count(1)  # orders the backward passes of all networks
 
 
 class Internals:
@@ -32,6 +35,9 @@ class Internals:
     """
 
     store: ParameterStore
+    _written_at = _replaced_at = (
+        0  # the latest pass that changed its gradients, and the latest that did not add to them
+    )
 
     def __init__(self, links: list[str | None], seed: int) -> None:
         self.links, self.seed, self.random_state = links, seed, 0
@@ -56,6 +62,26 @@ class Internals:
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("links", "seed", "random_state", "recipe", "device")}
+
+    def note_gradients(self, *, accumulated: bool = False) -> None:
+        self.store.note_gradients()
+        self._written_at = next(_PASSES)
+        if not accumulated:
+            self._replaced_at = self._written_at
+
+    def require_whole_gradients(self) -> None:
+        """A parameter has one gradient, so another network's pass replaces those of the layers that it shares."""
+        later = [each for each in self.store.users if each._replaced_at > self._written_at]
+        if later:
+            own = {each for each in self.parameters.values() if each.trainable}
+            for other in sorted(later, key=lambda each: -each._replaced_at):
+                if own.issubset(other.parameters.values()):
+                    return
+                if not own.isdisjoint(other.parameters.values()):
+                    raise StateError(
+                        "Another network has since replaced the gradients of the layers that it shares with this one. "
+                        "Step each network right after its own backward, or add them up with accumulate=True."
+                    )
 
     def blend(self, source: "Internals", share: float) -> None:
         with self._blends.borrow((source.flat, get_threads()), lambda: self._plan_blend(source)) as plan:

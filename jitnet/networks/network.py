@@ -279,6 +279,7 @@ class Network(Layer):
         flat = self._internals.flat
         earlier = flat.gradients.copy() if accumulate else None
         results = self._internals.plans.backward(dout, self._internals.output_shapes)
+        self._internals.note_gradients(accumulated=accumulate)
         if earlier is not None:
             for part in flat.parts:
                 flat.gradients[part] += earlier[part]
@@ -320,13 +321,14 @@ class Network(Layer):
 
     def gradients(self) -> dict[str, np.ndarray]:
         """Copies of the latest gradients, keyed and laid out like the state dict. Those of frozen layers are zero."""
+        self._internals.require_whole_gradients()
         return state.copies_of(self._learned(), "gradient")
 
     def set_gradients(self, gradients: Mapping[str, Any]) -> None:
         """Replace all the gradients, for an optimizer's next `step`."""
         state.assign(self._learned(), "gradient", gradients, strict=True)
         self._internals.store.note_unlisted_gradients()
-        self._internals.store.note_gradients()
+        self._internals.note_gradients()
 
     # Files
 

@@ -149,7 +149,6 @@ class Plans:
         plan = self._awaiting.plan
         results = plan.backward(plan.given.check_like_outputs("dout", dout, output_shapes))
         self._release_round_trip()
-        self._store.note_gradients()
         return results
 
     def _release_round_trip(self) -> None:

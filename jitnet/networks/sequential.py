@@ -52,10 +52,11 @@ class Sequential(Network):
         self._chain = [layer_at(position, given) for position, given in enumerate(layers)]
         if not self._chain:
             raise ArgumentError("layers is empty: a network needs at least one.")
+        inner = self._chain[0]
+        first = node = Input(input_shape, inner._inputs[0].dtype.name.lower() if isinstance(inner, Network) else None)
         if any(isinstance(layer, Module) for layer in self._chain):
-            self._chain = _with_graphs_for_modules(self._chain, Input(input_shape), seed, dtype)
+            self._chain = _with_graphs_for_modules(self._chain, first, seed, dtype)
         named = assembly.name_layers(self._chain)
-        first = node = Input(input_shape)
         for layer in self._chain:
             node = layer(node)  # type: ignore[assignment]
         super().__init__(named, [first], [node], seed, dtype, device, name)

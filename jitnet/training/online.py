@@ -285,7 +285,7 @@ class OnlineLearner:
         assert plan.update
         plan.update.finish(1)
         self._gathered_targets = 0
-        internals_of(self._net).store.note_gradients()
+        internals_of(self._net).note_gradients()
 
     def _current_plan(self) -> OnlinePlan:
         """A plan is replaced when layers are frozen or the optimizer or the thread count changes."""

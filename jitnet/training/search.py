@@ -58,7 +58,7 @@ class Search(ABC):
         internals = internals_of(self.use(self._center))
         internals.flat.gradients[self._cells] = -self._ascent(self._noise, given)
         internals.store.note_unlisted_gradients()
-        internals.store.note_gradients()
+        internals.note_gradients()
         self._noise = None
         self.optimizer.step(self.net)
 

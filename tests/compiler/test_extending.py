@@ -13,11 +13,13 @@ from jitnet import ops
 from jitnet.compiler import fusion as fusion_pass
 from jitnet.compiler.fusion import fusion
 from jitnet.core.compile import portable_kernel
+from jitnet.core.errors import ShapeError
 from jitnet.formulas import arithmetic
 from jitnet.ir.nodes import DType, Node
 from jitnet.ir.primitive import Primitive, broadcast, kept
 from jitnet.kernels.portable import own_cells
 from jitnet.layers.base import Layer
+from jitnet.primitives.arrangement import Slice
 from jitnet.primitives.maps import Map
 from tests.support import assert_close, kernels_of
 
@@ -36,6 +38,8 @@ class SquaredDifference(Primitive):
     """(a - b)², for operands of one shape."""
 
     def axes(self, *dims):
+        if dims[0] != dims[1]:
+            raise ShapeError("its operands must have one shape.")
         return broadcast(kept(dims[0]), kept(dims[1], 1))
 
     def lower(self, at):
@@ -80,8 +84,28 @@ def test_a_rule_changes_the_kernels_and_not_the_results(has_rule, monkeypatch):
     monkeypatch.setattr(fusion_pass, "RULES", list(fusion_pass.RULES))
     if has_rule:
         fusion(subtract_into_square)
-    x = jn.Input((6,))
-    difference = x[:, :3] - x[:, 3:]
-    net = jn.Graph(x, difference * difference, dtype="float64")
+    net = squared_halves()
     assert (square_difference in kernels_of(lambda: assert_close(net.forward(X), EXPECTED))) == has_rule
     assert max(jn.check_gradients(net, X).values()) < 1e-6
+
+
+def squared_halves():
+    x = jn.Input((6,))
+    difference = x[:, :3] - x[:, 3:]
+    return jn.Graph(x, difference * difference, dtype="float64")
+
+
+def test_without_a_kernel_a_primitive_is_decomposed_and_a_rule_does_not_apply(monkeypatch):
+    monkeypatch.delattr(SquaredDifference, "lower")
+    monkeypatch.setattr(fusion_pass, "RULES", [subtract_into_square])
+    for net in (squared_halves(), jn.Sequential([Halves()], (6,), dtype="float64")):
+        assert_close(net.predict(X), EXPECTED)
+
+
+def test_a_rule_that_changes_sizes_is_named(monkeypatch):
+    def drops_a_slice(node, graph):
+        return node.inputs[0] if isinstance(node.op, Slice) else None
+
+    monkeypatch.setattr(fusion_pass, "RULES", [drops_a_slice])
+    with pytest.raises(AssertionError, match="drops_a_slice changed the sizes"):
+        squared_halves().predict(X)

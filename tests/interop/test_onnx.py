@@ -146,3 +146,9 @@ def test_pooling_gives_its_winners_only_to_an_unpooling(tmp_path):
     )
     nodes = onnx.load(tmp_path / "net.onnx").graph.node
     assert [len(node.output) for node in nodes if node.op_type == "MaxPool"] == [1, 2]
+
+
+def test_a_gradient_through_dropout(tmp_path):
+    x = jn.Input(3)
+    y = jn.Dense(1)(jn.Dropout(0.2)(jn.Dense(4, activation="tanh")(x)))
+    assert_exports(jn.Graph(x, ops.grad(y, x)), tmp_path, [np.random.default_rng(0).normal(size=(2, 3))])

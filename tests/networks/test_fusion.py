@@ -109,3 +109,13 @@ def test_group_norm_keeps_its_accuracy_far_from_zero(affine):
     assert_close(net.forward(x), exact.forward(x))
     assert_close(net.backward(dy), exact.backward(dy))
     compare_with_reference(exact, 3, True)
+
+
+def test_a_pooling_keeps_its_winners_behind_batch_norm_and_relu():
+    torch = pytest.importorskip("torch")
+    x = np.random.default_rng(0).normal(size=(4, 6, 6, 2))
+    net = jn.Sequential([jn.BatchNorm(), jn.ReLU(), jn.MaxPool2D(2), jn.MaxUnpool2D()], (6, 6, 2), dtype="float64")
+    functions = torch.nn.functional
+    normalized = functions.batch_norm(torch.tensor(x).movedim(-1, 1), None, None, training=True)
+    expected = functions.max_unpool2d(*functions.max_pool2d(normalized.relu(), 2, return_indices=True), 2)
+    assert_close(net.forward(x, training=True), expected.movedim(1, -1).numpy())

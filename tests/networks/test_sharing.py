@@ -158,3 +158,27 @@ def test_a_shared_layer_cannot_have_two_dtypes():
     x, first, _net = three_layers()
     with pytest.raises(jn.ArgumentError, match='same dtype="float64"'):
         jn.Graph(x, first)
+
+
+def test_gradients_that_another_network_has_partly_replaced_are_refused():
+    net, other = with_a_gap()
+    net.backward(net.forward(X))
+    own = net.gradients()
+    other.backward(other.forward(X))
+    others = other.gradients()
+    for use in (net.gradients, lambda: jn.SGD(0.1).step(net)):
+        with pytest.raises(jn.StateError, match="replaced the gradients"):
+            use()
+    net.backward(net.forward(X))
+    other.backward(other.forward(X), accumulate=True)
+    shared = next(iter(own))
+    assert_close(net.gradients()[shared], own[shared] + others[shared])
+
+
+def test_a_nested_network_steps_with_the_gradients_of_the_outer_one():
+    inner = jn.Sequential([jn.Dense(3)], 4, **F64)
+    outer = jn.Sequential([inner, jn.Dense(2)], 4, **F64)
+    outer.backward(outer.forward(X))
+    expected = inner.state_dict()["0.bias"] - 0.1 * outer.gradients()["0.0.bias"]
+    jn.SGD(0.1).step(inner)
+    assert_close(inner.state_dict()["0.bias"], expected)

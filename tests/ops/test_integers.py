@@ -109,3 +109,29 @@ def test_padding_does_not_count():
     net = graph(lambda m, x: m.stack([m.sum(x, 1), m.max(x, 1), x[:, -1]], 1), (None,))
     sequences = [-np.abs(row[:length]) - 1 for row, length in zip(IDS, (4, 1, 3), strict=True)]
     assert net.predict(sequences).tolist() == [[each.sum(), each.max(), each[-1]] for each in sequences]
+
+
+@pytest.mark.parametrize("function", [lambda x: x & 255, lambda x: 1 | x, lambda x: ~x, np.invert])
+def test_operators_on_bits_are_refused(function):
+    with pytest.raises(jn.ArgumentTypeError, match="bits of an integer"):
+        function(jn.Input(4, "int64"))
+
+
+def test_logical_functions_and_relu_take_integers():
+    x = jn.Input(4, "int64")
+    both, rectified = jn.Graph(x, [ops.logical_and(x, x % 2), ops.relu(x)]).predict(IDS)
+    np.testing.assert_array_equal(both, np.logical_and(IDS, IDS % 2))
+    np.testing.assert_array_equal(rectified, np.maximum(IDS, 0))
+
+
+def test_a_sequential_takes_the_type_of_the_network_that_it_begins_with(tmp_path):
+    x = jn.Input(4, "int64")
+    jn.Sequential([jn.Graph(x, x % 1000)], 4).save(tmp_path / "net.safetensors")
+    np.testing.assert_array_equal(jn.load(tmp_path / "net.safetensors").predict(IDS), IDS % 1000)
+
+
+@pytest.mark.parametrize("given", [np.float32([[123456789]]), np.array([[2**53 + 1]], object)])
+def test_integers_that_floats_may_have_rounded_are_refused(given):
+    x = jn.Input(1, "int64")
+    with pytest.raises(jn.DataError, match="may have rounded"):
+        jn.Graph(x, x % 1000).predict(given)

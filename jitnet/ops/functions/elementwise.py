@@ -57,7 +57,7 @@ floor = _of_one("floor", Map(arithmetic.floor), on_integers=lambda x: x)
 gelu = _of_one("gelu", Activate(activations.gelu))
 log = _of_one("log", Map(own_math.log))
 log1p = _of_one("log1p", Map(own_math.log1p))
-relu = _of_one("relu", Activate(activations.relu))
+relu = _of_one("relu", Activate(activations.relu), on_integers=lambda x: maximum(x, 0))
 sigmoid = _of_one("sigmoid", Activate(activations.logistic))
 sign = _of_one("sign", Map(own_math.sign), on_integers=lambda x: (x > 0) - (x < 0))
 silu = _of_one("silu", Activate(activations.swish))
@@ -134,19 +134,38 @@ def isnan(x: Operand) -> Node:
     return not_equal(x, x)
 
 
-@operation("invert")
+@operation()
 def logical_not(x: Operand) -> Node:
     return equal(x, 0)
 
 
-@operation("bitwise_and", broadcasts=True)
+@operation(broadcasts=True)
 def logical_and(a: Operand, b: Operand) -> Node:
-    return ~maximum(~a, ~b)
+    return ~maximum(logical_not(a), logical_not(b))
 
 
-@operation("bitwise_or", broadcasts=True)
+@operation(broadcasts=True)
 def logical_or(a: Operand, b: Operand) -> Node:
-    return ~(~a * ~b)
+    return ~(logical_not(a) * logical_not(b))
+
+
+def _as_operator(function: Callable[..., Node], name: str) -> None:
+    """Register &, | or ~. NumPy applies them to an integer's bits, so they must not take it as a truth value."""
+
+    def operator(*operands: Any) -> Node:
+        if any(as_node(each).dtype is DType.INT64 for each in operands):
+            raise ArgumentTypeError(
+                f"jn.ops has no operations on the bits of an integer. Use % and //, or ops.{function.__name__}."
+            )
+        return function(*operands)
+
+    operator.__name__ = name
+    shorthand()(operator)
+
+
+_as_operator(logical_and, "bitwise_and")
+_as_operator(logical_or, "bitwise_or")
+_as_operator(logical_not, "invert")
 
 
 @operation(broadcasts=True)

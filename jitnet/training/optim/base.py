@@ -146,6 +146,7 @@ class Optimizer(CheckedOptions, ABC):
         self._attach(net)
         if not internals_of(net).store.has_gradients:
             raise StateError("The network has no gradients yet. Call net.backward or net.set_gradients first.")
+        internals_of(net).require_whole_gradients()
         with self._programs.borrow(self._plan_key(), lambda: _UpdatePlan(self, net)) as plan:
             plan.run()
 

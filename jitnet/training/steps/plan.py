@@ -101,7 +101,7 @@ class StepPlan:
         internals_of(self._net).random_state += passes * self._learns
         if self.update and updates is not None:
             self.update.finish(updates)
-            internals_of(self._net).store.note_gradients()
+            internals_of(self._net).note_gradients()
 
     def _learn_pace(self, steps: int, began: float) -> None:
         in_a_burst = int(_BURST_SECONDS * steps / (time.perf_counter() - began + 1e-9))
