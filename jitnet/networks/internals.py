@@ -35,9 +35,8 @@ class Internals:
     """
 
     store: ParameterStore
-    _written_at = _replaced_at = (
-        0  # the latest pass that changed its gradients, and the latest that did not add to them
-    )
+    # The latest pass that changed its gradients, and the latest that did so without adding to the earlier ones
+    _written_at = _replaced_at = 0
 
     def __init__(self, links: list[str | None], seed: int) -> None:
         self.links, self.seed, self.random_state = links, seed, 0
@@ -71,17 +70,13 @@ class Internals:
 
     def require_whole_gradients(self) -> None:
         """A parameter has one gradient, so another network's pass replaces those of the layers that it shares."""
-        later = [each for each in self.store.users if each._replaced_at > self._written_at]
-        if later:
-            own = {each for each in self.parameters.values() if each.trainable}
-            for other in sorted(later, key=lambda each: -each._replaced_at):
-                if own.issubset(other.parameters.values()):
-                    return
-                if not own.isdisjoint(other.parameters.values()):
-                    raise StateError(
-                        "Another network has since replaced the gradients of the layers that it shares with this one. "
-                        "Step each network right after its own backward, or add them up with accumulate=True."
-                    )
+        later = (each for each in self.store.users if each._replaced_at > self._written_at)
+        replaced = {parameter for each in later for parameter in each.parameters.values()}
+        if replaced and len({each in replaced for each in self.parameters.values() if each.trainable}) > 1:
+            raise StateError(
+                "Another network has since replaced the gradients of the layers that it shares with this one. "
+                "Step each network right after its own backward, or add them up with accumulate=True."
+            )
 
     def blend(self, source: "Internals", share: float) -> None:
         with self._blends.borrow((source.flat, get_threads()), lambda: self._plan_blend(source)) as plan:

@@ -105,7 +105,7 @@ def test_the_weights_and_gradients_of_another_network_are_left_alone(tmp_path):
     net.blend(source, 1)
     assert_same_state(net.state_dict(), source.state_dict())
     assert np.array_equal(other.state_dict()["1.weight"], weights["1.weight"])
-    assert np.array_equal(other.gradients()["1.weight"], gradients["1.weight"])
+    assert np.array_equal(other._internals.parameters["1.weight"].gradient.T, gradients["1.weight"])
 
 
 def test_networks_that_are_copied_together_still_share():
