@@ -88,9 +88,9 @@ def _time_training(
 def train(**given: Any) -> None:
     """Time training steps of whole models."""
     from jitnet.benchmarks.harness.workloads import DEPTHWISE, WORKLOADS
-    from jitnet.benchmarks.written.workloads import WRITTEN
+    from jitnet.benchmarks.written.workloads import LOOPS, WRITTEN
 
-    _time_training(WORKLOADS | DEPTHWISE | WRITTEN, False, **given)
+    _time_training(WORKLOADS | DEPTHWISE | WRITTEN | LOOPS, False, **given)
 
 
 @bench.command()

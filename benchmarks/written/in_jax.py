@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import optax
 from jax import numpy as jnp
+from jitnet.benchmarks.written.solver import runge_kutta
 
 Tree = dict[str, Any]
 
@@ -77,6 +78,52 @@ def _gpt(options: tuple[int, ...], w: Tree, ids: Any, following: Any, key: Any) 
     return optax.softmax_cross_entropy_with_integer_labels(_layer_norm(w, "norm", x) @ table, following).mean()
 
 
+def _classified(w: Tree, features: Any, labels: Any) -> Any:
+    return optax.softmax_cross_entropy_with_integer_labels(_dense(w, "head", features), labels).mean()
+
+
+def _cell(w: Tree, x: Any, labels: Any, key: Any) -> Any:
+    def step(h: Any, projected: Any) -> Any:
+        for_gate, for_update = jnp.split(projected, 2, 1)
+        f = jax.nn.sigmoid(for_gate + _dense(w, "gate", h))
+        return (1 - f) * h + f * jnp.tanh(for_update + _dense(w, "update", f * h)), None
+
+    zeros = jnp.zeros((len(x), len(w["head.weight"])))
+    return _classified(w, jax.lax.scan(step, zeros, _dense(w, "inputs", x.swapaxes(0, 1)))[0], labels)
+
+
+def _spiking(w: Tree, x: Any, labels: Any, key: Any) -> Any:
+    def step(state: Any, current: Any) -> Any:
+        voltage, spikes = state
+        voltage = 0.9 * voltage + current + _dense(w, "recurrent", spikes) - spikes
+        surrogate = jax.nn.sigmoid(4 * (voltage - 1))
+        spikes = surrogate + jax.lax.stop_gradient((voltage > 1) - surrogate)
+        return (voltage, spikes), spikes
+
+    rest = jnp.zeros((len(x), len(w["head.weight"])))
+    return _classified(w, jax.lax.scan(step, (rest, rest), _dense(w, "inputs", x.swapaxes(0, 1)))[1].mean(0), labels)
+
+
+def _ode(options: tuple[int, ...], w: Tree, start: Any, labels: Any, key: Any) -> Any:
+    def slope(y: Any) -> Any:
+        return _dense(w, "layers.2", jnp.tanh(_dense(w, "layers.1", jnp.tanh(_dense(w, "layers.0", y)))))
+
+    (steps,) = options
+    return _classified(
+        w, jax.lax.scan(lambda y, _: (runge_kutta(slope, y, 1 / steps), None), start, length=steps)[0], labels
+    )
+
+
+def _written_gru(w: Tree, x: Any, labels: Any, key: Any) -> Any:
+    def step(h: Any, projected: Any) -> Any:
+        given, own = jnp.split(projected, 3, 1), jnp.split(_dense(w, "state", h), 3, 1)
+        candidate = jnp.tanh(given[2] + jax.nn.sigmoid(given[0] + own[0]) * own[2])
+        return candidate + jax.nn.sigmoid(given[1] + own[1]) * (h - candidate), None
+
+    zeros = jnp.zeros((len(x), len(w["head.weight"])))
+    return _classified(w, jax.lax.scan(step, zeros, _dense(w, "inputs", x.swapaxes(0, 1)))[0], labels)
+
+
 def ways(model: str, options: tuple[int, ...]) -> dict[str, Callable[..., Any]]:
     """Of writing a model. Optax has no update of only some rows, so there is none for Sparse."""
     found: dict[str, Any] = {
@@ -85,5 +132,9 @@ def ways(model: str, options: tuple[int, ...]) -> dict[str, Callable[..., Any]]:
         "Residual": {"": _residual},
         "Gpt": {"": functools.partial(_gpt, options)},
         "Sparse": {},
+        "Cell": {"": _cell},
+        "Spiking": {"": _spiking},
+        "Ode": {"": functools.partial(_ode, options)},
+        "WrittenGru": {"": _written_gru},
     }
     return found[model]

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+from jitnet.benchmarks.written.solver import runge_kutta
+
 import jitnet as jn
 from jitnet import ops
 
@@ -100,3 +103,73 @@ class Gpt(jn.Module):
         for block in self.blocks:
             x = block(x)
         return self.head(self.norm(x))
+
+
+class Cell(jn.Module):
+    """The minimal gated unit of Zhou et al. (2016)."""
+
+    def __init__(self, units: int) -> None:
+        self.inputs, self.gate, self.update = (jn.Dense(size, bias=False) for size in (2 * units, units, units))
+        self.head = jn.Dense(10)
+
+    def forward(self, x: Any) -> Any:
+        def step(h: Any, projected: Any) -> Any:
+            for_gate, for_update = ops.split(projected, 2, axis=-1)
+            f = ops.sigmoid(for_gate + self.gate(h))
+            return (1 - f) * h + f * ops.tanh(for_update + self.update(f * h)), None
+
+        projected = self.inputs(x)
+        return self.head(ops.scan(step, ops.zeros_like(projected[:, 0, : self.gate.units]), projected)[0])
+
+
+class Spiking(jn.Module):
+    """Recurrent leaky integrate-and-fire neurons, which are read by their rates."""
+
+    def __init__(self, units: int) -> None:
+        self.inputs, self.recurrent, self.head = jn.Dense(units), jn.Dense(units, bias=False), jn.Dense(10)
+
+    def forward(self, x: Any) -> Any:
+        def step(state: Any, current: Any) -> Any:
+            voltage, spikes = state
+            voltage = 0.9 * voltage + current + self.recurrent(spikes) - spikes
+            surrogate = ops.sigmoid(4 * (voltage - 1))
+            spikes = surrogate + ops.stop_gradient((voltage > 1) - surrogate)
+            return (voltage, spikes), spikes
+
+        currents = self.inputs(x)
+        rest = ops.zeros_like(currents[:, 0])
+        return self.head(ops.mean(ops.scan(step, (rest, rest), currents)[1], axis=1))
+
+
+class Ode(jn.Module):
+    """A neural ODE from time 0 to 1, by the classical Runge-Kutta method."""
+
+    def __init__(self, steps: int) -> None:
+        self.steps, self.head = steps, jn.Dense(10)
+        self.layers = [jn.Dense(64, activation="tanh"), jn.Dense(64, activation="tanh"), jn.Dense(4)]
+
+    def slope(self, y: Any) -> Any:
+        for layer in self.layers:
+            y = layer(y)
+        return y
+
+    def forward(self, start: Any) -> Any:
+        return self.head(
+            ops.scan(lambda y, _: (runge_kutta(self.slope, y, 1 / self.steps), None), start, length=self.steps)[0]
+        )
+
+
+class WrittenGru(jn.Module):
+    """The built-in GRU's equations."""
+
+    def __init__(self, units: int) -> None:
+        self.inputs, self.state, self.head = jn.Dense(3 * units), jn.Dense(3 * units), jn.Dense(10)
+
+    def forward(self, x: Any) -> Any:
+        def step(h: Any, x: Any) -> Any:
+            given, own = ops.split(self.inputs(x), 3, axis=-1), ops.split(self.state(h), 3, axis=-1)
+            reset, update = ops.sigmoid(given[0] + own[0]), ops.sigmoid(given[1] + own[1])
+            candidate = ops.tanh(given[2] + reset * own[2])
+            return candidate + update * (h - candidate), None
+
+        return self.head(ops.scan(step, np.zeros(self.state.units // 3), x)[0])

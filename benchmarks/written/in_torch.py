@@ -1,6 +1,7 @@
 """As a user of PyTorch would write them. One without a `loss` is a classifier."""
 
 import torch
+from jitnet.benchmarks.written.solver import runge_kutta
 from torch import Tensor, nn
 from torch.nn import functional as f
 
@@ -121,3 +122,64 @@ class Gpt(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         return f.linear(self.norm(self.blocks(self.tokens(ids) + self.places.weight)), self.tokens.weight)
+
+
+class Cell(nn.Module):
+    def __init__(self, units: int) -> None:
+        super().__init__()
+        self.inputs, self.head = nn.Linear(16, 2 * units, bias=False), nn.Linear(units, 10)
+        self.gate, self.update = (nn.Linear(units, units, bias=False) for _ in range(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = x.new_zeros(len(x), self.gate.in_features)
+        for projected in self.inputs(x).unbind(1):
+            for_gate, for_update = projected.chunk(2, 1)
+            gate = (for_gate + self.gate(h)).sigmoid()
+            h = (1 - gate) * h + gate * (for_update + self.update(gate * h)).tanh()
+        return self.head(h)
+
+
+class Spiking(nn.Module):
+    def __init__(self, units: int) -> None:
+        super().__init__()
+        self.inputs, self.head = nn.Linear(32, units), nn.Linear(units, 10)
+        self.recurrent = nn.Linear(units, units, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        voltage = spikes = x.new_zeros(len(x), self.head.in_features)
+        every_step = []
+        for current in self.inputs(x).unbind(1):
+            voltage = 0.9 * voltage + current + self.recurrent(spikes) - spikes
+            surrogate = (4 * (voltage - 1)).sigmoid()
+            spikes = surrogate + ((voltage > 1).float() - surrogate).detach()
+            every_step.append(spikes)
+        return self.head(torch.stack(every_step).mean(0))
+
+
+class Ode(nn.Module):
+    def __init__(self, steps: int) -> None:
+        super().__init__()
+        self.steps, self.head = steps, nn.Linear(4, 10)
+        self.layers = nn.ModuleList(map(nn.Linear, (4, 64, 64), (64, 64, 4)))
+
+    def slope(self, y: Tensor) -> Tensor:
+        return self.layers[2](self.layers[1](self.layers[0](y).tanh()).tanh())
+
+    def forward(self, y: Tensor) -> Tensor:
+        for _ in range(self.steps):
+            y = runge_kutta(self.slope, y, 1 / self.steps)
+        return self.head(y)
+
+
+class WrittenGru(nn.Module):
+    def __init__(self, units: int) -> None:
+        super().__init__()
+        self.inputs, self.state, self.head = nn.Linear(8, 3 * units), nn.Linear(units, 3 * units), nn.Linear(units, 10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = x.new_zeros(len(x), self.head.in_features)
+        for projected in self.inputs(x).unbind(1):
+            given, own = projected.chunk(3, 1), self.state(h).chunk(3, 1)
+            candidate = (given[2] + (given[0] + own[0]).sigmoid() * own[2]).tanh()
+            h = torch.lerp(candidate, h, (given[1] + own[1]).sigmoid())
+        return self.head(h)

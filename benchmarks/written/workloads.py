@@ -77,3 +77,9 @@ WRITTEN = {
         for name, rows in (("150k", 150_000), ("1.5m", 1_500_000))
     },
 }
+LOOPS = {
+    "cell": Written([], (200, 16), 32, 8, "Cell", "200 × 16 → a minimal gated unit of 64, 10", (64,)),
+    "spiking": Written([], (200, 32), 32, 8, "Spiking", "200 × 32 → 128 recurrent leaky neurons, 10", (128,)),
+    "ode": Written([], (4,), 32, 8, "Ode", "50 steps of RK4 through 4 → 64 → 64 → 4 with tanh, 10", (50,)),
+    "written-gru": Written([], (100, 8), 32, 32, "WrittenGru", "the gru workload, in ops.scan", (64,)),
+}

@@ -8,17 +8,20 @@ import numpy as np
 
 from jitnet.compiler import fusion, simplify
 from jitnet.compiler.draws import with_shared_draws
-from jitnet.compiler.lowering import Lowering, storage_of
+from jitnet.compiler.loops import LoweringWithLoops
+from jitnet.compiler.lowering import storage_of
 from jitnet.engine.carry import Carry
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter, ParameterStore
 from jitnet.engine.plan import Plan
+from jitnet.formulas import arithmetic
 from jitnet.ir.gradients import backpropagate, dependents, total
 from jitnet.ir.nodes import Node, in_order
 from jitnet.ir.operators import expanding
 from jitnet.ir.primitive import Output, before_reshaping, read_inputs
 from jitnet.ir.rewriting import Rewriter
 from jitnet.ir.sizes import known_size
+from jitnet.primitives.maps import Map
 from jitnet.primitives.sources import Read, parameters_in
 
 _WORK_PER_VALUE = 8  # reading and writing a value takes about as long as this many multiply-adds
@@ -27,6 +30,12 @@ _WORK_PER_VALUE = 8  # reading and writing a value takes about as long as this m
 def _parameter_of(node: Node) -> Parameter | None:
     """The parameter that a node is, in its own shape or another."""
     return source.op.parameter if isinstance((source := before_reshaping(node)).op, Read) else None
+
+
+def _parts(term: Node) -> list[Node]:
+    """A loop gives one sum for all the uses of a weight. Apart, each can go straight into the weight's gradient."""
+    is_sum = term.op == Map(arithmetic.add) and all(x.dims == term.dims for x in term.inputs)
+    return [part for x in term.inputs for part in _parts(x)] if is_sum else [term]
 
 
 class Compilation:
@@ -91,7 +100,7 @@ class Compilation:
         )
         if state_size is not None:
             self.plan.carry = Carry(state_size, capacity, store.dtype, store.device)
-        self._lowering = Lowering(self.plan, roots, gradients)
+        self._lowering = LoweringWithLoops(self.plan, roots, gradients)
 
     def _differentiate(
         self, seeds: Sequence[tuple[Node, Node]], sources: set[Node], inputs: Sequence[Node]
@@ -99,7 +108,12 @@ class Compilation:
         """The terms of the gradients of values without a batch, each with its parameter if any; and the inputs'."""
         with expanding():
             found = list(backpropagate([(self._prepared[y], dy) for y, dy in seeds], sources, is_last=True))
-            terms = [(self._simplify(term), _parameter_of(x)) for x, term in found if not x.has_batch]
+            terms = [
+                (self._simplify(part), _parameter_of(x))
+                for x, term in found
+                if not x.has_batch
+                for part in _parts(term)
+            ]
             of_inputs = {x: [term for source, term in found if source is x] for x in inputs}
             return terms, {x: self._simplify(total(own)) for x, own in of_inputs.items() if own}
 

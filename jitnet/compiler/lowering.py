@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -42,20 +42,31 @@ class Lowering:
     def __init__(self, plan: Plan, roots: Sequence[Node], gradients: Sequence[tuple[Node, Parameter]] = ()) -> None:
         self.plan = plan
         self._values: dict[Node, Any] = {}
-        self._outputs: dict[Node, Mapping[str, Any]] = {}
+        self._outputs: dict[Node, Mapping[Any, Any]] = {}
         self._feeds: dict[Node, Callable[[], Tensor | np.ndarray]] = {}
         self._shapes: dict[Node, Shape] = {}
         self._fixed: set[Node] = set()  # the nodes that follow from parameters and constants alone
         self._arrays: dict[Node, np.ndarray] = {}
         self._weights: dict[Node, Parameter] = {}
-        self._used: dict[Node, set[str]] = defaultdict(set, {root: {MAIN} for root in roots})
-        for node in in_order(roots, (), read_inputs):
-            for source in read_inputs(node):
-                self._used[source].add(node.op.name if isinstance(node.op, Output) else MAIN)
+        self._used: dict[Node, dict[Any, None]] = defaultdict(dict)  # the names of each node's results, in order
+        self.expect(roots)
         self._destinations: dict[Node, dict[str, Parameter]] = defaultdict(dict)
-        for term, parameter in gradients:
-            if isinstance((term := before_reshaping(term)).op, Output) and not term.has_batch:
+        terms = [(before_reshaping(term), parameter) for term, parameter in gradients]
+        # A sum can go straight into a parameter's gradient only if nothing else needs it.
+        uses = Counter(term for term, _ in terms)
+        for node in in_order(roots, (), read_inputs):
+            uses.update(map(before_reshaping, read_inputs(node) if before_reshaping(node) is node else ()))
+        for term, parameter in terms:
+            if isinstance(term.op, Output) and not term.has_batch and uses[term] == 1:
                 self._destinations[term.inputs[0]][term.op.name] = parameter
+
+    def expect(self, roots: Sequence[Node]) -> None:
+        """Add to the roots."""
+        for root in roots:
+            self._used[root][MAIN] = None
+        for node in in_order(roots, self._values, read_inputs):
+            for source in read_inputs(node):
+                self._used[source][node.op.name if isinstance(node.op, Output) else MAIN] = None
 
     def bind(self, node: Node, value: Tensor | np.ndarray | Callable[[], Tensor]) -> None:
         """Give an input its value; or a function that adds the calls which fetch it, when it is first needed."""
@@ -63,12 +74,32 @@ class Lowering:
 
     def tensor(self, node: Node) -> Tensor:
         """The value of a node whose first axis is the batch."""
-        self._compute(node)
+        self.compute(node)
         return self._as_tensor(node)
+
+    def operand(self, node: Node) -> Any:
+        """A node's value as kernels take it: a tensor, or without a batch a matrix of one row."""
+        self.compute(node)
+        return self._as_tensor(node) if node.has_batch else self._as_array(node)
+
+    def has_value(self, node: Node) -> bool:
+        return node in self._values
+
+    def set_value(self, node: Node, value: Tensor) -> None:
+        """For a node whose calls have been added in another way."""
+        self._values[node] = value
+
+    def share(self, node: Node, other: "Lowering", variable: Node) -> None:
+        """Make a node's value that of an input in another graph of the same plan."""
+        value = self.operand(node)
+        is_stored = isinstance(self._values[node], Parameter) and not isinstance(self._values[node], Computed)
+        other._values[variable] = self._values[node] if is_stored else value
+        if node in self._fixed:
+            other._fixed.add(variable)
 
     def saved(self, node: Node) -> Any:
         """What a node's primitive keeps for its backward pass."""
-        self._compute(node)
+        self.compute(node)
         return self._outputs[node][SAVED]
 
     def begin_sums(self, term: Node, parameter: Parameter | None) -> bool:
@@ -78,24 +109,30 @@ class Lowering:
         """
         term = before_reshaping(term)
         if parameter and isinstance(term.op, Output) and term.op.name in self._destinations[term.inputs[0]]:
-            self._compute(term)
+            self.compute(term)
             return True
         if parameter and _sums_batch(term):
-            self._compute(*read_inputs(term))
+            self.compute(*read_inputs(term))
             self._lower(term, {MAIN: parameter})
             return True
-        pending = in_order([term], self._values, read_inputs)
-        self._compute(*(node for node in pending if _sums_batch(node) or node.has_batch))
+        pending = in_order([term], self._values, self._needed_first)
+        self.compute(*(node for node in pending if _sums_batch(node) or node.has_batch))
         return False
 
     def add_to_gradient(self, term: Node, parameter: Parameter) -> None:
         """For a term that is computed once for the whole batch."""
-        self._compute(term)
+        self.compute(term)
         first_row = self.plan.gradient_sums(parameter).rows[0, : parameter.size]
         self.plan.serially(reductions.add_column_sums, self._as_array(term), first_row)
 
-    def _compute(self, *roots: Node) -> None:
-        for node in in_order(roots, self._values, read_inputs):
+    def _needed_first(self, node: Node) -> Sequence[Node]:
+        return read_inputs(node)
+
+    def compute(self, *roots: Node) -> None:
+        """Add the calls for these nodes, and for all that they need."""
+        for node in in_order(roots, self._values, self._needed_first):
+            if node in self._values:  # a loop has asked for it in the meantime
+                continue
             if node.op is None:
                 self._values[node] = self._feeds[node]()
             elif isinstance(node.op, Output):

@@ -13,6 +13,7 @@ from jitnet.ir.primitive import TimeUse, by_rows, looks_across_batch
 from jitnet.ir.rewriting import rebuilt
 from jitnet.ir.sizes import BATCH, known_size
 from jitnet.primitives.attention import Attention
+from jitnet.primitives.loops.building import require_no_variables
 
 TIME = frozenset({1})  # the axes of a plain sequence that are time
 _REASONS = {
@@ -38,11 +39,13 @@ class Timeline:
 
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], timed: Sequence[Node] = ()) -> None:
         self.nodes = in_order([*inputs, *outputs])
+        require_no_variables(self.nodes)
         self.inputs = inputs
         self.outputs = outputs
         open_inputs = [x for x in inputs if x.shape[0] is None]
         causal = [node for node in self.nodes if isinstance(node.op, Attention) and node.op.is_causal]
-        behind_recurrence = in_order([*state_shapes(self.nodes), *causal])
+        stepped = [x for node in state_shapes(self.nodes) for x in node.op.stepped_inputs(node.inputs)]
+        behind_recurrence = in_order([*stepped, *causal])
         self.is_open = bool(open_inputs)
         self.has_sequences = bool(timed or open_inputs or behind_recurrence)
         # Operations may move time to another axis, or have it on several.

@@ -91,13 +91,13 @@ class Memory:
         elif size:
             checked(driver.cuMemcpyHtoDAsync(self.address + offset, source, size, stream()))
 
-    def download(self, target: int) -> None:
-        """All of it, after the work that is queued."""
+    def download(self, target: int, size: int, offset: int = 0) -> None:
+        """To an address of the host's, after the work that is queued."""
         if IS_SIMULATED:
-            ctypes.memmove(target, self.address, self.size)
-        elif self.size:
+            ctypes.memmove(target, self.address + offset, size)
+        elif size:
             enter()
-            checked(driver.cuMemcpyDtoHAsync(target, self.address, self.size, stream()))
+            checked(driver.cuMemcpyDtoHAsync(target, self.address + offset, size, stream()))
             wait()
 
 

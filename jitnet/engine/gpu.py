@@ -18,7 +18,7 @@ from jitnet.engine.memory import Lifetime, place
 from jitnet.engine.mirrors import GPU_LOCK, Mirror, mirror_of
 from jitnet.engine.operands import HERE, Borrowed, Buffer, PerShard, Scratch, Tensor
 from jitnet.engine.program import Faults, is_running
-from jitnet.engine.schedule import Call, HostCall, Stage
+from jitnet.engine.schedule import Call, HostCall, LoopCall, Stage, flattened, spans_of_use
 from jitnet.kernels.driver import HALT, RUNNING
 from jitnet.kernels.tiles.float import FloatTile
 
@@ -95,14 +95,10 @@ class _Workspace:
         self.gpu, self.dtype, self.counters = gpu, dtype, counters
         self.here = DeviceArray(gpu.address_of(counters), counters.shape, counters.dtype)
         lifetimes: dict[Buffer | Scratch, Lifetime] = {}
-        for position, call in enumerate(calls):
-            for operand in call.operands():
-                if isinstance(operand, Scratch):
-                    size = math.prod(self._scratch_shape(call, operand)) * operand.dtype.itemsize
-                    lifetimes[operand] = Lifetime(position, position, size)
-                elif isinstance(operand, Tensor) and (buffer := operand.buffer).array is None:
-                    first = lifetimes[buffer].first if buffer in lifetimes else position
-                    lifetimes[buffer] = Lifetime(first, position, capacity * buffer.size * buffer.dtype.itemsize)
+        every = list(flattened(calls))
+        for owner, (first, last) in spans_of_use(calls).items():
+            shape = self._scratch_shape(every[first], owner) if isinstance(owner, Scratch) else (capacity, owner.size)
+            lifetimes[owner] = Lifetime(first, last, math.prod(shape) * owner.dtype.itemsize)
         self._offsets, size = place(lifetimes)
         self.memory = card.Memory(size)
 
@@ -116,6 +112,8 @@ class _Workspace:
         return self.memory.address + self._offsets[owner]
 
     def bind(self, call: Call, batch: int) -> Callable[[], None]:
+        if isinstance(call, LoopCall):
+            return functools.partial(self._repeat, call, [self.bind(each, batch) for each in call.calls], batch)
         sizes = [1]  # of the arrays that may have a thread for each cell
 
         def encode(value: Any) -> Any:
@@ -135,6 +133,21 @@ class _Workspace:
         arguments = map_members(encode, tuple(value for value in call.arguments if value is not HERE))
         grid = min(runtime.MOST_BLOCKS, max(batch, -(-max(sizes) // runtime.THREADS)))
         return launches.bind(counterpart(call.kernel, self.dtype), grid, self.here, arguments)
+
+    def _repeat(self, loop: LoopCall, bound: list[Callable[[], None]], batch: int) -> None:
+        """A step that no sample takes changes nothing, so the host waits to look only where many may be saved."""
+        steps, active = loop.arguments
+        for _ in range(steps):
+            _launch_all(bound[: loop.head])
+            if loop.has_condition and not self.gpu.uses_graphs and not self._download(active, batch).any():
+                return
+            _launch_all(bound[loop.head :])
+
+    def _download(self, tensor: Tensor, batch: int) -> np.ndarray:
+        values, mirror = np.empty((batch, tensor.size), tensor.buffer.dtype), mirror_of(tensor.buffer.array)
+        memory = mirror.twin if mirror else self.memory
+        memory.download(values.ctypes.data, values.nbytes, self._address_of(tensor.buffer) - memory.address)
+        return values
 
     def upload(self, tensor: Tensor, values: np.ndarray) -> None:
         values, mirror = np.ascontiguousarray(values, tensor.buffer.dtype), mirror_of(tensor.buffer.array)

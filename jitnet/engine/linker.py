@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from jitnet.core.entry import HERE_TYPE, OWN_SAMPLES, WHOLE_BATCH
 from jitnet.core.memory_limit import require_memory
 from jitnet.engine.memory import Lifetime, aligned_zeros, place, round_up
 from jitnet.engine.operands import HERE, Borrowed, Buffer, PerShard, Scratch, Tensor
-from jitnet.engine.schedule import Stage
+from jitnet.engine.schedule import Call, LoopCall, Stage, flattened, spans_of_use
 
 _PAGE = 4096
 
@@ -50,21 +49,16 @@ class Workspace:
 
     def __init__(self, stages: list[Stage], capacity: int, threads: int, dtype: np.dtype) -> None:
         self.dtype = dtype
-        uses: dict[Buffer | Scratch, list[tuple[int, int, int, int]]] = defaultdict(list)
+        self._loop_tables: list[Any] = []  # kept alive, since records hold their addresses
         chains = [(index, chain) for index, stage in enumerate(stages) for chain in stage.chains]
-        calls = [(stage, index, chain, call) for index, (stage, chain) in enumerate(chains) for call in chain.calls]
-        for position, (stage, index, chain, call) in enumerate(calls):
-            for operand in call.operands():
-                if isinstance(operand, Scratch):
-                    uses[operand].append((stage, index, position, 1))
-                elif isinstance(operand, Tensor) and operand.buffer.array is None:
-                    uses[operand.buffer].append((stage, index, position, chain.chunk * (chain.items == WHOLE_BATCH)))
-
+        places = [(stage, chain) for stage, chain in chains for _ in flattened(chain.calls)]
+        spans = spans_of_use(call for _, chain in chains for call in chain.calls)
         in_thread, in_batch = {}, {}
-        for owner, ((first_stage, first_chain, first_call, chunk), *_) in uses.items():
-            last_stage, last_chain, last_call, _ = uses[owner][-1]
+        for owner, (first_call, last_call) in spans.items():
+            (first_stage, first_chain), (last_stage, last_chain) = places[first_call], places[last_call]
             size = owner.dtype.itemsize * (math.prod(owner.shape) if isinstance(owner, Scratch) else owner.size)
-            if first_chain == last_chain and chunk:
+            chunk = 1 if isinstance(owner, Scratch) else first_chain.chunk if first_chain.items == WHOLE_BATCH else 0
+            if first_chain is last_chain and chunk:
                 in_thread[owner] = Lifetime(first_call, last_call, size * chunk)
             else:
                 # Shards drift apart within a stage, so only a barrier frees memory that they share.
@@ -84,6 +78,14 @@ class Workspace:
         assert isinstance(owner, Buffer)
         address = base + self._batch_offsets[owner] if owner.array is None else owner.array.ctypes.data
         return [address, owner.size * owner.dtype.itemsize, 0, 0]
+
+    def bind_call(self, call: Call, per_sample: bool) -> Binding:
+        if not isinstance(call, LoopCall):
+            return self.bind(call.kernel, call.arguments, per_sample)
+        inner = [self.bind_call(each, per_sample) for each in call.calls]
+        table = np.array([(entry, record.ctypes.data) for entry, record, _ in inner], np.int64)
+        self._loop_tables.append((inner, table))
+        return self.bind(call.kernel, (HERE, table, call.head, *call.arguments), per_sample)
 
     def bind(self, kernel: Kernel, arguments: tuple[Any, ...], per_sample: bool) -> Binding:
         words: list[int] = []

@@ -39,7 +39,7 @@ class Mirror:
     def fetch(self) -> None:
         with GPU_LOCK:
             if self._is_on_gpu:
-                self.twin.download(self._start)
+                self.twin.download(self._start, self.twin.size)
                 self._is_on_gpu = False
 
 

@@ -1,8 +1,9 @@
 """A plan: the kernel calls of a forward pass or a training step, bound to their memory once and then replayed."""
 
+import contextlib
 import enum
 import math
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,8 +21,8 @@ from jitnet.engine.operands import HERE, Buffer, PerShard, Scratch, Tensor
 from jitnet.engine.parameters import Computed, Parameter, ParameterStore
 from jitnet.engine.program import Program
 from jitnet.engine.rounding import rounding_tile
-from jitnet.engine.schedule import Call, Exchange, HostCall, Stage, group_into_chains
-from jitnet.kernels import copies, driver
+from jitnet.engine.schedule import Call, Exchange, HostCall, LoopCall, Stage, group_into_chains
+from jitnet.kernels import copies, driver, loops
 from jitnet.kernels.tiles.base import Tile
 
 _WORK_PER_THREAD = 400_000  # multiply-adds; with fewer, a barrier costs more than another thread saves
@@ -112,10 +113,12 @@ class Plan:
         self.random_state = self.array(1, np.int64)  # of the replay's first step; each step counts one on
         self.layer = ""  # the origin of the primitive that is being lowered
         self.carry: Carry | None = None  # set before tracing, for sequences that are taken in parts
+        self.watch: Any = None  # set before tracing, to find the first value that is not finite
         self.ranks = ALONE  # set before tracing, if each replay has only this process's share of a batch
         self.faults: list[Callable[[], Exception]] = []  # for kernels to halt with (see `driver.FIRST_FAULT`)
         self._random_streams: dict[Hashable, int] = {}
         self._sections = [_Section(self.work)]
+        self._open_loops: list[list[Call]] = []
         self._deferred: list[Call] = []
         self._serial_stage: list[Call] = []
         self._gradient_sums: dict[Parameter, PerShard] = {}
@@ -136,6 +139,10 @@ class Plan:
     def lacks_samples_for(self, work: int) -> bool:
         """Whether a call that divides the samples would leave idle half of the threads that it is worth."""
         return 2 * self.capacity <= min(self.threads, _threads_for(work))
+
+    def can_divide(self, kernel: object) -> bool:
+        """Whether a kernel that divides the whole batch's work can be used here. In a loop, threads never meet."""
+        return self.can_run(kernel) and not self._open_loops
 
     def best_tile(self, neighbours: np.ndarray, count: int, columns: int) -> Tile:
         """See `Tile.suits`."""
@@ -259,7 +266,7 @@ class Plan:
 
     @property
     def _open_stage(self) -> list[Call]:
-        stage = self._sections[-1].steps[-1]
+        stage = self._open_loops[-1] if self._open_loops else self._sections[-1].steps[-1]
         assert isinstance(stage, list)
         return stage
 
@@ -272,6 +279,24 @@ class Plan:
             self._latest[operand.buffer] = self._open_stage, again.buffer
         return replace(operand, buffer=self._latest[operand.buffer][1])
 
+    @contextlib.contextmanager
+    def loop(
+        self, steps: int, active: Tensor, fewest_samples: int, has_condition: bool
+    ) -> Iterator[Callable[[], None]]:
+        """Repeat the calls of `each` within the block (see `LoopCall`). Yields the function that ends the head.
+
+        Calls of `across` and `serially` must not depend on the step, and go before the loop.
+        """
+        call = LoopCall(
+            loops.repeat, (steps, active), fewest_samples=fewest_samples, layer=self.layer, calls=[], head=0,
+            has_condition=has_condition,
+        )  # fmt: skip
+        self._open_loops.append(call.calls)
+        yield lambda: setattr(call, "head", len(call.calls))
+        self._open_loops.pop()
+        call.multiply_adds = steps * sum(each.multiply_adds for each in call.calls)
+        self._open_stage.append(call)
+
     def across(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0, multiply_adds: int = 0) -> None:
         """Call a kernel on the whole batch, between barriers, with `items` divided among the shards."""
         self._sections[-1].steps += [[Call(kernel, arguments, items, 1, work, multiply_adds, self.layer)], []]
@@ -279,7 +304,7 @@ class Plan:
     def serially(self, kernel: Kernel, *arguments: Any) -> None:
         """Call a kernel on one thread, after a barrier. Such calls in a row share theirs."""
         steps = self._sections[-1].steps
-        if self._open_stage or len(steps) < 2 or steps[-2] is not self._serial_stage:
+        if steps[-1] or len(steps) < 2 or steps[-2] is not self._serial_stage:
             self._serial_stage = []
             steps += [self._serial_stage, []]
         self._serial_stage.append(Call(kernel, arguments, 1, layer=self.layer))

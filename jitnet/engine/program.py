@@ -71,9 +71,7 @@ class _Compiled:
     ) -> None:
         chains = [chain for stage in stages for chain in stage.chains]
         self.bindings = [
-            workspace.bind(call.kernel, call.arguments, chain.items == driver.WHOLE_BATCH)
-            for chain in chains
-            for call in chain.calls
+            workspace.bind_call(call, chain.items == driver.WHOLE_BATCH) for chain in chains for call in chain.calls
         ]
         for_each_thread = [workspace.bind(kernel, (HERE,), False) for kernel in set_ups]
         limits = _spans(chain.calls for chain in chains)

@@ -1,13 +1,14 @@
 """The calls of a plan, and how they are grouped into chains and stages (see `kernels.driver`)."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from jitnet.core.compile import Kernel
 from jitnet.core.entry import WHOLE_BATCH
 from jitnet.engine.memory import equal_parts
-from jitnet.engine.operands import Tensor
+from jitnet.engine.operands import Buffer, Scratch, Tensor
 
 # What one call may read and write for a chunk of samples, so that the next finds it in the core's own cache
 _CHUNK_BYTES = 96 * 1024
@@ -33,6 +34,52 @@ class Call:
                 pending.extend(operand)
             else:
                 yield operand
+
+
+@dataclass(eq=False, kw_only=True)
+class LoopCall(Call):
+    """Per-sample calls that are repeated. Its arguments are the most steps, and the tensor of who takes this one.
+
+    In each step the first `head` calls fill that tensor, and the loop ends if it is zero for every sample at hand.
+    """
+
+    calls: list[Call]
+    head: int
+    has_condition: bool  # so that it may end long before the most steps
+
+    def operands(self) -> Iterator[Any]:
+        yield from super().operands()
+        for call in self.calls:
+            yield from call.operands()
+
+
+def flattened(calls: Iterable[Call]) -> Iterator[Call]:
+    """With each loop's calls after it."""
+    for call in calls:
+        yield call
+        if isinstance(call, LoopCall):
+            yield from flattened(call.calls)
+
+
+def spans_of_use(calls: Iterable[Call]) -> dict[Buffer | Scratch, tuple[int, int]]:
+    """The first and the last of the `flattened` calls during which each must keep its memory.
+
+    What a loop shares with the calls around it must last through the whole loop.
+    """
+    spans: dict[Buffer | Scratch, tuple[int, int]] = {}
+    loops: list[tuple[int, int]] = []
+    for position, call in enumerate(flattened(calls)):
+        if isinstance(call, LoopCall):
+            loops.append((position, position + sum(1 for _ in flattened(call.calls))))
+        for operand in Call.operands(call):
+            if isinstance(operand, Scratch) or (isinstance(operand, Tensor) and operand.buffer.array is None):
+                owner = operand if isinstance(operand, Scratch) else operand.buffer
+                spans[owner] = spans.get(owner, (position,))[0], position
+    for (begin, end), owner in itertools.product(loops, spans):
+        first, last = spans[owner]
+        if first <= begin <= last or first <= end < last:
+            spans[owner] = min(first, begin), max(last, end)
+    return spans
 
 
 @dataclass(eq=False)

@@ -4,6 +4,7 @@ import functools
 import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from jitnet.core.errors import ArgumentError
 from jitnet.ir.nodes import DType, Node, in_order
@@ -45,7 +46,7 @@ def backpropagate(
     nodes = in_order([y for y, _ in seeds], sources, differentiable_inputs)
     needed = dependents(nodes, sources)
     terms: dict[Node, list[Node]] = defaultdict(list)
-    of_outputs: dict[Node, dict[str, Node]] = defaultdict(dict)
+    of_outputs: dict[Node, dict[Any, Node]] = defaultdict(dict)
 
     def add(pairs: Sequence[tuple[Node, Node | None]]) -> Iterator[tuple[Node, Node]]:
         for x, dx in pairs:
@@ -55,16 +56,19 @@ def backpropagate(
 
     yield from add(seeds)
     for node in reversed(nodes):
-        if node not in terms:
+        if node not in terms and node not in of_outputs:
             continue
-        dy, y = total(terms[node]), (same_value or {}).get(node, node)
+        y = (same_value or {}).get(node, node)
         if isinstance(node.op, Output):
-            of_outputs[node.inputs[0]][node.op.name] = dy
+            of_outputs[node.inputs[0]][node.op.name] = total(terms[node])
             continue
-        rule = node.op.backward if is_last else node.op.derivative
-        gradients = rule(node.inputs, y, dy, **of_outputs[node])
-        if gradients is None:
-            gradients = through_decomposition(node.op, node.inputs, y, dy)
+        if node in terms:
+            dy, rule = total(terms[node]), node.op.backward if is_last else node.op.derivative
+            gradients = rule(node.inputs, y, dy, **of_outputs[node])
+            if gradients is None:
+                gradients = through_decomposition(node.op, node.inputs, y, dy)
+        else:
+            gradients = node.op.derivative_of_results(node, of_outputs[node], needed)
         for gradient in gradients:
             if gradient is not None:
                 label(gradient, [*node.inputs, y, *terms[node]], node.origin)

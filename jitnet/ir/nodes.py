@@ -1,6 +1,7 @@
 """The symbolic values that a graph is made of."""
 
 import enum
+import itertools
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentTypeError
 from jitnet.ir.operators import Operators
 from jitnet.ir.sizes import BATCH, OPEN, Dims, describe, follows_batch, is_known, shown
+
+next_serial = itertools.count().__next__
 
 
 class DType(enum.IntEnum):
@@ -42,6 +45,7 @@ class Node(Operators):
         dims: The sizes of all axes, including the batch.
         shape: The shape of one sample, with None for a sequence's length. Without a batch, it has all the axes.
         origin: The layer or the call that a primitive came from, for messages and profiles.
+        serial: Counts the nodes as they are made, which tells a loop the calls of its own step function.
     """
 
     __match_args__ = ("op", "inputs")
@@ -50,7 +54,7 @@ class Node(Operators):
         self, op: Any, inputs: Sequence["Node"], dims: Dims, dtype: DType = DType.FLOAT, origin: str | None = None
     ) -> None:
         self.op: Any = op
-        self.inputs, self.dtype, self.origin = tuple(inputs), dtype, origin
+        self.inputs, self.dtype, self.origin, self.serial = tuple(inputs), dtype, origin, next_serial()
         self.dims: Dims = tuple(size if is_known(size) or follows_batch(size) else OPEN for size in dims)
         self.shape: Shape = tuple(map(shown, self.dims[1:] if self.has_batch else self.dims))
 

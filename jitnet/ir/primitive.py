@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -100,6 +100,10 @@ class Primitive:
         """Like `derivative`, for the pass that is not differentiated again, and so may use fused kernels."""
         return self.derivative(inputs, y, dy)
 
+    def derivative_of_results(self, node: Node, seeds: Mapping[Any, Node], wanted: Container[Node]) -> Gradients:
+        """Like `derivative`, where only further outputs have gradients. `seeds` has those by name."""
+        return [None] * len(node.inputs[self.differentiable])
+
     def multiply_adds(self, node: Node) -> int:
         """The work for one sample, if there is much more of it than there are values in the result."""
         return 0
@@ -120,6 +124,10 @@ class Primitive:
 
     takes_padding: ClassVar[bool] = True  # if not, a graph with padding uses its decomposition
     keeps_finite: Any = True  # whether finite operands give a finite result
+
+    def stepped_inputs(self, inputs: Sequence[Node]) -> Sequence[Node]:
+        """Of a primitive with a `state_shape`: the operands whose steps it goes through."""
+        return inputs[:1]
 
     def mixed(self, *dims: Dims) -> set[Source]:
         """The operands' axes along which it combines or moves values."""
@@ -210,7 +218,7 @@ class Output(Primitive):
     It has the shape of its last operand, which may be the first.
     """
 
-    name: str
+    name: Any
     result: DType = DType.FLOAT
     reads, differentiable, exact = 1, slice(1), slice(None)
 

@@ -1,6 +1,9 @@
 """Pieces of LLVM IR shared by the register tile and the `Vector` type."""
 
-from llvmlite import ir
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
 from numba.core import cgutils
 
 from jitnet.core import cpu
@@ -12,6 +15,39 @@ TRUE = ir.IntType(1)(1)
 def call_intrinsic(builder: ir.IRBuilder, name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
     signature = ir.FunctionType(returns, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def call_for_each_lane(builder: ir.IRBuilder, name: str, vector: ir.Value) -> ir.Value:
+    """Apply a scalar function of the system's."""
+    for lane in map(I32, range(vector.type.count)):
+        value = builder.extract_element(vector, lane)
+        vector = builder.insert_element(vector, call_intrinsic(builder, name, value.type, value), lane)
+    return vector
+
+
+def parsed(module: ir.Module) -> binding.ModuleRef:
+    return binding.parse_assembly(str(module))
+
+
+def loop(
+    builder: ir.IRBuilder, start: Any, stop: Any, step: int, carried: list[Any], body: Callable[..., Any]
+) -> list[Any]:
+    """`for i in range(start, stop, step): carried = body(i, carried)`"""
+    before = builder.block
+    inside = builder.append_basic_block()
+    after = builder.append_basic_block()
+    builder.cbranch(builder.icmp_signed("<", start, stop), inside, after)
+    builder.position_at_end(inside)
+    index, *current = phis = [builder.phi(value.type) for value in (start, *carried)]
+    updated = body(index, current) or []
+    following, last = builder.add(index, I64(step), flags=["nsw"]), builder.block
+    builder.cbranch(builder.icmp_signed("<", following, stop), inside, after)
+    builder.position_at_end(after)
+    results = [builder.phi(value.type) for value in carried]
+    for phi, first, later in zip(phis + results, [start, *carried * 2], [following, *updated * 2], strict=True):
+        phi.add_incoming(first, before)
+        phi.add_incoming(later, last)
+    return results
 
 
 def type_suffix(vector: ir.VectorType) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -56,7 +56,7 @@ class Routine(ABC):
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.write(*options)
         self.builder.ret_void()
-        self.module = binding.parse_assembly(str(function.module))
+        self.module = emit.parsed(function.module)
 
     @abstractmethod
     def write(self) -> None: ...
@@ -69,23 +69,7 @@ class Routine(ABC):
                 self.builder.ret_void()
 
     def loop(self, start: Any, stop: Any, step: int, carried: list[Any], body: Callable[..., Any]) -> list[Any]:
-        """`for i in range(start, stop, step): carried = body(i, carried)`"""
-        builder = self.builder
-        before = builder.block
-        inside = builder.append_basic_block()
-        after = builder.append_basic_block()
-        builder.cbranch(builder.icmp_signed("<", start, stop), inside, after)
-        builder.position_at_end(inside)
-        index, *current = phis = [builder.phi(value.type) for value in (start, *carried)]
-        updated = body(index, current) or []
-        following, last = builder.add(index, I64(step), flags=["nsw"]), builder.block
-        builder.cbranch(builder.icmp_signed("<", following, stop), inside, after)
-        builder.position_at_end(after)
-        results = [builder.phi(value.type) for value in carried]
-        for phi, first, later in zip(phis + results, [start, *carried * 2], [following, *updated * 2], strict=True):
-            phi.add_incoming(first, before)
-            phi.add_incoming(later, last)
-        return results
+        return emit.loop(self.builder, start, stop, step, carried, body)
 
     def at(self, pointer: Any, index: Any) -> ir.Value:
         return self.builder.gep(pointer, [I64(index) if isinstance(index, int) else index], inbounds=True)

@@ -28,14 +28,7 @@ def _clip_lanes(_: Any, vector: Any, low: Any, high: Any) -> Any:
 
 @intrinsic
 def _system_tanh(_: Any, vector: Any) -> Any:
-    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-        result = values[0]
-        for lane in map(emit.I32, range(vector.lanes)):
-            value = builder.extract_element(result, lane)
-            result = builder.insert_element(result, emit.call_intrinsic(builder, "tanh", value.type, value), lane)
-        return result
-
-    return vector(vector), generate
+    return vector(vector), lambda _, builder, __, values: emit.call_for_each_lane(builder, "tanh", values[0])
 
 
 @overload(clip, jit_options=_INLINED, strict=False)

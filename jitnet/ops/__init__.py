@@ -76,6 +76,7 @@ from jitnet.ops.functions.elementwise import (
     zeros_like,
 )
 from jitnet.ops.functions.indexing import one_hot, take, take_along_axis
+from jitnet.ops.functions.loops import scan, while_loop
 from jitnet.ops.functions.products import einsum, matmul
 from jitnet.ops.functions.reductions import (
     argmax,
@@ -164,6 +165,7 @@ __all__ = [
     "remainder",
     "reshape",
     "rotary",
+    "scan",
     "sigmoid",
     "sign",
     "silu",
@@ -186,6 +188,7 @@ __all__ = [
     "transpose",
     "var",
     "where",
+    "while_loop",
     "zeros_like",
 ]
 

@@ -148,7 +148,7 @@ def operation(
 ) -> Callable[[Function], Function]:
     """Make a function of primitives one of `jn.ops`. Its arguments are options, unless annotated as operands.
 
-    One that needs the parameters of layers runs only in a network. `until_built` gives a node with its sizes.
+    One that needs the parameters of layers runs only in a network. `until_built` gives a node with its sizes and type.
     """
 
     def decorate(body: Function) -> Function:
@@ -162,7 +162,8 @@ def operation(
                 inputs, call.options = _sorted_out(body, values, named)
             if until_built:
                 with call.explaining(inputs):
-                    return Node(call, inputs, until_built(*inputs).dims)
+                    like = until_built(*inputs, **call.options)
+                    return Node(call, inputs, like.dims, like.dtype)
             result = call.apply(inputs)
             if broadcasts:
                 with call.explaining(inputs):

@@ -105,7 +105,7 @@ class Attention(Primitive):
         room = (*blocks, plan.scratch(3, panel), *(plan.scratch(*each, panel) for each in more_room))
         given = (plan.float_tile.address(), heads, *at.operands[: SEEDS + 1], room, *results)
         products = plan.capacity * count * queries * keys * (width + value_width) * (5 if more_room else 2) // 2
-        if plan.capacity < plan.threads:
+        if plan.capacity < plan.threads and plan.can_divide(kernel):
             plan.across(kernel, plan.capacity * count, HERE, True, *given, multiply_adds=products)
         else:
             plan.each(kernel, HERE, False, *given, multiply_adds=products)

@@ -23,7 +23,7 @@ def choose_method(plan: Plan, weight: Parameter, geometry: Geometry, pooling: Wi
         method = Depthwise(plan, weight, geometry)
     elif geometry.groups == 1 and geometry.window == Window.pointwise(len(geometry.positions)) and not pooling:
         method = by_weight(plan, weight, geometry.shape)
-    elif plan.can_run(convolve) and (side := winograd.best_side(plan, filters, geometry)):
+    elif plan.can_divide(convolve) and (side := winograd.best_side(plan, filters, geometry)):
         method = winograd.Winograd(plan, weight, geometry, side)
     else:
         method = Direct(plan, weight, geometry)

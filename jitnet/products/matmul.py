@@ -24,7 +24,7 @@ _BLOCK = 192, 128  # rows and depth at a time
 
 def by_weight(plan: Plan, weight: Parameter, shape: Shape) -> Rows:
     """The method for a tensor (..., depth) times a weight (depth, filters), which can also add a bias and rectify."""
-    has_few_rows = plan.capacity * math.prod(shape[:-1]) <= MOST_ROWS and plan.can_run(few_rows.multiply)
+    has_few_rows = plan.capacity * math.prod(shape[:-1]) <= MOST_ROWS and plan.can_divide(few_rows.multiply)
     # A stream predicts with the same bits as the step that learns.
     is_steady = not (plan.with_backward or plan.carry or plan.borrows_weights)
     stays_packed = is_steady and weight.value.nbytes <= _CACHED_BYTES

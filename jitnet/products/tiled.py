@@ -75,7 +75,7 @@ class Tiled(Product):
         shard_copies_cost_more = self.matrix.size > plan.share * (x.size + dy.size) * leeway
         has_blocks_for_all = self.matrix.size >= plan.threads * tables.row_block * self.panel_width
         wants_blocks = shard_copies_cost_more or (has_blocks_for_all and plan.lacks_samples_for(self.work))
-        can_have_blocks = into not in plan.shared and plan.can_run(product.weight_gradient_blocks)
+        can_have_blocks = into not in plan.shared and plan.can_divide(product.weight_gradient_blocks)
         by_blocks = can_have_blocks and (wants_blocks or self.avoids_copies)
         # A block reads some columns of X and some of dY, so a grid of blocks that is nearly square reads least.
         wanted = plan.shards_for(self.work // _LARGER_BLOCKS) if by_blocks else 1
@@ -107,7 +107,7 @@ class Tiled(Product):
         packs_each_time = plan.training or plan.borrows_weights
         enough = self.fewest_samples if packs_each_time else self.fewest_samples / 2  # with no packing to repay
         wants_parts = (is_large and plan.share < enough) or plan.lacks_samples_for(self.work) or self.avoids_copies
-        by_panels = wants_parts and not overlaps and plan.can_run(product.multiply_panels)
+        by_panels = wants_parts and not overlaps and plan.can_divide(product.multiply_panels)
         given, result = (tile.routines(plan.scratch, tables.row_block, tables.depth_block), x, tables), (bias, y, flags)
         if not by_panels:
             arguments = (*given, self.packed(tile, tables.panels, transposed), *result)

@@ -10,7 +10,7 @@ from jitnet.primitives.arrangement import filled_like
 def _like_x(y: Node, x: Node) -> Node:
     if x not in in_order([y]):
         raise ArgumentError("y is not computed from x. For one column, take it afterwards: ops.grad(y, x)[:, 0].")
-    return x
+    return filled_like(x, 0.0)
 
 
 @operation(until_built=_like_x)

@@ -1,0 +1,202 @@
+"""Loops. The step function runs once, on nodes for the loop's variables, and its calls stay in the user's graph.
+
+So files, names and summaries treat a step's layers as any others. A network cuts the body out when it expands them.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jitnet.core import checks
+from jitnet.core.errors import ArgumentError, ArgumentTypeError, JitnetError, ShapeError
+from jitnet.ir.nodes import DType, Node, in_order, next_serial
+from jitnet.ir.primitive import Cast, stored_as
+from jitnet.ir.sizes import describe, follows_batch, is_per_sample
+from jitnet.ops.calls import Operand, Operands, as_node, operation, users_line
+from jitnet.primitives.arrangement import Broadcast, with_ones
+from jitnet.primitives.loops.body import Kind, Span, result_of
+from jitnet.primitives.loops.building import EachStep, Variable, build_loop
+
+_NOISE = ("dropout", "random_normal_like", "random_uniform_like")
+
+
+def _leaves(tree: Any) -> list[Any]:
+    """The members of nested tuples, lists and dicts, other than None."""
+    if isinstance(tree, Mapping):
+        return [leaf for key in sorted(tree) for leaf in _leaves(tree[key])]
+    if isinstance(tree, tuple | list):
+        return [leaf for member in tree for leaf in _leaves(member)]
+    return [] if tree is None else [tree]
+
+
+def _like(tree: Any, leaves: Any) -> Any:
+    """The same nesting, filled from an iterator."""
+    if isinstance(tree, Mapping):
+        return {key: _like(tree[key], leaves) for key in sorted(tree)}
+    if isinstance(tree, tuple | list):
+        return getattr(type(tree), "_make", type(tree))([_like(member, leaves) for member in tree])
+    return None if tree is None else next(leaves)
+
+
+def scan(
+    step: Callable[[Any, Any], Any], init: Any, xs: Any = None, *, length: int | None = None, reverse: bool = False
+) -> tuple[Any, Any]:
+    """The last state and the stacked ys of `state, y = step(state, x)`, for each x along axis 1 of `xs`.
+
+    The state, x and y may each be a node, a tuple of them, or None. A padded sample's state stops at its own length.
+
+    Args:
+        init: The first state. An array or a parameter without a batch axis serves every sample.
+        length: The number of steps, if there are no `xs`.
+        reverse: Go from the last step to the first. The ys keep the order of the xs.
+    """
+    trace = _Trace("ops.scan", init, xs)
+    if length is None and not trace.slices:
+        raise trace.error(ArgumentError, "it needs xs, or the number of steps as length.")
+    length = None if length is None else checks.integer("length", length)
+    steps = list(dict.fromkeys([*(x.inputs[0].dims[1] for x in trace.slices), *([length] if length else [])]))
+    if len(steps) > 1:
+        raise trace.error(ShapeError, f"its xs and length disagree on the number of steps: {describe(tuple(steps))}.")
+    returned = step(_like(init, iter(trace.states)), _like(xs, iter(trace.slices)))
+    if not (isinstance(returned, tuple | list) and len(returned) == 2):
+        raise trace.error(ArgumentTypeError, f"the step must return (state, y), got {returned!r}. y may be None.")
+    outputs = list(map(as_node, _leaves(returned[1])))
+    for y in outputs:
+        if not is_per_sample(y.dims):
+            raise trace.error(ShapeError, f"y must have the batch as its first axis, got {describe(y.dims)}.")
+    loop = trace.close(returned[0], outputs, length=length, reverse=checks.flag("reverse", reverse))
+    stacked = (_loop_steps(loop, index) for index in range(len(outputs)))
+    return trace.last_state(loop), _like(returned[1], stacked)
+
+
+def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init: Any, *, max_steps: int) -> Any:
+    """The state after `while condition(state): state = body(state)`, which each sample runs by itself.
+
+    A sample also stops after `max_steps`; the condition is then still true of its result. The state is as in `scan`.
+    """
+    trace, max_steps = _Trace("ops.while_loop", init, None), checks.integer("max_steps", max_steps)
+    state = _like(init, iter(trace.states))
+    goes_on = condition(state)
+    if not (isinstance(goes_on, Node) and goes_on.has_batch and set(goes_on.shape) <= {1}):
+        raise trace.error(ShapeError, f"the condition must give one truth value for each sample, got {goes_on!r}.")
+    return trace.last_state(trace.close(body(state), [goes_on], length=max_steps, has_condition=True))
+
+
+class _Trace:
+    """A loop's variables, from before its step function runs until after."""
+
+    def __init__(self, name: str, init: Any, xs: Any) -> None:
+        self._where, self._init = f"{name}{users_line()}", init
+        try:
+            firsts, sequences = (list(map(as_node, _leaves(tree))) for tree in (init, xs))
+        except JitnetError as error:
+            raise self.error(type(error), str(error)) from None
+        batched = [x for x in (*sequences, *firsts) if x.has_batch]
+        if not batched:
+            raise self.error(ShapeError, "init or xs must have the batch. Make a first state with ops.zeros_like.")
+        for x in (*firsts, *sequences):
+            if any(map(follows_batch, x.dims[x.has_batch :])):
+                raise self.error(ShapeError, f"only axis 0 may be the batch, got {describe(x.dims)}.")
+        for x in sequences:
+            if len(x.dims) < 2 or not (x.has_batch or x.dims[0] == 1):
+                raise self.error(
+                    ShapeError, f"xs must be (batch, steps, ...), or (1, steps, ...) if shared, got {describe(x.dims)}."
+                )
+        self.states = [_loop_state(x if x.has_batch else _for_each_sample(x, batched[0])) for x in firsts]
+        self.slices = [_loop_slice(x if x.has_batch else _for_each_sample(x[0], batched[0])) for x in sequences]
+        self._first_serial = next_serial()
+
+    def error(self, kind: type[Exception], message: str) -> Exception:
+        return kind(f"{self._where}: {message}")
+
+    def close(self, state: Any, outputs: Sequence[Node], **options: Any) -> Node:
+        updates = list(map(as_node, _leaves(state)))
+        if len(updates) != len(self.states):
+            raise self.error(ShapeError, f"init has {len(self.states)} part(s), but the new state has {len(updates)}.")
+        for index, (old, new) in enumerate(zip(self.states, updates, strict=True)):
+            which = f"part {index} of the state" if len(updates) > 1 else "the state"
+            if old.dims != new.dims:
+                raise self.error(ShapeError, f"{which} goes from {describe(old.dims)} to {describe(new.dims)}.")
+            if new.dtype > old.dtype:
+                raise self.error(
+                    ArgumentTypeError,
+                    f"{which} starts as {old.dtype.name.lower()}, which cannot hold what the step gives. Start it as "
+                    "a float, such as 0.0, or convert it with ops.astype.",
+                )
+        variables = [*self.states, *self.slices]
+        variables += self._mark_own_calls([*updates, *outputs], variables)
+        return _loop([*variables, *updates, *outputs], len(variables), len(updates), **options)
+
+    def _mark_own_calls(self, roots: Sequence[Node], variables: Sequence[Node]) -> list[Node]:
+        """A call that the step made on values from outside belongs to the step all the same, if it may draw noise."""
+        nodes = in_order(roots, (), lambda node: node.inputs if node.serial > self._first_serial else ())
+        inside, markers = set(variables), []
+        for node in nodes:
+            may_draw = node.has_batch or getattr(node.op, "function", None) in _NOISE
+            if node.serial > self._first_serial and node.inputs and may_draw and inside.isdisjoint(node.inputs):
+                markers.append(_loop_constant(node.inputs[0]))
+                node.inputs = (markers[-1], *node.inputs[1:])
+                inside.add(markers[-1])
+            if not inside.isdisjoint(node.inputs):
+                inside.add(node)
+        return markers
+
+    def last_state(self, loop: Node) -> Any:
+        return _like(self._init, (_loop_last(loop, index) for index in range(len(self.states))))
+
+
+@operation()
+def _for_each_sample(x: Operand, batched: Operand) -> Node:
+    return Broadcast()(with_ones(x, 0), Span(x.dims)(batched))
+
+
+@operation()
+def _loop_state(first: Operand) -> Node:
+    return Variable()(Cast(DType.INT64)(first) if first.dtype is DType.SMALL_INT else first)  # a count may grow large
+
+
+@operation()
+def _loop_slice(sequence: Operand) -> Node:
+    return Variable(is_slice=True)(sequence)
+
+
+@operation()
+def _loop_constant(x: Operand) -> Node:
+    return EachStep()(x)
+
+
+def _loop_shape(*operands: Node, states: int, length: int | None = None, **_: Any) -> Node:
+    return Span((length or operands[states].inputs[0].dims[1],))(operands[0])
+
+
+@operation(until_built=_loop_shape)
+def _loop(
+    operands: Operands, variables: int, states: int, length: int | None = None, reverse: bool = False,
+    has_condition: bool = False,
+) -> Node:  # fmt: skip
+    """The operands are that many variables, with the states first; the new states; and the ys or the condition."""
+    given, updates, outputs = operands[:variables], operands[variables:][:states], operands[variables + states :]
+    if not all(isinstance(x.op, Variable) for x in given):
+        raise ArgumentError("its first operands must be its variables.")
+    updates = [stored_as(new, old.dtype) for old, new in zip(given, updates, strict=False)]
+    if has_condition:
+        return build_loop(given, updates, [], length=length, condition=outputs[0])
+    return build_loop(given, updates, outputs, length=length, reverse=reverse)
+
+
+def _shape_of_last(loop: Node, index: int) -> Node:
+    return loop.inputs[index]
+
+
+@operation(until_built=_shape_of_last)
+def _loop_last(loop: Operand, index: int) -> Node:
+    return result_of(loop, Kind.LAST, loop.op.body.states[index])
+
+
+def _shape_of_steps(loop: Node, index: int) -> Node:
+    y = loop.inputs[loop.op.options["variables"] + loop.op.options["states"] + index]
+    return Node(None, (), (*loop.dims, *y.dims[1:]), y.dtype)
+
+
+@operation(until_built=_shape_of_steps)
+def _loop_steps(loop: Operand, index: int) -> Node:
+    return result_of(loop, Kind.STEPS, loop.op.body.outputs[index])
