@@ -1,5 +1,6 @@
 """From a graph of primitives to a plan: simplify, differentiate, fuse, lower."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from jitnet.compiler import fusion, simplify
+from jitnet.compiler.carrying import with_carried_states
 from jitnet.compiler.draws import with_shared_draws
 from jitnet.compiler.loops import LoweringWithLoops
 from jitnet.compiler.lowering import storage_of
+from jitnet.compiler.recomputing import with_loops_in_pieces
 from jitnet.engine.carry import Carry
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter, ParameterStore
@@ -21,7 +24,9 @@ from jitnet.ir.operators import expanding
 from jitnet.ir.primitive import Output, before_reshaping, read_inputs
 from jitnet.ir.rewriting import Rewriter
 from jitnet.ir.sizes import known_size
+from jitnet.kernels import copies
 from jitnet.primitives.maps import Map
+from jitnet.primitives.recurrence import carried_states
 from jitnet.primitives.sources import Read, parameters_in
 
 _WORK_PER_VALUE = 8  # reading and writing a value takes about as long as this many multiply-adds
@@ -48,7 +53,11 @@ class Compilation:
         seeds: Nodes with their gradients, if there is a backward pass. That gives those of the trainable parameters.
         by_inputs: The inputs whose gradients it gives too.
         state_size: For each sample, if recurrent layers go on from the state that the last replay left.
+        for_rtrl: Whether the plan takes one step, and must give the gradients of the loops' old states.
         options: For the `Plan`.
+
+    Attributes:
+        state_gradients: For RTRL, a list for each loop's old state, which `backward` fills with its gradient.
     """
 
     def __init__(
@@ -61,10 +70,16 @@ class Compilation:
         seeds: Sequence[tuple[Node, Node]] | None = None,
         by_inputs: Sequence[Node] = (),
         state_size: int | None = None,
+        for_rtrl: bool = False,
         **options: Any,
     ) -> None:
-        self._simplify = Rewriter(simplify.rules_for(training, store.device), outputs)
-        simplified = list(map(self._simplify, outputs))
+        graph, carried = (outputs, []) if state_size is None else with_carried_states(outputs, for_rtrl=for_rtrl)
+        graph, outputs = ([*own, *(each.after for each in carried)] for own in (graph, outputs))
+        graph = graph if seeds is None else with_loops_in_pieces(graph, capacity)
+        self.state_gradients: dict[Node, list[Tensor]] = {each.before: [] for each in carried if for_rtrl}
+        by_inputs = [*by_inputs, *self.state_gradients]
+        self._simplify = Rewriter(simplify.rules_for(training, store.device), graph)
+        simplified = list(map(self._simplify, graph))
         self._prepared = dict(zip(outputs, map(self._simplify, with_shared_draws(simplified)), strict=True))
         self.forward_nodes = in_order(list(self._prepared.values()), (), read_inputs)
         learned = [node for node in self.forward_nodes if (each := _parameter_of(node)) and each.trainable]
@@ -98,9 +113,20 @@ class Compilation:
             weights=sum(each.size for each in parameters if not each.is_sparse),
             **options,
         )
+        self._lowering = LoweringWithLoops(self.plan, roots, gradients)
+        self._states_after: dict[Node, Tensor] = {}
         if state_size is not None:
             self.plan.carry = Carry(state_size, capacity, store.dtype, store.device)
-        self._lowering = LoweringWithLoops(self.plan, roots, gradients)
+            for before, after in carried:
+                old, self._states_after[after] = self.plan.carry.take(after.dims[1])
+                self.bind(before, functools.partial(self._widened, old, before.dims[1]))
+
+    def _widened(self, tensor: Tensor, size: int) -> Tensor:
+        if size == tensor.size:
+            return tensor
+        wider = self.plan.tensor((size,))
+        self.plan.each(copies.join_rows, tensor, self.plan.zeros((size - tensor.size,)), 1, wider)
+        return wider
 
     def _differentiate(
         self, seeds: Sequence[tuple[Node, Node]], sources: set[Node], inputs: Sequence[Node]
@@ -137,6 +163,18 @@ class Compilation:
         """Lower an output, or any node that is computed from the `forward_nodes`."""
         return self._lowering.tensor(self._compiled(node))
 
+    def tensors(self, nodes: Sequence[Node]) -> list[Tensor]:
+        """The same for nodes that may share a loop, which must know all its results before it is lowered."""
+        self._lowering.expect(list(map(self._compiled, nodes)))
+        return list(map(self.tensor, nodes))
+
+    def carry_states(self) -> None:
+        """Lower all the recurrent layers and loops that hand a state to the next replay."""
+        for node in carried_states(self.forward_nodes) if self.plan.carry else ():
+            self.tensor(node)
+        for node, after in self._states_after.items():
+            self.plan.each(copies.copy, self.tensor(node), after)
+
     def saved(self, node: Node) -> Any:
         """What one of the `forward_nodes` keeps for its backward pass."""
         return self._lowering.saved(self._compiled(node))
@@ -146,6 +184,16 @@ class Compilation:
         left = [(term, each) for term, each in self._terms if not self._lowering.begin_sums(term, each) and each]
         gradients = [self._input_gradients.get(x) for x in inputs]
         tensors = [None if dx is None else self._lowering.tensor(self._fuse(dx)) for dx in gradients]
+        for x, own in self.state_gradients.items():
+            dx = self._input_gradients.get(x)
+            own[:] = (
+                self.plan.zeros(x.shape) if dx is None else self._lowering.tensor(self._fuse(dx)),
+                self.plan.tensor((0,)),
+            )
+        if self.state_gradients:  # RTRL adds to the gradients, also of a parameter that acts only on later steps
+            learned = (each for each in parameters_in(self.forward_nodes) if each.trainable)
+            for parameter in (each for each in learned if all(each is not own for _, own in self._terms)):
+                self.plan.gradient_sums(parameter)
         for term, parameter in left:
             self._lowering.add_to_gradient(term, parameter)
         return tensors

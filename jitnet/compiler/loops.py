@@ -12,13 +12,11 @@ from jitnet.compiler.lowering import Lowering, storage_of
 from jitnet.engine.parameters import Computed, Parameter
 from jitnet.ir.nodes import DType, Node, in_order, placeholder
 from jitnet.ir.primitive import read_inputs
-from jitnet.ir.rewriting import Rewriter, rebuilt
+from jitnet.ir.rewriting import Rewriter
 from jitnet.kernels import copies, loops
-from jitnet.primitives.arrangement import with_ones
-from jitnet.primitives.indices import CheckedIndices
-from jitnet.primitives.loops.body import Kind, LoopResult, ResultName, StandIn, is_total
+from jitnet.primitives.loops.body import Kind, ResultName, StandIn
 from jitnet.primitives.loops.loop import Loop
-from jitnet.primitives.maps import where
+from jitnet.primitives.loops.masking import masked_step
 
 
 class LoweringWithLoops(Lowering):
@@ -48,13 +46,8 @@ class _Graph:
         body, plan = op.body, outer.plan
         self.active = placeholder((), DType.BOOL)
         self.variables = [Node(None, (), x.dims, x.dtype) for x in body.variables]
-        states, given = self.variables[: len(body.states)], list(self.variables)
-        if op.has_gaps:  # so that a finished sample never computes with undefined values
-            given = [self._if_active(x) if place in op.sequence_places else x for place, x in enumerate(given)]
-        roots = body.applied([*body.updates, *(name.value for name in names)], given, StandIn(self.active))
-        if op.has_lengths or body.condition is not None:
-            roots = rebuilt(roots, self._masked)
-            roots[: len(states)] = map(self._if_active, roots, states)
+        states = self.variables[: len(body.states)]
+        roots = masked_step(op, [name.value for name in names], self.variables, self.active)
         if body.condition is not None:
             roots += body.applied([body.condition], self.variables, StandIn(self.active))
         for rules in simplify.rules_for(plan.training, plan.device), fusion.rules_for(plan.device, only_predicts=False):
@@ -65,18 +58,6 @@ class _Graph:
         wanted = [value for name, value in self.results.items() if name.kind is not Kind.COUNT]
         self.read = _reached([*wanted, *self.tested], updates)
         self.updates = {state: update for state, update in updates.items() if state in self.read}
-
-    def _if_active(self, x: Node, otherwise: Node | int = 0) -> Node:
-        return where(with_ones(self.active, *range(1, len(x.dims))), x, otherwise)
-
-    def _masked(self, node: Node, inputs: Sequence[Node]) -> Node:
-        """A sample that has finished must add nothing to a sum, and must not be blamed for a bad index."""
-        if isinstance(node.op, CheckedIndices) or (is_total(node) and not isinstance(node.op, LoopResult)):
-            count = len(read_inputs(node))
-            return node.op(*(self._if_active(x) if x.has_batch else x for x in inputs[:count]), *inputs[count:])
-        if isinstance(node.op, Loop):
-            return node.op.only_for(inputs, self.active)
-        return node.with_inputs(inputs)
 
 
 def _reached(roots: Sequence[Node], updates: Mapping[Node, Node]) -> set[Node]:

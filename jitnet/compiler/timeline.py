@@ -9,7 +9,7 @@ import numpy as np
 
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.ir.nodes import Node, in_order
-from jitnet.ir.primitive import TimeUse, by_rows, looks_across_batch
+from jitnet.ir.primitive import TimeUse, by_rows, looks_across_batch, read_inputs
 from jitnet.ir.rewriting import rebuilt
 from jitnet.ir.sizes import BATCH, known_size
 from jitnet.primitives.attention import Attention
@@ -58,6 +58,7 @@ class Timeline:
                 self.uses[node], axes = self._follow(node)
                 if axes and self.uses[node] is not TimeUse.FIXED_LENGTH and self.steps_after(node, LONG) is not None:
                     self.time_axes[node] = axes
+        self._refine_uses()
         self.sequences = {node for node, axes in self.time_axes.items() if axes == TIME}
         self.uses |= {y: TimeUse.FIXED_LENGTH for y in outputs if self.time_axes.get(y, TIME) != TIME}
         self.recurrent = state_shapes(self.uses)
@@ -67,6 +68,19 @@ class Timeline:
         self.across_batch = next((node.described() for node in self.nodes if looks_across_batch(node)), None)
         self.widest_step = max(known_size(node.dims[2:]) for node in self.sequences)
         self.widest_sample = max(known_size(node.dims) for node in self.nodes if BATCH in node.dims)
+
+    def _refine_uses(self) -> None:
+        """For what the axes do not tell, since it depends on whose values are read."""
+        read = in_order(self.outputs, (), read_inputs)
+        summaries: set[Node] = set()  # the values without time that depend on a sequence, such as a last state
+        for node in read:
+            if node not in self.time_axes and any(x in self.time_axes or x in summaries for x in read_inputs(node)):
+                summaries.add(node)
+            elif node in self.uses and not summaries.isdisjoint(read_inputs(node)):
+                self.uses[node] = max(self.uses[node], TimeUse.ALL_STEPS)
+        for node in self.uses.keys() - read - self.time_axes.keys():  # as in zeros_like(x[:, 0])
+            if self.uses[node] is TimeUse.ALL_STEPS:
+                self.uses[node] = TimeUse.OWN_STEP
 
     @functools.cached_property
     def for_padding(self) -> "Timeline":

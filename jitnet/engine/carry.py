@@ -13,6 +13,8 @@ class ParameterJacobian(NamedTuple):
     """How a parameter of (inputs, columns) acts on some values within one step.
 
     The derivative of value r by the cell [i, q] is `jacobian[r, q] * factor[i]`. A parameter of one row has no factor.
+    Nor has one that does not simply multiply an input: the jacobian then has a column for each of its cells, with each
+    row of the parameter padded to whole vectors.
     """
 
     parameter: Parameter

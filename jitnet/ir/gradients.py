@@ -46,7 +46,7 @@ def backpropagate(
     nodes = in_order([y for y, _ in seeds], sources, differentiable_inputs)
     needed = dependents(nodes, sources)
     terms: dict[Node, list[Node]] = defaultdict(list)
-    of_outputs: dict[Node, dict[Any, Node]] = defaultdict(dict)
+    of_outputs: dict[Node, dict[Any, list[Node]]] = defaultdict(dict)
 
     def add(pairs: Sequence[tuple[Node, Node | None]]) -> Iterator[tuple[Node, Node]]:
         for x, dx in pairs:
@@ -60,15 +60,16 @@ def backpropagate(
             continue
         y = (same_value or {}).get(node, node)
         if isinstance(node.op, Output):
-            of_outputs[node.inputs[0]][node.op.name] = total(terms[node])
+            of_outputs[node.inputs[0]].setdefault(node.op.name, []).extend(terms[node])  # two nodes may name one output
             continue
+        further = {name: total(own) for name, own in of_outputs[node].items()}
         if node in terms:
             dy, rule = total(terms[node]), node.op.backward if is_last else node.op.derivative
-            gradients = rule(node.inputs, y, dy, **of_outputs[node])
+            gradients = rule(node.inputs, y, dy, **further)
             if gradients is None:
                 gradients = through_decomposition(node.op, node.inputs, y, dy)
         else:
-            gradients = node.op.derivative_of_results(node, of_outputs[node], needed)
+            gradients = node.op.derivative_of_results(node, further, needed)
         for gradient in gradients:
             if gradient is not None:
                 label(gradient, [*node.inputs, y, *terms[node]], node.origin)

@@ -72,6 +72,7 @@ class Prediction:
         compilation = Compilation(store, capacity, graph.outputs, training=False, **options)
         plan, self.inputs = compilation.plan, input_ports(compilation, graph)
         self._before_layers(plan, [port.tensor for port in self.inputs])
+        compilation.carry_states()
         self.outputs = [Port(plan, compilation.tensor(y)) for y in graph.outputs]
         self._packing, self._program = plan.link(packs_separately=True)
         self.carry, self._store, self._packed_version = plan.carry, plan.store, -1

@@ -270,8 +270,34 @@ class _LinearLoop:
         return StepJacobians(within_unit, ParameterJacobian(self._weight, by_driven, self._x), None, uses)
 
 
+@dataclass(frozen=True, eq=False)
+class NewState(Primitive):
+    """For RTRL: its first operand, all the state of a user's loop after one step, as (batch, 1, units).
+
+    The others are the state before the step, and the lengths.
+    """
+
+    units: int
+    differentiable, exact, jacobian = slice(1), slice(None), "dense"
+
+    @property
+    def state_shape(self) -> tuple[int, int]:
+        return 1, self.units
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        return [batch_axis(*dims), *map(Axis, dims[0][1:])]
+
+    def lower(self, at: Site) -> Any:
+        return at.operands[0]
+
+    def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> Gradients:
+        return [dy]
+
+
 def carried_states(nodes: Iterable[Node]) -> dict[Node, tuple[int, int]]:
-    """Of a graph with padding: the loops along its sequences, each with the shape of its state."""
+    """Of a graph with padding: the recurrent layers along its sequences, each with the shape of its state."""
     return {
-        node: node.op.state_shape for node in nodes if isinstance(node.op, Recurrence) and len(node.inputs) > _LENGTHS
+        node: node.op.state_shape
+        for node in nodes
+        if isinstance(node.op, NewState) or (isinstance(node.op, Recurrence) and len(node.inputs) > _LENGTHS)
     }

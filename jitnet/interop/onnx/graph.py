@@ -123,10 +123,18 @@ class OnnxGraph:
         branches = {}
         for key, write in (("then_branch", if_true), ("else_branch", if_false)):
             branch = OnnxGraph(self)
-            results = [branch("Identity", value) for value in write(branch)]
-            branch._outputs += map(self.onnx.helper.make_empty_tensor_value_info, results)
-            branches[key] = branch.graph()
+            branches[key] = branch.giving(results := write(branch))
         return self.several(len(results), "If", condition, **branches)
+
+    def giving(self, results: Sequence[str]) -> Any:
+        """The finished subgraph with these outputs."""
+        self._outputs += (self.onnx.helper.make_empty_tensor_value_info(self("Identity", value)) for value in results)
+        return self.graph()
+
+    def loop_input(self, type_name: str, shape: Sequence[int] | None = None) -> str:
+        kind = getattr(self.onnx.TensorProto, type_name)
+        self._inputs.append(self.onnx.helper.make_tensor_value_info(name := self.new_name(), kind, shape))
+        return name
 
     def _described(self, name: str, shape: Sequence[int | None], steps: str, type_name: str = "FLOAT") -> Any:
         kind = getattr(self.onnx.TensorProto, type_name)

@@ -12,6 +12,7 @@ from jitnet.ir.nodes import DType, Node
 from jitnet.ir.primitive import Cast
 from jitnet.ir.sizes import is_known
 from jitnet.primitives import arrangement, indices, maps, products, reductions, sources
+from jitnet.primitives.loops.body import Span
 
 _FAR = 2**62  # as the bound of a slice: beyond that end
 
@@ -29,7 +30,7 @@ def write_primitive(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
             return g.as_floats(
                 g("ReduceProd", g("Gather", g("Shape", x), np.array(primitive.counted, int)), keepdims=0)
             )
-        case sources.Leading() | sources.Spanning():
+        case sources.Leading() | sources.Spanning() | Span():
             return g.zeros(g.constant(_shape(g, node, inputs)))
         case sources.Positions():
             return g("Expand", g.as_floats(_positions(g, x, primitive.axis, len(node.dims))), _shape(g, node, inputs))

@@ -1,11 +1,13 @@
 """A network's graph of primitives in ONNX's operations."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from jitnet.compiler import fusion, simplify
 from jitnet.core.errors import ArgumentTypeError, ConversionError
 from jitnet.interop.onnx.elementwise import decomposition
 from jitnet.interop.onnx.graph import OnnxGraph
+from jitnet.interop.onnx.loops import write_loop
 from jitnet.interop.onnx.primitives import write_primitive
 from jitnet.interop.onnx.recurrence import write_recurrence
 from jitnet.interop.onnx.windows import CHANNELS_FIRST, write_channels_first, write_with_winners
@@ -17,6 +19,7 @@ from jitnet.networks.network import Network
 from jitnet.primitives.convolution import Conv
 from jitnet.primitives.custom import CallPython
 from jitnet.primitives.lookup import Lookup
+from jitnet.primitives.loops.loop import Loop
 from jitnet.primitives.norms import BatchNorm, LayerNorm
 from jitnet.primitives.recurrence import Recurrence
 
@@ -32,11 +35,16 @@ def add_graph(g: OnnxGraph, outputs: Sequence[Node], inputs: Mapping[Node, str])
         outputs = list(map(Rewriter(rules, outputs), outputs))
     nodes = in_order(outputs, inputs, _operands)
     values = {node: name if node.dtype is DType.INT64 else g.floats_of(name) for node, name in inputs.items()}
-    winners = {node.inputs[0]: node for node in nodes if isinstance(node.op, Output)}
+    further: dict[Node, list[Node]] = defaultdict(list)
+    for node in (node for node in nodes if isinstance(node.op, Output)):
+        further[node.inputs[0]].append(node)
     for node in nodes:
         operands = [values[source] for source in _operands(node)]
-        if node in winners:
-            values[node], values[winners[node]] = write_with_winners(g, node, *operands)
+        if isinstance(node.op, Loop):
+            results = write_loop(g, node, operands, [each.op.name for each in further[node]], add_graph)
+            values |= {node: operands[-1], **dict(zip(further[node], results, strict=True))}
+        elif node in further:
+            values[node], values[further[node][0]] = write_with_winners(g, node, *operands)
         elif node not in values:
             values[node] = _write(g, node, operands)
     return [values[node] for node in outputs]

@@ -60,19 +60,19 @@ class StandIn:
         self._batched = batched
 
     def __call__(self, node: Node) -> Node:
-        return Span(node.shape)(self._batched) if node.has_batch else Span(node.dims)()
+        return Span(node.shape, int(node.has_batch))(self._batched)
 
 
 @dataclass(frozen=True)
 class Span(Primitive):
-    """Only a shape: the first `shared` axes of its operand, if it has one, followed by these sizes."""
+    """Only a shape: the first `shared` axes of its operand, followed by these sizes."""
 
     sizes: Dims
     shared: int = 1
     reads, differentiable = 0, slice(0)
 
     def axes(self, *dims: Dims) -> list[Axis]:
-        return [*(kept(dims[0])[: self.shared] if dims else ()), *map(Axis, self.sizes)]
+        return [*kept(dims[0])[: self.shared], *map(Axis, self.sizes)]
 
 
 def value_inputs(node: Node) -> Sequence[Node]:

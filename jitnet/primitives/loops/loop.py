@@ -8,7 +8,7 @@ from typing import Any
 from jitnet.engine.device import Device
 from jitnet.ir.gradients import backpropagate, total
 from jitnet.ir.nodes import DType, Node, in_order, placeholder
-from jitnet.ir.primitive import Axis, Gradients, Output, Padding, Primitive, Source, TimeUse, read_inputs, stored_as
+from jitnet.ir.primitive import Axis, Gradients, Output, Padding, Primitive, Source, TimeUse, read_inputs
 from jitnet.ir.rewriting import rebuilt
 from jitnet.ir.sizes import Dims, known_size
 from jitnet.primitives.arrangement import Broadcast, Concatenate, Piece, Reshape, Slice, filled_like
@@ -22,13 +22,15 @@ from jitnet.primitives.loops.body import (
     is_total,
     result_of,
 )
-from jitnet.primitives.maps import Activate, Map, StopGradient, where
+from jitnet.primitives.maps import Activate, Map, StopGradient
 from jitnet.primitives.products import Outer
-from jitnet.primitives.sources import Constant
 
 FLOATS_PER_INTEGER = 3  # that hold an int64 exactly, in the state that passes from one replay to the next
-# Doing these again in the backward loop is quicker than storing their results for every step and fetching them.
-_CHEAP = (Map, Activate, StopGradient, Slice, Piece, Concatenate, Reshape, Broadcast)
+
+
+def is_cheap(node: Node) -> bool:
+    """Whether computing it again in the backward loop is quicker than storing it for every step and fetching it."""
+    return isinstance(node.op, Map | Activate | StopGradient | Slice | Piece | Concatenate | Reshape | Broadcast)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,7 @@ class Loop(Primitive):
     follows_input: bool = False
     has_gaps: bool = False
     exact, keeps_finite = slice(None), False
+    jacobian = "dense"  # for RTRL, as in `Recurrence`
     fewest_samples = 16  # which share each step's visit to the weights
 
     @property
@@ -94,12 +97,6 @@ class Loop(Primitive):
     def without_padding(self, inputs: Sequence[Node], padding: Padding) -> Node:
         operands = [padding.finite(place) if place in self.sequence_places else x for place, x in enumerate(inputs)]
         return replace(self, has_lengths=True)(*operands[:-1], padding.lengths(len(inputs) - 1), inputs[-1])
-
-    def only_for(self, inputs: Sequence[Node], active: Node) -> Node:
-        """The same loop, in which only the `active` samples take any step."""
-        lengths = inputs[-2] if self.has_lengths else inputs[-1].dims[1]
-        lengths = stored_as(where(active, lengths, 0), DType.INT64)
-        return replace(self, has_lengths=True)(*inputs[: len(self.body.variables)], lengths, inputs[-1])
 
     def derivative_of_results(self, node: Node, seeds: Mapping[Any, Node], wanted: Container[Node]) -> Gradients:
         return _BackwardLoop(node, seeds, wanted).gradients
@@ -186,8 +183,7 @@ class _BackwardLoop:
         body, kept = self._forward.op.body, [*self._forward.op.body.states, *stored]
         known |= needed.intersection(body.states)
         for node in body.nodes():
-            is_cheap = isinstance(node.op, _CHEAP) and known.issuperset(read_inputs(node))
-            if is_cheap or not node.has_batch or isinstance(node.op, Constant):
+            if not node.has_batch or (is_cheap(node) and known.issuperset(read_inputs(node))):
                 known.add(node)
             elif node in needed and node not in repeated:
                 known.add(node)

@@ -11,7 +11,7 @@ An ordinary backward pass through step t gives both partial derivatives of L; `j
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from jitnet.ir.nodes import Node
 from jitnet.kernels import sensitivities
 from jitnet.kernels.sensitivities import RECENT_STEPS, Matrix, Panels
 from jitnet.primitives.recurrence import carried_states
-from jitnet.training.rtrl.jacobians import LayerStep
+from jitnet.training.rtrl.jacobians import LayerStep, columns_of
 from jitnet.training.rtrl.needs import WORK_PER_VALUE, Needs
 
 # A name, a flat array, and the indices in it of some values in an order that does not depend on the processor
@@ -36,6 +36,15 @@ Held = tuple[str, np.ndarray, Any]
 def _matrix(values: Tensor) -> Matrix:
     rows, depth = values.shape
     return Matrix(values, np.arange(rows) * depth, np.arange(depth))  # type: ignore[arg-type]
+
+
+class _Use(NamedTuple):
+    """The factor and the column of G for a parameter's first input, and how far on those of the next one lie."""
+
+    factor: int
+    column: int
+    factor_step: int
+    column_step: int
 
 
 class _Dense:
@@ -49,8 +58,7 @@ class _Dense:
         self._slot, self._factor_count = 0, 1  # the first factor is always one
         self._factors: dict[Tensor, int] = {}
         self._jacobians: dict[tuple[Node, Node, int], tuple[Tensor, int]] = {}  # by layer and source, with their column
-        # The factor and the column of each use of a parameter
-        self._uses: dict[Parameter, dict[Node, tuple[int, int]]] = defaultdict(dict)
+        self._uses: dict[Parameter, dict[Node, _Use]] = defaultdict(dict)
         columns: dict[tuple[Node, int], int] = {}
         for node, step in self._steps.items():
             own = [use._replace(jacobian=step.spread(use.jacobian)) for use in step.own if use.parameter in needs.dense]
@@ -63,13 +71,11 @@ class _Dense:
                         self._slot += round_up(use.jacobian.shape[-1], self._lanes)
                     self._jacobians[node, *site] = use.jacobian, columns[site]
                     if source not in self._uses[use.parameter]:
-                        self._uses[use.parameter][source] = self._factor_of(use), columns[site]
+                        apart = (1, 0) if use.factor else (0, self._padded(use.parameter))
+                        self._uses[use.parameter][source] = _Use(self._factor_of(use), columns[site], *apart)
         first, slot = round_up(needs.rows, width), round_up(self._slot, width)
         self._layout = Panels(clock, plan.float_tile.address(), np.arange(needs.rows + 1) * width, width, first, slot)
-        padded = [
-            len(each.value.reshape(-1, each.value.shape[-1])) * round_up(each.value.shape[-1], self._lanes)
-            for each in needs.dense
-        ]
+        padded = [each.size // columns_of(each) * self._padded(each) for each in needs.dense]
         *starts, end = itertools.accumulate(padded, initial=0)
         self._starts = dict(zip(needs.dense, starts, strict=True))
         self._recent = plan.tensor(((first + RECENT_STEPS * slot) // width, needs.rows, width))
@@ -78,6 +84,9 @@ class _Dense:
         self._arrays = [
             plan.expose(each, resident=True) for each in (self._recent, self._settled, self._recent_factors)
         ]
+
+    def _padded(self, parameter: Parameter) -> int:
+        return round_up(columns_of(parameter), self._lanes)
 
     def _factor_of(self, use: ParameterJacobian) -> int:
         if use.factor and use.factor not in self._factors:
@@ -129,13 +138,14 @@ class _Dense:
         vectors = np.zeros((self._settled.shape[0] * self._layout.width // self._lanes, 4), np.int64)
         table = list[np.ndarray]()
         for parameter, start in self._starts.items():
-            columns = parameter.value.shape[-1]
-            uses = np.array(list(self._uses[parameter].values()))
+            columns = columns_of(parameter)
+            uses = np.array(list(self._uses[parameter].values()), np.int64).reshape(-1, len(_Use._fields))
             index, column = np.mgrid[: parameter.size // columns, : columns : self._lanes].reshape(2, -1)
             first = sum(map(len, table)) + np.arange(len(index)) * len(uses)
             offsets = parameter.offset - base + index * columns + column
             vectors[start // self._lanes :][: len(index)] = np.c_[offsets, columns - column, first, first + len(uses)]
-            table.append((np.c_[index, self._layout.first + column][:, None] + uses).reshape(-1, 2))
+            places = uses[:, :2] + index[:, None, None] * uses[:, 2:]
+            table.append((places + np.c_[0 * column, self._layout.first + column][:, None]).reshape(-1, 2))
         return vectors.reshape(self._settled.shape[0], -1, 4), np.concatenate(table)
 
     def _places(self, columns: np.ndarray) -> np.ndarray:
@@ -152,16 +162,19 @@ class _Dense:
             yield f"{number}/by_state{other}", recent, self._places(columns)[own]
         slots = layout.first + np.arange(RECENT_STEPS) * layout.slot
         for (number, own), (parameter, start) in itertools.product(rows.items(), self._starts.items()):
-            columns, name = np.arange(parameter.value.shape[-1]), f"{number}/{keys[parameter]}"
+            columns, name = np.arange(columns_of(parameter)), f"{number}/{keys[parameter]}"
             inputs = np.arange(parameter.size // len(columns))
             cells = np.add.outer(start + inputs * round_up(len(columns), self._lanes), columns)
             yield f"{name}/settled", settled, self._places(cells)[own]
-            for use, (factor, column) in enumerate(self._uses[parameter].values()):
-                yield f"{name}/slopes{use}", recent, self._places(np.add.outer(slots + column, columns))[own]
+            for index, use in enumerate(self._uses[parameter].values()):
+                is_factored = use.factor_step or len(inputs) == 1
+                within = columns if is_factored else np.add.outer(inputs * use.column_step, columns)
+                yield f"{name}/slopes{index}", recent, self._places(np.add.outer(slots + use.column, within))[own]
+                own_factors = use.factor + inputs * use.factor_step
                 yield (
-                    f"{name}/factors{use}",
+                    f"{name}/factors{index}",
                     factors,
-                    np.add.outer((factor + inputs) * RECENT_STEPS, np.arange(RECENT_STEPS)),
+                    np.add.outer(own_factors * RECENT_STEPS, np.arange(RECENT_STEPS)),
                 )
 
 

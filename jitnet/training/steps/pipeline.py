@@ -15,7 +15,6 @@ from jitnet.engine.parameters import ParameterStore
 from jitnet.ir.nodes import Node, placeholder
 from jitnet.ir.rewriting import rebuilt
 from jitnet.kernels import copies
-from jitnet.primitives.recurrence import carried_states
 from jitnet.primitives.sources import GivenTarget
 from jitnet.training.losses.head import Feed, Head
 from jitnet.training.objective import Objective
@@ -83,8 +82,7 @@ class Pipeline:
             compilation.tensor(node)
             if lengths is not None and feed.lengths:
                 compilation.bind(lengths, feed.lengths)
-        for node in carried_states(compilation.forward_nodes) if plan.carry else ():
-            compilation.tensor(node)
+        compilation.carry_states()
 
     def _picks(self, spans: Spans | None) -> np.ndarray:
         return self._order if spans is None else self.compilation.plan.array((len(self._order), 2), np.int64)

@@ -64,6 +64,7 @@ class StepPlan:
             precision=objective.precision if self._learns else "full",
             state_size=like.graph.timeline.state_size if carries else None,
             side_work=capacity * rtrl_work,
+            for_rtrl=rtrl_work > 0,
             **for_pipeline,
         )
         self._plan = self.pipeline.compilation.plan
