@@ -131,11 +131,28 @@ def _every_operation(x: np.ndarray, device: str) -> list[np.ndarray]:
     terms = [getattr(ops, name)(size) for name in unary] + [getattr(ops, name)(size, 2 - h) for name in binary]
     terms += [ops.cumsum(h, 1), ops.log_softmax(h), h[:, [3, 0, 0, 1]], h * ops.random_normal_like(h)]
     terms += [ops.reshape(grid @ ops.swapaxes(grid, 1, 2), (-1, 4)), ops.grad(h, given)[:, :1] * jn.Parameter(4, 0.5)]
+    terms += [ops.sort(h), ops.segment_max(h, ops.argsort(h) // 2, 4, axis=1)]
     terms += [ops.max(ops.astype(9 * size, "int64"), 1, True) % 3 * h / 9]
     net = jn.Graph(given, sum(terms[1:], terms[0]) / len(terms), seed=0, device=device)
     trainer = jn.Trainer(net, lambda y: ops.logsumexp(y @ y.T / 9, axis=1) + ops.var(y), jn.SGD(0.05))
     history = trainer.fit(x, batch_size=3 * len(x) // 5, progress=False)
     return [np.array(history["loss"]), *net.state_dict().values(), *net.gradients().values()]
+
+
+def _loops(tokens: np.ndarray, device: str) -> list[np.ndarray]:
+    """A cell on padded sequences, followed by a loop that each sample ends by itself."""
+    x, cell = jn.Input((None,)), jn.Dense(2)
+    last, steps = ops.scan(lambda h, x: (ops.tanh(cell(h) + x),) * 2, np.ones(2), jn.Embedding(3, 2)(x), reverse=True)
+    y = ops.while_loop(lambda y: ops.norm(y, axis=1) < 2, lambda y: y + y, last + steps.mean(1), max_steps=3)
+    net = jn.Graph(x, y, seed=0, device=device)
+    trainer = jn.Trainer(net, lambda y: ops.log(9 - ops.norm(y, axis=1)), jn.SGD(0.1))
+    trainer.step([tokens[0, :3], tokens[1, :2]])
+    trainer = jn.Trainer(net, lambda y: ops.log(-ops.norm(y, axis=1)), jn.SGD(0.1))
+    try:
+        trainer.step([tokens[0, :1]])
+    except jn.DivergenceError as error:
+        return [*net.state_dict().values(), np.array([float("ops.log" in str(error))])]
+    return []
 
 
 def _attend(tokens: np.ndarray, device: str) -> list[np.ndarray]:
@@ -167,7 +184,10 @@ def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
     x = rng.normal(size=(count, width))
     labels = np.arange(count) % 3
     shares = rng.dirichlet(np.ones(3), count)
-    for name in LOSSES.built_in_names():
+    cases["loss ctc"] = functools.partial(
+        _fit, [_dense(12), {"type": "reshape", "shape": (4, 3)}], x, 1 + labels[:, None] // [1, 2] % 2, loss="ctc"
+    )
+    for name in (name for name in LOSSES.built_in_names() if name != "ctc"):
         y = labels if name in ("cross_entropy", "hinge", "focal") else shares
         layers, y = (
             ([_dense(3), {"type": "reshape", "shape": (3, 1)}], y[..., None]) if name == "dice" else ([_dense(3)], y)
@@ -241,6 +261,7 @@ def _training_cases(count: int, width: int, steps: int) -> dict[str, Case]:
     cases["fit sparse"] = functools.partial(
         _fit, sparse, rng.integers(9, size=(count, 2)), labels, optimizer={"type": "adam", "clip_norm": 1.0}
     )
+    cases["fit loops"] = functools.partial(_loops, tokens)
     cases["attention"] = functools.partial(_attend, tokens)
     cases["attention in a stream"] = functools.partial(_generate, tokens)
     cases["fit every operation"] = functools.partial(_every_operation, x)

@@ -88,9 +88,9 @@ def _time_training(
 def train(**given: Any) -> None:
     """Time training steps of whole models."""
     from jitnet.benchmarks.harness.workloads import DEPTHWISE, WORKLOADS
-    from jitnet.benchmarks.written.workloads import LOOPS, WRITTEN
+    from jitnet.benchmarks.written.workloads import RESEARCH, WRITTEN
 
-    _time_training(WORKLOADS | DEPTHWISE | WRITTEN | LOOPS, False, **given)
+    _time_training(WORKLOADS | DEPTHWISE | WRITTEN | RESEARCH, False, **given)
 
 
 @bench.command()

@@ -123,6 +123,7 @@ from jitnet.training.losses.built_in import (
     KLDivergence,
     Poisson,
 )
+from jitnet.training.losses.ctc import CTC
 from jitnet.training.losses.from_formulas import loss
 from jitnet.training.losses.in_ops import Dice, Focal, Pinball
 from jitnet.training.online import OnlineLearner
@@ -186,6 +187,7 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
+    "CTC",
     "ELU",
     "GELU",
     "GRU",

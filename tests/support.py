@@ -15,6 +15,7 @@ from jitnet.engine import memory
 from jitnet.engine.operands import PerShard
 from jitnet.engine.plan import Plan
 from jitnet.engine.program import profiling
+from jitnet.engine.schedule import flattened
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
 TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
@@ -91,7 +92,7 @@ def guarded_memory():
 def kernels_of(call):
     with profiling() as programs:
         call()
-    return {call.kernel for calls, _ in programs for call in calls}
+    return {call.kernel for calls, _ in programs for call in flattened(calls)}
 
 
 def small_classifier(**options):

@@ -32,6 +32,14 @@ EXPECTED = {
     ),
     "gan": lambda said: said["Median distance from the ring"] < 0.2 and said["Share of the emptiest eighth"] > 0.05,
     "own_formulas": lambda said: said["Validation accuracy"] > 0.95,
+    "own_cell": lambda said: said["Error of the last 500 forecasts"] < 0.3 * said["Error of repeating the last value"],
+    "neural_ode": lambda said: (
+        said["Mean error"] < 0.03 * said["Mean distance moved"] and said["Most steps"] > said["Fewest steps"]
+    ),
+    "spiking": lambda said: said["Validation accuracy"] > 0.9,
+    "graph_network": lambda said: said["Share of nodes with the right distance"] > 0.95,
+    "wgan": lambda said: said["Share of the light near the brightest pixel"] > 0.7 and said["Quarters with spots"] == 4,
+    "actor_critic": lambda said: said["Steps balanced before"] < 60 and said["Steps balanced after"] > 180,
     "residual_net": lambda said: said["Validation accuracy"] > 0.97,
 }
 

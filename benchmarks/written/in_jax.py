@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import optax
 from jax import numpy as jnp
+from jitnet.benchmarks.written.edges import NODES, edges
 from jitnet.benchmarks.written.solver import runge_kutta
 
 Tree = dict[str, Any]
@@ -124,6 +125,14 @@ def _written_gru(w: Tree, x: Any, labels: Any, key: Any) -> Any:
     return _classified(w, jax.lax.scan(step, zeros, _dense(w, "inputs", x.swapaxes(0, 1)))[0], labels)
 
 
+def _graph_network(w: Tree, graphs: Any, labels: Any, key: Any) -> Any:
+    x, (sources, targets, weights) = graphs[0], edges()
+    for layer in ("layers.0", "layers.1"):
+        y = jax.ops.segment_sum(_dense(w, layer, x)[sources] * weights, targets, NODES)
+        x = jax.nn.relu(y)
+    return optax.softmax_cross_entropy_with_integer_labels(y, labels[0]).mean()
+
+
 def ways(model: str, options: tuple[int, ...]) -> dict[str, Callable[..., Any]]:
     """Of writing a model. Optax has no update of only some rows, so there is none for Sparse."""
     found: dict[str, Any] = {
@@ -132,6 +141,7 @@ def ways(model: str, options: tuple[int, ...]) -> dict[str, Callable[..., Any]]:
         "Residual": {"": _residual},
         "Gpt": {"": functools.partial(_gpt, options)},
         "Sparse": {},
+        "GraphNetwork": {"": _graph_network},
         "Cell": {"": _cell},
         "Spiking": {"": _spiking},
         "Ode": {"": functools.partial(_ode, options)},

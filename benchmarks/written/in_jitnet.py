@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from jitnet.benchmarks.written.edges import NODES, edges
 from jitnet.benchmarks.written.solver import runge_kutta
 
 import jitnet as jn
@@ -173,3 +174,15 @@ class WrittenGru(jn.Module):
             return candidate + update * (h - candidate), None
 
         return self.head(ops.scan(step, np.zeros(self.state.units // 3), x)[0])
+
+
+class GraphNetwork(jn.Module):
+    def __init__(self) -> None:
+        self.layers = [jn.Dense(16), jn.Dense(10)]
+
+    def forward(self, x: Any) -> Any:
+        sources, targets, weights = edges()
+        for layer in self.layers:
+            y = ops.segment_sum(layer(x)[:, sources] * weights, targets, NODES, axis=1)
+            x = ops.relu(y)
+        return y

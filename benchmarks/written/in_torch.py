@@ -1,6 +1,7 @@
 """As a user of PyTorch would write them. One without a `loss` is a classifier."""
 
 import torch
+from jitnet.benchmarks.written.edges import FEATURES, edges
 from jitnet.benchmarks.written.solver import runge_kutta
 from torch import Tensor, nn
 from torch.nn import functional as f
@@ -183,3 +184,19 @@ class WrittenGru(nn.Module):
             candidate = (given[2] + (given[0] + own[0]).sigmoid() * own[2]).tanh()
             h = torch.lerp(candidate, h, (given[1] + own[1]).sigmoid())
         return self.head(h)
+
+
+class GraphNetwork(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList([nn.Linear(FEATURES, 16), nn.Linear(16, 10)])
+        self.edges = tuple(map(torch.from_numpy, edges()))
+
+    def forward(self, graphs: Tensor) -> Tensor:
+        """Of one graph, without a batch axis, along which `index_add` is slower."""
+        x, (sources, targets, weights) = graphs.squeeze(0), (each.to(graphs.device) for each in self.edges)
+        for layer in self.layers:
+            h = layer(x)
+            y = torch.zeros_like(h).index_add_(0, targets, h.index_select(0, sources) * weights)
+            x = y.relu()
+        return y

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jitnet.benchmarks.harness.workloads import CLASSES, LEARNING_RATE, Workload
 from jitnet.benchmarks.written import in_jitnet
+from jitnet.benchmarks.written.edges import FEATURES, NODES
 
 import jitnet as jn
 from jitnet.networks.internals import internals_of
@@ -55,6 +56,8 @@ class Written(Workload):
             case "Gpt":  # a random walk over the tokens
                 walk = rng.integers(4, size=(shape[0], shape[1] + 1)).cumsum(1) % self.options[0]
                 return np.ascontiguousarray(walk[:, :-1]), np.ascontiguousarray(walk[:, 1:])
+            case "GraphNetwork":  # bags of words
+                return np.float32(rng.random(shape) < 0.013), rng.integers(CLASSES, size=shape[:2])
             case "Sparse":
                 return rng.integers(self.options[0], size=shape), rng.integers(CLASSES, size=shape[0])
         return super().data()
@@ -77,9 +80,10 @@ WRITTEN = {
         for name, rows in (("150k", 150_000), ("1.5m", 1_500_000))
     },
 }
-LOOPS = {
+RESEARCH = {
     "cell": Written([], (200, 16), 32, 8, "Cell", "200 × 16 → a minimal gated unit of 64, 10", (64,)),
     "spiking": Written([], (200, 32), 32, 8, "Spiking", "200 × 32 → 128 recurrent leaky neurons, 10", (128,)),
     "ode": Written([], (4,), 32, 8, "Ode", "50 steps of RK4 through 4 → 64 → 64 → 4 with tanh, 10", (50,)),
     "written-gru": Written([], (100, 8), 32, 32, "WrittenGru", "the gru workload, in ops.scan", (64,)),
+    "graph": Written([], (NODES, FEATURES), 1, 4, "GraphNetwork", "2,708 nodes × 1,433 → graph convolutions of 16, 10"),
 }

@@ -13,6 +13,7 @@ from jitnet.compiler.draws import with_shared_draws
 from jitnet.compiler.loops import LoweringWithLoops
 from jitnet.compiler.lowering import storage_of
 from jitnet.compiler.recomputing import with_loops_in_pieces
+from jitnet.compiler.watching import Watch
 from jitnet.engine.carry import Carry
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter, ParameterStore
@@ -25,16 +26,22 @@ from jitnet.ir.primitive import Output, before_reshaping, read_inputs
 from jitnet.ir.rewriting import Rewriter
 from jitnet.ir.sizes import known_size
 from jitnet.kernels import copies
+from jitnet.primitives.lookup import LookupGradient, note_unlisted
 from jitnet.primitives.maps import Map
 from jitnet.primitives.recurrence import carried_states
-from jitnet.primitives.sources import Read, parameters_in
+from jitnet.primitives.sources import Read, parameters_in, trainable_in
 
 _WORK_PER_VALUE = 8  # reading and writing a value takes about as long as this many multiply-adds
 
 
 def _parameter_of(node: Node) -> Parameter | None:
-    """The parameter that a node is, in its own shape or another."""
-    return source.op.parameter if isinstance((source := before_reshaping(node)).op, Read) else None
+    """The parameter that a node is, in its own shape or another, unless it is held fixed there."""
+    source = before_reshaping(node).op
+    return source.parameter if isinstance(source, Read) and not source.is_fixed else None
+
+
+def _is_of_lookup(term: Node) -> bool:
+    return isinstance(term.op, Output) and isinstance(term.inputs[0].op, LookupGradient)
 
 
 def _parts(term: Node) -> list[Node]:
@@ -54,9 +61,11 @@ class Compilation:
         by_inputs: The inputs whose gradients it gives too.
         state_size: For each sample, if recurrent layers go on from the state that the last replay left.
         for_rtrl: Whether the plan takes one step, and must give the gradients of the loops' old states.
+        watches: Whether the plan fuses nothing and checks every value (see `compiler.watching`).
         options: For the `Plan`.
 
     Attributes:
+        terms: Of the gradients of values without a batch, each with its parameter if it is one.
         state_gradients: For RTRL, a list for each loop's old state, which `backward` fills with its gradient.
     """
 
@@ -71,6 +80,7 @@ class Compilation:
         by_inputs: Sequence[Node] = (),
         state_size: int | None = None,
         for_rtrl: bool = False,
+        watches: bool = False,
         **options: Any,
     ) -> None:
         graph, carried = (outputs, []) if state_size is None else with_carried_states(outputs, for_rtrl=for_rtrl)
@@ -88,10 +98,11 @@ class Compilation:
         terms, self._input_gradients = self._differentiate(seeds or (), sources, by_inputs)
 
         roots = [*self._prepared.values(), *(term for term, _ in terms), *self._input_gradients.values()]
-        self._fuse = Rewriter(fusion.rules_for(store.device, only_predicts=seeds is None and not training), roots)
+        rules = fusion.rules_for(store.device, only_predicts=seeds is None and not training)
+        self._fuse = Rewriter([] if watches else rules, roots)
         roots = list(map(self._fuse, roots))
-        self._terms = [(self._fuse(term), parameter) for term, parameter in terms]
-        gradients = [(term, parameter) for term, parameter in self._terms if parameter]
+        self.terms = [(self._fuse(term), parameter) for term, parameter in terms]
+        gradients = [(term, parameter) for term, parameter in self.terms if parameter]
         shared = {parameter for parameter, count in Counter(each for _, each in gradients).items() if count > 1}
 
         nodes = [node for node in in_order(roots[: len(self._prepared)], (), read_inputs) if node.op]
@@ -113,6 +124,8 @@ class Compilation:
             weights=sum(each.size for each in parameters if not each.is_sparse),
             **options,
         )
+        self.plan.unlisted = [each for term, each in gradients if each.is_sparse and not _is_of_lookup(term)]
+        self.plan.watch = Watch(self.plan) if watches else None
         self._lowering = LoweringWithLoops(self.plan, roots, gradients)
         self._states_after: dict[Node, Tensor] = {}
         if state_size is not None:
@@ -156,16 +169,16 @@ class Compilation:
     def bind(self, node: Node, value: Tensor | np.ndarray | Callable[[], Tensor]) -> None:
         self._lowering.bind(node, value)
 
-    def _compiled(self, node: Node) -> Node:
+    def compiled(self, node: Node) -> Node:
         return self._fuse(self._prepared[node] if node in self._prepared else self._simplify(node))
 
     def tensor(self, node: Node) -> Tensor:
         """Lower an output, or any node that is computed from the `forward_nodes`."""
-        return self._lowering.tensor(self._compiled(node))
+        return self._lowering.tensor(self.compiled(node))
 
     def tensors(self, nodes: Sequence[Node]) -> list[Tensor]:
         """The same for nodes that may share a loop, which must know all its results before it is lowered."""
-        self._lowering.expect(list(map(self._compiled, nodes)))
+        self._lowering.expect(list(map(self.compiled, nodes)))
         return list(map(self.tensor, nodes))
 
     def carry_states(self) -> None:
@@ -177,11 +190,11 @@ class Compilation:
 
     def saved(self, node: Node) -> Any:
         """What one of the `forward_nodes` keeps for its backward pass."""
-        return self._lowering.saved(self._compiled(node))
+        return self._lowering.saved(self.compiled(node))
 
     def backward(self, inputs: Sequence[Node] = ()) -> list[Tensor | None]:
         """Lower the backward pass, and return these inputs' gradients. The parameters' need `plan.run_deferred`."""
-        left = [(term, each) for term, each in self._terms if not self._lowering.begin_sums(term, each) and each]
+        left = [(term, each) for term, each in self.terms if not self._lowering.begin_sums(term, each) and each]
         gradients = [self._input_gradients.get(x) for x in inputs]
         tensors = [None if dx is None else self._lowering.tensor(self._fuse(dx)) for dx in gradients]
         for x, own in self.state_gradients.items():
@@ -191,9 +204,11 @@ class Compilation:
                 self.plan.tensor((0,)),
             )
         if self.state_gradients:  # RTRL adds to the gradients, also of a parameter that acts only on later steps
-            learned = (each for each in parameters_in(self.forward_nodes) if each.trainable)
-            for parameter in (each for each in learned if all(each is not own for _, own in self._terms)):
+            learned = trainable_in(self.forward_nodes)
+            for parameter in (each for each in learned if all(each is not own for _, own in self.terms)):
                 self.plan.gradient_sums(parameter)
+        for table in self.plan.unlisted:
+            note_unlisted(self.plan, table)
         for term, parameter in left:
             self._lowering.add_to_gradient(term, parameter)
         return tensors

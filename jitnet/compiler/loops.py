@@ -50,7 +50,8 @@ class _Graph:
         roots = masked_step(op, [name.value for name in names], self.variables, self.active)
         if body.condition is not None:
             roots += body.applied([body.condition], self.variables, StandIn(self.active))
-        for rules in simplify.rules_for(plan.training, plan.device), fusion.rules_for(plan.device, only_predicts=False):
+        fusions = [] if plan.watch else fusion.rules_for(plan.device, only_predicts=False)
+        for rules in simplify.rules_for(plan.training, plan.device), fusions:
             roots = list(map(Rewriter(rules, roots), roots))
         self.results = dict(zip(names, roots[len(states) :], strict=False))
         self.tested = roots[len(states) + len(names) :]
@@ -82,6 +83,10 @@ def _lower_loop(outer: Lowering, node: Node, graph: _Graph, destinations: Mappin
     inner = LoweringWithLoops(plan, [*graph.updates.values(), *graph.results.values(), *graph.tested], sums)
     operands = {x: operand for x, operand in zip(graph.variables, node.inputs, strict=False) if x in graph.read}
     outer.compute(*operands.values())
+    if plan.watch:
+        plan.watch.loop_of |= dict.fromkeys(graph.read, node)
+        plan.watch.sources |= {x: [first, graph.updates.get(x, first)] for x, first in operands.items()}
+        plan.watch.sources[node] = list(graph.results.values())
     lengths = outer.tensor(node.inputs[-2]) if op.has_lengths else plan.tensor((0,), np.int64)
     plan.layer = node.origin or ""
 

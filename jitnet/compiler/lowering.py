@@ -185,6 +185,8 @@ class Lowering:
             destinations,
         )
         result = node.op.lower(site)
+        if plan.watch and place is not Place.SUMS:
+            plan.watch.check(node, result, site.call)
         self._outputs[node], plan.layer = site.outputs, ""
         return site.outputs[MAIN] if place is Place.SUMS else result
 

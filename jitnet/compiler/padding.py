@@ -17,6 +17,8 @@ from jitnet.ir.primitive import Cast, read_inputs
 from jitnet.ir.rewriting import rebuilt
 from jitnet.primitives.arrangement import ZeroPadding, with_ones
 
+Steps = int | tuple[int, ...] | None  # what the inputs are padded to: all alike, or each to its own length
+
 
 class SizedGraph(NamedTuple):
     """A graph whose sizes are all known but for the batch."""
@@ -27,7 +29,7 @@ class SizedGraph(NamedTuple):
     is_padded: list[bool]  # for each output
 
 
-def padded_to(timeline: Timeline, steps: int | None) -> SizedGraph:
+def padded_to(timeline: Timeline, steps: Steps) -> SizedGraph:
     """The graph for sequences that are padded to this many steps. With None, nothing is padded."""
     inputs, outputs = list(timeline.inputs), list(timeline.outputs)
     if steps is None:
@@ -51,12 +53,14 @@ class PaddedGraph:
         lengths_of: The lengths of each of the timeline's nodes that has time. Those of its inputs are new inputs.
     """
 
-    def __init__(self, timeline: Timeline, steps: int | None) -> None:
+    def __init__(self, timeline: Timeline, steps: Steps) -> None:
         self.timeline = timeline = timeline.for_padding
         self._times = timeline.time_axes
         sequences = [x for x in timeline.inputs if x in self._times]
+        each_steps = steps if isinstance(steps, tuple) else [steps] * len(timeline.inputs)
         self.new = {
-            x: placeholder((steps, *x.shape[1:]), x.dtype) if steps and x in sequences else x for x in timeline.inputs
+            x: placeholder((own, *x.shape[1:]), x.dtype) if own and x in sequences else x
+            for x, own in zip(timeline.inputs, each_steps, strict=True)
         }
         self.lengths_of = {x: placeholder((), DType.INT64) for x in sequences}
         self._is_finite = {new: bool(steps) or x not in sequences for x, new in self.new.items()}
@@ -64,9 +68,9 @@ class PaddedGraph:
 
     def _without_padding(self, node: Node, inputs: Sequence[Node]) -> Node:
         self._operands = node.inputs
-        timed = [place for place, source in enumerate(node.inputs) if source in self._times]
+        timed = any(source in self._times for source in node.inputs)
         if node in self._times:
-            lengths = self.lengths_of[node.inputs[node.op.in_step(timed)[0][0]]]
+            lengths = self.lengths_of[self.timeline.in_step(node)[0][0]]
             keeps_length = all(self.timeline.steps_after(node, steps) == steps for steps in (1, LONG))
             self.lengths_of[node] = lengths if keeps_length else self.timeline.steps_after(node, lengths)
         return node.op.without_padding(inputs, self) if timed else node.op(*inputs)

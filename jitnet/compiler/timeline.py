@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, ShapeError
+from jitnet.engine.plan_cache import steps_for
 from jitnet.ir.nodes import Node, in_order
 from jitnet.ir.primitive import TimeUse, by_rows, looks_across_batch, read_inputs
 from jitnet.ir.rewriting import rebuilt
@@ -112,6 +113,30 @@ class Timeline:
         """A node's length, or an array of them, for that of its inputs. None if it is no sequence."""
         return node.op.output_steps(steps) if node in self._resizing else steps
 
+    def in_step(self, node: Node) -> list[list[Node]]:
+        """Groups of its inputs whose sequences must be equally long. Its own length follows from the first group's."""
+        timed = {place: self.time_axes[x] for place, x in enumerate(node.inputs) if x in self.time_axes}
+        return [[node.inputs[place] for place in group] for group in node.op.in_step(timed)] if timed else []
+
+    @functools.cached_property
+    def _companions(self) -> list[list[int]]:
+        """For each input, the positions of the inputs that must be padded to the same length as it."""
+        companions = {x: {place} for place, x in enumerate(self.inputs)}
+        leader = {x: x for x in self.inputs}  # for each sequence, an input that its length follows from
+        for node in self.nodes:
+            for group in reversed(self.in_step(node) if node.op else ()):
+                leader[node], joined = leader[group[0]], set().union(*(companions[leader[x]] for x in group))
+                companions |= {self.inputs[place]: joined for place in joined}
+        return [sorted(companions[x]) for x in self.inputs]
+
+    def padded_lengths(self, longest: Sequence[Any]) -> list[Any]:
+        """What each input is padded to, given its longest sequence, an array of those, or 0 if it has no time.
+
+        Inputs that never meet step by step, such as a graph's nodes and its edges, each get their own.
+        """
+        groups = self._companions if self.is_open else [range(len(longest))] * len(longest)
+        return [steps_for(np.max([longest[place] for place in group], 0)) for group in groups]
+
     def require(self, most: TimeUse, what: str, hint: str) -> None:
         """Refuse `what` if a layer depends on more steps than `most`. At PAST, those must all be in its state."""
         for node, use in self.uses.items():
@@ -133,10 +158,9 @@ class Timeline:
         """
         lengths = dict(zip(self.inputs, input_lengths, strict=True))
         for node in self.uses:
-            timed = [place for place, source in enumerate(node.inputs) if source in self.time_axes]
             where = node.described()
-            for group in reversed(node.op.in_step(timed)):
-                first, *others = (lengths[node.inputs[place]] for place in group)
+            for group in reversed(self.in_step(node)):
+                first, *others = map(lengths.__getitem__, group)
                 for other in others:
                     if with_padding:
                         first = np.maximum(first, other)

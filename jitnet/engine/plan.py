@@ -113,6 +113,7 @@ class Plan:
         self.random_state = self.array(1, np.int64)  # of the replay's first step; each step counts one on
         self.layer = ""  # the origin of the primitive that is being lowered
         self.carry: Carry | None = None  # set before tracing, for sequences that are taken in parts
+        self.unlisted: Collection[Parameter] = ()  # the sparse tables whose gradient has a dense term, as from a loop
         self.watch: Any = None  # set before tracing, to find the first value that is not finite
         self.ranks = ALONE  # set before tracing, if each replay has only this process's share of a batch
         self.faults: list[Callable[[], Exception]] = []  # for kernels to halt with (see `driver.FIRST_FAULT`)

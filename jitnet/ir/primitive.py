@@ -144,8 +144,8 @@ class Primitive:
         """The result's length for an operand's, which may be an array or a node. None if the result is no sequence."""
         return steps
 
-    def in_step(self, operands: Sequence[int]) -> list[list[int]]:
-        """Groups of these operands whose sequences must be equally long. The result follows the first group."""
+    def in_step(self, operands: Mapping[int, Collection[int]]) -> list[list[int]]:
+        """Groups of these operands (with their time axes) that must be equally long. The first leads the result."""
         return [list(operands)]
 
     def without_padding(self, inputs: Sequence[Node], padding: Padding) -> Node:

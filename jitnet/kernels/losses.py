@@ -16,6 +16,7 @@ from jitnet.kernels.driver import HALT, NOT_FINITE
 from jitnet.kernels.portable import own_cells, step_of
 from jitnet.kernels.sums import row_dot, row_sum
 
+HAS_NON_FINITE, HAS_NAN = range(2)  # the places in `times` of `note_if_not_finite`
 _SHORT_SUM = 256  # values summed in the network's precision before they go into float64
 
 
@@ -73,3 +74,14 @@ def halt_if_huge(here: Here, gradients: ndarray, counters: ndarray) -> None:
     for start in range(here.start * SUM_BLOCK, here.stop * SUM_BLOCK, SUM_BLOCK):
         if not math.isfinite(row_dot(gradients, start, gradients, start, min(SUM_BLOCK, len(gradients) - start))):
             counters[HALT] = NOT_FINITE
+
+
+@portable_kernel
+def note_if_not_finite(x: ndarray, clock: ndarray, times: ndarray) -> None:
+    """`times` gets the clock's count when x first holds a value that is not finite, and when it first holds NaN."""
+    for i in own_cells(x.size):
+        if x.flat[i] - x.flat[i] != 0:
+            for kind in range(2 if x.flat[i] != x.flat[i] else 1):
+                if times[kind] == 0:
+                    clock[0] += 1
+                    times[kind] = clock[0]

@@ -32,6 +32,11 @@ class Inputs:
         """Of each sample's longest input."""
         return np.max([each.lengths for each in self.spans if each], 0) if any(self.spans) else None
 
+    def steps(self, timeline: Timeline, rows: Any = slice(None)) -> tuple[int, ...] | None:
+        """What each input is padded to, in a batch of these rows."""
+        longest = [each.lengths[rows].max() if each else 0 for each in self.spans]
+        return tuple(map(int, timeline.padded_lengths(longest))) if any(self.spans) else None
+
     def check_like_outputs(self, name: str, given: Any, shapes: Sequence[Shape]) -> list[np.ndarray]:
         checked = []
         members = arrays.one_for_each(name, given, len(shapes), "outputs")
@@ -51,8 +56,8 @@ class Inputs:
 
 def batches_of(
     inputs: Inputs, default_size: Callable[[int | None], int], size: int | None, *, in_order: bool
-) -> Iterator[tuple[Any, int, int, int | None]]:
-    """The rows, their count, and the capacity and steps of a plan for them. Sequences of like length go together.
+) -> Iterator[tuple[Any, int, int]]:
+    """The rows, their count, and the capacity of a plan for them. Sequences of like length go together.
 
     Where it matters which samples share a batch, they go `in_order`, and by default all at once.
     """
@@ -61,14 +66,14 @@ def batches_of(
     if lengths is None:
         batch = min(inputs.count, size or default_size(None))
         for start in range(0, inputs.count, batch):
-            yield slice(start, start + batch), min(batch, inputs.count - start), capacity_for(batch), None
+            yield slice(start, start + batch), min(batch, inputs.count - start), capacity_for(batch)
         return
     order = np.arange(inputs.count) if in_order else np.argsort(-lengths, kind="stable")
     while len(order):
         steps = int(steps_for(lengths[order[: size if in_order else 1]].max()))
         batch = min(inputs.count, size or default_size(steps))
         rows, order = order[:batch], order[batch:]
-        yield rows, len(rows), capacity_for(batch), steps
+        yield rows, len(rows), capacity_for(batch)
 
 
 def check_values(name: str, array: np.ndarray, limit: int | None, dtype: np.dtype | None) -> None:

@@ -19,6 +19,7 @@ from jitnet.networks.blending import Blend
 from jitnet.networks.inputs import Inputs, check_inputs
 from jitnet.networks.plans import Plans
 from jitnet.networks.probabilities import probability_link
+from jitnet.primitives.sources import Read
 
 _PASSES = itertools.count(1)  # orders the backward passes of all networks
 
@@ -28,7 +29,7 @@ class Internals:
 
     Attributes:
         timeline: The graph of primitives that runs, and which of its values are sequences.
-        parameters: Each parameter once, by its first key in the state dict.
+        parameters: Each parameter once, by its first key in the state dict. Those that it holds fixed are left out.
         links: For each output, how the training loss made probabilities of it.
         random_state: Counts the training passes, so that each has its own dropout masks.
         recipe: How `jitnet train` got from raw files to the inputs, and back from the outputs.
@@ -43,9 +44,12 @@ class Internals:
         self.recipe: dict[str, Any] | None = None
 
     def set_graph(self, timeline: Timeline, parameters: Iterable[tuple[str, Parameter]]) -> None:
+        reads = [node.op for node in timeline.nodes if isinstance(node.op, Read)]
+        fixed = {each.parameter for each in reads} - {each.parameter for each in reads if not each.is_fixed}
         first_keys: dict[Parameter, str] = {}
         for key, parameter in parameters:
-            first_keys.setdefault(parameter, key)
+            if parameter not in fixed:
+                first_keys.setdefault(parameter, key)
         self.timeline, self.parameters = timeline, {key: parameter for parameter, key in first_keys.items()}
         self.input_shapes: list[Shape] = [node.shape for node in timeline.inputs]
         self.output_shapes: list[Shape] = [node.shape for node in timeline.outputs]

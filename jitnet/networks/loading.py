@@ -57,7 +57,7 @@ def rebuild(path: PathLike, state_dict: dict[str, np.ndarray], contents: dict[st
 def take_weights(net: Network, arrays: dict[str, np.ndarray], contents: dict[str, Any]) -> None:
     links = contents.get("links")
     frozen = contents.get("frozen")
-    own = net._internals.parameters
+    own = dict(net._named_parameters())
     if not (isinstance(frozen, list) and isinstance(links, list) and len(links) == len(net._internals.links)):
         raise FileFormatError("it does not describe this kind of network")
     try:

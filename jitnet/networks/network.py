@@ -26,7 +26,9 @@ from jitnet.networks import assembly, limits, sharing, state
 from jitnet.networks.internals import Internals
 from jitnet.networks.probabilities import apply_link
 from jitnet.networks.stream import Stream
-from jitnet.networks.summary import Summary, summarize
+from jitnet.networks.summary import Summary, node_names, summarize
+from jitnet.ops.functions.fixing import hold_fixed
+from jitnet.ops.functions.loops import readable
 from jitnet.storage.archive import read_tensors, write_archive
 from jitnet.storage.files import PathLike
 
@@ -189,12 +191,16 @@ class Network(Layer):
         return self
 
     def up_to(self, name: str | int) -> "Network":
-        """An independent copy that ends with the named layer."""
-        if self[name] not in self._layers.values():
+        """An independent copy that ends with the named layer, or with any other node that `summary` names.
+
+        A value within `ops.scan` is given for every step, and one within `ops.while_loop` for the last.
+        """
+        names = list(node_names(self._nodes, self._names).values())
+        if name not in names and self[name] not in self._layers.values():
             raise ArgumentError(f"{name!r} is inside a nested network. Call up_to on that network.")
+        name = name if name in names else self._names[self[name]]
         twin = copy.deepcopy(self)
-        last = twin[name]
-        ends = [node for node in twin._nodes if node.layer is last]
+        ends = [readable(node, twin._nodes) for node, own in zip(twin._nodes, names, strict=True) if own == name]
         for key, layer in twin._layers.items():
             layer._name, layer._has_own_name = key, True  # so that the keys of the state dict stay
         part = twin._ending_at(ends)
@@ -214,6 +220,11 @@ class Network(Layer):
     def _ending_at(self, ends: list[Node]) -> "Network": ...
 
     # As a layer of another network
+
+    def __call__(self, inputs: Node | Sequence[Node], *, trainable: bool = True) -> Node:
+        """Apply it in a graph. If not `trainable`, that graph uses its present weights and never changes them."""
+        result = super().__call__(inputs)
+        return result if checks.flag("trainable", trainable) else hold_fixed(result, *result.inputs)
 
     @property
     def _input_count(self) -> int:  # type: ignore[override]
@@ -317,7 +328,8 @@ class Network(Layer):
         self._internals.blend(require_network(source)._internals, checks.number("share", share, minimum=0, maximum=1))
 
     def _learned(self) -> dict[str, Parameter]:
-        return {key: parameter for key, parameter in self._named_parameters() if parameter.learned}
+        own = set(self._internals.parameters.values())
+        return {key: parameter for key, parameter in self._named_parameters() if parameter.learned and parameter in own}
 
     def gradients(self) -> dict[str, np.ndarray]:
         """Copies of the latest gradients, keyed and laid out like the state dict. Those of frozen layers are zero."""
@@ -335,7 +347,7 @@ class Network(Layer):
     def _description(self) -> dict[str, Any]:
         """Everything but the weights, as JSON can hold it."""
         frozen = [key for key, parameter in self._named_parameters() if parameter.frozen]
-        first_keys = {parameter: key for key, parameter in self._internals.parameters.items()}
+        first_keys = {parameter: key for key, parameter in reversed(list(self._named_parameters()))}
         tied = {key: first_keys[each] for key, each in self._named_parameters() if key != first_keys[each]}
         optional = {"recipe": self._internals.recipe, "tied": tied}
         description = {"architecture": to_spec(self), "links": self._internals.links, "frozen": frozen}

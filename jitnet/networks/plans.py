@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet.compiler.kv_cache import with_kv_cache
-from jitnet.compiler.padding import padded_to
+from jitnet.compiler.padding import Steps, padded_to
 from jitnet.compiler.timeline import Timeline
 from jitnet.core.checks import Shape
 from jitnet.core.errors import StateError
 from jitnet.core.threads import get_threads
 from jitnet.engine.parameters import ParameterStore
-from jitnet.engine.plan_cache import Loan, PlanCache, capacity_for, steps_for
+from jitnet.engine.plan_cache import Loan, PlanCache, capacity_for
 from jitnet.ir.nodes import DType
 from jitnet.networks import assembly
 from jitnet.networks.inputs import Inputs, batches_of
@@ -59,13 +59,13 @@ class Plans:
         return self._store, self._store.frozen, get_threads(), winograd.is_allowed()
 
     def prediction(
-        self, capacity: int, steps: int | None, precision: str = "full", *, carries: bool = False, room: int = 0
+        self, capacity: int, steps: Steps, precision: str = "full", *, carries: bool = False, room: int = 0
     ) -> Loan[Prediction]:
         """`room` is for the past steps of a stream with attention (see `compiler.kv_cache`)."""
         given = capacity, steps, precision, carries, room
         return self._predictions.borrow((self.key(), given), lambda: self._new_prediction(*given))
 
-    def _new_prediction(self, capacity: int, steps: int | None, precision: str, carries: bool, room: int) -> Prediction:
+    def _new_prediction(self, capacity: int, steps: Steps, precision: str, carries: bool, room: int) -> Prediction:
         _give_back(self._at_hand.pop("plan", None))  # so that the cache counts it when it makes room
         timeline = with_kv_cache(self._timeline, room) if room else self._timeline
         graph, state_size = padded_to(timeline, steps), timeline.state_size if carries else None
@@ -109,7 +109,8 @@ class Plans:
         """An array for each output, with a row for each sample; or, where it has spans, for each step."""
         results: list[np.ndarray] = []
         is_whole = bool(self._timeline.across_batch)
-        for rows, count, capacity, steps in batches_of(inputs, self.prediction_batch, batch_size, in_order=is_whole):
+        for rows, count, capacity in batches_of(inputs, self.prediction_batch, batch_size, in_order=is_whole):
+            steps = inputs.steps(self._timeline, rows)
             with self.prediction(count if is_whole else capacity, steps, precision) as plan:
                 if len(inputs.arrays) == 1 and inputs.spans[0] is None:
                     plan.run_on(inputs.arrays[0][rows])
@@ -125,7 +126,7 @@ class Plans:
 
     def round_trip(self, inputs: Inputs, *, training: bool, of_inputs: tuple[bool, ...]) -> Loan[RoundTrip]:
         capacity = self._capacity_for(inputs.count)
-        steps = None if inputs.lengths is None else int(steps_for(inputs.lengths.max()))
+        steps = inputs.steps(self._timeline)
 
         def build() -> RoundTrip:
             return RoundTrip(self._store, padded_to(self._timeline, steps), capacity, of_inputs, training=training)

@@ -13,23 +13,25 @@ class Summary(str):
         return str(self)
 
 
+def node_names(nodes: Sequence[Node], layer_names: Mapping[Layer, str]) -> dict[Node, str]:
+    """The inputs come first."""
+    count = sum(node.layer is None for node in nodes)
+    return {
+        node: f"input:{place}" if place < count else layer_names.get(node.layer, f"op:{place - count}")
+        for place, node in enumerate(nodes)
+    }
+
+
 def summarize(nodes: Sequence[Node], layer_names: Mapping[Layer, str]) -> Summary:
     rows = [("Name", "Layer", "From", "Output", "Parameters")]
-    names: dict[Node, str] = {}
+    names = node_names(nodes, layer_names)
     seen: set[Layer] = set()
-    for node in nodes:
-        if node.layer is None:
-            names[node] = f"input:{len(names)}"
-            rows.append((names[node], "Input", "", str(node.shape), ""))
-            continue
-        follows_on = node.inputs == (next(reversed(names), None),)
-        sources = "" if follows_on else ", ".join(names[source] for source in node.inputs)
+    for before, node in zip([None, *nodes], nodes, strict=False):
+        sources = "" if node.inputs == (before,) else ", ".join(names[source] for source in node.inputs)
         if not isinstance(node.layer, Layer):
-            names[node] = f"op:{len(rows) - sum(name.startswith('input:') for name in names.values()) - 1}"
-            rows.append((names[node], repr(node.layer), sources, str(node.shape), ""))
+            rows.append((names[node], repr(node.layer) if node.layer else "Input", sources, str(node.shape), ""))
             continue
         count = sum(each.size for _, each in node.layer._named_parameters() if each.learned)
-        names[node] = layer_names[node.layer]
         shown = "" if not count else "shared" if node.layer in seen else f"{count:,}"
         rows.append((names[node], repr(node.layer), sources, str(node.shape), shown))
         seen.add(node.layer)

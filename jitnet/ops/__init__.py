@@ -93,6 +93,7 @@ from jitnet.ops.functions.reductions import (
     sum,
     var,
 )
+from jitnet.ops.functions.segments import argsort, segment_max, segment_sum, sort, top_k
 
 __all__ = [
     "abs",
@@ -101,6 +102,7 @@ __all__ = [
     "arctan",
     "argmax",
     "argmin",
+    "argsort",
     "asinh",
     "astype",
     "atan",
@@ -166,12 +168,15 @@ __all__ = [
     "reshape",
     "rotary",
     "scan",
+    "segment_max",
+    "segment_sum",
     "sigmoid",
     "sign",
     "silu",
     "sin",
     "softmax",
     "softplus",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -185,6 +190,7 @@ __all__ = [
     "take",
     "take_along_axis",
     "tanh",
+    "top_k",
     "transpose",
     "var",
     "where",

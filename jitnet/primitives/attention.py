@@ -1,7 +1,7 @@
 """Attention as one primitive, whose memory is linear in the length."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +53,7 @@ class Attention(Primitive):
             return TimeUse.FIXED_LENGTH
         return TimeUse.PAST if QUERIES in operands else TimeUse.ALL_STEPS
 
-    def in_step(self, operands: Sequence[int]) -> list[list[int]]:
+    def in_step(self, operands: Mapping[int, Collection[int]]) -> list[list[int]]:
         groups = [each for each in operands if each == QUERIES], [each for each in operands if each in (KEYS, VALUES)]
         return [group for group in groups if group] or [list(operands)]
 

@@ -1,7 +1,7 @@
 """Gathering and scattering by indices that are values of the graph."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from jitnet.core.checks import Shape
 from jitnet.core.errors import DataError
 from jitnet.ir.nodes import Node
-from jitnet.ir.primitive import Axis, KeepsType, Padding, Primitive, along, broadcast, kept
+from jitnet.ir.primitive import Axis, KeepsType, Padding, Primitive, Source, TimeUse, along, broadcast, kept
 from jitnet.ir.sizes import BATCH, Dims, strides_of
 from jitnet.kernels import strided
 from jitnet.primitives.site import Site, walks
@@ -33,8 +33,17 @@ class CheckedIndices(KeepsType):
     message: str = field(compare=False)  # which may hold {range} and {found}
     reads, differentiable = 1, slice(0)
 
+    def in_step(self, operands: Mapping[int, Collection[int]]) -> list[list[int]]:
+        return [[each] for each in operands]
+
     def without_padding(self, inputs: Sequence[Node], padding: Padding) -> Node:
-        return self(padding.masked(0), inputs[1])
+        indices = padding.masked(0)
+        if self.axis not in padding.time_axes(1):
+            return self(indices, inputs[1])
+        lengths = padding.broadcast_lengths(1)
+        indices = indices + (indices < 0) * lengths if self.from_end else indices
+        message = self.message.partition("{range}")[0] + "within each sample's own length."
+        return CheckedIndices(self.axis, False, message)(np.where(indices < lengths, indices, -1), inputs[1])
 
     def lower(self, at: Site) -> Any:
         plan, limit, found = at.plan, at.shapes[1][self.axis], at.plan.array(1)
@@ -65,6 +74,14 @@ class Take(KeepsType):
         table[self.axis] = Axis(1)
         return broadcast(table, kept(dims[1], 1))
 
+    def over_time(self, mixed: Collection[Source]) -> TimeUse:
+        return TimeUse.ALL_STEPS
+
+    def in_step(self, operands: Mapping[int, Collection[int]]) -> list[list[int]]:
+        """The steps that it picks from need not be as many as the indices."""
+        picks_steps = set(operands.get(0, ())) == {self.axis}
+        return [[each] for each in sorted(operands, reverse=True)] if picks_steps else [list(operands)]
+
     def lower(self, at: Site) -> Any:
         given = _lookup(self.axis, at.shapes[0], at.operands[1], at.shapes[1], at.shape)
         return at.result_of(strided.take, at.operands[0], *given)
@@ -79,13 +96,27 @@ class Scatter(Primitive):
 
     axis: int
     reads, differentiable, exact = 2, slice(1), slice(1, None)
+    neutral = 0.0
 
     def axes(self, *dims: Dims) -> list[Axis]:
         axes = [
             Axis(size, tuple((operand, axis) for operand, own in enumerate(dims) if own[axis] == size))
             for axis, size in enumerate(dims[2])
         ]
+        axes[self.axis] = kept(dims[2], 2)[self.axis]
         return along(axes, self.axis)
+
+    def over_time(self, mixed: Collection[Source]) -> TimeUse:
+        return TimeUse.ALL_STEPS
+
+    def in_step(self, operands: Mapping[int, Collection[int]]) -> list[list[int]]:
+        if set(operands.get(2, ())) != {self.axis}:
+            return [list(operands)]
+        return [group for group in ([2], [each for each in operands if each != 2]) if group]
+
+    def without_padding(self, inputs: Sequence[Node], padding: Padding) -> Node:
+        sums_time = self.axis in padding.time_axes(0)
+        return self(padding.masked(0, self.neutral) if sums_time else inputs[0], *inputs[1:])
 
     def sums_batch(self, *dims: Dims) -> bool:
         return dims[0][0] == dims[1][0] == BATCH and (dims[2][0] == 1 or self.axis == 0)
@@ -97,3 +128,21 @@ class Scatter(Primitive):
 
     def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
         return [Take(self.axis)(dy, inputs[1])]
+
+
+@dataclass(frozen=True)
+class Resized(Primitive):
+    """Only a shape: that of its first operand, with this size along the axis, or else with that of the second."""
+
+    axis: int
+    size: int | None
+    reads, differentiable = 0, slice(0)
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        axes = kept(dims[0])
+        axes[self.axis] = kept(dims[1], 1)[self.axis] if self.size is None else Axis(self.size)
+        return axes
+
+    def in_step(self, operands: Mapping[int, Collection[int]]) -> list[list[int]]:
+        follows_first = bool(set(operands.get(0, ())) - {self.axis})
+        return [[each] for each in sorted(operands, reverse=not follows_first)]

@@ -6,6 +6,7 @@ from typing import Any
 
 from jitnet.core.compile import formula
 from jitnet.engine.operands import HERE, Tensor
+from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.ir.nodes import Node
 from jitnet.ir.primitive import SAVED, Axis, FusedGradient, Gradients, Padding, Primitive, batch_axis, kept
@@ -22,9 +23,16 @@ def _unless_padding(index: float, padding: float) -> float:
     return -1.0 if index == padding else index
 
 
-def lists_rows(plan: Plan) -> bool:
+def lists_rows(plan: Plan, table: Parameter) -> bool:
     """Whether a sparse table's gradient comes from a single pass, which can list the rows that it uses."""
-    return plan.can_run(embedding.add_to_used_rows) and plan.carry is None and plan.ranks.size == 1
+    is_single = plan.carry is None and plan.ranks.size == 1 and table not in plan.unlisted
+    return is_single and plan.can_run(embedding.add_to_used_rows)
+
+
+def note_unlisted(plan: Plan, table: Parameter) -> None:
+    """Tell later plans that any row of a sparse table's gradient may be other than zero."""
+    if plan.can_run(embedding.add_to_used_rows):
+        plan.defer(copies.fill, 1, float(embedding.UNLISTED), plan.store.used_rows(table)[0, :1])
 
 
 @dataclass(frozen=True)
@@ -75,14 +83,14 @@ class LookupGradient(FusedGradient):
     def lower(self, at: Site) -> None:
         plan, (indices, _, dy, lengths), table = at.plan, at.operands, at.total("1", at.shapes[1])
         indices = self.lookup.learning(plan, indices)
-        if table.is_sparse and lists_rows(plan):
+        if table.is_sparse and lists_rows(plan, table):
             used, steps = plan.store.used_rows(table), indices.shape[0] if indices.shape else 1
             if plan.is_first(table):
                 plan.defer(embedding.clear_used_rows, 1, used, table.gradient)
             plan.defer(embedding.add_to_used_rows, 1, indices, lengths, steps, dy, used, table.gradient)
             return
-        if table.is_sparse and plan.can_run(embedding.add_to_used_rows):
-            plan.defer(copies.fill, 1, float(embedding.UNLISTED), plan.store.used_rows(table)[0, :1])
+        if table.is_sparse:
+            note_unlisted(plan, table)
         is_small = table.size < plan.share * dy.size // 4
         if is_small or table in plan.shared or not plan.can_run(embedding.table_gradient_rows):
             plan.each(embedding.add_table_gradient, indices, dy, plan.gradient_sums(table))

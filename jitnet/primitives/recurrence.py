@@ -13,7 +13,8 @@ import numpy as np
 from jitnet.engine.carry import ParameterJacobian, StepJacobians
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
-from jitnet.ir.nodes import Node
+from jitnet.formulas import activations
+from jitnet.ir.nodes import Node, placeholder
 from jitnet.ir.primitive import (
     SAVED,
     Axis,
@@ -29,6 +30,10 @@ from jitnet.ir.primitive import (
 from jitnet.ir.sizes import Dims, known_size
 from jitnet.kernels import cells, copies, lru
 from jitnet.kernels.recurrent import StepProduct, recur, recur_backward, step_jacobians
+from jitnet.primitives.arrangement import filled_like
+from jitnet.primitives.loops.body import Kind, Span, cut_out, result_of
+from jitnet.primitives.loops.loop import Loop
+from jitnet.primitives.maps import Activate
 from jitnet.primitives.site import MAIN, Site
 from jitnet.products.base import Epilogue, bias_gradient
 from jitnet.products.few_rows import MOST_ROWS
@@ -108,12 +113,41 @@ class CellRecurrence(Recurrence):
         loop = at.outputs[SAVED] = _CellLoop(self, at, by_weight, *self.first_state(at), at.lengths(_LENGTHS))
         return loop.sequence if self.returns_sequence else loop.state[0]
 
+    def decompose(self, inputs: Sequence[Node]) -> Node:
+        """The general loop, which is slower but has derivatives of every order, and can be within another loop."""
+        x, weight_ih, weight_hh, bias_ih, bias_hh = inputs[:_LENGTHS]
+        states, sums = [placeholder((self.units,)) for _ in range(self.parts)], placeholder(bias_ih.dims)
+        updates = _cell_step(self.cell, sums, states[0] @ weight_hh + bias_hh, states, self.units)
+        firsts = dict.fromkeys(states, filled_like(Span((self.units,))(x), 0.0))
+        body, operands = cut_out(firsts, updates, {sums: x @ weight_ih + bias_ih}, [], {})
+        loop = Loop(body, self.reverse, has_lengths=len(inputs) > _LENGTHS)(
+            *operands, *inputs[_LENGTHS:], Span((), 2)(x)
+        )
+        return (
+            result_of(loop, Kind.STEPS, updates[0]) if self.returns_sequence else result_of(loop, Kind.LAST, states[0])
+        )
+
+
+def _cell_step(cell: cells.Cell, from_input: Node, from_state: Node, state: Sequence[Node], units: int) -> list[Node]:
+    """The new state, by the equations of `kernels.cells`. The sums have a part of `units` values for each gate."""
+    sigmoid, tanh = Activate(activations.logistic), Activate(activations.hyperbolic_tangent)
+    a, b = ([x[..., k * units : (k + 1) * units] for k in range(cell.gates)] for x in (from_input, from_state))
+    if cell is cells.LSTM:
+        c = sigmoid(a[1] + b[1]) * state[-1] + sigmoid(a[0] + b[0]) * tanh(a[2] + b[2])
+        return [sigmoid(a[3] + b[3]) * tanh(c), c]
+    if cell is cells.GRU:
+        candidate = tanh(a[2] + sigmoid(a[0] + b[0]) * b[2])
+        return [candidate + sigmoid(a[1] + b[1]) * (state[0] - candidate)]
+    return [(tanh if cell is cells.TANH else Activate(activations.relu))(a[0] + b[0])]
+
 
 class StatefulCellRecurrence(CellRecurrence):
     """As in PyTorch: the matrices have a row for each gate, and the parts of the first state follow them as operands.
 
     It gives every step's output. `last_state` gives the parts of the last state.
     """
+
+    decompose = Primitive.decompose
 
     def last_state(self, y: Node) -> list[Node]:
         return [Output(name)(y, first) for name, first in zip("hc", y.inputs[_LENGTHS:], strict=False)]

@@ -1,7 +1,7 @@
 """Primitives that read no other value: constants, parameters, noise, and what follows from a shape."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,9 +64,10 @@ def number_in(node: Node) -> float | None:
 
 @dataclass(frozen=True)
 class Read(_FromShapes):
-    """A parameter, with its axes as they lie in memory."""
+    """A parameter, with its axes as they lie in memory. If it `is_fixed`, this use gives it no gradient."""
 
     parameter: Parameter
+    is_fixed: bool = False
 
     def __call__(self, *inputs: Node) -> Node:
         return Node(self, (), self.parameter.stored_shape)  # which may be larger than any sample
@@ -80,6 +81,11 @@ class Read(_FromShapes):
 
 def parameters_in(nodes: Iterable[Node]) -> list[Parameter]:
     return list(dict.fromkeys(node.op.parameter for node in nodes if isinstance(node.op, Read)))
+
+
+def trainable_in(nodes: Iterable[Node]) -> list[Parameter]:
+    learning = (node for node in nodes if isinstance(node.op, Read) and not node.op.is_fixed)
+    return [each for each in parameters_in(learning) if each.trainable]
 
 
 class Uniform(_FromShapes):
@@ -101,8 +107,8 @@ class Leading(_FromShapes):
     def mixed(self, *dims: Dims) -> set[Source]:
         return set()
 
-    def in_step(self, operands: Sequence[int]) -> list[list[int]]:
-        return [list(operands[:1])]
+    def in_step(self, operands: Mapping[int, Collection[int]]) -> list[list[int]]:
+        return [list(operands)[:1]]
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ from jitnet.training.optim.schedules import Fit
 from jitnet.training.progress import Progress
 from jitnet.training.samples import ClassWeights, Samples
 from jitnet.training.sources import Arrays, Part, Source
-from jitnet.training.steps.runner import Runner, divergence
+from jitnet.training.steps.divergence import divergence
+from jitnet.training.steps.runner import Runner
 from jitnet.training.tally import Tally
 
 _SAVED = ("epoch", "step", "loss", "figures", "history", "stop_reason")
@@ -176,7 +177,8 @@ class Fitting:
             burst = self._runner.burst(part, learns=True, tally=tally, most_steps=self._most_steps)
             run.step += len(burst.totals[0])
             if burst.diverged:
-                raise divergence(f"the loss or its gradient is not finite at step {run.step + 1} (epoch {run.epoch})")
+                what = f"the loss or its gradient is not finite at step {run.step + 1} (epoch {run.epoch})"
+                raise divergence(what, burst.culprit)
             part, run.loss = part.after(len(burst.rows)), burst.last_loss(self._runner.objective.loss_weights)
             run.lr = self._optimizer._latest_rate()
             if self._progress.enabled:

@@ -1,7 +1,7 @@
 """The targets of loss functions, which may be any arrays, and what the losses' heads then weigh."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ class Given(NamedTuple):
 
 
 def check_given(
-    loss: FunctionLoss, index: int, name: str, y: Any, inputs: Inputs, outputs: Sequence[int], dtype: np.dtype
+    loss: FunctionLoss, index: int, name: str, y: Any, inputs: Inputs, outputs: Mapping[int, Shape], dtype: np.dtype
 ) -> list[Given]:
     """For the loss numbered `index`, which takes those `outputs`. NaN is left for the function to mask."""
     if y is None:
@@ -35,6 +35,10 @@ def check_given(
     if not loss.takes_targets:
         raise ArgumentTypeError(f"The loss function {loss!r} takes only the outputs, so leave {name} out.")
     timed = [output for output in outputs if inputs.output_spans[output]]
+    first = next(iter(outputs))
+    spans = inputs.output_spans[first]
+    if (known := loss._sample_targets(name, y, outputs[first], spans.lengths if spans else None)) is not None:
+        y, timed = known, []
     members = [(f"{name}[{place}]", each) for place, each in enumerate(y)] if _are_several(y, inputs) else [(name, y)]
     checked = []
     for place, (label, member) in enumerate(members):

@@ -79,7 +79,7 @@ def check_gradients(
 
     dout = value_and_gradient()[1]
     dx: Any = [] if trainer else twin.backward(dout)
-    pairs = {key: (each.value, each.gradient.copy()) for key, each in twin._named_parameters() if each.trainable}
+    pairs = {key: (each.value, each.gradient.copy()) for key, each in twin._learned().items() if each.trainable}
     for index, (array, gradient) in enumerate(zip(inputs, dx if trainer or len(inputs) > 1 else [dx], strict=False)):
         if limits[index] is None:
             pairs[f"input[{index}]" if len(inputs) > 1 else "input"] = (array, gradient)

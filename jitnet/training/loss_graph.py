@@ -12,9 +12,10 @@ from jitnet.ir.operators import expanding
 from jitnet.ir.primitive import label
 from jitnet.ir.sizes import is_per_sample
 from jitnet.layers.base import Layer
-from jitnet.networks import assembly
+from jitnet.networks import assembly, sharing
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
+from jitnet.ops.functions.fixing import hold_fixed
 from jitnet.primitives.arrangement import Broadcast
 from jitnet.primitives.sources import GivenTarget
 from jitnet.training.losses.base import Loss
@@ -43,7 +44,7 @@ class LossGraph:
             if isinstance(loss, FunctionLoss):
                 targets = [_target(place, form, outputs) for place, form in enumerate(forms) if form.loss == index]
                 own = outputs if len(losses) == 1 else [outputs[index]]
-                terms[index] = loss.terms(own, targets, is_padded=is_padded)
+                terms[index] = _with_others_fixed(net, loss.terms(own, targets, is_padded=is_padded))
                 _require_own(net, loss, terms[index], own)
         nodes = in_order([*inputs, *outputs, *terms.values()])
         new: dict[Node, Node] = {}
@@ -77,13 +78,34 @@ def _for_each_sample(terms: Node, x: Node) -> Node:
         return label(Broadcast()(ops.sum(terms), GivenTarget(-1, 1, ())(x)), [terms, x], "the loss")
 
 
+def _with_others_fixed(net: Network, terms: Node) -> Node:
+    """Another network that the loss calls keeps its weights. With one store for both, each sees all updates."""
+    held = set(internals_of(net).parameters.values())
+    called = [node for node in in_order([terms], set(net._nodes)) if isinstance(node.layer, Network)]
+    others = {node for node in called if not held.issuperset(internals_of(node.layer).parameters.values())}
+    for other in (node.layer for node in others):
+        if (other.dtype, other.device) != (net.dtype, net.device):
+            raise ArgumentError(
+                f"The loss function calls a network of {other.dtype} on {other.device}, but trains one of {net.dtype} "
+                f"on {net.device}."
+            )
+        networks = [internals_of(each) for each in (*net._networks(), *other._networks())]
+        sharing.settle(networks, net.dtype, internals_of(net).store.device, has_layout=False)
+
+    new = {node: node for node in net._nodes}
+    for node in in_order([terms], new):
+        same = node.with_inputs([new[x] for x in node.inputs])
+        new[node] = hold_fixed(same, *same.inputs) if node in others else same
+    return new[terms]
+
+
 def _require_own(net: Network, loss: Loss, terms: Node, outputs: Sequence[Node]) -> None:
     nodes = in_order([terms])
     added, held = [node for node in nodes if node not in set(net._nodes)], set(internals_of(net).parameters.values())
     for node in added:
         if node.layer is None:
             raise ArgumentError(f"The loss function {loss!r} uses a jn.Input that is not one of this network's.")
-        if isinstance(node.layer, Layer):
+        if isinstance(node.layer, Layer) and not isinstance(node.layer, Network):
             own = dict(node.layer._named_parameters()) or node.layer._make_parameters(*(x.shape for x in node.inputs))
             if not held.issuperset(own.values()):
                 raise ArgumentError(

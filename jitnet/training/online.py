@@ -31,8 +31,8 @@ from jitnet.training.optim.base import OptimizerLike, as_optimizer
 from jitnet.training.optim.schedules import ReduceOnPlateau
 from jitnet.training.rtrl import needs as rtrl_needs
 from jitnet.training.steps.carrying import windowing_for
+from jitnet.training.steps.divergence import divergence
 from jitnet.training.steps.online import OnlinePlan, Step, StepTargets, online_graph
-from jitnet.training.steps.runner import divergence
 
 _FIRST_ROOM = 64
 _OPTIONS = ("algorithm", "truncate", "delay", "update_every")

@@ -82,7 +82,7 @@ def check_samples(
     rows, shapes, given = np.arange(inputs.count), internals_of(net).output_shapes, list[Given]()
     for index, loss in enumerate(losses):
         if isinstance(loss, FunctionLoss):
-            outputs = [index] if losses[1:] else range(len(shapes))
+            outputs = {index: shapes[index]} if losses[1:] else dict(enumerate(shapes))
             given += check_given(loss, index, *named[index], inputs, outputs, net.dtype)
     is_padded = any(inputs.spans)
     graph = objective.graph_for(tuple(each.form for each in given), is_padded)

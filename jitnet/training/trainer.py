@@ -37,7 +37,8 @@ from jitnet.training.sources import (
     members_of,
 )
 from jitnet.training.steps.carrying import windowing_for
-from jitnet.training.steps.runner import Runner, divergence
+from jitnet.training.steps.divergence import divergence
+from jitnet.training.steps.runner import Runner
 
 _SHUFFLE_STREAM = 2
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -158,7 +159,8 @@ class Trainer:
         count = len(samples.rows)
         burst = self._runner.burst(Part(samples, count, capacity_for(count), is_last=False), learns=True)
         if burst.diverged:
-            raise divergence(f"the loss or its gradient is not finite at step {self.optimizer._state.steps + 1}")
+            what = f"the loss or its gradient is not finite at step {self.optimizer._state.steps + 1}"
+            raise divergence(what, burst.culprit)
         return burst.last_loss(self._objective.loss_weights)
 
     @_ending_together

@@ -17,7 +17,7 @@ from jitnet.benchmarks.layers.catalogue import PIECES
 from jitnet.benchmarks.train import memory, scaling, with_jitnet
 from jitnet.benchmarks.train import run as training
 from jitnet.benchmarks.train.shapes import random_workloads
-from jitnet.benchmarks.written.workloads import WRITTEN
+from jitnet.benchmarks.written.workloads import RESEARCH, WRITTEN
 from jitnet.cli.main import main
 
 import jitnet as jn
@@ -71,9 +71,9 @@ def test_training_beside_each_installed_rival(tmp_path):
     assert ">tabular<" in (tmp_path / "chart.svg").read_text()
 
 
-@pytest.mark.parametrize("name", ["gpt", "vae", "pinn", "sparse-150k", "mobile"])
+@pytest.mark.parametrize("name", ["gpt", "vae", "pinn", "sparse-150k", "mobile", *RESEARCH])
 def test_a_model_has_the_same_losses_in_each_engine(name, engines):
-    workload = dataclasses.replace((WRITTEN | DEPTHWISE)[name], batch=32 if name == "vae" else 4)
+    workload = dataclasses.replace((WRITTEN | DEPTHWISE | RESEARCH)[name], batch={"vae": 32, "graph": 1}.get(name, 4))
     task, losses = (workload, workload.network().state_dict(), *workload.data(), []), []
     for engine in engines:
         losses += [engine.call("first_losses", variant, 2) for variant in engine.call("load", *task)[:1]]

@@ -275,8 +275,8 @@ def counting(m, x):
     [
         (nn.Conv2d(5, 3, 1), "fails on inputs of that shape.*channels last"),
         (
-            Model(lambda m, x: m.part(x).sort(1)[0] + x.lgamma(), part=Model(lambda m, x: x.cummax(1)[0])),
-            r"cummax in Model \(the module 'part'\) at torch_zoo.py:\d+: jitnet has no such.*\n- sort.*\n- lgamma",
+            Model(lambda m, x: m.part(x).median(1, True)[0] + x.lgamma(), part=Model(lambda m, x: x.cummax(1)[0])),
+            r"cummax in Model \(the module 'part'\) at torch_zoo.py:\d+: jitnet has no such.*\n- median.*\n- lgamma",
         ),
         (Model(lambda m, x: x if x.sum() > 0 else -x), r"at test_torch.py:\d+: Python decides by a tensor's values"),
         (Model(lambda m, x: torch.stack(list(x))), "needs a fixed batch size"),

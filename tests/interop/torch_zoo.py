@@ -330,3 +330,40 @@ def diffusion_step_with_a_bilinear_layer():
         return m.both(torch.sin(x @ m.features), torch.cat([angles.sin(), angles.cos()], -1))
 
     return Model(forward, features=torch.randn(2, 40), both=nn.Bilinear(40, 6, 2))
+
+
+@entry((None, 3), (4,))
+def recurrence_from_a_given_state():
+    def forward(m, x, first):
+        states = torch.stack([first, first.sin()])
+        y, (h, c) = m.lstm(x, (states, m.cell.expand(-1, x.shape[0], -1)))
+        return m.gru(y, h[:1] * c[1:])[0]
+
+    lstm, gru = nn.LSTM(3, 4, batch_first=True, bidirectional=True), nn.GRU(8, 4, batch_first=True)
+    return Model(forward, lstm=lstm, gru=gru, cell=learned(2, 1, 4))
+
+
+@entry((5, 3))
+def message_passing():
+    def forward(m, x):
+        messages = m.edge(x[:, m.sources])
+        places = m.targets[None, :, None].expand_as(messages)
+        found = [torch.zeros_like(x).index_add(1, m.targets, messages, alpha=0.5), x.scatter_add(1, places, messages)]
+        for reduce in ("sum", "mean", "amax", "amin"):
+            found += [x.scatter_reduce(1, places, messages, reduce, include_self=each) for each in (False, True)]
+        return torch.cat(found, -1)
+
+    sources, targets = torch.tensor([[0, 1, 2, 3, 3, 4, 1], [1, 0, 1, 1, 4, 3, 3]])
+    return Model(forward, edge=nn.Linear(3, 3), sources=sources, targets=targets)
+
+
+@entry((None, 4))
+def best_two_experts():
+    def forward(m, x):
+        scores = m.gate(x)
+        best, chosen = scores.topk(2)
+        shares = torch.zeros_like(scores).scatter(-1, chosen, best.softmax(-1))
+        y = (m.experts(x).unflatten(-1, (5, 3)) * shares[..., None]).sum(-2)
+        return y.sort(descending=True).values + y.argsort(-1) + scores.topk(3, largest=False).values
+
+    return Model(forward, gate=nn.Linear(4, 5), experts=nn.Linear(4, 15))

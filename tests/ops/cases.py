@@ -132,6 +132,24 @@ CASES |= {
     "split": (lambda m, x: m.multiply(*m.split(x, 2, -1)), X),
     "split at places": (lambda m, x: m.concatenate(m.split(x, [1, 3], 2)[::-1], 2), X),
     "pad with a value": (lambda m, x: m.pad(x, ((0, 0), (1, 1), (0, 2)), constant_values=1.5), X),
+    "sort": (lambda m, x: m.sort(x, 1) * m.sort(x, descending=True), CUBE),
+    "argsort": (lambda m, x: m.argsort(m.floor(2 * x)) * x + m.argsort(m.floor(x), descending=True), WIDE),
+    "top_k": (lambda m, x: m.top_k(x, 5)[0] * m.top_k(x, 5)[1], WIDE),
+    **{
+        f"segment_{kind} {case}": (
+            lambda m, x, name=f"segment_{kind}", given=given: getattr(m, name)(
+                x * x[..., :1], *given(m, x)[:2], axis=given(m, x)[2]
+            ),
+            (B, 6, 4),
+        )
+        for kind in ("sum", "max")
+        for case, given in {
+            "by shared indices": lambda m, x: (np.array([3, 0, 0, 4, 3, 0]), 5, 1),
+            "by each sample's": lambda m, x: (m.argmax(x, 2), 4, 1),
+            "by each value's": lambda m, x: (m.argsort(x, 1) // 3, 2, 2),
+            "along the batch": lambda m, x: (m.argmax(x[:, 0], 1), 4, 0),
+        }.items()
+    },
     "take": (lambda m, x, w: m.take(w, m.argmax(x, 2), 0), X, (4, 5)),
     "take_along_axis": (lambda m, x: m.take_along_axis(x, m.argmax(m.sin(5 * x), 1, keepdims=True), 1), X),
     "one_hot": (lambda m, x: m.one_hot(m.argmax(x, -1), 4) * x, X),

@@ -12,7 +12,7 @@ from tests.ops.comparing import B, Comparison
 from tests.support import guarded_memory, needs_torch
 
 TESTED_APART = {"attention", "rotary", "dropout", "grad", "if_training", "random_normal_like", "random_uniform_like"}
-TESTED_APART |= {"astype", "conv", "conv_transpose", "max_pool", "avg_pool"}
+TESTED_APART |= {"astype", "conv", "conv_transpose", "max_pool", "avg_pool", "scan", "while_loop"}
 
 
 def test_each_function_has_a_case():

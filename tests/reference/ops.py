@@ -22,6 +22,29 @@ def _in_floats(function):
     return lambda *values, **options: np.asarray(function(*values, **options), float)
 
 
+def _argsort(x, axis=-1, descending=False):
+    return np.argsort(-x if descending else x, axis, kind="stable").astype(float)
+
+
+def _sort(x, axis=-1, descending=False):
+    return np.flip(np.sort(x, axis), axis) if descending else np.sort(x, axis)
+
+
+def _index_for_each_value(x, indices, axis):
+    indices = np.asarray(indices, int)
+    return np.broadcast_to(
+        indices.reshape(indices.shape + (1,) * min(x.ndim - indices.ndim, x.ndim - axis - 1)), x.shape
+    )
+
+
+def _segments(reduce):
+    def function(x, indices, count, axis):
+        indices = _index_for_each_value(x, indices, axis)
+        return np.stack([reduce(np.ma.array(x, mask=indices != each), axis).filled(0) for each in range(count)], axis)
+
+    return function
+
+
 _TRUTHS = [
     "less",
     "less_equal",
@@ -59,6 +82,11 @@ NUMPY = _Numpy(
     log_softmax=lambda x, axis=-1: x - _logsumexp(x, axis, True),
     norm=lambda x, axis=None, keepdims=False: np.sqrt(np.square(x).sum(axis, keepdims=keepdims)),
     positions=_positions,
+    sort=_sort,
+    argsort=_argsort,
+    top_k=lambda x, k: (_sort(x, descending=True)[..., :k], _argsort(x, descending=True)[..., :k]),
+    segment_sum=_segments(np.ma.sum),
+    segment_max=_segments(np.ma.max),
     one_hot=lambda x, classes: np.eye(classes)[x.astype(int)],
     take=lambda x, indices, axis: np.take(x, np.asarray(indices, int), axis),
     take_along_axis=lambda x, indices, axis=-1: np.take_along_axis(x, np.asarray(indices, int), axis),
@@ -97,6 +125,14 @@ def on_tensors():
 
     def of_tensors(function):
         return lambda *values: function(*(torch.as_tensor(each, dtype=torch.float64) for each in values))
+
+    def segments(reduce):
+        def function(x, indices, count, axis):
+            places = torch.tensor(_index_for_each_value(as_array(x), as_array(indices), axis).copy())
+            zeros = x.new_zeros(*x.shape[:axis], count, *x.shape[axis + 1 :])
+            return zeros.scatter_reduce(axis, places, x, reduce, include_self=False)
+
+        return function
 
     plain = [
         "abs",
@@ -155,6 +191,11 @@ def on_tensors():
         **{name: rearranging(name) for name in moves},
         **{name: reducing(getattr(torch, name)) for name in ("sum", "mean", "logsumexp")},
         **{name: reducing(getattr(torch, name), has_correction=True) for name in ("var", "std")},
+        sort=lambda x, axis=-1, descending=False: x.sort(axis, descending).values,
+        argsort=lambda x, axis=-1, descending=False: x.argsort(dim=axis, descending=descending, stable=True).double(),
+        top_k=torch.topk,
+        segment_sum=segments("sum"),
+        segment_max=segments("amax"),
         max=reducing(torch.amax),
         min=reducing(torch.amin),
         norm=reducing(torch.linalg.vector_norm),

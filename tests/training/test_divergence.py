@@ -94,3 +94,37 @@ def test_a_custom_layers_statistics_leave_out_a_batch_that_diverges():
     assert net.state_dict()["0.seen"].tolist() == [2, 3]
     net.forward([[np.nan]], training=True)
     assert net.state_dict()["0.seen"][1] == 3
+
+
+def _in_a_loop(h):
+    def step(state, x):
+        scaled = ops.tanh(state) * 3 + x
+        return ops.sqrt(scaled) - 4, scaled
+
+    return ops.scan(step, ops.ones_like(h[:, 0]), h * h)[1]
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (lambda h: ops.tanh(ops.log(h - 9)), r"value of ops.log at test_divergence.py:\d+, which is NaN. Keep its"),
+        (lambda h: ops.sin(1 / (0 * h)), r"value of ops.divide at .*, which is infinite"),
+        (lambda h: ops.sqrt(h - ops.stop_gradient(h)), "gradient of ops.sqrt at .*, which is infinite"),
+        (lambda h: ops.where(h > 99, ops.log(-h * h), h) + ops.exp(200 + h * h), "value of ops.exp .* Lower the"),
+        (lambda h: ops.softmax(ops.where(h > 99, h, -np.inf)), "value of ops.softmax"),
+        (lambda h: h * ops.log(jn.Parameter(2, -1.0)), "value of ops.log"),
+        (_in_a_loop, "value of ops.sqrt"),
+        (
+            lambda h: ops.scan(lambda s, x: (ops.sqrt(s + x - ops.stop_gradient(x)),) * 2, np.zeros(2), h)[1],
+            "gradient of ops.sqrt",
+        ),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"truncate": 3}])
+def test_the_error_names_the_operation_that_began_it(model, cause, options):
+    x = jn.Input((None, 2))
+    net = jn.Graph(x, model(jn.BatchNorm()(jn.GRU(2, return_sequences=True)(x))), seed=0)
+    before, data = net.state_dict(), np.random.default_rng(0).normal(size=(4, 3, 2))
+    with pytest.raises(jn.DivergenceError, match=f"It begins with the {cause}"):
+        jn.Trainer(net, "mse", **options).fit(data, data, progress=False)
+    assert all(np.array_equal(value, before[key]) for key, value in net.state_dict().items() if "running" not in key)

@@ -8,14 +8,14 @@ from jitnet import ops
 from jitnet.training.losses.base import LOSSES
 from tests.support import assert_close, assert_same_state, blobs, needs_torch, small_classifier
 from tests.training.sequences import assert_same_gradients, gradients_of
-from tests.training.test_losses import OPTIONS, targets_for
+from tests.training.test_losses import NAMES, OPTIONS, targets_for
 
 QUIET = {"progress": False, "shuffle": False}
 
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("as_indices", [False, True])
-@pytest.mark.parametrize("name", LOSSES.built_in_names())
+@pytest.mark.parametrize("name", NAMES)
 def test_a_built_in_loss_inside_a_function_is_the_same(name, as_indices, weighted):
     rng, loss = np.random.default_rng(0), LOSSES[name](**({} if as_indices else OPTIONS.get(name, {})))
     net, x = jn.Sequential([jn.Dense(4)], (2, 3), dtype="float64", seed=0), rng.normal(size=(5, 2, 3))

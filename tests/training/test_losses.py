@@ -9,7 +9,7 @@ from tests.layers.cases import BATCHES, WIDTHS
 from tests.reference import losses as reference
 from tests.support import assert_close, assert_same_state, blobs, guarded_memory, needs_torch, random_values
 
-NAMES = LOSSES.built_in_names()
+NAMES = [name for name in LOSSES.built_in_names() if name != "ctc"]  # which has a file of its own
 OPTIONS = {"cross_entropy": {"label_smoothing": 0.25}, "huber": {"delta": 0.5}, "pinball": {"quantile": 0.9}}
 OPTIONS |= {"focal": {"gamma": 1.5, "alpha": 0.25, "multilabel": True}, "dice": {"smooth": 0.1, "multilabel": True}}
 

@@ -69,9 +69,8 @@ def _conditions(graph: PaddedGraph) -> Iterator[tuple[Node, str]]:
     for node in timeline.uses:
         if node.op is None:
             continue
-        timed = [place for place, source in enumerate(node.inputs) if source in timeline.time_axes]
-        for group in node.op.in_step(timed):
-            first, *others = dict.fromkeys(lengths_of[node.inputs[place]] for place in group)
+        for group in timeline.in_step(node):
+            first, *others = dict.fromkeys(map(lengths_of.__getitem__, group))
             message = f"The sequences that meet in {node.described()} must have the same lengths."
             yield from ((equal(first, other), message) for other in others)
         if node in lengths_of and timeline.steps_after(node, 1) < 1:

@@ -11,7 +11,7 @@ from jitnet.interop.onnx.graph import OnnxGraph
 from jitnet.ir.nodes import DType, Node
 from jitnet.ir.primitive import Cast
 from jitnet.ir.sizes import is_known
-from jitnet.primitives import arrangement, indices, maps, products, reductions, sources
+from jitnet.primitives import arrangement, indices, maps, ordering, products, reductions, sources
 from jitnet.primitives.loops.body import Span
 
 _FAR = 2**62  # as the bound of a slice: beyond that end
@@ -30,7 +30,7 @@ def write_primitive(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
             return g.as_floats(
                 g("ReduceProd", g("Gather", g("Shape", x), np.array(primitive.counted, int)), keepdims=0)
             )
-        case sources.Leading() | sources.Spanning() | Span():
+        case sources.Leading() | sources.Spanning() | Span() | indices.Resized():
             return g.zeros(g.constant(_shape(g, node, inputs)))
         case sources.Positions():
             return g("Expand", g.as_floats(_positions(g, x, primitive.axis, len(node.dims))), _shape(g, node, inputs))
@@ -55,6 +55,12 @@ def write_primitive(g: OnnxGraph, node: Node, inputs: Sequence[str]) -> str:
             return g("CumSum", x, primitive.axis, reverse=int(primitive.backwards))
         case reductions.Softmax():
             return g("LogSoftmax" if primitive.gives_logarithm else "Softmax", x, axis=-1)
+        case ordering.Order():
+            count = [primitive.count] if primitive.count else g.size(x, len(node.dims) - 1)
+            return g.as_floats(g.several(2, "TopK", x, count, largest=int(primitive.descending))[1])
+        case ordering.ScatterMax():
+            lowest = g("Expand", -np.inf, g("Shape", inputs[2]))
+            return g("ScatterElements", lowest, g.as_integers(inputs[1]), x, axis=primitive.axis, reduction="max")
         case products.MatMul():
             sides = zip(inputs, node.inputs, (primitive.swaps_left, primitive.swaps_right), strict=True)
             return g("MatMul", *(_swapped(g, each, len(own.dims)) if swaps else each for each, own, swaps in sides))

@@ -51,7 +51,7 @@ def add_graph(g: OnnxGraph, outputs: Sequence[Node], inputs: Mapping[Node, str])
 
 
 def _decompose(node: Node, graph: Rewriter) -> Node | None:
-    if isinstance(node.op, BatchNorm | LayerNorm | Lookup):  # which ONNX has too
+    if isinstance(node.op, BatchNorm | LayerNorm | Lookup | Recurrence):  # which ONNX has too
         return None
     try:
         return decomposition(node)

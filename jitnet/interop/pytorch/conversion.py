@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from jitnet import ops
 from jitnet.core.checks import Shape
 from jitnet.core.errors import ConversionError, JitnetError
-from jitnet.interop.pytorch import layers, noise, recurrent, windows  # noqa: F401  (they register their handlers)
+from jitnet.interop.pytorch import layers, noise, recurrent, segments, windows  # noqa: F401  (they register handlers)
 from jitnet.interop.pytorch.arithmetic import mapped
 from jitnet.interop.pytorch.checking import Probe, check
 from jitnet.interop.pytorch.reading import Reading, Subject

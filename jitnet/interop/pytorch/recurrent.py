@@ -1,4 +1,4 @@
-"""PyTorch's recurrent modules: as layers where they start from zeros, and otherwise step by step in operations."""
+"""PyTorch's recurrent modules: as layers where they start from zeros, and otherwise as a loop of operations."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +13,8 @@ from jitnet.interop.pytorch.reading import name_of
 from jitnet.interop.pytorch.shapes import joined, selected, sliced, stacked
 from jitnet.interop.pytorch.translation import Translation, handles
 from jitnet.interop.pytorch.values import Value, aligned, whole
-from jitnet.ir.sizes import BATCH, is_known
+from jitnet.ir.nodes import Node
+from jitnet.ir.sizes import BATCH
 
 _KEYS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
@@ -64,7 +65,7 @@ def _recur(
             x, last = _as_layer(t, cell, x, own, f"{path}.{depth}", only_last)
         else:
             starts = [[selected(t.value(each), 0, len(finals) + way) for each in first] for way in range(len(ends))]
-            x, last = _unrolled(t, cell, x, own, starts)
+            x, last = _as_loop(t, cell, x, own, starts)
         finals += last
     states = [stacked(t, part, 0) for part in zip(*finals, strict=True)]
     return [x and x.picking([0, 1, 2] if batch_first else [1, 0, 2]), *states, None]
@@ -86,19 +87,31 @@ def _as_layer(
     return None if only_last else y, lasts
 
 
-def _unrolled(
+def _as_loop(
     t: Translation, cell: str, x: Value, own: Mapping[tuple[str, str], Any], starts: Sequence[Sequence[Value]]
 ) -> tuple[Value, list[Any]]:
-    if not is_known(x.dims[1]):
-        raise ConversionError("it needs a fixed length, since it starts from a given state or its cell state is used")
     ways, lasts = [], []
-    for end, state in zip(("", "_reverse"), starts, strict=False):
-        from_input, outputs = linear(t, x, own["weight_ih", end], own.get(("bias_ih", end))), {}
-        for step in range(x.dims[1])[:: -1 if end else 1]:
-            state = _step(
-                t, cell, selected(from_input, 1, step), state, own["weight_hh", end], own.get(("bias_hh", end))
-            )
-            outputs[step] = state[0]
-        ways.append(stacked(t, [outputs[step] for step in sorted(outputs)], 1))
-        lasts.append(state)
+    for end, first in zip(("", "_reverse"), starts, strict=False):
+        from_input = linear(t, x, own["weight_ih", end], own.get(("bias_ih", end)))
+        weights = own["weight_hh", end], own.get(("bias_hh", end))
+        every_step, last = _one_way(t, cell, from_input, first, weights, reverse=bool(end))
+        ways.append(every_step)
+        lasts.append(last)
     return joined(t, ways, -1), lasts
+
+
+def _one_way(
+    t: Translation, cell: str, from_input: Value, first: Sequence[Value], weights: tuple[Any, Any], *, reverse: bool
+) -> tuple[Value, list[Value]]:
+    (sums, *state), frame = aligned([from_input, *first], [[1, 2], *[[1]] * len(first)])
+    sums = ops.moveaxis(sums, -2, 1)
+    zeros = ops.zeros_like(sums[:, 0, ..., : first[0].dims[1]])
+
+    def step(state: Sequence[Node], now: Node) -> Any:
+        old = [frame.value(each, -1) for each in state]
+        new = _step(t, cell, frame.value(now, -1), old, *weights)
+        nodes = aligned([old[0], *new], [[1]] * (1 + len(new)))[0][1:]
+        return nodes, nodes[0]
+
+    last, every_step = ops.scan(step, [zeros + each for each in state], sums, reverse=reverse)
+    return frame.value(ops.moveaxis(every_step, 1, -2), 1, 2), [frame.value(each, -1) for each in last]

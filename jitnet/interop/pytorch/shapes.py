@@ -10,7 +10,7 @@ import torch
 
 from jitnet import ops
 from jitnet.core.errors import ConversionError
-from jitnet.interop.pytorch.arithmetic import mapped, reduced
+from jitnet.interop.pytorch.arithmetic import mapped
 from jitnet.interop.pytorch.reading import is_symbolic, name_of
 from jitnet.interop.pytorch.sizes import Size, expression
 from jitnet.interop.pytorch.translation import HANDLERS, WRITERS, Translation, handles
@@ -311,36 +311,9 @@ def _index(t: Translation, given: Any, indices: Sequence[Any]) -> Value:
     return x.picking(range(rank))
 
 
-@handles("index_put")
-def _index_put(t: Translation, x: Any, indices: Sequence[Any], values: Any, accumulate: bool) -> Value:
-    masks, rank = t.example("indices"), t.value(x).rank
-    if accumulate or len(masks) > 1 or masks[0].dtype != torch.bool or t.value(values).rank > rank - masks[0].ndim:
-        raise ConversionError("jitnet can write by an index only one value where a mask is true")
-    mask = t.value(indices[0])
-    return mapped(t, ops.where, mask.picking([*range(mask.rank), *[None] * (rank - mask.rank)]), values, x)
-
-
 @handles("one_hot")
 def _one_hot(t: Translation, given: Any, num_classes: int) -> Value:
     x = t.value(given)
     if num_classes < 1:
         raise ConversionError("it needs num_classes")
     return mapped(t, ops.equal, x.picking([*range(x.rank), None]), torch.arange(num_classes))
-
-
-@handles("scatter scatter_add")
-def _scatter(
-    t: Translation, given: Any, dim: int, index: Any, src: Any = None, value: Any = None, reduce: Any = None
-) -> Value:
-    """By comparing each index with each position, which suits a few of each."""
-    x, rank = t.value(given), t.value(given).rank
-    dim, adds = dim % rank, name_of(t.node.target) == "scatter_add"
-    if reduce or not is_known(x.dims[dim]):
-        raise ConversionError("jitnet has no such operation with these arguments")
-    places, new = (
-        each.picking([*range(dim), None, *range(dim + 1, rank), dim]) if each.rank else each
-        for each in map(t.value, (index, value if src is None else src))
-    )
-    hits = mapped(t, ops.equal, places, torch.arange(x.dims[dim]).view(-1, *[1] * (rank - dim)))
-    total, count = (reduced(each, ops.sum, -1, False) for each in (mapped(t, ops.where, hits, new, 0.0), hits))
-    return mapped(t, lambda old, part, n: old + part if adds else ops.where(n, part / n, old), x, total, count)

@@ -6,6 +6,8 @@ So files, names and summaries treat a step's layers as any others. A network cut
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, JitnetError, ShapeError
 from jitnet.ir.nodes import DType, Node, in_order, next_serial
@@ -142,6 +144,28 @@ class _Trace:
 
     def last_state(self, loop: Node) -> Any:
         return _like(self._init, (_loop_last(loop, index) for index in range(len(self.states))))
+
+
+def readable(node: Node, nodes: Sequence[Node]) -> Node:
+    """A node that a network can give as an output, with the value of any of the nodes of a user's graph."""
+    loops = [each for each in nodes if getattr(each.op, "function", None) == "loop"]
+    if node in loops:
+        raise ArgumentError("A loop has no value of its own. Read its results, or the values within it.")
+    result = node if node.has_batch else _for_each_sample(node, nodes[0])
+    for loop in loops:  # inner ones come first
+        options = dict(loop.op.options)
+        variables, states = list(loop.inputs[: options["variables"]]), options["states"]
+        if set(variables).isdisjoint(in_order([result], {loop})):
+            continue
+        updates = list(loop.inputs[len(variables) :][:states])
+        if options.get("has_condition"):  # as a further part of the state
+            zeros = np.zeros(result.shape, {DType.FLOAT: float, DType.BOOL: bool}.get(result.dtype, int))
+            variables.insert(states, _loop_state(_for_each_sample(zeros, variables[0].inputs[0])))
+            options |= {"variables": len(variables), "states": states + 1}
+            result = _loop_last(_loop([*variables, *updates, result, loop.inputs[-1]], **options), states)
+        else:
+            result = _loop_steps(_loop([*variables, *updates, result], **options), 0)
+    return result
 
 
 @operation()

@@ -51,6 +51,10 @@ class FunctionLoss(Loss):
         shares = None if is_padded else _shares(result)
         return (ops.mean(result) if result.dims else result) if shares is None else shares
 
+    def _sample_targets(self, name: str, y: Any, shape: Shape, steps: np.ndarray | None) -> np.ndarray | None:
+        """For a subclass that knows its targets: their array, checked against an output of this shape and length."""
+        return None
+
     def _check_targets(
         self, name: str, y: np.ndarray, shape: Shape, dtype: np.dtype, ranks: Ranks = ALONE
     ) -> np.ndarray:

@@ -107,7 +107,7 @@ class Update:
 
     def _list_rows(self, plan: Plan, table: Parameter, gradient: np.ndarray) -> np.ndarray:
         """Where a gradient has been added up from several passes, the rows used are those that are not zero."""
-        is_sum, used = self._optimizer.accumulate > 1 or not lists_rows(plan), self._store.used_rows(table)
+        is_sum, used = self._optimizer.accumulate > 1 or not lists_rows(plan, table), self._store.used_rows(table)
         if is_sum:
             used = plan.array(used.shape, used.dtype, resident=True)
             plan.defer(copies.fill, 1, 0.0, used[0, :1])

@@ -37,13 +37,13 @@ from jitnet.primitives.maps import Map, chain
 from jitnet.primitives.preparing import Dropout
 from jitnet.primitives.products import MatMul
 from jitnet.primitives.recurrence import NewState, carried_states
-from jitnet.primitives.sources import Read, parameters_in
+from jitnet.primitives.sources import Read, trainable_in
 from jitnet.products.matmul import by_weight
 
 
 def trainable_behind(nodes: Iterable[Node]) -> list[Parameter]:
     """Those that a gradient would reach from the nodes."""
-    return [each for each in parameters_in(in_order(list(nodes), (), differentiable_inputs)) if each.trainable]
+    return trainable_in(in_order(list(nodes), (), differentiable_inputs))
 
 
 def columns_of(parameter: Parameter) -> int:
@@ -166,7 +166,7 @@ def _for_each_sample(node: Node, dy: Node, parameters: Sequence[Parameter]) -> l
     takes_copies = isinstance(node.op, Map | Broadcast | MatMul | Take)
     result = node if takes_copies else node.op.decompose(node.inputs)
     nodes = [] if result is None else in_order([result], batched)
-    reads = {each: each.op.parameter for each in nodes if isinstance(each.op, Read) and each.op.parameter in parameters}
+    reads = {each: each.op.parameter for each in nodes if set(trainable_in([each])) & set(parameters)}
     copies = {each: Broadcast()(with_ones(Read(each)(), 0), Span(each.stored_shape)(node)) for each in parameters}
     shared = [each for each in nodes if not each.has_batch]
     lifted = lift(shared, {each: copies[parameter] for each, parameter in reads.items()}, node, axis=0)

@@ -44,6 +44,8 @@ def online_graph(net: Network, objective: Objective, has_steps: bool) -> tuple[L
     graph = objective.graph_for(tuple(forms), has_steps)
     graph.timeline.require_separate_samples("Learning online")
     if has_steps:
+        if graph.timeline.state_size != timeline.state_size:
+            raise ArgumentError("Online, a loss function cannot carry a state of its own. Put the loop in the network.")
         graph.timeline.require(TimeUse.PAST, "Learning online", "Let the loss give a value for each step.")
     return graph, tuple(forms)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet.compiler.compilation import Compilation
-from jitnet.compiler.padding import padded_to
+from jitnet.compiler.padding import Steps, padded_to
 from jitnet.core.ranks import Ranks
 from jitnet.data.sequences import Spans, is_data, steps_in
 from jitnet.engine.operands import HERE
@@ -44,7 +44,7 @@ class Pipeline:
     """
 
     def __init__(
-        self, store: ParameterStore, capacity: int, steps: int | None, objective: Objective, like: Samples,
+        self, store: ParameterStore, capacity: int, steps: Steps, objective: Objective, like: Samples,
         ranks: Ranks, *, learns: bool, keeps: bool, most_steps: int = _MOST_STEPS, **options: Any,
     ) -> None:  # fmt: skip
         graph, count, given = padded_to(like.graph.timeline, steps), len(like.targets), dict[int, Node]()

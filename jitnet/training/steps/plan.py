@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitnet.compiler.padding import Steps
+from jitnet.compiler.watching import Culprit
 from jitnet.core.ranks import ALONE, Ranks
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
@@ -25,6 +27,7 @@ class Burst(NamedTuple):
     totals: list[np.ndarray]
     divisors: list[np.ndarray]
     diverged: bool  # at the step after these
+    culprit: Culprit | None = None  # of that
 
     def last_loss(self, loss_weights: Sequence[float]) -> float:
         parts = zip(loss_weights, self.totals, self.divisors, strict=True)
@@ -44,7 +47,7 @@ class StepPlan:
         optimizer: Optimizer | None,
         like: Samples,
         capacity: int,
-        steps: int | None,
+        steps: Steps,
         ranks: Ranks,
         *,
         carries: bool = False,
@@ -79,7 +82,9 @@ class StepPlan:
         self._plan.run_deferred()
 
     def _add_update(self, steps: int, *, has_checked: bool = False) -> None:
-        self.update = Update(self._plan, self._optimizer, self._net, steps, has_checked) if self._optimizer else None
+        self.update = None
+        if self._optimizer and not self._plan.watch:  # which only looks for the cause of a failed step
+            self.update = Update(self._plan, self._optimizer, self._net, steps, has_checked)
 
     def _weigh(self, divisors: Sequence[np.ndarray], steps: int, counted: Sequence[bool] | None = None) -> None:
         """Scale each output's gradient for the next steps: by zero if it is not `counted`."""

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.core.errors import ArgumentError, DivergenceError
+from jitnet.compiler.padding import Steps
+from jitnet.compiler.watching import Culprit
+from jitnet.core.errors import ArgumentError
 from jitnet.core.ranks import Ranks
-from jitnet.engine.plan_cache import PlanCache, steps_for
+from jitnet.engine.plan_cache import PlanCache
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
 from jitnet.training.custom_statistics import custom_statistics, undo_for
@@ -18,6 +20,7 @@ from jitnet.training.optim.base import Optimizer
 from jitnet.training.samples import ClassWeights, Samples
 from jitnet.training.sources import Part, Source
 from jitnet.training.steps.carrying import Windowing
+from jitnet.training.steps.divergence import find_culprit
 from jitnet.training.steps.plan import Burst
 from jitnet.training.steps.whole import Stepper
 from jitnet.training.steps.windows import WindowStepper
@@ -27,16 +30,13 @@ _BATCHES_AHEAD = 64
 _SPARE_BYTES = 256 << 20  # for plans: batches of sequences come back to each length all the time
 
 
-def divergence(what: str) -> DivergenceError:
-    advice = "Lower the learning rate, scale the inputs and targets, or give the optimizer a clip_norm."
-    return DivergenceError(f"Training diverged: {what}. {advice}")
-
-
-def _padding(part: Part, lengths: np.ndarray) -> tuple[int, int]:
-    """The length that the first batch is padded to, and how many batches in a row share it."""
-    ahead = lengths[part.samples.rows[: _BATCHES_AHEAD * part.batch]]
-    padded = np.minimum(steps_for(np.maximum.reduceat(ahead, np.arange(0, len(ahead), part.batch))), part.longest)
-    return int(padded[0]), int(np.argmax(np.r_[padded != padded[0], True]))
+def _padding(part: Part) -> tuple[tuple[int, ...], int]:
+    """The lengths that the first batch's inputs are padded to, and how many batches in a row share them."""
+    samples, rows = part.samples, part.samples.rows[: _BATCHES_AHEAD * part.batch]
+    starts = np.arange(0, len(rows), part.batch)
+    longest = [np.maximum.reduceat(each.lengths[rows], starts) if each else 0 * starts for each in samples.spans]
+    padded = np.minimum(samples.graph.timeline.padded_lengths(longest), part.longest)
+    return tuple(padded[:, 0].tolist()), int(np.argmax(np.r_[(padded != padded[:, :1]).any(0), True]))
 
 
 class Runner:
@@ -58,20 +58,22 @@ class Runner:
             first, *others = (targets.weights for targets in samples.targets)
             if not all(np.array_equal(first, other) for other in others):  # type: ignore[arg-type]
                 raise ArgumentError("accumulate cannot go with sample weights that differ between the outputs.")
-        steps = None
+        steps: Steps = None
         if samples.lengths is not None and not self.windowing:
-            steps, alike = _padding(part, samples.lengths)
+            steps, alike = _padding(part)
             most_steps = min(most_steps, alike)
         elif samples.lengths is not None and self.windowing:
             windowing = self.windowing if learns else self.windowing.for_evaluation()
-            steps = min(windowing.steps, _padding(part, samples.lengths)[0])
+            steps = min(windowing.steps, max(_padding(part)[0]))
         capacity = min(part.batch, len(samples.rows)) if samples.graph.timeline.across_batch else part.capacity
 
-        def build() -> Stepper | WindowStepper:
+        def build(**options: Any) -> Stepper | WindowStepper:
             given = (self.net, self.objective, optimizer, samples, -(-capacity // self.ranks.size))
-            if self.windowing and steps:
-                return WindowStepper(*given, Windowing(steps, windowing.is_rtrl), self.ranks, keeps=bool(keeper))
-            return Stepper(*given, steps, self.ranks, keeps=bool(keeper))
+            if isinstance(steps, int):
+                return WindowStepper(
+                    *given, Windowing(steps, windowing.is_rtrl), self.ranks, keeps=bool(keeper), **options
+                )
+            return Stepper(*given, steps, self.ranks, keeps=bool(keeper), **options)
 
         key = (
             optimizer._plan_key() if optimizer else internals_of(self.net).plans.key(),
@@ -91,11 +93,26 @@ class Runner:
             blame_targets(samples.given, samples.rows[len(burst.rows) :][: part.batch])
         elif samples.given and not learns and not np.isfinite(burst.totals).all():
             blame_targets(samples.given, burst.rows)
+        if burst.diverged and learns and self.ranks.size == 1:
+            failed = samples.at(samples.rows[len(burst.rows) :][: part.batch])
+            burst = burst._replace(culprit=self._replay(build(watches=True), failed, part.batch))
         if tally:
             tally.add(burst)
         if tally and own:
             tally.add_summaries(own, self.ranks)
         return burst
+
+    def _replay(self, stepper: Stepper | WindowStepper, samples: Samples, batch: int) -> Culprit | None:
+        """Take a failed step again with checks. It has no update, and what else it changes is put back."""
+        internals = internals_of(self.net)
+        statistics = [each for each in internals.parameters.values() if not each.learned]
+        undo, random_state = undo_for(statistics), internals.random_state
+        try:
+            stepper.burst(samples, batch, 1, None, flush=False)
+        finally:
+            undo()
+            internals.random_state = random_state
+        return find_culprit(stepper.pipeline)
 
     def evaluation_batch(self, samples: Samples) -> int:
         if samples.lengths is None:

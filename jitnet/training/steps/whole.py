@@ -13,8 +13,8 @@ from jitnet.training.steps.plan import Burst, StepPlan
 
 
 class Stepper(StepPlan):
-    def __init__(self, *given: Any, keeps: bool) -> None:
-        super().__init__(*given, keeps=keeps)
+    def __init__(self, *given: Any, **options: Any) -> None:
+        super().__init__(*given, **options)
         self._add_losses()
         self._plan.exchange(self._meet)
         self._add_update(self.pipeline.most_steps)

@@ -1,6 +1,7 @@
 """A trainer's batches, a window at a time."""
 
 import time
+from typing import Any
 
 import numpy as np
 
@@ -24,14 +25,14 @@ class WindowStepper(WindowPlan):
 
     def __init__(
         self, net: Network, objective: Objective, optimizer: Optimizer | None, like: Samples, capacity: int,
-        windowing: Windowing, ranks: Ranks, *, keeps: bool,
+        windowing: Windowing, ranks: Ranks, **options: Any,
     ) -> None:  # fmt: skip
         self._gathered = (
             internals_of(net).store.device.zeros(internals_of(net).flat.size, net.dtype, resident=True)
             if optimizer
             else None
         )
-        super().__init__(net, objective, optimizer, like, capacity, windowing, ranks, self._gathered, keeps=keeps)
+        super().__init__(net, objective, optimizer, like, capacity, windowing, ranks, self._gathered, **options)
         self._steps, self._is_timed = windowing.steps, [targets.spans is not None for targets in like.targets]
 
     def burst(self, samples: Samples, batch: int, most_steps: int, keeper: Keeper | None, *, flush: bool) -> Burst:

@@ -12,7 +12,7 @@ from torch import Tensor, fx
 from torch._subclasses import FakeTensor, FakeTensorMode
 
 from jitnet.core.errors import ConversionError
-from jitnet.interop.pytorch import arithmetic, layers, shapes, windows  # noqa: F401  (they register their handlers)
+from jitnet.interop.pytorch import arithmetic, layers, segments, shapes, windows  # noqa: F401  (they register handlers)
 from jitnet.interop.pytorch import recurrent as cells  # noqa: F401
 from jitnet.interop.pytorch.backend.batching import RESHAPES, Batching, Layout, is_elementwise
 from jitnet.interop.pytorch.backend.nodes import (
