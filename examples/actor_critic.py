@@ -35,7 +35,7 @@ def steps_balanced():
     return total
 
 
-actor = jn.Sequential([jn.Dense(32, activation="tanh"), jn.Dense(1, activation="tanh")], 4, seed=2)
+actor = jn.Sequential([jn.Dense(32, activation="tanh"), jn.Dense(1, activation="tanh")], 4, seed=1)
 critic = jn.Sequential([jn.Dense(64, activation="silu"), jn.Dense(64, activation="silu"), jn.Dense(1)], 5, seed=1)
 slow_actor, slow_critic = actor.copy(), critic.copy()
 

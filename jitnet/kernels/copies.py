@@ -141,6 +141,16 @@ def take_samples(here: Here, source: ndarray, order: ndarray, batch: ndarray) ->
             batch[sample, i] = source.flat[first + i]
 
 
+@kernel
+def take_samples_in_blocks(here: Here, source: ndarray, order: ndarray, batch: ndarray) -> None:
+    """The same for a few large samples. An item is a block of each one's values."""
+    first, last = here.start * SUM_BLOCK, min(here.stop * SUM_BLOCK, batch.shape[1])
+    for sample in range(len(batch)):
+        start, row = order[here.step * here.batch + sample] * source.shape[1] + first, batch[sample, first:last]
+        for i in range(len(row)):
+            row[i] = source.flat[start + i]
+
+
 @portable_kernel
 def keep_samples(here: Here, batch: ndarray, kept: ndarray) -> None:
     """Put this step's batch after those of the earlier steps."""

@@ -22,6 +22,7 @@ _LARGER_BLOCKS = 4  # than other shards, since each block of dW packs dY again
 _SMALL_WEIGHT_BYTES = 96 * 1024
 _LARGE_BORROWED_BYTES = 512 * 1024
 _FEW_ROWS = 24
+_STREAMED_VALUES, _LONG_ROW, _STREAMS = 1 << 20, 256, 32
 
 
 def panels_in_cache(tile: Tile, depth: int) -> int:
@@ -67,7 +68,10 @@ class Tiled(Product):
     def weight_gradient(self, x: Tensor, dy: Tensor, into: Parameter) -> None:
         """Small gradients are summed by each shard while its samples are in cache; large ones are cut into blocks."""
         plan, depth, tile = self.plan, len(self.matrix), self.tile()
-        pack_rows = equal_parts(self.samples * self.rows, 256)
+        # With one panel, each cell of X is used once, so fetching it is all the cost. The processor foresees the
+        # reads along a few long rows, but not down many.
+        streams_x = self.filters <= self.panel_width and x.size > _STREAMED_VALUES and depth > _LONG_ROW
+        pack_rows = equal_parts(self.samples * self.rows, _STREAMS if streams_x else 256)
         tables = self.tables(tile)
         tables = tables._replace(row_block=round_up(_GRADIENT_ROWS, tile.row_multiple), depth_block=pack_rows)
         # Blocks read the whole batch again from a far cache, so with many rows even a large copy is cheaper.

@@ -25,6 +25,7 @@ from jitnet.primitives.loops.body import (
 from jitnet.primitives.maps import Activate, Map, StopGradient
 from jitnet.primitives.products import Outer
 
+_FEW_ROWS = 4
 FLOATS_PER_INTEGER = 3  # that hold an int64 exactly, in the state that passes from one replay to the next
 
 
@@ -135,8 +136,7 @@ class _BackwardLoop:
         shared = {x: terms[x] for x in targets if not x.has_batch}
         tails = in_order([term for own in shared.values() for term in own], self._outside, _until_totals)
         totals = list(filter(is_total, tails))
-        # One product over all the steps is faster than a small one in each.
-        products = [node for node in totals if isinstance(node.op, Outer) and not forward.op.has_gaps]
+        products = [] if forward.op.has_gaps else list(filter(_is_thin_product, totals))
         factors = [x for node in products for x in node.inputs if x not in self._slices]
 
         outputs = [*stacked.values(), *(x for x in factors if x not in self._own)]
@@ -200,6 +200,11 @@ class _BackwardLoop:
         if node in self._slices:
             return self._slices[node]
         return result_of(self._forward if node in self._own else self._backward, Kind.STEPS, node)
+
+
+def _is_thin_product(node: Node) -> bool:
+    """Whether a weight's gradient has so few rows in a step that it pays to store them all for one product."""
+    return isinstance(node.op, Outer) and known_size(node.inputs[0].dims[:-1]) <= _FEW_ROWS
 
 
 def _until_totals(node: Node) -> Sequence[Node]:

@@ -18,6 +18,8 @@ from jitnet.kernels.steps import take_steps
 from jitnet.primitives.losses import weighted
 from jitnet.training.losses.targets import Targets
 
+_WORK_PER_VALUE = 8  # the multiply-adds that take as long as copying it
+
 
 class Feed:
     """Fills a tensor at each step from a matrix of the caller's, like the given one.
@@ -33,7 +35,11 @@ class Feed:
     def _fill(self) -> Tensor:
         plan = self._plan
         tensor = plan.tensor(self._node.shape, storage_of(self._node.dtype, plan.dtype))
-        if self.lengths is None:
+        work = _WORK_PER_VALUE * plan.capacity * tensor.size
+        if self.lengths is None and plan.lacks_samples_for(work):
+            blocks = -(-tensor.size // copies.SUM_BLOCK)
+            plan.across(copies.take_samples_in_blocks, blocks, HERE, self.source, self._picks, tensor, work=work)
+        elif self.lengths is None:
             plan.each(copies.take_samples, HERE, self.source, self._picks, tensor)
         else:
             plan.each(take_steps, HERE, self.source, self._picks, tensor, self.lengths)
