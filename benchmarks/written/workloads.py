@@ -57,7 +57,7 @@ class Written(Workload):
                 walk = rng.integers(4, size=(shape[0], shape[1] + 1)).cumsum(1) % self.options[0]
                 return np.ascontiguousarray(walk[:, :-1]), np.ascontiguousarray(walk[:, 1:])
             case "GraphNetwork":  # bags of words
-                return np.float32(rng.random(shape) < 0.013), rng.integers(CLASSES, size=shape[:2])
+                return (rng.random(shape) < 0.013).astype(np.float32), rng.integers(CLASSES, size=shape[:2])
             case "Sparse":
                 return rng.integers(self.options[0], size=shape), rng.integers(CLASSES, size=shape[0])
         return super().data()

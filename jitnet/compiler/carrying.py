@@ -50,7 +50,7 @@ def with_carried_states(outputs: Sequence[Node], *, for_rtrl: bool) -> tuple[lis
             values.update(own)
             carried.append(state)
             return node
-        before = placeholder(op.state_shape[1:])
+        before = placeholder((op.carried_size,))
         loop = op(*_first_states(op, inputs, before), *inputs[len(op.body.states) :])
         carried.append(
             Carried(before, _packed([result_of(loop, Kind.LAST, x) for x in op.body.states], before, inputs[-2], op))
@@ -64,7 +64,7 @@ def _one_step(
     op: Loop, inputs: Sequence[Node], results: Sequence[Node], feeds_a_layer: set[Node]
 ) -> tuple[Carried, dict[Node, Node]]:
     """RTRL knows how a later layer depends on this one only through the state, so the ys that it reads join that."""
-    body, lengths, size = op.body, inputs[-2], op.state_shape[1]
+    body, lengths, size = op.body, inputs[-2], op.carried_size
     stacked = {each: each.op.name.value for each in results if each.op.name.kind is Kind.STEPS}
     joining = [y for each, y in stacked.items() if each in feeds_a_layer and y.dtype is DType.FLOAT]
     joining = [y for y in dict.fromkeys(joining) if y not in body.updates]
@@ -86,7 +86,7 @@ def _one_step(
 
 
 def _first_states(op: Loop, inputs: Sequence[Node], before: Node) -> list[Node]:
-    has_begun = before[:, op.state_shape[1] - 1]
+    has_begun = before[:, op.carried_size - 1]
     return [
         only_if(has_begun, old, first) for old, first in zip(_unpacked(before, op.body.states), inputs, strict=False)
     ]
@@ -104,7 +104,7 @@ def _packed(states: Sequence[Node], before: Node, lengths: Node, op: Loop) -> No
             parts += [Cast(DType.FLOAT)(digit) for digit in (*(each % _DIGIT for each in low), high)]
         else:
             parts.append(x)
-    has_begun = (before[:, op.state_shape[1] - 1] + Cast(DType.FLOAT)(lengths)) > 0
+    has_begun = (before[:, op.carried_size - 1] + Cast(DType.FLOAT)(lengths)) > 0
     return ops.concatenate([*parts, with_ones(has_begun, 1) * 1.0], 1)
 
 

@@ -18,7 +18,7 @@ from jitnet.formulas import math as own_math
 from jitnet.kernels import emit
 from jitnet.kernels.emit import I32
 
-_TYPES = {np.float32: ir.FloatType(), np.float64: ir.DoubleType(), np.int32: I32}
+_TYPES: dict[Any, ir.Type] = {np.float32: ir.FloatType(), np.float64: ir.DoubleType(), np.int32: I32}
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}
 _ON_BITS = {"and": "and_", "or": "or_", "lshift": "shl", "rshift": "ashr"}
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
@@ -74,7 +74,7 @@ for _name in _ARITHMETIC:
 class _Conversion:
     """Stands in for one of NumPy's scalar types."""
 
-    def __init__(self, kind: type) -> None:
+    def __init__(self, kind: Any) -> None:
         self.kind = kind
 
     def __call__(self, x: Lanes) -> Lanes:

@@ -43,7 +43,8 @@ class CheckedIndices(KeepsType):
         lengths = padding.broadcast_lengths(1)
         indices = indices + (indices < 0) * lengths if self.from_end else indices
         message = self.message.partition("{range}")[0] + "within each sample's own length."
-        return CheckedIndices(self.axis, False, message)(np.where(indices < lengths, indices, -1), inputs[1])
+        # An index beyond the length becomes -1, which the check refuses.
+        return CheckedIndices(self.axis, False, message)((indices + 1) * (indices < lengths) - 1, inputs[1])
 
     def lower(self, at: Site) -> Any:
         plan, limit, found = at.plan, at.shapes[1][self.axis], at.plan.array(1)

@@ -113,7 +113,7 @@ class CellRecurrence(Recurrence):
         loop = at.outputs[SAVED] = _CellLoop(self, at, by_weight, *self.first_state(at), at.lengths(_LENGTHS))
         return loop.sequence if self.returns_sequence else loop.state[0]
 
-    def decompose(self, inputs: Sequence[Node]) -> Node:
+    def decompose(self, inputs: Sequence[Node]) -> Node | None:
         """The general loop, which is slower but has derivatives of every order, and can be within another loop."""
         x, weight_ih, weight_hh, bias_ih, bias_hh = inputs[:_LENGTHS]
         states, sums = [placeholder((self.units,)) for _ in range(self.parts)], placeholder(bias_ih.dims)
@@ -147,7 +147,8 @@ class StatefulCellRecurrence(CellRecurrence):
     It gives every step's output. `last_state` gives the parts of the last state.
     """
 
-    decompose = Primitive.decompose
+    def decompose(self, inputs: Sequence[Node]) -> None:
+        return None
 
     def last_state(self, y: Node) -> list[Node]:
         return [Output(name)(y, first) for name, first in zip("hc", y.inputs[_LENGTHS:], strict=False)]

@@ -69,10 +69,14 @@ class Loop(Primitive):
         return range(len(self.body.states), len(self.body.states) + len(self.body.slices))
 
     @property
-    def state_shape(self) -> tuple[int, int] | None:
-        """The last value says whether the sequence has begun, since the first state need not be zero."""
+    def carried_size(self) -> int:
+        """Of the state as floats. The last one says whether the sequence has begun, and so whether to use the rest."""
         sizes = (known_size(x.dims) * (FLOATS_PER_INTEGER if x.dtype is DType.INT64 else 1) for x in self.body.states)
-        return (1, sum(sizes) + 1) if self.follows_input else None
+        return sum(sizes) + 1
+
+    @property
+    def state_shape(self) -> tuple[int, int] | None:
+        return (1, self.carried_size) if self.follows_input else None
 
     def stepped_inputs(self, inputs: Sequence[Node]) -> Sequence[Node]:
         return [*(inputs[place] for place in self.sequence_places), inputs[-1]]

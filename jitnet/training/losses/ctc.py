@@ -79,7 +79,7 @@ class CTC(FunctionLoss):
         return (ops.where(total < _NEVER / 2, np.inf, -total) / ops.maximum(counts, 1))[:, 0]
 
     def _sample_targets(self, name: str, y: Any, shape: Shape, steps: np.ndarray | None) -> np.ndarray:
-        if not np.iterable(y) or not all(np.ndim(each) == 1 for each in y):
+        if np.isscalar(y) or not all(np.ndim(each) == 1 for each in y):
             raise DataError(f"{name} must have a list of class indices for each sample.")
         padded = np.full((len(y), round_up(max([1, *map(len, y)]), _LABELS_AT_A_TIME)), -1)
         for index, given in enumerate(y):

@@ -150,7 +150,7 @@ class LayerStep:
                     sensitivities.one_hot, node.op.learning(self._plan, self._compilation.tensor(x)), factor
                 )
                 return [(parameters[0], dy, factor)]
-        found = []
+        found: list[tuple[Parameter, Node, Tensor | None]] = []
         for parameter, gradient in zip(parameters, _for_each_sample(node, dy, parameters), strict=True):
             columns = columns_of(parameter)
             if gradient is not None and parameter.size > columns:
