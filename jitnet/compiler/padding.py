@@ -7,6 +7,7 @@ import functools
 import math
 import operator
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from jitnet import ops
@@ -16,6 +17,7 @@ from jitnet.ir.operators import expanding
 from jitnet.ir.primitive import Cast, read_inputs
 from jitnet.ir.rewriting import rebuilt
 from jitnet.primitives.arrangement import ZeroPadding, with_ones
+from jitnet.primitives.loops.body import LoopResult, cut_out, result_of
 
 Steps = int | tuple[int, ...] | None  # what the inputs are padded to: all alike, or each to its own length
 
@@ -54,17 +56,24 @@ class PaddedGraph:
     """
 
     def __init__(self, timeline: Timeline, steps: Steps) -> None:
-        self.timeline = timeline = timeline.for_padding
-        self._times = timeline.time_axes
-        sequences = [x for x in timeline.inputs if x in self._times]
+        sequences = [x for x in timeline.inputs if x in timeline.time_axes]
         each_steps = steps if isinstance(steps, tuple) else [steps] * len(timeline.inputs)
-        self.new = {
+        inputs = {
             x: placeholder((own, *x.shape[1:]), x.dtype) if own and x in sequences else x
             for x, own in zip(timeline.inputs, each_steps, strict=True)
         }
-        self.lengths_of = {x: placeholder((), DType.INT64) for x in sequences}
-        self._is_finite = {new: bool(steps) or x not in sequences for x, new in self.new.items()}
-        rebuilt(timeline.outputs, self._without_padding, self.new)
+        self._rebuild(timeline, inputs, {x: placeholder((), DType.INT64) for x in sequences}, has_zeros=bool(steps))
+
+    def _rebuild(
+        self, timeline: Timeline, inputs: dict[Node, Node], lengths: dict[Node, Node], *, has_zeros: bool
+    ) -> None:
+        self.timeline, self.new, self.lengths_of = timeline.for_padding, inputs, lengths
+        self._times = self.timeline.time_axes
+        self._is_finite = {new: has_zeros or x not in lengths for x, new in inputs.items()}
+        self._step_values: dict[
+            Node, dict[Node, Node]
+        ] = {}  # for each new loop, the new node for those of the old body
+        rebuilt(self.timeline.outputs, self._without_padding, self.new)
 
     def _without_padding(self, node: Node, inputs: Sequence[Node]) -> Node:
         self._operands = node.inputs
@@ -73,7 +82,30 @@ class PaddedGraph:
             lengths = self.lengths_of[self.timeline.in_step(node)[0][0]]
             keeps_length = all(self.timeline.steps_after(node, steps) == steps for steps in (1, LONG))
             self.lengths_of[node] = lengths if keeps_length else self.timeline.steps_after(node, lengths)
+        if node in self.timeline.steps_of:
+            return self._with_masks_in_step(node, inputs)
+        if isinstance(node.op, LoopResult) and inputs[0] in self._step_values:
+            return result_of(inputs[0], node.op.name.kind, self._step_values[inputs[0]][node.op.name.value])
         return node.op.without_padding(inputs, self) if timed else node.op(*inputs)
+
+    def _with_masks_in_step(self, loop: Node, inputs: Sequence[Node]) -> Node:
+        """A new loop, whose body has been through this pass too."""
+        op, (timeline, variables, places) = loop.op, self.timeline.steps_of[loop]
+        states = {Node(None, (), x.dims, x.dtype): x for x in inputs[: len(op.body.states)]}
+        slices = {variables[place]: self.finite(place) for place in op.sequence_places}
+        given = dict(zip(variables, [*states, *slices, *inputs[len(states) + len(slices) :]], strict=False))
+        lengths = {variables[place]: self.lengths(place) for place in places}
+        step = _PaddedStep(timeline, given, lengths)
+        roots = [step.new[root] for root in step.timeline.outputs[: len(op.body.roots)]]
+        outputs, condition = (
+            roots[len(states) :][: len(op.body.outputs)],
+            None if op.body.condition is None else roots[-1],
+        )
+        body, operands = cut_out(states, roots[: len(states)], slices, outputs, {}, condition, is_closed=True)
+        own_lengths = [self.lengths_of[loop]] if loop in self._times else []
+        new = replace(op, body=body, has_lengths=bool(own_lengths))(*operands, *own_lengths, inputs[-1])
+        self._step_values[new] = dict(zip((*op.body.outputs, *op.body.states), (*outputs, *states), strict=True))
+        return new
 
     def masked_value(self, node: Node, fill: float = 0.0) -> Node:
         """The new node for one of the timeline's, with `fill` in its padding."""
@@ -114,6 +146,13 @@ class PaddedGraph:
 
     def finite(self, operand: int) -> Node:
         return self.finite_value(self._operands[operand])
+
+
+class _PaddedStep(PaddedGraph):
+    """A loop's body, whose inputs and their lengths are nodes of the graph around it."""
+
+    def __init__(self, timeline: Timeline, inputs: dict[Node, Node], lengths: dict[Node, Node]) -> None:
+        self._rebuild(timeline, inputs, lengths, has_zeros=False)
 
 
 def _as_type(fill: float, dtype: DType) -> float:

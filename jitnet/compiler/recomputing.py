@@ -60,7 +60,7 @@ def _in_pieces(loop: Node, results: Sequence[Node]) -> list[Node]:
         *states, *slices, *constants, length, Span((size,))(length)
     )
     updates = [result_of(inner, Kind.LAST, x) for x in op.body.states]
-    of_inner = [each.op(inner) for each in results]
+    of_inner = [result_of(inner, *each.op.name) for each in results]
     body, operands = cut_out(states, updates, slices | {length: left}, of_inner, {})
     outer, found = Loop(body, op.reverse)(*operands, like), []
     for each in of_inner:

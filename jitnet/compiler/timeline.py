@@ -3,18 +3,22 @@
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitnet.core.errors import ArgumentError, ShapeError
 from jitnet.engine.plan_cache import steps_for
+from jitnet.formulas import arithmetic
 from jitnet.ir.nodes import Node, in_order
 from jitnet.ir.primitive import TimeUse, by_rows, looks_across_batch, read_inputs
 from jitnet.ir.rewriting import rebuilt
 from jitnet.ir.sizes import BATCH, known_size
-from jitnet.primitives.attention import Attention
+from jitnet.primitives.attention import Attention, Remembered
+from jitnet.primitives.loops.body import LoopResult, StandIn
 from jitnet.primitives.loops.building import require_no_variables
+from jitnet.primitives.loops.loop import Loop
+from jitnet.primitives.maps import Map
 
 TIME = frozenset({1})  # the axes of a plain sequence that are time
 _REASONS = {
@@ -28,6 +32,14 @@ LONG = 1 << 16  # a length with which to probe how a primitive changes lengths
 
 def state_shapes(nodes: Iterable[Node]) -> dict[Node, tuple[int, int]]:
     return {node: shape for node in nodes if node.op and (shape := node.op.state_shape)}
+
+
+class StepWithSequences(NamedTuple):
+    """A copy of a loop's body on these variables. Its outputs begin with the body's roots."""
+
+    timeline: "Timeline"
+    variables: list[Node]
+    places: list[int]  # of the variables that are sequences, which are the timeline's inputs
 
 
 class Timeline:
@@ -54,6 +66,7 @@ class Timeline:
         self.time_axes = dict.fromkeys(timed, TIME)
         self.uses: dict[Node, TimeUse] = {}  # of the nodes that take sequences
         self._resizing: set[Node] = set()
+        self.steps_of: dict[Node, StepWithSequences] = {}  # for the loops whose state or constants are sequences
         for node in self.nodes:
             if any(source in self.time_axes for source in node.inputs):
                 self.uses[node], axes = self._follow(node)
@@ -74,7 +87,7 @@ class Timeline:
         """For what the axes do not tell, since it depends on whose values are read."""
         read = in_order(self.outputs, (), read_inputs)
         summaries: set[Node] = set()  # the values without time that depend on a sequence, such as a last state
-        for node in read:
+        for node in (node for node in read if not isinstance(node.op, Remembered)):  # which holds only past steps
             if node not in self.time_axes and any(x in self.time_axes or x in summaries for x in read_inputs(node)):
                 summaries.add(node)
             elif node in self.uses and not summaries.isdisjoint(read_inputs(node)):
@@ -103,11 +116,35 @@ class Timeline:
         meeting = {source for axis in following.values() for source in axis.sources} - timed
         mixed = timed & node.op.mixed(*dims)
         use = node.op.over_time(mixed) if mixed else TimeUse.OWN_STEP
+        if isinstance(node.op, Loop) and use is TimeUse.FIXED_LENGTH:
+            use = self._follow_step(node)
         if mixed and node.op.output_steps(LONG) != LONG:
             self._resizing.add(node)
         is_lost = following and (by_rows(node) is None or (node in self._resizing and timed != {(0, 1)}))
         is_fixed = is_lost or any(dims[operand][axis] > 1 for operand, axis in meeting)
         return TimeUse.FIXED_LENGTH if is_fixed else use, frozenset(following)
+
+    def _follow_step(self, loop: Node) -> TimeUse:
+        """For a loop whose step works on whole sequences, as a decoder does that attends to its input."""
+        op, body = loop.op, loop.op.body
+        timed = {place: self.time_axes[x] for place, x in enumerate(loop.inputs) if x in self.time_axes}
+        if not body.is_closed or set(timed.values()) != {TIME}:
+            return TimeUse.FIXED_LENGTH
+        variables = [Node(None, (), x.dims, x.dtype) for x in body.variables]
+        places = [place for place in timed if place < len(variables) and place not in op.sequence_places]
+        roots = body.applied(body.roots, variables, StandIn(loop))
+        # The sum of a state and its update makes them meet, so that they must be equally long.
+        sums = [Map(arithmetic.add)(variables[place], roots[place]) for place in places if place < len(body.states)]
+        step = Timeline([variables[place] for place in places], [*roots, *sums], [variables[place] for place in places])
+        self.steps_of[loop] = StepWithSequences(step, variables, places)
+        named = {
+            each.op.name.value for each in self.nodes if isinstance(each.op, LoopResult) and each.inputs[0] is loop
+        }
+        has_time = {root for root, copy in zip(body.roots, roots, strict=True) if copy in step.time_axes}
+        is_plain = named <= {*body.states, *(y for y in body.outputs if y not in has_time)}
+        if not is_plain or not step._resizing.isdisjoint(step.time_axes):
+            return TimeUse.FIXED_LENGTH
+        return max(TimeUse.ALL_STEPS, *step.uses.values())
 
     def steps_after(self, node: Node, steps: Any) -> Any:
         """A node's length, or an array of them, for that of its inputs. None if it is no sequence."""
@@ -116,7 +153,12 @@ class Timeline:
     def in_step(self, node: Node) -> list[list[Node]]:
         """Groups of its inputs whose sequences must be equally long. Its own length follows from the first group's."""
         timed = {place: self.time_axes[x] for place, x in enumerate(node.inputs) if x in self.time_axes}
-        return [[node.inputs[place] for place in group] for group in node.op.in_step(timed)] if timed else []
+        groups = node.op.in_step(timed) if timed else []
+        if node in self.steps_of:
+            step, _, places = self.steps_of[node]
+            within = [[places[index] for index in group] for group in step._companions]
+            groups = list(filter(None, [[place for place in timed if place not in places], *within]))
+        return [[node.inputs[place] for place in group] for group in groups]
 
     @functools.cached_property
     def _companions(self) -> list[list[int]]:

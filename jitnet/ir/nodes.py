@@ -11,7 +11,7 @@ from jitnet.core.errors import ArgumentTypeError
 from jitnet.ir.operators import Operators
 from jitnet.ir.sizes import BATCH, OPEN, Dims, describe, follows_batch, is_known, shown
 
-next_serial = itertools.count().__next__
+_SERIALS = itertools.count()
 
 
 class DType(enum.IntEnum):
@@ -45,7 +45,6 @@ class Node(Operators):
         dims: The sizes of all axes, including the batch.
         shape: The shape of one sample, with None for a sequence's length. Without a batch, it has all the axes.
         origin: The layer or the call that a primitive came from, for messages and profiles.
-        serial: Counts the nodes as they are made, which tells a loop the calls of its own step function.
     """
 
     __match_args__ = ("op", "inputs")
@@ -54,7 +53,7 @@ class Node(Operators):
         self, op: Any, inputs: Sequence["Node"], dims: Dims, dtype: DType = DType.FLOAT, origin: str | None = None
     ) -> None:
         self.op: Any = op
-        self.inputs, self.dtype, self.origin, self.serial = tuple(inputs), dtype, origin, next_serial()
+        self.inputs, self.dtype, self.origin, self._serial = tuple(inputs), dtype, origin, next(_SERIALS)
         self.dims: Dims = tuple(size if is_known(size) or follows_batch(size) else OPEN for size in dims)
         self.shape: Shape = tuple(map(shown, self.dims[1:] if self.has_batch else self.dims))
 
@@ -86,6 +85,12 @@ class Node(Operators):
     def __repr__(self) -> str:
         size = f"shape {self.shape}" if self.has_batch else f"shape {describe(self.dims)} in all"
         return f"<output of {self.op or 'Input'}, {size}>"
+
+
+def made_from_now_on() -> Callable[[Node], bool]:
+    """A test for the nodes that are yet to be made, by which a loop knows the calls of its own step function."""
+    first = next(_SERIALS)
+    return lambda node: node._serial > first
 
 
 def dims_of(shape: Sequence[int | None]) -> Dims:

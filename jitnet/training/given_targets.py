@@ -29,10 +29,10 @@ def check_given(
 ) -> list[Given]:
     """For the loss numbered `index`, which takes those `outputs`. NaN is left for the function to mask."""
     if y is None:
-        if loss.needs_targets:
+        if loss._needs_targets:
             raise ArgumentTypeError(f"{name} is missing, and the loss function {loss!r} takes targets.")
         return []
-    if not loss.takes_targets:
+    if not loss._takes_targets:
         raise ArgumentTypeError(f"The loss function {loss!r} takes only the outputs, so leave {name} out.")
     timed = [output for output in outputs if inputs.output_spans[output]]
     first = next(iter(outputs))

@@ -44,7 +44,7 @@ class LossGraph:
             if isinstance(loss, FunctionLoss):
                 targets = [_target(place, form, outputs) for place, form in enumerate(forms) if form.loss == index]
                 own = outputs if len(losses) == 1 else [outputs[index]]
-                terms[index] = _with_others_fixed(net, loss.terms(own, targets, is_padded=is_padded))
+                terms[index] = _with_others_fixed(net, loss._terms_of_outputs(own, targets, is_padded=is_padded))
                 _require_own(net, loss, terms[index], own)
         nodes = in_order([*inputs, *outputs, *terms.values()])
         new: dict[Node, Node] = {}

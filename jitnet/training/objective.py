@@ -48,7 +48,7 @@ class Objective:
 
         self.losses = [as_loss(each) for each in for_each("loss", loss, is_list)]
         self.has_functions = any(isinstance(each, FunctionLoss) for each in self.losses)
-        self.needs_targets = any(getattr(each, "needs_targets", True) for each in self.losses)
+        self.needs_targets = any(getattr(each, "_needs_targets", True) for each in self.losses)
         weights = for_each("loss_weights", 1.0 if loss_weights is None else loss_weights, np.ndim(loss_weights) > 0)
         self.loss_weights = [checks.number("Each of loss_weights", each, minimum=0) for each in weights]
         is_nested = isinstance(metrics, list | tuple) and any(isinstance(each, list | tuple) for each in metrics)

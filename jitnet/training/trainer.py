@@ -148,9 +148,7 @@ class Trainer:
 
     @property
     def loss(self) -> Any:
-        return one_or_list(
-            [each.function if isinstance(each, FunctionLoss) else each for each in self._objective.losses]
-        )
+        return one_or_list([each._function if type(each) is FunctionLoss else each for each in self._objective.losses])
 
     @_ending_together
     def step(self, x: Any, y: Any = None, sample_weight: Any = None, *, lengths: Any = None) -> float:

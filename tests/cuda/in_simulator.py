@@ -108,7 +108,7 @@ def test_a_burst_of_steps_is_one_replay_and_halts_before_a_bad_update(monkeypatc
     expected.fit(x[:3], x[:3], batch_size=1, progress=False)
     with pytest.raises(jn.DivergenceError, match="step 4"):
         trainer.fit(x, [1, 1, 1, 1e30, 1, 1], batch_size=1, shuffle=False, progress=False)
-    assert len(replays) == 1
+    assert len(replays) == 2  # the second looks for the cause
     assert_same_state(net.state_dict(), expected.net.state_dict(), 1e-6)
 
 

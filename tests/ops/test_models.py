@@ -90,7 +90,7 @@ def test_numpys_functions_lead_to_ops():
         (lambda x: ops.mean(x), "An output needs the batch as its first axis"),
         (lambda x: jn.Dense(2)(x.T), r"Dense\(2\) at test_models.py:\d+ cannot take \(3, batch\)"),
         (lambda x: ops.grad(x * 2, x[:, 0]), "y is not computed from x"),
-        (lambda x: ops.grad(jn.GRU(1, name="loop")(x[..., None]), x), r"cannot go through layer 'loop' \(GRU\)"),
+        (lambda x: ops.grad(jn.LRU(1, name="loop")(x[..., None]), x), r"cannot go through layer 'loop' \(LRU\)"),
         (lambda x: x + "one", "expected a node"),
     ],
 )

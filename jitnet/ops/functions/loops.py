@@ -10,7 +10,7 @@ import numpy as np
 
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, JitnetError, ShapeError
-from jitnet.ir.nodes import DType, Node, in_order, next_serial
+from jitnet.ir.nodes import DType, Node, in_order, made_from_now_on
 from jitnet.ir.primitive import Cast, stored_as
 from jitnet.ir.sizes import describe, follows_batch, is_per_sample
 from jitnet.ops.calls import Operand, Operands, as_node, operation, users_line
@@ -105,7 +105,7 @@ class _Trace:
                 )
         self.states = [_loop_state(x if x.has_batch else _for_each_sample(x, batched[0])) for x in firsts]
         self.slices = [_loop_slice(x if x.has_batch else _for_each_sample(x[0], batched[0])) for x in sequences]
-        self._first_serial = next_serial()
+        self._is_own = made_from_now_on()
 
     def error(self, kind: type[Exception], message: str) -> Exception:
         return kind(f"{self._where}: {message}")
@@ -130,11 +130,11 @@ class _Trace:
 
     def _mark_own_calls(self, roots: Sequence[Node], variables: Sequence[Node]) -> list[Node]:
         """A call that the step made on values from outside belongs to the step all the same, if it may draw noise."""
-        nodes = in_order(roots, (), lambda node: node.inputs if node.serial > self._first_serial else ())
+        nodes = in_order(roots, (), lambda node: node.inputs if self._is_own(node) else ())
         inside, markers = set(variables), []
         for node in nodes:
             may_draw = node.has_batch or getattr(node.op, "function", None) in _NOISE
-            if node.serial > self._first_serial and node.inputs and may_draw and inside.isdisjoint(node.inputs):
+            if self._is_own(node) and node.inputs and may_draw and inside.isdisjoint(node.inputs):
                 markers.append(_loop_constant(node.inputs[0]))
                 node.inputs = (markers[-1], *node.inputs[1:])
                 inside.add(markers[-1])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jitnet.ir.gradients import differentiable_inputs
 from jitnet.ir.nodes import Node, in_order
-from jitnet.ir.primitive import Axis, Output, Primitive, Source, TimeUse, kept, read_inputs
+from jitnet.ir.primitive import Axis, Output, Primitive, Source, TimeUse, batch_axis, kept, read_inputs
 from jitnet.ir.rewriting import rebuilt
 from jitnet.ir.sizes import Dims, Size
 from jitnet.primitives.sources import Constant
@@ -23,6 +23,7 @@ class Body:
         constants: The variables that are the same in every step, such as weights.
         outputs: Further values that results may name.
         condition: If the loop has one, a sample stops as soon as this is false.
+        is_closed: Whether the values that it asks only for their shapes are among its nodes and variables too.
     """
 
     states: tuple[Node, ...]
@@ -31,6 +32,7 @@ class Body:
     constants: tuple[Node, ...]
     outputs: tuple[Node, ...]
     condition: Node | None = None
+    is_closed: bool = False
 
     @property
     def variables(self) -> tuple[Node, ...]:
@@ -48,7 +50,7 @@ class Body:
     def applied(self, roots: Sequence[Node], operands: Iterable[Node], like: "StandIn") -> list[Node]:
         """Copies of some of its nodes, with other nodes in the place of its variables."""
         new = dict(zip(self.variables, operands, strict=True))
-        nodes = in_order(roots, new, value_inputs)
+        nodes = [] if self.is_closed else in_order(roots, new, value_inputs)
         new |= {x: like(x) for x in {x for node in nodes for x in node.inputs}.difference(nodes, new)}
         return rebuilt(roots, Node.with_inputs, new)
 
@@ -60,7 +62,7 @@ class StandIn:
         self._batched = batched
 
     def __call__(self, node: Node) -> Node:
-        return Span(node.shape, int(node.has_batch))(self._batched)
+        return Span(node.dims[node.has_batch :], int(node.has_batch))(self._batched)
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ def cut_out(
     outputs: Sequence[Node],
     outside: Mapping[Node, Node],
     condition: Node | None = None,
+    *,
+    is_closed: bool = False,
 ) -> tuple[Body, list[Node]]:
     """The body and the loop's operands. Whatever is the same in every step is computed before the loop.
 
@@ -106,10 +110,13 @@ def cut_out(
     """
     roots, variables = [*updates, *outputs, *([] if condition is None else [condition])], {*states, *slices}
     varying = descendants(in_order(roots, variables.union(outside)), variables)
-    read = in_order(roots, (), lambda node: value_inputs(node) if node in varying and node not in variables else ())
+    inner = varying - variables
+    read = in_order(
+        roots, (), lambda node: () if node not in inner else node.inputs if is_closed else value_inputs(node)
+    )
     constants = [node for node in read if node not in varying and not isinstance(node.op, Constant)]
     used = [node for node in read if node in slices]
-    body = Body(tuple(states), tuple(updates), tuple(used), tuple(constants), tuple(outputs), condition)
+    body = Body(tuple(states), tuple(updates), tuple(used), tuple(constants), tuple(outputs), condition, is_closed)
     return body, [*states.values(), *(slices[x] for x in used), *rebuilt(constants, Node.with_inputs, dict(outside))]
 
 
@@ -129,14 +136,17 @@ class ResultName(NamedTuple):
 class LoopResult(Output):
     """Any value of a body can be a result, and a loop computes only those that are read.
 
-    So the backward pass asks the forward loop itself for the values that it needs.
+    So the backward pass asks the forward loop itself for the values that it needs. A last state has the first
+    as a further operand, for its shape.
     """
 
     name: ResultName
 
     def axes(self, *dims: Dims) -> list[Axis]:
         (kind, value), (batch, steps) = self.name, kept(dims[0])
-        sizes: Sequence[Size] = () if kind is Kind.COUNT else value.shape
+        if kind is Kind.LAST:
+            return [batch_axis(*dims), *kept(dims[1], 1)[1:]]
+        sizes: Sequence[Size] = () if kind is Kind.COUNT else value.dims[value.has_batch :]
         return [*{Kind.STEPS: [batch, steps], Kind.TOTAL: []}.get(kind, [batch]), *map(Axis, sizes)]
 
     def mixed(self, *dims: Dims) -> set[Source]:
@@ -145,9 +155,13 @@ class LoopResult(Output):
     def over_time(self, mixed: Collection[Source]) -> TimeUse:
         return TimeUse.ALL_STEPS
 
+    def in_step(self, operands: Mapping[int, Collection[int]]) -> list[list[int]]:
+        return [[each] for each in sorted(operands, reverse=True)]
+
 
 def result_of(loop: Node, kind: Kind, value: Node) -> Node:
-    return LoopResult(ResultName(kind, value), value.dtype)(loop)
+    first = [loop.inputs[loop.op.body.states.index(value)]] if kind is Kind.LAST else []
+    return LoopResult(ResultName(kind, value), value.dtype)(loop, *first)
 
 
 def is_total(node: Node) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jitnet.core.errors import ArgumentError, ShapeError
+from jitnet.core.errors import ArgumentError
 from jitnet.formulas import arithmetic
 from jitnet.ir.nodes import Node, in_order, placeholder
 from jitnet.ir.primitive import KeepsType, Output, label, looks_across_batch
@@ -63,7 +63,9 @@ def build_loop(
     roots = rebuilt(roots, Node.with_inputs, {x: x for x in (*states, *slices)} | markers)
     slices |= _products_of_slices(roots, states, slices, like)
     updates, outputs = roots[: len(updates)], roots[len(updates) : len(updates) + len(outputs)]
-    body, operands = cut_out(states, updates, slices, outputs, {}, None if condition is None else roots[-1])
+    body, operands = cut_out(
+        states, updates, slices, outputs, {}, None if condition is None else roots[-1], is_closed=True
+    )
     _require_supported(body)
     loop = Loop(body, reverse, follows_input=follows_input, has_gaps=condition is not None)
     return loop(*operands, like)
@@ -93,10 +95,15 @@ def _with_noise_as_slices(
 def _products_of_slices(
     roots: Sequence[Node], states: Mapping[Node, Node], slices: Mapping[Node, Node], like: Node
 ) -> dict[Node, Node]:
-    """Products that do not depend on the state, with their biases, each computed for all the steps at once."""
+    """Products of the slices and the weights, with their biases, each computed for all the steps at once."""
     nodes = in_order(roots, {*states, *slices})
+    of_slices = set(slices)
+    for node in (node for node in nodes if node.has_batch and node.inputs):
+        if all(x in of_slices or not x.has_batch for x in node.inputs):
+            of_slices.add(node)
     of_state = descendants(nodes, states)
-    lifted = lift([node for node in nodes if node not in of_state], slices, like, axis=1)
+    candidates = [node for node in nodes if (node in of_slices or not node.has_batch) and node not in of_state]
+    lifted = lift(candidates, slices, like, axis=1)
     products = {node: new for node, new in lifted.items() if node not in slices and node.op.multiply_adds(node)}
     sums = (node for node in lifted if node.op == Map(arithmetic.add) and node.inputs[0] in products)
     return products | {node: lifted[node] for node in sums if not node.inputs[1].has_batch}
@@ -104,11 +111,6 @@ def _products_of_slices(
 
 def _require_supported(body: Body) -> None:
     """A thread takes its samples through all the steps without meeting the other threads or Python."""
-    for node in (*body.variables, *body.nodes()):
-        if OPEN in node.dims:
-            raise ShapeError(
-                f"within a step, {node.described()} has a length of None. Only xs may have that, on axis 1."
-            )
     for node in body.nodes():
         if looks_across_batch(node) and not isinstance(node.op, Output):
             raise ArgumentError(f"a step must treat each sample by itself, but {node.described()} does not.")

@@ -24,21 +24,21 @@ class FunctionLoss(Loss):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.function = function
-        self.needs_targets, self.takes_targets = not self._accepts(1), self._accepts(2)
-        if self.needs_targets and not self.takes_targets:
+        self._function = function
+        self._needs_targets, self._takes_targets = not self._accepts(1), self._accepts(2)
+        if self._needs_targets and not self._takes_targets:
             raise ArgumentTypeError(f"The loss function {self!r} must take (outputs, targets), or only (outputs).")
 
     def _accepts(self, count: int) -> bool:
         try:
-            inspect.signature(getattr(self.function, "forward", self.function)).bind(*[None] * count)
+            inspect.signature(getattr(self._function, "forward", self._function)).bind(*[None] * count)
         except TypeError:
             return False
         return True
 
-    def terms(self, outputs: Sequence[Node], targets: Sequence[Node], *, is_padded: bool) -> Node:
+    def _terms_of_outputs(self, outputs: Sequence[Node], targets: Sequence[Node], *, is_padded: bool) -> Node:
         """What the loss is the mean of: values for each sample, as far as it can be split so, or else one for all."""
-        result = self.function(*(one_or_list(list(each)) for each in (outputs, targets) if each))
+        result = self._function(*(one_or_list(list(each)) for each in (outputs, targets) if each))
         if not isinstance(result, Operators):
             raise ArgumentTypeError(
                 f"The loss function {self!r} must return a node, made from its arguments with jn.ops, got {result!r}."
@@ -68,7 +68,7 @@ class FunctionLoss(Loss):
         return None
 
     def __repr__(self) -> str:
-        return getattr(self.function, "__name__", type(self.function).__name__)
+        return getattr(self._function, "__name__", type(self._function).__name__)
 
 
 def _is_mean_of_samples(node: Node) -> bool:

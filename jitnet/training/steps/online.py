@@ -37,7 +37,7 @@ def online_graph(net: Network, objective: Objective, has_steps: bool) -> tuple[L
         if loss._ignored is not None:
             raise ArgumentError("A stream needs no ignore_index: give such a step no target.")
         if isinstance(loss, FunctionLoss):
-            if len(objective.losses) < len(timeline.outputs) or not loss.takes_targets:
+            if len(objective.losses) < len(timeline.outputs) or not loss._takes_targets:
                 raise ArgumentError("Online, a loss function takes one output and its target. List one for each.")
             is_timed = has_steps and output in timeline.sequences
             forms.append(TargetForm(index, output.shape[is_timed:], index if is_timed else None))
