@@ -131,7 +131,11 @@ def _every_operation(x: np.ndarray, device: str) -> list[np.ndarray]:
     terms = [getattr(ops, name)(size) for name in unary] + [getattr(ops, name)(size, 2 - h) for name in binary]
     terms += [ops.cumsum(h, 1), ops.log_softmax(h), h[:, [3, 0, 0, 1]], h * ops.random_normal_like(h)]
     terms += [ops.reshape(grid @ ops.swapaxes(grid, 1, 2), (-1, 4)), ops.grad(h, given)[:, :1] * jn.Parameter(4, 0.5)]
-    terms += [ops.sort(h), ops.segment_max(h, ops.argsort(h) // 2, 4, axis=1)]
+    terms += [
+        ops.sort(h),
+        ops.top_k(h[:, :1] * np.arange(20), 1)[0] / 20,
+        ops.segment_max(h, ops.argsort(h) // 2, 4, axis=1),
+    ]
     terms += [ops.max(ops.astype(9 * size, "int64"), 1, True) % 3 * h / 9]
     net = jn.Graph(given, sum(terms[1:], terms[0]) / len(terms), seed=0, device=device)
     trainer = jn.Trainer(net, lambda y: ops.logsumexp(y @ y.T / 9, axis=1) + ops.var(y), jn.SGD(0.05))

@@ -132,6 +132,8 @@ class Compilation:
             self.plan.carry = Carry(state_size, capacity, store.dtype, store.device)
             for before, after in carried:
                 old, self._states_after[after] = self.plan.carry.take(after.dims[1])
+                if self.plan.watch:
+                    self.plan.watch.sources[before] = [self.compiled(after)]
                 self.bind(before, functools.partial(self._widened, old, before.dims[1]))
 
     def _widened(self, tensor: Tensor, size: int) -> Tensor:

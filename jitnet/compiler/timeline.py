@@ -18,7 +18,9 @@ from jitnet.primitives.attention import Attention, Remembered
 from jitnet.primitives.loops.body import LoopResult, StandIn
 from jitnet.primitives.loops.building import require_no_variables
 from jitnet.primitives.loops.loop import Loop
-from jitnet.primitives.maps import Map
+from jitnet.primitives.maps import IfTraining, Map
+from jitnet.primitives.preparing import Dropout
+from jitnet.primitives.sources import Uniform
 
 TIME = frozenset({1})  # the axes of a plain sequence that are time
 _REASONS = {
@@ -32,6 +34,13 @@ LONG = 1 << 16  # a length with which to probe how a primitive changes lengths
 
 def state_shapes(nodes: Iterable[Node]) -> dict[Node, tuple[int, int]]:
     return {node: shape for node in nodes if node.op and (shape := node.op.state_shape)}
+
+
+def _along_time(node: Node) -> Sequence[Node]:
+    """The inputs from which a sequence may get its steps. A loop's first state and its constants are none."""
+    if isinstance(node.op, Loop):
+        return node.op.stepped_inputs(node.inputs)
+    return node.inputs[:1] if isinstance(node.op, LoopResult) else node.inputs
 
 
 class StepWithSequences(NamedTuple):
@@ -58,7 +67,7 @@ class Timeline:
         open_inputs = [x for x in inputs if x.shape[0] is None]
         causal = [node for node in self.nodes if isinstance(node.op, Attention) and node.op.is_causal]
         stepped = [x for node in state_shapes(self.nodes) for x in node.op.stepped_inputs(node.inputs)]
-        behind_recurrence = in_order([*stepped, *causal])
+        behind_recurrence = in_order([*stepped, *causal], (), _along_time)
         self.is_open = bool(open_inputs)
         self.has_sequences = bool(timed or open_inputs or behind_recurrence)
         # Operations may move time to another axis, or have it on several.
@@ -184,6 +193,25 @@ class Timeline:
         for node, use in self.uses.items():
             if use > most or (use is most is TimeUse.PAST and node not in self.recurrent):
                 raise ArgumentError(f"{what} cannot go with {node.described()}, which {_REASONS[use]}. {hint}")
+
+    def require_noise_for_each_step(self, what: str, *, training: bool) -> None:
+        """Refuse noise that a sequence's steps share, since each replay would draw it again.
+
+        Dropout may have a new mask in each window, except where a loop has been given one for all its steps.
+        """
+
+        def sources(node: Node) -> Sequence[Node]:
+            return node.inputs[1:] if isinstance(node.op, IfTraining) and not training else read_inputs(node)
+
+        for node in (node for node in in_order(self.outputs, (), sources) if node in self.time_axes and node.op):
+            is_loop = isinstance(node.op, Loop)
+            shared = [x for x in sources(node)[len(node.op.body.states) if is_loop else 0 :] if x not in self.time_axes]
+            for noise in in_order(shared, self.time_axes, sources):
+                if isinstance(noise.op, Uniform) or (is_loop and isinstance(noise.op, Dropout)):
+                    raise ArgumentError(
+                        f"{what} cannot go with {noise.described()}, whose one draw serves all the steps. Draw it for "
+                        "each step, or pass it in as an input."
+                    )
 
     def require_separate_samples(self, what: str) -> None:
         if self.across_batch:

@@ -1,5 +1,6 @@
 """Kernels that compare values: sorting along rows, and the maxima of segments."""
 
+import numpy as np
 from numpy import ndarray
 
 from jitnet.core.compile import helper, portable_kernel
@@ -38,12 +39,32 @@ def first_in_order(x: ndarray, length: int, count: int, descending: int, y: ndar
         row, heap = line * length, line * count
         for i in range(count - 1, -1, -1):
             _sift_down(x, row, descending, y, heap, count, i, i)
+        limit = x.flat[row + int(y.flat[heap])]
         for i in range(count, length):
-            if _comes_later(x, row, int(y.flat[heap]), i, descending):
+            is_out = x.flat[row + i] <= limit if descending else x.flat[row + i] >= limit  # as most are
+            if not is_out and _comes_later(x, row, int(y.flat[heap]), i, descending):
                 _sift_down(x, row, descending, y, heap, count, 0, i)
+                limit = x.flat[row + int(y.flat[heap])]
         for size in range(count - 1, 0, -1):
             moved, y.flat[heap + size] = int(y.flat[heap + size]), y.flat[heap]
             _sift_down(x, row, descending, y, heap, size, 0, moved)
+
+
+@portable_kernel
+def first_by_counting(x: ndarray, length: int, count: int, descending: int, y: ndarray) -> None:
+    """The same for short rows. Counting the values that come before each one has no branches, and vectorizes."""
+    for line in own_cells(x.size // length):
+        row = line * length
+        for i in range(length):
+            own, rank = x.flat[row + i], np.int32(0)
+            for j in range(length):
+                other = x.flat[row + j]
+                low, high = (own, other) if descending else (other, own)
+                is_tied = (low == high) | ((low != low) & (high != high))
+                is_before = (low < high) | ((high != high) & (low == low)) | (is_tied & (np.int32(j) < np.int32(i)))
+                rank = np.int32(rank + is_before)
+            if rank < count:
+                y.flat[line * count + rank] = i
 
 
 @portable_kernel

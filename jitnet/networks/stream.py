@@ -32,6 +32,7 @@ class Stream:
             (with_kv_cache(timeline, 2) if self._past else timeline).require(
                 TimeUse.PAST, "A stream", "Give predict the latest steps as a whole."
             )
+            timeline.require_noise_for_each_step("A stream", training=False)
         self._net, self._steps = net, 1 if timeline.has_sequences else None
         self._input_shapes, self._output_shapes = (
             [timeline.step_shape(node) if self._steps else node.shape for node in nodes]

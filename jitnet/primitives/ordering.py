@@ -13,6 +13,8 @@ from jitnet.primitives.indices import Scatter, Take
 from jitnet.primitives.maps import equal, where
 from jitnet.primitives.site import Site
 
+_SHORT_ROW = 128
+
 
 @dataclass(frozen=True)
 class Order(Primitive):
@@ -29,7 +31,13 @@ class Order(Primitive):
         return DType.SMALL_INT
 
     def lower(self, at: Site) -> Any:
-        return at.result_of(ordering.first_in_order, at.operands[0], at.shapes[0][-1], at.shape[-1], self.descending)
+        length, count = at.shapes[0][-1], at.shape[-1]
+        kernel = (
+            ordering.first_by_counting
+            if length <= min(_SHORT_ROW, _SHORT_ROW * count // 8)
+            else ordering.first_in_order
+        )
+        return at.result_of(kernel, at.operands[0], length, count, self.descending)
 
 
 class ScatterMax(Scatter):

@@ -121,7 +121,8 @@ class EarlyStopping(Callback):
 
     def on_fit_end(self, run: Run) -> None:
         if self._best_weights is not None:
-            run.net.load_state_dict(self._best_weights)
+            own = internals_of(run.net).parameters  # without those of a network that it holds fixed
+            run.net.load_state_dict({key: self._best_weights[key] for key in own}, strict=False)
 
 
 @CALLBACKS.register("stop_on_loss_change")

@@ -4,6 +4,7 @@ import copy
 import inspect
 import io
 import pickle
+import re
 import threading
 import warnings
 
@@ -360,3 +361,9 @@ def test_misuse():
         jn.accelerate(io.BytesIO())
     with pytest.raises(jn.ArgumentError, match=r"a function from jn\.accelerate"):
         jn.explain(len)
+
+
+@pytest.mark.parametrize("name", ["message_passing", "best_two_experts"])
+def test_operations_on_indices_join_the_region(name, any_size_pays):  # noqa: F811
+    module = compare(ZOO[name].make, lambda module: step(module, noise(6, 5, ZOO[name].shapes[0][-1])))
+    assert not re.search("index_add|scatter|topk|sort", str(jn.explain(module))), jn.explain(module)

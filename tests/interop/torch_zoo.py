@@ -349,12 +349,13 @@ def message_passing():
         messages = m.edge(x[:, m.sources])
         places = m.targets[None, :, None].expand_as(messages)
         found = [torch.zeros_like(x).index_add(1, m.targets, messages, alpha=0.5), x.scatter_add(1, places, messages)]
+        found.append(x.scatter(1, places, messages))
         for reduce in ("sum", "mean", "amax", "amin"):
             found += [x.scatter_reduce(1, places, messages, reduce, include_self=each) for each in (False, True)]
-        return torch.cat(found, -1)
+        return m.node(torch.cat(found, -1))
 
     sources, targets = torch.tensor([[0, 1, 2, 3, 3, 4, 1], [1, 0, 1, 1, 4, 3, 3]])
-    return Model(forward, edge=nn.Linear(3, 3), sources=sources, targets=targets)
+    return Model(forward, edge=nn.Linear(3, 3), node=nn.Linear(33, 4), sources=sources, targets=targets)
 
 
 @entry((None, 4))

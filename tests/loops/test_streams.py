@@ -157,3 +157,22 @@ def test_rtrl_names_what_it_cannot_follow():
 
     with pytest.raises(jn.ArgumentError, match=r"test_streams.py:\d+, a loop within one step"):
         jn.Trainer(jn.Graph(x, ops.scan(step, np.zeros(3), x)[1]), "mse", algorithm="rtrl")
+
+
+@pytest.mark.parametrize("noise", [ops.random_normal_like, lambda x: ops.dropout(x, 0.5)])
+def test_noise_for_a_whole_sequence_is_refused_in_windows(noise):
+    x, given = jn.Input((None, 3)), jn.Input(3)
+    mask = noise(given)
+    net = jn.Graph([x, given], ops.scan(lambda h, x: (h * mask + x,) * 2, np.zeros(3), x)[1])
+    with pytest.raises(jn.ArgumentError, match="whose one draw serves all the steps"):
+        net.stream() if noise is ops.random_normal_like else jn.Trainer(net, "mse", truncate=2)
+
+
+def test_an_input_without_time_may_serve_two_loops_of_a_fixed_length():
+    x, given = jn.Input((4, 2)), jn.Input(2)
+    y = x
+    for _ in range(2):
+        y = ops.scan(lambda h, x: (h * given + x,) * 2, given, y)[1]
+    net, signal = jn.Graph([x, given], y), np.arange(8.0).reshape(4, 2)
+    stream = net.stream()
+    assert_close([stream.step([each, [0.5, 2]]) for each in signal], net.predict([signal[None], [[0.5, 2]]])[0])

@@ -204,7 +204,8 @@ def _leaking(x):
     [
         (lambda x: ops.scan(lambda h, x: h + x, np.zeros(2), x), r"test_use.py:\d+: the step must return \(state, y\)"),
         (lambda x: ops.scan(lambda h, x: (x[:, :1], h), np.zeros(2), x), r"goes from \(batch, 2\) to \(batch, 1\)"),
-        (lambda x: ops.scan(lambda h, x: ((x, x), h), np.zeros(2), x), "init has 1 part"),
+        (lambda x: ops.scan(lambda h, x: ((x, x), h), np.zeros(2), x), r"init is _, but the new state is \(_, _\)"),
+        (lambda x: ops.scan(lambda h, x: ((x, x), x), {"h": x[:, 0], "c": x[:, 0]}, x), "init is {'c': _, 'h': _}"),
         (lambda x: ops.scan(lambda h, x: (h + x, h), np.zeros(2, int), x), "starts as int64"),
         (lambda x: ops.scan(lambda h, x: (h, h), x), "needs xs, or the number of steps"),
         (lambda x: ops.scan(lambda h, x: (h, h), x, x, length=4), "disagree on the number of steps"),
@@ -220,3 +221,15 @@ def test_mistakes_are_named(model, message):
     x = jn.Input((3, 2))
     with pytest.raises(jn.JitnetError, match=message):
         jn.Graph(x, model(x))
+
+
+def test_a_step_may_return_a_number_and_share_a_value_with_what_follows():
+    x, made = jn.Input((3, 2)), []
+
+    def step(state, now):
+        made.append(2 * x[:, 0])
+        return (state[0] * state[1] + now + made[0], np.array([0.5])), 7.0
+
+    (last, _), sevens = ops.scan(step, (np.ones(2), np.zeros(1)), x)
+    results = jn.Graph(x, [last + made[0], sevens]).predict(np.ones((1, 3, 2)))
+    assert [each.tolist() for each in results] == [[[7.25, 7.25]], [[7, 7, 7]]]

@@ -62,3 +62,15 @@ def test_another_type_is_refused():
     actor, critic = pair()
     with pytest.raises(jn.ArgumentError, match="calls a network of float32"):
         trainer_for(actor, critic.astype("float32"), "loss", "sgd").step(X)
+
+
+def test_early_stopping_leaves_it_as_it_is():
+    actor, critic = pair()
+
+    class Changing(jn.Callback):
+        def on_epoch_end(self, run):
+            critic.load_state_dict({"3.bias": [10.0 * run.epoch]}, strict=False)
+
+    trainer = trainer_for(actor, critic, "graph", "sgd")
+    trainer.fit(X, epochs=3, callbacks=[Changing(), jn.EarlyStopping(monitor="loss", patience=5)], progress=False)
+    assert critic.state_dict()["3.bias"] == 30

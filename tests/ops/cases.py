@@ -134,6 +134,8 @@ CASES |= {
     "pad with a value": (lambda m, x: m.pad(x, ((0, 0), (1, 1), (0, 2)), constant_values=1.5), X),
     "sort": (lambda m, x: m.sort(x, 1) * m.sort(x, descending=True), CUBE),
     "argsort": (lambda m, x: m.argsort(m.floor(2 * x)) * x + m.argsort(m.floor(x), descending=True), WIDE),
+    "argsort of long rows": (lambda m, x: m.argsort(m.floor(9 * x)) * x + m.argsort(x, descending=True), (B, 150)),
+    "top_k of few": (lambda m, x: m.top_k(x, 2)[0] * m.top_k(x, 2)[1], WIDE),
     "top_k": (lambda m, x: m.top_k(x, 5)[0] * m.top_k(x, 5)[1], WIDE),
     **{
         f"segment_{kind} {case}": (

@@ -66,8 +66,11 @@ def test_onnx(tmp_path):
         assert_close(actual[: len(expected)], expected, 2e-5)
 
 
-def test_sorting_puts_nan_last_and_is_exact_for_integers():
-    x, whole = jn.Input(5), jn.Input(3, dtype="int64")
+@pytest.mark.parametrize("length", [5, 200])
+def test_sorting_puts_nan_last_and_is_exact_for_integers(length):
+    x, whole = jn.Input(length), jn.Input(length, dtype="int64")
     net = jn.Graph([x, whole], [ops.argsort(x), ops.top_k(x, 2)[1], ops.sort(whole)])
-    order, top, integers = net.forward([[[np.nan, 1, -np.inf, np.nan, 1]], [[2**60 + 1, 2**60, -1]]])
-    assert (order.tolist(), top.tolist(), integers.tolist()) == ([[2, 1, 4, 0, 3]], [[0, 3]], [[-1, 2**60, 2**60 + 1]])
+    values, large = np.resize([np.nan, 1, -np.inf, np.nan, 1], (1, length)), 2**60 - np.arange(length)[None]
+    order, top, integers = net.forward([values, large])
+    np.testing.assert_array_equal(order, values.argsort(kind="stable"))
+    assert (top.tolist(), integers.tolist()) == ([[0, 3]], large[:, ::-1].tolist())

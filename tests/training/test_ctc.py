@@ -42,6 +42,8 @@ def test_it_serves_in_a_loss_function_and_on_arrays():
     net.load_state_dict({"0.weight": np.eye(4)}, strict=False)
     assert jn.Trainer(net, lambda y, t: jn.CTC()(y, t), jn.SGD(0.0)).step(logits, labels) == pytest.approx(value)
     assert_close(net.gradients()["0.bias"], gradient.sum((0, 1)))
+    ragged = jn.CTC().value_and_grad([logits[0], logits[1, :5]], labels)[1]
+    assert_close(ragged[0], gradient[0])
 
 
 @pytest.mark.parametrize(

@@ -128,3 +128,11 @@ def test_the_error_names_the_operation_that_began_it(model, cause, options):
     with pytest.raises(jn.DivergenceError, match=f"It begins with the {cause}"):
         jn.Trainer(net, "mse", **options).fit(data, data, progress=False)
     assert all(np.array_equal(value, before[key]) for key, value in net.state_dict().items() if "running" not in key)
+
+
+@pytest.mark.parametrize("options", [{"algorithm": "rtrl"}, {"truncate": 1}])
+def test_the_cause_may_lie_in_an_earlier_window(options):
+    x, scale = jn.Input((None, 1)), jn.Parameter(1, 1.0)
+    net = jn.Graph(x, ops.scan(lambda h, x: (h + ops.log(x), h * scale), np.zeros(1), x)[1])
+    with pytest.raises(jn.DivergenceError, match=r"value of ops.log .* Keep its"):
+        jn.Trainer(net, "mse", **options).step([[[1], [-1], [1]]], np.ones((1, 3, 1)))

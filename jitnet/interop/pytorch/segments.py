@@ -1,5 +1,6 @@
 """PyTorch's operations that write by indices, and those that sort."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,11 +16,12 @@ from jitnet.interop.pytorch.values import Value, aligned, single
 from jitnet.ir.nodes import Node
 
 _REDUCTIONS = ("sum", "mean", "amax", "amin")
+_LAST = "last"  # of several values for one place, as PyTorch's plain scatter keeps on a CPU
 
 
 def _scattered(x: Value, dim: int, index: Value, source: Value, reduce: str, include_self: bool) -> Value:
     """As `Tensor.scatter_reduce`, for an index and a source that broadcast against each other."""
-    if reduce not in _REDUCTIONS:
+    if reduce not in (*_REDUCTIONS, _LAST):
         raise ConversionError(f"jitnet can scatter with {', '.join(_REDUCTIONS)}, but not with {reduce!r}")
     (old, places, new), frame = aligned([x, index, source], apart=dim % x.rank - x.rank)
     axis = frame.axes[dim][0]
@@ -32,6 +34,11 @@ def _scattered(x: Value, dim: int, index: Value, source: Value, reduce: str, inc
     if reduce == "sum" and include_self:
         return frame.value(old + combined(ops.segment_sum, new))
     counts = combined(ops.segment_sum, ops.ones_like(places))
+    if reduce == _LAST:
+        last = combined(ops.segment_max, ops.zeros_like(places) + ops.positions(new, axis))
+        zeros = ops.where(abs(new) < math.inf, new - ops.stop_gradient(new), 0.0)  # as in PyTorch, all get the gradient
+        written = ops.take_along_axis(ops.stop_gradient(new), last, axis) + combined(ops.segment_sum, zeros)
+        return frame.value(ops.where(counts, written, old))
     if reduce in ("sum", "mean"):
         total = combined(ops.segment_sum, new) + old if include_self else combined(ops.segment_sum, new)
         result = total if reduce == "sum" else total / ops.maximum(counts + int(include_self), 1)
@@ -47,6 +54,11 @@ def _scattered(x: Value, dim: int, index: Value, source: Value, reduce: str, inc
     return frame.value(ops.where(ops.logical_or(wins, ops.logical_not(counts)), old, result))
 
 
+def _require_plain_numbers(t: Translation, reduce: str | None) -> None:
+    if t.result.dtype == torch.bool or (reduce == "mean" and not t.result.is_floating_point()):
+        raise ConversionError(f"jitnet cannot reduce {t.result.dtype} in this way. Convert it to floats")
+
+
 @handles("scatter scatter_add scatter_reduce")
 def _scatter(
     t: Translation, given: Any, dim: int, index: Any, src: Any = None, value: Any = None, reduce: Any = None,
@@ -58,8 +70,9 @@ def _scatter(
     source = source.picking([None] * x.rank) if not source.rank else source
     for axis, size in enumerate(places.dims):
         source = sliced(source, axis, 0, size) if size < source.dims[axis] else source
-    if name_of(t.node.target) == "scatter" and reduce is None:  # PyTorch does not say which of several values stays
-        return _scattered(x, dim, places, source, "mean", include_self=False)
+    if name_of(t.node.target) == "scatter" and reduce is None:
+        return _scattered(x, dim, places, source, _LAST, include_self=False)
+    _require_plain_numbers(t, reduce)
     return _scattered(x, dim, places, source, "sum" if reduce in (None, "add") else reduce, include_self)
 
 
@@ -71,6 +84,7 @@ def _index_add(
     x, places = t.value(given), t.value(index)
     places = places.picking([0 if axis == dim % x.rank and places.rank else None for axis in range(x.rank)])
     scaled = t.value(source) if alpha == 1 else mapped(t, ops.multiply, source, alpha)
+    _require_plain_numbers(t, reduce)
     return _scattered(x, dim, places, scaled, reduce, include_self)
 
 
@@ -93,9 +107,9 @@ def _sort(t: Translation, given: Any, dim: int = -1, descending: bool = False) -
 
 
 @handles("topk")
-def _top_k(t: Translation, given: Any, k: Any, dim: int, largest: bool) -> tuple[Value, Value]:
-    if not isinstance(k, int):
-        raise ConversionError("it needs a fixed k")
+def _top_k(t: Translation, given: Any, k: Any, dim: int, largest: bool, sorted: bool) -> tuple[Value, Value]:
+    if not (isinstance(k, int) and sorted):
+        raise ConversionError("it needs a fixed k, and sorted=True")
     x, own = single(t.value(given), dim)
     order = ops.swapaxes(ops.top_k(ops.swapaxes(x.node if largest else -x.node, own, -1), k)[1], own, -1)
     return x.on(ops.take_along_axis(x.node, order, own)), x.on(order)

@@ -280,7 +280,10 @@ def taken(x: Value, dim: int, indices: Value) -> Value:
     return y.picking([axis for axis in range(y.rank) if axis != dim + count])
 
 
-HANDLERS["index_select"] = lambda t, x, dim, index: viewed(taken(t.value(x), dim, t.value(index)), t.dims)
+@handles("index_select")
+def _index_select(t: Translation, x: Any, dim: int, index: Any) -> Value:
+    places = t.value(index)
+    return taken(t.value(x), dim, places if places.rank else places.picking([None]))
 
 
 @handles("gather")

@@ -37,7 +37,7 @@ def from_torch(module: Any, input_shape: Any, *, input_dtype: Any = None, **opti
         input_dtype: PyTorch's type for the input, or a list. By default, the first of float, int64 and bool that works.
         options: Those of `Graph`.
     """
-    _require_module(module, "from_torch")
+    torch = _require_module(module, "from_torch")
     from jitnet.interop.pytorch.guessing import convert
     from jitnet.interop.pytorch.reading import Subject
 
@@ -46,6 +46,9 @@ def from_torch(module: Any, input_shape: Any, *, input_dtype: Any = None, **opti
     given = input_shape.values() if names else input_shape if is_list else [input_shape]
     shapes = [() if each in ((), []) else checks.open_shape("input_shape", each) for each in given]
     types = list(input_dtype) if isinstance(input_dtype, list | tuple) else [input_dtype] * len(shapes)
+    types = [getattr(torch, each, each) if isinstance(each, str) else each for each in types]
+    if not all(isinstance(each, torch.dtype | None) for each in types):
+        raise ArgumentError(f'input_dtype must be a type of PyTorch or its name, such as "int64", got {input_dtype!r}.')
     if len(types) != len(shapes):
         raise ArgumentError(f"input_dtype needs an entry for each of the {len(shapes)} inputs, got {len(types)}.")
     subject = Subject(module, lambda tensors: ((), dict(zip(names, tensors, strict=True))) if names else (tensors, {}))

@@ -24,7 +24,7 @@ _NOISE = ("dropout", "random_normal_like", "random_uniform_like")
 def _leaves(tree: Any) -> list[Any]:
     """The members of nested tuples, lists and dicts, other than None."""
     if isinstance(tree, Mapping):
-        return [leaf for key in sorted(tree) for leaf in _leaves(tree[key])]
+        return [leaf for key in sorted(tree, key=repr) for leaf in _leaves(tree[key])]
     if isinstance(tree, tuple | list):
         return [leaf for member in tree for leaf in _leaves(member)]
     return [] if tree is None else [tree]
@@ -33,10 +33,19 @@ def _leaves(tree: Any) -> list[Any]:
 def _like(tree: Any, leaves: Any) -> Any:
     """The same nesting, filled from an iterator."""
     if isinstance(tree, Mapping):
-        return {key: _like(tree[key], leaves) for key in sorted(tree)}
+        return {key: _like(tree[key], leaves) for key in sorted(tree, key=repr)}
     if isinstance(tree, tuple | list):
         return getattr(type(tree), "_make", type(tree))([_like(member, leaves) for member in tree])
     return None if tree is None else next(leaves)
+
+
+def _structure(tree: Any) -> str:
+    """As text, with _ for each member. A list is as good as a tuple."""
+    if isinstance(tree, Mapping):
+        return "{" + ", ".join(f"{key!r}: {_structure(tree[key])}" for key in sorted(tree, key=repr)) + "}"
+    if isinstance(tree, tuple | list):
+        return f"({', '.join(map(_structure, tree))})"
+    return "None" if tree is None else "_"
 
 
 def scan(
@@ -61,7 +70,7 @@ def scan(
     returned = step(_like(init, iter(trace.states)), _like(xs, iter(trace.slices)))
     if not (isinstance(returned, tuple | list) and len(returned) == 2):
         raise trace.error(ArgumentTypeError, f"the step must return (state, y), got {returned!r}. y may be None.")
-    outputs = list(map(as_node, _leaves(returned[1])))
+    outputs = list(map(trace.for_each_sample, _leaves(returned[1])))
     for y in outputs:
         if not is_per_sample(y.dims):
             raise trace.error(ShapeError, f"y must have the batch as its first axis, got {describe(y.dims)}.")
@@ -103,17 +112,22 @@ class _Trace:
                 raise self.error(
                     ShapeError, f"xs must be (batch, steps, ...), or (1, steps, ...) if shared, got {describe(x.dims)}."
                 )
-        self.states = [_loop_state(x if x.has_batch else _for_each_sample(x, batched[0])) for x in firsts]
-        self.slices = [_loop_slice(x if x.has_batch else _for_each_sample(x[0], batched[0])) for x in sequences]
+        self._batched = batched[0]
+        self.states = [_loop_state(self.for_each_sample(x)) for x in firsts]
+        self.slices = [_loop_slice(x if x.has_batch else self.for_each_sample(x[0])) for x in sequences]
         self._is_own = made_from_now_on()
+
+    def for_each_sample(self, value: Any) -> Node:
+        node = as_node(value)
+        return node if any(map(follows_batch, node.dims)) else _for_each_sample(node, self._batched)
 
     def error(self, kind: type[Exception], message: str) -> Exception:
         return kind(f"{self._where}: {message}")
 
     def close(self, state: Any, outputs: Sequence[Node], **options: Any) -> Node:
-        updates = list(map(as_node, _leaves(state)))
-        if len(updates) != len(self.states):
-            raise self.error(ShapeError, f"init has {len(self.states)} part(s), but the new state has {len(updates)}.")
+        if (self.states or _leaves(state)) and _structure(state) != _structure(self._init):
+            raise self.error(ShapeError, f"init is {_structure(self._init)}, but the new state is {_structure(state)}.")
+        updates = list(map(self.for_each_sample, _leaves(state)))
         for index, (old, new) in enumerate(zip(self.states, updates, strict=True)):
             which = f"part {index} of the state" if len(updates) > 1 else "the state"
             if old.dims != new.dims:
@@ -151,6 +165,8 @@ def readable(node: Node, nodes: Sequence[Node]) -> Node:
     loops = [each for each in nodes if getattr(each.op, "function", None) == "loop"]
     if node in loops:
         raise ArgumentError("A loop has no value of its own. Read its results, or the values within it.")
+    fixing = (each for each in nodes if getattr(each.op, "function", None) == "hold_fixed" and each.inputs[0] is node)
+    node = next(fixing, node)
     result = node if node.has_batch else _for_each_sample(node, nodes[0])
     for loop in loops:  # inner ones come first
         options = dict(loop.op.options)

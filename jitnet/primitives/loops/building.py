@@ -39,10 +39,14 @@ class EachStep(Variable):
     def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> list[Node]:
         return [dy]
 
+    def decompose(self, inputs: Sequence[Node]) -> Node:
+        """For a value that is also used after the loop."""
+        return inputs[0]
+
 
 def require_no_variables(nodes: Sequence[Node]) -> None:
     for node in nodes:
-        if isinstance(node.op, Variable):
+        if type(node.op) is Variable:
             raise ArgumentError(
                 f"A value from inside {node.described()} is used outside it. Return it from the step, as a part of "
                 "the state or of y."

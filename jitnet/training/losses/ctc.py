@@ -99,15 +99,16 @@ class CTC(FunctionLoss):
         return False
 
     def value_and_grad(self, output: Any, y: Any, sample_weight: Any = None) -> tuple[float, np.ndarray]:
-        """For an array of (samples, steps, classes)."""
-        logits = arrays.as_numbers("output", output)
-        self._check_output(logits.shape[1:])
-        labels = self._sample_targets("y", y, logits.shape[1:], None)
-        inputs = [Input(logits.shape[1:]), Input(labels.shape[1:])]
-        dtype = np.float32 if logits.dtype == np.float32 else np.float64
+        """For an array of (samples, steps, classes), or a list of sequences. The gradient comes in the same form."""
+        logits = [arrays.as_numbers("output", each) for each in output]
+        shape: Any = (None, *logits[0].shape[1:])
+        self._check_output(shape)
+        labels = self._sample_targets("y", y, shape, np.array(list(map(len, logits))))
+        inputs = [Input(shape), Input(labels.shape[1:])]
+        dtype = np.float32 if logits[0].dtype == np.float32 else np.float64
         net = Graph(inputs, self._terms(inputs[0], inputs[1], None), dtype=dtype)
         weights = np.ones(len(logits)) if sample_weight is None else arrays.as_numbers("sample_weight", sample_weight)
-        terms = net.forward([logits, labels])
+        terms = net.forward([output, labels])
         return float(np.average(terms, weights=weights)), net.backward(weights / weights.sum())[0]
 
     def __call__(self, output: Any, y: Any, sample_weight: Any = None) -> Any:

@@ -45,6 +45,7 @@ def windowing_for(net: Network, objective: Objective, algorithm: str, truncate: 
         return None
     hint = 'Train it on whole sequences, with a Trainer and algorithm="bptt" without truncate.'
     internals_of(net).timeline.require(TimeUse.PAST, "RTRL" if is_rtrl else "Truncation", hint)
+    internals_of(net).timeline.require_noise_for_each_step("RTRL" if is_rtrl else "Truncation", training=True)
     for loss in objective.losses:
         if loss._joins_positions:
             raise ArgumentError(f"{loss!r} needs all the steps at once. {hint}")

@@ -16,6 +16,7 @@ from jitnet.interop.pytorch import arithmetic, layers, segments, shapes, windows
 from jitnet.interop.pytorch import recurrent as cells  # noqa: F401
 from jitnet.interop.pytorch.backend.batching import RESHAPES, Batching, Layout, is_elementwise
 from jitnet.interop.pytorch.backend.nodes import (
+    WITH_INDICES,
     SymbolValues,
     base_of,
     evaluated,
@@ -39,6 +40,9 @@ _SHARED_ARGUMENTS = ("weight", "bias", "running_mean", "running_var", "w_ih", "w
 _ARITHMETIC = ("add", "sub", "rsub", "mul", "div")
 # These jump, so that a rounding error before them could become a large one after them.
 _STEP_FUNCTIONS = ("remainder", "fmod", "floor_divide", "floor", "ceil", "round", "trunc", "sign", "sgn")
+_BY_INDICES = ("gather", "index_select", "index_add", "index_reduce", "scatter", "scatter_add", "scatter_reduce")
+# Along a longer axis, PyTorch is faster at these.
+_LONGEST = {"sort": 16, "argsort": 16, "topk": 256, "scatter": 256, "scatter_reduce": 256, "index_reduce": 256}
 _ACROSS_BATCH = "it works across the batch"
 _MOST_CHOICES = 8
 
@@ -54,13 +58,31 @@ def reason_to_refuse(node: fx.Node) -> str | None:
     if draws_noise(node):
         return "it draws from PyTorch's random generator"
     kinds = {x.dtype for x in (results if is_elementwise(node) else results + operands)}
+    if _has_only_indices_as_integers(node):
+        kinds.discard(torch.int64)
     if others := kinds - {torch.float32, torch.float64, torch.bool}:
         return f"it works on {others.pop()}"
     if name in _STEP_FUNCTIONS or arguments_of(node).get("rounding_mode"):
         return "it rounds to whole numbers"
-    if not isinstance(example(node), Tensor) and base_of(node) is None and not name.endswith("_cell"):
+    if (
+        not isinstance(example(node), Tensor)
+        and base_of(node) is None
+        and not (name.endswith("_cell") or name in WITH_INDICES)
+    ):
         return "it has several results"
     return None
+
+
+def _has_only_indices_as_integers(node: fx.Node) -> bool:
+    """A region holds integers as floats, which is exact for positions along a short axis."""
+    name, given = name_of(node.target), arguments_of(node)
+    if name == "getitem":
+        return name_of(node.args[0].target) in WITH_INDICES
+    if name not in (*_BY_INDICES, *WITH_INDICES, "argsort"):
+        return False
+    x = example(node.all_input_nodes[0])
+    size = expression(x.shape[given.get("dim", -1)]) if x.ndim else sympy.Integer(1)
+    return x.is_floating_point() and size.is_Integer and size <= _LONGEST.get(name, 1 << 24)
 
 
 def _reshaped(t: "Builder", given: Any) -> Value:

@@ -13,6 +13,7 @@ from jitnet.interop.pytorch.sizes import expression
 from jitnet.interop.pytorch.translation import is_in_place, source_line
 
 SymbolValues = Mapping[sympy.Symbol, int]
+WITH_INDICES = ("topk", "sort")  # which give values and their indices
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -64,6 +65,8 @@ def base_of(node: fx.Node) -> fx.Node | None:
     if is_opaque(node) or is_in_place(node) or not node.all_input_nodes:
         return None
     first = node.all_input_nodes[0]
+    if name_of(first.target) in WITH_INDICES:  # whose two results are new tensors
+        return None
     return first if storages(node) and storages(node) <= storages(first) else None
 
 

@@ -203,7 +203,7 @@ def _form_of(node: fx.Node, values: SymbolValues) -> Output:
 
 
 def _is_close(ours: Tensor, theirs: Tensor) -> bool:
-    if theirs.dtype == torch.bool:
+    if not theirs.is_floating_point():
         return (ours != theirs).float().mean().item() <= _TOLERANCE
     ours, theirs = (x.nan_to_num_(0, 0, 0) for x in (ours, theirs))
     return bool(ours.sub_(theirs).norm() <= _TOLERANCE * theirs.norm())

@@ -5,6 +5,7 @@ runs before it in PyTorch: lookups, masks, noise and computed weights do. Any ot
 the next one may begin.
 """
 
+import operator
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -120,7 +121,8 @@ class _Splitter:
                     before.append(node)
                     continue
                 its_graph = self._autograd_graphs.get(node, own_graph)
-                may_follow = base_of(node) or not any(storages(x) & self._seen_by_autograd for x in inside)
+                is_part = base_of(node) or node.target is operator.getitem
+                may_follow = is_part or not any(storages(x) & self._seen_by_autograd for x in inside)
                 if may_follow and own_graph in (None, its_graph):
                     if (reason := builder.add(node)) is None:
                         in_region.include(effects)
