@@ -274,10 +274,12 @@ class Plan:
     def _at_hand(self, operand: Any) -> Any:
         if not (isinstance(operand, Tensor) and (recipe := self._recipes.get(operand.buffer))):
             return operand
+        inside, self._open_loops = self._open_loops, []  # it is made before a loop that reads it, and not in each step
         if self._latest[operand.buffer][0] is not self._open_stage:
             again = self.tensor(operand.shape)
             self.each(recipe.kernel, *recipe.arguments[:-1], again)
             self._latest[operand.buffer] = self._open_stage, again.buffer
+        self._open_loops = inside
         return replace(operand, buffer=self._latest[operand.buffer][1])
 
     @contextlib.contextmanager

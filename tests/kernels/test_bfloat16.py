@@ -183,3 +183,14 @@ for module in MatrixRoutine("tile", tile.dtype, cpu.AVX512).module, tile.thread_
     assert counts == {(4, 4), (3, 2), (2, 1)}
     assert "ldtilecfg" in configuration
     assert "ldtilecfg" not in routine
+
+
+@pytest.mark.usefixtures("_rounding_small_products")
+def test_products_in_a_loop_are_rounded_too():
+    x, dense, rng = jn.Input((3, 32)), jn.Dense(32), np.random.default_rng(0)
+    net = jn.Graph(x, jn.ops.scan(lambda h, x: (jn.ops.tanh(dense(h) + x), None), np.zeros(32), x)[0], seed=0)
+    data, gradients = random_values(rng, (4, 3, 32)), []
+    for precision in ("full", "bf16"):
+        jn.Trainer(net, "mse", jn.SGD(0.0), precision=precision).step(data, data[:, 0])
+        gradients.append(next(iter(net.gradients().values())))
+    assert 1e-4 < np.linalg.norm(gradients[1] - gradients[0]) / np.linalg.norm(gradients[0]) < 2e-2

@@ -100,6 +100,11 @@ def _with_a_gradient_inside(scan, x):
     return scan(lambda q, x: (q - 0.1 * ops.grad(hidden(q), q) + x[:, 0, 0],) * 2, x[:, 0, 1, 1], x)[1]
 
 
+def _after_batch_norm(scan, x):
+    dense, normalized = jn.Dense(2, name="dense"), jn.BatchNorm(name="norm")(x[:, :, 0, 0])
+    return jn.BatchNorm(name="last")(scan(lambda h, x: (ops.sin(dense(h) * x),) * 2, x[:, 0, 1, 1], normalized)[1])
+
+
 def _swapping(scan, x):
     def step(state, x):
         a, b, count = state
@@ -108,7 +113,9 @@ def _swapping(scan, x):
     return scan(step, (x[:, 0, 0, 0], x[:, 1, 1, 1], ops.zeros_like(x[:, 0, 0, 0, :1] > 0)), x)[1]
 
 
-@pytest.mark.parametrize("model", [_convolutional, _decoder, _hierarchical, _with_a_gradient_inside, _swapping])
+@pytest.mark.parametrize(
+    "model", [_convolutional, _decoder, _hierarchical, _with_a_gradient_inside, _after_batch_norm, _swapping]
+)
 def test_a_step_may_hold_any_layer(model):
     assert_same_as_unrolled(model, RNG.normal(size=(5, 3, 4, 4, 2)))
 

@@ -13,7 +13,7 @@ from jitnet.core.errors import ConversionError
 from jitnet.interop.pytorch.arithmetic import mapped
 from jitnet.interop.pytorch.reading import is_symbolic, name_of
 from jitnet.interop.pytorch.sizes import Size, expression
-from jitnet.interop.pytorch.translation import HANDLERS, WRITERS, Translation, handles
+from jitnet.interop.pytorch.translation import WRITERS, Translation, handles
 from jitnet.interop.pytorch.values import Value, aligned, repeated, single, viewed
 from jitnet.ir.sizes import BATCH, is_known
 
