@@ -261,7 +261,7 @@ class Plan:
         After a barrier, that tensor is made again where it is needed, so it takes no memory for the whole batch.
         """
         self.each(kernel, *arguments)
-        if self.device.has_shards:
+        if self.device.has_shards and not self._open_loops:  # where the others change with each step
             buffer = arguments[-1].buffer
             self._recipes[buffer], self._latest[buffer] = Call(kernel, arguments), (self._open_stage, buffer)
 
