@@ -18,6 +18,7 @@ import jitnet as jn
 from jitnet import kernels
 from jitnet.cuda import launches, runtime
 from jitnet.engine.devices import device_named
+from jitnet.training.steps.runner import Runner
 from tests.support import assert_same_state, blobs, small_classifier
 
 DRIVER = ctypes.CDLL("libcuda.so.1")
@@ -180,6 +181,8 @@ def step(trainer, x, y):
 
 @pytest.mark.usefixtures("_checked")
 def test_a_later_step_binds_and_allocates_nothing_and_leaves_the_weights_there(monkeypatch):
+    # The mock writes no loss, so every step seems to diverge, and the search for the cause would build a second plan.
+    monkeypatch.setattr(Runner, "_replay", lambda *_: None)
     net = jn.Sequential([jn.Dense(100_000), jn.Dense(3)], 5, device="cuda")
     trainer, (x, y), weights = jn.Trainer(net), blobs(4), net.state_dict()
     step(trainer, x, y)

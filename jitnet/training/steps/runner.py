@@ -1,6 +1,7 @@
 """Takes samples through the plan that suits them."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -95,16 +96,16 @@ class Runner:
             blame_targets(samples.given, burst.rows)
         if burst.diverged and learns and self.ranks.size == 1:
             failed = samples.at(samples.rows[len(burst.rows) :][: part.batch])
-            burst = burst._replace(culprit=self._replay(build(watches=True), failed, part.batch))
+            burst = burst._replace(culprit=self._replay(build, failed, part.batch))
         if tally:
             tally.add(burst)
         if tally and own:
             tally.add_summaries(own, self.ranks)
         return burst
 
-    def _replay(self, stepper: Stepper | WindowStepper, samples: Samples, batch: int) -> Culprit | None:
+    def _replay(self, build: Callable[..., Stepper | WindowStepper], samples: Samples, batch: int) -> Culprit | None:
         """Take a failed step again with checks. It has no update, and what else it changes is put back."""
-        internals = internals_of(self.net)
+        stepper, internals = build(watches=True), internals_of(self.net)
         statistics = [each for each in internals.parameters.values() if not each.learned]
         undo, random_state = undo_for(statistics), internals.random_state
         try:
