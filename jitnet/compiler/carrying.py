@@ -11,7 +11,7 @@ from jitnet.ir.primitive import Cast
 from jitnet.ir.rewriting import rebuilt
 from jitnet.ir.sizes import BATCH, known_size
 from jitnet.primitives.arrangement import reshaped, with_ones, without
-from jitnet.primitives.loops.body import Kind, LoopResult, StandIn, result_of
+from jitnet.primitives.loops.body import Kind, StandIn, result_of, results_among
 from jitnet.primitives.loops.loop import FLOATS_PER_INTEGER, Loop
 from jitnet.primitives.loops.masking import only_if
 from jitnet.primitives.recurrence import NewState, carried_states
@@ -45,7 +45,7 @@ def with_carried_states(outputs: Sequence[Node], *, for_rtrl: bool) -> tuple[lis
             return values[node] if node in values else node.with_inputs(inputs)
         op = node.op
         if for_rtrl:
-            results = [each for each in nodes if isinstance(each.op, LoopResult) and each.inputs[0] is node]
+            results = results_among(nodes, node)
             state, own = _one_step(op, inputs, results, feeds_a_layer)
             values.update(own)
             carried.append(state)

@@ -45,7 +45,7 @@ class _Graph:
     def __init__(self, outer: Lowering, op: Loop, names: Sequence[ResultName]) -> None:
         body, plan = op.body, outer.plan
         self.active = placeholder((), DType.BOOL)
-        self.variables = [Node(None, (), x.dims, x.dtype) for x in body.variables]
+        self.variables = body.new_variables()
         states = self.variables[: len(body.states)]
         roots = masked_step(op, [name.value for name in names], self.variables, self.active)
         if body.condition is not None:

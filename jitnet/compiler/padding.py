@@ -70,9 +70,8 @@ class PaddedGraph:
         self.timeline, self.new, self.lengths_of = timeline.for_padding, inputs, lengths
         self._times = self.timeline.time_axes
         self._is_finite = {new: has_zeros or x not in lengths for x, new in inputs.items()}
-        self._step_values: dict[
-            Node, dict[Node, Node]
-        ] = {}  # for each new loop, the new node for those of the old body
+        # For each new loop, the node of its body that stands for each node of the old body
+        self._step_values: dict[Node, dict[Node, Node]] = {}
         rebuilt(self.timeline.outputs, self._without_padding, self.new)
 
     def _without_padding(self, node: Node, inputs: Sequence[Node]) -> Node:

@@ -16,7 +16,7 @@ from jitnet.ir.primitive import Cast
 from jitnet.ir.rewriting import rebuilt
 from jitnet.ir.sizes import known_size
 from jitnet.primitives.arrangement import Broadcast, Pad, Reshape, Slice, with_ones
-from jitnet.primitives.loops.body import Kind, LoopResult, Span, cut_out, result_of
+from jitnet.primitives.loops.body import Kind, Span, cut_out, result_of, results_among
 from jitnet.primitives.loops.loop import Loop, is_cheap
 
 _MOST_STORED_VALUES = 1 << 26  # of one loop for a whole batch, which is 256 MB of float32
@@ -29,7 +29,7 @@ def with_loops_in_pieces(outputs: Sequence[Node], capacity: int) -> list[Node]:
 
     def replaced(node: Node, inputs: Sequence[Node]) -> Node:
         if node in long:
-            results = [each for each in nodes if isinstance(each.op, LoopResult) and each.inputs[0] is node]
+            results = results_among(nodes, node)
             values.update(zip(results, _in_pieces(node.with_inputs(inputs), results), strict=True))
         return values[node] if node in values else node.with_inputs(inputs)
 

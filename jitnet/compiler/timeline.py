@@ -15,7 +15,7 @@ from jitnet.ir.primitive import TimeUse, by_rows, looks_across_batch, read_input
 from jitnet.ir.rewriting import rebuilt
 from jitnet.ir.sizes import BATCH, known_size
 from jitnet.primitives.attention import Attention, Remembered
-from jitnet.primitives.loops.body import LoopResult, StandIn
+from jitnet.primitives.loops.body import LoopResult, StandIn, results_among
 from jitnet.primitives.loops.building import require_no_variables
 from jitnet.primitives.loops.loop import Loop
 from jitnet.primitives.maps import IfTraining, Map
@@ -139,16 +139,14 @@ class Timeline:
         timed = {place: self.time_axes[x] for place, x in enumerate(loop.inputs) if x in self.time_axes}
         if not body.is_closed or set(timed.values()) != {TIME}:
             return TimeUse.FIXED_LENGTH
-        variables = [Node(None, (), x.dims, x.dtype) for x in body.variables]
+        variables = body.new_variables()
         places = [place for place in timed if place < len(variables) and place not in op.sequence_places]
         roots = body.applied(body.roots, variables, StandIn(loop))
         # The sum of a state and its update makes them meet, so that they must be equally long.
         sums = [Map(arithmetic.add)(variables[place], roots[place]) for place in places if place < len(body.states)]
         step = Timeline([variables[place] for place in places], [*roots, *sums], [variables[place] for place in places])
         self.steps_of[loop] = StepWithSequences(step, variables, places)
-        named = {
-            each.op.name.value for each in self.nodes if isinstance(each.op, LoopResult) and each.inputs[0] is loop
-        }
+        named = {each.op.name.value for each in results_among(self.nodes, loop)}
         has_time = {root for root, copy in zip(body.roots, roots, strict=True) if copy in step.time_axes}
         is_plain = named <= {*body.states, *(y for y in body.outputs if y not in has_time)}
         if not is_plain or not step._resizing.isdisjoint(step.time_axes):

@@ -47,6 +47,10 @@ class Body:
         """In order, without the variables."""
         return in_order(self.roots, set(self.variables), value_inputs)
 
+    def new_variables(self) -> list[Node]:
+        """A new input in the shape of each variable, on which `applied` can make a copy of the body."""
+        return [Node(None, (), x.dims, x.dtype) for x in self.variables]
+
     def applied(self, roots: Sequence[Node], operands: Iterable[Node], like: "StandIn") -> list[Node]:
         """Copies of some of its nodes, with other nodes in the place of its variables."""
         new = dict(zip(self.variables, operands, strict=True))
@@ -162,6 +166,11 @@ class LoopResult(Output):
 def result_of(loop: Node, kind: Kind, value: Node) -> Node:
     first = [loop.inputs[loop.op.body.states.index(value)]] if kind is Kind.LAST else []
     return LoopResult(ResultName(kind, value), value.dtype)(loop, *first)
+
+
+def results_among(nodes: Iterable[Node], loop: Node) -> list[Node]:
+    """Those of the nodes that are results of this loop."""
+    return [node for node in nodes if isinstance(node.op, LoopResult) and node.inputs[0] is loop]
 
 
 def is_total(node: Node) -> bool:
