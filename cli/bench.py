@@ -142,13 +142,39 @@ def accelerate(only: tuple[str, ...], json_file: Path | None, threads: int | Non
 
 @bench.command()
 @_shared_options
-def predict(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int) -> None:
+@click.option("--int8", "in_int8", is_flag=True, help="Time both in int8. onnxruntime's model is quantized statically.")
+def predict(only: tuple[str, ...], json_file: Path | None, threads: int | None, rounds: int, in_int8: bool) -> None:
     """Time predict on 1 and 256 samples, beside onnxruntime."""
     from jitnet.benchmarks import prediction
     from jitnet.benchmarks.harness import tables
 
-    results = prediction.run(only, threads or get_threads(), rounds, say)
+    results = prediction.run(only, threads or get_threads(), rounds, say, "int8" if in_int8 else "full")
     _finish(results, tables.prediction_table(results), json_file)
+
+
+@bench.command()
+@click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--model", metavar="NAME", help="[default: sentence-transformers/all-MiniLM-L6-v2, which is downloaded]")
+@click.option("--onnx", metavar="NAME", help="Its export for onnxruntime. [default: Xenova/all-MiniLM-L6-v2]")
+@click.option("--rounds", type=click.IntRange(1), default=5, show_default=True, help="Turns for each engine.")
+@options.together(_json, options.threads)
+def embed(
+    file: Path | None, model: str | None, onnx: str | None, rounds: int, json_file: Path | None, threads: int | None
+) -> None:
+    """Time a text encoder on the lines of FILE, or on made-up texts, beside PyTorch and onnxruntime."""
+    from jitnet.benchmarks import embedding
+    from jitnet.benchmarks.harness import tables
+
+    from jitnet.data.tables.cells import TextStyle
+    from jitnet.runs.predict.embeddings import texts_in
+
+    texts = list(map(str, texts_in(file, (), TextStyle()))) if file else embedding.made_up_texts()
+    if not texts:
+        raise click.BadParameter("it has no lines.", param_hint="FILE")
+    if not model:
+        model, onnx = "sentence-transformers/all-MiniLM-L6-v2", onnx or "Xenova/all-MiniLM-L6-v2"
+    results = embedding.run(model, onnx, texts, threads or get_threads(), rounds, say)
+    _finish(results, tables.embedding_table(results), json_file)
 
 
 @bench.command()

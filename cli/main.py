@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 from jitnet.cli.bench import bench
+from jitnet.cli.embed import embed
 from jitnet.cli.info import info
 from jitnet.cli.models import evaluate, export, predict
 from jitnet.cli.train import train
@@ -39,7 +40,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[train, predict, evaluate, export, bench, warmup, info],
+    commands=[train, predict, evaluate, export, embed, bench, warmup, info],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(VERSION, prog_name="jitnet")

@@ -12,16 +12,11 @@ from jitnet.cli import options
 import jitnet as jn
 from jitnet.core.threads import using_threads
 from jitnet.networks.internals import internals_of
-from jitnet.storage.files import PathLike, atomic_file
+from jitnet.storage.files import atomic_file
 from jitnet.training.progress import format_metrics
 
 _model = click.argument("model", type=click.Path(exists=True, path_type=Path))
-_reading = options.together(options.text_style, options.threads)
-
-
-def _refuse_to_replace(out: Path | None, *inputs: PathLike) -> None:
-    if out and out.exists() and any(Path(path).exists() and out.samefile(path) for path in inputs):
-        raise click.UsageError(f"{out} is one of the inputs, and would be lost. Choose another file to write.")
+_reading = options.together(options.precision, options.text_style, options.threads)
 
 
 @click.command()
@@ -31,7 +26,13 @@ def _refuse_to_replace(out: Path | None, *inputs: PathLike) -> None:
 @click.option("--out", type=options.OUTPUT_FILE, callback=options.in_a_folder, help="[default: standard output]")
 @click.option("--probabilities", "--proba", is_flag=True, help="Add a column for each class.")
 def predict(
-    model: Path, data: tuple[str, ...], out: Path | None, probabilities: bool, threads: int | None, **style: Any
+    model: Path,
+    data: tuple[str, ...],
+    out: Path | None,
+    probabilities: bool,
+    precision: str,
+    threads: int | None,
+    **style: Any,
 ) -> None:
     """Write a CSV with one prediction for each row or image in DATA, or for each step of a forecast.
 
@@ -43,8 +44,8 @@ def predict(
     from jitnet.runs.predict.model import load_model, text_style
     from jitnet.runs.safe_text import printable
 
-    _refuse_to_replace(out, model_file(model), *data)
-    loaded = load_model(model)
+    options.refuse_to_replace(out, model_file(model), *data)
+    loaded = load_model(model, precision=precision)
     is_shown = out is None and sys.stdout.isatty()
     if probabilities and not loaded.recipe.target.classifies:
         raise click.UsageError("This is a regression model, which has no probabilities.")
@@ -62,14 +63,16 @@ def predict(
 @_reading
 @click.option("--target", metavar="FILE|COLUMN", help="For a .npy file: its targets' file or column.")
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
-def evaluate(model: Path, data: str, target: str | None, as_json: bool, threads: int | None, **style: Any) -> None:
+def evaluate(
+    model: Path, data: str, target: str | None, as_json: bool, precision: str, threads: int | None, **style: Any
+) -> None:
     """Print the model's loss and metrics on DATA, which holds the targets too."""
     from jitnet.runs.folder import plain
     from jitnet.runs.predict.data_notes import DataNotes
     from jitnet.runs.predict.model import load_model, text_style
     from jitnet.runs.safe_text import say
 
-    loaded = load_model(model)
+    loaded = load_model(model, precision=precision)
     if target and loaded.recipe.inputs.kind in ("table", "series"):
         raise click.UsageError(
             f"--target is for NumPy files. This model's is the column {loaded.recipe.target.name!r}."
@@ -89,7 +92,7 @@ def export(model: Path, out: Path) -> None:
     from jitnet.runs.folder import model_file
     from jitnet.runs.predict.model import model_of
 
-    _refuse_to_replace(out, model_file(model))
+    options.refuse_to_replace(out, model_file(model))
     net = jn.load(model_file(model), raw=True)
     jn.export_onnx(jn.Predictor(model_of(model, net)) if internals_of(net).recipe else net, out)
     click.echo(f"Wrote {out}")

@@ -33,6 +33,11 @@ def in_a_folder(context: click.Context, option: click.Parameter, path: Path | No
     return path
 
 
+def refuse_to_replace(out: Path | None, *inputs: str | Path) -> None:
+    if out and out.exists() and any(Path(path).exists() and out.samefile(path) for path in inputs):
+        raise click.UsageError(f"{out} is one of the inputs, and would be lost. Choose another file to write.")
+
+
 OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 text_style = together(
@@ -46,3 +51,10 @@ text_style = together(
     click.option("--sheet", metavar="NAME", help="Of a workbook. [default: the first with data]"),
 )
 threads = click.option("--threads", type=click.IntRange(1), help="[default: all cores]")
+precision = click.option(
+    "--precision",
+    type=click.Choice(["full", "bf16", "int8"]),
+    default="full",
+    show_default=True,
+    help="Of the products.",
+)

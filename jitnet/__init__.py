@@ -106,9 +106,10 @@ from jitnet.layers.unpooling import (
 from jitnet.networks.graph import Graph
 from jitnet.networks.loading import load
 from jitnet.networks.network import Network
-from jitnet.networks.resnet import resnet18
 from jitnet.networks.sequential import Sequential
 from jitnet.networks.stream import Stream
+from jitnet.pretrained.encoder import Encoder, load_encoder
+from jitnet.pretrained.resnet import resnet18, resnet34, resnet50
 from jitnet.products.winograd import set_winograd
 from jitnet.training.callbacks import Callback, EarlyStopping, Run, StopOnLossChange, StopOnWeightChange, TimeLimit
 from jitnet.training.gradient_check import check_gradients
@@ -246,6 +247,7 @@ __all__ = [
     "Dropout",
     "EarlyStopping",
     "Embedding",
+    "Encoder",
     "EvolutionStrategy",
     "ExponentialDecay",
     "FileAccessError",
@@ -355,6 +357,7 @@ __all__ = [
     "get_threads",
     "load",
     "load_digits",
+    "load_encoder",
     "load_predictor",
     "loss",
     "math",
@@ -363,6 +366,8 @@ __all__ = [
     "read_images",
     "register_layer",
     "resnet18",
+    "resnet34",
+    "resnet50",
     "set_threads",
     "set_winograd",
     "to_torch",

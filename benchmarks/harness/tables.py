@@ -222,3 +222,19 @@ def trees_table(results: dict[str, Any]) -> str:
     )
     verdict = "\n".join(verdicts) or "No rival was run. To compare, install lightgbm or catboost."
     return "\n\n".join([_heading(results), legend, _markdown(rows), verdict])
+
+
+def embedding_table(results: dict[str, Any]) -> str:
+    rows = [["Engine", "Texts a second", "Speed-up", "One text, ms", "Speed-up", "Cosine: mean, least", "Start, s"]]
+    for engine, each in results["engines"].items():
+        low, high = (1e3 * results["texts"] / time for time in each["all_ms"]["quartiles"][::-1])
+        speed = {"median": 1e3 * results["texts"] / each["all_ms"]["median"], "quartiles": [low, high]}
+        cosines = f"{each['cosine']['mean']:.4f}, {each['cosine']['least']:.4f}" if "int8" in engine else ""
+        start = _number(each["start_seconds"]) if "start_seconds" in each else ""
+        times = _with_spread(speed), _ratio(each.get("all_speedup")), _with_spread(each["one_ms"])
+        rows.append([engine, *times, _ratio(each.get("one_speedup")), cosines, start])
+    legend = (
+        f"{results['model']} on {results['texts']:,} texts of {results['tokens']:,} tokens: {_LEGEND}. A speed-up is "
+        "over the fastest rival in the same precision, and a cosine is to float32."
+    )
+    return "\n\n".join([_heading(results), legend, _markdown(rows)])

@@ -12,6 +12,7 @@ from jitnet.compiler.carrying import with_carried_states
 from jitnet.compiler.draws import with_shared_draws
 from jitnet.compiler.loops import LoweringWithLoops
 from jitnet.compiler.lowering import storage_of
+from jitnet.compiler.quantize import products_in_int8
 from jitnet.compiler.recomputing import with_loops_in_pieces
 from jitnet.compiler.watching import Watch
 from jitnet.engine.carry import Carry
@@ -99,7 +100,10 @@ class Compilation:
 
         roots = [*self._prepared.values(), *(term for term, _ in terms), *self._input_gradients.values()]
         rules = fusion.rules_for(store.device, only_predicts=seeds is None and not training)
-        self._fuse = Rewriter([] if watches else rules, roots)
+        self._fuse: Callable[[Node], Node] = Rewriter([] if watches else rules, roots)
+        if options.get("precision") == "int8":
+            fuse, quantize = self._fuse, Rewriter([products_in_int8])
+            self._fuse = lambda node: quantize(fuse(node))
         roots = list(map(self._fuse, roots))
         self.terms = [(self._fuse(term), parameter) for term, parameter in terms]
         gradients = [(term, parameter) for term, parameter in self.terms if parameter]

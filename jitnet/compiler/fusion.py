@@ -9,13 +9,14 @@ from dataclasses import replace
 from jitnet.engine.device import Device
 from jitnet.formulas import activations, arithmetic
 from jitnet.ir.nodes import Node
-from jitnet.ir.primitive import Output, Primitive
+from jitnet.ir.primitive import Output, Primitive, by_rows
 from jitnet.ir.rewriting import Rewriter, Rule
 from jitnet.ir.sizes import is_known
+from jitnet.kernels.finishing import ACTIVATIONS
 from jitnet.primitives.convolution import Conv, ConvGradient, ConvThenMaxPool
-from jitnet.primitives.epilogues import WithEpilogue
+from jitnet.primitives.epilogues import WithEpilogue, WithFinishing
 from jitnet.primitives.maps import Activate, ActivationGradient, Map
-from jitnet.primitives.norms import BatchNorm, FoldedWeight, NormGradient
+from jitnet.primitives.norms import BatchNorm, FoldedWeight, LayerNorm, NormGradient
 from jitnet.primitives.pooling import MaxPool, ToWinners
 from jitnet.primitives.products import MatMul
 from jitnet.primitives.reductions import Sum
@@ -23,6 +24,7 @@ from jitnet.primitives.sources import Read
 from jitnet.products.geometry import Window
 
 RULES: list[Rule] = []
+_FEWEST_FINISHED_COLUMNS = 64
 
 
 def fusion(rule: Rule) -> Rule:
@@ -41,7 +43,7 @@ def rules_for(device: Device, *, only_predicts: bool) -> list[Rule]:
 
         return apply
 
-    return list(map(on_device, [norm_into_weight, *RULES] if only_predicts else RULES))
+    return list(map(on_device, [norm_into_weight, *RULES, finishing_into_product] if only_predicts else RULES))
 
 
 def _with_epilogue(op: Primitive) -> WithEpilogue:
@@ -125,3 +127,30 @@ def norm_into_weight(node: Node, graph: Rewriter) -> Node | None:
                 folded = FoldedWeight(eps)(*parameters)
                 return WithEpilogue(outer.producer, has_bias=True)(x, folded, Output("bias")(folded, of_norm[0]))
     return None
+
+
+def finishing_into_product(node: Node, graph: Rewriter) -> Node | None:
+    """Only for prediction, where no backward pass needs the values in between."""
+    for source, *others in (node.inputs, node.inputs[::-1]) if node.inputs else ():
+        outer = source.op if isinstance(source.op, WithFinishing) else WithFinishing(source.op)
+        if source.dims != node.dims or outer.eps is not None or not _is_wide_dense(outer.producer, source):
+            continue
+        match node.op:
+            case Activate(formula) if formula in ACTIVATIONS and outer is not source.op:
+                fused = replace(outer, activation=formula)
+            case Map(arithmetic.add) if others[0].dims == node.dims and not outer.has_residual:
+                fused = replace(outer, has_residual=True)
+            case LayerNorm(eps) if source is node.inputs[0] and by_rows(node) == {0}:
+                fused = replace(outer, eps=eps)
+            case _:
+                continue
+        if graph.is_used_once(source):
+            return fused(*source.inputs, *others)
+    return None
+
+
+def _is_wide_dense(op: Primitive | None, node: Node) -> bool:
+    """Whether the node begins with a dense product whose result is too large for further passes to be cheap."""
+    product = op.producer if isinstance(op, WithEpilogue) else op
+    is_dense = isinstance(product, MatMul) and product.takes_bias(product(*node.inputs[:2]))
+    return is_dense and node.dims[-1] >= _FEWEST_FINISHED_COLUMNS

@@ -53,26 +53,30 @@ def architecture() -> str:
     return binding.get_process_triple().split("-")[0].replace("arm64", "aarch64")
 
 
+def has(feature: str) -> bool:
+    """By LLVM's name for it."""
+    return f"+{feature}" in features().split(",")
+
+
 @functools.cache
 def vector_unit() -> VectorUnit:
-    enabled = features().split(",")
-    if "+avx512f" in enabled:
+    if has("avx512f"):
         return AVX512
-    if "+avx2" in enabled:
+    if has("avx2"):
         return AVX2
     return NEON if architecture() == "aarch64" else BASELINE
 
 
 def has_bfloat16() -> bool:
-    return vector_unit() is AVX512 and "+avx512bf16" in features().split(",")
+    return vector_unit() is AVX512 and has("avx512bf16")
 
 
 def is_amd() -> bool:
-    return name().startswith("znver") or "+sse4a" in features().split(",")
+    return name().startswith("znver") or has("sse4a")
 
 
 def has_matrix_unit() -> bool:
     """Intel's AMX, which a process may use only once Linux has agreed."""
-    is_there = has_bfloat16() and {"+amx-tile", "+amx-bf16"} <= set(features().split(",")) and sys.platform == "linux"
+    is_there = has_bfloat16() and has("amx-tile") and has("amx-bf16") and sys.platform == "linux"
     request = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA))
     return is_there and ctypes.CDLL(None).syscall(*request) == 0

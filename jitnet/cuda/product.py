@@ -70,8 +70,9 @@ def _add_slice(left: ndarray, right: ndarray, sums: ndarray) -> None:
 
 @twin_of(cpu.multiply)
 def multiply(
-    room: tuple, tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int
-) -> None:
+    room: tuple, tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int,
+    finishing: tuple,
+) -> None:  # fmt: skip
     (left, right, sums, starts), (x_rows, x_depth, y_rows, panels, samples, _, _, _) = room, tables
     rows = len(x) * (len(x_rows) // samples)
     depth = len(x_depth)

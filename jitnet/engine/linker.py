@@ -9,7 +9,7 @@ import numpy as np
 from numba import from_dtype, types
 
 from jitnet.core.compile import Kernel
-from jitnet.core.entry import HERE_TYPE, OWN_SAMPLES, WHOLE_BATCH
+from jitnet.core.entry import HERE_TYPE, OWN_SAMPLES, WHOLE_BATCH, CallableEntry
 from jitnet.core.memory_limit import require_memory
 from jitnet.engine.memory import Lifetime, aligned_zeros, place, round_up
 from jitnet.engine.operands import HERE, Borrowed, Buffer, PerShard, Scratch, Tensor
@@ -131,3 +131,9 @@ class Workspace:
         for buffer, position in exposed:
             buffer.words.append(record[position : position + 1])
         return Binding(entry, record, pointers)
+
+
+def call_once(kernel: Kernel, *arguments: Any) -> None:
+    """Call a kernel on arrays, outside any plan. It has one item to do, and its Python floats are float32."""
+    entry, record, _ = Workspace([], 1, 1, np.dtype(np.float32)).bind(kernel, arguments, False)
+    CallableEntry(entry)(record.ctypes.data, 0, 1, 0, 0, 1, 0)

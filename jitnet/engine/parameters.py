@@ -160,7 +160,8 @@ class ParameterStore:
             start, shape = parameter.offset - self._origin, parameter.stored_shape
             views = tuple(flat[start : start + parameter.size].reshape(shape) for flat in self._buffers)
             for view, old in zip(views, parameter._arrays, strict=False):
-                view[...] = on_host(old)
+                if on_host(old).any():  # pages of zeros that are never written take no memory
+                    view[...] = on_host(old)
             parameter._arrays, parameter._store = views, weakref.ref(self)
         self.frozen = frozenset(each for each in parameters if each.frozen)
         self._updates = self._training_passes = self._freezes = 0
@@ -195,7 +196,7 @@ class ParameterStore:
     def set_frozen(self, parameters: Collection[Parameter], frozen: bool) -> None:
         for parameter in parameters:
             parameter.frozen = frozen
-            if frozen:
+            if frozen and parameter.gradient.any():
                 parameter.gradient[...] = 0
         self.frozen = frozenset(each for each in self.frozen.union(parameters) if each.frozen)
         self._freezes += 1

@@ -24,6 +24,7 @@ from jitnet.engine.rounding import rounding_tile
 from jitnet.engine.schedule import Call, Exchange, HostCall, LoopCall, Stage, group_into_chains
 from jitnet.kernels import copies, driver, loops
 from jitnet.kernels.tiles.base import Tile
+from jitnet.kernels.tiles.float import OrderedTile
 
 _WORK_PER_THREAD = 400_000  # multiply-adds; with fewer, a barrier costs more than another thread saves
 # Long stages get more shards than threads, so that cores of unequal speed finish together. Shards of samples must be
@@ -94,7 +95,9 @@ class Plan:
         self.dtype = store.dtype
         self.capacity = capacity
         self.training, self.with_backward, self.borrows_weights = training, with_backward, borrows_weights
-        self.float_tile, self.shared = self.device.float_tile(self.dtype), shared
+        # A last bit that depended on the batch could change a code in int8, and so become an error of half a percent.
+        self.ignores_batch_size, self.shared = precision == "int8", shared
+        self.float_tile = OrderedTile(self.dtype) if self.ignores_batch_size else self.device.float_tile(self.dtype)
         rounding = rounding_tile() if precision == "bf16" else None
         self.tiles: list[Tile] = [rounding, self.float_tile] if rounding else [self.float_tile]
         self.work = work + side_work

@@ -6,10 +6,8 @@ import warnings
 import numpy as np
 
 from jitnet.core import checks, cpu
-from jitnet.core.compile import Kernel
-from jitnet.core.entry import CallableEntry
 from jitnet.core.errors import ArgumentError, DeviceError
-from jitnet.engine.linker import Workspace
+from jitnet.engine.linker import call_once
 from jitnet.engine.memory import aligned_zeros
 from jitnet.engine.operands import HERE
 from jitnet.kernels import product
@@ -21,12 +19,14 @@ _TILES: list[type[RoundingTile]] = [MatrixTile, Bfloat16Tile]  # the best first
 _FLOAT32 = np.dtype(np.float32)
 
 
-def checked_precision(precision: str, dtype: np.dtype, device: str) -> str:
-    if checks.choice("precision", precision, ("full", "bf16")) == "full":
+def checked_precision(precision: str, dtype: np.dtype, device: str, *, trains: bool = False) -> str:
+    if trains and precision == "int8":
+        raise ArgumentError('precision="int8" is for prediction. Train in "full" or "bf16", and pass it to predict.')
+    if checks.choice("precision", precision, ("full", "bf16", "int8")) == "full":
         return precision
     if dtype != np.float32 or device != "cpu":
-        raise ArgumentError(f'precision="bf16" needs a float32 network on the CPU, got {dtype} on {device}.')
-    if not cpu.has_bfloat16():
+        raise ArgumentError(f'precision="{precision}" needs a float32 network on the CPU, got {dtype} on {device}.')
+    if precision == "bf16" and not cpu.has_bfloat16():
         raise DeviceError(
             f'precision="bf16" needs a processor with AVX512-BF16, such as AMD Zen 4 or Intel Sapphire Rapids. This '
             f"one, {cpu.name()}, has none, so leave precision out."
@@ -47,11 +47,6 @@ def rounding_tile() -> RoundingTile | None:
     return None
 
 
-def _call(kernel: Kernel, *arguments: object) -> None:
-    entry, record, _ = Workspace([], 1, 1, _FLOAT32).bind(kernel, arguments, False)
-    CallableEntry(entry)(record.ctypes.data, 0, 1, 0, 0, 1, 0)
-
-
 def _is_right(tile: RoundingTile, transposed: bool) -> bool:
     """Small whole numbers lose nothing to rounding, so the product must be exact. The sizes leave every edge ragged."""
     rng, (rows, depth, columns) = np.random.default_rng(0), (43, 83, 107)
@@ -62,6 +57,6 @@ def _is_right(tile: RoundingTile, transposed: bool) -> bool:
     routines = tile.routines(lambda *shape: aligned_zeros(shape, _FLOAT32), rows, depth, transposed)
     packed, c = aligned_zeros(tile.packed_shape(2, depth), tile.packed_dtype), np.zeros((rows, columns), _FLOAT32)
     if tile.thread_set_up:
-        _call(tile.thread_set_up, HERE)
-    _call(product.multiply_matrices(tile.pack), routines, stored, b, stack, packed, 0, c)
+        call_once(tile.thread_set_up, HERE)
+    call_once(product.multiply_matrices(tile.pack), routines, stored, b, stack, packed, 0, c)
     return np.array_equal(c, np.einsum("ik,kj", a, b))

@@ -12,14 +12,13 @@ from numpy import ndarray
 
 from jitnet.core.compile import helper, kernel, portable_kernel
 from jitnet.core.entry import Here
-from jitnet.formulas.math import exp
 from jitnet.formulas.random import random_bits, stream_key
 from jitnet.kernels.portable import own_cells
 from jitnet.kernels.routine import call_routine
 from jitnet.kernels.sums import row_dot
 from jitnet.kernels.tiles.base import ACCUMULATE
 from jitnet.kernels.tiles.float import pack_floats
-from jitnet.kernels.vector import lanes, load, splat, store, store_first, transpose, where_greater
+from jitnet.kernels.vector import exp_of_lanes, lanes, load, splat, store, store_first, transpose, where_greater
 
 KEYS = 96  # in a block, which then stays in the first-level cache
 # Rows of the scratch array `columns`, with a lane for each query
@@ -41,7 +40,7 @@ class Heads(NamedTuple):
     threshold: int  # a weight whose 32 random bits are below it is dropped
     kept_scale: float
     lowest: float  # of the finite numbers
-    multiples: ndarray  # offsets for the tile: rows of the multiples of 1, the width, the value width and a panel
+    multiples: ndarray  # offsets for the tile: the multiples of 1, of the keys' and values' pitch, and of a panel
 
 
 _CELLS, _BY_WIDTH, _BY_VALUE, _BY_PANEL = range(4)
@@ -106,26 +105,26 @@ def _scale_columns(x: ndarray, rows: int, used: int, columns: ndarray, row: int)
 
 
 @helper
-def _unpack(packed: ndarray, depth: int, count: int, y: ndarray, to: int) -> None:
-    """The first `count` columns of a panel become rows of y."""
+def _unpack(packed: ndarray, depth: int, count: int, y: ndarray, to: int, pitch: int) -> None:
+    """The first `count` columns of a panel become rows of y, which are `pitch` apart."""
     panel, step = packed.shape[2], lanes(packed)
     whole_count, whole_depth = count - count % step, depth - depth % step
     for i in range(0, whole_count, step):
         for d in range(0, whole_depth, step):
-            transpose(packed, d * panel + i, panel, y, to + i * depth + d, depth)
+            transpose(packed, d * panel + i, panel, y, to + i * pitch + d, pitch)
     for i in range(count):
         for d in range(whole_depth if i < whole_count else 0, depth):
-            y.flat[to + i * depth + d] = packed.flat[d * panel + i]
+            y.flat[to + i * pitch + d] = packed.flat[d * panel + i]
 
 
 @helper
 def _score(
-    tile: int, heads: Heads, k: ndarray, bias: ndarray, head: int, place: tuple, queries: ndarray, scores: ndarray,
-    spare: ndarray,
+    tile: int, heads: Heads, k: ndarray, k_start: int, bias: ndarray, head: int, place: tuple, queries: ndarray,
+    scores: ndarray, spare: ndarray,
 ) -> None:  # fmt: skip
     """`place` is the first query, their count, the columns in use, the first key and their count."""
     (query, count, used, key, keys), panel, width = place, scores.shape[2], heads.width
-    start, tables = (head * heads.keys + key) * width, (_BY_WIDTH, _CELLS, _BY_PANEL)
+    start, tables = k_start + key * heads.multiples[_BY_WIDTH, 1], (_BY_WIDTH, _CELLS, _BY_PANEL)
     _multiply(tile, heads, k, start, tables, queries, 0, scores, 0, (keys, width, used), 0)
     hidden = splat(scores, -math.inf)
     if len(heads.bias_starts) and heads.bias_strides[1]:
@@ -147,15 +146,17 @@ def _score(
 
 
 @helper
-def _exponentiate(scores: ndarray, keys: int, used: int, columns: ndarray) -> None:
-    """Less each column's LARGEST."""
+def _exponentiate(scores: ndarray, keys: int, used: int, columns: ndarray, adds_up: bool) -> None:
+    """Less each column's LARGEST. With `adds_up`, the results are added to its TOTAL."""
     panel = scores.shape[2]
     for c in range(0, used, lanes(scores)):
-        largest = load(columns, LARGEST * panel + c)
+        largest, part = load(columns, LARGEST * panel + c), splat(scores, 0)
         for i in range(c, keys * panel, panel):
-            store(scores, i, load(scores, i) - largest)
-    for i in range(keys * panel):
-        scores.flat[i] = exp(scores.flat[i])
+            weight = exp_of_lanes(load(scores, i) - largest)
+            store(scores, i, weight)
+            part += weight
+        if adds_up:
+            store(columns, TOTAL * panel + c, load(columns, TOTAL * panel + c) + part)
 
 
 @helper
@@ -168,6 +169,49 @@ def _drop(heads: Heads, seed: float, place: tuple, block: ndarray) -> None:
             block.flat[row + i] *= factor
 
 
+@helper
+def _attend_panel(
+    tile: int, heads: Heads, operands: tuple, starts: tuple, bias: ndarray, seed: float, head: int, place: tuple,
+    room: tuple,
+) -> None:  # fmt: skip
+    """Leaves the result in the `sums` of the room, and the normalizers in its `columns`.
+
+    `starts` say where the panel's queries, and the head's keys and values, begin in the three `operands`. `place` is
+    the first query, their count, and the number of keys.
+    """
+    (q, k, v), (query, count, seen), (queries, sums, scores, spare, columns) = operands, place, room
+    panel, step, real = scores.shape[2], lanes(q), q.dtype.type
+    used = -(-count // step) * step
+    pack_floats(q, starts[0], (1, heads.multiples[_BY_WIDTH, 1]), heads.width, count, queries, 0)
+    _scale_all(queries, queries.size, heads.scale)
+    for i in range(0, sums.size, step):
+        store(sums, i, splat(sums, 0))
+    for i in range(used):
+        columns[LARGEST, i], columns[TOTAL, i] = heads.lowest, 0
+    for key in range(0, seen, KEYS):
+        keys = min(KEYS, seen - key)
+        block = query, count, used, key, keys
+        _score(tile, heads, k, starts[1], bias, head, block, queries, scores, spare)
+        for c in range(0, used, step):
+            before = most = load(columns, LARGEST * panel + c)
+            for i in range(c, keys * panel, panel):
+                most = where_greater(load(scores, i), most, load(scores, i), most)
+            store(columns, LARGEST * panel + c, most)
+            if key:  # what has been summed so far was relative to a smaller maximum
+                store(columns, FACTOR * panel + c, exp_of_lanes(before - most))
+                store(columns, TOTAL * panel + c, load(columns, TOTAL * panel + c) * load(columns, FACTOR * panel + c))
+        if key:
+            _scale_columns(sums, heads.value_width, used, columns, FACTOR)
+        _exponentiate(scores, keys, used, columns, True)
+        if heads.threshold:
+            _drop(heads, seed, block, scores)
+        start, sizes = starts[2] + key * heads.multiples[_BY_VALUE, 1], (heads.value_width, keys, used)
+        _multiply(tile, heads, v, start, (_CELLS, _BY_VALUE, _BY_PANEL), scores, 0, sums, 0, sizes, ACCUMULATE)
+    for i in range(count):
+        columns[TOTAL, i] = real(1) / columns[TOTAL, i] if columns[TOTAL, i] else real(0)
+    _scale_columns(sums, heads.value_width, used, columns, TOTAL)
+
+
 @kernel
 def attend(
     here: Here, by_heads: int, tile: int, heads: Heads, q: ndarray, k: ndarray, v: ndarray, bias: ndarray,
@@ -177,50 +221,42 @@ def attend(
 
     With `by_heads`, the items are the heads of the whole batch.
     """
-    queries, sums, scores, spare, columns = room
-    panel, step, real = scores.shape[2], lanes(q), q.dtype.type
-    total = len(q) * heads.each_sample
+    _, sums, _, _, columns = room
+    panel, total, width, value_width = sums.shape[2], len(q) * heads.each_sample, heads.width, heads.value_width
     for head in range(here.start if by_heads else 0, min(here.stop, total) if by_heads else total):
+        seed = seeds.flat[head if heads.threshold else 0]
         for query in range(0, heads.queries, panel):
             count, row = min(panel, heads.queries - query), head * heads.queries + query
-            used, seen = -(-count // step) * step, _keys_seen(heads, bias, head, query + count - 1)
-            pack_floats(q, row * heads.width, (1, heads.width), heads.width, count, queries, 0)
-            _scale_all(queries, queries.size, heads.scale)
-            for i in range(0, sums.size, step):
-                store(sums, i, splat(sums, 0))
-            for i in range(used):
-                columns[LARGEST, i], columns[TOTAL, i] = heads.lowest, 0
-            for key in range(0, seen, KEYS):
-                keys = min(KEYS, seen - key)
-                place = query, count, used, key, keys
-                _score(tile, heads, k, bias, head, place, queries, scores, spare)
-                for c in range(0, used, step):
-                    before = most = load(columns, LARGEST * panel + c)
-                    for i in range(c, keys * panel, panel):
-                        most = where_greater(load(scores, i), most, load(scores, i), most)
-                    store(columns, LARGEST * panel + c, most)
-                    store(columns, FACTOR * panel + c, before - most)
-                _exponentiate(scores, keys, used, columns)
-                if key:  # what has been summed so far was relative to a smaller maximum
-                    for i in range(used):
-                        columns[FACTOR, i] = exp(columns[FACTOR, i])
-                        columns[TOTAL, i] *= columns[FACTOR, i]
-                    _scale_columns(sums, heads.value_width, used, columns, FACTOR)
-                for c in range(0, used, step):
-                    part = splat(scores, 0)
-                    for i in range(c, keys * panel, panel):
-                        part += load(scores, i)
-                    store(columns, TOTAL * panel + c, load(columns, TOTAL * panel + c) + part)
-                if heads.threshold:
-                    _drop(heads, seeds.flat[head], place, scores)
-                start, sizes = (head * heads.keys + key) * heads.value_width, (heads.value_width, keys, used)
-                _multiply(tile, heads, v, start, (_CELLS, _BY_VALUE, _BY_PANEL), scores, 0, sums, 0, sizes, ACCUMULATE)
+            starts = row * width, head * heads.keys * width, head * heads.keys * value_width
+            place = query, count, _keys_seen(heads, bias, head, query + count - 1)
+            _attend_panel(tile, heads, (q, k, v), starts, bias, seed, head, place, room)
             for i in range(count):
-                columns[TOTAL, i] = real(1) / columns[TOTAL, i] if columns[TOTAL, i] else real(0)
                 normalizers.flat[2 * (row + i)] = columns[LARGEST, i]
                 normalizers.flat[2 * (row + i) + 1] = columns[TOTAL, i]
-            _scale_columns(sums, heads.value_width, used, columns, TOTAL)
-            _unpack(sums, heads.value_width, count, y, row * heads.value_width)
+            _unpack(sums, value_width, count, y, row * value_width, value_width)
+
+
+@kernel
+def attend_packed(
+    here: Here, parts: int, tile: int, heads: Heads, qkv: ndarray, offsets: ndarray, room: tuple, y: ndarray
+) -> None:
+    """The rows are the tokens of many sequences, and `offsets` has each one's position in its own.
+
+    A row of `qkv` has the queries of all the heads, then the keys and the values. An item is one head's share of the
+    sequences, of which there are `parts`.
+    """
+    width, pitch, panel = heads.width, qkv.shape[1], room[1].shape[2]
+    for item in range(here.start, here.stop):
+        column, first, turn = item // parts * width, 0, 0
+        for end in range(1, len(qkv) + 1):
+            if end < len(qkv) and offsets.flat[end]:
+                continue
+            keys = first * pitch + column + y.shape[1]
+            for query in range(first, end if turn % parts == item % parts else first, panel):
+                count, starts = min(panel, end - query), (query * pitch + column, keys, keys + y.shape[1])
+                _attend_panel(tile, heads, (qkv, qkv, qkv), starts, qkv, heads.scale, 0, (0, count, end - first), room)
+                _unpack(room[1], width, count, y, query * y.shape[1] + column, y.shape[1])
+            first, turn = end, turn + 1
 
 
 @helper
@@ -273,8 +309,8 @@ def attend_backward(
             for key in range(0, seen, KEYS):
                 keys, first = min(KEYS, seen - key), head * heads.keys + key
                 place = query, count, used, key, keys
-                _score(tile, heads, k, bias, head, place, queries, weights, slopes)
-                _exponentiate(weights, keys, used, columns)
+                _score(tile, heads, k, head * heads.keys * width, bias, head, place, queries, weights, slopes)
+                _exponentiate(weights, keys, used, columns, False)
                 tables, sizes = (_BY_VALUE, _CELLS, _BY_PANEL), (keys, value_width, used)
                 _multiply(tile, heads, v, first * value_width, tables, dy_columns, 0, slopes, 0, sizes, 0)
                 if heads.threshold:
@@ -291,7 +327,7 @@ def attend_backward(
                 _add_to_keys(tile, heads, slopes, place, query_rows, width, _BY_WIDTH, head, dk)
                 tables, sizes = (_CELLS, _BY_WIDTH, _BY_PANEL), (width, keys, used)
                 _multiply(tile, heads, k, first * width, tables, slopes, 0, sums, 0, sizes, ACCUMULATE)
-            _unpack(sums, width, count, dq, row * width)
+            _unpack(sums, width, count, dq, row * width, width)
 
 
 @portable_kernel

@@ -209,26 +209,40 @@ def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, floor: float, d
                 store_first(dx, row, gradient * scale + centered * slope + offset, count)
 
 
+@helper
+def _center(x: ndarray, row: int, width: int, eps: float, centered: ndarray) -> float:
+    """Take the mean off one row, and return the inverse of its standard deviation."""
+    real, origin = x.dtype.type, x.flat[row]
+    for c in range(row, row + width):
+        centered.flat[c] = x.flat[c] - origin
+    mean = row_sum(centered, row, width) / real(width)
+    for c in range(row, row + width):
+        centered.flat[c] -= mean
+    return real(1) / math.sqrt(row_dot(centered, row, centered, row, width) / real(width) + eps)
+
+
 @kernel
 def layer_norm(
     x: ndarray, weight: ndarray, bias: ndarray, eps: float, normal: ndarray, inverse_std: ndarray, y: ndarray
 ) -> None:
     """`normal` gets x standardised along its last axis, and `inverse_std` one value for each such row."""
-    width, real = len(weight), x.dtype.type
+    width = len(weight)
     for index in range(inverse_std.size):
         row = index * width
-        origin = x.flat[row]
-        for c in range(row, row + width):
-            normal.flat[c] = x.flat[c] - origin
-        mean = row_sum(normal, row, width) / real(width)
-        for c in range(row, row + width):
-            normal.flat[c] -= mean
-        scale = inverse_std.flat[index] = real(1) / math.sqrt(
-            row_dot(normal, row, normal, row, width) / real(width) + eps
-        )
+        scale = inverse_std.flat[index] = _center(x, row, width, eps, normal)
         for c in range(width):
             normal.flat[row + c] *= scale
             y.flat[row + c] = normal.flat[row + c] * weight[c] + bias[c]
+
+
+@kernel
+def normalize_in_place(x: ndarray, weight: ndarray, bias: ndarray, eps: float) -> None:
+    """Layer norm that keeps nothing."""
+    width = len(weight)
+    for row in range(0, x.size, width):
+        scale = _center(x, row, width, eps, x)
+        for c in range(width):
+            x.flat[row + c] = x.flat[row + c] * scale * weight[c] + bias[c]
 
 
 @kernel

@@ -7,6 +7,7 @@ from numpy import ndarray
 
 from jitnet.core.compile import helper, kernel, kernel_family
 from jitnet.core.entry import Here
+from jitnet.kernels.finishing import Finishing, finish_block
 from jitnet.kernels.routine import call_routine
 from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY, Routines, left_operand
 from jitnet.kernels.vector import fetch_line
@@ -59,7 +60,7 @@ def _begins_group(panels: ndarray, first: int, panel: int) -> bool:
 @helper
 def _multiply(
     tile: Routines, x: ndarray, tables: Tables, rows: tuple, depths: tuple, panels: ndarray, packed: ndarray,
-    bias: ndarray, y: ndarray, flags: int,
+    bias: ndarray, y: ndarray, flags: int, finishing: Finishing,
 ) -> None:  # fmt: skip
     """`rows` are the first and the end, counted through all the samples. `depths` are those that `packed` holds."""
     (x_rows, x_depth, y_rows, _, samples, row_block, depth_block, depths_in_row), (top, bottom) = tables, rows
@@ -75,50 +76,52 @@ def _multiply(
             row, length = (k - depths[0]) // depths_in_row, min(depth_block, depth - k)
             for panel in range(len(panels)):
                 block = (x, sample * x.shape[1] + panels[panel, X_OFFSET]), (x_rows, i), (x_depth, k)
+                corner = sample * y.shape[1] + panels[panel, Y_OFFSET]
                 places = (
                     *left_operand(tile, block, height, length, _begins_group(panels, 0, panel)),
                     (packed, (panel * packed.shape[1] + row) * packed.shape[2]),
                     (bias, panels[panel, Y_OFFSET]),
-                    (y, sample * y.shape[1] + panels[panel, Y_OFFSET]),
+                    (y, corner),
                     (y_rows, i),
                 )
                 call_routine(tile.multiply, places, (height, length, panels[panel, WIDTH], now))
+                if k + depth_block >= depth:
+                    finish_block(finishing, y, corner, y_rows, i, height, panels[panel, WIDTH])
         top += height
 
 
 @helper
-def _rows_in(x: ndarray, tables: Tables) -> int:
+def rows_in(x: ndarray, tables: Tables) -> int:
     return len(x) * (len(tables.x_rows) // tables.samples)
 
 
 @kernel
 def multiply(
-    tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int
-) -> None:
+    tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int,
+    finishing: Finishing,
+) -> None:  # fmt: skip
     """Y = X W, with the tile's flags."""
-    _multiply(
-        tile, x, tables, (0, _rows_in(x, tables)), (0, len(tables.x_depth)), tables.panels, packed, bias, y, flags
-    )
+    rows, depths = (0, rows_in(x, tables)), (0, len(tables.x_depth))
+    _multiply(tile, x, tables, rows, depths, tables.panels, packed, bias, y, flags, finishing)
 
 
 @helper
-def _own_panels(here: Here, x: ndarray, tables: Tables, band: int, height: int) -> tuple[tuple[int, int], int, int]:
+def own_panels(here: Here, x: ndarray, tables: Tables, band: int, height: int) -> tuple[tuple[int, int], int, int]:
     """The rows of a band, and the first and the end of its panels that are among the items."""
-    rows, count = (band * height, min((band + 1) * height, _rows_in(x, tables))), len(tables.panels)
+    rows, count = (band * height, min((band + 1) * height, rows_in(x, tables))), len(tables.panels)
     return rows, max(here.start - band * count, 0), min(here.stop - band * count, count)
 
 
 @kernel
 def multiply_panels(
     here: Here, height: int, tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray,
-    flags: int,
+    flags: int, finishing: Finishing,
 ) -> None:  # fmt: skip
     """For batches with too few samples to go round. An item is one panel of a band of Y, which has `height` rows."""
     for band in range(here.start // len(tables.panels), -(-here.stop // len(tables.panels))):
-        rows, first, last = _own_panels(here, x, tables, band, height)
-        _multiply(
-            tile, x, tables, rows, (0, len(tables.x_depth)), tables.panels[first:last], packed[first:], bias, y, flags
-        )
+        rows, first, last = own_panels(here, x, tables, band, height)
+        depths, panels = (0, len(tables.x_depth)), tables.panels[first:last]
+        _multiply(tile, x, tables, rows, depths, panels, packed[first:], bias, y, flags, finishing)
 
 
 def _pack_block(pack_panel: Callable[..., None]) -> Callable[..., None]:
@@ -148,18 +151,18 @@ def pack_and_multiply_panels(pack_panel: Callable[..., None]) -> Callable[..., N
 
     def pack_and_multiply_panels(
         here: Here, height: int, tile: Routines, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray,
-        flags: int, weight: ndarray, strides: tuple,
+        flags: int, finishing: Finishing, weight: ndarray, strides: tuple,
     ) -> None:  # fmt: skip
         """The same for weights that change at every step: a block of a few panels is packed into scratch, and used."""
         depth, in_row = len(tables.x_depth), tables.depths_in_row
         for band in range(here.start // len(tables.panels), -(-here.stop // len(tables.panels))):
-            rows, begin, end = _own_panels(here, x, tables, band, height)
+            rows, begin, end = own_panels(here, x, tables, band, height)
             for first in range(begin, end, len(packed)):
                 panels = tables.panels[first : min(first + len(packed), end)]
                 for k in range(0, depth, tables.depth_block):
                     length = min(tables.depth_block, depth - k)
                     pack_block(weight, k * strides[0], strides, length, panels, WEIGHT_OFFSET, in_row, packed)
-                    _multiply(tile, x, tables, rows, (k, k + length), panels, packed, bias, y, flags)
+                    _multiply(tile, x, tables, rows, (k, k + length), panels, packed, bias, y, flags, finishing)
 
     return pack_and_multiply_panels
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.extending import intrinsic
 from numpy import ndarray
 
@@ -53,3 +54,30 @@ def largest_magnitude(x: ndarray, start: int, count: int) -> float:
     for i in range(whole, stop, step):
         even = _larger_magnitude(even, load_first(x, i, stop - i))
     return largest(_larger_magnitude(even, odd))
+
+
+@intrinsic
+def _larger_bits(_: Any, peak: Any, values: Any, is_signed: Any) -> Any:
+    """Lane by lane, as integers. Signed, the largest positive float wins; unsigned, the lowest negative one."""
+
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, given: Any) -> ir.Value:
+        integers = ir.VectorType(ir.IntType(peak.dtype.bitwidth), peak.lanes)
+        left, right = (builder.bitcast(each, integers) for each in given[:2])
+        is_larger = builder.select(
+            given[2], *(compare(">", left, right) for compare in (builder.icmp_signed, builder.icmp_unsigned))
+        )
+        return builder.bitcast(builder.select(is_larger, left, right), given[0].type)
+
+    return peak(peak, values, types.boolean), generate
+
+
+@helper
+def range_of_products(x: ndarray, start: int, factors: ndarray) -> tuple[float, float]:
+    """The least and the largest of zero and `x[start + i] * factors[i]`. A NaN makes one of the two NaN."""
+    step, count = lanes(x), len(factors)
+    low, high, whole = splat(x, -0.0), splat(x, 0), count - count % step
+    for i in range(0, whole, step):
+        values = load(x, start + i) * load(factors, i)
+        low, high = _larger_bits(low, values, False), _larger_bits(high, values, True)
+    rest = load_first(x, start + whole, count - whole) * load_first(factors, whole, count - whole)
+    return -largest(_larger_bits(low, rest, False) * -1), largest(_larger_bits(high, rest, True))

@@ -24,6 +24,13 @@ from jitnet.primitives.sources import Read
 _PASSES = itertools.count(1)  # orders the backward passes of all networks
 
 
+class Attachments(dict[str, np.ndarray]):
+    """Arrays that are stored with a network but are no part of it. They never change, so copies share them."""
+
+    def __deepcopy__(self, memo: object) -> "Attachments":
+        return self
+
+
 class Internals:
     """`internals_of(net)`. It is no part of the released interface, and may change with the engine.
 
@@ -33,6 +40,7 @@ class Internals:
         links: For each output, how the training loss made probabilities of it.
         random_state: Counts the training passes, so that each has its own dropout masks.
         recipe: How `jitnet train` got from raw files to the inputs, and back from the outputs.
+        attachments: What else its file holds, such as a tokenizer or the weights of the recipe's text features.
     """
 
     store: ParameterStore
@@ -42,6 +50,7 @@ class Internals:
     def __init__(self, links: list[str | None], seed: int) -> None:
         self.links, self.seed, self.random_state = links, seed, 0
         self.recipe: dict[str, Any] | None = None
+        self.attachments = Attachments()
 
     def set_graph(self, timeline: Timeline, parameters: Iterable[tuple[str, Parameter]]) -> None:
         reads = [node.op for node in timeline.nodes if isinstance(node.op, Read)]
@@ -64,7 +73,7 @@ class Internals:
         self._blends: PlanCache[Blend] = PlanCache(2)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("links", "seed", "random_state", "recipe", "device")}
+        return {key: getattr(self, key) for key in ("links", "seed", "random_state", "recipe", "attachments", "device")}
 
     def note_gradients(self, *, accumulated: bool = False) -> None:
         self.store.note_gradients()

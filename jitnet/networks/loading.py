@@ -9,9 +9,10 @@ import numpy as np
 from jitnet.core.errors import ArgumentError, FileFormatError, JitnetError, UnknownNameError
 from jitnet.core.registry import as_saved
 from jitnet.layers.specs import as_layer
+from jitnet.networks.internals import Attachments
 from jitnet.networks.limits import from_stored_values
 from jitnet.networks.network import Network
-from jitnet.storage.archive import read_archive
+from jitnet.storage.archive import ATTACHED, read_archive
 from jitnet.storage.files import PathLike
 
 
@@ -51,7 +52,12 @@ def rebuild(path: PathLike, state_dict: dict[str, np.ndarray], contents: dict[st
             net._tie(contents["tied"])
         take_weights(net, state_dict, contents)
         net._internals.recipe = dict(contents["recipe"]) if "recipe" in contents else None
+        net._internals.attachments = attachments_in(state_dict)
     return net
+
+
+def attachments_in(arrays: dict[str, np.ndarray]) -> Attachments:
+    return Attachments({key.removeprefix(ATTACHED): each for key, each in arrays.items() if key.startswith(ATTACHED)})
 
 
 def take_weights(net: Network, arrays: dict[str, np.ndarray], contents: dict[str, Any]) -> None:

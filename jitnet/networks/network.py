@@ -29,8 +29,9 @@ from jitnet.networks.stream import Stream
 from jitnet.networks.summary import Summary, node_names, summarize
 from jitnet.ops.functions.fixing import hold_fixed
 from jitnet.ops.functions.loops import readable
-from jitnet.storage.archive import read_tensors, write_archive
+from jitnet.storage.archive import ATTACHED, read_tensors, write_archive
 from jitnet.storage.files import PathLike
+from jitnet.storage.int8 import with_codes
 
 
 def one_or_list(members: list[Any]) -> Any:
@@ -247,7 +248,7 @@ class Network(Layer):
         """The last layer's output for each sample. Several threads may call it at once.
 
         Sequences of different lengths come as a list of arrays, or padded and with their `lengths`. An output that is
-        a sequence takes the same form, with zeros for padding. `precision` is as for a `Trainer`.
+        a sequence takes the same form, with zeros for padding. `precision` is "full", "bf16" or "int8".
         """
         return self._predict(x, lengths, batch_size, precision, [None] * len(self._internals.links))
 
@@ -313,6 +314,7 @@ class Network(Layer):
         """
         if isinstance(state_dict, str | os.PathLike):
             state_dict, metadata = read_tensors(state_dict)
+            state_dict = {key: array for key, array in state_dict.items() if not key.startswith(ATTACHED)}
             is_foreign = metadata.get("format") != "jitnet"
         else:
             is_foreign = state.is_from_pytorch(state_dict)
@@ -365,6 +367,14 @@ class Network(Layer):
             network._expand()
             network._internals.move_into(network._internals.store)
 
-    def save(self, path: PathLike) -> None:
-        """Write the architecture and the weights to one safetensors file, which `jitnet.load` reads."""
-        write_archive(path, self.state_dict(), self._description())
+    def save(self, path: PathLike, *, precision: str = "full") -> None:
+        """Write the architecture and the weights to one safetensors file, which `jitnet.load` reads.
+
+        With `precision="int8"` the weight matrices are rounded to 8 bits, which takes a quarter of the bytes.
+        """
+        attached = {ATTACHED + key: array for key, array in self._internals.attachments.items()}
+        arrays = self.state_dict() | attached
+        if checks.choice("precision", precision, ("full", "int8")) == "int8":
+            weights = {key for key, each in self._named_parameters() if each.is_weight and each.learned}
+            arrays = with_codes(arrays, weights | {key for key in attached if key.endswith(".weight")})
+        write_archive(path, arrays, self._description())

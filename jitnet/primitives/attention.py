@@ -9,9 +9,21 @@ import numpy as np
 
 from jitnet.core.compile import Kernel
 from jitnet.engine.operands import HERE
+from jitnet.engine.plan import Plan
 from jitnet.ir.gradients import through_decomposition
 from jitnet.ir.nodes import Node
-from jitnet.ir.primitive import SAVED, Axis, FusedGradient, Padding, Primitive, Source, TimeUse, broadcast, kept
+from jitnet.ir.primitive import (
+    SAVED,
+    Axis,
+    FusedGradient,
+    Padding,
+    Primitive,
+    Source,
+    TimeUse,
+    batch_axis,
+    broadcast,
+    kept,
+)
 from jitnet.ir.sizes import Dims, known_size, strides_of
 from jitnet.kernels import attention
 from jitnet.primitives.arrangement import Reshape
@@ -22,6 +34,21 @@ from jitnet.primitives.site import Site
 from jitnet.primitives.sources import Positions
 
 QUERIES, KEYS, VALUES, BIAS, SEEDS = range(5)
+_USUAL_LENGTH = 64
+
+
+def _heads(plan: Plan, count: int, widths: tuple[int, int], pitches: tuple[int, int], scale: float) -> attention.Heads:
+    """Without sizes, masks or dropout. The widths and the pitches of the rows are those of the keys and the values."""
+    panel = plan.float_tile.panel_width
+    multiples = np.outer((1, *pitches, panel), np.arange(max(attention.KEYS, *widths, panel)))
+    lowest = float(np.finfo(plan.dtype).min)
+    return attention.Heads(count, 0, 0, *widths, False, scale, np.zeros(0, np.int64), (0, 0), 0, 1.0, lowest, multiples)
+
+
+def _room(plan: Plan, heads: attention.Heads, more: Sequence[tuple[int, int]] = ()) -> tuple:
+    panel, depths = plan.float_tile.panel_width, (heads.width, heads.value_width, attention.KEYS, attention.KEYS)
+    blocks = [plan.scratch(1, depth, panel) for depth in depths]
+    return *blocks, plan.scratch(3, panel), *(plan.scratch(*each, panel) for each in more)
 
 
 @dataclass(frozen=True)
@@ -93,16 +120,14 @@ class Attention(Primitive):
     def call(self, at: Site, kernel: Kernel, more_room: Sequence[tuple[int, int]], *results: Any) -> None:
         """`more_room` has the panels and the depth of each further scratch array."""
         plan, (*leading, queries, width), (keys, value_width) = at.plan, at.shapes[QUERIES], at.shapes[VALUES][-2:]
-        panel, count, strides = plan.float_tile.panel_width, math.prod(leading[1:]), strides_of(at.shapes[BIAS])
+        count, strides = math.prod(leading[1:]), strides_of(at.shapes[BIAS])
         starts = np.tensordot(strides[1:-2], np.indices(leading[1:]), 1).reshape(-1) if strides else np.zeros(0)
-        heads = attention.Heads(
-            count, queries, keys, width, value_width, self.is_causal, self.scale, starts.astype(np.int64),
-            (strides[0], strides[-2]) if strides else (0, 0), int(self.rate * 2**32), 1 / (1 - self.rate),
-            float(np.finfo(plan.dtype).min),
-            np.outer((1, width, value_width, panel), np.arange(max(attention.KEYS, width, value_width, panel))),
+        heads = _heads(plan, count, (width, value_width), (width, value_width), self.scale)._replace(
+            queries=queries, keys=keys, is_causal=self.is_causal, bias_starts=starts.astype(np.int64),
+            bias_strides=(strides[0], strides[-2]) if strides else (0, 0), threshold=int(self.rate * 2**32),
+            kept_scale=1 / (1 - self.rate),
         )  # fmt: skip
-        blocks = [plan.scratch(1, depth, panel) for depth in (width, value_width, attention.KEYS, attention.KEYS)]
-        room = (*blocks, plan.scratch(3, panel), *(plan.scratch(*each, panel) for each in more_room))
+        room = _room(plan, heads, more_room)
         given = (plan.float_tile.address(), heads, *at.operands[: SEEDS + 1], room, *results)
         products = plan.capacity * count * queries * keys * (width + value_width) * (5 if more_room else 2) // 2
         if plan.capacity < plan.threads and plan.can_divide(kernel):
@@ -123,6 +148,29 @@ class AttentionGradient(FusedGradient):
         self.forward.call(at, attention.attend_backward, room, *saved, dy, *gradients)
         at.outputs |= {str(operand): gradients[operand] for operand in (KEYS, VALUES)}
         return gradients[QUERIES]
+
+
+@dataclass(frozen=True)
+class PackedAttention(Primitive):
+    """Self-attention for prediction without padding, where the batch is the tokens of whole sequences in a row.
+
+    Its operands are each token's queries, keys and values side by side, and its position in its sequence. The caller
+    must cut batches between sequences.
+    """
+
+    heads: int
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        return [batch_axis(*dims), Axis(dims[0][1] // 3)]
+
+    def lower(self, at: Site) -> Any:
+        plan, y, width, pitch = at.plan, at.empty(), at.shape[1] // self.heads, at.shapes[0][1]
+        heads = _heads(plan, self.heads, (width, width), (pitch, pitch), width**-0.5)
+        parts = plan.threads // math.gcd(plan.threads, self.heads)  # so that all threads get as many items
+        given = (plan.float_tile.address(), heads, *at.operands, _room(plan, heads), y)
+        work = 2 * plan.capacity * min(plan.capacity, _USUAL_LENGTH) * at.shape[1]
+        plan.across(attention.attend_packed, self.heads * parts, HERE, parts, *given, work=work)
+        return y
 
 
 @dataclass(frozen=True)

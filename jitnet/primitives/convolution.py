@@ -59,7 +59,10 @@ class Conv(Primitive):
     def lower(self, at: Site, pooling: Window | None = None) -> Any:
         geometry = Geometry(at.shapes[0][1:], self.window, self.groups, self.positions)
         product = at.outputs[SAVED] = choose_method(at.plan, at.weight(1), geometry, pooling)
-        return product.forward(at.operands[0], at.epilogue)
+        y = product.forward(at.operands[0], at.epilogue)
+        if isinstance(product, ThenPooled):
+            at.outputs[WINNERS] = product.winners
+        return y
 
     def derivative(self, inputs: Sequence[Node], y: Node, dy: Node) -> Gradients:
         x, weight = inputs
@@ -90,9 +93,7 @@ class ConvThenMaxPool(Primitive):
         return True
 
     def lower(self, at: Site) -> Any:
-        y = self.conv.lower(at, self.pooling)
-        at.outputs[WINNERS] = at.outputs[SAVED].winners
-        return y
+        return self.conv.lower(at, self.pooling)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
-"""A primitive that adds a bias, applies ReLU, or both, as it writes its result."""
+"""Primitives that do the element-wise work after a product as they write its result."""
 
 from dataclasses import dataclass
 from typing import Any
 
+from jitnet.engine.device import Device
+from jitnet.formulas.activations import ActivationFormula
 from jitnet.ir.nodes import Node
-from jitnet.ir.primitive import Axis, Primitive
+from jitnet.ir.primitive import Axis, Primitive, broadcast, kept
 from jitnet.ir.sizes import Dims
+from jitnet.kernels import norms
 from jitnet.primitives.site import Site
 from jitnet.products.base import Epilogue
 
@@ -30,6 +33,43 @@ class WithEpilogue(Primitive):
 
     def lower(self, at: Site) -> Any:
         count = len(at.operands) - self.has_bias
-        at.epilogue = Epilogue(at.weight(count) if self.has_bias else None, self.has_relu)
+        at.epilogue = at.epilogue._replace(bias=at.weight(count) if self.has_bias else None, has_relu=self.has_relu)
         at.operands, at.shapes = at.operands[:count], at.shapes[:count]
         return self.producer.lower(at)
+
+
+@dataclass(frozen=True)
+class WithFinishing(Primitive):
+    """A dense product, followed by an activation, a residual sum and a layer norm, of which it has at least one.
+
+    Its operands are the producer's, then the residual, and then the norm's scale and shift. It keeps nothing for a
+    backward pass.
+    """
+
+    producer: Primitive
+    activation: ActivationFormula | None = None
+    has_residual: bool = False
+    eps: float | None = None  # of the layer norm
+
+    def _count(self, operands: int) -> int:
+        """Of the producer's."""
+        return operands - self.has_residual - (0 if self.eps is None else 2)
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        count = self._count(len(dims))
+        return broadcast(self.producer.axes(*dims[:count]), kept(dims[count], count) if self.has_residual else [])
+
+    def multiply_adds(self, node: Node) -> int:
+        return self.producer.multiply_adds(node)
+
+    def can_lower(self, device: Device) -> bool:
+        return device.can_run(norms.normalize_in_place)
+
+    def lower(self, at: Site) -> Any:
+        count, operands = self._count(len(at.operands)), at.operands
+        at.epilogue = Epilogue(activation=self.activation, residual=operands[count] if self.has_residual else None)
+        at.operands, at.shapes = operands[:count], at.shapes[:count]
+        y = self.producer.lower(at)
+        if self.eps is not None:  # it needs whole rows, so it follows the last panel
+            at.call(norms.normalize_in_place, y, *(each.reshape(-1) for each in operands[-2:]), self.eps)
+        return y

@@ -9,15 +9,19 @@ import numpy as np
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
+from jitnet.formulas.activations import ActivationFormula
 from jitnet.kernels import reductions
+from jitnet.kernels.finishing import ACTIVATIONS, Finish, Finishing
 from jitnet.kernels.tiles.base import ADD_BIAS, RECTIFY
 
 
 class Epilogue(NamedTuple):
-    """What a kernel applies to its result as it writes it."""
+    """What a kernel applies to its result as it writes it, in this order. Only a dense product takes the last two."""
 
     bias: Parameter | None = None
     has_relu: bool = False
+    activation: ActivationFormula | None = None
+    residual: Tensor | None = None
 
     @property
     def floor(self) -> float:
@@ -28,6 +32,12 @@ class Epilogue(NamedTuple):
         """The bias, which may be empty, and the tile's flags."""
         flags = (ADD_BIAS if self.bias else 0) | (RECTIFY if self.has_relu else 0)
         return self.bias.value.reshape(-1) if self.bias else np.zeros(0, dtype), flags
+
+    def finishing(self, plan: Plan) -> Finishing:
+        options = ACTIVATIONS.index(self.activation), int(self.residual is not None)
+        return Finishing(
+            Finish.address(plan.dtype, *options) if any(options) else 0, self.residual or plan.tensor((0,))
+        )
 
 
 NO_EPILOGUE = Epilogue()

@@ -5,7 +5,6 @@ import numpy as np
 from jitnet.engine.operands import Tensor
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
-from jitnet.kernels.tiles.base import ACCUMULATE
 from jitnet.products.base import NO_EPILOGUE, Epilogue
 from jitnet.products.geometry import Geometry
 from jitnet.products.tiled import Tiled
@@ -30,7 +29,7 @@ class Direct(Tiled):
         if window.kernel == window.span == window.stride and covered == self.shape[:-1]:  # each cell is written once
             return self.geometry.crop(plan, super().input_gradient(dy))
         dx = plan.zeros(self.shape)
-        self._multiply(dy, dx, np.zeros(0, plan.dtype), ACCUMULATE, transposed=True, overlaps=True)
+        self._multiply(dy, dx, NO_EPILOGUE, transposed=True, overlaps=True)
         return self.geometry.crop(plan, dx)
 
     def _order_of_writing(self) -> np.ndarray:

@@ -93,7 +93,7 @@ class Geometry:
         self.origins = grid_offsets(self.positions, window.stride, size, self.channels)
         self.taps = grid_offsets(window.kernel, window.dilation, size, self.channels)
 
-    def _row_offsets(self) -> tuple[np.ndarray, np.ndarray, int]:
+    def row_offsets(self) -> tuple[np.ndarray, np.ndarray, int]:
         """Where each row of x starts without padding and with it, and its length."""
         *outer, width, channels = self.shape
         counts, steps, padded_size = (*outer, 1), (1,) * (len(outer) + 1), self.padded_shape[:-1]
@@ -106,7 +106,7 @@ class Geometry:
         if self.padded_shape == self.shape and not slack:
             return x
         padded = plan.zeros((math.prod(self.padded_shape) + slack,))
-        plain_rows, padded_rows, length = self._row_offsets()
+        plain_rows, padded_rows, length = self.row_offsets()
         plan.each(copies.copy_rows, x, plain_rows, padded, padded_rows, length)
         return padded
 
@@ -115,6 +115,6 @@ class Geometry:
         if padded.size == math.prod(self.shape):
             return padded
         x = plan.tensor(self.shape)
-        plain_rows, padded_rows, length = self._row_offsets()
+        plain_rows, padded_rows, length = self.row_offsets()
         plan.each(copies.copy_rows, padded, padded_rows, x, plain_rows, length)
         return x

@@ -27,7 +27,7 @@ def by_weight(plan: Plan, weight: Parameter, shape: Shape) -> Rows:
     has_few_rows = plan.capacity * math.prod(shape[:-1]) <= MOST_ROWS and plan.can_divide(few_rows.multiply)
     # A stream predicts with the same bits as the step that learns.
     is_steady = not (plan.with_backward or plan.carry or plan.borrows_weights)
-    stays_packed = is_steady and weight.value.nbytes <= _CACHED_BYTES
+    stays_packed = plan.ignores_batch_size or (is_steady and weight.value.nbytes <= _CACHED_BYTES)
     return (FewRows if has_few_rows and not stays_packed else Rows)(plan, weight, shape)
 
 

@@ -12,7 +12,7 @@ from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.kernels import product
 from jitnet.kernels.product import PACKED_AT_ONCE, WEIGHT_OFFSET, Tables
-from jitnet.kernels.tiles.base import Tile
+from jitnet.kernels.tiles.base import ACCUMULATE, Tile
 from jitnet.products.base import NO_EPILOGUE, Epilogue, Product
 
 _ROWS = 192  # of one strip: a multiple of every tile's height
@@ -53,7 +53,7 @@ class Tiled(Product):
 
     def forward(self, x: Tensor, epilogue: Epilogue = NO_EPILOGUE) -> Tensor:
         y = self.plan.tensor(self.output_shape)
-        self._multiply(x, y, *epilogue.for_tile(self.plan.dtype), transposed=False)
+        self._multiply(x, y, epilogue, transposed=False)
         return y
 
     def input_gradient(self, dy: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ class Tiled(Product):
     def by_transpose(self, dy: Tensor, epilogue: Epilogue = NO_EPILOGUE) -> Tensor:
         """dY Wᵀ, with an epilogue as in `forward`. No two rows of X may overlap."""
         dx = self.plan.tensor(self.shape)
-        self._multiply(dy, dx, *epilogue.for_tile(self.plan.dtype), transposed=True)
+        self._multiply(dy, dx, epilogue, transposed=True)
         return dx
 
     def weight_gradient(self, x: Tensor, dy: Tensor, into: Parameter) -> None:
@@ -100,28 +100,25 @@ class Tiled(Product):
             kernel, sums = product.add_weight_gradient(tile.pack), plan.gradient_sums(into, self.matrix.shape)
             plan.each(kernel, *given, sums, *layout, fewest_samples=self.fewest_samples, multiply_adds=self.work)
 
-    def _multiply(
-        self, x: Tensor, y: Tensor, bias: np.ndarray, flags: int, transposed: bool, overlaps: bool = False
-    ) -> None:
-        """Threads share out the samples; or panels and bands of rows, if they would have too few samples each."""
-        plan, tile = self.plan, self.tile(transposed)
-        tables, rows = self.tables(tile, transposed), plan.capacity * self.rows
-        panels, depth = len(tables.panels), tables.depth_block
+    def _multiply(self, x: Tensor, y: Tensor, epilogue: Epilogue, transposed: bool, overlaps: bool = False) -> None:
+        """Threads share out the samples; or panels and bands of rows, if they would have too few samples each.
+
+        If rows of the result overlap, they are added to it.
+        """
+        plan, tile, (bias, flags) = self.plan, self.tile(transposed), epilogue.for_tile(self.plan.dtype)
+        tables = self.tables(tile, transposed)
+        depth, result = tables.depth_block, (bias, y, ACCUMULATE if overlaps else flags, epilogue.finishing(plan))
         is_large = self.matrix.nbytes > _SMALL_WEIGHT_BYTES
         packs_each_time = plan.training or plan.borrows_weights
         enough = self.fewest_samples if packs_each_time else self.fewest_samples / 2  # with no packing to repay
-        wants_parts = (is_large and plan.share < enough) or plan.lacks_samples_for(self.work) or self.avoids_copies
+        wants_parts = self.has_few_samples(enough) or self.avoids_copies
         by_panels = wants_parts and not overlaps and plan.can_divide(product.multiply_panels)
-        given, result = (tile.routines(plan.scratch, tables.row_block, tables.depth_block), x, tables), (bias, y, flags)
+        given = tile.routines(plan.scratch, tables.row_block, tables.depth_block), x, tables
         if not by_panels:
             arguments = (*given, self.packed(tile, tables.panels, transposed), *result)
             plan.each(product.multiply, *arguments, fewest_samples=self.fewest_samples, multiply_adds=self.work)
             return
-        # Each thread reads all of one operand, or of a band of it, so the larger one is cut first.
-        threads = plan.threads_for(self.work)
-        bands = threads if rows > panels * self.panel_width else max(1, threads // panels)
-        height = round_up(max(-(-rows // bands), _FEW_ROWS), tile.row_multiple)
-        items = -(-rows // height) * panels
+        items, height = self.bands(len(tables.panels), tile.row_multiple)
         if packs_each_time and is_large:
             room = plan.scratch(*tile.packed_shape(panels_in_cache(tile, depth), depth), dtype=tile.packed_dtype)
             kernel, source = product.pack_and_multiply_panels(tile.pack), (self.matrix, self._strides(transposed))
@@ -131,6 +128,19 @@ class Tiled(Product):
             plan.across(product.multiply_panels, items, HERE, height, *arguments, multiply_adds=self.work)
 
     # The rest also serves kernels that call a tile themselves. `transposed` is for the input's gradient, dY Wᵀ.
+
+    def has_few_samples(self, enough: float) -> bool:
+        """Whether threads should share out the panels, since a large weight needs `enough` samples for each."""
+        is_large = self.matrix.nbytes > _SMALL_WEIGHT_BYTES
+        return (is_large and self.plan.share < enough) or self.plan.lacks_samples_for(self.work)
+
+    def bands(self, panels: int, row_multiple: int) -> tuple[int, int]:
+        """The items of a kernel that divides the panels, and the height of a band of rows."""
+        # Each thread reads all of one operand, or of a band of it, so the larger one is cut first.
+        rows, threads = self.plan.capacity * self.rows, self.plan.threads_for(self.work)
+        bands = threads if rows > panels * self.panel_width else max(1, threads // panels)
+        height = round_up(max(-(-rows // bands), _FEW_ROWS), row_multiple)
+        return -(-rows // height) * panels, height
 
     def tile(self, transposed: bool = False) -> Tile:
         columns = len(self.x_depth) if transposed else self.filters // self.groups

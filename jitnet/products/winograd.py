@@ -27,6 +27,7 @@ from jitnet.products.planes import Planes
 
 PATCH_SIDES = {(3, 3): (2, 4), (5, 5): (2,)}  # of the output, for each size of kernel
 _BLOCK = 48  # patches at a time
+_USUAL_BATCH = 2  # to choose by, where the real one must not matter
 _FEWEST_PATCHES = 48  # for each shard; with fewer, threads share out the points instead
 # So they do with transformed filters that each block would fetch again, unless the batch's transforms are too large.
 _CACHED_FILTER_BYTES, _MOST_BATCH_BYTES = 4 << 20, 64 << 20
@@ -56,8 +57,11 @@ def suspended() -> AbstractContextManager[None]:
     return setting(_is_suspended, True)
 
 
-def best_side(plan: Plan, filters: int, geometry: Geometry) -> int | None:
-    """The side of the output patches that cost least, or None if a plain convolution does."""
+def best_side(plan: Plan, filters: int, geometry: Geometry, speed_up: float | None = None) -> int | None:
+    """The side of the output patches that cost least, or None if a plain convolution does.
+
+    `speed_up` is that of the plain convolution, if it would not use one of the plan's tiles.
+    """
     window, positions, face = geometry.window, geometry.positions, geometry.window.kernel[-2:]
     if face not in PATCH_SIDES or window.span[-2:] != face or window.stride[-2:] != (1, 1):
         return None
@@ -66,13 +70,13 @@ def best_side(plan: Plan, filters: int, geometry: Geometry) -> int | None:
     kernel, filters = face[0], round_up(filters, plan.float_tile.lanes)
     planes, *_, channels = Planes(geometry).shape
     cells = np.add.outer(geometry.taps, np.arange(geometry.channels)).reshape(-1)
-    direct_tile = plan.best_tile(cells, plan.capacity * math.prod(positions), filters)
+    samples = _USUAL_BATCH if plan.ignores_batch_size else plan.capacity
+    direct_speed = speed_up or plan.best_tile(cells, samples * math.prod(positions), filters).speed_up
 
     def cost(side: int | None) -> float:
         if side is None:
-            rows = plan.capacity * math.prod(positions)
-            return filters * (kernel**2 * channels + _TILE) * (rows + _WEIGHT) / direct_tile.speed_up
-        rows = plan.capacity * planes * math.prod(-(-count // side) for count in positions[-2:])
+            return filters * (kernel**2 * channels + _TILE) * (samples * math.prod(positions) + _WEIGHT) / direct_speed
+        rows = samples * planes * math.prod(-(-count // side) for count in positions[-2:])
         changes = _TRANSFORM * rows * (round_up(channels, plan.float_tile.lanes) + filters)
         return 1.15 * (side + kernel - 1) ** 2 * (filters * (channels + _TILE) * (rows + _WEIGHT) + changes)
 

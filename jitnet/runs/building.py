@@ -10,9 +10,9 @@ from jitnet.core.registry import suggest
 from jitnet.data.tables.cells import category_key
 from jitnet.layers.base import create_layer
 from jitnet.layers.specs import as_layer, layer_at, to_spec
-from jitnet.networks import resnet
 from jitnet.networks.internals import internals_of
 from jitnet.networks.network import Network
+from jitnet.pretrained import resnet
 from jitnet.runs.config.schema import Config, at_key
 from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Target
@@ -32,27 +32,32 @@ def _as_mapping(given: Any) -> dict[str, Any]:
     return dict(given) if isinstance(given, Mapping) else {"type": given}
 
 
+def _resnet_named(config: Config) -> str | None:
+    return next(filter(config.model_is, resnet.RESNETS), None)
+
+
 def with_model_needs(config: Config) -> Config:
-    return config.model_copy(update={"image_size": config.image_size or 224}) if config.model_is("resnet18") else config
+    return config.model_copy(update={"image_size": config.image_size or 224}) if _resnet_named(config) else config
 
 
 def _model_spec(config: Config, data: Problem) -> Mapping[str, Any]:
-    if config.model_is("resnet18"):
+    if name := _resnet_named(config):
         options = {key: value for key, value in _as_mapping(config.model).items() if key != "type"}
         for key in options.keys() - {"weights"}:
-            raise ArgumentTypeError(f"resnet18 has no option {key!r}, only weights.")
+            raise ArgumentTypeError(f"{name} has no option {key!r}, only weights.")
         shape = (*data.x.shape[1:-1], 3)
         outputs = len(data.recipe.target.classes or data.recipe.target.center)
         if data.x.shape[1:] != shape or len(shape) != 3:
-            raise ArgumentError(f"resnet18 takes colour images, but these have shape {data.x.shape[1:]}.")
-        net = resnet.resnet18(
+            raise ArgumentError(f"{name} takes colour images, but these have shape {data.x.shape[1:]}.")
+        net = resnet.RESNETS[name](
             **options, classes=outputs, input_shape=shape, seed=config.seed, dtype=config.dtype, name="resnet"
         )
         return {"layers": [{"type": "standardize", "mean": resnet.MEAN, "std": resnet.STD}, net]}
     spec = {"layers": config.model} if isinstance(config.model, list) else config.model
     if not (isinstance(spec, Mapping) and isinstance(spec.get("layers"), list) and spec["layers"]):
         raise ArgumentTypeError(
-            "expected a list of layers, tabular, resnet18, or a mapping with `type: graph` and `layers`."
+            f"expected a list of layers, tabular, {', '.join(resnet.RESNETS)}, or a mapping with `type: graph` and "
+            "`layers`."
         )
     return spec
 

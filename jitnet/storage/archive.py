@@ -13,9 +13,11 @@ import safetensors.numpy
 
 from jitnet.core.errors import FileFormatError
 from jitnet.storage.files import PathLike, atomic_file, explained
+from jitnet.storage.int8 import without_codes
 from jitnet.storage.migration import migrate_archive
 
 FORMAT_VERSION = 1
+ATTACHED = "@attached/"  # before the keys of a network's attachments
 _LENGTH_BYTES = 8  # of the number that a file starts with, which is its header's length
 _KINDS = {"BOOL", "BF16", "F16", "F32", "F64", *(f"{sign}{bits}" for sign in "IU" for bits in (8, 16, 32, 64))}
 
@@ -48,7 +50,12 @@ def write_archive(path: PathLike, arrays: Mapping[str, np.ndarray], contents: Ma
 
 
 def read_tensors(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The arrays and the metadata of any safetensors file. bfloat16 becomes float32, which holds it exactly."""
+    """The arrays and the metadata of any safetensors file. bfloat16, and jitnet's own int8, become floats."""
+    arrays, metadata = _read_as_stored(path)
+    return without_codes(arrays, path), metadata
+
+
+def _read_as_stored(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     with explained("read", path):
         open(path, "rb").close()  # for the system's own reason, which safetensors does not pass on
     try:
@@ -78,7 +85,7 @@ def _read_bfloat16(path: PathLike) -> dict[str, np.ndarray]:
 
 
 def read_archive(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    arrays, metadata = read_tensors(path)
+    arrays, metadata = _read_as_stored(path)
     of_tensors, of_header = metadata.pop("checksum", None), metadata.pop("header_checksum", None)
     is_header_sound = of_header in (None, str(_header_checksum(arrays, metadata)))
     _check_format(path, metadata.pop("format", None), metadata.pop("format_version", ""))
@@ -93,7 +100,7 @@ def read_archive(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any]]
     except (ValueError, RecursionError) as error:
         raise FileFormatError(f"{path} is damaged: {error}") from error
     migrate_archive(contents)
-    return arrays, contents
+    return without_codes(arrays, path), contents
 
 
 def _check_format(path: PathLike, name: str | None, version: str) -> None:

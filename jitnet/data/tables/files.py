@@ -98,6 +98,25 @@ def _fetch(
     return columns, result
 
 
+@contextlib.contextmanager
+def opened_as_text(path: PathLike, encoding: str, is_packed: bool) -> Iterator[IO[str]]:
+    opener = gzip.open if is_packed else open
+    try:
+        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    except LookupError:
+        raise ArgumentError(f"There is no encoding {encoding!r}. Common ones are utf-8, cp1252 and utf-16.") from None
+    try:
+        with explained("read", path), opener(path, "rt", encoding=codec) as file:
+            yield file
+    except UnicodeError as error:
+        raise FileFormatError(
+            f"{path} is not {encoding.upper()} text ({getattr(error, 'reason', error)}). Name its encoding "
+            "with --encoding, such as --encoding cp1252 for Western European Windows or --encoding utf-16."
+        ) from None
+    except (EOFError, zlib.error) as error:
+        raise FileFormatError(f"{path} is a damaged or incomplete gzip file ({error}).") from None
+
+
 @dataclass(frozen=True)
 class TableFile:
     """`as_text` are columns whose numbers are to keep their spelling too. For the next two, see `find_layout`."""
@@ -166,28 +185,8 @@ class TableFile:
                 table = Table(self._source, columns, rows_read, lambda row: f"row {row + 1}", decimal=decimal)
                 yield replace(table, shows_decimal=bool(self.style.decimal))
 
-    @contextlib.contextmanager
-    def _opened(self, is_packed: bool) -> Iterator[IO[str]]:
-        encoding, opener = self.style.encoding, gzip.open if is_packed else open
-        try:
-            codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-        except LookupError:
-            raise ArgumentError(
-                f"There is no encoding {encoding!r}. Common ones are utf-8, cp1252 and utf-16."
-            ) from None
-        try:
-            with explained("read", self.path), opener(self.path, "rt", encoding=codec) as file:
-                yield file
-        except UnicodeError as error:
-            raise FileFormatError(
-                f"{self.path} is not {encoding.upper()} text ({getattr(error, 'reason', error)}). Name its encoding "
-                "with --encoding, such as --encoding cp1252 for Western European Windows or --encoding utf-16."
-            ) from None
-        except (EOFError, zlib.error) as error:
-            raise FileFormatError(f"{self.path} is a damaged or incomplete gzip file ({error}).") from None
-
     def _text_pieces(self, is_packed: bool) -> Iterator[Table]:
-        with self._opened(is_packed) as file:
+        with opened_as_text(self.path, self.style.encoding, is_packed) as file:
             layout = find_layout(
                 self._source,
                 _whole_records(file, _SAMPLE_CHARACTERS),
@@ -198,7 +197,7 @@ class TableFile:
 
         @functools.cache
         def all_lines() -> np.ndarray:
-            with self._opened(is_packed) as file:
+            with opened_as_text(self.path, self.style.encoding, is_packed) as file:
                 found = records(itertools.islice(file, layout.first_line, None), layout.separator)
                 return np.fromiter((line for line, row in found if row or len(layout.names) == 1), np.int64)
 
@@ -256,7 +255,7 @@ class TableFile:
             return columns, found, lines
 
         with (
-            self._opened(is_packed) as file,
+            opened_as_text(self.path, self.style.encoding, is_packed) as file,
             tempfile.TemporaryDirectory() as folder,
             _connect() as connection,
             ThreadPoolExecutor(readers) as pool,

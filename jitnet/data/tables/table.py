@@ -70,6 +70,9 @@ class Column:
         number, code = self.numbers[row], self.codes[row]
         return self.texts[code] if code >= 0 else "" if math.isnan(number) else cells.number_text(number)
 
+    def text_of_each(self) -> list[str]:
+        return list(map(self.text_at, range(len(self.codes))))
+
     def groups(self) -> tuple[np.ndarray, list[str]]:
         return self.categories((), key=cells.group_key)
 

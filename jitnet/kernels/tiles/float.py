@@ -58,6 +58,13 @@ class FloatTile(Tile):
         return Routines(self.address(), 0, np.zeros((0, 0), self.dtype), *np.zeros((2, 0), np.int64))
 
 
+class OrderedTile(FloatTile):
+    """It adds up every row in the same order, so a row's bits do not depend on how many others there are."""
+
+    def address(self) -> int:
+        return FloatRoutine.address(self.dtype, 1)
+
+
 class CopyColumns(Routine):
     """Copies a block of a transposed matrix into scratch. At a width of 1,024, its own lines would crowd the cache."""
 
@@ -86,8 +93,8 @@ class FloatRoutine(Routine):
     def arguments(self) -> Arguments:
         return Arguments(*self.builder.function.args)
 
-    def write(self) -> None:
-        self.given = self.arguments()
+    def write(self, is_ordered: int = 0) -> None:
+        self.given, self.is_ordered = self.arguments(), is_ordered
         self.spill = self.builder.alloca(self.vector, self.unit.tile_rows(1) * self.unit.tile_vectors)
         self.for_each_width(self.given.width, self.unit.tile_vectors, self.strip)
 
@@ -136,7 +143,7 @@ class FloatRoutine(Routine):
                 chosen = [emit.smaller(builder, builder.add(top, I64(i)), last_row) for i in range(size)]
                 sums = (
                     self.sums(chosen, bias, 1)
-                    if size > 2
+                    if size > 2 or self.is_ordered
                     else self.sums(chosen, bias, _UNROLL // size, splits_sums=True)
                 )
                 for index, value in enumerate(value for row in sums for value in row):

@@ -33,6 +33,10 @@ def by_key(prefix: str, net: Network, flat: np.ndarray) -> dict[str, np.ndarray]
     }
 
 
+def _frozen_keys(prefix: str, net: Network) -> set[str]:
+    return {f"@{prefix}/{key}" for key, each in internals_of(net).parameters.items() if each.frozen}
+
+
 def stored(arrays: Arrays, key: str, shape: tuple[int, ...]) -> np.ndarray:
     if key not in arrays or arrays[key].shape != shape:
         raise FileFormatError(f"its array {key!r} is missing or does not have the shape {shape}")
@@ -42,8 +46,10 @@ def stored(arrays: Arrays, key: str, shape: tuple[int, ...]) -> np.ndarray:
 def as_flat(prefix: str, net: Network, arrays: Arrays) -> np.ndarray:
     """The inverse of `by_key`."""
     flat = aligned_zeros(internals_of(net).flat.size, net.dtype)
+    frozen = _frozen_keys(prefix, net)
     for key, view in by_key(prefix, net, flat).items():
-        view[...] = stored(arrays, key, view.shape)
+        if key in arrays or key not in frozen:
+            view[...] = stored(arrays, key, view.shape)
     return flat
 
 
@@ -70,6 +76,9 @@ def optimizer_state(optimizer: Optimizer, net: Network) -> tuple[dict[str, np.nd
     state = optimizer._state
     flats = state.per_weight
     arrays = {key: view for prefix, flat in flats.items() for key, view in by_key(prefix, net, flat).items()}
+    # A weight that has always been frozen has no state to store.
+    frozen = {key for prefix in flats for key in _frozen_keys(prefix, net)}
+    arrays = {key: view for key, view in arrays.items() if key not in frozen or view.any()}
     arrays |= {f"@shaped/{name}": on_host(array) for name, array in state.shaped.items()}
     contents = {name: getattr(state, name) for name in _COUNTS} | {
         "rule": optimizer._rule().__name__,

@@ -1,0 +1,1 @@
+"""ResNets and text encoders as ordinary modules, and the reading of their published weights."""
