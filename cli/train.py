@@ -19,6 +19,8 @@ from jitnet.training.progress import format_metrics
 @click.option("--task", type=click.Choice(["classification", "regression"]), help="[default: as the target suggests]")
 @click.option("--drop", metavar="COLUMN", multiple=True, help="Leave this column out. May be repeated.")
 @click.option("--categorical", metavar="COLUMN", multiple=True, help="Take this column as categories. May be repeated.")
+@click.option("--text", metavar="COLUMN", multiple=True, help="Take this column as free text. May be repeated.")
+@click.option("--text-encoder", metavar="NAME", help="Also read free text with this pretrained model, or its folder.")
 @click.option("--group", metavar="COLUMN", help="Keep rows with one value on one side of the split, or in one series.")
 @click.option("--window", type=int, help="Take the table as a time series, and forecast from this many rows.")
 @click.option("--horizon", type=int, help="How many rows ahead to forecast. [default: 1]")

@@ -18,7 +18,18 @@ from jitnet.kernels.routine import call_routine
 from jitnet.kernels.sums import row_dot
 from jitnet.kernels.tiles.base import ACCUMULATE
 from jitnet.kernels.tiles.float import pack_floats
-from jitnet.kernels.vector import exp_of_lanes, lanes, load, splat, store, store_first, transpose, where_greater
+from jitnet.kernels.vector import (
+    exp_of_lanes,
+    fetch_line,
+    lanes,
+    load,
+    load_first,
+    splat,
+    store,
+    store_first,
+    transpose,
+    where_greater,
+)
 
 KEYS = 96  # in a block, which then stays in the first-level cache
 # Rows of the scratch array `columns`, with a lane for each query
@@ -40,7 +51,7 @@ class Heads(NamedTuple):
     threshold: int  # a weight whose 32 random bits are below it is dropped
     kept_scale: float
     lowest: float  # of the finite numbers
-    multiples: ndarray  # offsets for the tile: the multiples of 1, of the keys' and values' pitch, and of a panel
+    multiples: ndarray  # offsets for the tile: rows of the multiples of 1, the width, the value width and a panel
 
 
 _CELLS, _BY_WIDTH, _BY_VALUE, _BY_PANEL = range(4)
@@ -124,7 +135,7 @@ def _score(
 ) -> None:  # fmt: skip
     """`place` is the first query, their count, the columns in use, the first key and their count."""
     (query, count, used, key, keys), panel, width = place, scores.shape[2], heads.width
-    start, tables = k_start + key * heads.multiples[_BY_WIDTH, 1], (_BY_WIDTH, _CELLS, _BY_PANEL)
+    start, tables = k_start + key * width, (_BY_WIDTH, _CELLS, _BY_PANEL)
     _multiply(tile, heads, k, start, tables, queries, 0, scores, 0, (keys, width, used), 0)
     hidden = splat(scores, -math.inf)
     if len(heads.bias_starts) and heads.bias_strides[1]:
@@ -182,7 +193,7 @@ def _attend_panel(
     (q, k, v), (query, count, seen), (queries, sums, scores, spare, columns) = operands, place, room
     panel, step, real = scores.shape[2], lanes(q), q.dtype.type
     used = -(-count // step) * step
-    pack_floats(q, starts[0], (1, heads.multiples[_BY_WIDTH, 1]), heads.width, count, queries, 0)
+    pack_floats(q, starts[0], (1, heads.width), heads.width, count, queries, 0)
     _scale_all(queries, queries.size, heads.scale)
     for i in range(0, sums.size, step):
         store(sums, i, splat(sums, 0))
@@ -205,7 +216,7 @@ def _attend_panel(
         _exponentiate(scores, keys, used, columns, True)
         if heads.threshold:
             _drop(heads, seed, block, scores)
-        start, sizes = starts[2] + key * heads.multiples[_BY_VALUE, 1], (heads.value_width, keys, used)
+        start, sizes = starts[2] + key * heads.value_width, (heads.value_width, keys, used)
         _multiply(tile, heads, v, start, (_CELLS, _BY_VALUE, _BY_PANEL), scores, 0, sums, 0, sizes, ACCUMULATE)
     for i in range(count):
         columns[TOTAL, i] = real(1) / columns[TOTAL, i] if columns[TOTAL, i] else real(0)
@@ -238,25 +249,31 @@ def attend(
 
 @kernel
 def attend_packed(
-    here: Here, parts: int, tile: int, heads: Heads, qkv: ndarray, offsets: ndarray, room: tuple, y: ndarray
-) -> None:
+    here: Here, bands: int, tile: int, heads: Heads, qkv: ndarray, offsets: ndarray, own: ndarray, room: tuple,
+    y: ndarray,
+) -> None:  # fmt: skip
     """The rows are the tokens of many sequences, and `offsets` has each one's position in its own.
 
-    A row of `qkv` has the queries of all the heads, then the keys and the values. An item is one head's share of the
-    sequences, of which there are `parts`.
+    A row of `qkv` has the queries of all the heads, then the keys and the values. The rows fall into equal bands, and
+    an item is one head of the sequences that begin in one band. `own` is scratch for one head of one sequence.
     """
-    width, pitch, panel = heads.width, qkv.shape[1], room[1].shape[2]
-    for item in range(here.start, here.stop):
-        column, first, turn = item // parts * width, 0, 0
-        for end in range(1, len(qkv) + 1):
-            if end < len(qkv) and offsets.flat[end]:
-                continue
-            keys = first * pitch + column + y.shape[1]
-            for query in range(first, end if turn % parts == item % parts else first, panel):
-                count, starts = min(panel, end - query), (query * pitch + column, keys, keys + y.shape[1])
-                _attend_panel(tile, heads, (qkv, qkv, qkv), starts, qkv, heads.scale, 0, (0, count, end - first), room)
-                _unpack(room[1], width, count, y, query * y.shape[1] + column, y.shape[1])
-            first, turn = end, turn + 1
+    count, width, pitch, panel, first = heads.each_sample, heads.width, qkv.shape[1], room[1].shape[2], 0
+    for end in range(1, len(qkv) + 1):
+        if end < len(qkv) and offsets.flat[end]:
+            continue
+        item, length = first * bands // len(qkv) * count, end - first
+        for head in range(max(here.start - item, 0), min(here.stop - item, count)):
+            for row in range(length):  # as they lie, the rows would compete for a few places in the cache
+                for part in range(3):
+                    source = (first + row) * pitch + part * y.shape[1] + head * width
+                    for i in range(0, width, lanes(qkv)):
+                        fetch_line(qkv, source + width + i)  # the next head's, which the processor would not foresee
+                        store(own, (part * length + row) * width + i, load_first(qkv, source + i, width - i))
+            for query in range(0, length, panel):
+                rows, starts = min(panel, length - query), (query * width, length * width, 2 * length * width)
+                _attend_panel(tile, heads, (own, own, own), starts, qkv, heads.scale, 0, (0, rows, length), room)
+                _unpack(room[1], width, rows, y, (first + query) * y.shape[1] + head * width, y.shape[1])
+        first = end
 
 
 @helper

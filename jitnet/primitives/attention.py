@@ -37,10 +37,10 @@ QUERIES, KEYS, VALUES, BIAS, SEEDS = range(5)
 _USUAL_LENGTH = 64
 
 
-def _heads(plan: Plan, count: int, widths: tuple[int, int], pitches: tuple[int, int], scale: float) -> attention.Heads:
-    """Without sizes, masks or dropout. The widths and the pitches of the rows are those of the keys and the values."""
+def _heads(plan: Plan, count: int, widths: tuple[int, int], scale: float) -> attention.Heads:
+    """Without sizes, masks or dropout. The widths are those of the keys and the values."""
     panel = plan.float_tile.panel_width
-    multiples = np.outer((1, *pitches, panel), np.arange(max(attention.KEYS, *widths, panel)))
+    multiples = np.outer((1, *widths, panel), np.arange(max(attention.KEYS, *widths, panel)))
     lowest = float(np.finfo(plan.dtype).min)
     return attention.Heads(count, 0, 0, *widths, False, scale, np.zeros(0, np.int64), (0, 0), 0, 1.0, lowest, multiples)
 
@@ -122,7 +122,7 @@ class Attention(Primitive):
         plan, (*leading, queries, width), (keys, value_width) = at.plan, at.shapes[QUERIES], at.shapes[VALUES][-2:]
         count, strides = math.prod(leading[1:]), strides_of(at.shapes[BIAS])
         starts = np.tensordot(strides[1:-2], np.indices(leading[1:]), 1).reshape(-1) if strides else np.zeros(0)
-        heads = _heads(plan, count, (width, value_width), (width, value_width), self.scale)._replace(
+        heads = _heads(plan, count, (width, value_width), self.scale)._replace(
             queries=queries, keys=keys, is_causal=self.is_causal, bias_starts=starts.astype(np.int64),
             bias_strides=(strides[0], strides[-2]) if strides else (0, 0), threshold=int(self.rate * 2**32),
             kept_scale=1 / (1 - self.rate),
@@ -164,12 +164,13 @@ class PackedAttention(Primitive):
         return [batch_axis(*dims), Axis(dims[0][1] // 3)]
 
     def lower(self, at: Site) -> Any:
-        plan, y, width, pitch = at.plan, at.empty(), at.shape[1] // self.heads, at.shapes[0][1]
-        heads = _heads(plan, self.heads, (width, width), (pitch, pitch), width**-0.5)
-        parts = plan.threads // math.gcd(plan.threads, self.heads)  # so that all threads get as many items
-        given = (plan.float_tile.address(), heads, *at.operands, _room(plan, heads), y)
+        plan, y, width = at.plan, at.empty(), at.shape[1] // self.heads
+        heads = _heads(plan, self.heads, (width, width), width**-0.5)
+        bands = -(-plan.capacity // (2 * _USUAL_LENGTH))
+        own = plan.scratch(3 * plan.capacity * width + plan.float_tile.lanes)
+        given = (plan.float_tile.address(), heads, *at.operands, own, _room(plan, heads), y)
         work = 2 * plan.capacity * min(plan.capacity, _USUAL_LENGTH) * at.shape[1]
-        plan.across(attention.attend_packed, self.heads * parts, HERE, parts, *given, work=work)
+        plan.across(attention.attend_packed, self.heads * bands, HERE, bands, *given, work=work)
         return y
 
 

@@ -1,7 +1,7 @@
 """Data that is ready to train on, and the choices about a target that all kinds of data share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from jitnet.core.errors import DataError
 from jitnet.data import splits
 from jitnet.data.tables import cells
 from jitnet.data.tables.features import center_and_scale
+from jitnet.networks.internals import Attachments
 from jitnet.runs.config.schema import Config
 from jitnet.runs.recipe import Recipe, Target
 
@@ -43,6 +44,7 @@ class Problem:
     sample_weight: np.ndarray | None = None
     scaling: str | None = None  # of a time series
     backtest: Backtest | None = None
+    attachments: Attachments = field(default_factory=Attachments)  # the arrays that the recipe needs
 
     @property
     def rows(self) -> int:

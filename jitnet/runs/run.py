@@ -59,7 +59,7 @@ def _checked(config: Config) -> Config:
     if (config.folds or 1) > 1 and (config.window or config.forecast):
         raise ConfigError("--folds would train on the future, so it cannot go with --window or --forecast.")
     for key in ROW_KEYS if config.window or config.forecast else ():
-        if getattr(config, key) is not None:
+        if getattr(config, key) not in (None, []):
             raise ConfigError(f"{key} is not for time series, so it cannot go with --window or --forecast.")
     if config.threads:
         set_threads(config.threads)
@@ -85,6 +85,7 @@ def _completed(
     options = {key: value for key, value in loss._options().items() if not (data.folds and key == "label_smoothing")}
     data.recipe.loss, data.recipe.metrics = LOSSES.spec_of(loss, options), config.metrics or []
     internals_of(trainer.net).recipe = data.recipe.model_dump(mode="json")
+    internals_of(trainer.net).attachments = data.attachments
     return config, trainer
 
 

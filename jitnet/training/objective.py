@@ -34,6 +34,7 @@ def refuse_overrides(net: Network, optimizer: Optimizer) -> None:
 class Objective:
     def __init__(self, net: Network, loss: Any, loss_weights: Any, metrics: Any, precision: str = "full") -> None:
         self.precision = checked_precision(precision, net.dtype, net.device, trains=True)
+        self.evaluation_precision = "full"
         self._net, self._graphs = net, dict[Any, LossGraph]()
         shapes = [shape or (1,) for shape in internals_of(net).output_shapes]
         self.columns = [shape[-1] for shape in shapes]

@@ -72,6 +72,13 @@ class Category(Stored):
     values: list[str | None]
 
 
+class Text(Stored):
+    """Free text, which gives this many scores. The model that makes them is stored beside the network's weights."""
+
+    column: str
+    scores: int = pydantic.Field(ge=1, le=10_000)
+
+
 def date_part(days: np.ndarray, part: str) -> np.ndarray:
     period, _, wave = part.partition("_")
     return getattr(np, wave)(2 * math.pi * (days / PERIODS[period] % 1)) if wave else days
@@ -132,7 +139,7 @@ def _commonest(column: Column, rows: np.ndarray, style: TextStyle, embeds: bool)
 
 
 class TableInputs(Stored):
-    """The network's input is the numbers, then the flags, then the categories."""
+    """The network's input is the numbers, then the flags, the scores of the texts, and the categories."""
 
     kind: Literal["table"] = "table"
     columns: list[str]  # of the training file, for matching a file that has no header
@@ -143,6 +150,7 @@ class TableInputs(Stored):
     units: dict[str, str]
     numbers: list[Number]
     categories: list[Category]
+    texts: list[Text] = pydantic.Field(default_factory=list)
     window: int | None = pydantic.Field(default=None, ge=1)
     horizon: int = pydantic.Field(default=1, ge=1)
     group: str | None = None  # of a time series
@@ -155,11 +163,11 @@ class TableInputs(Stored):
     @classmethod
     def fit(
         cls, table: Table, roles: Mapping[str, Role], rows: np.ndarray, style: TextStyle, *, is_robust: bool = False,
-        **in_time: Any,
+        **fields: Any,
     ) -> "TableInputs":  # fmt: skip
         """`is_robust` scales by quartiles, and keeps enough of a category's values for an embedding."""
         numbers, categories, centuries = [], [], dict[str, int]()
-        window = in_time.get("window")
+        window = fields.get("window")
         for name, role in roles.items():
             column = table[name]
             if role.kind == "category":
@@ -187,7 +195,7 @@ class TableInputs(Stored):
             categories=categories,
             centuries=centuries,
             conventions=Conventions.of(table),
-            **in_time,
+            **fields,
         )
 
     @property
@@ -195,6 +203,7 @@ class TableInputs(Stored):
         names = (
             {each.column for each in self.numbers}
             | {each.column for each in self.categories}
+            | {each.column for each in self.texts}
             | {self.group, *self.date_orders, *(self.clock.columns if self.clock else ())}
         )
         return [name for name in dict.fromkeys(self.columns) if name in names]
@@ -207,7 +216,7 @@ class TableInputs(Stored):
 
     @property
     def width(self) -> int:
-        return len(self.numbers) + len(self.flags) + len(self.categories)
+        return len(self.numbers) + len(self.flags) + sum(each.scores for each in self.texts) + len(self.categories)
 
     def _orders(self, target: str) -> list[list[str]]:
         """The columns that a file without names may have."""
@@ -217,7 +226,7 @@ class TableInputs(Stored):
         """A file to predict from. It keeps the spelling of groups, and of columns with codes such as 1.10."""
         known = {target: classes} | {each.column: each.values for each in self.categories}
         names = [name for name, values in known.items() if any(map(cells.is_fraction_code, filter(None, values)))]
-        names += [self.group] if self.group else []
+        names += [*filter(None, [self.group]), *(each.column for each in self.texts)]
         positions = [order.index(name) for order in self._orders(target) for name in names if name in order]
         decimal = self.decimal if self.conventions.shows_decimal else None
         return TableFile(path, style, names, self.columns if self.has_header else (), decimal, positions)
@@ -319,6 +328,7 @@ class TableInputs(Stored):
             name = number.column
             yield held if self.fills else np.where(is_missing, 0, held)
         yield from flags + stand_in_flags
+        yield from [np.zeros(len(table))] * sum(each.scores for each in self.texts)
         for category in self.categories:
             read = reading.as_indices(table[category.column], category.values, self.missing + style.missing)
             is_missing = read.values == (category.values.index(None) if None in category.values else -1)
@@ -329,7 +339,10 @@ class TableInputs(Stored):
     def matrix(
         self, table: Table, style: TextStyle, dtype: Any, odd: Counter[tuple[str, str]] | None = None
     ) -> np.ndarray:
-        """With NaN for what a series is to fill. `odd` counts the unusual cells, by their kind and their column."""
+        """With NaN for what a series is to fill, and zeros for the scores of the texts.
+
+        `odd` counts the unusual cells, by their kind and their column.
+        """
         matrix = np.empty((len(table), self.width), dtype)
         columns = self._columns(table, style, Counter() if odd is None else odd)
         for first in range(0, self.width, _COLUMNS_AT_ONCE):
@@ -339,7 +352,8 @@ class TableInputs(Stored):
 
     def places(self) -> dict[str, list[int]]:
         """Where each column lies in the matrix."""
-        owners = [*self.numbers, *(self.numbers[index] for index, _ in self.flags), *self.categories]
+        texts = [each for each in self.texts for _ in range(each.scores)]
+        owners = [*self.numbers, *(self.numbers[index] for index, _ in self.flags), *texts, *self.categories]
         found: dict[str, list[int]] = {}
         for place, each in enumerate(owners):
             found.setdefault(each.column, []).append(place)  # type: ignore[attr-defined]

@@ -14,6 +14,10 @@ from jitnet.data.tables.table import Column, Table
 
 _NAMES_AN_ID = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index|index_level_\d+_*)$|^unnamed: ?\d+$)|[a-z]I[dD]$")
 _NAMES_PROSE = re.compile(r"(?i)comment|note|remark|description")
+_NAMES_TEXT = re.compile(rf"{_NAMES_PROSE.pattern}|text|title|subject|message|review|query|question|product|item")
+# Scripts without spaces between words: Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f]")
+_MOST_SENTENCES = 100  # that can be the values of a category
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _TIME_WORD = re.compile(
     r"(?i)(age|date|datetime|day|hour|minute|month|period|quarter|second|stamp|step|time|timestamp|week|year)s?"
@@ -27,7 +31,7 @@ _OTHER_HINTS = "; or use --categorical or --drop on the column"
 
 @dataclass(frozen=True)
 class Role:
-    kind: Literal["number", "date", "category", "left out"]
+    kind: Literal["number", "date", "category", "text", "left out"]
     remark: str = ""
     date_order: str = ""
     unit: str = ""
@@ -103,6 +107,10 @@ def _number_role(values: np.ndarray, style: TextStyle, unit: str = "") -> Role:
     return Role("number", remark, unit=unit, stand_ins=tuple(each.value for each in found))
 
 
+def _count_words(text: str) -> float:
+    return len(text.split()) + len(_UNSPACED.findall(text)) / 2
+
+
 def role_of(table: Table, column: Column, style: TextStyle) -> Role:
     if unit := _unit_of(column, style):
         read = reading.as_numbers(column, table.decimal, style.missing, unit)
@@ -121,10 +129,11 @@ def role_of(table: Table, column: Column, style: TextStyle) -> Role:
     present = np.count_nonzero(codes >= 0)
     if not present or (len(names) == 1 and present == len(codes)):
         return Role("left out", "constant" if present else "empty")
-    is_wordy = np.mean([len(name.split()) for name in names[: reading.TEXTS_TRIED]]) >= 4
+    words = np.mean([_count_words(name) for name in names[: reading.TEXTS_TRIED]])
     is_varied = len(names) > max(_FEW_VALUES, present / 2) or len(names) == present >= _FEW_VALUES / 2
-    if is_wordy and (is_varied or _NAMES_PROSE.search(column.name)):
-        return Role("left out", "free text")
+    is_sentences = words >= 4 and (len(names) > _MOST_SENTENCES or _NAMES_PROSE.search(column.name))
+    if is_sentences or (is_varied and words >= (2 if _NAMES_TEXT.search(column.name) else 3)):
+        return Role("text")
     if is_varied:
         return Role("left out", f"an ID, with {len(names):,} values in {present:,} rows")
     spellings = len({text for text in column.texts if not cells.is_missing(text, style.missing)})

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 
+from jitnet.core.errors import ConversionError
 from jitnet.data.tables.features import TableInputs
 from jitnet.interop.onnx.elementwise import sigmoid
 from jitnet.interop.onnx.forecasts import add_forecast
@@ -63,6 +64,11 @@ def _add_predictor(g: OnnxGraph, predictor: Predictor) -> dict[str, str]:
         g.output("output", y if is_double else g.as_floats(y), shape, is_double)
         return metadata
     if isinstance(inputs, TableInputs):
+        for text in inputs.texts:
+            raise ConversionError(
+                f"The model reads the free text in {text.column!r}, which ONNX cannot do. Predict with jitnet, or "
+                f"train again with --drop {text.column!r}."
+            )
         columns = [each.column if each.part == "number" else f"{each.column}:{each.part}" for each in inputs.numbers]
         columns += [each.column for each in inputs.categories]
         metadata["columns"] = json.dumps(columns)

@@ -40,11 +40,13 @@ class _OnTables(BaseEstimator):
         epochs: int | None = None, categorical: Any = (), drop: Any = (), class_weight: Any = None,
         random_state: Any = 0, threads: int | None = None, verbose: bool = False,
         split: str | None = None, target_scale: str | None = None, blend: bool | None = None,
+        text: Any = (), text_encoder: Any = None,
     ) -> None:  # fmt: skip
         self.folds, self.quick, self.time_limit, self.epochs = folds, quick, time_limit, epochs
         self.categorical, self.drop, self.class_weight = categorical, drop, class_weight
         self.random_state, self.threads, self.verbose = random_state, threads, verbose
         self.split, self.target_scale, self.blend = split, target_scale, blend
+        self.text, self.text_encoder = text, text_encoder
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -63,7 +65,7 @@ class _OnTables(BaseEstimator):
         settings = {
             key: _plain(value) for key, value in self.get_params().items() if key not in ("random_state", "verbose")
         }
-        for key in ("categorical", "drop"):  # by name, so that -1 is X's last column
+        for key in ("categorical", "drop", "text"):  # by name, so that -1 is X's last column
             settings[key] = [table[each].name for each in np.atleast_1d(np.array(settings[key], object))]
         kinds = zip(table.names, getattr(X, "dtypes", ()), strict=False)
         settings["categorical"] += [name for name, kind in kinds if str(kind) == "category"]
@@ -117,7 +119,7 @@ def _as_array(X: Any) -> np.ndarray:
 
 def _plain(value: Any) -> Any:
     """A search gives NumPy's numbers."""
-    return value.item() if isinstance(value, np.generic) else value
+    return value.item() if isinstance(value, np.generic) else str(value) if is_path(value) else value
 
 
 def _with_column(table: Table, name: str, values: np.ndarray) -> tuple[Table, str]:

@@ -16,7 +16,7 @@ from jitnet.data.tables.cells import TextStyle
 from jitnet.runs.config.yaml_files import read_yaml
 from jitnet.storage.files import PathLike
 
-ROW_KEYS = ("split", "target_scale", "blend")  # for a table in which each row is a sample
+ROW_KEYS = ("split", "target_scale", "blend", "text", "text_encoder")  # for a table in which each row is a sample
 TABLE_KEYS = (
     "drop",
     "categorical",
@@ -36,7 +36,7 @@ TABLE_KEYS = (
     "missing",
     "sheet",
 )
-_LISTS = ("drop", "known", "categorical", "missing", "metrics", "callbacks")
+_LISTS = ("drop", "known", "categorical", "text", "missing", "metrics", "callbacks")
 
 
 class Config(pydantic.BaseModel):
@@ -50,6 +50,8 @@ class Config(pydantic.BaseModel):
     task: Literal["classification", "regression"] | None = None
     drop: list[str | int] = []
     categorical: list[str | int] = []
+    text: list[str | int] = []
+    text_encoder: str | None = None
     group: str | int | None = None
     window: int | None = Field(default=None, ge=1)
     horizon: int | None = Field(default=None, ge=1)
@@ -121,6 +123,7 @@ class Config(pydantic.BaseModel):
 def with_absolute_paths(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     def is_path(key: str, value: Any) -> bool:
         is_file = key in ("data", "test") or (key == "target" and str(value).lower().endswith(".npy"))
+        is_file |= key == "text_encoder" and isinstance(value, str) and (folder / Path(value).expanduser()).exists()
         return is_file and isinstance(value, str) and value != BUILT_IN_DATA
 
     return {

@@ -22,10 +22,12 @@ _FEWEST_FOR_A_BAND = 8
 _P90 = 1.6  # of a normal distribution, in mean absolute deviations
 
 
-def answers(net: Network, windows: Windows, origins: np.ndarray) -> np.ndarray:
+def answers(net: Network, windows: Windows, origins: np.ndarray, precision: str = "full") -> np.ndarray:
     """(origins, steps, 3), in the windows' units."""
     parts = parts_of(len(origins), (windows.inputs.width,))
-    return np.concatenate([net.predict(windows.x(origins[part], net.dtype)) for part in parts]).astype(np.float64)
+    return np.concatenate(
+        [net.predict(windows.x(origins[part], net.dtype), precision=precision) for part in parts]
+    ).astype(np.float64)
 
 
 def forecast_metrics(windows: Windows, origins: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
@@ -61,6 +63,7 @@ def note_on_short_series(windows: Windows) -> list[str]:
 class Forecaster:
     net: Network
     recipe: Recipe
+    precision: str = "full"
 
     @property
     def inputs(self) -> SeriesInputs:
@@ -102,7 +105,10 @@ class Forecaster:
 
     def _after_the_ends(self, windows: Windows) -> np.ndarray:
         """(series, steps, 3). A series with too few values to show its noise gets a random walk's band at least."""
-        made, inputs = windows.in_own_units(answers(self.net, windows, windows.ends), windows.ends), self.inputs
+        made, inputs = (
+            windows.in_own_units(answers(self.net, windows, windows.ends, self.precision), windows.ends),
+            self.inputs,
+        )
         is_new = windows.history[windows.ends] < _FEWEST_FOR_A_BAND
         reach = (
             is_new[:, None] * np.abs(made[..., 0]) * _P90 * inputs.usual_change * np.sqrt(1 + np.arange(inputs.steps))
@@ -142,4 +148,4 @@ class Forecaster:
                 f"A forecast takes its targets from the column {self.recipe.target.name!r}, not from y."
             )
         origins = self.backtest_origins(windows := self.windows(data, style, remarks))
-        return forecast_metrics(windows, origins, answers(self.net, windows, origins))
+        return forecast_metrics(windows, origins, answers(self.net, windows, origins, self.precision))

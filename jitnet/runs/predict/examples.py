@@ -19,6 +19,7 @@ from jitnet.data.tables.frames import from_python
 from jitnet.data.tables.table import Table
 from jitnet.runs.images.problem import is_one_hot
 from jitnet.runs.recipe import ArrayInputs, Target
+from jitnet.runs.tables.text import TextScores
 
 _VALUES = 1 << 22  # in one part
 
@@ -118,8 +119,9 @@ def tables_of(data: Any, inputs: TableInputs, target: Target, style: TextStyle) 
 
 
 def table_examples(
-    data: Any, inputs: TableInputs, target: Target, style: TextStyle, dtype: np.dtype, with_targets: bool, y: Any
-) -> Iterator[Examples]:
+    data: Any, inputs: TableInputs, target: Target, style: TextStyle, dtype: np.dtype, with_targets: bool, y: Any,
+    text_scores: TextScores | None,
+) -> Iterator[Examples]:  # fmt: skip
     """With targets, a time series' window is the one that the row's target is to be forecast from."""
     windows = inputs.window and _Windows(inputs, target, inputs.horizon * with_targets, dtype)
     done, date_orders = 0, dict[tuple[str, str], str]()
@@ -129,6 +131,8 @@ def table_examples(
         if not style.date_order:
             inputs.require_one_date_order(table, date_orders)
         x = inputs.matrix(table, style, dtype, odd := Counter[tuple[str, str]]())
+        if text_scores:
+            text_scores.fill(x, table, style.missing)
         index = np.arange(len(table))
         is_used = np.ones(len(table), bool)
         if windows:

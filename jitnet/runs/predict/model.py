@@ -1,5 +1,6 @@
 """A network with its recipe: raw data in, and answers in the target's own terms out."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -12,8 +13,9 @@ from jitnet.core.errors import ArgumentTypeError, DataError, FileFormatError
 from jitnet.core.registry import as_saved, suggest
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.features import TableInputs
+from jitnet.engine.rounding import checked_precision
 from jitnet.networks.internals import internals_of
-from jitnet.networks.loading import load
+from jitnet.networks.loading import damage_explained, load
 from jitnet.networks.network import Network
 from jitnet.networks.probabilities import apply_link
 from jitnet.runs.folder import model_file
@@ -22,6 +24,7 @@ from jitnet.runs.predict.data_notes import DataNotes
 from jitnet.runs.predict.examples import Examples, array_examples, table_examples
 from jitnet.runs.recipe import ArrayInputs, Recipe, Target
 from jitnet.runs.scoring import Scores
+from jitnet.runs.tables.text import TextScores
 from jitnet.storage.files import PathLike
 from jitnet.training.trainer import Trainer
 
@@ -30,6 +33,14 @@ from jitnet.training.trainer import Trainer
 class Model:
     net: Network
     recipe: Recipe
+    precision: str = "full"
+
+    @functools.cached_property
+    def text_scores(self) -> TextScores | None:
+        inputs = self.recipe.inputs
+        if isinstance(inputs, TableInputs) and inputs.texts:
+            return TextScores(inputs, internals_of(self.net).attachments, self.precision)
+        return None
 
     def score(self, parts: Iterable[Examples]) -> dict[str, Any]:
         return score_each((self, part) for part in parts)
@@ -40,14 +51,14 @@ class Model:
     def examples(self, data: Any, style: TextStyle, *, with_targets: bool = False, y: Any = None) -> Iterator[Examples]:
         inputs, target = self.recipe.inputs, self.recipe.target
         if isinstance(inputs, TableInputs):
-            return table_examples(data, inputs, target, style, self.net.dtype, with_targets, y)
+            return table_examples(data, inputs, target, style, self.net.dtype, with_targets, y, self.text_scores)
         assert isinstance(inputs, ArrayInputs)
         white = 1 / getattr(self.net.layers[0], "scale", 1) if inputs.kind == "images" else 1
         return array_examples(data, self.net.input_shape, inputs, target, with_targets, y, white)
 
     def answers(self, x: np.ndarray) -> np.ndarray:
         """For the network's inputs: the probability of each class, or the values."""
-        outputs = self.net.predict(x).astype(np.float64)
+        outputs = self.net.predict(x, precision=self.precision).astype(np.float64)
         if not self.recipe.target.classifies:
             return self.recipe.decode(outputs, x)
         probabilities = apply_link(
@@ -71,6 +82,7 @@ def score_each(parts: Iterable[tuple[Model, Examples]]) -> dict[str, Any]:
         if model is not latest or trainer is None:
             with as_saved():
                 trainer, latest = Trainer(model.net.copy(), model.recipe.loss, metrics=[]), model
+            trainer._objective.evaluation_precision = model.precision
         if len(part.x):
             scores.add(model.answers(part.x), part.y)
             loss += len(part.x) * trainer.evaluate(part.x, model.recipe.encode(part.y, part.x))["loss"]
@@ -106,7 +118,7 @@ def _plain_recipe(path: PathLike, net: Network) -> Recipe:
     return Recipe(inputs=ArrayInputs(kind="arrays"), target=target, preprocesses=False, loss=loss, metrics=metrics)
 
 
-def model_of(path: PathLike, net: Network) -> Model | Forecaster:
+def model_of(path: PathLike, net: Network, precision: str = "full") -> Model | Forecaster:
     try:
         recipe = (
             Recipe.model_validate(internals_of(net).recipe) if internals_of(net).recipe else _plain_recipe(path, net)
@@ -118,8 +130,14 @@ def model_of(path: PathLike, net: Network) -> Model | Forecaster:
         ) from None
     if reason := recipe.misfit(net.input_shape, internals_of(net).output_shapes[0][-1]):
         raise FileFormatError(f"Cannot load {path}: its recipe is damaged: {reason}.")
-    return (Forecaster if recipe.inputs.kind == "series" else Model)(net, recipe)
+    checked_precision(precision, net.dtype, net.device)
+    if recipe.inputs.kind == "series":
+        return Forecaster(net, recipe, precision)
+    with damage_explained(path):
+        _ = (model := Model(net, recipe, precision)).text_scores
+    return model
 
 
-def load_model(path: PathLike, device: str = "cpu") -> Model | Forecaster:
-    return model_of(path, load(model_file(path), raw=True, device=device))
+def load_model(path: PathLike, device: str = "cpu", precision: str = "full") -> Model | Forecaster:
+    net = load(model_file(path), raw=True, device=device)
+    return model_of(path, net if precision == "full" or net.dtype == np.float32 else net.astype("float32"), precision)

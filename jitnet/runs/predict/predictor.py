@@ -97,6 +97,6 @@ class Predictor:
         return np.concatenate(parts)
 
 
-def load_predictor(path: PathLike, *, device: str = "cpu") -> Predictor:
-    """From the model file of a run, or from the run's folder."""
-    return Predictor(load_model(path, device))
+def load_predictor(path: PathLike, *, device: str = "cpu", precision: str = "full") -> Predictor:
+    """From the model file of a run, or from the run's folder. `precision` is as for a network's `predict`."""
+    return Predictor(load_model(path, device, precision))

@@ -1,6 +1,7 @@
 """A table's file, its target and the roles of its other columns, as a config has them."""
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +26,7 @@ def _read_with_spellings(config: Config) -> Table:
     is_named = isinstance(config.target, str) and math.isnan(plain_number(config.target))
     file = TableFile(config.data, config.text_style(), as_text, [str(config.target)] if is_named else [])
     table = joined(file.pieces(), say)
-    chosen = {table[each].name for each in listed(config.categorical, table)}
+    chosen = {table[each].name for each in listed([*config.categorical, *config.text], table)}
     coded = [
         column.name
         for column in table.columns
@@ -132,17 +133,25 @@ def read_target(table: Table, config: Config) -> tuple[np.ndarray, list[str], bo
 def roles_of(table: Table, config: Config, classifies: bool) -> dict[str, Role]:
     target = target_column(table, config).name
     chosen = {table[each].name: Role("category") for each in listed(config.categorical, table)}
+    chosen |= {table[each].name: Role("text") for each in listed(config.text, table)}
     emptied = tuple(each.value for each in table.stand_ins.get(target, ()) if each.cells)
     chosen |= {target: Role("category") if classifies else Role("number", stand_ins=emptied)}
     if config.group is not None and table[config.group].name not in chosen:
         chosen[table[config.group].name] = Role("left out", "the group")
     chosen |= {table[each].name: Role("left out", "as asked") for each in listed(config.drop, table)}
     columns = [table[column.name] for column in table.columns]  # which refuses two of one name
-    return {
+    is_series = bool(config.window or config.forecast)
+    roles = {
         column.name: chosen.get(column.name) or role_of(table, column, config.text_style())
         for column in columns
-        if config.window or config.forecast or column.name != target
+        if is_series or column.name != target
     }
+    return without_text(roles) if is_series else roles
+
+
+def without_text(roles: dict[str, Role], kept: Container[str] = ()) -> dict[str, Role]:
+    left_out = [name for name, role in roles.items() if role.kind == "text" and name not in kept]
+    return roles | dict.fromkeys(left_out, Role("left out", "free text"))
 
 
 def listed(given: list[str | int], table: Table) -> list[str | int]:

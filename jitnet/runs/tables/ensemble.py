@@ -57,6 +57,7 @@ class Ensemble:
         first = self.nets[0]
         net = first if self.sharpening is None and blend.weights[0] == 1 else self._graph(blend)
         internals_of(net).recipe = self.data.recipe.model_dump(mode="json")
+        internals_of(net).attachments = self.data.attachments
         return Model(net, self.data.recipe)
 
     def outputs(self) -> np.ndarray:

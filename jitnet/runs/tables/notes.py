@@ -41,7 +41,8 @@ def describe_columns(table: Table, roles: dict[str, Role], inputs: TableInputs) 
         is_cut = count >= MOST_CATEGORIES and len(table[category.column].categories(inputs.missing)[1]) > count
         remarks[category.column].insert(0, f"the commonest {count}" if is_cut else str(count))
     lines = []
-    for title, kind in {"Numbers": "number", "Categories": "category", "Dates": "date", "Left out": "left out"}.items():
+    titles = {"number": "Numbers", "category": "Categories", "date": "Dates", "text": "Text", "left out": "Left out"}
+    for kind, title in titles.items():
         own = {name: ", ".join(filter(None, remarks[name])) for name, role in roles.items() if role.kind == kind}
         names = [f"{name} ({remark})" if remark else name for name, remark in own.items()]
         more = len(names) - NAMES_SHOWN if kind == "number" else 0

@@ -9,7 +9,7 @@ from jitnet.core.errors import ConfigError, DataError
 from jitnet.data import splits
 from jitnet.data.tables import series
 from jitnet.data.tables.clock import describe_times
-from jitnet.data.tables.features import TableInputs
+from jitnet.data.tables.features import TableInputs, Text
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
 from jitnet.runs import problem
@@ -18,10 +18,11 @@ from jitnet.runs.predict.examples import rows_before
 from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Recipe
 from jitnet.runs.tables import notes as table_notes
-from jitnet.runs.tables.columns import clock_of, missing_targets, read_target, roles_of, target_column
+from jitnet.runs.tables.columns import clock_of, missing_targets, read_target, roles_of, target_column, without_text
 from jitnet.runs.tables.scaled_windows import relative_columns, series_weights
 from jitnet.runs.tables.split import TableSplit, split_table
 from jitnet.runs.tables.target_scale import with_chosen_scale
+from jitnet.runs.tables.text import fit_text, score_count
 
 _FEWEST_ROWS = 5
 
@@ -31,11 +32,17 @@ def table_problem(table: Table, config: Config, earlier: TableInputs | None = No
     is_missing = missing_targets(table, config)
     skipped = {**table.skipped, "no target": int(is_missing.sum())}
     read = _Reading(table.take(~is_missing) if is_missing.any() else table, config)
+    if earlier:
+        read.roles = without_text(read.roles, [each.column for each in earlier.texts])
     chosen = split_table(read.table, read.y, read.roles, config)
-    inputs = earlier or read.inputs(chosen.split[0], is_robust=config.model_is("tabular"))
+    scores = score_count(len(read.classes))
+    texts = [Text(column=name, scores=scores) for name, role in read.roles.items() if role.kind == "text"]
+    inputs = earlier or read.inputs(chosen.split[0], is_robust=config.model_is("tabular"), texts=texts)
     target = read.class_target or problem.value_target(read.name, read.y[chosen.split[0]])
     x = inputs.matrix(read.table, read.style, config.dtype)
-    return with_chosen_scale(read.problem(x, Recipe(inputs=inputs, target=target), chosen, skipped), config)
+    attachments, notes = fit_text(x, read.table, read.y, inputs, chosen, config)
+    data = read.problem(x, Recipe(inputs=inputs, target=target), chosen, skipped)
+    return with_chosen_scale(replace(data, attachments=attachments, notes=data.notes + notes), config)
 
 
 def window_problem(table: Table, config: Config, earlier: TableInputs | None = None) -> Problem:
@@ -110,7 +117,7 @@ class _Reading:
         return inputs
 
     def problem(self, x: np.ndarray, recipe: Recipe, chosen: TableSplit, skipped: dict[str, int]) -> Problem:
-        split, how, more_notes, folds, backtest = chosen
+        split, how, more_notes, folds, backtest, _ = chosen
         table, y, classes, inputs = self.table, self.y, self.classes, recipe.inputs
         assert isinstance(inputs, TableInputs)
         shown, used = [table[name] for name in inputs.used[: table_notes.NAMES_SHOWN]], y[np.concatenate(split)]

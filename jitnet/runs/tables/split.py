@@ -27,6 +27,7 @@ class TableSplit(NamedTuple):
     notes: list[str]
     folds: Sequence[np.ndarray] = ()
     backtest: Backtest | None = None
+    groups: np.ndarray | None = None  # of the rows that must stay together
 
 
 def split_table(table: Table, y: np.ndarray, roles: dict[str, Role], config: Config) -> TableSplit:
@@ -55,7 +56,7 @@ def split_table(table: Table, y: np.ndarray, roles: dict[str, Role], config: Con
             "table's end, add --forecast STEPS."
         )
     how = "at random" if groups is None and not related.notes else "whole groups"
-    return TableSplit(split, how, notes, folds, backtest)
+    return TableSplit(split, how, notes, folds, backtest, related.groups if how == "whole groups" else None)
 
 
 def _folds(rows: np.ndarray, labels: np.ndarray | None, groups: np.ndarray | None, config: Config) -> list[np.ndarray]:

@@ -64,7 +64,7 @@ class StepPlan:
             like,
             ALONE if carries else ranks,  # ranks may differ in their windows, so they meet after them
             learns=self._learns,
-            precision=objective.precision if self._learns else "full",
+            precision=objective.precision if self._learns else objective.evaluation_precision,
             state_size=like.graph.timeline.state_size if carries else None,
             side_work=capacity * rtrl_work,
             for_rtrl=rtrl_work > 0,
