@@ -27,7 +27,11 @@ _WORDS = (
     "could people water number little because through before another against between important government question "
     "morning evening journey remember thunderstorm unbelievable photosynthesis grandmother's overwhelmingly , . ?"
 )
-_FIRST_EMBEDDING = "import sys, jitnet as jn; jn.load_encoder(sys.argv[1], precision=sys.argv[2]).encode(sys.argv[3]); print(flush=True)"
+_FIRST_EMBEDDING = """
+import sys, jitnet as jn
+jn.load_encoder(sys.argv[1], precision=sys.argv[2]).encode(sys.argv[3])
+print(flush=True)
+"""
 
 
 def made_up_texts() -> list[str]:
@@ -105,15 +109,15 @@ def run(
             engines[engine] = str(ModelFiles(onnx).path(f"onnx/{file}"))
     tokens = sum(len(ids) for ids in jn.load_encoder(model).tokenize(texts))
     results: dict[str, dict[str, Any]] = {}
+    answers: dict[str, np.ndarray] = {}
     with contextlib.ExitStack() as stack:
         processes = {engine: stack.enter_context(Process("embedding", threads)) for engine in engines}
         for engine, process in processes.items():
             say(f"Loading {engine}")
             process.call("load", engine, model, engines[engine], threads)
             answer = process.call("answer", texts)
-            answer = answer / np.linalg.norm(answer, axis=1, keepdims=True)
-            exact = answer if engine == "jitnet" else exact  # noqa: F821 (jitnet comes first)
-            cosines = (answer * exact).sum(1)
+            answers[engine] = answer / np.linalg.norm(answer, axis=1, keepdims=True)
+            cosines = (answers[engine] * answers["jitnet"]).sum(1)
             if "int8" not in engine and cosines.min() < 0.9999:
                 raise StateError(
                     f"{engine} gives other embeddings than jitnet. The rivals need a model with mean pooling."

@@ -12,8 +12,10 @@ import jitnet as jn
 from jitnet.core.threads import using_threads
 from jitnet.engine.rounding import rounding_tile
 from jitnet.kernels.behind_pooling import MOST_PIECES, MOST_VECTORS, InputSums, WeightSums
+from jitnet.kernels.finishing import ACTIVATIONS, Finish
 from jitnet.kernels.tiles.float import CopyColumns
 from jitnet.kernels.winograd_transforms import FILTER, INPUT, OUTPUT, Transform
+from jitnet.pretrained.bert import Architecture, Bert
 from jitnet.products.winograd import PATCH_SIDES
 
 _FLOAT32 = np.dtype(np.float32)
@@ -28,6 +30,8 @@ def _routines() -> None:
         for vectors in range(1, MOST_VECTORS // pieces + 1):
             routine.address(_FLOAT32, pieces, vectors)
     CopyColumns.address(_FLOAT32)
+    for activation, has_residual in itertools.product(range(len(ACTIVATIONS)), (0, 1)):
+        Finish.address(_FLOAT32, activation, has_residual)
     rounding_tile()
 
 
@@ -44,6 +48,14 @@ def _transpose() -> None:
     jn.Graph(x, jn.ops.swapaxes(x, 1, 2)).predict(np.ones((2, 16, 16)))
 
 
+def _encode() -> None:
+    ids, offsets = jn.Input((4,), "int64"), jn.Input((1,))
+    net = jn.Graph([ids, offsets], Bert(Architecture(9, 9, 2, 256, 1, 4, 256, "gelu", 1e-5, 0, 0, True))(ids, offsets))
+    with using_threads(2):
+        for tokens, precision in itertools.product((8, 512), ("full", "int8")):
+            net.predict([np.ones((tokens, 4), int), np.zeros((tokens, 1))], batch_size=tokens, precision=precision)
+
+
 def steps() -> list[Callable[[], object]]:
     """The comparisons of the two devices reach the kernels that they share. The rest are for the CPU's own."""
     shared = [functools.partial(case, "cpu") for name, case in cases(small=True).items() if name != OWN_FORMULAS]
@@ -56,4 +68,4 @@ def steps() -> list[Callable[[], object]]:
         *(([], (4,), 8, dtype) for dtype in ("float64", "uint8", "int8", "int16", "uint16", "int32", "int64")),
         *(([{"type": cell, "units": 4}], (3, 2), 8) for cell in ("rnn", "gru", "lstm")),
     ]
-    return [*shared, *(functools.partial(_use, *model) for model in models), _transpose, _routines]
+    return [*shared, *(functools.partial(_use, *model) for model in models), _transpose, _encode, _routines]

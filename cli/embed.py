@@ -42,8 +42,8 @@ def embed(
     encoder = jn.load_encoder(model, precision=precision)
     with using_threads(threads):
         cut = write_embeddings(
-            encoder, texts_in(file, columns, text_style), count, encoder.prompt(prompt, prompt_name), out
+            encoder, texts_in(file, columns, text_style), count, encoder._prompt(prompt, prompt_name), out
         )
     if cut:
-        say(encoder.describe_cut(cut, count))
+        say(encoder._describe_cut(cut, count))
     say(f"Wrote {count:,} rows of {encoder.width} values to {out}")

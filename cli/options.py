@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from jitnet.storage.files import PathLike
+
 Command = Callable[..., None]
 
 
@@ -33,7 +35,7 @@ def in_a_folder(context: click.Context, option: click.Parameter, path: Path | No
     return path
 
 
-def refuse_to_replace(out: Path | None, *inputs: str | Path) -> None:
+def refuse_to_replace(out: Path | None, *inputs: PathLike) -> None:
     if out and out.exists() and any(Path(path).exists() and out.samefile(path) for path in inputs):
         raise click.UsageError(f"{out} is one of the inputs, and would be lost. Choose another file to write.")
 

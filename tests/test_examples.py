@@ -47,7 +47,7 @@ EXPECTED = {
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_example(path, capsys, monkeypatch):
     if path.stem == "fine_tune_text":
-        pytest.importorskip("transformers")
+        pytest.importorskip("tokenizers")
     monkeypatch.setattr("sys.argv", [str(path)])
     try:
         runpy.run_path(str(path))

@@ -268,7 +268,8 @@ def attend_packed(
                     source = (first + row) * pitch + part * y.shape[1] + head * width
                     for i in range(0, width, lanes(qkv)):
                         fetch_line(qkv, source + width + i)  # the next head's, which the processor would not foresee
-                        store(own, (part * length + row) * width + i, load_first(qkv, source + i, width - i))
+                        values = load_first(qkv, source + i, width - i)
+                        store_first(own, (part * length + row) * width + i, values, width - i)
             for query in range(0, length, panel):
                 rows, starts = min(panel, length - query), (query * width, length * width, 2 * length * width)
                 _attend_panel(tile, heads, (own, own, own), starts, qkv, heads.scale, 0, (0, rows, length), room)

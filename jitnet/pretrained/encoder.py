@@ -54,6 +54,7 @@ class Encoder:
             settings.labels,
             settings.prompts,
         )
+        self._net: Graph | None = None
         tokenizer.no_padding()
         self.max_length = settings.max_length
         self._bert, self._head = Bert(settings.architecture), Head(settings.head)
@@ -68,9 +69,13 @@ class Encoder:
         ids, offsets = Input((4,), "int64"), Input((1,))
         return Graph([ids, offsets], self._bert(ids, offsets), seed=seed)
 
-    @functools.cached_property
+    @property
     def net(self) -> Graph:
         """The network for the arrays of `tokenize`. It shares its weights with `encode`, so training changes both."""
+        self._net = self._net or self._padded_network()
+        return self._net
+
+    def _padded_network(self) -> Graph:
         ids = Input((None, 4), "int64")
         x, is_pooled = self._bert(ids), ops.astype(ids[..., IS_POOLED:], "float32")
         pooled = ops.concatenate([pool(mode, x, is_pooled) for mode in self._settings.poolings], 1)
@@ -110,7 +115,7 @@ class Encoder:
         for block in self._bert.blocks:
             block.add_adapters(*self._settings.adapters)
         self._packed = self._packed_network(seed)
-        vars(self).pop("net", None)
+        self._net = None
         return self
 
     # Running
@@ -118,8 +123,8 @@ class Encoder:
     def tokenize(
         self, texts: Iterable[Text], *, prompt: str | None = None, prompt_name: str | None = None
     ) -> list[np.ndarray]:
-        """Inputs for `net`: for each text, a row for each token with its ID, segment and position, and 1 if it is pooled."""
-        arrays, cut = self._tokenize(_listed(texts), self.prompt(prompt, prompt_name))
+        """Inputs for `net`: an array for each text, with each token's ID, segment, position, and 1 if it is pooled."""
+        arrays, cut = self._tokenize(_listed(texts), self._prompt(prompt, prompt_name))
         self._warn_of_cut(cut, len(arrays))
         return arrays
 
@@ -134,16 +139,21 @@ class Encoder:
         given, done, cut = _listed(texts), 0, 0
         result = np.empty((len(given), self.width), np.float32)
         with progress_bar(len(given) if progress else 0) as advance:
-            for rows, cut_here in self.in_batches(given, self.prompt(prompt, prompt_name)):
+            for rows, cut_here in self._in_batches(given, self._prompt(prompt, prompt_name)):
                 result[done : done + len(rows)] = rows
                 done, cut = done + len(rows), cut + cut_here
                 advance(len(rows))
         self._warn_of_cut(cut, done)
         return result[0] if isinstance(texts, str) else result
 
-    def in_batches(self, texts: Iterable[Text], prompt: str) -> Iterator[tuple[np.ndarray, int]]:
+    def _in_batches(self, texts: Iterable[Text], prompt: str) -> Iterator[tuple[np.ndarray, int]]:
         """The results for one batch after another, each with the number of texts that were cut since the last."""
-        most, batch, tokens, cut = max(_TOKENS_FOR_A_THREAD * max(2, get_threads()), self.max_length), [], 0, 0
+        most, batch, tokens, cut = (
+            max(_TOKENS_FOR_A_THREAD * max(2, get_threads()), self.max_length),
+            list[np.ndarray](),
+            0,
+            0,
+        )
         remaining = iter(texts)
         while part := list(itertools.islice(remaining, _TEXTS_AT_ONCE)):
             arrays, cut_here = self._tokenize(part, prompt)
@@ -166,9 +176,9 @@ class Encoder:
         pooled = [
             [pool_one(mode, x[a:b]) for mode in self._settings.poolings] for a, b in zip(firsts, ends, strict=True)
         ]
-        return self._after_pooling.predict(np.reshape(pooled, (len(batch), -1)))
+        return self._after_pooling.predict(np.reshape(pooled, (len(batch), -1)), precision=self.precision)
 
-    def prompt(self, prompt: str | None = None, name: str | None = None) -> str:
+    def _prompt(self, prompt: str | None = None, name: str | None = None) -> str:
         """What goes before each text, for these arguments of `encode`."""
         if name is None:
             return self._settings.default_prompt if prompt is None else prompt
@@ -197,12 +207,12 @@ class Encoder:
             arrays.append(ids)
         return arrays, sum(len(each) == self.max_length and bool(each.overflowing) for each in encodings)
 
-    def describe_cut(self, cut: int, count: int) -> str:
+    def _describe_cut(self, cut: int, count: int) -> str:
         return f"{cut:,} of {count:,} texts had more than the model's {self.max_length} tokens, and were cut."
 
     def _warn_of_cut(self, cut: int, count: int) -> None:
         if cut:
-            warnings.warn(self.describe_cut(cut, count), stacklevel=3)
+            warnings.warn(self._describe_cut(cut, count), stacklevel=3)
 
     # Files
 
@@ -210,7 +220,7 @@ class Encoder:
         texts = {"settings": json.dumps(dataclasses.asdict(self._settings)), "tokenizer": self._tokenizer.to_str()}
         return {key: np.frombuffer(text.encode(), np.uint8) for key, text in texts.items()}
 
-    def as_arrays(self) -> dict[str, np.ndarray]:
+    def _as_arrays(self) -> dict[str, np.ndarray]:
         """All that `from_arrays` needs."""
         return self._packed.state_dict() | self._after_pooling.state_dict() | self._attachments()
 
@@ -220,7 +230,7 @@ class Encoder:
         self.net.save(path, precision=precision)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_arrays, (self.as_arrays(), self.precision)
+        return from_arrays, (self._as_arrays(), self.precision)
 
 
 def _listed(texts: Any) -> list[Text]:
@@ -242,7 +252,7 @@ def _listed(texts: Any) -> list[Text]:
 
 @contextlib.contextmanager
 def progress_bar(total: int | None) -> Iterator[Callable[[int], object]]:
-    """Yields a function that takes the number of texts just done. Only a terminal gets a bar, and not for a few texts."""
+    """Yields a function that takes the number of texts just done. A terminal shows a bar, unless they are few."""
     if (total is not None and total < 100) or not (sys.stderr and sys.stderr.isatty()):
         yield lambda count: None
         return

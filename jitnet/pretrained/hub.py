@@ -40,7 +40,7 @@ class ModelFiles:
         except Exception as error:  # its HTTP and Xet clients have errors of their own, which are not OSError
             kind = MissingFileError if isinstance(error, FileNotFoundError) else FileAccessError
             raise kind(
-                f"Cannot download {self.name}: {str(error).rstrip('.')}. Check the name, and try again."
+                f"Cannot download {self.name}: {str(error).rstrip('.')}. Try again, or check the name."
             ) from error
 
     def path(self, file: str, hint: str = "") -> Path:

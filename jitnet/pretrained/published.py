@@ -98,7 +98,7 @@ def _read(files: ModelFiles) -> tuple[Settings, Any, Weights]:
 
 def _unsupported(files: ModelFiles, what: str) -> ConversionError:
     return ConversionError(
-        f"{files.name} has {what}, which load_encoder does not read. To run it with PyTorch installed, use jn.accelerate."
+        f"{files.name} has {what}, which load_encoder does not read. With PyTorch, jn.accelerate can run it."
     )
 
 
@@ -127,17 +127,24 @@ def _family_of(files: ModelFiles, config: dict[str, Any], has_pooling: bool) -> 
 
 
 def _architecture(files: ModelFiles, config: dict[str, Any], family: str) -> Architecture:
-    keys = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "hidden_act")
+    keys: tuple[str, ...] = (
+        "hidden_size",
+        "num_hidden_layers",
+        "num_attention_heads",
+        "intermediate_size",
+        "hidden_act",
+    )
     keys += ("hidden_dropout_prob", "attention_probs_dropout_prob")
     if is_distilled := family == "distilbert":
         keys = ("dim", "n_layers", "n_heads", "hidden_dim", "activation", "dropout", "attention_dropout")
     width, depth, heads, hidden, activation = (config[key] for key in keys[:5])
     if activation not in _ACTIVATIONS:
         raise _unsupported(files, f"the activation {activation!r}")
+    segments = 0 if is_distilled else config.get("type_vocab_size", 2)
     return Architecture(
-        config["vocab_size"], config["max_position_embeddings"], 0 if is_distilled else config.get("type_vocab_size", 2),
-        width, depth, heads, hidden, _ACTIVATIONS[activation], config.get("layer_norm_eps", 1e-12),
-        config.get(keys[5], 0.1), config.get(keys[6], 0.1), drops_attended=not is_distilled,
+        config["vocab_size"], config["max_position_embeddings"], segments, width, depth, heads, hidden,
+        _ACTIVATIONS[activation], config.get("layer_norm_eps", 1e-12), config.get(keys[5], 0.1),
+        config.get(keys[6], 0.1), drops_attended=not is_distilled,
     )  # fmt: skip
 
 

@@ -167,7 +167,7 @@ class PackedAttention(Primitive):
         plan, y, width = at.plan, at.empty(), at.shape[1] // self.heads
         heads = _heads(plan, self.heads, (width, width), width**-0.5)
         bands = -(-plan.capacity // (2 * _USUAL_LENGTH))
-        own = plan.scratch(3 * plan.capacity * width + plan.float_tile.lanes)
+        own = plan.scratch(3 * plan.capacity * width)
         given = (plan.float_tile.address(), heads, *at.operands, own, _room(plan, heads), y)
         work = 2 * plan.capacity * min(plan.capacity, _USUAL_LENGTH) * at.shape[1]
         plan.across(attention.attend_packed, self.heads * bands, HERE, bands, *given, work=work)

@@ -67,12 +67,12 @@ class Int8Product:
         plan, layout, tile = self.plan, self._layout, self._tile
         if isinstance(layout, Direct):
             geometry, parts, size = layout.geometry, 1, math.prod(layout.shape)
-            *starts, length = geometry.row_offsets()
-            lines = int8.Lines(*starts, geometry.padded_shape != geometry.shape)
+            sources, targets, length = geometry.row_offsets()
+            lines = int8.Lines(sources, targets, geometry.padded_shape != geometry.shape)
             origins, range_rows = layout.origins, np.zeros(layout.rows, np.int64)
         else:
             parts, size, length = layout.rows, layout.channels, layout.channels
-            lines = int8.Lines(*np.zeros((2, 1), np.int64), False)
+            lines = int8.Lines(np.zeros(1, np.int64), np.zeros(1, np.int64), False)
             origins, range_rows = np.arange(parts) * (size + GROUP), np.arange(parts) * 2
         rows, panels = self._grouped_rows(), layout.tables(plan.float_tile).panels
         weights = self._packed(panels, rows, length)

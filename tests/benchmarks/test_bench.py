@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from jitnet.benchmarks import embedding
 from jitnet.benchmarks.harness import tables
 from jitnet.benchmarks.harness.machine import is_installed
 from jitnet.benchmarks.harness.processes import Process
@@ -24,6 +25,7 @@ import jitnet as jn
 from jitnet.layers.base import LAYERS
 from tests.cli.support import NAMES, jitnet, sales, write
 from tests.data.idx_files import idx_bytes
+from tests.pretrained.models import write_bert
 from tests.support import needs_torch, run_python
 
 
@@ -123,6 +125,16 @@ def test_prediction_beside_onnxruntime(tmp_path):
     assert "| lenet, batch 256" in table
 
 
+def test_embeddings_in_both_precisions(tmp_path, monkeypatch):
+    pytest.importorskip("tokenizers")
+    monkeypatch.setattr(embedding, "is_installed", lambda *names: False)
+    (tmp_path / "texts").write_text("the good\nthe bad zebra\n")
+    table, results = bench(tmp_path, "embed", str(tmp_path / "texts"), "--model", str(write_bert(tmp_path / "bert")))
+    assert results["tokens"] == 13
+    assert 0.99 < results["engines"]["jitnet int8"]["cosine"]["least"] < 1
+    assert "| jitnet int8" in table
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a process's memory")
 def test_memory_and_the_race(tmp_path, monkeypatch):
     monkeypatch.setattr(training, "ENGINES", {"jitnet": training.ENGINES["jitnet"]})
@@ -154,7 +166,7 @@ warm = set(native._addresses)
 for workload in [*(WORKLOADS | DEPTHWISE).values(), *list(WRITTEN.values())[:-1], *random_workloads(5).values()]:
     net, (x, y) = workload.network(), workload.data()
     workload.trainer(net).fit(x[: workload.batch], y[: workload.batch], batch_size=workload.batch, progress=False)
-    net.predict(x[:1]), net.predict_proba(x[:99])
+    net.predict(x[:1]), net.predict_proba(x[:99]), net.predict(x[:1], precision="int8")
 net = jn.Sequential([jn.Conv3D(24, 3), jn.Conv3D(40, 3, padding=1), "flatten", jn.Dense(2)], (9, 10, 10, 16))
 jn.Trainer(net).step(np.ones((6, *net.input_shape), np.float32), np.zeros(6, int))
 main(["train", "--epochs", "1"], standalone_mode=False)

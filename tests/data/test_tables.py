@@ -129,7 +129,8 @@ def test_roles():
         }
     )
     roles = [role_of(table, column, TextStyle()) for column in table.columns]
-    assert [role.remark.split(",")[0] for role in roles[:6]] == ["an ID"] * 3 + ["free text", "constant", "empty"]
+    assert [role.remark.split(",")[0] for role in roles[:6]] == ["an ID"] * 3 + ["", "constant", "empty"]
+    assert roles[3].kind == "text"
     assert [role.kind for role in roles[6:]] == ["number", "category", "category", *["date"] * 3]
 
 

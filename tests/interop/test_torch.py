@@ -6,7 +6,6 @@ import safetensors.numpy
 
 import jitnet as jn
 from jitnet.networks.network import one_or_list
-from jitnet.networks.resnet import PUBLISHED
 from jitnet.primitives.arrangement import Transpose
 from tests.support import assert_close, run_python
 
@@ -321,9 +320,9 @@ def test_resnet18_with_the_published_weights():
     from huggingface_hub import hf_hub_download
 
     try:
-        path = hf_hub_download(PUBLISHED, "model.safetensors")
+        path = hf_hub_download(published := "timm/resnet18.a1_in1k", "model.safetensors")
     except OSError as error:
         pytest.skip(f"The weights cannot be downloaded: {error}")
     module = resnet()
     module.load_state_dict({key: torch.tensor(value) for key, value in safetensors.numpy.load_file(path).items()})
-    assert_same_logits(module, PUBLISHED, 224)
+    assert_same_logits(module, published, 224)

@@ -1,6 +1,7 @@
-"""The bfloat16 instructions as their manuals describe them, for processors that lack them."""
+"""The bfloat16 and int8 instructions as their manuals describe them, for processors that lack them."""
 
 import ctypes
+import functools
 import threading
 
 import numpy as np
@@ -70,3 +71,30 @@ def matrix_instruction(builder, name, *operands):
     kind = ir.FunctionType(ir.VoidType(), [I64] * 4).as_pointer()
     function = builder.inttoptr(I64(ctypes.cast(_execute, ctypes.c_void_p).value), kind)
     builder.call(function, [I64(_NAMES.index(name)), *words, I64(0), I64(0)][:4])
+
+
+def _int8_products(self, a, b, is_signed):
+    """(lanes × 4) products in 32 bits, as four vectors with one of each lane's."""
+    builder, wide = self.builder, ir.VectorType(ir.IntType(32), 4 * self.lanes)
+    products = builder.mul((builder.sext if is_signed else builder.zext)(a, wide), builder.sext(b, wide))
+    picks = (ir.Constant(self.words, list(range(first, 4 * self.lanes, 4))) for first in range(4))
+    return [builder.shuffle_vector(products, products, lanes) for lanes in picks]
+
+
+def vpdpbusd(self, total, a, b):
+    return functools.reduce(self.builder.add, _int8_products(self, a, b, is_signed=False), total)
+
+
+def sdot(self, total, a, b):
+    return functools.reduce(self.builder.add, _int8_products(self, a, b, is_signed=True), total)
+
+
+def vpmaddubsw_then_vpmaddwd(self, total, a, b):
+    """The sum of each pair saturates at 16 bits."""
+    builder, products = self.builder, _int8_products(self, a, b, is_signed=False)
+    for pair in (builder.add(*products[:2]), builder.add(*products[2:])):
+        for comparison, limit in ((">", 2**15 - 1), ("<", -(2**15))):
+            bound = self.words([limit] * self.lanes)
+            pair = builder.select(builder.icmp_signed(comparison, pair, bound), bound, pair)
+        total = builder.add(total, pair)
+    return total

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import jitnet as jn
 from jitnet.kernels import behind_pooling, group_norm, norms
+from jitnet.products import matmul
 from tests.layers.cases import WIDTHS, compare_with_reference
 from tests.support import assert_close, guarded_memory, kernels_of, random_values, randomize
 
@@ -119,3 +120,18 @@ def test_a_pooling_keeps_its_winners_behind_batch_norm_and_relu():
     normalized = functions.batch_norm(torch.tensor(x).movedim(-1, 1), None, None, training=True)
     expected = functions.max_unpool2d(*functions.max_pool2d(normalized.relu(), 2, return_indices=True), 2)
     assert_close(net.forward(x, training=True), expected.movedim(1, -1).numpy())
+
+
+@pytest.mark.parametrize("activation", ["gelu", "gelu_tanh", "silu"])
+@pytest.mark.parametrize(("batch", "dtype"), [(1, "float32"), (3, "float64"), (70, "float32")])
+def test_prediction_finishes_a_dense_product_in_place(activation, batch, dtype, watched, monkeypatch):
+    monkeypatch.setattr(matmul, "_CACHED_BYTES", 0)  # so that a few rows leave the weight unpacked
+    rng, x = np.random.default_rng(0), jn.Input((67,))
+    with watched():
+        y = jn.LayerNorm()(x + jn.Dense(67)(jn.Dense(333, activation=activation)(x)))
+        net, given = jn.Graph(x, y, dtype=dtype), random_values(rng, (batch, 67))
+        randomize(net, rng)
+        kernels = kernels_of(lambda: net.predict(given))
+        assert_close(net.predict(given), net.astype("float64").forward(given))
+    assert "normalize_in_place" in (names := " ".join(kernel.name for kernel in kernels))
+    assert not any(name in names for name in ("activate", "map_two", "layer_norm"))

@@ -62,7 +62,7 @@ class OrderedTile(FloatTile):
     """It adds up every row in the same order, so a row's bits do not depend on how many others there are."""
 
     def address(self) -> int:
-        return FloatRoutine.address(self.dtype, 1)
+        return OrderedRoutine.address(self.dtype)
 
 
 class CopyColumns(Routine):
@@ -89,12 +89,13 @@ class CopyColumns(Routine):
 
 class FloatRoutine(Routine):
     pointers, integers = "dttdddt", 4
+    is_ordered = False
 
     def arguments(self) -> Arguments:
         return Arguments(*self.builder.function.args)
 
-    def write(self, is_ordered: int = 0) -> None:
-        self.given, self.is_ordered = self.arguments(), is_ordered
+    def write(self) -> None:
+        self.given = self.arguments()
         self.spill = self.builder.alloca(self.vector, self.unit.tile_rows(1) * self.unit.tile_vectors)
         self.for_each_width(self.given.width, self.unit.tile_vectors, self.strip)
 
@@ -205,3 +206,7 @@ class FloatRoutine(Routine):
             if accumulate:
                 value = builder.fadd(value, emit.load(builder, pointer, self.vector, count))
             emit.store(builder, pointer, self.rectified(value, rectifies), count)
+
+
+class OrderedRoutine(FloatRoutine):
+    is_ordered = True

@@ -6,8 +6,8 @@ of B is `scale × code`, with a code from −127 to 127 and a scale for each col
     C[c_rows[i] + j]  =  bias[j]  +  sum over k of  A[i, k] * B[k, j]
 
 The depth comes in groups of four codes. Group g of row i begins at `a_rows[i] + a_depth[g]`, and the row's scale and
-zero point are at `ranges[a_ranges[i]]`. A packed panel of B is (groups, columns, 4), and neither half of a group adds up to
-more than 128 in size. `columns` has a panel's scales, followed by the int32 sums of its columns' codes.
+zero point are at `ranges[a_ranges[i]]`. A packed panel of B is (groups, columns, 4), and neither half of a group
+adds up to more than 128 in size. `columns` has a panel's scales, and then its columns' sums in int32.
 """
 
 import itertools

@@ -44,7 +44,7 @@ def write_embeddings(encoder: Encoder, texts: Iterable[Text], count: int, prompt
             np.lib.format.write_array_header_1_0(
                 file, {"descr": "<f4", "fortran_order": False, "shape": (count, encoder.width)}
             )
-        for rows, cut_here in encoder.in_batches(texts, prompt):
+        for rows, cut_here in encoder._in_batches(texts, prompt):
             if is_csv:
                 np.savetxt(file, rows, "%.9g", ",")
             else:

@@ -12,15 +12,16 @@ from jitnet.kernels.text import LONGEST_NGRAM, Sparse, hash_ngrams
 # These two belong to the file format. Character n-grams are many, so they come only from a text's beginning.
 _MOST_CHARACTERS, _CHARACTER_REACH = 50_000, 1000
 _TEXTS_AT_ONCE = 1024
+Texts = Sequence[str] | np.ndarray
 
 
-def expected_ngrams(texts: Sequence[str]) -> np.ndarray:
+def expected_ngrams(texts: Texts) -> np.ndarray:
     """Roughly how many each text has."""
     lengths = np.fromiter(map(len, texts), np.int64, len(texts)).clip(max=_MOST_CHARACTERS)
     return 3 * lengths.clip(max=_CHARACTER_REACH) + lengths // 4 + 1
 
 
-def _counted(texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+def _counted(texts: Texts) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For some texts at a time, and each n-gram in each: the text's index, the n-gram's hash and its count there."""
     for first in range(0, len(texts), _TEXTS_AT_ONCE):
         part = texts[first : first + _TEXTS_AT_ONCE]
@@ -42,13 +43,13 @@ class Vocabulary(NamedTuple):
     idf: np.ndarray
 
     @classmethod
-    def of(cls, texts: Sequence[str], most: int) -> "Vocabulary":
+    def of(cls, texts: Texts, most: int) -> "Vocabulary":
         """The commonest n-grams, of those that are in two texts or more."""
         hashes, uses = np.unique(np.concatenate([each for _, each, _ in _counted(texts)]), return_counts=True)
         kept = np.sort(np.argsort(-uses, kind="stable")[: min(most, np.count_nonzero(uses > 1))])
         return cls(hashes[kept], (np.log((1 + len(texts)) / (1 + uses[kept])) + 1).astype(np.float32))
 
-    def features(self, texts: Sequence[str], dense: np.ndarray) -> Sparse:
+    def features(self, texts: Texts, dense: np.ndarray) -> Sparse:
         """Each text's row of `dense`, followed by its n-grams. Words and characters each have a squared length of ½."""
         lengths, columns, values, width = np.full(len(texts), dense.shape[1]), [], [], dense.shape[1]
         for first, (rows, hashes, counts) in zip(range(0, len(texts), _TEXTS_AT_ONCE), _counted(texts), strict=True):

@@ -4,7 +4,7 @@ The training rows get their scores from models that have not seen them. So the n
 trusted on new rows, and a column of irrelevant text does no harm.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -47,11 +47,11 @@ class _ColumnModel(NamedTuple):
     factor: np.ndarray
     weight: np.ndarray  # (features, scores)
 
-    def features(self, texts: Sequence[str], embeddings: np.ndarray) -> Sparse:
+    def features(self, texts: np.ndarray, embeddings: np.ndarray) -> Sparse:
         dense = np.c_[np.ones(len(texts)), (embeddings - self.center) * self.factor]
         return Vocabulary(self.hashes, self.idf).features(texts, dense)
 
-    def scores(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
+    def scores(self, texts: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
         scores = np.empty((len(texts), self.weight.shape[1]), np.float32)
         for part in (slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(texts), _ROWS_AT_ONCE)):
             x = self.features(texts[part], embeddings[part])
@@ -76,7 +76,7 @@ def _embedded(encoder: Encoder | None, texts: np.ndarray) -> tuple[np.ndarray, i
     distinct, inverse = np.unique(texts, return_inverse=True)
     parts = []
     with progress_bar(len(distinct)) as advance:
-        for part in encoder.in_batches(distinct.tolist(), encoder.prompt()):
+        for part in encoder._in_batches(distinct.tolist(), encoder._prompt()):
             parts.append(part)
             advance(len(part[0]))
     return np.concatenate([rows for rows, _ in parts])[inverse], sum(cut for _, cut in parts)
@@ -113,12 +113,12 @@ def fit_text(
     if config.text_encoder and not inputs.texts:
         raise ArgumentError(f"{table.source} has no column of free text for --text-encoder. Name one with --text.")
     encoder = load_encoder(config.text_encoder) if config.text_encoder else None
-    arrays = Attachments({_ENCODER + key: each for key, each in encoder.as_arrays().items()} if encoder else {})
+    arrays = Attachments({_ENCODER + key: each for key, each in encoder._as_arrays().items()} if encoder else {})
     notes = []
     for index, text in enumerate(inputs.texts):
         texts = _texts_in(table, text.column, inputs.missing)
         embeddings, cut = _embedded(encoder, texts)
-        notes += [f"In {text.column!r}, {encoder.describe_cut(cut, len(set(texts)))}"] if encoder and cut else []
+        notes += [f"In {text.column!r}, {encoder._describe_cut(cut, len(set(texts)))}"] if encoder and cut else []
         model, x[:, inputs.places()[text.column]] = _fit_column(texts, embeddings, y, text.scores, chosen, config.seed)
         arrays |= {f"text.{index}.{name}": array for name, array in model._asdict().items()}
     return arrays, notes
