@@ -118,7 +118,7 @@ def pack(
                 for k in range(GROUP):
                     code = np.int32(np.rint(values[j, g * GROUP + k] * inverse)) if inverse else np.int32(0)
                     weights.packed[panel, g, j * GROUP + k] = code
-                    total += code
+                    total += int(code)
             weights.columns[panel, 0, j], weights.columns[panel, 1, j] = scale, np.int32(total).view(np.float32)
 
 

@@ -72,7 +72,7 @@ def _larger_bits(_: Any, peak: Any, values: Any, is_signed: Any) -> Any:
 
 
 @helper
-def range_of_products(x: ndarray, start: int, factors: ndarray) -> tuple[float, float]:
+def range_of_products(x: ndarray, start: int, factors: ndarray) -> tuple[Any, Any]:
     """The least and the largest of zero and `x[start + i] * factors[i]`. A NaN makes one of the two NaN."""
     step, count = lanes(x), len(factors)
     low, high, whole = splat(x, -0.0), splat(x, 0), count - count % step

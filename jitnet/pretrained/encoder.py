@@ -148,13 +148,8 @@ class Encoder:
 
     def _in_batches(self, texts: Iterable[Text], prompt: str) -> Iterator[tuple[np.ndarray, int]]:
         """The results for one batch after another, each with the number of texts that were cut since the last."""
-        most, batch, tokens, cut = (
-            max(_TOKENS_FOR_A_THREAD * max(2, get_threads()), self.max_length),
-            list[np.ndarray](),
-            0,
-            0,
-        )
-        remaining = iter(texts)
+        most, remaining = max(_TOKENS_FOR_A_THREAD * max(2, get_threads()), self.max_length), iter(texts)
+        batch, tokens, cut = list[np.ndarray](), 0, 0
         while part := list(itertools.islice(remaining, _TEXTS_AT_ONCE)):
             arrays, cut_here = self._tokenize(part, prompt)
             cut += cut_here
