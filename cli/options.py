@@ -52,6 +52,11 @@ text_style = together(
     ),
     click.option("--sheet", metavar="NAME", help="Of a workbook. [default: the first with data]"),
 )
+steps_of_series = together(
+    click.option("--every", metavar="STEP", help="For a forecast, add up the rows of each hour, day, week or month."),
+    click.option("--repeats", type=click.Choice(["sum", "mean"]), help="What to make of rows with the same time."),
+    click.option("--absent", type=click.Choice(["zero", "gap"]), help="What a step without a row means."),
+)
 threads = click.option("--threads", type=click.IntRange(1), help="[default: all cores]")
 precision = click.option(
     "--precision",

@@ -21,12 +21,15 @@ from jitnet.training.progress import format_metrics
 @click.option("--categorical", metavar="COLUMN", multiple=True, help="Take this column as categories. May be repeated.")
 @click.option("--text", metavar="COLUMN", multiple=True, help="Take this column as free text. May be repeated.")
 @click.option("--text-encoder", metavar="NAME", help="Also read free text with this pretrained model, or its folder.")
-@click.option("--group", metavar="COLUMN", help="Keep rows with one value on one side of the split, or in one series.")
+@click.option(
+    "--group", metavar="COLUMN", multiple=True, help="Keep together the rows with one value. May be repeated."
+)
 @click.option("--window", type=int, help="Take the table as a time series, and forecast from this many rows.")
 @click.option("--horizon", type=int, help="How many rows ahead to forecast. [default: 1]")
 @click.option("--forecast", metavar="STEPS", type=int, help="Forecast all of this many steps after each series' end.")
 @click.option("--season", metavar="STEPS", type=int, help="The length of a forecast's cycle. [default: chosen]")
 @click.option("--known", metavar="COLUMN", multiple=True, help="A column that a forecast knows ahead. May be repeated.")
+@options.steps_of_series
 @options.text_style
 @click.option("--image-size", type=int, help="The side that image files are scaled to.")
 @click.option("--validation", type=float, help="The fraction to hold out.")
@@ -74,7 +77,7 @@ def train(
             ranks.on_first(lambda: click.echo(run.prepare(request, began=began)[0].to_yaml().encode(), nl=False))
             return
         folder, metrics = run.train(request, overwrite, ranks, began)
-    for part in ("validation", "test", "baseline", "last_season", "linear", "shuffled"):
+    for part in ("validation", "test", "baseline", "last_season", "smoothing", "linear", "shuffled"):
         if part in metrics:
             click.echo(f"{part}: {format_metrics(metrics[part])}")
     if ranks.rank == 0:

@@ -128,8 +128,8 @@ def _refuse_own_rate(spec: Mapping[str, Any], key: str) -> None:
         raise ArgumentError(f"give the rate as `lr: {spec[key]}` at the top level, where --lr can replace it.")
 
 
-def build_trainer(config: Config, data: Problem, comm: Any, fold: int = 0) -> Trainer:
-    net = build_network(config, data, fold)
+def build_trainer(config: Config, data: Problem, comm: Any, fold: int = 0, net: Network | None = None) -> Trainer:
+    net = net or build_network(config, data, fold)
     optimizer = build_optimizer(config)
     target = data.recipe.target
     with at_key("loss"):

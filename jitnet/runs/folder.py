@@ -115,5 +115,6 @@ class RunFolder:
 
     def write_metrics(self, history: Mapping[str, list[Any]], metrics: Mapping[str, Any]) -> None:
         columns = {name: values for name, values in history.items() if np.ndim(values[0]) == 0}
-        self.write("history.csv", csv_text([("epoch", *columns), *zip(itertools.count(1), *columns.values())]))
+        rows = ((epoch, *row) for epoch, row in enumerate(zip(*columns.values(), strict=False), 1))
+        self.write("history.csv", csv_text([("epoch", *columns), *rows]))
         self.write("metrics.json", json.dumps(plain(metrics), indent=2) + "\n")

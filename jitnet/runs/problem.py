@@ -43,6 +43,7 @@ class Problem:
     folds: Sequence[np.ndarray] = ()  # if there are any, they divide the training rows, and each has a model of its own
     sample_weight: np.ndarray | None = None
     scaling: str | None = None  # of a time series
+    progress: np.ndarray | None = None  # how late each row lies in its series, from 0 to 1
     backtest: Backtest | None = None
     attachments: Attachments = field(default_factory=Attachments)  # the arrays that the recipe needs
 

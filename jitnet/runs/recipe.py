@@ -25,7 +25,8 @@ class SeriesInputs(Stored):
 
     The network takes the target's last `window` values, `GROWTH` for logarithms or else 0, each other column's `recent`
     values, each known column's next `steps`, and the sine and cosine of each cycle at the first step. A known category
-    is a column for each of its values.
+    is a column for each of its values. With `lags`, the row ends with where zero lies in the window's units, and with how
+    many of the window's values are no padding.
     """
 
     kind: Literal["series"] = "series"
@@ -40,6 +41,19 @@ class SeriesInputs(Stored):
     logarithmic: bool = False  # whether the network sees and gives the logarithms of a series that is all positive
     usual_change: float = pydantic.Field(default=0, ge=0)  # of a series from step to step, as a share of its size
     never_negative: bool = False  # the target in training; nor then is a forecast, unless its series is
+    lags: int | None = pydantic.Field(default=None, ge=2)  # if smoothing takes the whole window, what all else takes
+    adds_up: bool = False  # whether each row goes to the step that it lies in
+    repeats: Literal["mean", "sum", "refuse"] = "mean"
+    absent: Literal["gap", "zero"] = "gap"
+    is_wide: bool = False  # whether the training file had a column for each time
+
+    @property
+    def learned_window(self) -> int:
+        return self.lags or self.window
+
+    def without_smoothing(self) -> "SeriesInputs":
+        """The row that the ridge regression and the layers take."""
+        return self.model_copy(update={"window": self.learned_window, "lags": None})
 
     @property
     def covariates(self) -> int:
@@ -51,7 +65,8 @@ class SeriesInputs(Stored):
 
     @property
     def width(self) -> int:
-        return self.window + 1 + self.covariates * self.recent + self.known_count * self.steps + 2 * len(self.cycles)
+        others = self.covariates * self.recent + self.known_count * self.steps + 2 * len(self.cycles)
+        return self.window + 1 + others + (2 if self.lags else 0)
 
 
 class Logarithm(Stored):
@@ -130,7 +145,12 @@ class Recipe(Stored):
         """Why it cannot belong to a network with these sizes, if it cannot."""
         target, inputs = self.target, self.inputs
         if isinstance(inputs, SeriesInputs):
-            is_sound = inputs.table.numbers and inputs.season < inputs.window >= inputs.recent and not target.classifies
+            is_sound = (
+                inputs.table.numbers
+                and inputs.season < inputs.learned_window >= inputs.recent
+                and not target.classifies
+            )
+            is_sound = is_sound and inputs.learned_window <= inputs.window
             return None if is_sound and (input_shape, outputs) == ((inputs.width,), 3) else "it is not this forecast's"
         if target.classifies:
             if not 2 <= len(target.classes) <= max(outputs, 2) or (target.rare or 0) >= len(target.classes):

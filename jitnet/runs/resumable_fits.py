@@ -69,7 +69,7 @@ class Fits:
         is_resumed: bool = False, begin: Callable[[], None] = lambda: None, is_shown: bool = True,
     ) -> None:  # fmt: skip
         self.config, self.ranks, self._deadline, self._folder = config, ranks, deadline, folder
-        self._is_resumed, self._begin, self._is_shown = is_resumed, begin, is_shown
+        self._is_resumed, self.begin, self._is_shown = is_resumed, begin, is_shown
         self.histories: list[dict[str, list[Any]]] = []
         self.callbacks: Sequence[Callback] = ()  # the config's, of the latest fit
 
@@ -106,7 +106,7 @@ class Fits:
             epochs=config.epochs,
             batch_size=config.batch_size,
             progress=self._is_shown and not is_backtest,
-            callbacks=[_Beginning((lambda: None) if number else self._begin, self._deadline), *self.callbacks],
+            callbacks=[_Beginning((lambda: None) if number else self.begin, self._deadline), *self.callbacks],
             checkpoint=self._folder and self._folder / checkpoint_name(number),
             resume=self._is_resumed,
             **options,

@@ -20,7 +20,7 @@ from jitnet.runs import building, training
 from jitnet.runs.config import defaults
 from jitnet.runs.config.assignments import with_inner_values
 from jitnet.runs.config.request import Request
-from jitnet.runs.config.schema import ROW_KEYS, TABLE_KEYS, Config
+from jitnet.runs.config.schema import FORECAST_KEYS, ROW_KEYS, TABLE_KEYS, Config
 from jitnet.runs.folder import CHECKPOINT, MODEL, RunFolder, claim, run_name
 from jitnet.runs.forecasts import run as forecasts
 from jitnet.runs.images.problem import array_problem
@@ -39,8 +39,7 @@ from jitnet.training.trainer import Trainer
 _NEEDS = {
     "horizon": ("window", "how many rows each forecast is made from"),
     "scaling": ("window", "it is about the windows of a time series"),
-    "season": ("forecast", "how many steps to forecast"),
-    "known": ("forecast", "how many steps to forecast"),
+    **dict.fromkeys(FORECAST_KEYS, ("forecast", "how many steps to forecast")),
 }
 
 
@@ -79,7 +78,9 @@ def _completed(
             lambda: within_deadline(config, deadline, building.build_trainer(config, data, None), x, y, samples)
         )
     request.require_unchanged(config)
-    trainer = building.build_trainer(config, data, ranks.comm)
+    # The graph around a window's model is jitnet's own, and may have changed since the run began.
+    stored = request.earlier_network() if data.scaling == "window" else None
+    trainer = building.build_trainer(config, data, ranks.comm, net=stored and stored.to(config.device))
     (loss,) = trainer._objective.losses
     # An average's probabilities are calibrated, which undoes any smoothing.
     options = {key: value for key, value in loss._options().items() if not (data.folds and key == "label_smoothing")}
@@ -104,7 +105,7 @@ def prepare(request: Request, ranks: Ranks = ALONE, began: float | None = None) 
     config = _checked(request.config)
     deadline = deadline_of(config, time.monotonic() if began is None else began)
     if config.forecast:
-        return forecasts.prepare(request, read_table(config, request.earlier_inputs), deadline, ranks)
+        return forecasts.prepare(request, deadline, ranks)
     if kind_of(config.data) != "table":
         data = array_problem(building.with_model_needs(config))
     elif config.window:

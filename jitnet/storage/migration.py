@@ -27,6 +27,8 @@ def migrate_run_config(settings: Mapping[str, Any], *, is_table: bool) -> dict[s
 
     A run writes every setting that applies to it, so one that is absent did not exist yet.
     """
+    if settings.get("forecast") and "smoothing" not in settings:
+        return {"smoothing": False, "repeats": "mean", "absent": "gap", **settings}
     if settings.get("forecast") or not is_table:
         return {**settings}
     if settings.get("window"):

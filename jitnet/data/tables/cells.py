@@ -31,10 +31,11 @@ USUAL_CENTURY = 1969  # the first of the hundred years that two digits stand for
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _DATE = re.compile(
     r"(\d{1,4}|[a-z]{3,9})\.?[-/. ](\d{1,2}|[a-z]{3,9})(?:\.?,?[-/. ](\d{1,4}))?"
-    r"(?:,?[ t](\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?)?"
+    r"(?:,?[ t](\d{1,2})[:.h](\d\d)(?:[:.](\d\d(?:\.\d+)?))? ?([ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?)?"
 )
-_CLOCK = re.compile(r"\d{1,2}:\d\d")
-_MONTH_AND_YEAR = re.compile(r"([a-z]{3,9})[- ](\d\d|\d{4})")
+_CLOCK = re.compile(r"\d{1,2}[:h]\d\d")
+_MONTH_AND_YEAR = re.compile(r"([a-z]{3,9})\.?[-/ '’]{0,2}(\d\d|\d{4})")
+_YEAR_AND_MONTH = re.compile(r"(\d{4})[-/ ]?([a-z]{3,9})|(\d{4}) ?[m/](\d\d)")
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 DATE_ORDERS = ("dmy", "mdy")
 UNKNOWN_ORDER = "unknown"  # of dates that read alike in both, such as 2024-03-01
@@ -95,6 +96,13 @@ def decimal_mark_in(text: str) -> str | None:
     return "?" if point != comma else "." if "." in text else None
 
 
+def month_named(text: str) -> int:
+    """From 1, or 0 unless it is a month's English name or at least three letters of that."""
+    return next(
+        (number for number, name in enumerate(_MONTHS, 1) if len(text) > 2 and name.startswith(text.lower())), 0
+    )
+
+
 def parse_date(text: str, order: str, century: int = USUAL_CENTURY) -> float:
     """Days since 1970 by the clock shown, or NaN. `order` settles whether 01/02/2024 has the day or the month first."""
     text = text.lower()
@@ -102,6 +110,8 @@ def parse_date(text: str, order: str, century: int = USUAL_CENTURY) -> float:
         text = f"1970-01-01 {text}"
     elif found := _MONTH_AND_YEAR.fullmatch(text):
         text = f"1 {found[1]} {found[2]}"
+    elif found := _YEAR_AND_MONTH.fullmatch(text):
+        text = f"{found[1] or found[3]}-{found[2] or found[4]}-1"
     found = _DATE.fullmatch(text)
     if not found:
         return math.nan
@@ -117,9 +127,7 @@ def parse_date(text: str, order: str, century: int = USUAL_CENTURY) -> float:
     if not (day.isdigit() and len(year) in (2, 4)):
         return math.nan
     full_year = century + (int(year) - century) % 100 if len(year) == 2 else int(year)
-    month_number = (
-        int(month) if month.isdigit() else next((n for n, name in enumerate(_MONTHS, 1) if name.startswith(month)), 0)
-    )
+    month_number = int(month) if month.isdigit() else month_named(month)
     if not (full_year and 1 <= month_number <= 12 and 1 <= int(day) <= calendar.monthrange(full_year, month_number)[1]):
         return math.nan
     hours = int(hour or 0) % 12 + 12 * (half == "pm") if half else int(hour or 0)

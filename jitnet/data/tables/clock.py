@@ -1,5 +1,6 @@
 """The time of each row of a series: which columns give it, in what form, and how far apart the rows lie."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
@@ -7,18 +8,23 @@ from typing import Any, Literal
 import numpy as np
 import pydantic
 
-from jitnet.core.errors import DataError
-from jitnet.data.tables import cells, reading
+from jitnet.core.errors import ArgumentError, DataError
+from jitnet.data.tables import cells, reading, zones
+from jitnet.data.tables.calendars import MONDAY, Calendar, monthly_calendar, months_of, weekly_calendar
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.stored import Stored
-from jitnet.data.tables.table import Table
+from jitnet.data.tables.table import Column, Table
 from jitnet.data.tables.time_forms import TICKS, day_of_period, days_of, from_numbers, moments_of
 
 _NAMES_A_TIME = re.compile(r"(?i)(^|[\W_])(year|yr|date|datetime|time|timestamp|stamp|period|step|ds|dt|ts|t)($|[\W_])")
 _NAMES_A_COUNT = re.compile(r"(?i)(hour|day|week|month|quarter|minute|second|index)s?")
 _FINER = {"quarter": "quarter|qtr", "month": "month|mnth|mon", "day": "day", "hour": "hour|hr", "minute": "minute|min"}
 _USUAL_SHARE = 0.01  # of the steps, for a longer one such as a weekend to be no gap
+_MOST_KEYS = 3  # columns that are tried together, as what tells series apart
+_DOTTED_TIME = re.compile(r"([01]?\d|2[0-4])\.([0-5]\d)\.([0-5]\d)")
+_PERIODS = {"minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7, "fortnight": 14}  # in days
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
 TimePart = Literal["quarter", "month", "day", "hour", "minute", "clock"]
 
 
@@ -26,6 +32,7 @@ class Clock(Stored):
     """A time is in days since 1970, unless it is a plain number. A series goes `step` of its `unit` at a time.
 
     `parts` are columns that refine the first, such as the hour beside a date. More than `longest` steps are a gap.
+    A `calendar` takes the place of the unit. With a `zone`, times are in UTC.
     """
 
     column: str
@@ -36,6 +43,8 @@ class Clock(Stored):
     weekdays: str = pydantic.Field(default="1111100", pattern="^0*1[01]*$", min_length=7, max_length=7)  # from Monday
     step: float = pydantic.Field(default=1, gt=0)
     longest: float = pydantic.Field(default=1.5, gt=0)
+    calendar: Calendar | None = None
+    zone: str | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -47,12 +56,15 @@ class Clock(Stored):
 
     def times(self, table: Table, style: TextStyle) -> np.ndarray:
         def numbers(name: str) -> np.ndarray:
+            if self.parts.get(name) == "month" and _holds_month_names(table[name]):
+                return table[name].each_text(cells.month_named, np.nan)
             return reading.as_numbers(table[name], table.decimal, style.missing).required(table, table[name], "numbers")
 
         column = table[self.column]
         if self.form == "date":
             order = style.date_order or reading.date_order_of(table, column, self.order)
             times = reading.as_dates(column, order, style.missing).required(table, column, "dates")
+            times = zones.in_utc(times, column, self.zone) if self.zone else times
         elif self.form == "period":
             times = column.each_text(day_of_period, np.nan)
             reading.Reading(times, np.isnan(times) & (column.codes >= 0)).required(table, column, "quarters or weeks")
@@ -60,7 +72,7 @@ class Clock(Stored):
             times = from_numbers(self.form, values := numbers(self.column))
             reading.Reading(times, np.isnan(times) & ~np.isnan(values)).required(table, column, "dates")
         parts = {
-            part: reading.as_dates(table[name], "dmy", style.missing).values if part == "clock" else numbers(name)
+            part: _times_of_day(table[name], style) if part == "clock" else numbers(name)
             for name, part in self.parts.items()
         }
         if self.form == "number" and parts:
@@ -69,6 +81,8 @@ class Clock(Stored):
 
     def in_steps(self, times: np.ndarray) -> np.ndarray:
         """Only differences between these have a meaning."""
+        if self.calendar:
+            return np.where(np.isnan(times), np.nan, self.calendar.steps_of(np.nan_to_num(times)))
         if self.unit == "plain":
             return times / self.step
         moments = moments_of(np.nan_to_num(times))
@@ -80,6 +94,9 @@ class Clock(Stored):
 
     def moved(self, time: float, steps: np.ndarray) -> np.ndarray:
         """The times that lie these whole numbers of steps after one."""
+        if self.calendar:
+            dates = self.calendar.times_of(int(self.calendar.steps_of(np.array([time]))[0] // 1) + steps)
+            return dates if self.calendar.rule == "week" else dates + time % 1
         if self.unit == "plain":
             return time + steps * self.step
         day, units = np.datetime64(int(time // 1), "D"), np.rint(steps * self.step).astype(np.int64)
@@ -90,8 +107,21 @@ class Clock(Stored):
         within = 31 if self.unit == "month_end" else (day - month.astype("M8[D]")).astype(np.int64)
         return np.minimum(first + within, following - 1) + time % 1
 
+    def floored(self, times: np.ndarray) -> np.ndarray:
+        """The start of each time's step. Weeks begin on Monday, and quarters in January."""
+        if self.unit == "plain":
+            return MONDAY + np.floor((times - MONDAY) / self.step + 1e-6) * self.step
+        months = (months_of(times) // self.step * self.step).astype(np.int64)
+        return months.astype("M8[M]").astype("M8[D]").astype(np.int64).astype(float)
+
+    def as_shown(self, times: np.ndarray) -> np.ndarray:
+        """By the local clock."""
+        return times + [zones.offset_at(time, self.zone) for time in times] if self.zone else times
+
     def texts(self, times: np.ndarray) -> list[str]:
         """Numbers in their own form, and dates as ISO 8601 has them."""
+        if self.zone:
+            return [str(zones.in_zone(time, self.zone)) for time in times]
         if self.form in TICKS or not self.is_dated:
             values = np.rint(times * TICKS[self.form]) if self.form in TICKS else times
             return [f"{value:.0f}" if value % 1 == 0 else f"{value:.12g}" for value in values]
@@ -105,12 +135,25 @@ class Clock(Stored):
         return texts
 
     def describe(self) -> str:
+        if self.calendar:
+            return f"{' and '.join(self.columns)}, {self.calendar.describe()}"
         days = self.step if self.unit == "plain" and self.is_dated else 0
         sizes = {"day": 1, "hour": 1 / 24, "minute": 1 / 1440, "second": 1 / 86_400}
         name = next((name for name, size in sizes.items() if days >= size * 0.999), "second" if days else self.unit)
         count = f"{self.step / sizes.get(name, 1):.6g}"
         unit = "" if name == "plain" else f" {name.removesuffix('_end')}{'' if count == '1' else 's'}"
         return f"{' and '.join(self.columns)}, in steps of {count}{unit}"
+
+
+def _holds_month_names(column: Column) -> bool:
+    return bool(column.texts) and all(map(cells.month_named, column.texts))
+
+
+def _times_of_day(column: Column, style: TextStyle) -> np.ndarray:
+    """Also 18.00.00, which by itself could be a date, but not beside one."""
+    if column.texts and all(map(_DOTTED_TIME.fullmatch, column.texts)):
+        return column.each_text(lambda text: cells.parse_date(text.replace(".", ":"), "dmy"), np.nan)
+    return reading.as_dates(column, "dmy", style.missing).values
 
 
 def differences(times: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -169,21 +212,28 @@ def possible_clocks(table: Table, roles: Mapping[str, Role], style: TextStyle, g
     yield from (each for each in hours if not (differences(each.times(table, style), groups) < 0).any())
 
 
+def _in_order(times: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The `differences` once each series is sorted."""
+    order = np.lexsort((times, groups))
+    return differences(times[order], groups[order])
+
+
 def _refined(clock: Clock, table: Table, roles: Mapping[str, Role], style: TextStyle, groups: np.ndarray) -> Clock:
     """With the columns that tell apart the rows of one year or day."""
     times = clock.times(table, style)
     is_year = clock.form == "number" and 1000 < np.nanmin(times) < 2200
-    if not (is_year or clock.is_dated) or not (differences(times, groups) == 0).any():
+    if not (is_year or clock.is_dated) or not (_in_order(times, groups) == 0).any():
         return clock
     parts: dict[str, Any] = {}
     for name, role in roles.items():
-        if role.date_order and name != clock.column:
-            is_clock = np.nanmax(np.abs(reading.as_dates(table[name], "dmy", style.missing).values - 0.5)) <= 0.5
-            parts |= {name: "clock"} if is_clock else {}
+        if name != clock.column and (role.date_order or _DOTTED_TIME.fullmatch("".join(table[name].texts[:1]))):
+            parts |= (
+                {name: "clock"} if np.nanmax(np.abs(_times_of_day(table[name], style) - 0.5), initial=0) <= 0.5 else {}
+            )
         for part, names in list(_FINER.items())[0 if is_year else 3 :]:
             if (
                 re.fullmatch(names, cells.name_key(name))
-                and table[name].is_plain
+                and (table[name].is_plain or (part == "month" and _holds_month_names(table[name])))
                 and not (table[name].numbers > 60).any()
             ):
                 parts[name] = part
@@ -193,52 +243,86 @@ def _refined(clock: Clock, table: Table, roles: Mapping[str, Role], style: TextS
 def _paced(clock: Clock, times: np.ndarray, groups: np.ndarray) -> Clock:
     """With the unit and the step in which most rows follow each other."""
     present, unit, weekdays = times[~np.isnan(times)], "plain", clock.weekdays
-    steps = differences(times, groups)
+    steps = _in_order(times, groups)
     if not len(steps := steps[steps > 0]):
         return clock
-    if clock.is_dated and steps.min() >= 28 and np.median(steps) % 7 + np.ptp(steps) > 0:
+    if clock.is_dated and steps.min() >= 7 and (calendar := monthly_calendar(np.unique(present))):
+        clock = clock.model_copy(update={"calendar": calendar})
+    elif clock.is_dated and steps.min() >= 28 and np.median(steps) % 7 + np.ptp(steps) > 0:
         is_end = moments_of(present + 1).astype("M8[M]") != moments_of(present).astype("M8[M]")
         unit = "month_end" if is_end.all() else "month"
     elif clock.is_dated and not (steps % 1).any() and np.ptp(present) > 14 and np.median(steps) < 7:
         weekdays = "".join("01"[day] for day in np.isin(np.arange(7), (present // 1 + 3) % 7) * 1)
         unit = "weekday" if "0" in weekdays else unit
     clock = clock.model_copy(update={"unit": unit, "weekdays": weekdays})
-    steps = differences(clock.in_steps(times), groups)
+    steps = _in_order(clock.in_steps(times), groups)
     exact = np.rint(steps * 86_400e3) / 86_400e3 if clock.is_dated and unit == "plain" else np.round(steps, 9)
-    sizes, counts = np.unique(exact[exact > 0], return_counts=True)
+    sizes, counts = np.unique(exact := exact[exact > 0], return_counts=True)
     if not len(sizes):
         return clock
-    step = sizes[counts.argmax()] if 2 * counts.max() > counts.sum() else float(np.median(exact[exact > 0]))
-    usual = np.quantile(exact[exact > 0], 1 - max(_USUAL_SHARE, min(0.5, 3 / counts.sum())), method="lower")
+    step = sizes[counts.argmax()] if 2 * counts.max() > counts.sum() else float(np.median(exact))
+    multiples = sizes / sizes[0]
+    if clock.calendar or (
+        2 * counts.max() <= counts.sum() < 20 * counts[0] and np.allclose(multiples, np.rint(multiples))
+    ):
+        step = 1 if clock.calendar else sizes[0]  # so most steps have no row
+    elif clock.is_dated and unit == "plain" and step < 0.99 and (calendar := weekly_calendar(np.unique(present), step)):
+        steps = _in_order(calendar.steps_of(present), groups[~np.isnan(times)])
+        clock, step, exact = clock.model_copy(update={"calendar": calendar}), 1, steps[steps > 0]
+    usual = np.quantile(exact, 1 - max(_USUAL_SHARE, min(0.5, 3 / counts.sum())), method="lower")
     return clock.model_copy(update={"step": float(step), "longest": 1.5 * max(1.0, float(usual / step))})
 
 
 def _refuse_mixed_series(
     table: Table, roles: Mapping[str, Role], clock: Clock, times: np.ndarray, groups: np.ndarray
 ) -> None:
-    """Where each time comes once for each value of another column, there are several series."""
+    """Where each time comes once for each value of some other columns, there are several series."""
     moments = np.unique(np.unique(times, return_inverse=True)[1] * (groups.max() + 2) + groups, return_inverse=True)[1]
-    for name in (
-        [each for each in roles if each not in clock.columns] if 1.5 * (moments.max() + 1) <= len(table) else ()
-    ):
-        codes = table[name].categories(())[0].astype(np.int64) + 1
-        is_key = codes.max() <= 2 * np.bincount(moments).max() or roles[name].kind == "category"
-        if is_key and len(np.unique(moments * (codes.max() + 1) + codes)) == len(table):
-            hint = f"Add --group {name!r}, or --drop that column."
+    if 1.5 * (moments.max() + 1) > len(table):
+        return
+    codes = {name: table[name].categories(())[0].astype(np.int64) + 1 for name in roles if name not in clock.columns}
+    keys = [
+        name
+        for name, own in codes.items()
+        if own.max() <= 2 * np.bincount(moments).max() or roles[name].kind == "category"
+    ]
+    keys = sorted(keys, key=lambda name: roles[name].kind != "category")[:10]
+    for names in (each for count in range(1, _MOST_KEYS + 1) for each in itertools.combinations(keys, count)):
+        if np.unique([moments, *(codes[name] for name in names)], axis=1).shape[1] == len(table):
             raise DataError(
-                f"{table.source} has a row for each {clock.column!r} and {name!r}, which makes several series. "
-                + ("Join it and the group into one column, and name that with --group." if groups.any() else hint)
+                f"{table.source} has a row for each {clock.column!r} and {' and '.join(map(repr, names))}, which makes "
+                f"several series. Add {' '.join(f'--group {name!r}' for name in names)}; or, to add them all up, --every."
             )
 
 
-def find_clock(table: Table, roles: Mapping[str, Role], style: TextStyle, groups: np.ndarray) -> Clock | None:
-    """Among the columns of `roles`. It raises unless the rows of each series run forward in time."""
+def _with_period(clock: Clock, every: str) -> Clock:
+    found = re.fullmatch(r"(\d*) ?([a-z]+?)s?", every.strip().lower().replace("daily", "day").removesuffix("ly"))
+    count, name = (int(found[1] or 1), {"min": "minute", "h": "hour"}.get(found[2], found[2])) if found else (0, "")
+    if not count or name not in _PERIODS | _MONTHS:
+        raise ArgumentError(f"--every must be one of {', '.join(_PERIODS | _MONTHS)}, or such as 15min, got {every!r}.")
+    if not clock.is_dated:
+        raise DataError(f"--every needs dates, but {clock.column!r} holds plain numbers. To add up, use --repeats sum.")
+    step = count * (_PERIODS | _MONTHS)[name]
+    changes = {"unit": "month" if name in _MONTHS else "plain", "step": float(step)}
+    return clock.model_copy(update=changes | {"zone": clock.zone if step < 1 else None})
+
+
+def find_clock(
+    table: Table, roles: Mapping[str, Role], style: TextStyle, groups: np.ndarray, *, every: str | None = None,
+    may_repeat: bool = False,
+) -> Clock | None:  # fmt: skip
+    """Among the columns of `roles`. The rows may be in any order. `every` sets the step."""
     if not (clock := next(possible_clocks(table, roles, style, groups), None)):
         return None
-    clock = _refined(clock, table, roles, style, groups)
     times = clock.times(table, style)
-    _refuse_mixed_series(table, roles, clock, times, groups)
-    require_order(table, clock.column, times, groups)
+    if clock.form == "date" and np.nanmin(np.diff(np.unique(times)), initial=1) < 0.9:  # a day goes by the local clock
+        clock = clock.model_copy(update={"zone": zones.zone_of(times, table[clock.column])})
+    clock = _refined(clock, table, roles, style, groups)
+    if every:
+        return _with_period(clock, every)
+    times = clock.times(table, style)
+    if not may_repeat:
+        _refuse_mixed_series(table, roles, clock, times, groups)
     return _paced(clock, times, groups)
 
 
@@ -246,14 +330,16 @@ def describe_times(clock: Clock | None, table: Table, style: TextStyle, groups: 
     """`hint` says what becomes of a gap."""
     if not clock:
         return ["No column gives the time, so the rows are taken to be in order and evenly spaced"]
-    steps, notes = differences(clock.in_steps(clock.times(table, style)), groups), [f"Time: {clock.describe()}"]
+    times = clock.in_steps(clock.times(table, style))
+    order, notes = np.lexsort((times, groups)), [f"Time: {clock.describe()}"]
+    steps, records = differences(times[order], groups[order]), table.records[order]
     if (gaps := steps > clock.longest).any():
-        place = table.place(int(table.records[row := np.nanargmax(steps)]))
+        place = table.place(int(records[row := np.nanargmax(steps)]))
         notes.append(
             f"The time has {gaps.sum():,} gap(s); the longest, of {steps[row] - 1:,.0f} steps, "
             f"is before {place}. {hint}".strip()
         )
     if (repeats := steps == 0).any():
-        place = table.place(int(table.records[repeats.argmax()]))
+        place = table.place(int(records[repeats.argmax()]))
         notes.append(f"{repeats.sum():,} row(s) repeat the time before them, the first in {place}")
     return notes

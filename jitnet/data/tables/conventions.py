@@ -1,6 +1,5 @@
 """How the training file wrote its values, so that a later file that writes them otherwise is read on the same scale."""
 
-import contextlib
 import datetime
 from dataclasses import replace
 from typing import Literal
@@ -12,27 +11,21 @@ from jitnet.core.errors import DataError
 from jitnet.data.tables import reading
 from jitnet.data.tables.stored import Stored
 from jitnet.data.tables.table import Column, Table
+from jitnet.data.tables.zones import zoned
 
 _ROWS_TRIED = 1000
 
 
-def _zoned(text: str) -> datetime.datetime | None:
-    with contextlib.suppress(ValueError):
-        moment = datetime.datetime.fromisoformat(text.replace(" UTC", "Z"))
-        return moment if moment.tzinfo else None
-    return None
-
-
 def _in_utc(text: str) -> str:
-    return str(moment.astimezone(datetime.UTC)) if (moment := _zoned(text)) else text
+    return str(moment.astimezone(datetime.UTC)) if (moment := zoned(text)) else text
 
 
 def _is_in_utc(text: str) -> bool:
-    return (moment := _zoned(text)) is not None and not moment.utcoffset()
+    return (moment := zoned(text)) is not None and not moment.utcoffset()
 
 
 def _zone_of(column: Column) -> Literal["utc", "local"] | None:
-    are_in_utc = {_is_in_utc(text) for text in column.texts[:: 1 + len(column.texts) // _ROWS_TRIED] if _zoned(text)}
+    are_in_utc = {_is_in_utc(text) for text in column.texts[:: 1 + len(column.texts) // _ROWS_TRIED] if zoned(text)}
     return "utc" if are_in_utc == {True} else "local" if are_in_utc == {False} else None
 
 

@@ -153,7 +153,7 @@ class TableInputs(Stored):
     texts: list[Text] = pydantic.Field(default_factory=list)
     window: int | None = pydantic.Field(default=None, ge=1)
     horizon: int = pydantic.Field(default=1, ge=1)
-    group: str | None = None  # of a time series
+    group: str | list[str] | None = None  # of a time series
     clock: Clock | None = None
     fills: bool = False  # whether a series' missing numbers are the last ones before them
     # For each column of dates, the first year that two digits can stand for
@@ -199,12 +199,16 @@ class TableInputs(Stored):
         )
 
     @property
+    def groups(self) -> list[str]:
+        return [self.group] if isinstance(self.group, str) else self.group or []
+
+    @property
     def used(self) -> list[str]:
         names = (
             {each.column for each in self.numbers}
             | {each.column for each in self.categories}
             | {each.column for each in self.texts}
-            | {self.group, *self.date_orders, *(self.clock.columns if self.clock else ())}
+            | {*self.groups, *self.date_orders, *(self.clock.columns if self.clock else ())}
         )
         return [name for name in dict.fromkeys(self.columns) if name in names]
 
@@ -226,7 +230,7 @@ class TableInputs(Stored):
         """A file to predict from. It keeps the spelling of groups, and of columns with codes such as 1.10."""
         known = {target: classes} | {each.column: each.values for each in self.categories}
         names = [name for name, values in known.items() if any(map(cells.is_fraction_code, filter(None, values)))]
-        names += [*filter(None, [self.group]), *(each.column for each in self.texts)]
+        names += [*self.groups, *(each.column for each in self.texts)]
         positions = [order.index(name) for order in self._orders(target) for name in names if name in order]
         decimal = self.decimal if self.conventions.shows_decimal else None
         return TableFile(path, style, names, self.columns if self.has_header else (), decimal, positions)

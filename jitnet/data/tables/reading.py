@@ -1,6 +1,5 @@
 """A column's cells as numbers, dates or known categories. Cells that do not fit are named."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -77,22 +76,20 @@ def as_truths(column: Column, read: Reading) -> Reading:
 
 
 def as_dates(column: Column, order: str, missing: tuple[str, ...], century: int = cells.USUAL_CENTURY) -> Reading:
-    parse = functools.partial(cells.parse_date, order=order, century=century)
-    return _reading(column, column.each_text(parse, math.nan), column.numbers, missing)
+    return _reading(column, np.r_[column.days(order, century), math.nan][column.codes], column.numbers, missing)
 
 
 def date_order_of(table: Table, column: Column, usual: str = cells.UNKNOWN_ORDER) -> str:
     """The order under which more cells are dates. If both read all alike but differently, `usual` must say."""
-    doubtful = [text for text in column.texts if not text[:4].isdigit()]
-    day_first, month_first = (
-        np.array([cells.parse_date(text, order) for text in doubtful]) for order in cells.DATE_ORDERS
-    )
+    if not (doubtful := [index for index, text in enumerate(column.texts) if not text[:4].isdigit()]):
+        return usual
+    day_first, month_first = (column.days(order)[doubtful] for order in cells.DATE_ORDERS)
     unread = np.isnan(day_first).sum() - np.isnan(month_first).sum()
     if unread:
         return "mdy" if unread > 0 else "dmy"
     differs = np.abs(day_first - month_first) > 0
     if differs.any() and usual == cells.UNKNOWN_ORDER:
-        example = column.codes == column.texts.index(doubtful[np.argmax(differs)])
+        example = column.codes == doubtful[np.argmax(differs)]
         raise DataError(
             f"In {table.source}, {table.name_cells(column, example & (np.cumsum(example) == 1))} in the column "
             f"{column.name!r}, and no date there "

@@ -66,6 +66,12 @@ class Column:
             return np.broadcast_to(otherwise, self.codes.shape)
         return np.array([*map(function, self.texts), otherwise])[self.codes]
 
+    def days(self, order: str, century: int = cells.USUAL_CENTURY) -> np.ndarray:
+        """`cells.parse_date` of each of the `texts`. That is slow, so it is done once for each order."""
+        if (order, century) not in (parsed := vars(self).setdefault("_days", {})):
+            parsed[order, century] = np.array([cells.parse_date(text, order, century) for text in self.texts])
+        return parsed[order, century]
+
     def text_at(self, row: int) -> str:
         number, code = self.numbers[row], self.codes[row]
         return self.texts[code] if code >= 0 else "" if math.isnan(number) else cells.number_text(number)
@@ -145,6 +151,17 @@ class Table:
         if isinstance(wanted, str) and not found and len(found := self._by_name.get(cells.name_key(wanted), [])) == 1:
             return found[0]
         return self.columns[position_of(wanted, self.names, self.source, self.has_header)]
+
+    def groups(self, names: Sequence[str | int]) -> tuple[np.ndarray, list[tuple[str, ...]]]:
+        """Each row's combination of values in these columns, or −1 if all are missing; and each one's values."""
+        if not names:
+            return np.zeros(len(self), np.int64), [()]
+        codes, values = zip(*(self[name].groups() for name in names), strict=True)
+        used, groups = np.unique(np.c_[np.full(len(names), -1), codes], axis=1, return_inverse=True)
+        keys = [
+            tuple(own[code] if code >= 0 else "" for own, code in zip(values, each, strict=True)) for each in used.T
+        ]
+        return groups.reshape(-1)[1:] - 1, keys[1:]
 
     def with_only(self, names: Sequence[str]) -> "Table":
         return replace(self, columns=[replace(self[name], name=name) for name in names])

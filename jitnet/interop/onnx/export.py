@@ -7,7 +7,7 @@ import numpy as np
 from jitnet.core.errors import ConversionError
 from jitnet.data.tables.features import TableInputs
 from jitnet.interop.onnx.elementwise import sigmoid
-from jitnet.interop.onnx.forecasts import add_forecast
+from jitnet.interop.onnx.forecasts import add_forecast, given_width
 from jitnet.interop.onnx.graph import OnnxGraph
 from jitnet.interop.onnx.lengths import add_network_with_lengths, takes_lengths
 from jitnet.interop.onnx.missing import filled, without_stand_ins
@@ -60,7 +60,7 @@ def _add_predictor(g: OnnxGraph, predictor: Predictor) -> dict[str, str]:
     if isinstance(inputs, SeriesInputs):
         number = inputs.table.numbers[0]
         is_double = _needs_float64(number.center, number.scale)
-        y = add_forecast(g, net, inputs, g.input("input", (inputs.width - 1,), is_double=is_double), is_double)
+        y = add_forecast(g, net, inputs, g.input("input", (given_width(inputs),), is_double=is_double), is_double)
         g.output("output", y if is_double else g.as_floats(y), shape, is_double)
         return metadata
     if isinstance(inputs, TableInputs):

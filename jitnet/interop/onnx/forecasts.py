@@ -11,12 +11,18 @@ from jitnet.networks.network import Network
 from jitnet.runs.recipe import GROWTH, SeriesInputs
 
 
+def given_width(inputs: SeriesInputs) -> int:
+    """Of the file's row, which lacks the values that follow from the window."""
+    return inputs.width - (3 if inputs.lags else 1)
+
+
 def add_forecast(g: OnnxGraph, net: Network, inputs: SeriesInputs, row: str, is_double: bool) -> str:
     """What `Forecaster.forecast` gives for a series that consists of the window. The result is float64.
 
     The network gets each window less its last value and divided by its spread, so that float32 holds any series.
     """
-    zero, one, row = g.double(0), g.double(1), _completed(g, inputs, row, is_double)
+    zero, one, given = g.double(0), g.double(1), g.last_axis(row, 0, inputs.window)
+    row = _completed(g, inputs, row, is_double)
     window, rest = g.last_axis(row, 0, inputs.window), g.last_axis(row, inputs.window, inputs.width)
     least = g("ReduceMin", window, [1])
     is_logged = g("Greater", least, zero if inputs.logarithmic else g.double(math.inf))
@@ -28,7 +34,12 @@ def add_forecast(g: OnnxGraph, net: Network, inputs: SeriesInputs, row: str, is_
         unit = g("Where", g("Greater", size, zero), size, unit)
     growth = g("Where", is_logged, g.double(GROWTH), zero)
     scaled = g("Div", g("Concat", changes, growth, axis=1), unit)
-    (y,) = add_network(g, net, [g.as_floats(g("Concat", scaled, rest, axis=1))])
+    parts = [scaled, rest]
+    if inputs.lags:  # the series begins with its first value that is not missing
+        has_begun = g("Greater", g("CumSum", g.as_doubles(g("Not", g("IsNaN", given))), 1), zero)
+        parts.append(g("Where", is_logged, g.double(-1e15), g("Div", g("Sub", zero, level), unit)))
+        parts.append(g("ReduceSum", g.as_doubles(has_begun), [1]))
+    (y,) = add_network(g, net, [g.as_floats(g("Concat", *parts, axis=1))])
 
     level, unit, is_logged, least = (g("Unsqueeze", each, [2]) for each in (level, unit, is_logged, least))
     y = g("Add", g("Mul", g.as_doubles(y), unit), level)
@@ -47,7 +58,7 @@ def _positions(inputs: SeriesInputs) -> list[np.ndarray]:
 
 def _completed(g: OnnxGraph, inputs: SeriesInputs, row: str, is_double: bool) -> str:
     """In float64, with missing values filled as `Windows` fills them. A target without any value stays NaN."""
-    size, series = inputs.width - 1, _positions(inputs)
+    size, series = given_width(inputs), _positions(inputs)
     stand_ins, centers = [list[float]()] * size, np.zeros(size)
     for number, positions in zip(inputs.table.numbers, series, strict=False):  # a category's indicators have neither
         for position in positions:

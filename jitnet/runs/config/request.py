@@ -9,7 +9,8 @@ from typing import Any
 from jitnet.core.errors import ConfigError
 from jitnet.data.sources import kind_of
 from jitnet.data.tables.features import TableInputs
-from jitnet.networks.loading import damage_explained
+from jitnet.networks.loading import damage_explained, load
+from jitnet.networks.network import Network
 from jitnet.runs.config import schema as configs
 from jitnet.runs.config.assignments import parse_assignment
 from jitnet.runs.config.schema import Config
@@ -29,6 +30,10 @@ class Request:
     out: Path | None
     earlier: Config | None  # of the run that is resumed
     earlier_inputs: TableInputs | None = None  # how that run has read its table, and must go on reading it
+
+    def earlier_network(self) -> Network | None:
+        path = self.out / CHECKPOINT if self.out and self.earlier else None
+        return load(path, raw=True) if path and path.exists() else None
 
     def require_unchanged(self, config: Config) -> None:
         for key in Config.model_fields if self.earlier else ():

@@ -17,6 +17,7 @@ from jitnet.runs.config.yaml_files import read_yaml
 from jitnet.storage.files import PathLike
 
 ROW_KEYS = ("split", "target_scale", "blend", "text", "text_encoder")  # for a table in which each row is a sample
+FORECAST_KEYS = ("season", "known", "every", "repeats", "absent", "smoothing")
 TABLE_KEYS = (
     "drop",
     "categorical",
@@ -25,8 +26,7 @@ TABLE_KEYS = (
     "horizon",
     "scaling",
     "forecast",
-    "season",
-    "known",
+    *FORECAST_KEYS,
     "folds",
     *ROW_KEYS,
     "encoding",
@@ -52,13 +52,17 @@ class Config(pydantic.BaseModel):
     categorical: list[str | int] = []
     text: list[str | int] = []
     text_encoder: str | None = None
-    group: str | int | None = None
+    group: str | int | list[str | int] | None = None
     window: int | None = Field(default=None, ge=1)
     horizon: int | None = Field(default=None, ge=1)
     scaling: Literal["training", "window"] | None = None
     forecast: int | None = Field(default=None, ge=1)
     season: int | None = Field(default=None, ge=1)
     known: list[str | int] = []
+    every: str | None = None
+    repeats: Literal["sum", "mean"] | None = None
+    absent: Literal["zero", "gap"] | None = None
+    smoothing: bool | None = None
     encoding: str = "utf-8"
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
@@ -93,6 +97,15 @@ class Config(pydantic.BaseModel):
     precision: Literal["full", "bf16"] = "full"
     device: str = "cpu"
     threads: int | None = Field(default=None, ge=1)
+
+    @pydantic.field_validator("group")
+    @classmethod
+    def _alone_if_one(cls, group: Any) -> Any:
+        return group[0] if isinstance(group, list) and len(group) == 1 else group
+
+    @property
+    def groups(self) -> list[str | int]:
+        return self.group if isinstance(self.group, list) else [] if self.group is None else [self.group]
 
     def with_defaults(self, chosen: Mapping[str, Any]) -> "Config":
         return self.model_copy(update={key: value for key, value in chosen.items() if getattr(self, key) is None})

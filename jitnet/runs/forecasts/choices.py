@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitnet.data.tables.clock import Clock
+from jitnet.runs.forecasts import scaling
 from jitnet.runs.forecasts.forecaster import forecast_metrics
 from jitnet.runs.forecasts.series import Series
 from jitnet.runs.forecasts.windows import Windows, thinned
@@ -12,6 +13,8 @@ from jitnet.runs.tables import linear
 
 _LONGEST_SEASON = 400
 _LONGEST_WINDOW = 720
+_USUAL_SEASONS = (12, 7, 24, 4, 52)  # of series without dates
+_FEWEST_VALUES, _UNKNOWN_CHANGE = 8, 0.1
 _SERIES_TRIED = 200
 _ORIGINS_FOR_RIDGE = 10_000
 
@@ -34,28 +37,41 @@ def _autocorrelations(series: Sequence[Series]) -> tuple[np.ndarray, int]:
 def _calendar_seasons(clock: Clock | None) -> list[int]:
     if not clock or not clock.is_dated:
         return []
-    periods = {"plain": (1 / 24, 1, 7, 364), "weekday": (clock.weekdays.count("1"),)}.get(clock.unit, (12,))
+    if clock.calendar:
+        return clock.calendar.seasons
+    within_day = 1 if clock.step * _LONGEST_SEASON >= 1 else 1 / 24  # a day's pattern includes that of each hour
+    periods = {"plain": (within_day, 7, 364), "weekday": (clock.weekdays.count("1"),)}.get(clock.unit, (12,))
     return [
         round(count) for period in periods if (count := period / clock.step) > 1.5 and abs(count - round(count)) < 0.01
     ]
 
 
 def season_of(series: Sequence[Series], clock: Clock | None) -> int:
-    """The shortest strong peak of the autocorrelation, or 1. One that the calendar expects needs less evidence."""
+    """The shortest strong peak of the autocorrelation, or 1. One that the calendar expects needs less evidence.
+
+    Failing both, it is the calendar's first that the data goes through twice. Smoothing takes only what it finds of it.
+    """
     found, count = _autocorrelations(series)
     peaks = [lag for lag in range(2, len(found) - 1) if found[lag - 1] < found[lag] >= found[lag + 1]]
     noise, highest = max(count, 1) ** -0.5, max((found[lag] for lag in peaks), default=0)
-    expected = (
-        lag for lag in _calendar_seasons(clock) if lag in peaks and found[lag] > max(0.04, 2 * noise, highest / 2)
-    )
+    calendar = _calendar_seasons(clock)
+    usual, needed = (calendar, 2 * noise) if clock and clock.is_dated else (_USUAL_SEASONS, 3 * noise)
+    expected = (lag for lag in usual if lag in peaks and found[lag] > max(0.04, needed, highest / 2))
+    possible = [lag for lag in calendar if 2 * lag <= max(each.end for each in series) and lag <= _LONGEST_SEASON]
     strong = (lag for lag in peaks if found[lag] > max(0.15, 4 * noise, 0.8 * highest))
-    return next(expected, None) or next(strong, 1)
+    own = next(expected, None) or next((lag for lag in strong if not possible or possible[0] % lag), None)
+    return own or next(iter(possible), 1)
 
 
 def usual_change(series: Sequence[Series]) -> float:
-    present = (each.values[~np.isnan(each.values[:, 0]), 0] for each in series)
+    present = [each.values[~np.isnan(each.values[:, 0]), 0] for each in series]
     shares = [np.abs(np.diff(each)).mean() / np.abs(each).mean() for each in present if np.ptp(each)]
-    return float(np.median(shares or [0]))
+    return float(max(np.median(shares or [0]), _UNKNOWN_CHANGE if sum(map(len, present)) < _FEWEST_VALUES else 0))
+
+
+def smoothing_window(series: Sequence[Series], season: int) -> int:
+    """The longest series, within limits that leave room for a short one to grow."""
+    return int(np.clip(max(each.end for each in series), max(32, 3 * season), max(200, min(14 * season, 1200))))
 
 
 def window_lengths(series: Sequence[Series], season: int, steps: int) -> list[int]:
@@ -66,24 +82,12 @@ def window_lengths(series: Sequence[Series], season: int, steps: int) -> list[in
     return [length for length in lengths if length <= most] or [max(2, season + 1)]
 
 
-def _is_late(windows: Windows, origins: np.ndarray) -> np.ndarray:
-    progress = windows.steps[origins] / np.array([each.end for each in windows.series])[windows.owners[origins]]
-    return progress > np.quantile(progress, 0.7)
-
-
 def _ridge(windows: Windows, origins: np.ndarray, length: int) -> tuple[np.ndarray, float]:
-    """Weights for `linear_inputs` that use the last `length` values, and their error on the late origins.
-
-    They are fitted around the mean of the last season, so that a forecast moves with the series' level.
-    """
+    """Weights for `linear_inputs` that use the last `length` values, and their error on the late origins."""
     origins, inputs = thinned(origins, len(linear.affordable(origins, length, _ORIGINS_FOR_RIDGE))), windows.inputs
-    x, season = windows.linear_inputs(origins)[:, -length - 1 :], inputs.season
-    to_level, moves = np.zeros((2, length + 1, 1))
-    to_level[-season - 1 : -1], moves[:-1] = 1 / season, 1
-    level = x @ to_level
-    weights, error = linear.ridge(x - level * moves.T, windows.future(origins) - level, _is_late(windows, origins))
-    weights += to_level * (1 - weights[:-1].sum(0))
-    return np.pad(weights, ((inputs.window - length, 0), (0, 0))), error
+    x, y = windows.linear_inputs(origins, length), windows.future(origins)
+    weights, error = scaling.ridge_around_level(x, y, length, inputs.season, windows.progress(origins))
+    return np.pad(weights, ((inputs.learned_window - length, 0), (0, 0))), error
 
 
 def linear_path(windows: Windows, origins: np.ndarray, lengths: Sequence[int]) -> np.ndarray:
@@ -101,7 +105,7 @@ def doubt(windows: Windows, origins: np.ndarray) -> float:
 def best_lengths(windows: Windows, origins: np.ndarray, lengths: Sequence[int]) -> list[int]:
     """All that the late origins cannot tell from the best."""
     errors = [_ridge(windows, origins, length)[1] for length in lengths]
-    late = origins[is_late] if (is_late := _is_late(windows, origins)).any() else origins
+    late = origins[is_late] if (is_late := scaling.is_late(windows.progress(origins))).any() else origins
     return [
         each for each, error in zip(lengths, errors, strict=True) if error <= min(errors) * (1 + doubt(windows, late))
     ]
@@ -109,11 +113,11 @@ def best_lengths(windows: Windows, origins: np.ndarray, lengths: Sequence[int]) 
 
 def suits_logarithms(plain: Windows, logged: Windows, origins: np.ndarray) -> bool:
     """Unless the linear path is plainly worse with them on the late origins, by the mean of MASE and sMAPE in ratio."""
-    if not (is_late := _is_late(plain, origins)).any():
+    if not (is_late := scaling.is_late(plain.progress(origins))).any():
         return True
     late, errors = thinned(origins[is_late], _ORIGINS_FOR_RIDGE), []
     for windows in (plain, logged):
         weights, _ = _ridge(windows, origins[~is_late], windows.inputs.window)
-        found = forecast_metrics(windows, late, windows.linear_inputs(late) @ weights)
+        found = forecast_metrics(windows, late, windows.linear_inputs(late, windows.inputs.window) @ weights)
         errors.append((found["mase"] * found["smape"]) ** 0.5)
     return errors[1] <= errors[0] * (1 + doubt(plain, late))

@@ -1,35 +1,55 @@
 """From a table to series that are ready to train a forecast on."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jitnet.core.errors import ConfigError, DataError
-from jitnet.data.tables.clock import Clock, describe_times, differences
+from jitnet.data.tables.clock import Clock, differences
 from jitnet.data.tables.features import PERIODS, Number, TableInputs
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
+from jitnet.ir.nodes import Input
+from jitnet.networks.graph import Graph
+from jitnet.networks.network import Network
 from jitnet.runs.config.schema import Config
 from jitnet.runs.forecasts import choices
-from jitnet.runs.forecasts.forecaster import MOST_BACKTESTS, note_on_short_series
+from jitnet.runs.forecasts.forecaster import MOST_BACKTESTS, notes_on_ends, notes_on_times
+from jitnet.runs.forecasts.scaling import relative_columns
 from jitnet.runs.forecasts.series import Series, groups_of, read_series
+from jitnet.runs.forecasts.smoothing import smoothed
+from jitnet.runs.forecasts.wide_files import unpivoted
 from jitnet.runs.forecasts.windows import Windows, thinned
+from jitnet.runs.predict.data_notes import DataNotes
 from jitnet.runs.recipe import Recipe, SeriesInputs, Target
 from jitnet.runs.tables import notes as table_notes
-from jitnet.runs.tables.columns import clock_of, listed, read_target, roles_of, target_column
-from jitnet.runs.tables.scaled_windows import relative_columns
+from jitnet.runs.tables.columns import (
+    checked_table,
+    clock_of,
+    group_names,
+    listed,
+    read_target,
+    roles_of,
+    target_column,
+)
 
 VALIDATION = 0.2
 _MOST_VALUES = 1 << 25  # in the inputs of one fit
 _MOST_KNOWN_VALUES = 20  # of a category
 _MOST_RECENT_VALUES = 1024  # of all the covariates together
 _FEWEST_WINDOWS = 5
+_MANY_ABSENT = 0.05  # of the steps; working days lose less to holidays
+_LONGEST_FORECAST = 1000  # from a shorter table
 
 
 @dataclass(frozen=True)
 class Forecasting:
-    """A first model learns from the `early` origins and is tested on the `late` ones. The last gets `every` one."""
+    """A first model learns from the `early` origins and is tested on the `late` ones. The last gets `every` one.
+
+    Slow movers are only smoothed, so they have no origins to learn from.
+    """
 
     windows: Windows
     lengths: list[int]  # of the linear path's windows
@@ -37,6 +57,8 @@ class Forecasting:
     early: np.ndarray
     late: np.ndarray
     every: np.ndarray
+    smoothing: Network | None  # which gives the forecast, and whether it is that of a slow mover
+    is_slow: np.ndarray  # for each series
     notes: list[str]
 
 
@@ -46,6 +68,8 @@ def _roles(table: Table, config: Config, groups: np.ndarray) -> tuple[dict[str, 
     roles, target = roles_of(table, config, False), target_column(table, config).name
     known = list(dict.fromkeys(table[each].name for each in listed(config.known, table)))
     clock = clock_of(table, config, roles, groups)
+    if not clock and (config.every or config.absent == "zero"):
+        raise DataError(f"--every and --absent need a column of times, and {table.source} has none.")
     for name, role in roles.items():
         if name in known and (name == target or role.kind not in ("number", "category")):
             reason = "the target" if name == target else role.remark or "a date"
@@ -63,9 +87,26 @@ def _roles(table: Table, config: Config, groups: np.ndarray) -> tuple[dict[str, 
 
 def _is_regular(clock: Clock, times: np.ndarray, groups: np.ndarray) -> bool:
     """Whether rows lie whole steps apart, and few steps are missing outside the gaps."""
-    steps = differences(clock.in_steps(times), groups)
+    order = np.lexsort((times, groups))
+    steps = differences(clock.in_steps(times[order]), groups[order])
     steps = steps[steps <= clock.longest]
     return len(steps) == 0 or bool(np.mean(np.abs(steps - np.rint(steps)) < 0.2) > 0.9 and steps.mean() < 2)
+
+
+def _ask_about_absent_steps(table: Table, clock: Clock, times: np.ndarray, groups: np.ndarray, y: np.ndarray) -> None:
+    """Where no row has a zero, though the values come near it, the export may have left out those that would."""
+    order = np.lexsort((times, groups))
+    steps = differences(clock.in_steps(times[order]), groups[order])
+    steps, y = steps[steps > 0], y[~np.isnan(y)]
+    if not (len(steps) and len(y) and np.allclose(steps, np.rint(steps), atol=0.01)) or np.sum(steps > 1.5) < 3:
+        return
+    share, is_near_zero = 1 - len(steps) / np.minimum(steps, 30).sum(), 0 < np.abs(y).min() <= np.median(y) / 2
+    if share >= _MANY_ABSENT and (is_near_zero or np.abs(y).min() == 1) and np.mean(y < 0) < 0.1:
+        raise DataError(
+            f"In {table.source}, {1 - len(steps) / steps.sum():.0%} of the steps of {clock.column!r} have no row, and no "
+            "row has a zero. If nothing was sold or counted then, add --absent zero. If those values are unknown, add "
+            "--absent gap."
+        )
 
 
 def _cycles(clock: Clock | None, series: list[Series]) -> list[Any]:
@@ -73,6 +114,8 @@ def _cycles(clock: Clock | None, series: list[Series]) -> list[Any]:
     if not clock or not clock.is_dated:
         return []
     step = clock.step * (30 if clock.unit.startswith("month") else 1)
+    if clock.calendar:
+        step = float(np.diff(clock.calendar.times_of(np.arange(len(clock.calendar.slots) + 1))).min())
     span = max(each.times[each.end - 1] for each in series) - min(each.times[0] for each in series)
     return [name for name, days in PERIODS.items() if 1.5 * step < days <= span / 2]
 
@@ -85,7 +128,7 @@ def _marked(number: Number, role: Role) -> list[Number]:
 def _reader(
     table: Table, config: Config, roles: dict[str, Role], clock: Clock | None, groups: np.ndarray
 ) -> TableInputs:
-    style, group = config.text_style(), None if config.group is None else table[config.group].name
+    style, group = config.text_style(), group_names(table, config)
     reader = TableInputs.fit(table, roles, np.arange(len(table)), style, group=group, clock=clock)
     order = np.argsort(groups, kind="stable")
     relative = relative_columns(table.take(order), roles, groups[order], style) if len(reader.numbers) > 1 else {}
@@ -106,10 +149,8 @@ def _season(series: list[Series], clock: Clock | None, config: Config) -> int:
     return 1 if config.window and config.window <= season else season
 
 
-def _chosen_windows(
-    series: list[Series], inputs: SeriesInputs, cuts: np.ndarray, given: int | None
-) -> tuple[Windows, list[int]]:
-    """With or without logarithms, as suits the linear path before the cuts; and the lengths that it is to use."""
+def _chosen_lags(series: list[Series], inputs: SeriesInputs, cuts: np.ndarray, given: int | None) -> list[int]:
+    """The lengths that the linear path is to use, as suits it before the cuts. It sets the window and the logarithms."""
 
     def trial(**changes: Any) -> Windows:
         return Windows(series, inputs.model_copy(update=changes))
@@ -117,28 +158,49 @@ def _chosen_windows(
     lengths = choices.window_lengths(series, inputs.season, inputs.steps)
     windows = trial(window=max(lengths[-1], given or 0))
     lengths = [*(each for each in lengths if each < given), given] if given else lengths
+    is_positive = inputs.never_negative and 2 * sum(np.nanmin(each.values[:, 0]) > 0 for each in series) > len(series)
+    # Through logarithms a forecast comes out at the median, and totals that were added up should go on adding up.
+    inputs.logarithmic = is_positive = bool(is_positive) and not inputs.adds_up
     if len(early := windows.origins(stop=cuts)) >= _FEWEST_WINDOWS:
-        if inputs.never_negative and 2 * sum(np.nanmin(each.values[:, 0]) > 0 for each in series) > len(series):
-            logged = trial(window=windows.inputs.window, logarithmic=True)
+        if is_positive:
+            logged = trial(window=windows.inputs.window)
             windows = logged if choices.suits_logarithms(windows, logged, early) else windows
-        lengths = choices.best_lengths(windows, early, lengths)
-    window = given or lengths[-1]
-    recent = min(window, max(inputs.steps, 8), max(1, _MOST_RECENT_VALUES // max(1, inputs.covariates)))
-    return trial(window=window, logarithmic=windows.inputs.logarithmic, recent=recent), lengths
+        inputs.logarithmic, lengths = windows.inputs.logarithmic, choices.best_lengths(windows, early, lengths)
+    inputs.window = given or lengths[-1]
+    inputs.recent = min(inputs.window, max(inputs.steps, 8), max(1, _MOST_RECENT_VALUES // max(1, inputs.covariates)))
+    return lengths
+
+
+def _inputs(table: Table, config: Config, earlier: TableInputs | None) -> tuple[SeriesInputs, dict[str, Role]]:
+    """As far as reading the series depends on them."""
+    assert config.forecast
+    style, (groups, _) = config.text_style(), groups_of(table, config.groups)
+    roles, known, clock = _roles(table, config, groups)
+    reader = earlier or _reader(table, config, roles, clock, groups)
+    repeats = config.repeats or ("sum" if config.every else "refuse")
+    absent = config.absent or ("zero" if config.every and repeats == "sum" else "gap")
+    inputs = SeriesInputs(table=reader, known=known, steps=config.forecast, repeats=repeats, absent=absent)
+    inputs.adds_up = bool(config.every)
+    if reader.clock and not config.every and absent != "zero":
+        times = reader.times(table, style)
+        is_repeated = len(np.unique([times, groups], axis=1).T) < 0.9 * len(table)  # which has a message of its own
+        if not config.absent and not (is_repeated and repeats == "refuse"):
+            _ask_about_absent_steps(table, reader.clock, times, groups, next(reader.values(table, style)))
+        inputs.is_regular = _is_regular(reader.clock, times, groups)
+    return inputs, roles
 
 
 def forecast_problem(table: Table, config: Config, earlier: TableInputs | None = None) -> Forecasting:
     """A resumed run passes its `earlier` inputs, which are not fitted again."""
     assert config.forecast
-    if config.forecast >= len(table):
-        raise DataError(f"{table.source} has {len(table)} rows, too few for a forecast of {config.forecast} steps.")
-    style, (groups, _) = config.text_style(), groups_of(table, config.group)
-    roles, known, clock = _roles(table, config, groups)
-    reader, name = earlier or _reader(table, config, roles, clock, groups), next(iter(roles))
-    is_regular = not clock or _is_regular(clock, reader.times(table, style), groups)
-    inputs = SeriesInputs(table=reader, known=known, steps=config.forecast, is_regular=is_regular)
-    series = read_series(table, inputs, style)
-    inputs.never_negative = not any((each.values[:, 0] < 0).any() for each in series)
+    if config.forecast > max(len(table), _LONGEST_FORECAST):
+        raise DataError(f"{table.source} has {len(table):,} rows, too few for a forecast of {config.forecast:,} steps.")
+    if wide := unpivoted(table, config):
+        table, config = wide
+    table, style, remarks = checked_table(table, config, earlier), config.text_style(), DataNotes()
+    inputs, roles = _inputs(table, config, earlier)
+    series, clock = read_series(table, inputs, style, remarks.odd, remarks.notes), inputs.table.clock
+    inputs.is_wide, inputs.never_negative = bool(wide), not any((each.values[:, 0] < 0).any() for each in series)
     inputs.usual_change = choices.usual_change(series)
     inputs.season, inputs.cycles = _season(series, clock, config), _cycles(clock, series)
 
@@ -146,24 +208,39 @@ def forecast_problem(table: Table, config: Config, earlier: TableInputs | None =
     ends = np.array([each.end for each in series])
     cuts = ends - np.maximum(inputs.steps, np.rint(share * ends)) * (share > 0)
     cuts = np.where(cuts > inputs.steps + inputs.season, cuts, ends)  # a short series is only trained on
-    windows, lengths = _chosen_windows(series, inputs, cuts, config.window)
-    inputs, early, late = windows.inputs, windows.origins(stop=cuts), thinned(windows.origins(cuts), MOST_BACKTESTS)
-    if len(early) < _FEWEST_WINDOWS or (share and not len(late)):
+    lengths, smoothing, is_slow = _chosen_lags(series, inputs, cuts, config.window), None, np.zeros(len(series), bool)
+    if config.smoothing is not False:
+        inputs.lags, inputs.window = inputs.window, max(inputs.window, choices.smoothing_window(series, inputs.season))
+    windows = Windows(series, inputs)
+    if inputs.lags:
+        smoothing = Graph(x := Input((inputs.width,)), smoothed(x, inputs), seed=0, dtype=config.dtype)
+        is_slow = smoothing.predict(windows.x(windows.ends, smoothing.dtype))[1][:, 0] > 0
+    most = max(1000, _MOST_VALUES // (inputs.without_smoothing().width + 2 * inputs.steps))
+    early, every = (thinned(windows.origins(stop=np.where(is_slow, 0, stop)), most) for stop in (cuts, np.inf))
+    late = thinned(windows.origins(cuts), MOST_BACKTESTS)
+    if not smoothing and (len(early) < _FEWEST_WINDOWS or (share and not len(late))):
         raise DataError(
             f"The longest series in {table.source} has {ends.max()} steps, too few to learn and test a forecast of "
-            f"{inputs.steps}. Ask for fewer steps{', or skip the test with --validation 0' if share else ''}."
+            f"{inputs.steps} without smoothing. Ask for fewer steps."
         )
-    most = max(1000, _MOST_VALUES // (inputs.width + 2 * inputs.steps))
+    name = inputs.table.numbers[0].column
     hint = "Short ones are filled with the last value." if inputs.is_regular else "Each row is taken as one step."
+    remarks.odd = Counter({key: count for key, count in remarks.odd.items() if key[0] != "missing"})
     notes = [
         f"Rows: {len(table):,}, in {len(series):,} series{table_notes.describe_reading(table, table.skipped)}",
         f"Target: {name}, {inputs.steps} step(s) ahead, from a window of {inputs.window}; "
         + (f"the season is {inputs.season} steps" if inputs.season > 1 else "no season")
         + ("; on a logarithmic scale" if inputs.logarithmic else ""),
-        *describe_times(clock, table, style, groups, hint),
-        *table_notes.describe_columns(table, roles, reader),
-        *([f"Known ahead: {', '.join(known)}"] if known else []),
-        *note_on_short_series(windows),
+        *notes_on_times(table, inputs, style, hint),
+        *table_notes.describe_columns(table, roles, inputs.table),
+        *([f"Known ahead: {', '.join(inputs.known)}"] if inputs.known else []),
+        *remarks.lines(),
+        *notes_on_ends(windows),
     ]
+    if is_slow.any():
+        notes.append(
+            f"{is_slow.sum():,} series are often zero, so each gets its expected value and a band of counts. Judge by "
+            "rmsse: mase, smape and mae would reward a forecast of zero."
+        )
     recipe = Recipe(inputs=inputs, target=Target(task="regression", name=name, center=[0], scale=[1]))
-    return Forecasting(windows, lengths, recipe, thinned(early, most), late, thinned(windows.origins(), most), notes)
+    return Forecasting(windows, lengths, recipe, early, late, every, smoothing, is_slow, notes)

@@ -14,12 +14,25 @@ _LARGEST_LOG = 300
 _SHORTEST_BREAK = 5  # missing steps
 
 
+def _without_outliers(values: np.ndarray) -> np.ndarray:
+    """Held within a thousand typical deviations of the median, so that a few of them cannot set a series' scale."""
+    deviations = np.abs(values - (median := np.nanmedian(values)))
+    reach = 1000 * np.median(deviations[deviations > 0]) if (deviations > 0).any() else 0
+    return values.clip(median - reach, median + reach)
+
+
 def _unit_of(values: np.ndarray, season: int) -> float:
     """The mean change over a season, which is also what MASE divides by."""
     for lag in (season, 1):
         if (changes := np.abs(values[lag:] - values[:-lag])[~np.isnan(values[lag:] + values[:-lag])]).any():
             return float(changes.mean())
     return float(np.nanmax(np.abs(values))) or 1.0
+
+
+def _step_size(values: np.ndarray) -> float:
+    """The root mean square of the changes from step to step, which RMSSE divides by."""
+    changes = np.diff(values[~np.isnan(values)])
+    return float(np.sqrt(np.square(changes).mean())) if changes.any() else _unit_of(values, 1)
 
 
 class Windows:
@@ -34,10 +47,12 @@ class Windows:
         own = [each.values[:, 0] for each in series]
         self._is_logged = np.array([inputs.logarithmic and np.nanmin(each) > 0 for each in own])
         seen = [np.log(each) if is_logged else each for each, is_logged in zip(own, self._is_logged, strict=True)]
-        self._levels = np.array([np.nanmean(each) for each in seen])
+        tame = list(map(_without_outliers, seen))
+        self._levels = np.array([np.nanmean(each) for each in tame])
         self._units, self.own_units = (
-            np.array([_unit_of(each, inputs.season) for each in part]) for part in (seen, own)
+            np.array([_unit_of(each, inputs.season) for each in part]) for part in (tame, own)
         )
+        self.step_sizes = np.array([_step_size(each) for each in own])
         parts = [part for index, each in enumerate(seen) for part in self._stretches(index, each)]
         self._values, self.truth, self._times, facts = map(np.concatenate, zip(*parts, strict=True))
         # For each row: its series, its step there, and how many steps of its stretch lie before it and from it on
@@ -51,7 +66,7 @@ class Windows:
         values[: len(target), 0] = (target - self._levels[index]) / self._units[index]
         whole = np.array([filled(column, np.zeros(len(values), int)) for column in values.T]).T
         present = np.flatnonzero(~np.isnan(values[:, 0]))
-        breaks = np.flatnonzero(np.diff(present) > max(_SHORTEST_BREAK, window // 2))
+        breaks = np.flatnonzero(np.diff(present) > max(_SHORTEST_BREAK, self.inputs.learned_window // 2))
         parts: list[tuple[np.ndarray, ...]] = []
         for first, last in zip(present[np.r_[0, breaks + 1]], present[np.r_[breaks, -1]], strict=True):
             count, places = last + 1 - first, np.arange(-window, last + 1 - first + steps)
@@ -69,7 +84,7 @@ class Windows:
         inputs, count = self.inputs, self.history + self.ahead
         first, stop = (np.broadcast_to(each, len(self.series))[self.owners] for each in (first, stop))
         least = np.clip(
-            (count - 2 * inputs.steps) // 2, np.where(count >= inputs.season, inputs.season, 1), inputs.window
+            (count - 2 * inputs.steps) // 2, np.where(count >= inputs.season, inputs.season, 1), inputs.learned_window
         )
         is_inside = (self.ahead >= inputs.steps) & (self.steps >= first) & (self.steps + inputs.steps <= stop)
         return np.flatnonzero(is_inside & (self.history >= least) & ~np.isnan(self.truth))
@@ -77,17 +92,18 @@ class Windows:
     def past(self, origins: np.ndarray, count: int) -> np.ndarray:
         return self._values[origins[:, None] + np.arange(-count, 0), 0]
 
-    def linear_inputs(self, origins: np.ndarray) -> np.ndarray:
-        """The window, and a constant through which logarithms can grow at a steady rate."""
+    def linear_inputs(self, origins: np.ndarray, length: int) -> np.ndarray:
+        """The last values, and a constant through which logarithms can grow at a steady rate."""
         owners = self.owners[origins]
-        return np.c_[self.past(origins, self.inputs.window), GROWTH * self._is_logged[owners] / self._units[owners]]
+        return np.c_[self.past(origins, length), GROWTH * self._is_logged[owners] / self._units[owners]]
 
     def future(self, origins: np.ndarray) -> np.ndarray:
         """With what is missing filled in."""
         return self._values[origins[:, None] + np.arange(self.inputs.steps), 0]
 
-    def x(self, origins: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        inputs, rows = self.inputs, origins[:, None]
+    def x(self, origins: np.ndarray, dtype: np.dtype, only_lags: bool = False) -> np.ndarray:
+        inputs, rows = self.inputs.without_smoothing() if only_lags else self.inputs, origins[:, None]
+        zeros = np.where(self._is_logged, -np.inf, -self._levels / self._units)
         centers = [*(each.center for each in inputs.table.numbers[1:]), *[0] * inputs.covariates][: inputs.covariates]
         spans = [(column, np.arange(-inputs.recent, 0)) for column in range(inputs.covariates)]
         spans += [
@@ -95,11 +111,15 @@ class Windows:
             for column in range(inputs.covariates)[inputs.covariates - inputs.known_count :]
         ]
         parts = itertools.chain(
-            [self.linear_inputs(origins)],
+            [self.linear_inputs(origins, inputs.window)],
             (np.nan_to_num(self._values[rows + span, 1 + column], nan=centers[column]) for column, span in spans),
             (date_part(self._times[rows], f"{cycle}_{wave}") for cycle in inputs.cycles for wave in ("sin", "cos")),
+            [zeros[self.owners[rows]], np.minimum(self.history[rows], inputs.window)] if inputs.lags else [],
         )
         return np.concatenate([part.clip(-1e15, 1e15).astype(dtype) for part in parts], 1)
+
+    def progress(self, origins: np.ndarray) -> np.ndarray:
+        return self.steps[origins] / np.array([each.end for each in self.series])[self.owners[origins]]
 
     def y(self, origins: np.ndarray) -> np.ndarray:
         """(origins, steps), with NaN where the value is missing."""

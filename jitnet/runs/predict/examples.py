@@ -71,17 +71,16 @@ class _Windows:
         assert inputs.window
         self._inputs, self._window, self._lag, self._last = inputs, inputs.window, lag, target.last
         self._rows, self._groups, self._steps = np.zeros((0, inputs.width), dtype), np.zeros(0, np.int64), np.zeros(0)
-        self._numbers: dict[str, int] = {}
+        self._numbers: dict[tuple[str, ...], int] = {}
 
     def of(self, table: Table, rows: np.ndarray, style: TextStyle) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A view of windows, the index in it for each row, and whether that window is complete."""
         inputs, groups, steps = self._inputs, np.zeros(len(table), np.int64), np.zeros(len(table))
         needed = self._window + self._lag - 1
-        if inputs.group:
-            codes, names = table[inputs.group].groups()
-            groups = np.array(
-                [self._numbers.setdefault(cells.group_key(name), len(self._numbers)) for name in (*names, "")]
-            )[codes]
+        if inputs.groups:
+            codes, keys = table.groups(inputs.groups)
+            spelled = (tuple(map(cells.group_key, key)) for key in (*keys, [""] * len(inputs.groups)))
+            groups = np.array([self._numbers.setdefault(key, len(self._numbers)) for key in spelled])[codes]
         if inputs.clock:
             clock.require_order(table, inputs.clock.column, times := inputs.times(table, style), groups)
             steps = inputs.clock.in_steps(times)

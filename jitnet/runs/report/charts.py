@@ -9,6 +9,7 @@ import numpy as np
 
 # Text stays text: the browser draws it, and a dollar sign does not start a formula.
 _STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "jitnet", "font.size": 10}
+_STYLE["date.converter"] = "concise"
 _MOST_POINTS = 2000
 
 
@@ -73,20 +74,22 @@ def calibration(true: np.ndarray, probabilities: np.ndarray, rare: int | None) -
     return as_svg(draw)
 
 
-def backtest(values: np.ndarray, made: Mapping[int, np.ndarray], title: str) -> str:
+def forecasts(times: np.ndarray, values: np.ndarray, made: Mapping[int, np.ndarray], title: str, unit: str) -> str:
     """`made` has, for the index of each forecast's first step, its (steps, 3): the prediction, p10 and p90."""
 
     def draw(axes: Any) -> None:
-        first = max(0, min(made) - 2 * len(next(iter(made.values()))) - 20)
-        axes.plot(range(first, len(values)), values[first:], color="black", linewidth=1, label="what happened")
+        first = max(0, min(made) - 3 * len(next(iter(made.values()))) - 24)
+        axes.plot(times[first : len(values)], values[first:], color="black", linewidth=1, label="what happened")
         for start, each in made.items():
-            steps, label = (
-                start + np.arange(len(each)),
+            own, label = (
+                times[start : start + len(each)],
                 "forecast, 10th to 90th percentile" if start == min(made) else None,
             )
-            axes.plot(steps, each[:, 0], "." if len(each) == 1 else "-", color="C1", label=label)
-            axes.fill_between(steps, each[:, 1], each[:, 2], color="C1", alpha=0.25)
-        axes.set(xlabel="step", title=title)
+            axes.plot(own, each[:, 0], ".-" if len(each) < 25 else "-", color="C1", label=label)
+            if len(each) == 1:
+                axes.vlines(own, each[:, 1], each[:, 2], color="C1", alpha=0.25, linewidth=4)
+            axes.fill_between(own, each[:, 1], each[:, 2], color="C1", alpha=0.25)
+        axes.set(xlabel=unit, title=title)
         axes.legend(frameon=False)
 
     return as_svg(draw, 9.6)

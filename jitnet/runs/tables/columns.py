@@ -20,9 +20,9 @@ from jitnet.runs.config.schema import Config
 from jitnet.runs.safe_text import say
 
 
-def _read_with_spellings(config: Config) -> Table:
+def read_with_spellings(config: Config) -> Table:
     """To keep the text of every number would be slow, so the few files that turn out to need some are read twice."""
-    as_text = [each for each in (config.target, config.group) if each is not None]
+    as_text = [each for each in (config.target, *config.groups) if each is not None]
     is_named = isinstance(config.target, str) and math.isnan(plain_number(config.target))
     file = TableFile(config.data, config.text_style(), as_text, [str(config.target)] if is_named else [])
     table = joined(file.pieces(), say)
@@ -41,7 +41,10 @@ def _read_with_spellings(config: Config) -> Table:
 
 def read_table(config: Config, earlier: TableInputs | None = None) -> Table:
     """A resumed run passes its `earlier` inputs, so that the cells mean what they meant when it began."""
-    table = _read_with_spellings(config)
+    return checked_table(read_with_spellings(config), config, earlier)
+
+
+def checked_table(table: Table, config: Config, earlier: TableInputs | None) -> Table:
     if len(table.columns) == 1 and not (config.window or config.forecast):
         hint = "Name another with --sheet" if table.remark else "Separate cells with commas, semicolons, tabs or bars"
         raise DataError(f"{table.source} has just one column. {hint}; or, to forecast it, add --forecast STEPS.")
@@ -91,7 +94,14 @@ def clock_of(table: Table, config: Config, roles: dict[str, Role], groups: np.nd
     free = {
         name: role for name, role in roles.items() if name != target and role.remark not in ("as asked", "the group")
     }
-    return find_clock(table, free, config.text_style(), groups)
+    may_repeat = config.repeats is not None
+    return find_clock(table, free, config.text_style(), groups, every=config.every, may_repeat=may_repeat)
+
+
+def group_names(table: Table, config: Config) -> str | list[str] | None:
+    """As `TableInputs` holds them."""
+    names = list(dict.fromkeys(table[each].name for each in config.groups))
+    return names[0] if len(names) == 1 else names or None
 
 
 def target_column(table: Table, config: Config) -> Column:
@@ -136,8 +146,7 @@ def roles_of(table: Table, config: Config, classifies: bool) -> dict[str, Role]:
     chosen |= {table[each].name: Role("text") for each in listed(config.text, table)}
     emptied = tuple(each.value for each in table.stand_ins.get(target, ()) if each.cells)
     chosen |= {target: Role("category") if classifies else Role("number", stand_ins=emptied)}
-    if config.group is not None and table[config.group].name not in chosen:
-        chosen[table[config.group].name] = Role("left out", "the group")
+    chosen = {table[each].name: Role("left out", "the group") for each in config.groups} | chosen
     chosen |= {table[each].name: Role("left out", "as asked") for each in listed(config.drop, table)}
     columns = [table[column.name] for column in table.columns]  # which refuses two of one name
     is_series = bool(config.window or config.forecast)

@@ -24,7 +24,6 @@ from jitnet.layers.module import Module
 from jitnet.layers.preparing import OneHot
 from jitnet.networks.graph import Graph
 from jitnet.runs.problem import Problem
-from jitnet.runs.tables.scaled_windows import squashed
 
 FOLDS = 6
 _MOST_ONE_HOT, _EMBEDDING_SIZE = 48, 8
@@ -88,6 +87,11 @@ def _knots(values: np.ndarray, pieces: int) -> np.ndarray:
         found = np.searchsorted(shares / shares[-1], np.linspace(0, 1, pieces + 1) - 1e-9)
         distinct = np.unique(distinct[found])
     return np.pad(distinct, (0, pieces + 1 - len(distinct)), "edge")
+
+
+def squashed(x: Node) -> Node:
+    """Nearly x itself up to about 2, and never beyond ±3."""
+    return x / ops.sqrt(1 + x * x / 9)
 
 
 def fixed(values: np.ndarray) -> Parameter:

@@ -8,18 +8,26 @@ import numpy as np
 from jitnet.core.errors import ConfigError, DataError
 from jitnet.data import splits
 from jitnet.data.tables import series
-from jitnet.data.tables.clock import describe_times
+from jitnet.data.tables.clock import describe_times, require_order
 from jitnet.data.tables.features import TableInputs, Text
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
 from jitnet.runs import problem
 from jitnet.runs.config.schema import Config
+from jitnet.runs.forecasts.scaling import relative_columns, series_weights
 from jitnet.runs.predict.examples import rows_before
 from jitnet.runs.problem import Problem
 from jitnet.runs.recipe import Recipe
 from jitnet.runs.tables import notes as table_notes
-from jitnet.runs.tables.columns import clock_of, missing_targets, read_target, roles_of, target_column, without_text
-from jitnet.runs.tables.scaled_windows import relative_columns, series_weights
+from jitnet.runs.tables.columns import (
+    clock_of,
+    group_names,
+    missing_targets,
+    read_target,
+    roles_of,
+    target_column,
+    without_text,
+)
 from jitnet.runs.tables.split import TableSplit, split_table
 from jitnet.runs.tables.target_scale import with_chosen_scale
 from jitnet.runs.tables.text import fit_text, score_count
@@ -49,17 +57,19 @@ def window_problem(table: Table, config: Config, earlier: TableInputs | None = N
     """Each sample is the window of rows before a target."""
     assert config.window
     skipped, groups = dict(table.skipped), np.zeros(len(table), int)
-    if config.group is not None:
-        groups = table[config.group].groups()[0]
+    if config.groups:
+        groups = table.groups(config.groups)[0]
         table, groups = table.take(order := np.argsort(groups, kind="stable")), groups[order]
     read, horizon = _Reading(table, config), config.horizon or 1
     clock = clock_of(table, config, read.roles, groups)
+    if clock:
+        require_order(table, clock.column, clock.times(table, read.style), groups)
     has_target, needed = read.y >= 0 if read.classes else ~np.isnan(read.y[:, 0]), config.window + horizon - 1
     split = _split_in_time(table, config, has_target, groups, needed)
     scaling, relative = _scaling(read, config, groups)
     if scaling == "window" and clock and clock.form != "date" and read.roles[clock.column].kind == "number":
         read.roles[clock.column] = Role("left out", "the time")  # a forecast lies beyond all of its values
-    group = None if config.group is None else table[config.group].name
+    group = group_names(table, config)
     fitted_on = np.setdiff1d(np.arange(len(table)), split[1])
     inputs = earlier or read.inputs(
         fitted_on, window=config.window, horizon=horizon, group=group, clock=clock, fills=True
@@ -91,7 +101,7 @@ def window_problem(table: Table, config: Config, earlier: TableInputs | None = N
     if relative:
         notes.append(f"The series differ in size, so each window scales these by itself: {', '.join(relative)}")
     data = read.problem(x, recipe, TableSplit((training, validation), "the last in time", notes), skipped)
-    return replace(data, sample_weight=weights, scaling=scaling)
+    return replace(data, sample_weight=weights, scaling=scaling, progress=_progress(groups))
 
 
 class _Reading:
@@ -142,6 +152,11 @@ class _Reading:
         sizes = [len(category.values) for category in inputs.categories]
         first_layer = {"type": "one_hot", "sizes": sizes} if sizes else {"type": "identity"}
         return Problem(x, y, recipe, split, first_layer, notes, describe, folds=folds, backtest=backtest)
+
+
+def _progress(groups: np.ndarray) -> np.ndarray:
+    before, after = series.positions_in_groups(groups)
+    return before / (before + after + 1)
 
 
 def _scaling(read: _Reading, config: Config, groups: np.ndarray) -> tuple[str, dict[str, float]]:

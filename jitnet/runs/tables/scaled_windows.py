@@ -6,55 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet import ops
-from jitnet.data.tables import reading, stand_ins
-from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.features import TableInputs
-from jitnet.data.tables.roles import Role
-from jitnet.data.tables.table import Table
 from jitnet.ir.nodes import Input, Node
 from jitnet.layers.custom_parameter import Parameter
 from jitnet.layers.specs import as_layer
 from jitnet.networks.graph import Graph
 from jitnet.networks.network import Network
+from jitnet.runs.forecasts.scaling import around_level, ridge_around_level
 from jitnet.runs.problem import Problem
 from jitnet.runs.tables import linear
+from jitnet.runs.tables.network import squashed
 
-_UNLIKE = 10  # the ratio of two series' sizes from which they cannot share a scale
 _MOST_LINEAR_INPUTS = 1024  # from the columns other than the target
-
-
-def squashed(x: Node) -> Node:
-    """Nearly x itself up to about 2, and never beyond ±3."""
-    return x / ops.sqrt(1 + x * x / 9)
-
-
-def _sizes(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    """Each series' root mean square, or zero if it has no value. Series −1 comes last."""
-    is_there = ~np.isnan(values)
-    counts, sums = (np.bincount(groups[is_there] % count, each, count) for each in (None, values[is_there] ** 2))
-    return np.sqrt(sums / np.maximum(counts, 1))
-
-
-def relative_columns(table: Table, roles: Mapping[str, Role], groups: np.ndarray, style: TextStyle) -> dict[str, float]:
-    """The columns of numbers whose size differs much between the series, each with a size in between."""
-    found = {}
-    for name, role in roles.items() if groups.any() else ():
-        if role.kind == "number":
-            values = reading.as_numbers(table[name], table.decimal, style.missing, role.unit).values
-            values = stand_ins.without(values, role.stand_ins)
-            sizes = _sizes(values, groups, groups.max() + 2)
-            varies = ((np.abs(np.diff(values)) > 0) & (np.diff(groups) == 0)).any()
-            if varies and sizes.max() > _UNLIKE * (least := sizes[sizes > 0].min()):
-                found[name] = float(np.sqrt(sizes.max() * least))
-    return found
-
-
-def series_weights(values: np.ndarray, changes: np.ndarray, groups: np.ndarray, training: np.ndarray) -> np.ndarray:
-    """For each row, so that every series counts alike in a squared error, and a constant one no more than that."""
-    sizes = _sizes(np.hypot(changes, 0.02 * values)[training], groups[training], groups.max() + 2)
-    largest = sizes.max() or 1
-    sizes = np.where(sizes > 0, sizes, largest)
-    return (np.sqrt(largest * sizes.min()) / sizes[groups]) ** 2
 
 
 class _Views(NamedTuple):
@@ -77,8 +40,7 @@ def _views(raw: Node, data: Problem) -> _Views:
     values, is_relative = x[..., own], np.isin(own, relative)
     usual = target.scale[0] / inputs.numbers[last].scale if last is not None else 1
     least = ops.square(ops.mean(values, 1, keepdims=True) * (0.05 * is_relative))
-    spread = ops.sqrt(ops.var(values, 1, keepdims=True) + least + np.where(is_relative, 1e-9, 0.3 * usual) ** 2)
-    changes = values - values[:, -1:]
+    _, changes, spread = around_level(values, 1, least + np.where(is_relative, 1e-9, 0.3 * usual) ** 2)
     features = ops.concatenate([changes / spread, *levels], -1)
     if last is None:
         return _Views(features)
@@ -97,7 +59,8 @@ def _linear_path(data: Problem, settings: Mapping[str, Any]) -> np.ndarray:
     sizes = np.ones((len(rows), 1)) if data.sample_weight is None else np.sqrt(data.sample_weight[rows, None])
     given = Graph(raw, terms, **settings).predict(windows := data.x[rows])
     wanted = data.recipe.encode(data.y[rows], windows)
-    return linear.ridge(given * sizes, wanted * sizes, linear.two_stretches(len(rows)))[0]
+    assert data.progress is not None
+    return ridge_around_level(given * sizes, wanted * sizes, raw.shape[0], 1, data.progress[rows])[0]
 
 
 def around(model: Callable[[tuple[int, ...]], Network], data: Problem, settings: Mapping[str, Any]) -> Network:

@@ -33,8 +33,8 @@ class TableSplit(NamedTuple):
 def split_table(table: Table, y: np.ndarray, roles: dict[str, Role], config: Config) -> TableSplit:
     """`y` holds class indices, or values of shape (rows, 1). An ID that becomes the group is left out of `roles`."""
     labels, groups = y if y.ndim == 1 else None, None
-    if config.group is not None:
-        groups = table[config.group].groups()[0]
+    if config.groups:
+        groups = table.groups(config.groups)[0]
         groups = np.where(groups < 0, -1 - np.arange(len(groups)), groups)  # rows without one have nothing in common
     has_folds, related, time = (config.folds or 1) > 1, RelatedRows(table, y, groups), None
     if config.split != "random" and (has_folds or problem.validation_fraction(config, len(table))):
