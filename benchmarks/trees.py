@@ -17,7 +17,7 @@ from jitnet.runs.config.schema import Config, checked
 from jitnet.runs.folder import run_name
 from jitnet.runs.problem import Problem
 from jitnet.runs.run import train_in_memory
-from jitnet.runs.tables.columns import missing_targets, read_table, read_target
+from jitnet.runs.tables.columns import missing_targets, read_table, read_target, roles_of
 
 RIVALS = {"LightGBM": "lightgbm", "CatBoost": "catboost"}
 _TEST_SHARE = 0.2
@@ -84,6 +84,8 @@ def run(paths: Sequence[Path], settings: dict[str, Any], splits: int, say: Calla
         config = checked({**settings, "data": str(path)}, {})
         table = read_table(config)
         table = table.take(~missing_targets(table, config))
+        # The rivals get no free text, so jitnet must do without it too.
+        config.drop += [name for name, role in roles_of(table, config, False).items() if role.kind == "text"]
         found = [_one_split(table, config.model_copy(update={"seed": seed}), rivals) for seed in range(splits)]
         means = {engine: np.mean([each[engine] for each in found], 0).tolist() for engine in found[0]}
         engines = {engine: {"error": error, "seconds": seconds} for engine, (error, seconds) in means.items()}

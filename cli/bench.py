@@ -277,6 +277,24 @@ def trees(files: tuple[Path, ...], splits: int, json_file: Path | None, threads:
 
 
 @bench.command()
+@click.argument("data", metavar="FILE", type=click.Path(exists=True, dir_okay=False))
+@click.option("--target", metavar="COLUMN", help="What to forecast.")
+@click.option("--forecast", metavar="STEPS", type=int, required=True, help="How many to hold out of each series.")
+@click.option("--group", metavar="COLUMN", multiple=True, help="What tells the series apart. May be repeated.")
+@click.option("--season", metavar="STEPS", type=int, help="For all the engines. [default: as jitnet finds it]")
+@click.option("--each", "each_alone", is_flag=True, help="Give jitnet each series by itself, as the rivals have them.")
+@options.together(options.steps_of_series, options.text_style, _json, options.threads)
+def forecasts(each_alone: bool, json_file: Path | None, threads: int | None, **settings: Any) -> None:
+    """Compare forecasts of the end of each series in FILE with those of statsforecast's AutoETS and AutoTheta."""
+    from jitnet.benchmarks import forecasting
+    from jitnet.benchmarks.harness import tables
+
+    with using_threads(threads):
+        results = forecasting.run(options.given(settings) | {"threads": get_threads()}, each_alone, say)
+    _finish(results, tables.forecasts_table(results), json_file)
+
+
+@bench.command()
 @click.option(
     "--json",
     "json_file",

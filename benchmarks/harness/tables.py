@@ -238,3 +238,20 @@ def embedding_table(results: dict[str, Any]) -> str:
         "over the fastest rival in the same precision, and a cosine is to float32."
     )
     return "\n\n".join([_heading(results), legend, _markdown(rows)])
+
+
+def forecasts_table(results: dict[str, Any]) -> str:
+    engines, names = results["engines"], ("mase", "smape", "rmsse", "total", "coverage", "seconds")
+    rows = [["Engine", "MASE", "sMAPE", "RMSSE", "Total, of the true one", "In the 80% band", "Seconds", "Refused"]]
+    for engine, each in engines.items():
+        rows.append(
+            [engine, *("" if each[name] is None else _number(each[name]) for name in names), str(each["refused"])]
+        )
+    legend = (
+        f"The last {results['steps']} step(s) of {results['series']:,} series, with a season of {results['season']}"
+    )
+    own, rival = (engines.get(name, {}).get("mase") for name in ("jitnet", "AutoETS"))
+    verdict = f"jitnet's MASE is {own / rival:.3f} of AutoETS's." if own and rival else ""
+    if "AutoETS" not in engines:
+        verdict = "No rival was run. To compare, install statsforecast."
+    return "\n\n".join([_heading(results), legend, _markdown(rows), verdict]).strip()

@@ -25,8 +25,8 @@ class SeriesInputs(Stored):
 
     The network takes the target's last `window` values, `GROWTH` for logarithms or else 0, each other column's `recent`
     values, each known column's next `steps`, and the sine and cosine of each cycle at the first step. A known category
-    is a column for each of its values. With `lags`, the row ends with where zero lies in the window's units, and with how
-    many of the window's values are no padding.
+    is a column for each of its values. With `lags`, the row ends with where zero lies in the window's units, and with
+    how many of the window's values are no padding.
     """
 
     kind: Literal["series"] = "series"

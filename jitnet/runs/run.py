@@ -100,7 +100,7 @@ def train_in_memory(table: Table, config: Config, began: float, is_shown: bool) 
     return training.train(fits, data, first), data
 
 
-def prepare(request: Request, ranks: Ranks = ALONE, began: float | None = None) -> tuple[Config, Any, Trainer]:
+def prepare(request: Request, ranks: Ranks = ALONE, began: float | None = None) -> tuple[Config, Any, Any]:
     """The complete config, the data and the first trainer. All is checked, and nothing is written."""
     config = _checked(request.config)
     deadline = deadline_of(config, time.monotonic() if began is None else began)

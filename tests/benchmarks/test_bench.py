@@ -206,6 +206,15 @@ def test_a_table_beside_boosted_trees(tmp_path):
     assert "of CatBoost's" in table
 
 
+def test_forecasts_beside_each_installed_rival(tmp_path):
+    rows = [(name, step, size * (9 + step % 4) + step) for name, size in (("a", 1), ("b", 50)) for step in range(30)]
+    given = [write(tmp_path / "series.csv", [["id", "t", "y"], *rows]), "--target", "y", "--group", "id"]
+    table = jitnet("bench", "forecasts", *given, "--forecast", 4, "--each", "--json", tmp_path / "out.json").stdout
+    engines = json.loads((tmp_path / "out.json").read_text())["engines"]
+    assert engines["jitnet"]["mase"] < engines["last season"]["mase"] == pytest.approx(1)
+    assert "4 step(s) of 2 series, with a season of 4" in table
+
+
 def test_every_layer_that_computes_is_timed():
     built_in = {name for name in LAYERS.names() if LAYERS[name].__module__.startswith("jitnet.layers")}
     assert built_in - {spec["type"] for piece in PIECES.values() for spec in piece.layers} == {

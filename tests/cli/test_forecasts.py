@@ -32,12 +32,8 @@ def test_every_series_gets_its_steps_dates_and_band():
     said = train(rows[:-21], *arguments).stderr
     assert "the season is 7 steps" in said
     figures = metrics("run")
-    assert (
-        figures["validation"]["mase"] - 1e-6
-        <= figures["linear"]["mase"]
-        < figures["last_season"]["mase"]
-        < figures["baseline"]["mase"]
-    )
+    assert figures["validation"]["mase"] - 1e-6 <= figures["smoothing"]["mase"] < figures["last_season"]["mase"]
+    assert figures["linear"]["mase"] < figures["last_season"]["mase"] < figures["baseline"]["mase"]
     made = predictions("run", "data.csv")
     assert list(made[0]) == ["shop", "step", "day", "prediction", "p10", "p90"]
     wanted = [
@@ -51,7 +47,8 @@ def test_every_series_gets_its_steps_dates_and_band():
     np.testing.assert_allclose(middle, true, 0.08)
     assert (low < middle).all() and (middle < high).all()  # noqa: PT018
     assert 0.55 < np.mean((low < true) & (true < high)) < 1
-    assert "Forecasts over what happened" in Path("run/report.html").read_text("utf-8")
+    report = Path("run/report.html").read_text("utf-8")
+    assert report.index("The forecast<") < report.index(">Sep<") < report.index("Forecasts over what happened")
 
     predictor, frame = jn.load_predictor("run"), pd.read_csv("data.csv")
     np.testing.assert_allclose(predictor.predict(frame), middle, 1e-6)
@@ -111,7 +108,9 @@ def test_no_input_holds_the_future_and_the_backtest_is_later_than_training():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--forecast", 150], "too few to learn and test a forecast of 150"),
+        (["--forecast", 2000], "too few for a forecast of 2,000"),
+        (["--forecast", 5, "--every", "lunch"], "--every must be one of"),
+        (["--every", "day"], "--every needs --forecast"),
         (["--forecast", 5, "--known", "sales"], "'sales' is the target"),
         (["--forecast", 5, "--horizon", 2, "--window", 9], "horizon cannot go with --forecast"),
         (["--forecast", 5, "--season", 7, "--window", 7], "longer than the season"),

@@ -6,7 +6,7 @@ import pytest
 
 import jitnet as jn
 from jitnet.data.tables.cells import TextStyle
-from jitnet.data.tables.clock import describe_times, find_clock
+from jitnet.data.tables.clock import describe_times, find_clock, require_order
 from jitnet.data.tables.frames import from_python
 from jitnet.data.tables.roles import role_of
 
@@ -60,13 +60,15 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_each_form_goes_on_and_must_run_forward(form):
+def test_each_form_goes_on_in_either_order(form):
     columns, following = FORMS[form]
     clock, table, groups = clock_of(columns)
     assert clock.texts(clock.moved(clock.times(table, TextStyle())[-1], np.array([1, 2]))) == following
     assert len(describe_times(clock, table, TextStyle(), groups, "")) == 1
+    same, backwards, _ = clock_of({name: values[::-1] for name, values in columns.items()})
+    assert same == clock
     with pytest.raises(jn.DataError, match="goes back in time where row 1"):
-        clock_of({name: values[::-1] for name, values in columns.items()})
+        require_order(backwards, clock.column, clock.times(backwards, TextStyle()), groups)
     kept = np.r_[:3, 2, 7 : len(table)]
     notes = describe_times(
         *clock_of({name: values[kept] for name, values in columns.items()})[:2], TextStyle(), groups[kept], ""

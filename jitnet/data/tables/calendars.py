@@ -62,13 +62,10 @@ class Calendar(Stored):
         days = np.unique(np.floor(self.slots), return_counts=True)[1]
         return [*([int(days[0])] if np.ptp(days) == 0 else []), len(self.slots)]
 
-    def describe(self) -> str:
-        count = len(self.slots)
-        return (
-            f"at the {count} usual times of each week"
-            if self.rule == "week"
-            else f"on {count} set day(s) of each month"
-        )
+    def describe(self, step: int) -> str:
+        if self.rule == "week":
+            return f"at the {len(self.slots)} usual times of each week"
+        return f"on {len(self.slots)} set day(s) of each month" if step == 1 else f"on a set day every {step} months"
 
 
 def weekly_calendar(times: np.ndarray, step: float) -> Calendar | None:

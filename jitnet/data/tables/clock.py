@@ -82,7 +82,7 @@ class Clock(Stored):
     def in_steps(self, times: np.ndarray) -> np.ndarray:
         """Only differences between these have a meaning."""
         if self.calendar:
-            return np.where(np.isnan(times), np.nan, self.calendar.steps_of(np.nan_to_num(times)))
+            return np.where(np.isnan(times), np.nan, self.calendar.steps_of(np.nan_to_num(times)) / self.step)
         if self.unit == "plain":
             return times / self.step
         moments = moments_of(np.nan_to_num(times))
@@ -95,7 +95,9 @@ class Clock(Stored):
     def moved(self, time: float, steps: np.ndarray) -> np.ndarray:
         """The times that lie these whole numbers of steps after one."""
         if self.calendar:
-            dates = self.calendar.times_of(int(self.calendar.steps_of(np.array([time]))[0] // 1) + steps)
+            dates = self.calendar.times_of(
+                int(self.calendar.steps_of(np.array([time]))[0] // 1) + steps * round(self.step)
+            )
             return dates if self.calendar.rule == "week" else dates + time % 1
         if self.unit == "plain":
             return time + steps * self.step
@@ -136,7 +138,7 @@ class Clock(Stored):
 
     def describe(self) -> str:
         if self.calendar:
-            return f"{' and '.join(self.columns)}, {self.calendar.describe()}"
+            return f"{' and '.join(self.columns)}, {self.calendar.describe(round(self.step))}"
         days = self.step if self.unit == "plain" and self.is_dated else 0
         sizes = {"day": 1, "hour": 1 / 24, "minute": 1 / 1440, "second": 1 / 86_400}
         name = next((name for name, size in sizes.items() if days >= size * 0.999), "second" if days else self.unit)
@@ -262,10 +264,10 @@ def _paced(clock: Clock, times: np.ndarray, groups: np.ndarray) -> Clock:
         return clock
     step = sizes[counts.argmax()] if 2 * counts.max() > counts.sum() else float(np.median(exact))
     multiples = sizes / sizes[0]
-    if clock.calendar or (
-        2 * counts.max() <= counts.sum() < 20 * counts[0] and np.allclose(multiples, np.rint(multiples))
-    ):
-        step = 1 if clock.calendar else sizes[0]  # so most steps have no row
+    if 2 * counts.max() <= counts.sum() < 20 * counts[0] and np.allclose(multiples, np.rint(multiples)):
+        step = sizes[0]  # and most steps have no row
+    elif clock.calendar:
+        step = np.rint(step)
     elif clock.is_dated and unit == "plain" and step < 0.99 and (calendar := weekly_calendar(np.unique(present), step)):
         steps = _in_order(calendar.steps_of(present), groups[~np.isnan(times)])
         clock, step, exact = clock.model_copy(update={"calendar": calendar}), 1, steps[steps > 0]
@@ -291,7 +293,8 @@ def _refuse_mixed_series(
         if np.unique([moments, *(codes[name] for name in names)], axis=1).shape[1] == len(table):
             raise DataError(
                 f"{table.source} has a row for each {clock.column!r} and {' and '.join(map(repr, names))}, which makes "
-                f"several series. Add {' '.join(f'--group {name!r}' for name in names)}; or, to add them all up, --every."
+                f"several series. Add {' '.join(f'--group {name!r}' for name in names)}. A forecast can also add "
+                "them all up, with --every."
             )
 
 

@@ -73,26 +73,40 @@ class Backtest:
         errors = self.windows.y(self.origins[rows]) - self._middle(mixture)[rows]
         doubt = choices.doubt(self.windows, self.origins[rows])
 
-        def fitted(trial: Mixture, trust: float = 1) -> tuple[float, float]:
+        def fitted(trial: Mixture) -> tuple[float, float]:
             """The loss, and the factor for both sides: in a short backtest, a lean to one side is mostly chance."""
             sides = self._sides(trial)[rows]
             is_telling = ~np.isnan(errors) & (sides.min(-1) > 1e-6)  # a window that never moved has no band
             beyond = errors[..., None] * (-1, 1)
             ratios = (beyond[is_telling] / sides[is_telling]).max(1)
-            factor = float(max(0.01, np.quantile(ratios, 0.8)) ** trust) if len(ratios) else 1.0
+            factor = float(max(0.01, np.quantile(ratios, 0.8))) if len(ratios) else 1.0
             return float(np.nansum(0.1 * factor * sides + np.maximum(beyond - factor * sides, 0))), factor
 
         trials = []
         if self.smoothed is not None:
-            loss, width = fitted(plain, 1 / (1 + (doubt / _TRUSTED_DOUBT) ** 2))
+            loss, width = fitted(plain)
             trials.append((loss, plain._replace(width=width)))
-        for layers in _BAND_SHARES[: len(self.sides)]:
+        for layers in _BAND_SHARES[: len(self.sides) if mixture.learned else 0]:
             own = plain._replace(band_layers=layers, band_learned=1)
             own = own._replace(reach=fitted(own)[1])
             for learned in (1,) if self.smoothed is None else (0.5, 1):
                 loss, width = fitted(trial := own._replace(band_learned=learned))
                 trials.append((loss * (1 + doubt * (layers + learned)), trial._replace(width=width)))
-        return min(trials)[1]
+        best = min(trials)[1]
+        if self.smoothed is None:
+            return best
+        # The smoothing's own width counts too, if the backtest is short or has far less history than the forecast.
+        trust = self._share_of_history(rows) ** 2 / (1 + (doubt / _TRUSTED_DOUBT) ** 2)
+        ratios = (self._sides(plain)[rows] + 1e-9) / (self._sides(best)[rows] + 1e-9)
+        return best._replace(width=best.width * float(np.median(ratios)) ** ((1 - trust) * (1 - mixture.learned)))
+
+    def _share_of_history(self, rows: np.ndarray) -> float:
+        windows, origins = self.windows, self.origins[rows]
+        then, now = (
+            windows.history[each].clip(max=windows.inputs.window)
+            for each in (origins, windows.ends[windows.owners[origins]])
+        )
+        return float(np.median(np.minimum(then / now, 1)))
 
     def forecasts(self, mixture: Mixture) -> np.ndarray:
         """(origins, steps, 3), as the whole model would give them."""

@@ -13,7 +13,7 @@ from jitnet.runs.tables import linear
 
 _LONGEST_SEASON = 400
 _LONGEST_WINDOW = 720
-_USUAL_SEASONS = (12, 7, 24, 4, 52)  # of series without dates
+_USUAL_SEASONS = [4, 7, 12, 24, 52]  # of series without dates
 _FEWEST_VALUES, _UNKNOWN_CHANGE = 8, 0.1
 _SERIES_TRIED = 200
 _ORIGINS_FOR_RIDGE = 10_000
@@ -38,7 +38,7 @@ def _calendar_seasons(clock: Clock | None) -> list[int]:
     if not clock or not clock.is_dated:
         return []
     if clock.calendar:
-        return clock.calendar.seasons
+        return [round(each / clock.step) for each in clock.calendar.seasons if each > clock.step]
     within_day = 1 if clock.step * _LONGEST_SEASON >= 1 else 1 / 24  # a day's pattern includes that of each hour
     periods = {"plain": (within_day, 7, 364), "weekday": (clock.weekdays.count("1"),)}.get(clock.unit, (12,))
     return [
@@ -55,8 +55,10 @@ def season_of(series: Sequence[Series], clock: Clock | None) -> int:
     peaks = [lag for lag in range(2, len(found) - 1) if found[lag - 1] < found[lag] >= found[lag + 1]]
     noise, highest = max(count, 1) ** -0.5, max((found[lag] for lag in peaks), default=0)
     calendar = _calendar_seasons(clock)
-    usual, needed = (calendar, 2 * noise) if clock and clock.is_dated else (_USUAL_SEASONS, 3 * noise)
-    expected = (lag for lag in usual if lag in peaks and found[lag] > max(0.04, needed, highest / 2))
+    usual, least = calendar, max(2 * noise, highest / 2)
+    if not (clock and clock.is_dated):
+        usual, least = _USUAL_SEASONS, max(3 * noise, 0.8 * highest)
+    expected = (lag for lag in usual if lag in peaks and found[lag] > max(0.04, least))
     possible = [lag for lag in calendar if 2 * lag <= max(each.end for each in series) and lag <= _LONGEST_SEASON]
     strong = (lag for lag in peaks if found[lag] > max(0.15, 4 * noise, 0.8 * highest))
     own = next(expected, None) or next((lag for lag in strong if not possible or possible[0] % lag), None)

@@ -56,16 +56,21 @@ def _some_of(names: list[str]) -> str:
 def notes_on_ends(windows: Windows) -> list[str]:
     """On the series that end in a short stretch, or long before the others."""
     inputs, series, notes = windows.inputs, windows.series, []
-    if short := [series[i].name for i in np.flatnonzero(windows.history[windows.ends] < inputs.learned_window)]:
+    if short := [
+        series[i].name for i in np.flatnonzero(windows.history[windows.ends] < inputs.learned_window).tolist()
+    ]:
         whose = f"{len(short):,} series ({_some_of(short)}) end(s) in" if inputs.table.group else "The series ends in"
         notes.append(
-            f"{whose} too short a stretch for the window of {inputs.learned_window} steps, so the forecast is less sure."
+            f"{whose} too short a stretch for the window of {inputs.learned_window} steps, so the forecast is "
+            "less sure."
         )
-    if (clock := inputs.table.clock) and inputs.is_regular:
+    if clock := inputs.table.clock:
         ends = clock.in_steps(np.array([each.times[each.end - 1] for each in series]))
         behind = np.rint(np.quantile(ends, 0.5, method="higher") - ends)
         unit = "months" if clock.unit.startswith("month") and clock.step == 1 else "steps"
-        if ended := [f"{series[i].name} ({behind[i]:,.0f} {unit})" for i in np.flatnonzero(behind >= inputs.steps)]:
+        is_shared = clock.is_dated or min(each.times[0] for each in series) > 1000  # else each may count its own steps
+        early = np.flatnonzero((behind >= inputs.steps) & is_shared)
+        if ended := [f"{series[i].name} ({behind[i]:,.0f} {unit})" for i in early.tolist()]:
             notes.append(
                 f"{len(ended):,} series ended before the others: {_some_of(ended)}. Each is forecast from its own end, "
                 "so those dates have passed. If it has sold nothing since, train with --absent zero."

@@ -103,9 +103,9 @@ def _ask_about_absent_steps(table: Table, clock: Clock, times: np.ndarray, group
     share, is_near_zero = 1 - len(steps) / np.minimum(steps, 30).sum(), 0 < np.abs(y).min() <= np.median(y) / 2
     if share >= _MANY_ABSENT and (is_near_zero or np.abs(y).min() == 1) and np.mean(y < 0) < 0.1:
         raise DataError(
-            f"In {table.source}, {1 - len(steps) / steps.sum():.0%} of the steps of {clock.column!r} have no row, and no "
-            "row has a zero. If nothing was sold or counted then, add --absent zero. If those values are unknown, add "
-            "--absent gap."
+            f"In {table.source}, {1 - len(steps) / steps.sum():.0%} of the steps of {clock.column!r} have no row, "
+            "and no row has a zero. If nothing was sold or counted then, add --absent zero. If those values are "
+            "unknown, add --absent gap."
         )
 
 
@@ -142,15 +142,15 @@ def _reader(
     return reader
 
 
-def _season(series: list[Series], clock: Clock | None, config: Config) -> int:
-    season = config.season or choices.season_of(series, clock)
+def season_for(series: list[Series], inputs: SeriesInputs, config: Config) -> int:
+    season = config.season or choices.season_of(series, inputs.table.clock)
     if config.window and config.window <= (config.season or 1):
         raise ConfigError(f"--window must be longer than the season of {config.season or 1}, got {config.window}.")
     return 1 if config.window and config.window <= season else season
 
 
 def _chosen_lags(series: list[Series], inputs: SeriesInputs, cuts: np.ndarray, given: int | None) -> list[int]:
-    """The lengths that the linear path is to use, as suits it before the cuts. It sets the window and the logarithms."""
+    """The lengths that suit the linear path before the cuts. It also sets the window and the logarithms."""
 
     def trial(**changes: Any) -> Windows:
         return Windows(series, inputs.model_copy(update=changes))
@@ -190,8 +190,10 @@ def _inputs(table: Table, config: Config, earlier: TableInputs | None) -> tuple[
     return inputs, roles
 
 
-def forecast_problem(table: Table, config: Config, earlier: TableInputs | None = None) -> Forecasting:
-    """A resumed run passes its `earlier` inputs, which are not fitted again."""
+def read_for_forecast(
+    table: Table, config: Config, earlier: TableInputs | None
+) -> tuple[list[Series], SeriesInputs, list[str]]:
+    """The series, how to read later files alike, and notes. A resumed run passes its `earlier` inputs."""
     assert config.forecast
     if config.forecast > max(len(table), _LONGEST_FORECAST):
         raise DataError(f"{table.source} has {len(table):,} rows, too few for a forecast of {config.forecast:,} steps.")
@@ -199,10 +201,24 @@ def forecast_problem(table: Table, config: Config, earlier: TableInputs | None =
         table, config = wide
     table, style, remarks = checked_table(table, config, earlier), config.text_style(), DataNotes()
     inputs, roles = _inputs(table, config, earlier)
-    series, clock = read_series(table, inputs, style, remarks.odd, remarks.notes), inputs.table.clock
-    inputs.is_wide, inputs.never_negative = bool(wide), not any((each.values[:, 0] < 0).any() for each in series)
+    series, inputs.is_wide = read_series(table, inputs, style, remarks.odd, remarks.notes), bool(wide)
+    hint = "Short ones are filled with the last value." if inputs.is_regular else "Each row is taken as one step."
+    remarks.odd = Counter({key: count for key, count in remarks.odd.items() if key[0] != "missing"})
+    notes = [
+        f"Rows: {len(table):,}, in {len(series):,} series{table_notes.describe_reading(table, table.skipped)}",
+        *notes_on_times(table, inputs, style, hint),
+        *table_notes.describe_columns(table, roles, inputs.table),
+        *([f"Known ahead: {', '.join(inputs.known)}"] if inputs.known else []),
+        *remarks.lines(),
+    ]
+    return series, inputs, notes
+
+
+def problem_of(series: list[Series], inputs: SeriesInputs, config: Config, notes: list[str]) -> Forecasting:
+    """It completes the `inputs`."""
+    inputs.never_negative = not any((each.values[:, 0] < 0).any() for each in series)
     inputs.usual_change = choices.usual_change(series)
-    inputs.season, inputs.cycles = _season(series, clock, config), _cycles(clock, series)
+    inputs.season, inputs.cycles = season_for(series, inputs, config), _cycles(inputs.table.clock, series)
 
     share = VALIDATION if config.validation is None else config.validation
     ends = np.array([each.end for each in series])
@@ -220,23 +236,13 @@ def forecast_problem(table: Table, config: Config, earlier: TableInputs | None =
     late = thinned(windows.origins(cuts), MOST_BACKTESTS)
     if not smoothing and (len(early) < _FEWEST_WINDOWS or (share and not len(late))):
         raise DataError(
-            f"The longest series in {table.source} has {ends.max()} steps, too few to learn and test a forecast of "
+            f"The longest series has {ends.max()} steps, too few to learn and test a forecast of "
             f"{inputs.steps} without smoothing. Ask for fewer steps."
         )
     name = inputs.table.numbers[0].column
-    hint = "Short ones are filled with the last value." if inputs.is_regular else "Each row is taken as one step."
-    remarks.odd = Counter({key: count for key, count in remarks.odd.items() if key[0] != "missing"})
-    notes = [
-        f"Rows: {len(table):,}, in {len(series):,} series{table_notes.describe_reading(table, table.skipped)}",
-        f"Target: {name}, {inputs.steps} step(s) ahead, from a window of {inputs.window}; "
-        + (f"the season is {inputs.season} steps" if inputs.season > 1 else "no season")
-        + ("; on a logarithmic scale" if inputs.logarithmic else ""),
-        *notes_on_times(table, inputs, style, hint),
-        *table_notes.describe_columns(table, roles, inputs.table),
-        *([f"Known ahead: {', '.join(inputs.known)}"] if inputs.known else []),
-        *remarks.lines(),
-        *notes_on_ends(windows),
-    ]
+    target = f"Target: {name}, {inputs.steps} step(s) ahead, from a window of {inputs.window}; "
+    target += f"the season is {inputs.season} steps" if inputs.season > 1 else "no season"
+    notes = [*notes, target + ("; on a logarithmic scale" if inputs.logarithmic else ""), *notes_on_ends(windows)]
     if is_slow.any():
         notes.append(
             f"{is_slow.sum():,} series are often zero, so each gets its expected value and a band of counts. Judge by "

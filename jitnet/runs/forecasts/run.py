@@ -20,7 +20,7 @@ from jitnet.runs.forecasts import choices, network, report
 from jitnet.runs.forecasts.backtest import Backtest
 from jitnet.runs.forecasts.forecaster import Forecaster, forecast_metrics
 from jitnet.runs.forecasts.network import Mixture
-from jitnet.runs.forecasts.problem import VALIDATION, Forecasting, forecast_problem
+from jitnet.runs.forecasts.problem import VALIDATION, Forecasting, problem_of, read_for_forecast
 from jitnet.runs.forecasts.windows import thinned
 from jitnet.runs.predict.data_notes import DataNotes
 from jitnet.runs.predict.examples import parts_of
@@ -42,7 +42,7 @@ def _usual(data: Forecasting) -> dict[str, Any]:
     return {"units": 256 if len(data.every) > 20_000 else 64, "depth": 3, "dropout": 0.1}
 
 
-def _complete(config: Config, data: Forecasting) -> Config:
+def _with_defaults(config: Config, data: Forecasting) -> Config:
     inputs, count = data.windows.inputs, max(1, len(data.every))
     batch = 256 if count > 5000 else 32
     chosen = {
@@ -108,7 +108,6 @@ def _is_worth_fitting(data: Forecasting, most_doubt: float) -> bool:
 
 
 def prepare(request: Request, deadline: float, ranks: Ranks) -> tuple[Config, Forecasting, Trainer | None]:
-    """There is a trainer only if a backtest could favour the network."""
     for key in _NOT_FOR_FORECASTS:
         if getattr(request.config, key) != getattr(Config(), key):
             raise ConfigError(
@@ -116,8 +115,17 @@ def prepare(request: Request, deadline: float, ranks: Ranks) -> tuple[Config, Fo
             )
     if request.config.task == "classification":
         raise ConfigError("--forecast is for numbers. To predict a class from earlier rows, use --window.")
-    data = forecast_problem(read_with_spellings(request.config), request.config, request.earlier_inputs)
-    config = with_inner_values(_complete(request.config, data), request.inner_values)
+    series, inputs, notes = read_for_forecast(
+        read_with_spellings(request.config), request.config, request.earlier_inputs
+    )
+    return complete(request, problem_of(series, inputs, request.config, notes), deadline, ranks)
+
+
+def complete(
+    request: Request, data: Forecasting, deadline: float, ranks: Ranks
+) -> tuple[Config, Forecasting, Trainer | None]:
+    """The config with every choice made. There is a trainer only if a backtest could favour the network."""
+    config = with_inner_values(_with_defaults(request.config, data), request.inner_values)
     _layer_options(config, data), building.build_optimizer(config)  # so that a mistake is found even if they go unused
     trains = _is_worth_fitting(data, _MOST_DOUBT_FOR_LAYERS)
     if trains and config.time_limit and not request.config.epochs:
@@ -150,7 +158,7 @@ def _backtest(fits: Fits, data: Forecasting, trainer: Trainer | None) -> Backtes
 
 def fitted(fits: Fits, data: Forecasting, trainer: Trainer | None) -> tuple[Network, Mixture, Backtest | None]:
     """The whole model, from all the data. Only what the backtest favours is fitted a second time."""
-    config, net = fits.config, trainer and trainer.net
+    config, net = fits.config, trainer.net if trainer else None
     backtest = _backtest(fits, data, trainer if len(_tested(data)) else None) if len(data.late) else None
     mixture = backtest.mixture() if backtest else Mixture()
     if trainer and not len(_tested(data)):  # with nothing to go by, the two count alike

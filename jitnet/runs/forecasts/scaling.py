@@ -1,4 +1,4 @@
-"""What `--forecast` and `--window` share: a window that is scaled by itself, and a ridge regression around its level."""
+"""What `--forecast` and `--window` share: a window scaled by itself, and a ridge regression around its level."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -104,9 +104,10 @@ def _check_repeats(table: Table, inputs: SeriesInputs, rows: np.ndarray, times: 
     if len(wrong := repeats[~is_copy & ~is_clock_change]):
         place = table.place(int(table.records[rows[wrong[0] + 1]]))
         raise DataError(
-            f"In {table.source}, {place} has the same {clock.column!r} as another row, and so do {len(wrong) - 1:,} more. "
-            "If they are transactions, train with --every day, week or month, which adds them up. If they belong to "
-            "several series, name what tells those apart with --group. To average them, train with --repeats mean."
+            f"In {table.source}, {place} has the same {clock.column!r} as another row, and so do "
+            f"{len(wrong) - 1:,} more. If they are transactions, train with --every day, week or month, which adds "
+            "them up. If they belong to several series, name what tells those apart with --group. To average them, "
+            "train with --repeats mean."
         )
 
 

@@ -29,7 +29,7 @@ _LOG_PRIOR = np.where(_FAMILY == _DAMPED, -1 - np.log(len(_TRENDS)), 0)  # a tre
 _SEASON_DECAY = 0.75  # of an earlier season's weight
 _SLOW_SHARE = 0.3  # of the values that are zero
 _RECENT_COUNTS = 104  # from which a slow mover's band is taken
-_P90 = 1.2816  # of the normal distribution
+_P90 = 1.2  # in standard deviations; less than the normal distribution's 1.28, since errors have heavier tails
 _TINY, _NEVER = 1e-20, -1e30
 
 
@@ -103,7 +103,7 @@ def _season(values: Node, ages: Node, season: int, caution: Node) -> tuple[Node,
     kept = 1 - caution * noise * own_share / (ops.mean(pattern * pattern, 1, keepdims=True) + _TINY)
     kept = ops.maximum(kept, 0) * (ages[:, -1:] >= 2 * season)
     # The errors within the window understate those ahead, since each value has pulled its own offset towards itself.
-    return pattern * kept, 2 * kept * own_share / (1 - own_share)
+    return pattern * kept, kept * own_share / (1 - own_share)
 
 
 def _fitted(values: Node, ages: Node, steps: int, is_slow: Node) -> tuple[Node, Node]:

@@ -42,7 +42,7 @@ def as_long(table: Table, groups: Sequence[str], target: str) -> Table:
 
 
 def unpivoted(table: Table, config: Config) -> tuple[Table, Config] | None:
-    """The long table and the config for it. None unless the table is wide, and the target is none of its other columns."""
+    """The long table and its config. None unless the table is wide and the target is none of its other columns."""
     times = {column.name for column in time_columns(table)}
     others = [column for column in table.columns if column.name not in times]
     names = {cells.name_key(name) for name in table.names}

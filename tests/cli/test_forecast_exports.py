@@ -1,0 +1,212 @@
+"""`--forecast` on short series, slow movers, and files as tills and spreadsheets export them."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jitnet as jn
+from jitnet.runs.forecasts.smoothing import smoothed
+from jitnet.runs.recipe import SeriesInputs
+from jitnet.runs.report import charts
+from tests.cli.support import jitnet, metrics, predictions, write
+from tests.cli.test_averaging import columns, exported
+from tests.cli.test_forecasts import days
+from tests.cli.test_tables import prepared, train
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*too short a stretch")
+
+
+@pytest.fixture(autouse=True)
+def _without_charts(monkeypatch):
+    monkeypatch.setattr(charts, "as_svg", lambda *_: "")
+
+
+def months(count, start="2019-01"):
+    return np.datetime64(start) + np.arange(count)
+
+
+def forecast(rows, steps, *arguments):
+    train(rows, "--target", "y", "--forecast", steps, "--overwrite", *arguments)
+    return jn.load_predictor("run").forecast("data.csv")
+
+
+def refusal(rows, *arguments):
+    return jitnet(
+        "train", "--data", write("data.csv", rows), "--target", "y", "--forecast", 2, *arguments, code=1
+    ).stderr
+
+
+def times_ahead(times, steps):
+    data = prepared(columns(when=times, y=5 + np.arange(len(times)) % 3), target="y", forecast=steps)
+    (series,), inputs = data.windows.series, data.windows.inputs
+    assert series.end == len(times)
+    return inputs.table.clock.texts(series.times[series.end :])
+
+
+def test_the_loop_is_the_likelihood_weighted_mean_of_plain_smoothing():
+    y, steps, results = np.random.default_rng(0).normal(0.3, 1, 20).cumsum(), np.arange(1, 4), [[], []]
+    slope, alphas = np.polyfit(np.arange(20), y, 1)[0], (0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1)
+    settings = [(0, 0, 1, slope / 2, 1), (1, 0, 1, 0, 1)]
+    settings += [(1, share, phi, slope, 1 / (9 * np.e)) for share in (0, 0.1, 0.4) for phi in (0.85, 0.95, 0.99)]
+    for alpha, (family, share, phi, trend, prior) in itertools.product(alphas, settings):
+        level, squares = y[0], 0
+        for count, value in enumerate(y[1:], 2):
+            error = value - level - phi * trend
+            level, trend = level + phi * trend + max(alpha, 1 / count) * error, phi * trend + share * alpha * error
+            squares += error**2
+        results[family].append([prior * squares ** (-19 / 2), *(level + trend * np.cumsum(phi**steps))])
+    expected = np.mean([np.average(each[:, 1:], 0, each[:, 0]) for each in map(np.array, results)], 0)
+    inputs = SeriesInputs.model_construct(window=32, season=1, steps=3, logarithmic=False)
+    net = jn.Graph(x := jn.Input((35,)), smoothed(x, inputs).forecast)
+    np.testing.assert_allclose(net.predict(np.r_[np.full(12, 99), y, 0, -50, 20][None])[0, :, 0], expected, 1e-4)
+
+
+def test_one_short_seasonal_series_trains_no_network_and_exports():
+    season = np.array([5, 4, 6, 8, 11, 14, 17, 16, 12, 9, 7, 13])
+    y = np.tile(season, 4) * (20 + np.arange(48) / 5) * np.random.default_rng(0).normal(1, 0.02, 48)
+    made = forecast(columns(month=months(36), y=y[:36]), 12)
+    np.testing.assert_allclose(made["prediction"], y[36:], 0.1)
+    assert not Path("run/checkpoint.safetensors").exists()
+    inputs, turn = (
+        jn.load_predictor("run")._model.inputs,
+        2 * np.pi * months(37)[-1].astype("M8[D]").astype(int) / 365.2425,
+    )
+    row = np.r_[np.full(inputs.window - 30, np.nan), y[6:36], np.sin(turn), np.cos(turn)].astype("f")[None]
+    later = jn.load_predictor("run").forecast({"month": months(36)[6:].astype(str), "y": y[6:36]})
+    expected = np.c_[later["prediction"], later["p10"], later["p90"]]
+    np.testing.assert_allclose(exported("run").run(None, {"input": row})[0][0], expected, 1e-4)
+    before = Path("run/model.safetensors").read_bytes()
+    jitnet("train", "--resume", "--out", "run")
+    assert Path("run/model.safetensors").read_bytes() == before
+
+
+@pytest.mark.parametrize("y", [[100], [100, 104], [100, 100, 100], [100, 97, 103, 101, 99]])
+def test_a_series_too_short_to_test_gets_a_wide_band(y):
+    made = forecast(columns(y=y), 6)
+    np.testing.assert_allclose(made["prediction"], 100, 0.15)
+    assert (made["p10"] < made["prediction"] - 10).all()
+    assert (np.diff(made["p90"] - made["p10"]) > 0).all()
+    assert "validation" not in metrics("run")
+
+
+def test_slow_movers_get_their_expected_value_and_counts():
+    rng = np.random.default_rng(0)
+    demand = (rng.random((40, 60)) < 0.25) * rng.integers(1, 8, (40, 60))
+    demand[0], demand[1] = 0, rng.normal(100, 3, 60)
+    made = forecast(
+        columns(part=np.repeat([f"p{i}" for i in range(40)], 60), month=np.tile(months(60), 40), y=demand.ravel()),
+        3,
+        "--group",
+        "part",
+    )
+    assert not np.r_[made["prediction"][:3], made["p90"][:3]].any()
+    np.testing.assert_allclose(made["prediction"][3:6], 100, 0.05)
+    assert made["prediction"][6:].mean() == pytest.approx(1, 0.15)
+    assert not made["p10"][6:].any()
+    assert set(made["p90"][6:]) <= set(range(1, 8))
+    assert metrics("run")["validation"]["rmsse"] < 0.85 * metrics("run")["baseline"]["rmsse"]
+
+
+def test_zeros_at_night_make_no_slow_mover():
+    hours = np.arange(24 * 8)
+    y = np.maximum(0, -np.cos(hours * np.pi / 12)).round(3) * np.random.default_rng(0).normal(50, 2, len(hours))
+    assert not prepared(columns(t=hours, y=y), target="y", forecast=24).is_slow.any()
+
+
+@pytest.mark.parametrize("fill", [1e20, -9.96921e36, 2147483647])
+def test_a_fill_value_long_ago_changes_nothing(fill):
+    y = np.random.default_rng(0).normal(100, 5, 40)
+    clean = forecast(columns(y=y), 6)
+    y[2] = fill
+    with pytest.warns(UserWarning, match="fill values"):
+        made = jn.load_predictor("run").forecast({"y": y})
+    for name in ("prediction", "p10", "p90"):
+        np.testing.assert_allclose(made[name], clean[name], 0.01)
+
+
+def test_coverage_is_of_origins_that_did_not_set_the_band():
+    y = np.random.default_rng(0).normal(size=2000) * np.where(np.arange(2000) < 1800, 1, 0.01)
+    forecast(columns(y=y), 1, "--epochs", 1)
+    assert metrics("run")["validation"]["coverage"] > 0.9
+
+
+def test_rows_in_any_order_and_several_group_columns():
+    keys = [*itertools.product("AB", ("tea", "jam"), months(12))]
+    rows = [["shop", "item", "month", "y"], *([*key, 10 * (1 + i // 12)] for i, key in enumerate(keys))]
+    rows[1:] = rows[:0:-1]
+    assert "Add --group 'shop' --group 'item'" in refusal(rows)
+    made = forecast(rows, 1, "--group", "shop", "--group", "item")
+    assert [*zip(made["shop"], made["item"], made["month"], made["prediction"].round(), strict=True)] == [
+        (*key, "2020-01-01", y)
+        for key, y in zip(itertools.product("BA", ("jam", "tea")), (40, 30, 20, 10), strict=True)
+    ]
+
+
+def test_transactions_are_added_up_but_never_averaged_unasked():
+    rows = columns(day=np.repeat(days(66), 3), y=np.tile([1, 2, 4], 66))  # nine weeks, and three days
+    assert "--every day" in refusal(rows)
+    with pytest.warns(UserWarning, match="The last period, from 2023-03-06, is incomplete"):
+        made = forecast(rows, 2, "--every", "week")
+    assert made["day"].tolist() == ["2023-03-06", "2023-03-13"]
+    np.testing.assert_allclose(made["prediction"], 49, 1e-4)
+    with pytest.warns(UserWarning, match="averaged with another row|repeat the time"):
+        np.testing.assert_allclose(forecast(rows, 2, "--repeats", "mean")["prediction"], 7 / 3, 1e-4)
+
+
+def test_absent_days_may_be_zeros_or_gaps():
+    rng = np.random.default_rng(0)
+    sold = np.flatnonzero(rng.random(400) < 0.3)
+    rows = columns(item=["a"] * len(sold), day=days(400)[sold], y=rng.integers(1, 6, len(sold)))
+    rows += [("old", day, 1) for day in days(20)]
+    assert "--absent zero" in refusal(rows, "--group", "item")
+    made = forecast(rows, 1, "--group", "item", "--absent", "zero")
+    assert made["prediction"] == pytest.approx([0.9, 0], abs=0.3)
+    assert made["day"][0] == made["day"][1]
+    notes = prepared(rows, target="y", forecast=1, group="item", absent="gap").notes
+    assert f"1 series ended before the others: old ({sold[-1] - 19} steps)" in " ".join(notes)
+
+
+@pytest.mark.parametrize("names", [months(14).astype(str), [f"{m:%b-%y}" for m in months(14).tolist()]])
+def test_a_column_for_each_month(names):
+    rows = [["item", *names, "Total"], ["007", *[5] * 14, 70], ["b", "", *[80] * 13, 1040]]
+    train(rows, "--target", names[-1], "--forecast", 1)
+    made = [(row["item"], row["time"], float(row["prediction"])) for row in predictions("run", "data.csv")]
+    assert made == [("007", "2020-03-01", pytest.approx(5)), ("b", "2020-03-01", pytest.approx(80))]
+
+
+@pytest.mark.parametrize("frequency", ["BME", "BMS", "SMS", "SME", "WOM-2TUE", "LWOM-FRI", "BQE", "bh", "2W-FRI"])
+def test_future_dates_follow_the_datas_own_calendar(frequency):
+    times = pd.date_range("2019-01-07 09:00" if frequency == "bh" else "2019-01-07", periods=140, freq=frequency)
+    assert pd.to_datetime(times_ahead(times[:120].astype(str), 20)).tolist() == times[120:].tolist()
+
+
+def test_a_payday_that_moves_off_the_weekend_and_a_short_saturday():
+    paydays = np.busday_offset(months(30).astype("M8[D]") + 24, 0, "preceding").astype(str)
+    assert times_ahead(paydays[:20], 10) == paydays[20:].tolist()
+    hours = pd.date_range("2024-01-01", periods=24 * 35, freq="h")
+    hours = hours[(hours.hour >= 9) & (hours.hour < np.array([18] * 5 + [13, 0])[hours.weekday])].astype(str)
+    assert times_ahead(hours[:-30], 30) == hours[-30:].tolist()
+
+
+def test_clock_changes():
+    times = pd.date_range("2023-10-20", "2024-04-01", freq="h", tz="Europe/Berlin").astype(str)
+    assert times_ahead(times[:-40], 40) == times[-40:].tolist()
+    naive = columns(when=[each[:19] for each in times[:400]], y=np.arange(400))
+    assert "1 row(s) repeat the time" in " ".join(prepared(naive, target="y", forecast=2).notes)
+
+
+@pytest.mark.parametrize("form", ["%b%y", "%b '%y", "%YM%m", "%Y %B", "%Y/%m"])
+def test_spellings_of_a_month(form):
+    assert times_ahead([f"{each:{form}}".upper() for each in months(14).tolist()], 1) == ["2020-03-01"]
+
+
+def test_a_time_in_two_columns():
+    times = pd.date_range("2023-03-10", periods=120, freq="h")
+    dotted = columns(date=times.strftime("%d/%m/%Y"), time=times.strftime("%H.%M.%S"), y=np.arange(120))
+    named = columns(year=2020 + np.arange(24) // 12, month=[f"{m:%b}" for m in months(24).tolist()], y=np.arange(24))
+    for rows, expected in ((dotted, "2023-03-15 00:00:00"), (named, "2022-01-01")):
+        windows = prepared(rows, target="y", forecast=1).windows
+        assert windows.inputs.table.clock.texts(windows.series[0].times[-1:]) == [expected]
