@@ -1,5 +1,6 @@
 """`jitnet embed`"""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -38,12 +39,15 @@ def embed(
     if len(columns) > 2:
         raise click.BadParameter("give one, or two for pairs of texts.", param_hint="--column")
     text_style = TextStyle(**{key: value for key, value in style.items() if value not in (None, ())})
-    count = sum(1 for _ in texts_in(file, columns, text_style))  # which also finds any fault before the long part
+    skipped = Counter[str]()
+    count = sum(1 for _ in texts_in(file, columns, text_style, skipped))  # which finds any fault before the long part
     encoder = jn.load_encoder(model, precision=precision)
     with using_threads(threads):
         cut = write_embeddings(
-            encoder, texts_in(file, columns, text_style), count, encoder._prompt(prompt, prompt_name), out
+            encoder, texts_in(file, columns, text_style, Counter()), count, encoder._prompt(prompt, prompt_name), out
         )
+    if skipped := +skipped:
+        say(f"Lines without a row: {', '.join(f'{number:,} ({kind})' for kind, number in skipped.items())}")
     if cut:
         say(encoder._describe_cut(cut, count))
     say(f"Wrote {count:,} rows of {encoder.width} values to {out}")

@@ -19,7 +19,6 @@ from jitnet.kernels.sums import row_dot
 from jitnet.kernels.tiles.base import ACCUMULATE
 from jitnet.kernels.tiles.float import pack_floats
 from jitnet.kernels.vector import (
-    exp_of_lanes,
     fetch_line,
     lanes,
     load,
@@ -30,6 +29,7 @@ from jitnet.kernels.vector import (
     transpose,
     where_greater,
 )
+from jitnet.kernels.vector_math import exp_of_lanes
 
 KEYS = 96  # in a block, which then stays in the first-level cache
 # Rows of the scratch array `columns`, with a lane for each query

@@ -13,9 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from jitnet.core import cpu
-from jitnet.formulas.math import exp
 from jitnet.kernels import emit
-from jitnet.kernels.lanes import Lanes, Writer
 
 
 class Vector(types.Type):
@@ -181,15 +179,6 @@ def largest(_: Any, vector: Any) -> Any:
         return emit.call_intrinsic(builder, name, values[0].type.element, values[0])
 
     return vector.dtype(vector), generate
-
-
-@intrinsic
-def exp_of_lanes(_: Any, vector: Any) -> Any:
-    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-        writer = Writer(builder, values[0].type.element, vector.lanes)
-        return writer.apply(exp, Lanes(writer, values[0])).value
-
-    return vector(vector), generate
 
 
 def _prefetch(for_writing: bool) -> Any:

@@ -43,17 +43,11 @@ class Encoder:
     Attributes:
         precision: Of the products in `encode`.
         labels: A classifier's names for its outputs, and otherwise None.
-        prompts: The model's own prompts by name, such as "query".
     """
 
     def __init__(self, settings: Settings, tokenizer: Any, weights: Mapping[str, np.ndarray], precision: str) -> None:
         self.precision = checked_precision(precision, np.dtype(np.float32), "cpu")
-        self._settings, self._tokenizer, self.labels, self.prompts = (
-            settings,
-            tokenizer,
-            settings.labels,
-            settings.prompts,
-        )
+        self._settings, self._tokenizer, self.labels = settings, tokenizer, settings.labels
         self._net: Graph | None = None
         tokenizer.no_padding()
         self.max_length = settings.max_length
@@ -87,6 +81,11 @@ class Encoder:
     def width(self) -> int:
         """The number of values for each text."""
         return self._after_pooling.output_shape[0]
+
+    @property
+    def prompts(self) -> dict[str, str]:
+        """The model's own prompts by name, such as "query". Those that are added to it are saved too."""
+        return self._settings.prompts
 
     @property
     def max_length(self) -> int:
@@ -175,8 +174,10 @@ class Encoder:
 
     def _prompt(self, prompt: str | None = None, name: str | None = None) -> str:
         """What goes before each text, for these arguments of `encode`."""
+        if not isinstance(prompt, str | None):
+            raise ArgumentTypeError(f"prompt must be a str, got {prompt!r}.")
         if name is None:
-            return self._settings.default_prompt if prompt is None else prompt
+            return self._settings.default_prompt if prompt is None else _valid_text("prompt", prompt)
         if prompt is not None:
             raise ArgumentError("Give a prompt or the name of one, not both.")
         if name not in self.prompts:
@@ -225,7 +226,8 @@ class Encoder:
         self.net.save(path, precision=precision)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_arrays, (self._as_arrays(), self.precision)
+        frozen = [key for key, parameter in internals_of(self.net).parameters.items() if parameter.frozen]
+        return from_arrays, (self._as_arrays(), self.precision, frozen)
 
 
 def _listed(texts: Any) -> list[Text]:
@@ -238,11 +240,16 @@ def _listed(texts: Any) -> list[Text]:
         parts = text if isinstance(text, list | tuple | np.ndarray) and len(text) == 2 else [text]
         if not all(isinstance(part, str) for part in parts):
             raise ArgumentTypeError(f"texts[{index}] must be a str or a pair of them, got {repr(text)[:60]}.")
-        try:
-            "".join(parts).encode()
-        except UnicodeEncodeError as error:
-            raise ArgumentError(f"texts[{index}] is not valid Unicode: {error}.") from None
+        _valid_text(f"texts[{index}]", "".join(parts))
     return listed
+
+
+def _valid_text(name: str, text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ArgumentError(f"{name} is not valid Unicode: {error}.") from None
+    return text
 
 
 @contextlib.contextmanager
@@ -259,7 +266,7 @@ def progress_bar(total: int | None) -> Iterator[Callable[[int], object]]:
         yield functools.partial(bar.advance, bar.add_task("Encoding", total=total))
 
 
-def from_arrays(arrays: Mapping[str, np.ndarray], precision: str = "full") -> Encoder:
+def from_arrays(arrays: Mapping[str, np.ndarray], precision: str = "full", frozen: Sequence[str] = ()) -> Encoder:
     tokenizers, given = require("tokenizers", "text", "A text encoder"), json.loads(arrays["settings"].tobytes())
     parts = {"architecture": Architecture(**given["architecture"]), "head": [Step(**each) for each in given["head"]]}
     settings = Settings(**given | parts)
@@ -270,7 +277,11 @@ def from_arrays(arrays: Mapping[str, np.ndarray], precision: str = "full") -> En
     except Exception as error:  # the library raises nothing more specific
         raise FileFormatError(f"its tokenizer is damaged ({error})") from None
     with from_stored_values(sum(array.size for array in arrays.values())):
-        return Encoder(settings, tokenizer, arrays, precision)
+        encoder = Encoder(settings, tokenizer, arrays, precision)
+    if frozen:
+        internals = internals_of(encoder.net)
+        internals.store.set_frozen([internals.parameters[key] for key in frozen], True)
+    return encoder
 
 
 def load_encoder(name_or_folder: PathLike, *, precision: str = "full") -> Encoder:
@@ -295,8 +306,4 @@ def load_encoder(name_or_folder: PathLike, *, precision: str = "full") -> Encode
             f"{name_or_folder} has no tokenizer. Write it with encoder.save, or open it with jn.load."
         )
     with damage_explained(name_or_folder):
-        encoder = from_arrays(arrays | attached, precision)
-        if frozen := contents["frozen"]:
-            parameters = internals_of(encoder.net).parameters
-            internals_of(encoder.net).store.set_frozen([parameters[key] for key in frozen], True)
-        return encoder
+        return from_arrays(arrays | attached, precision, contents["frozen"])

@@ -210,3 +210,51 @@ def test_a_time_in_two_columns():
     for rows, expected in ((dotted, "2023-03-15 00:00:00"), (named, "2022-01-01")):
         windows = prepared(rows, target="y", forecast=1).windows
         assert windows.inputs.table.clock.texts(windows.series[0].times[-1:]) == [expected]
+
+
+def series_of(when, **options):
+    data = prepared(columns(when=when, y=10 + np.arange(len(when)) % 2), target="y", forecast=2, **options)
+    return data.windows.series[0]
+
+
+@pytest.mark.parametrize(("last", "whole"), [("2023-03-05", 2), ("2023-12-12", 11), ("2023-12-31", 12)])
+def test_an_incomplete_month_is_found_in_a_short_file_and_after_a_holiday(last, whole):
+    when = pd.date_range("2023-01-01", last)
+    assert series_of(when[(when.month != 8) | (when.day < 5)].astype(str), every="month").end == whole
+
+
+def test_a_stray_date_is_refused():
+    when = ["1970-01-01", *pd.date_range("2023-01-01", periods=60).astype(str)]
+    assert "between 1970-01-01 and 2023-01-01" in refusal(columns(when=when, y=np.arange(61)), "--every", "day")
+
+
+def test_opening_hours_go_by_the_local_clock():
+    when = pd.date_range("2024-03-01", "2024-04-20", freq="h", tz="Europe/Berlin")
+    series = series_of((when := when[(when.hour >= 9) & (when.hour <= 17)]).astype(str))
+    assert series.end == len(when)
+    assert series.times[series.end] % 1 == pytest.approx(9 / 24)
+
+
+def test_months_before_their_years_are_sorted():
+    series = series_of(pd.date_range("2021-01-01", periods=24, freq="MS").strftime("%m/%Y")[::-1])
+    assert series.values[:2, 0].tolist() == [11, 10]
+
+
+@pytest.mark.parametrize(("freq", "count"), [("D", 190), ("QS", 5)])
+def test_a_monthly_model_refuses_days_and_quarters(freq, count):
+    forecast(columns(when=months(14), y=np.arange(14) + 5), 2)
+    when = pd.date_range("2023-01-01", periods=count, freq=freq).astype(str)
+    with pytest.raises(jn.DataError, match="not one step apart"):
+        jn.load_predictor("run").forecast(write("other.csv", columns(when=when, y=np.arange(count) + 5)))
+
+
+def test_the_dates_ahead_are_not_misled_by_february_or_by_one_saturday():
+    thirtieths = series_of([*(f"2022-{month:02}-30" for month in range(3, 13)), "2023-01-30", "2023-02-28"])
+    weekdays = series_of(sorted([*pd.bdate_range("2024-01-01", "2024-06-21").astype(str), "2024-03-09"]))
+    for series, expected in ((thirtieths, "2023-03-30"), (weekdays, "2024-06-24")):
+        assert series.times[series.end] == np.datetime64(expected).astype(int)
+
+
+def test_a_column_named_week_holds_weeks():
+    data = prepared(columns(week=202401 + np.arange(10), y=5 + np.arange(10)), target="y", forecast=3)
+    assert data.windows.inputs.table.clock.form == "yyyyww"

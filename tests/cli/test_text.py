@@ -7,12 +7,14 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jitnet as jn
 from jitnet.engine.linker import call_once
 from jitnet.kernels.text import Sparse, descend
 from jitnet.runs.tables.ngrams import Vocabulary
+from jitnet.sklearn import JitnetTableClassifier
 from tests.cli.support import jitnet, metrics, predictions, write
 from tests.pretrained.models import write_bert
 from tests.support import assert_close
@@ -133,3 +135,9 @@ def test_coordinate_descent_reaches_a_zero_gradient(is_hinge):
         call_once(descend, x, rng.permutation(40), targets, is_hinge, 0.5, duals, np.zeros(3, np.float32), weights)
     errors = targets - dense @ weights
     assert_close(dense.T @ (errors * (errors * targets > 0) if is_hinge else errors), 0.5 * weights, 1e-3)
+
+
+def test_text_with_only_one_group_to_train_on():
+    frame = pd.DataFrame({"note": [f"this {('good', 'bad')[i % 2]} thing is number {i}" for i in range(40)]})
+    model = JitnetTableClassifier(quick=True).fit(frame, np.arange(40) % 2, np.arange(40) // 20)
+    assert model.predict(frame).shape == (40,)

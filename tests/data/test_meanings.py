@@ -51,8 +51,9 @@ def test_the_pieces_of_a_file_have_one_date_order(path, monkeypatch):
     _, inputs = fitted(saved(path, day=[f"{day}/03/2021" for day in range(1, 25)], y=Y))
     saved(path, day=[f"04/{day}/2021" for day in range(1, 25)], y=Y)
     monkeypatch.setattr(files, "_PIECE_CHARACTERS", 100)
+    target = Target(task="regression", name="y")
     with pytest.raises(jn.DataError, match="another order than in training"):
-        list(table_examples(path, inputs, Target(task="regression", name="y"), TextStyle(), "float32", False, None))
+        list(table_examples(path, inputs, target, TextStyle(), "float32", False, None, None))
 
 
 def test_the_decimal_mark_applies_to_parquets_text(path):

@@ -1,5 +1,7 @@
 """Text encoders by themselves. `test_published.py` compares them with the libraries that publish them."""
 
+import copy
+import os
 import pickle
 from pathlib import Path
 
@@ -86,7 +88,11 @@ def test_with_adapters_the_published_weights_get_no_gradient_and_no_state(folder
     encoder.save("tuned")
     loaded = jn.load_encoder("tuned")
     assert_close(loaded.encode(SHORT), encoder.net.predict(x))
-    assert loaded.net._description()["frozen"] == encoder.net._description()["frozen"]
+    encoder.prompts["query"] = "query: "
+    copied = copy.deepcopy(encoder)
+    assert copied.prompts == encoder.prompts
+    for each in (loaded, copied):
+        assert each.net._description()["frozen"] == encoder.net._description()["frozen"]
 
 
 def test_it_imports_no_pytorch(folder):
@@ -147,3 +153,12 @@ def test_embed_gives_a_row_for_each_line_or_cell(folder):
     Path("lines.txt").write_bytes("café".encode("cp1252"))
     assert "--encoding" in jitnet("embed", folder, "lines.txt", "-o", "out.npy", code=1).stderr
     assert np.load("out.npy").shape == (5, 64)
+    assert "not a regular file" in jitnet("embed", folder, os.devnull, "-o", "out.npy", code=1).stderr
+    assert (
+        "not valid Unicode"
+        in jitnet(
+            "embed", folder, "table.csv", "--column", "body", "--prompt", "\udce9", "-o", "out.npy", code=1
+        ).stderr
+    )
+    Path("table.csv").write_text("body\ngood\n\nbad\n")
+    assert "without a row: 1" in jitnet("embed", folder, "table.csv", "--column", "body", "-o", "out.npy").stderr

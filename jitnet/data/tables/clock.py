@@ -67,7 +67,7 @@ class Clock(Stored):
             times = zones.in_utc(times, column, self.zone) if self.zone else times
         elif self.form == "period":
             times = column.each_text(day_of_period, np.nan)
-            reading.Reading(times, np.isnan(times) & (column.codes >= 0)).required(table, column, "quarters or weeks")
+            reading.Reading(times, np.isnan(times) & (column.codes >= 0)).required(table, column, "periods")
         else:
             times = from_numbers(self.form, values := numbers(self.column))
             reading.Reading(times, np.isnan(times) & ~np.isnan(values)).required(table, column, "dates")
@@ -185,7 +185,7 @@ def _form_of_numbers(name: str, values: np.ndarray, groups: np.ndarray) -> Any:
     is_even = 2 * np.unique(steps, return_counts=True)[1].max() > len(steps) > 3
     for form, scale in (("yyyymmdd", 10_000), ("yyyymm", 100), ("yyyyww", 100)):
         is_form = 1700 * scale < low < high < 2200 * scale and not np.isnan(from_numbers(form, present[:9999])).any()
-        if is_form and (is_named or is_even):
+        if is_form and (is_named or is_even) and not (form == "yyyymm" and "week" in name.lower()):
             return form
     for form, ticks in TICKS.items():
         if 3650 < low / ticks < high / ticks < 50_000 and (is_named or is_even):
@@ -254,7 +254,8 @@ def _paced(clock: Clock, times: np.ndarray, groups: np.ndarray) -> Clock:
         is_end = moments_of(present + 1).astype("M8[M]") != moments_of(present).astype("M8[M]")
         unit = "month_end" if is_end.all() else "month"
     elif clock.is_dated and not (steps % 1).any() and np.ptp(present) > 14 and np.median(steps) < 7:
-        weekdays = "".join("01"[day] for day in np.isin(np.arange(7), (present // 1 + 3) % 7) * 1)
+        uses = np.bincount((np.unique(present // 1).astype(int) + 3) % 7, minlength=7)
+        weekdays = "".join("1" if 20 * each > uses.max() else "0" for each in uses)  # one odd Saturday is no rule
         unit = "weekday" if "0" in weekdays else unit
     clock = clock.model_copy(update={"unit": unit, "weekdays": weekdays})
     steps = _in_order(clock.in_steps(times), groups)
@@ -326,6 +327,10 @@ def find_clock(
     times = clock.times(table, style)
     if not may_repeat:
         _refuse_mixed_series(table, roles, clock, times, groups)
+    if clock.zone:  # opening hours go by the local clock too
+        local = clock.model_copy(update={"zone": None})
+        if (local := _paced(local, local.times(table, style), groups)).calendar:
+            return local
     return _paced(clock, times, groups)
 
 

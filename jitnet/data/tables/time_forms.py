@@ -7,6 +7,7 @@ import numpy as np
 
 TICKS = {"unix": 86_400, "unix_ms": 86_400e3, "unix_us": 86_400e6, "unix_ns": 86_400e9}  # in a day
 _PERIOD = re.compile(r"(?i)(?P<year>\d{4})[-/ ]?(?P<kind>[qw])(?P<count>\d\d?)")
+_MONTH_AND_YEAR = re.compile(r"(0?[1-9]|1[0-2])[-/](\d{4})")
 _YEAR_LAST = re.compile(r"(?i)([qw]\d\d?)[-/ ](\d{4})")
 
 
@@ -39,7 +40,9 @@ def _monday_of(year: Any, week: Any) -> np.ndarray:
 
 
 def day_of_period(text: str) -> float:
-    """The first day of 2019Q4, Q4 2019 or 2022-W05; or NaN."""
+    """The first day of 2019Q4, Q4 2019, 2022-W05 or 12/2023; or NaN."""
+    if found := _MONTH_AND_YEAR.fullmatch(text):
+        return float(days_of(np.array(int(found[2])), int(found[1]), 1))
     if not (found := _PERIOD.fullmatch(_YEAR_LAST.sub(r"\2\1", text))):
         return np.nan
     year, count = np.array(int(found["year"])), int(found["count"])

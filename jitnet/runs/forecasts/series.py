@@ -8,10 +8,11 @@ import numpy as np
 
 from jitnet.core.errors import DataError
 from jitnet.data.tables import reading
-from jitnet.data.tables.calendars import MONDAY
+from jitnet.data.tables.calendars import MONDAY, months_of
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.clock import Clock, differences
 from jitnet.data.tables.table import Table
+from jitnet.data.tables.time_forms import moments_of
 from jitnet.runs.recipe import SeriesInputs
 
 _LONGEST_GAP = 2000  # in steps. A longer one is held as this, which no window spans either.
@@ -79,15 +80,18 @@ def _on_steps(values: np.ndarray, places: np.ndarray, inputs: SeriesInputs) -> n
 
 
 def _in_whole_periods(clock: Clock, times: np.ndarray, has_target: np.ndarray, notes: list[str]) -> np.ndarray:
-    """Which rows to add up. The file's first or last period is incomplete if it stops shorter than any other does."""
+    """Which rows to add up. The file's first or last period is incomplete if it stops much shorter than others do."""
     moments = np.unique(times[has_target])
     starts, firsts = np.unique(clock.floored(moments), return_index=True)
     is_kept = np.ones(len(times), bool)
-    if len(starts) > 3:
+    if len(starts) > 2:
         ends = clock.floored(starts + (clock.moved(starts[0], np.arange(1, 2)) - starts[0]) * 1.2)
         margins = moments[firsts] - starts, ends - moments[np.r_[firsts[1:], 0] - 1]
         for which, place, own in (("first", 0, margins[0]), ("last", -1, margins[1])):
-            if own[place] > own[1:-1].max() + 0.02 * (ends[0] - starts[0]):
+            # A period with a holiday stops short too, so it must not set the limit.
+            low, high = np.quantile(others := np.delete(own, place), (0.25, 0.75))
+            usual = min(others.max(), high + 3 * (high - low) + 0.07 * (ends[0] - starts[0]))
+            if own[place] > usual + 0.02 * (ends[0] - starts[0]):
                 is_kept &= (clock.floored(times) != starts[place]) | ~has_target
                 notes.append(f"The {which} period, from {clock.texts(starts[[place]])[0]}, is incomplete and left out.")
     return is_kept
@@ -104,10 +108,31 @@ def _check_repeats(table: Table, inputs: SeriesInputs, rows: np.ndarray, times: 
     if len(wrong := repeats[~is_copy & ~is_clock_change]):
         place = table.place(int(table.records[rows[wrong[0] + 1]]))
         raise DataError(
-            f"In {table.source}, {place} has the same {clock.column!r} as another row, and so do "
-            f"{len(wrong) - 1:,} more. If they are transactions, train with --every day, week or month, which adds "
-            "them up. If they belong to several series, name what tells those apart with --group. To average them, "
-            "train with --repeats mean."
+            f"In {table.source}, {place} has the same {clock.column!r} as another row ({len(wrong):,} such in all). "
+            "If they are transactions, train with --every day, week or month, which adds them up. If they belong to "
+            "several series, name what tells those apart with --group. To average them, train with --repeats mean."
+        )
+
+
+def _check_step(table: Table, inputs: SeriesInputs, times: np.ndarray, groups: np.ndarray) -> None:
+    """The rows are in order. With a finer step than the model has they would be averaged."""
+    clock = inputs.table.clock
+    assert clock
+    apart = np.rint(differences(clock.in_steps(times), groups)[differences(times, groups) > 0])
+    has_calendar = clock.calendar or clock.unit != "plain"
+    is_finer = inputs.repeats == "refuse" and has_calendar and np.sum(apart == 0) > 1 + len(apart) / 10
+    if is_finer or (np.count_nonzero(apart) > 3 and np.mean(apart[apart > 0] == 1) < 0.1):
+        raise DataError(f"The model takes {clock.describe()}, but the rows of {table.source} are not one step apart.")
+
+
+def _check_stray_dates(table: Table, clock: Clock, times: np.ndarray) -> None:
+    """A mistyped date, or one such as 1970-01-01, would add more zeros than the file has steps."""
+    steps = clock.in_steps(moments := np.unique(times))
+    if len(gaps := np.diff(steps)) > 10 and gaps.max() > max(30, 3 * (gaps.sum() - gaps.max())):
+        first, last = clock.texts(moments[gaps.argmax() :][:2])
+        raise DataError(
+            f"{table.source} has no row between {first} and {last}, which is most of its time. If one of these is a "
+            "mistake, correct it or delete its row. If the values between them are unknown, train with --absent gap."
         )
 
 
@@ -135,11 +160,9 @@ def read_series(
     order = np.lexsort((times, groups))
     order, last_time = order[is_kept[order]], times[has_target & is_kept].max()
     if clock and inputs.is_regular and inputs.absent != "zero" and not inputs.adds_up:
-        apart = differences(clock.in_steps(times[order]), groups[order])
-        if len(apart := apart[apart > 0]) > 5 and np.mean(np.rint(apart) == 1) < 0.1:
-            raise DataError(
-                f"The model takes {clock.describe()}, but the rows of {table.source} are not one step apart."
-            )
+        _check_step(table, inputs, times[order], groups[order])
+    if clock and inputs.absent == "zero":
+        _check_stray_dates(table, clock, times[has_target])
     found = []
     for key, rows in zip(
         keys, np.split(order, np.cumsum(np.bincount(groups[order], minlength=len(keys)))[:-1]), strict=True
@@ -187,5 +210,10 @@ def _series(
     if clock:
         moments[:] = np.interp(np.arange(len(moments)), places, times)
         given = last if inputs.is_regular else len(times) - 1  # uneven times ahead are best known from the rows
-        moments[places[given] + 1 :] = clock.moved(times[given], np.arange(1, len(moments) - places[given]))
+        ahead = np.arange(places[given] + 1, len(moments))
+        if clock.unit == "month" and months_of(times[given] + 1) != months_of(times[given]):
+            # The last month may be too short for the usual day, such as the 30th.
+            dates = moments_of(times[: given + 1])
+            given = (dates - dates.astype("M8[M]")).argmax()
+        moments[ahead] = clock.moved(times[given], ahead - places[given])
     return Series(key, own, end, moments)

@@ -1,11 +1,12 @@
 """What `jitnet embed` reads and writes, a piece at a time."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from jitnet.core.errors import ArgumentError, FileFormatError
+from jitnet.core.errors import ArgumentError, DataError, FileFormatError
 from jitnet.data.tables.cells import TextStyle
 from jitnet.data.tables.files import TableFile, opened_as_text
 from jitnet.pretrained.encoder import Encoder, Text, progress_bar
@@ -15,10 +16,16 @@ from jitnet.storage.files import atomic_file
 _TABLES = {".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods"}
 
 
-def texts_in(path: Path, columns: Sequence[str], style: TextStyle) -> Iterator[Text]:
-    """An empty line or cell is an empty text, so that row i of the result is always that of line or row i."""
+def texts_in(path: Path, columns: Sequence[str], style: TextStyle, skipped: Counter[str]) -> Iterator[Text]:
+    """An empty line or cell is an empty text, so that row i of the result is that of line or row i.
+
+    `skipped` counts a table's lines that are no rows, by their kind.
+    """
+    if not path.is_file():
+        raise ArgumentError(f"{path} is not a regular file, and cannot be read twice. Save the texts to a file first.")
     if columns:
         for piece in TableFile(path, style, columns, columns).pieces():
+            skipped.update(piece.skipped)
             cells = [piece[name].text_of_each() for name in columns]
             yield from zip(*cells, strict=True) if len(cells) > 1 else cells[0]
         return
@@ -35,7 +42,7 @@ def texts_in(path: Path, columns: Sequence[str], style: TextStyle) -> Iterator[T
 
 def write_embeddings(encoder: Encoder, texts: Iterable[Text], count: int, prompt: str, out: Path) -> int:
     """Returns how many of the texts were cut."""
-    cut, is_csv = 0, out.suffix.lower() == ".csv"
+    cut, done, is_csv = 0, 0, out.suffix.lower() == ".csv"
     with atomic_file(out) as file, progress_bar(count) as advance:
         if is_csv:
             names = encoder.labels or [f"embedding_{index}" for index in range(encoder.width)]
@@ -49,6 +56,8 @@ def write_embeddings(encoder: Encoder, texts: Iterable[Text], count: int, prompt
                 np.savetxt(file, rows, "%.9g", ",")
             else:
                 file.write(rows.astype("<f4").tobytes())
-            cut += cut_here
+            cut, done = cut + cut_here, done + len(rows)
             advance(len(rows))
+        if done != count:
+            raise DataError(f"The file changed while it was read: it had {count:,} texts, and then {done:,}.")
     return cut

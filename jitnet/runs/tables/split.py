@@ -40,6 +40,9 @@ def split_table(table: Table, y: np.ndarray, roles: dict[str, Role], config: Con
     if config.split != "random" and (has_folds or problem.validation_fraction(config, len(table))):
         time = _later_rows(table, roles, config.text_style())
         related.join_copies(roles, config.text_style().missing)
+        besides_text = {name: role for name, role in roles.items() if role.kind not in ("text", "left out")}
+        if besides_text and any(role.kind == "text" for role in roles.values()):  # copies may differ in a remark
+            related.join_copies(besides_text, config.text_style().missing)
         chosen = [table[each].name for each in listed(config.categorical, table)]
         related.join_ids(roles, chosen, time[1] if time else None)
     if related.notes and groups is None:

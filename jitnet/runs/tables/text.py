@@ -1,7 +1,7 @@
 """Columns of free text. Each gets a linear model of the target, whose scores the table's network takes as numbers.
 
 The training rows get their scores from models that have not seen them. So the network learns how far the scores can be
-trusted on new rows, and a column of irrelevant text does no harm.
+trusted on new rows.
 """
 
 from collections.abc import Mapping
@@ -158,14 +158,18 @@ def _fit_column(
 
     # The rows that score a table in time order must not shape any of the scores that are trained on, or their own.
     is_early = np.isin(rows, np.union1d(*chosen.backtest.split)) if chosen.backtest else np.ones(len(rows), bool)
-    folds = chosen.folds or splits.folds_of(rows, _FOLDS, rng, y if y.ndim == 1 else None, chosen.groups)
+    groups = chosen.groups if chosen.groups is not None and np.ptp(chosen.groups[rows]) else None
+    folds = chosen.folds or splits.folds_of(rows, _FOLDS, rng, y if y.ndim == 1 else None, groups)
     in_fold = [np.isin(rows, fold) for fold in folds]
     with ThreadPoolExecutor(get_threads()) as pool:
         weight, *of_folds = pool.map(
             fitted, [np.arange(len(rows)), *(np.flatnonzero(is_early & ~own) for own in in_fold)]
         )
+    # A fold's model has the mean of the other folds' targets, which would give away the mean of the fold's own.
+    levels = np.array([_scores(x, np.arange(len(rows)), of_fold).mean(0) for of_fold in of_folds])
     scores = np.empty((len(texts), count), np.float32)
-    for own, of_fold in zip(in_fold, of_folds, strict=True):
+    for own, of_fold, level in zip(in_fold, of_folds, levels - levels.mean(0), strict=True):
+        of_fold[0] -= level
         scores[rows[own]] = _scores(x, np.flatnonzero(own), of_fold)
     others = np.setdiff1d(np.arange(len(texts)), rows)
     unseen = model._replace(weight=np.mean(of_folds, 0) if chosen.backtest else weight)

@@ -1,0 +1,18 @@
+"""Formulas on a `Vector`, kept apart so that editing a formula recompiles only the kernels that use one."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.extending import intrinsic
+
+from jitnet.formulas.math import exp
+from jitnet.kernels.lanes import Lanes, Writer
+
+
+@intrinsic
+def exp_of_lanes(_: Any, vector: Any) -> Any:
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        writer = Writer(builder, values[0].type.element, vector.lanes)
+        return writer.apply(exp, Lanes(writer, values[0])).value
+
+    return vector(vector), generate
