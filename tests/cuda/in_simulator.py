@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import sys
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from jitnet.benchmarks.harness.workloads import Workload
 from jitnet.benchmarks.layers import run as pieces
 from jitnet.benchmarks.layers.catalogue import Piece
 from jitnet.benchmarks.train import run as training
+from numba.cuda.simulator.kernel import BlockThread
 from numba.cuda.simulator.kernelapi import FakeCUDAShared
 
 import jitnet as jn
@@ -40,8 +42,13 @@ def _mend_the_simulator(monkeypatch):
             return plain(self, shape, dtype)
         return self._allocations.setdefault(sys._getframe(1).f_lineno, np.empty(shape, dtype))
 
+    def is_alive(self):  # sleeps until the thread ends or comes to a barrier, which leaves the GIL to those that work
+        while not self.syncthreads_blocked and Thread.is_alive(self):
+            self.join(1e-4)
+        return Thread.is_alive(self)
+
     monkeypatch.setattr(FakeCUDAShared, "array", array)
-    sys.setswitchinterval(1e-5)
+    monkeypatch.setattr(BlockThread, "is_alive", is_alive)
 
 
 @pytest.mark.parametrize("name", CASES)
