@@ -239,6 +239,8 @@ class TableFile:
 
         def parse(path: Path, piece: str) -> tuple[list[Column], dict[str, Any], int]:
             piece = with_tabs(piece) if layout.is_spaced else piece
+            if width == 1:  # an empty line is then an empty cell, which DuckDB would pass over without a count
+                piece = re.sub(r'(?m)^(?:(?:"[^"]*")+|(?=\n))', lambda found: found[0] or '""', piece)
             lines = piece.count("\n") + (not piece.endswith("\n"))
             if width > _MOST_COLUMNS:
                 return *parse_wide(piece, layout, as_text), lines
