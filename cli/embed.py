@@ -44,7 +44,7 @@ def embed(
     encoder = jn.load_encoder(model, precision=precision)
     with using_threads(threads):
         cut = write_embeddings(
-            encoder, texts_in(file, columns, text_style, Counter()), count, encoder._prompt(prompt, prompt_name), out
+            encoder, texts_in(file, columns, text_style), count, encoder._prompt(prompt, prompt_name), out
         )
     if skipped := +skipped:
         say(f"Lines without a row: {', '.join(f'{number:,} ({kind})' for kind, number in skipped.items())}")

@@ -16,7 +16,9 @@ from jitnet.storage.files import atomic_file
 _TABLES = {".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods"}
 
 
-def texts_in(path: Path, columns: Sequence[str], style: TextStyle, skipped: Counter[str]) -> Iterator[Text]:
+def texts_in(
+    path: Path, columns: Sequence[str], style: TextStyle, skipped: Counter[str] | None = None
+) -> Iterator[Text]:
     """An empty line or cell is an empty text, so that row i of the result is that of line or row i.
 
     `skipped` counts a table's lines that are no rows, by their kind.
@@ -25,7 +27,8 @@ def texts_in(path: Path, columns: Sequence[str], style: TextStyle, skipped: Coun
         raise ArgumentError(f"{path} is not a regular file, and cannot be read twice. Save the texts to a file first.")
     if columns:
         for piece in TableFile(path, style, columns, columns).pieces():
-            skipped.update(piece.skipped)
+            if skipped is not None:
+                skipped.update(piece.skipped)
             cells = [piece[name].text_of_each() for name in columns]
             yield from zip(*cells, strict=True) if len(cells) > 1 else cells[0]
         return
