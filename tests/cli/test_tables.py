@@ -121,10 +121,10 @@ def test_a_rare_class_is_the_positive_one():
         assert jn.load_predictor(f"weighed{number}").predict_proba("data.csv")[:, 0].mean() > 1.5 * shares.mean()
 
 
-def two_series(steps=150):
+def two_series(steps=150, digits=4):
     day = np.datetime64("2020-01-01")
     rows = (
-        [day + np.timedelta64(t, "D"), name, round(level + t / 5 + 10 * np.sin(t / period), 4)]
+        [day + np.timedelta64(t, "D"), name, round(level + t / 5 + 10 * np.sin(t / period), digits)]
         for t in range(steps)
         for name, level, period in (("a", 50, 3), ("b", 90, 2))
     )
@@ -132,7 +132,7 @@ def two_series(steps=150):
 
 
 def test_time_series(monkeypatch):
-    rows = two_series()
+    rows = two_series(digits=1)  # exact waves are predicted so well that float32's rounding would show in the error
     data = prepared(rows, target="level", group="site", window=6, horizon=2)
     assert data.split[0].tolist() == [*range(7, 121), *range(157, 271)]
     assert data.split[1].tolist() == [*range(121, 150), *range(271, 300)]

@@ -100,7 +100,8 @@ def _season(values: Node, ages: Node, season: int, caution: Node) -> tuple[Node,
     own_share = ops.minimum(ops.mean(ops.sum(weights * weights, 1), 1, keepdims=True), 0.6)  # of a value in its offset
     noise = ops.mean(ops.sum(weights * ops.square(rest - pattern), 1), 1, keepdims=True) / (1 - own_share)
     pattern = pattern[:, 0] - ops.mean(pattern[:, 0], 1, keepdims=True)
-    kept = 1 - caution * noise * own_share / (ops.mean(pattern * pattern, 1, keepdims=True) + _TINY)
+    rounding = 1e-10 * ops.mean(values * values, 1, keepdims=True)  # a straight line must not get a season from it
+    kept = 1 - (caution * noise * own_share + rounding) / (ops.mean(pattern * pattern, 1, keepdims=True) + _TINY)
     kept = ops.maximum(kept, 0) * (ages[:, -1:] >= 2 * season)
     # The errors within the window understate those ahead, since each value has pulled its own offset towards itself.
     return pattern * kept, kept * own_share / (1 - own_share)
