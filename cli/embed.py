@@ -46,7 +46,7 @@ def embed(
         cut = write_embeddings(
             encoder, texts_in(file, columns, text_style), count, encoder._prompt(prompt, prompt_name), out
         )
-    if skipped := +skipped:
+    if skipped:
         say(f"Lines without a row: {', '.join(f'{number:,} ({kind})' for kind, number in skipped.items())}")
     if cut:
         say(encoder._describe_cut(cut, count))

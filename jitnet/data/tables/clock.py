@@ -214,7 +214,7 @@ def possible_clocks(table: Table, roles: Mapping[str, Role], style: TextStyle, g
     yield from (each for each in hours if not (differences(each.times(table, style), groups) < 0).any())
 
 
-def _in_order(times: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def sorted_differences(times: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The `differences` once each series is sorted."""
     order = np.lexsort((times, groups))
     return differences(times[order], groups[order])
@@ -224,7 +224,7 @@ def _refined(clock: Clock, table: Table, roles: Mapping[str, Role], style: TextS
     """With the columns that tell apart the rows of one year or day."""
     times = clock.times(table, style)
     is_year = clock.form == "number" and 1000 < np.nanmin(times) < 2200
-    if not (is_year or clock.is_dated) or not (_in_order(times, groups) == 0).any():
+    if not (is_year or clock.is_dated) or not (sorted_differences(times, groups) == 0).any():
         return clock
     parts: dict[str, Any] = {}
     for name, role in roles.items():
@@ -245,7 +245,7 @@ def _refined(clock: Clock, table: Table, roles: Mapping[str, Role], style: TextS
 def _paced(clock: Clock, times: np.ndarray, groups: np.ndarray) -> Clock:
     """With the unit and the step in which most rows follow each other."""
     present, unit, weekdays = times[~np.isnan(times)], "plain", clock.weekdays
-    steps = _in_order(times, groups)
+    steps = sorted_differences(times, groups)
     if not len(steps := steps[steps > 0]):
         return clock
     if clock.is_dated and steps.min() >= 7 and (calendar := monthly_calendar(np.unique(present))):
@@ -258,7 +258,7 @@ def _paced(clock: Clock, times: np.ndarray, groups: np.ndarray) -> Clock:
         weekdays = "".join("1" if 20 * each > uses.max() else "0" for each in uses)  # one odd Saturday is no rule
         unit = "weekday" if "0" in weekdays else unit
     clock = clock.model_copy(update={"unit": unit, "weekdays": weekdays})
-    steps = _in_order(clock.in_steps(times), groups)
+    steps = sorted_differences(clock.in_steps(times), groups)
     exact = np.rint(steps * 86_400e3) / 86_400e3 if clock.is_dated and unit == "plain" else np.round(steps, 9)
     sizes, counts = np.unique(exact := exact[exact > 0], return_counts=True)
     if not len(sizes):
@@ -270,7 +270,7 @@ def _paced(clock: Clock, times: np.ndarray, groups: np.ndarray) -> Clock:
     elif clock.calendar:
         step = np.rint(step)
     elif clock.is_dated and unit == "plain" and step < 0.99 and (calendar := weekly_calendar(np.unique(present), step)):
-        steps = _in_order(calendar.steps_of(present), groups[~np.isnan(times)])
+        steps = sorted_differences(calendar.steps_of(present), groups[~np.isnan(times)])
         clock, step, exact = clock.model_copy(update={"calendar": calendar}), 1, steps[steps > 0]
     usual = np.quantile(exact, 1 - max(_USUAL_SHARE, min(0.5, 3 / counts.sum())), method="lower")
     return clock.model_copy(update={"step": float(step), "longest": 1.5 * max(1.0, float(usual / step))})

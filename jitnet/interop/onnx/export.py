@@ -64,7 +64,8 @@ def _add_predictor(g: OnnxGraph, predictor: Predictor) -> dict[str, str]:
         g.output("output", y if is_double else g.as_floats(y), shape, is_double)
         return metadata
     if isinstance(inputs, TableInputs):
-        for text in inputs.texts:
+        if inputs.texts:
+            text = inputs.texts[0]
             raise ConversionError(
                 f"The model reads the free text in {text.column!r}, which ONNX cannot do. Predict with jitnet, or "
                 f"train again with --drop {text.column!r}."

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.errors import ConfigError, DataError
-from jitnet.data.tables.clock import Clock, differences
+from jitnet.data.tables.clock import Clock, sorted_differences
 from jitnet.data.tables.features import PERIODS, Number, TableInputs
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
@@ -87,16 +87,14 @@ def _roles(table: Table, config: Config, groups: np.ndarray) -> tuple[dict[str, 
 
 def _is_regular(clock: Clock, times: np.ndarray, groups: np.ndarray) -> bool:
     """Whether rows lie whole steps apart, and few steps are missing outside the gaps."""
-    order = np.lexsort((times, groups))
-    steps = differences(clock.in_steps(times[order]), groups[order])
+    steps = sorted_differences(clock.in_steps(times), groups)
     steps = steps[steps <= clock.longest]
     return len(steps) == 0 or bool(np.mean(np.abs(steps - np.rint(steps)) < 0.2) > 0.9 and steps.mean() < 2)
 
 
 def _ask_about_absent_steps(table: Table, clock: Clock, times: np.ndarray, groups: np.ndarray, y: np.ndarray) -> None:
     """Where no row has a zero, though the values come near it, the export may have left out those that would."""
-    order = np.lexsort((times, groups))
-    steps = differences(clock.in_steps(times[order]), groups[order])
+    steps = sorted_differences(clock.in_steps(times), groups)
     steps, y = steps[steps > 0], y[~np.isnan(y)]
     if not (len(steps) and len(y) and np.allclose(steps, np.rint(steps), atol=0.01)) or np.sum(steps > 1.5) < 3:
         return
