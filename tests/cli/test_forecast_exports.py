@@ -258,3 +258,100 @@ def test_the_dates_ahead_are_not_misled_by_february_or_by_one_saturday():
 def test_a_column_named_week_holds_weeks():
     data = prepared(columns(week=202401 + np.arange(10), y=5 + np.arange(10)), target="y", forecast=3)
     assert data.windows.inputs.table.clock.form == "yyyyww"
+
+
+@pytest.mark.parametrize("form", ["%m.%Y", "%Y.%m", "%y-%b"])
+def test_more_spellings_of_a_month_are_sorted(form):
+    newest_first = pd.date_range("2021-01", periods=30, freq="MS").strftime(form)[::-1]
+    assert times_ahead(newest_first, 2) == ["2023-07-01", "2023-08-01"]
+
+
+def test_quarters_after_a_point_and_fiscal_years():
+    assert times_ahead([f"{year}.{quarter}" for year in (2021, 2022) for quarter in range(1, 5)], 1) == ["2023-01-01"]
+    for form in ("{}-{:02}", "{}/{:02}", "FY{}-20{:02}"):
+        assert times_ahead([form.format(2000 + year, year + 1) for year in range(10, 0, -1)], 1) == ["2011-12"]
+
+
+def test_times_that_cannot_be_read_must_run_from_old_to_new():
+    for labels in ([f"Week {week}" for week in range(1, 30)], pd.date_range("2023-01", periods=40).strftime("%d-%b")):
+        y = np.arange(len(labels)) + 10.0
+        assert forecast(columns(date=labels, y=y), 1)["prediction"] == pytest.approx(y[-1] + 1, abs=0.6)
+        assert "old to new" in refusal(columns(date=labels[::-1], y=y[::-1]), "--overwrite")
+
+
+def test_a_year_and_a_week_in_two_columns():
+    weeks = pd.date_range("2020-10-05", periods=30, freq="7D").isocalendar()
+    made = forecast(columns(year=weeks.year, week=weeks.week, y=5 + np.arange(30) % 3), 1)
+    assert list(made["date"]) == ["2021-05-03"]
+
+
+def test_the_calendar_of_a_few_rows():
+    assert times_ahead(pd.bdate_range("2024-03-04", periods=10).date, 1) == ["2024-03-18"]
+    assert times_ahead(["2023-02-01", "2023-03-01"], 2) == ["2023-04-01", "2023-05-01"]
+
+
+def test_the_blanks_of_a_pivot_table():
+    names = [str(each) for each in months(13)]
+    rows = [["item", *names], ["a", *[100, ""] * 6, ""], ["b", *[100] * 12, ""], ["c", *[""] * 13]]
+    assert "--absent zero" in refusal(rows)
+    made = forecast(rows, 2, "--absent", "zero")
+    assert list(made["time"]) == ["2020-01-01", "2020-02-01"] * 3
+    np.testing.assert_allclose(made["prediction"].reshape(3, 2).mean(1), [50, 100, 0], atol=10)
+    np.testing.assert_allclose(forecast(rows, 2, "--absent", "gap")["prediction"], [100] * 4)
+
+
+def test_a_wide_table_with_totals_and_a_number_as_its_second_key():
+    names = [*map(str, months(12)), "2019", "2019 Q4", "Total"]
+    rows = [["item", "shop", *names], *(["a", shop, *[shop] * 12, 12 * shop, 3 * shop, 12 * shop] for shop in (7, 8))]
+    made = forecast(rows, 1)
+    assert (list(made["shop"]), list(made["time"])) == (["7", "8"], ["2020-01-01"] * 2)
+    np.testing.assert_allclose(made["prediction"], [7, 8])
+
+
+def test_a_row_for_each_year_and_a_column_for_each_month():
+    names, season = list(pd.date_range("2023-01", periods=12, freq="MS").strftime("%b")), 100 + 10 * np.arange(12)
+    rows = [[2023, *season[:6], *[""] * 6], *([year, *season] for year in (2022, 2021, 2020))]
+    made = forecast([["Year", *names], *rows], 2)
+    assert list(made["time"]) == ["202307", "202308"]
+    np.testing.assert_allclose(made["prediction"], season[6:8], rtol=0.03)
+    assert "across a new year" in refusal([["Year", *names[3:], *names[:3]], *rows], "--overwrite")
+
+
+def receipts(is_open):
+    random = np.random.default_rng(0)
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.unique(random.integers(0, 42 * 86_400, 12_000)), "s")
+    return columns(when=(times := times[is_open(times)]), y=random.gamma(4, 5, len(times)).round(2))
+
+
+def test_receipts_at_distinct_moments_are_no_series_but_uneven_readings_are():
+    rows = receipts(lambda times: times.day < 4)
+    assert "--every" in refusal(rows)
+    readings = [rows[0], *((row[0], 20 + np.sin(index / 30)) for index, row in enumerate(rows[1:200]))]
+    assert forecast(readings, 1, "--quick")["prediction"] == pytest.approx(readings[-1][1], abs=0.1)
+
+
+def test_nothing_is_sold_while_the_shop_is_shut():
+    def is_open(times):
+        return (times.hour >= 9) & (times.hour < 18) & (times.weekday < 6)
+
+    made = forecast(receipts(is_open), 48, "--every", "hour", "--quick")
+    opens = is_open(pd.to_datetime(made["when"]))
+    assert opens.sum() == 9
+    assert not made["p90"][~opens].any()
+    assert made["prediction"][opens].mean() == pytest.approx(20 * 12_000 / 42 / 24, rel=0.1)
+
+
+def test_an_empty_cell_does_not_shrink_a_sum():
+    y = ["" if day in (58, 66) else 10 for day in range(70)]
+    np.testing.assert_allclose(forecast(columns(when=days(70), y=y), 1, "--every", "week")["prediction"], 70)
+
+
+def test_a_new_item_is_no_slow_mover_but_one_late_sale_is():
+    rows = columns(
+        item=["new"] * 48 + ["slow"] * 48,
+        when=[*months(48)] * 2,
+        y=[0] * 42 + [98, 103, 99, 101, 97, 102] + [0] * 47 + [5],
+    )
+    new, slow = forecast(rows, 1, "--group", "item")["prediction"]
+    assert new == pytest.approx(100, abs=3)
+    assert slow < 1

@@ -6,7 +6,8 @@ import pytest
 
 import jitnet as jn
 from jitnet.data.tables.cells import TextStyle
-from jitnet.data.tables.clock import describe_times, find_clock, require_order
+from jitnet.data.tables.clock import describe_times, require_order
+from jitnet.data.tables.clock_search import find_clock
 from jitnet.data.tables.frames import from_python
 from jitnet.data.tables.roles import role_of
 

@@ -20,6 +20,7 @@ class Backtest:
     """Forecasts from origins that nothing has trained on, in the windows' units.
 
     Attributes:
+        is_final: For each origin and step, whether the smoothing's forecast stands, as while a shop is shut.
         smoothed: (origins, steps, 3), unless smoothing is off.
         linear: The ridge regression's (origins, steps), and `corrected` the network's, if there are any.
         sides: For each of the shares of the layers that is tried, how far the network's band reaches down and up.
@@ -28,6 +29,7 @@ class Backtest:
     windows: Windows
     origins: np.ndarray
     is_slow: np.ndarray
+    is_final: np.ndarray
     smoothed: np.ndarray | None = None
     linear: np.ndarray | None = None
     corrected: np.ndarray | None = None
@@ -44,15 +46,23 @@ class Backtest:
 
     def mixture(self) -> Mixture:
         """A share must gain more than chance would explain. Slow movers keep the smoothing, and have no say."""
-        rows, mixture = np.flatnonzero(~self.is_slow), Mixture(learned=float(self.smoothed is None))
+        rows, mixture = np.flatnonzero(self._is_open), Mixture(learned=float(self.smoothed is None))
         if len(rows) and self.linear is not None and self.corrected is not None:
-            y, doubt = self.windows.y(self.origins[rows]), choices.doubt(self.windows, self.origins[rows])
+            y, doubt = self._open_targets(rows), choices.doubt(self.windows, self.origins[rows])
             linear, corrected = self.linear[rows], self.corrected[rows]
             mixture = mixture._replace(layers=_best_share(y - linear, y - corrected, doubt))
             if self.smoothed is not None:
                 learned = linear + mixture.layers * (corrected - linear)
                 mixture = mixture._replace(learned=_best_share(y - self.smoothed[rows, :, 0], y - learned, doubt))
         return self._with_band(mixture, rows)
+
+    @property
+    def _is_open(self) -> np.ndarray:
+        """The origins whose forecast depends on the mixture."""
+        return np.asarray(~self.is_slow & ~self.is_final.all(1))
+
+    def _open_targets(self, rows: np.ndarray) -> np.ndarray:
+        return np.where(self.is_final[rows], np.nan, self.windows.y(self.origins[rows]))
 
     def _middle(self, mixture: Mixture) -> np.ndarray:
         middle = 0 if self.smoothed is None else (1 - mixture.learned) * self.smoothed[..., 0]
@@ -70,7 +80,7 @@ class Backtest:
         plain = mixture._replace(band_layers=0, reach=1, band_learned=float(self.smoothed is None), width=1)
         if not len(rows):
             return plain
-        errors = self.windows.y(self.origins[rows]) - self._middle(mixture)[rows]
+        errors = self._open_targets(rows) - self._middle(mixture)[rows]
         doubt = choices.doubt(self.windows, self.origins[rows])
 
         def fitted(trial: Mixture) -> tuple[float, float]:
@@ -112,7 +122,8 @@ class Backtest:
         """(origins, steps, 3), as the whole model would give them."""
         middle = self._middle(mixture)[..., None]
         made = np.concatenate([middle, middle + self._sides(mixture) * (-1, 1)], -1)
-        return made if self.smoothed is None else np.where(self.is_slow[:, None, None], self.smoothed, made)
+        is_final = (self.is_slow[:, None] | self.is_final)[..., None]
+        return made if self.smoothed is None else np.where(is_final, self.smoothed, made)
 
     def metrics(self, mixture: Mixture) -> dict[str, float]:
         """The coverage is that of the later origins, or of every other series, with a band that the rest have set."""
@@ -126,7 +137,7 @@ class Backtest:
             scored = np.isin(owners, np.unique(owners)[::2])
             setting = ~scored
         found = forecast_metrics(windows, self.origins, self.forecasts(mixture))
-        apart = self.forecasts(self._with_band(mixture, np.flatnonzero(setting & ~self.is_slow)))
+        apart = self.forecasts(self._with_band(mixture, np.flatnonzero(setting & self._is_open)))
         return found | {"coverage": forecast_metrics(windows, self.origins[scored], apart[scored])["coverage"]}
 
     def rivals(self) -> dict[str, np.ndarray]:

@@ -46,6 +46,12 @@ def _calendar_seasons(clock: Clock | None) -> list[int]:
     ]
 
 
+def _shut_share(series: Sequence[Series], season: int) -> float:
+    """Of the places in the season, those that have been zero in each of at least three cycles."""
+    cycles = [each.values[each.end % season : each.end, 0].reshape(-1, season) for each in series[:_SERIES_TRIED]]
+    return float(np.mean([(each == 0).all(0).mean() * (len(each) >= 3) for each in cycles]))
+
+
 def season_of(series: Sequence[Series], clock: Clock | None) -> int:
     """The shortest strong peak of the autocorrelation, or 1. One that the calendar expects needs less evidence.
 
@@ -62,7 +68,10 @@ def season_of(series: Sequence[Series], clock: Clock | None) -> int:
     possible = [lag for lag in calendar if 2 * lag <= max(each.end for each in series) and lag <= _LONGEST_SEASON]
     strong = (lag for lag in peaks if found[lag] > max(0.15, 4 * noise, 0.8 * highest))
     own = next(expected, None) or next((lag for lag in strong if not possible or possible[0] % lag), None)
-    return own or next(iter(possible), 1)
+    season = own or next(iter(possible), 1)
+    # A shop that is shut on Sundays needs the week, although the day is the stronger pattern.
+    longer = (lag for lag in possible if lag % season == 0)
+    return next((lag for lag in longer if _shut_share(series, lag) > _shut_share(series, season) + 0.02), season)
 
 
 def usual_change(series: Sequence[Series]) -> float:

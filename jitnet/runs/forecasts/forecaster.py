@@ -105,7 +105,10 @@ class Forecaster:
         reader, name = self.inputs.table, self.recipe.target.name
         tables = tables_of(data, reader, self.recipe.target, style)
         if self.inputs.is_wide:
-            tables = (as_long(each, reader.groups, name) if time_columns(each) else each for each in tables)
+            tables = (
+                as_long(each, reader.groups, name, self.inputs.absent) if time_columns(each) else each
+                for each in tables
+            )
         table = joined(reader.matched(piece, name).with_only(reader.used) for piece in tables)
         remarks.skipped.update(table.skipped)
         series = read_series(table, self.inputs, style, remarks.odd, remarks.notes)

@@ -137,14 +137,14 @@ def whole(inputs: SeriesInputs, net: Network | None, mixture: Mixture, settings:
         set_values(net, shares=(mixture.layers, mixture.band_layers), reach=reach)
     if net and not inputs.lags:
         return net
-    own, is_slow = smoothed(x := Input((inputs.width,)), inputs)
+    own, _, is_final = smoothed(x := Input((inputs.width,)), inputs)
     middle, sides = own[..., :1], own[..., 1:] - own[..., :1]
     if net:
         learned = net.copy()(x[:, inputs.window - inputs.learned_window : -2])
         middle = middle + mixture.learned * (learned[..., :1] - middle)
         sides = sides + mixture.band_learned * (learned[..., 1:] - learned[..., :1] - sides)
     mixed = ops.concatenate([middle, middle + mixture.width * sides], -1)
-    return Graph(x, ops.where(is_slow[..., None], own, mixed), **settings)
+    return Graph(x, ops.where(is_final[..., None], own, mixed), **settings)
 
 
 def as_targets(y: np.ndarray) -> np.ndarray:

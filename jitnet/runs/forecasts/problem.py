@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.core.errors import ConfigError, DataError
-from jitnet.data.tables.clock import Clock, sorted_differences
+from jitnet.data.tables.clock import Clock, differences, sorted_differences
 from jitnet.data.tables.features import PERIODS, Number, TableInputs
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
@@ -20,7 +20,7 @@ from jitnet.runs.forecasts.forecaster import MOST_BACKTESTS, notes_on_ends, note
 from jitnet.runs.forecasts.scaling import relative_columns
 from jitnet.runs.forecasts.series import Series, groups_of, read_series
 from jitnet.runs.forecasts.smoothing import smoothed
-from jitnet.runs.forecasts.wide_files import unpivoted
+from jitnet.runs.forecasts.wide_files import MANY_ABSENT, unpivoted
 from jitnet.runs.forecasts.windows import Windows, thinned
 from jitnet.runs.predict.data_notes import DataNotes
 from jitnet.runs.recipe import Recipe, SeriesInputs, Target
@@ -40,7 +40,6 @@ _MOST_VALUES = 1 << 25  # in the inputs of one fit
 _MOST_KNOWN_VALUES = 20  # of a category
 _MOST_RECENT_VALUES = 1024  # of all the covariates together
 _FEWEST_WINDOWS = 5
-_MANY_ABSENT = 0.05  # of the steps; working days lose less to holidays
 _LONGEST_FORECAST = 1000  # from a shorter table
 
 
@@ -99,11 +98,28 @@ def _ask_about_absent_steps(table: Table, clock: Clock, times: np.ndarray, group
     if not (len(steps) and len(y) and np.allclose(steps, np.rint(steps), atol=0.01)) or np.sum(steps > 1.5) < 3:
         return
     share, is_near_zero = 1 - len(steps) / np.minimum(steps, 30).sum(), 0 < np.abs(y).min() <= np.median(y) / 2
-    if share >= _MANY_ABSENT and (is_near_zero or np.abs(y).min() == 1) and np.mean(y < 0) < 0.1:
+    if share >= MANY_ABSENT and (is_near_zero or np.abs(y).min() == 1) and np.mean(y < 0) < 0.1:
         raise DataError(
             f"In {table.source}, {1 - len(steps) / steps.sum():.0%} of the steps of {clock.column!r} have no row, "
             "and no row has a zero. If nothing was sold or counted then, add --absent zero. If those values are "
             "unknown, add --absent gap."
+        )
+
+
+def _ask_about_transactions(table: Table, clock: Clock, times: np.ndarray, groups: np.ndarray, y: np.ndarray) -> None:
+    """Receipts come at random moments, and one says little about the next. Readings of a quantity follow each other."""
+    steps, order = sorted_differences(times, groups), np.lexsort((times, groups))
+    steps, y, groups = steps[steps > 0], y[order], groups[order]
+    if not clock.is_dated or len(steps) < 20 or not (times % 1).any():
+        return
+    low, high = np.quantile(steps, (0.25, 0.75))
+    shuffled = y[np.lexsort((np.random.default_rng(0).random(len(y)), groups))]
+    change, by_chance = (np.nanmean(np.abs(differences(each, groups))) for each in (y, shuffled))
+    if high > 2 * low and change >= 0.8 * by_chance:
+        raise DataError(
+            f"The rows of {table.source} look like transactions, since they come at uneven times. To add them up, use "
+            "--every day, week or month. To average them, add --repeats mean to that. To take each row as one step, "
+            "use --absent gap."
         )
 
 
@@ -182,9 +198,12 @@ def _inputs(table: Table, config: Config, earlier: TableInputs | None) -> tuple[
     if reader.clock and not config.every and absent != "zero":
         times = reader.times(table, style)
         is_repeated = len(np.unique([times, groups], axis=1).T) < 0.9 * len(table)  # which has a message of its own
-        if not config.absent and not (is_repeated and repeats == "refuse"):
-            _ask_about_absent_steps(table, reader.clock, times, groups, next(reader.values(table, style)))
         inputs.is_regular = _is_regular(reader.clock, times, groups)
+        if not config.absent and not (is_repeated and repeats == "refuse"):
+            y = next(reader.values(table, style))
+            if not inputs.is_regular:
+                _ask_about_transactions(table, reader.clock, times, groups, y)
+            _ask_about_absent_steps(table, reader.clock, times, groups, y)
     return inputs, roles
 
 
@@ -199,7 +218,8 @@ def read_for_forecast(
         table, config = wide
     table, style, remarks = checked_table(table, config, earlier), config.text_style(), DataNotes()
     inputs, roles = _inputs(table, config, earlier)
-    series, inputs.is_wide = read_series(table, inputs, style, remarks.odd, remarks.notes), bool(wide)
+    inputs.is_wide = bool(wide)
+    series = read_series(table, inputs, style, remarks.odd, remarks.notes)
     hint = "Short ones are filled with the last value." if inputs.is_regular else "Each row is taken as one step."
     remarks.odd = Counter({key: count for key, count in remarks.odd.items() if key[0] != "missing"})
     notes = [

@@ -65,13 +65,13 @@ def _are_fill_values(values: np.ndarray) -> np.ndarray:
 
 
 def _on_steps(values: np.ndarray, places: np.ndarray, inputs: SeriesInputs) -> np.ndarray:
-    """The rows of one step give their mean, or for the target their sum."""
+    """The rows of one step give their mean, or for the target their sum, with an empty cell counted as that mean."""
     sums, counts = np.zeros((2, places[-1] + 1, values.shape[1]))
     np.add.at(sums, places, np.nan_to_num(values))
     np.add.at(counts, places, ~np.isnan(values))
     own = sums / np.where(counts, counts, np.nan)
     if inputs.repeats == "sum":
-        own[:, 0] = np.where(counts[:, 0], sums[:, 0], np.nan)
+        own[:, 0] = sums[:, 0] * (np.bincount(places) / np.where(counts[:, 0], counts[:, 0], np.nan))
     if inputs.absent == "zero":
         is_absent = np.bincount(places) == 0
         is_absent[np.flatnonzero(counts[:, 0])[-1] :] = False
@@ -155,6 +155,9 @@ def read_series(
     if not (has_target := ~np.isnan(values[:, 0])).any():
         raise DataError(f"No row of {table.source} has a value for {target!r}.")
     times, is_kept = _times(table, inputs, style) if clock else np.zeros(len(table)), np.ones(len(table), bool)
+    if inputs.is_wide and inputs.absent == "zero":  # empty columns after the last value are still to come
+        values[~has_target & (times <= times[has_target].max()), 0] = 0
+        has_target = ~np.isnan(values[:, 0])
     if clock and inputs.adds_up:
         is_kept, times = _in_whole_periods(clock, times, has_target, notes), clock.floored(times)
     order = np.lexsort((times, groups))
@@ -200,7 +203,12 @@ def _series(
         places = np.r_[0, np.cumsum(np.minimum(np.diff(np.rint(steps - steps[0])), _LONGEST_GAP))].astype(int)
     elif clock and inputs.repeats == "sum":
         places = np.unique(times, return_inverse=True)[1]
-    if inputs.repeats != "sum" and not inputs.adds_up:
+    if inputs.repeats == "sum":
+        is_empty = np.isnan(values[:, 0])
+        odd["empty, and counted as the mean of their step", inputs.table.numbers[0].column] += int(
+            np.isin(places[is_empty], places[~is_empty]).sum()
+        )
+    elif not inputs.adds_up:
         odd["averaged with another row of the same step", inputs.table.numbers[0].column] += int(
             np.count_nonzero(np.diff(places) == 0)
         )

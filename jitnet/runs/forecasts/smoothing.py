@@ -36,6 +36,7 @@ _TINY, _NEVER = 1e-20, -1e30
 class Smoothed(NamedTuple):
     forecast: Node  # (steps, 3): the prediction, p10 and p90
     is_slow: Node  # (1,)
+    is_final: Node  # (steps,): where nothing that was learned may be added to it
 
 
 def smoothed(x: Node, inputs: SeriesInputs) -> Smoothed:
@@ -62,7 +63,9 @@ def smoothed(x: Node, inputs: SeriesInputs) -> Smoothed:
     reach = _P90 * ops.sqrt(variances[:, 0] * (1 + doubt) + _TINY)
     usual = ops.stack([middle, middle - reach, middle + reach], 2)
     slow = _with_band_of_counts(ops.maximum(middle, zero), window[:, -_RECENT_COUNTS:], is_data[:, -_RECENT_COUNTS:])
-    return Smoothed(ops.where(is_slow[..., None], slow, usual), is_slow)
+    is_shut = _is_shut(ops.equal(window, zero), is_data, season, inputs.steps)
+    forecast = ops.where(is_shut[..., None], zero[..., None], ops.where(is_slow[..., None], slow, usual))
+    return Smoothed(forecast, is_slow, is_slow | is_shut)
 
 
 def _sum(x: Node) -> Node:
@@ -79,6 +82,20 @@ def _is_slow(is_zero: Node, ages: Node, season: int) -> Node:
     return (share >= _SLOW_SHARE) & (changes >= share * (1 - share) * (count - season))  # half of what chance gives
 
 
+def _by_cycle(x: Node, season: int) -> Node:
+    """From (time,) to (cycles, season), with zeros before it. The last cycle is whole."""
+    cycles = -(-x.shape[0] // season)
+    return ops.reshape(ops.pad(x, ((0, 0), (cycles * season - x.shape[0], 0))), (-1, cycles, season))
+
+
+def _is_shut(is_zero: Node, is_data: Node, season: int, steps: int) -> Node:
+    """The steps ahead whose place in the season has been zero more often than chance would explain, and never else."""
+    seen, zeros = (ops.sum(_by_cycle(each * 1.0, season), 1) for each in (is_data, is_data & is_zero))
+    is_open = zeros < seen
+    chance = (_sum(zeros * is_open) + 1) / (_sum(seen * is_open) + 2)  # of a zero while it is open
+    return (~is_open & (seen >= 2) & (seen * ops.log(chance) < np.log(1e-3)))[:, np.arange(steps) % season]
+
+
 def _season(values: Node, ages: Node, season: int, caution: Node) -> tuple[Node, Node]:
     """The next season's offsets, shrunk by as much as noise explains them; and the variance that their error adds."""
     length, is_data, has_pair = values.shape[0], ages > 0, ages[:, :-season] > 0
@@ -90,11 +107,8 @@ def _season(values: Node, ages: Node, season: int, caution: Node) -> tuple[Node,
     # The moving average is centred, and held at its ends.
     before, after = ((np.arange(length) - shift).clip(0, length - season) for shift in (season // 2, (season - 1) // 2))
     rest, cycles = level - (averages[:, before] + averages[:, after]) / 2, -(-length // season)
-
-    def by_cycle(x: Node) -> Node:
-        return ops.reshape(ops.pad(x, ((0, 0), (cycles * season - length, 0))), (-1, cycles, season))
-
-    rest, weights = by_cycle(rest), by_cycle(is_data * 1.0) * _SEASON_DECAY ** np.arange(cycles)[::-1, None]
+    rest = _by_cycle(rest, season)
+    weights = _by_cycle(is_data * 1.0, season) * _SEASON_DECAY ** np.arange(cycles)[::-1, None]
     weights = weights / (_sum(weights) + _TINY)
     pattern = _sum(weights * rest)
     own_share = ops.minimum(ops.mean(ops.sum(weights * weights, 1), 1, keepdims=True), 0.6)  # of a value in its offset

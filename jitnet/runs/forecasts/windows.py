@@ -12,6 +12,7 @@ from jitnet.runs.recipe import GROWTH, SeriesInputs
 
 _LARGEST_LOG = 300
 _SHORTEST_BREAK = 5  # missing steps
+_RARE = 1e-4
 
 
 def _without_outliers(values: np.ndarray) -> np.ndarray:
@@ -33,6 +34,15 @@ def _step_size(values: np.ndarray) -> float:
     """The root mean square of the changes from step to step, which RMSSE divides by."""
     changes = np.diff(values[~np.isnan(values)])
     return float(np.sqrt(np.square(changes).mean())) if changes.any() else _unit_of(values, 1)
+
+
+def _launch(values: np.ndarray) -> int:
+    """Where a new item went on sale: after its first zeros, if chance would hardly put all its sales behind them."""
+    sales = np.flatnonzero(np.nan_to_num(values))
+    if not len(sales) or (values[: sales[0]] != 0).any():
+        return 0
+    count, earlier = np.flatnonzero(~np.isnan(values))[-1] + 1, np.arange(len(sales))
+    return int(sales[0]) if np.prod((count - sales[0] - earlier) / (count - earlier)) < _RARE else 0
 
 
 class Windows:
@@ -66,6 +76,7 @@ class Windows:
         values[: len(target), 0] = (target - self._levels[index]) / self._units[index]
         whole = np.array([filled(column, np.zeros(len(values), int)) for column in values.T]).T
         present = np.flatnonzero(~np.isnan(values[:, 0]))
+        present = present[present >= _launch(series.values[:, 0])] if self.inputs.lags else present
         breaks = np.flatnonzero(np.diff(present) > max(_SHORTEST_BREAK, self.inputs.learned_window // 2))
         parts: list[tuple[np.ndarray, ...]] = []
         for first, last in zip(present[np.r_[0, breaks + 1]], present[np.r_[breaks, -1]], strict=True):

@@ -10,7 +10,8 @@ from jitnet.core.errors import ArgumentError, DataError
 from jitnet.core.registry import suggest
 from jitnet.data.tables import reading, stand_ins
 from jitnet.data.tables.cells import number_text, plain_number
-from jitnet.data.tables.clock import Clock, find_clock
+from jitnet.data.tables.clock import Clock
+from jitnet.data.tables.clock_search import find_clock
 from jitnet.data.tables.features import TableInputs
 from jitnet.data.tables.files import TableFile
 from jitnet.data.tables.roles import Role, holds_codes, holds_numbers, role_of

@@ -8,7 +8,7 @@ import numpy as np
 from jitnet.core.errors import DataError
 from jitnet.data import splits
 from jitnet.data.tables.cells import TextStyle
-from jitnet.data.tables.clock import possible_clocks
+from jitnet.data.tables.clock_search import possible_clocks
 from jitnet.data.tables.roles import Role
 from jitnet.data.tables.table import Table
 from jitnet.runs import problem
