@@ -355,3 +355,10 @@ def test_a_new_item_is_no_slow_mover_but_one_late_sale_is():
     new, slow = forecast(rows, 1, "--group", "item")["prediction"]
     assert new == pytest.approx(100, abs=3)
     assert slow < 1
+
+
+def test_many_slow_movers_show_together_that_their_demand_fades():
+    rates = 0.6 * 0.98 ** np.arange(52)
+    y = np.random.default_rng(0).poisson(rates[:40], (600, 40))
+    rows = columns(item=np.repeat(np.arange(600), 40), when=[*months(40)] * 600, y=y.reshape(-1))
+    assert forecast(rows, 12, "--group", "item")["prediction"].mean() == pytest.approx(rates[40:].mean(), rel=0.15)

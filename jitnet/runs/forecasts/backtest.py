@@ -12,6 +12,7 @@ from jitnet.runs.forecasts.windows import Windows
 
 _SHARES = np.linspace(0, 1, 11)
 _BAND_SHARES = (0, 0.5, 1)
+_FEWEST_SLOW_MOVERS, _MOST_DRIFT = 20, 0.3
 _TRUSTED_DOUBT = 0.15  # at which the backtest and the smoothing have an equal say in the band's width
 
 
@@ -54,7 +55,22 @@ class Backtest:
             if self.smoothed is not None:
                 learned = linear + mixture.layers * (corrected - linear)
                 mixture = mixture._replace(learned=_best_share(y - self.smoothed[rows, :, 0], y - learned, doubt))
-        return self._with_band(mixture, rows)
+        return self._with_band(mixture, rows)._replace(slow=self._slow_factor())
+
+    def _slow_factor(self) -> float:
+        """A slow mover's own few sales hardly show that its demand is fading, but those of many together do."""
+        origins = self.origins[self.is_slow]
+        owners = np.unique(self.windows.owners[origins], return_inverse=True)[1]
+        if self.smoothed is None or owners.max(initial=0) < _FEWEST_SLOW_MOVERS:
+            return 1.0
+        y, made = (
+            self.windows.in_own_units(each, origins)
+            for each in (self.windows.y(origins), self.smoothed[self.is_slow, :, 0])
+        )
+        errors, total = np.bincount(owners, np.nansum(y - made, 1)), made[~np.isnan(y)].sum()
+        # Of the common error, only as much counts as stands out from that which chance gives the series.
+        kept = 1 - 4 * len(errors) * errors.var() / (errors.sum() ** 2 + 1e-30)
+        return float(1 + max(kept, 0) * np.clip(errors.sum() / (total + 1e-30), -_MOST_DRIFT, _MOST_DRIFT))
 
     @property
     def _is_open(self) -> np.ndarray:

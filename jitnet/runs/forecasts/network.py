@@ -30,6 +30,7 @@ class Mixture(NamedTuple):
     band_layers: float = 0.0
     reach: float = 1.0  # the factor on the learned band
     width: float = 1.0  # the factor on the whole band
+    slow: float = 1.0  # the factor on the slow movers' expected values
 
     @property
     def uses_linear(self) -> bool:
@@ -137,7 +138,7 @@ def whole(inputs: SeriesInputs, net: Network | None, mixture: Mixture, settings:
         set_values(net, shares=(mixture.layers, mixture.band_layers), reach=reach)
     if net and not inputs.lags:
         return net
-    own, _, is_final = smoothed(x := Input((inputs.width,)), inputs)
+    own, _, is_final = smoothed(x := Input((inputs.width,)), inputs, mixture.slow)
     middle, sides = own[..., :1], own[..., 1:] - own[..., :1]
     if net:
         learned = net.copy()(x[:, inputs.window - inputs.learned_window : -2])

@@ -39,8 +39,8 @@ class Smoothed(NamedTuple):
     is_final: Node  # (steps,): where nothing that was learned may be added to it
 
 
-def smoothed(x: Node, inputs: SeriesInputs) -> Smoothed:
-    """From the row that `SeriesInputs` describes."""
+def smoothed(x: Node, inputs: SeriesInputs, slow_factor: float = 1.0) -> Smoothed:
+    """From the row that `SeriesInputs` describes. A slow mover's smoothed mean is multiplied by the factor."""
     length, season, ahead = inputs.window, inputs.season, np.arange(inputs.steps)
     window, growth, zero, count = x[:, :length], x[:, length, None], x[:, -2:-1], x[:, -1:]
     ages = count - np.arange(length)[::-1]  # 1 at the series' first value, and less in the padding before it
@@ -62,7 +62,8 @@ def smoothed(x: Node, inputs: SeriesInputs) -> Smoothed:
     middle = window[:, -1:] + middle + seasonal
     reach = _P90 * ops.sqrt(variances[:, 0] * (1 + doubt) + _TINY)
     usual = ops.stack([middle, middle - reach, middle + reach], 2)
-    slow = _with_band_of_counts(ops.maximum(middle, zero), window[:, -_RECENT_COUNTS:], is_data[:, -_RECENT_COUNTS:])
+    expected = zero + slow_factor * ops.maximum(middle - zero, 0)
+    slow = _with_band_of_counts(expected, window[:, -_RECENT_COUNTS:], is_data[:, -_RECENT_COUNTS:])
     is_shut = _is_shut(ops.equal(window, zero), is_data, season, inputs.steps)
     forecast = ops.where(is_shut[..., None], zero[..., None], ops.where(is_slow[..., None], slow, usual))
     return Smoothed(forecast, is_slow, is_slow | is_shut)
