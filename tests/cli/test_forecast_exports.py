@@ -362,3 +362,7 @@ def test_many_slow_movers_show_together_that_their_demand_fades():
     y = np.random.default_rng(0).poisson(rates[:40], (600, 40))
     rows = columns(item=np.repeat(np.arange(600), 40), when=[*months(40)] * 600, y=y.reshape(-1))
     assert forecast(rows, 12, "--group", "item")["prediction"].mean() == pytest.approx(rates[40:].mean(), rel=0.15)
+
+
+def test_a_spreadsheets_day_numbers_are_dates():
+    assert list(forecast(columns(date=[45292, 45323, 45352], y=[5, 6, 7]), 1)["date"]) == ["2024-04-01"]

@@ -36,7 +36,7 @@ class Clock(Stored):
     column: str
     form: Literal[
         "date", "period", "fiscal", "number", "yyyymmdd", "yyyymm", "yyyyww", "yyyy.mm", "mm.yyyy", "yyyy.q",
-        "unix", "unix_ms", "unix_us", "unix_ns",
+        "serial", "unix", "unix_ms", "unix_us", "unix_ns",
     ]  # fmt: skip
     order: str = "dmy"
     parts: dict[str, TimePart] = pydantic.Field(default_factory=dict)

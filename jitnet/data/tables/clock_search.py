@@ -61,6 +61,8 @@ def _form_of_numbers(name: str, values: np.ndarray, groups: np.ndarray) -> Any:
     for form, ticks in TICKS.items():
         if 3650 < low / ticks < high / ticks < 50_000 and (is_named or is_even):
             return form
+    if "date" in name.lower() and is_named and 20_000 < low < high < 70_000:  # a spreadsheet's dates, unformatted
+        return "serial"
     are_years = cells.name_key(name) in ("year", "yr") and 1000 < low < high < 2200
     is_count = (is_named or _NAMES_A_COUNT.fullmatch(name)) and is_sorted
     is_stacked = _NAMES_A_TIME.fullmatch(name) and is_even and not (present % 1).any()

@@ -8,6 +8,7 @@ import numpy as np
 from jitnet.data.tables.cells import USUAL_CENTURY, month_named
 
 TICKS = {"unix": 86_400, "unix_ms": 86_400e3, "unix_us": 86_400e6, "unix_ns": 86_400e9}  # in a day
+_SERIAL_1970 = 25_569  # as spreadsheets count days
 _PERIOD = re.compile(r"(?i)(?P<year>\d{4})[-/ ]?(?P<kind>[qw])(?P<count>\d\d?)")
 _MONTH_AND_YEAR = re.compile(r"(0?[1-9]|1[0-2])[-/.](\d{4})")
 _FISCAL_YEAR = re.compile(r"(?i)(?:fy ?)?(\d{4})[-/\u2013](\d\d|\d{4})")
@@ -41,7 +42,7 @@ def from_numbers(form: str, values: np.ndarray) -> np.ndarray:
     if form == "yyyy.q":
         quarter = np.round(values % 1 * 10, 6)
         return np.where(quarter % 1 == 0, days_of(values // 1, 3 * quarter - 2, 1), np.nan)
-    return values / TICKS.get(form, 1)
+    return values - _SERIAL_1970 if form == "serial" else values / TICKS.get(form, 1)
 
 
 def monday_of(year: Any, week: Any) -> np.ndarray:

@@ -69,7 +69,8 @@ def as_long(table: Table, groups: Sequence[str], target: str, absent: str | None
             when = 100 * years.numbers + month if years else [float(place)] * len(table)
         own = [*keys, from_python({TIME: when})[0], replace(column, name=target)]
         pieces.append(replace(table, columns=own, skipped={}))
-    long = replace(joined(pieces), skipped=table.skipped)
+    by_row = np.arange(len(columns) * len(table)).reshape(len(columns), -1).T.reshape(-1)
+    long = replace(joined(pieces), skipped=table.skipped).take(by_row)
     return long if absent == "zero" else long.take(_is_filled(long[target]))
 
 
