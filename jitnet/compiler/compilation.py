@@ -99,7 +99,8 @@ class Compilation:
         terms, self._input_gradients = self._differentiate(seeds or (), sources, by_inputs)
 
         roots = [*self._prepared.values(), *(term for term, _ in terms), *self._input_gradients.values()]
-        rules = fusion.rules_for(store.device, only_predicts=seeds is None and not training)
+        learns = seeds is not None
+        rules = fusion.rules_for(store.device, only_predicts=not learns and not training, keeps_slopes=learns)
         self._fuse: Callable[[Node], Node] = Rewriter([] if watches else rules, roots)
         if options.get("precision") == "int8":
             fuse, quantize = self._fuse, Rewriter([products_in_int8])

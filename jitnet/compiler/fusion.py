@@ -4,6 +4,7 @@ A rule only has to keep the node's value: the graph has been differentiated, so 
 """
 
 import functools
+import itertools
 from dataclasses import replace
 
 from jitnet.engine.device import Device
@@ -13,9 +14,10 @@ from jitnet.ir.primitive import Output, Primitive, by_rows
 from jitnet.ir.rewriting import Rewriter, Rule
 from jitnet.ir.sizes import is_known
 from jitnet.kernels.finishing import ACTIVATIONS
+from jitnet.primitives.arrangement import Concatenate, Slice, Unslice
 from jitnet.primitives.convolution import Conv, ConvGradient, ConvThenMaxPool
 from jitnet.primitives.epilogues import WithEpilogue, WithFinishing
-from jitnet.primitives.maps import Activate, ActivationGradient, Map
+from jitnet.primitives.maps import Activate, ActivateWithSlope, ActivationGradient, Map, chain
 from jitnet.primitives.norms import BatchNorm, FoldedWeight, LayerNorm, NormGradient
 from jitnet.primitives.pooling import MaxPool, ToWinners
 from jitnet.primitives.products import MatMul
@@ -25,6 +27,7 @@ from jitnet.products.geometry import Window
 
 RULES: list[Rule] = []
 _FEWEST_FINISHED_COLUMNS = 64
+_SHARE_WORK_WITH_SLOPE = (activations.gelu, activations.gelu_tanh, activations.swish)
 
 
 def fusion(rule: Rule) -> Rule:
@@ -32,7 +35,7 @@ def fusion(rule: Rule) -> Rule:
     return rule
 
 
-def rules_for(device: Device, *, only_predicts: bool) -> list[Rule]:
+def rules_for(device: Device, *, only_predicts: bool, keeps_slopes: bool = False) -> list[Rule]:
     """A rule does not apply where the device has no kernel for its result."""
 
     def on_device(rule: Rule) -> Rule:
@@ -43,7 +46,8 @@ def rules_for(device: Device, *, only_predicts: bool) -> list[Rule]:
 
         return apply
 
-    return list(map(on_device, [norm_into_weight, *RULES, finishing_into_product] if only_predicts else RULES))
+    rules = [norm_into_weight, *RULES, finishing_into_product] if only_predicts else RULES
+    return list(map(on_device, [*rules, slope_with_value] if keeps_slopes else rules))
 
 
 def _with_epilogue(op: Primitive) -> WithEpilogue:
@@ -113,6 +117,38 @@ def relu_into_norm_gradient(node: Node, graph: Rewriter) -> Node | None:
         case Node(NormGradient(True, False), [*operands, Node(ActivationGradient(activations.relu), [y, dy]), saved]):
             if y is saved.inputs[0] and _with_epilogue(y.op).has_relu:
                 return replace(node.op, follows_relu=True)(*operands, dy, saved)
+    return None
+
+
+@fusion
+def slices_into_concatenation(node: Node, graph: Rewriter) -> Node | None:
+    """The gradient of a value that was cut into parts. Each part would be padded with zeros, and those added up."""
+    pending, parts = list(node.inputs if node.op == Map(arithmetic.add) else ()), []
+    while pending:
+        match term := pending.pop():
+            case Node(Unslice(Slice(axis, step=1) as part)) if term.dims == node.dims and is_known(node.dims[axis]):
+                parts.append((axis, *part.span(node.dims[axis]), term.inputs[0]))
+            case Node(Map(arithmetic.add)) if graph.is_used_once(term):
+                pending += term.inputs
+            case _:
+                return None
+    if len({axis for axis, *_ in parts}) != 1:
+        return None
+    axes, starts, counts, pieces = zip(*sorted(parts, key=lambda each: each[1]), strict=True)
+    fills = [*starts, node.dims[axes[0]]] == [0, *itertools.accumulate(counts)]
+    return Concatenate(axes[0])(*pieces) if fills else None
+
+
+def slope_with_value(node: Node, graph: Rewriter) -> Node | None:
+    """Both need the same exponential, so the forward pass keeps the slope in place of the input.
+
+    It is not for the body of a loop, whose generated kernels keep less by computing values again.
+    """
+    match node:
+        case Node(Activate(formula), [x]) if formula in _SHARE_WORK_WITH_SLOPE:
+            return ActivateWithSlope(formula)(x)
+        case Node(ActivationGradient(formula), [x, dy]) if formula in _SHARE_WORK_WITH_SLOPE:
+            return chain(dy, Output("slope")(ActivateWithSlope(formula)(x), x))
     return None
 
 

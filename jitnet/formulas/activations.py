@@ -118,7 +118,9 @@ def _swish_slope(x: Scalar) -> Scalar:
 @with_derivative(lambda x: _swish_slope(x))
 def swish(x: Scalar) -> Scalar:
     """x σ(x)"""
-    return x * sigmoid(x)
+    small = exp(x if x < 0 else -x)  # as the slope has it, so that it is computed once
+    near_one = 1 / (1 + small)
+    return x * (small * near_one if x < 0 else near_one)
 
 
 @formula
@@ -136,7 +138,7 @@ def gelu(x: Scalar) -> Scalar:
 @formula
 def _gelu_tanh_slope(x: Scalar) -> Scalar:
     held = clip(x, -20.0, 20.0)
-    gate = sigmoid(_GELU_SCALE * held * (1 + 0.044715 * held * held))
+    gate = sigmoid(_GELU_SCALE * x * (1 + 0.044715 * x * x))  # as the function has it, so that it is computed once
     return gate + held * gate * (1 - gate) * _GELU_SCALE * (1 + 3 * 0.044715 * held * held)
 
 

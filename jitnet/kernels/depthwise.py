@@ -9,10 +9,11 @@ from typing import NamedTuple
 from numpy import ndarray
 
 from jitnet.core.compile import helper, kernel
-from jitnet.kernels.vector import lanes, load, load_first, splat, store, store_first, where_greater
+from jitnet.kernels.vector import claim_line, lanes, load, load_first, splat, store, store_first, where_greater
 
 GROUP = 4  # positions that have the same terms, and share each load of the weights
 FIRST_TERM, LAST_TERM, MEMBERS = range(3)
+_AHEAD = 2048  # cells; the results are written in an order that the processor does not foresee
 _GROUPS_IN_A_SUM = 64  # so that rounding stays small
 
 
@@ -63,6 +64,7 @@ def _gather_channels(
 
 @helper
 def _finish(y: ndarray, at: int, sums: tuple, lowest: object, count: int) -> None:
+    claim_line(y, at + _AHEAD)
     store_first(y, at, where_greater(sums[0], lowest, sums[0], lowest), count)
     if count > lanes(y):
         store_first(y, at + lanes(y), where_greater(sums[1], lowest, sums[1], lowest), count - lanes(y))

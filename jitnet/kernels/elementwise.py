@@ -22,6 +22,15 @@ def activate(function: Callable[..., Any]) -> Callable[..., None]:
 
 
 @portable_family
+def activate_with_slope(function: Callable[..., Any], derivative: Callable[..., Any]) -> Callable[..., None]:
+    def activate_with_slope(x: ndarray, slope: ndarray, y: ndarray) -> None:
+        for i in own_cells(x.size):
+            y.flat[i], slope.flat[i] = function(x.flat[i]), derivative(x.flat[i])
+
+    return activate_with_slope
+
+
+@portable_family
 def chain_one(function: Callable[..., Any], derivative: Callable[..., Any]) -> Callable[..., None]:
     """For a derivative that reads the input or the output. The function tells one nameless derivative from another."""
 

@@ -160,6 +160,18 @@ class Activate(Primitive):
 
 
 @dataclass(frozen=True)
+class ActivateWithSlope(Primitive):
+    """Its further output "slope" is the formula's derivative, which reads x. Only the fusion pass makes it."""
+
+    formula: ActivationFormula
+
+    def lower(self, at: Site) -> Any:
+        slope = at.outputs["slope"] = at.empty()
+        kernel = elementwise.activate_with_slope(self.formula.function, self.formula.derivative)
+        return at.result_of(kernel, at.operands[0], slope)
+
+
+@dataclass(frozen=True)
 class ActivationGradient(Primitive):
     """Its last operand times the formula's derivative at the others."""
 
