@@ -146,11 +146,13 @@ def _forward_columns(table: ndarray, c: int, count: int) -> tuple:
 def scale_channels(x: ndarray, table: ndarray, floor: float, y: ndarray) -> None:
     channels, block, lowest = table.shape[1], _block_of(table.shape[1]), splat(x, floor)
     for start in range(0, x.size, block):
+        ahead = start + 2 * block
         for c in range(0, channels, lanes(x)):
             count = channels - c
             center, scale, shift = _forward_columns(table, c, count)
             for row in range(start + c, min(start + block, x.size), channels):
-                fetch_line(x, row + 2 * block)
+                fetch_line(x, ahead)
+                ahead += lanes(x)
                 value = (load_first(x, row, count) - center) * scale + shift
                 store_first(y, row, where_greater(value, lowest, value, lowest), count)
 
@@ -160,12 +162,14 @@ def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, floor: float, 
     """sums (2, channels) += the sums of dy and of dy × (x − CENTER), where y is above the floor."""
     channels, block, lowest, zero = table.shape[1], _block_of(table.shape[1]), splat(x, floor), splat(x, 0)
     for start in range(0, x.size, block):
+        ahead = start + 2 * block
         for c in range(0, channels, lanes(x)):
             count = channels - c
             center, scale, shift = _forward_columns(table, c, count)
             first = second = zero
             for row in range(start + c, min(start + block, x.size), channels):
-                fetch_line(x, row + 2 * block)
+                fetch_line(x, ahead)
+                ahead += lanes(x)
                 centered = load_first(x, row, count) - center
                 gradient = where_greater(centered * scale + shift, lowest, load_first(dy, row, count), zero)
                 first += gradient
@@ -196,14 +200,16 @@ def finish_gradient_moments(here: Here, shard_sums: ndarray, table: ndarray, dwe
 def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, floor: float, dx: ndarray) -> None:
     channels, block, lowest, zero = table.shape[1], _block_of(table.shape[1]), splat(x, floor), splat(x, 0)
     for start in range(0, x.size, block):
+        ahead = start + 2 * block
         for c in range(0, channels, lanes(x)):
             count = channels - c
             center, scale, shift = _forward_columns(table, c, count)
             slope = load_first(table, DX_SLOPE * channels + c, count)
             offset = load_first(table, DX_SHIFT * channels + c, count)
             for row in range(start + c, min(start + block, x.size), channels):
-                fetch_line(x, row + 2 * block)
-                fetch_line(dy, row + 2 * block)
+                fetch_line(x, ahead)
+                fetch_line(dy, ahead)
+                ahead += lanes(x)
                 centered = load_first(x, row, count) - center
                 gradient = where_greater(centered * scale + shift, lowest, load_first(dy, row, count), zero)
                 store_first(dx, row, gradient * scale + centered * slope + offset, count)
