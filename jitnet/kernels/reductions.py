@@ -5,19 +5,22 @@ from numpy import ndarray
 from jitnet.core.compile import helper, kernel, portable_kernel
 from jitnet.kernels.portable import own_cells
 from jitnet.kernels.sums import row_sum
-from jitnet.kernels.vector import lanes, largest, load, load_first, splat, store_first, where_greater
+from jitnet.kernels.vector import fetch_line, lanes, largest, load, load_first, splat, store_first, where_greater
 
-_ROWS_AT_A_TIME = 64  # they stay in cache while each vector of columns takes its turn, and rounding stays small
+_ROWS_AT_A_TIME = 64  # at most; they stay in cache while each vector of columns has its turn, and rounding stays small
 _CELLS_AT_A_TIME = 1024
 
 
 @helper
 def _add_rows(x: ndarray, first: int, last: int, inner: int, sums: ndarray, to: int) -> None:
-    for start in range(first, last, _ROWS_AT_A_TIME * inner):
-        stop = min(start + _ROWS_AT_A_TIME * inner, last)
+    block = min(max(4 * _CELLS_AT_A_TIME // inner, 8), _ROWS_AT_A_TIME) * inner
+    for start in range(first, last, block):
+        stop, ahead = min(start + block, last), start + block
         for c in range(0, inner, lanes(x)):
             even = odd = splat(x, 0)
             for row in range(start + c, stop, inner):
+                fetch_line(x, ahead)
+                ahead += lanes(x)
                 even, odd = odd, even + load_first(x, row, inner - c)
             store_first(sums, to + c, load_first(sums, to + c, inner - c) + (even + odd), inner - c)
 
