@@ -36,7 +36,8 @@ class Engine:
     """Compares in a process of its own, since a kernel that faults leaves the GPU useless to that process."""
 
     def compare(self, name: str, small: bool, uses_graphs: bool) -> float:
-        device_named("cuda").uses_graphs, case = uses_graphs, cases(small=small)[name]
+        gpu: Any = device_named("cuda")
+        gpu.uses_graphs, case = uses_graphs, cases(small=small)[name]
         return worst_error(case("cuda"), case("cpu"), small=small)
 
 
@@ -72,10 +73,9 @@ def run(
             keep(results)
         if small or only:
             return results
-        results["comparisons"]["fit with CUDA graphs"] = outcome = comparer.compare("fit convolutional", True)
+        results["comparisons"]["fit with CUDA graphs"] = comparer.compare("fit convolutional", True)
         keep(results)
-    uses_graphs = outcome["agrees"]
-    setup = training.Setup(threads, 3, "cuda", ["graphs"] if uses_graphs else [])
+    setup = training.Setup(threads, 3, "cuda", ["graphs"])
     benchmarks = {name: functools.partial(training.run, {name: each}, setup, say) for name, each in WORKLOADS.items()}
     benchmarks["layers"] = functools.partial(pieces.run, _LAYERS_TIMED, threads, 3, say, "cuda")
     for name, benchmark in benchmarks.items():

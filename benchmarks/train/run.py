@@ -47,7 +47,7 @@ class Setup:
     threads: int
     rounds: int
     device: str = "cpu"
-    also: Sequence[str] = ()  # "compile", "graphs" or any of the `ASIDES`
+    also: Sequence[str] = ()  # PyTorch's "compile" or "graphs", or any of the `ASIDES`
     cold: bool = False
     profile: bool = False
     avx2: bool = False

@@ -14,7 +14,6 @@ import jitnet as jn
 from jitnet.core import native
 from jitnet.core.threads import get_threads, using_threads
 from jitnet.engine.mirrors import on_host
-from jitnet.networks.internals import internals_of
 
 _DENORMAL = 1e-40
 
@@ -29,7 +28,7 @@ class Engine:
         """Returns the ways in which this engine can run the workload."""
         self.workload, self.weights, self.x, self.y, self.has_compiled = workload, weights, x, y, False
         self.first_weights: dict[str, dict[str, np.ndarray]] = {}
-        self.trainers = {variant: self._trainer(variant) for variant in ("fit", *also)}
+        self.trainers = {variant: self._trainer(variant) for variant in ("fit", *also) if variant != "graphs"}
         return list(self.trainers)
 
     def _trainer(self, variant: str) -> jn.Trainer:
@@ -90,7 +89,6 @@ class Engine:
             for moments in trainer.optimizer._state.per_weight.values():
                 on_host(moments).fill(_DENORMAL)
         trainer.net.load_state_dict(weights)
-        internals_of(trainer.net).store.device.uses_graphs = variant == "graphs"
 
     def _fit(self, variant: str, rows: slice, epochs: int) -> dict[str, list[float]]:
         x, y = self.x[rows], self.y[rows] * (variant != "denormals")

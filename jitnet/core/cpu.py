@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import os
 import sys
+import warnings
 from dataclasses import dataclass
 
 from llvmlite import binding
@@ -79,4 +81,11 @@ def has_matrix_unit() -> bool:
     """Intel's AMX, which a process may use only once Linux has agreed."""
     is_there = has_bfloat16() and has("amx-tile") and has("amx-bf16") and sys.platform == "linux"
     request = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA))
-    return is_there and ctypes.CDLL(None).syscall(*request) == 0
+    if is_there and ctypes.CDLL(None, use_errno=True).syscall(*request) != 0:
+        warnings.warn(
+            f'Linux refused this process the matrix unit ({os.strerror(ctypes.get_errno())}), so precision="bf16" '
+            "computes in float32 and gains no speed. The unit needs Linux 5.16, and a sandbox that allows it.",
+            stacklevel=2,
+        )
+        return False
+    return is_there

@@ -1,4 +1,8 @@
-"""Attention. A thread takes a query, or for the other gradients a key, and works out each score as it needs it."""
+"""Attention that keeps only a tile of the scores, in shared memory (Dao et al., 2022).
+
+A block takes TILE queries of a head through the keys, or for the keys' gradients some keys through the queries. Each
+product is one of `cuda.tiles`, and no sum needs an atomic addition.
+"""
 
 import math
 
@@ -6,104 +10,178 @@ import numpy as np
 from numpy import ndarray
 
 from jitnet.cuda.formulas import on_gpu
-from jitnet.cuda.runtime import all_threads, first_item, helper, twin_of
+from jitnet.cuda.runtime import CELLS, THREADS, TILE, all_blocks, barrier, block, inlined, thread, twin_of
+from jitnet.cuda.tiles import own_corner, strided_tile
 from jitnet.kernels import attention as cpu
-from jitnet.kernels.attention import Heads
+from jitnet.kernels.attention import FACTOR, LARGEST, TOTAL, Heads
 
 bias_start = on_gpu(cpu.bias_start, np.dtype(np.int64))
 dropout_key, is_kept = (on_gpu(each, np.dtype(np.float32)) for each in (cpu.dropout_key, cpu.is_kept))
 
-
-@helper
-def _dot(a: ndarray, a_row: int, b: ndarray, b_row: int, width: int) -> float:
-    total = a.dtype.type(0)
-    for d in range(width):
-        total += a.flat[a_row * width + d] * b.flat[b_row * width + d]
-    return total
+# A *place* is a tile of the scores: its head, its first query and their count, and its first key and their count.
 
 
-@helper
-def _add_row(x: ndarray, row: int, factor: float, width: int, y: ndarray, to: int) -> None:
-    for d in range(width):
-        y.flat[to * width + d] += factor * x.flat[row * width + d]
+@inlined
+def _place(heads: Heads, scores: ndarray, head: int, query: int, key: int) -> tuple:
+    return head, query, min(TILE, heads.queries - query), key, min(scores.shape[1] - 1, heads.keys - key)
 
 
-@helper
-def _clear_row(y: ndarray, row: int, width: int) -> None:
-    for d in range(width):
-        y.flat[row * width + d] = 0
+@inlined
+def _keys_seen(heads: Heads, first_query: int) -> int:
+    return min(heads.keys, first_query + TILE) if heads.is_causal else heads.keys
 
 
-@helper
-def _score(heads: Heads, q: ndarray, k: ndarray, bias: ndarray, head: int, query: int, key: int) -> float:
-    added, hidden = q.dtype.type(0), q.dtype.type(-math.inf)
+@inlined
+def _compare_rows(shared: tuple, heads: Heads, place: tuple, x: ndarray, y: ndarray, width: int) -> None:
+    """The dot products of the queries' rows of x with the keys' rows of y."""
+    head, query, queries, key, keys = place
+    left, right = (head * heads.queries + query) * width, (head * heads.keys + key) * width
+    strided_tile(shared, x, (left, queries, width, 1), y, (right, keys, width, 1), width)
+
+
+@inlined
+def _score(heads: Heads, bias: ndarray, product: float, head: int, query: int, key: int) -> float:
+    added, hidden = bias.dtype.type(0), bias.dtype.type(-math.inf)
     if len(heads.bias_starts):
         added = bias.flat[bias_start(heads, head, query) + key]
-    if added == hidden or (heads.is_causal and key > query):
-        return hidden
-    return added + heads.scale * _dot(q, head * heads.queries + query, k, head * heads.keys + key, heads.width)
+    return hidden if added == hidden or (heads.is_causal and key > query) else added + heads.scale * product
 
 
-@helper
+@inlined
 def _kept(heads: Heads, seeds: ndarray, head: int, query: int, key: int) -> float:
     if heads.threshold and not is_kept(dropout_key(seeds.flat[head]), query, key, heads.queries, heads.threshold):
         return seeds.dtype.type(0)
     return heads.kept_scale
 
 
+@inlined
+def _add_weighted(
+    shared: tuple, left: tuple, depth: int, x: ndarray, row: int, width: int, y: ndarray, to: int, is_first: bool,
+    rescales: bool,
+) -> None:  # fmt: skip
+    """Add the tile of scores, read as `left` says, times rows of x to rows of y. Each cell stays with one thread."""
+    (sums, scores, columns), (i, j), zero = (shared[1], shared[4], shared[5]), own_corner(), y.dtype.type(0)
+    for c in range(0, width, TILE):
+        strided_tile(shared, scores, left, x, (row * width + c, width - c, 1, width), depth)
+        for p in range(CELLS):
+            for q in range(CELLS):
+                if i + p < left[1] and c + j + q < width:
+                    at = (to + i + p) * width + c + j + q
+                    before = zero if is_first else y.flat[at]
+                    y.flat[at] = (before * columns[FACTOR, i + p] if rescales else before) + sums[p, q]
+
+
+@inlined
+def _running_softmax(heads: Heads, seeds: ndarray, place: tuple, scores: ndarray, columns: ndarray) -> None:
+    """Turn the scores into weights. The earlier keys' sums count FACTOR times, so that all add up to one so far."""
+    (head, query, queries, key, keys), real = place, scores.dtype.type
+    for i in range(thread(), queries, THREADS):
+        before = most = columns[LARGEST, i] if key else heads.lowest
+        for j in range(keys):
+            most = scores[i, j] if scores[i, j] > most else most
+        total = earlier = columns[TOTAL, i] * math.exp(before - most) if key else real(0)
+        for j in range(keys):
+            scores[i, j] = math.exp(scores[i, j] - most)
+            total += scores[i, j]
+        inverse = real(1) / total if total else total
+        for j in range(keys):
+            scores[i, j] *= inverse * _kept(heads, seeds, head, query + i, key + j)
+        columns[LARGEST, i], columns[TOTAL, i], columns[FACTOR, i] = most, total, earlier * inverse
+
+
 @twin_of(cpu.attend)
 def attend(
-    here: ndarray, by_heads: int, tile: int, heads: Heads, q: ndarray, k: ndarray, v: ndarray, bias: ndarray,
-    seeds: ndarray, room: tuple, normalizers: ndarray, y: ndarray,
+    with_scores: tuple, here: ndarray, by_heads: int, tile: int, heads: Heads, q: ndarray, k: ndarray, v: ndarray,
+    bias: ndarray, seeds: ndarray, room: tuple, normalizers: ndarray, y: ndarray,
 ) -> None:  # fmt: skip
-    real, width = q.dtype.type, heads.value_width
-    for row in range(first_item(), q.size // heads.width, all_threads()):
-        head, query, largest, total = row // heads.queries, row % heads.queries, heads.lowest, real(0)
-        for key in range(heads.keys):
-            score = _score(heads, q, k, bias, head, query, key)
-            largest = score if score > largest else largest
-        _clear_row(y, row, width)
-        for key in range(heads.keys):
-            weight = math.exp(_score(heads, q, k, bias, head, query, key) - largest)
-            total += weight
-            if weight:
-                _add_row(v, head * heads.keys + key, weight * _kept(heads, seeds, head, query, key), width, y, row)
-        inverse = real(1) / total if total else total
-        normalizers.flat[2 * row], normalizers.flat[2 * row + 1] = largest, inverse
-        for d in range(width):
-            y.flat[row * width + d] *= inverse
+    (_, sums, _, _, scores, columns, _), (i, j) = with_scores, own_corner()
+    tiles, pitch = -(-heads.queries // TILE), scores.shape[1]
+    for item in range(block(), len(q) * heads.each_sample * tiles, all_blocks()):
+        head, query = item // tiles, item % tiles * TILE
+        row, queries = head * heads.queries + query, min(TILE, heads.queries - query)
+        for key in range(0, _keys_seen(heads, query), pitch - 1):
+            place = _place(heads, scores, head, query, key)
+            _compare_rows(with_scores, heads, place, q, k, heads.width)
+            for p in range(CELLS):
+                for r in range(CELLS):
+                    if i + p < queries and j + r < place[4]:
+                        scores[i + p, j + r] = _score(heads, bias, sums[p, r], head, query + i + p, key + j + r)
+            barrier()
+            _running_softmax(heads, seeds, place, scores, columns)
+            barrier()
+            left, first = (0, queries, pitch, 1), head * heads.keys + key
+            _add_weighted(with_scores, left, place[4], v, first, heads.value_width, y, row, key == 0, True)
+        for own in range(thread(), queries, THREADS):
+            total = columns[TOTAL, own]
+            normalizers.flat[2 * (row + own)] = columns[LARGEST, own]
+            normalizers.flat[2 * (row + own) + 1] = y.dtype.type(1) / total if total else total
 
 
-@helper
-def _weight_and_slope(heads: Heads, given: tuple, head: int, query: int, key: int) -> tuple[float, float]:
-    """After dropout; and the gradient of the product of the query and the key."""
-    q, k, v, bias, seeds, normalizers, y, dy = given
-    row, kept = head * heads.queries + query, _kept(heads, seeds, head, query, key)
-    weight = math.exp(_score(heads, q, k, bias, head, query, key) - normalizers.flat[2 * row])
-    if not weight:
-        return weight, weight
-    weight *= normalizers.flat[2 * row + 1]
-    own = kept * _dot(dy, row, v, head * heads.keys + key, heads.value_width)
-    return weight * kept, weight * (own - _dot(dy, row, y, row, heads.value_width)) * heads.scale
+@inlined
+def _weights(shared: tuple, heads: Heads, given: tuple, place: tuple) -> None:
+    """Each thread keeps its own from before dropout. The tile of scores gets them as they are after it."""
+    (_, sums, _, _, scores, columns, weights), (q, k, _, bias, seeds, normalizers, y, dy) = shared, given
+    (head, query, queries, key, keys), (i, j) = place, own_corner()
+    row, width = head * heads.queries + query, heads.value_width
+    _compare_rows(shared, heads, place, q, k, heads.width)
+    for own in range(thread(), queries, THREADS):
+        mean = y.dtype.type(0)  # of the weights' gradients, weighted
+        for d in range((row + own) * width, (row + own + 1) * width):
+            mean += y.flat[d] * dy.flat[d]
+        columns[FACTOR, own] = mean
+    for p in range(CELLS):
+        for r in range(CELLS):
+            if i + p < queries and j + r < keys:
+                score, at = _score(heads, bias, sums[p, r], head, query + i + p, key + j + r), 2 * (row + i + p)
+                weights[p, r] = math.exp(score - normalizers.flat[at]) * normalizers.flat[at + 1]
+                scores[i + p, j + r] = weights[p, r] * _kept(heads, seeds, head, query + i + p, key + j + r)
+    barrier()
+
+
+@inlined
+def _slopes(shared: tuple, heads: Heads, given: tuple, place: tuple) -> None:
+    """After `_weights`, the tile gets the gradients of the products of the queries and the keys."""
+    (_, sums, _, _, scores, columns, weights), (_, _, v, _, seeds, _, _, dy) = shared, given
+    (head, query, queries, key, keys), (i, j) = place, own_corner()
+    _compare_rows(shared, heads, place, dy, v, heads.value_width)
+    for p in range(CELLS):
+        for r in range(CELLS):
+            if i + p < queries and j + r < keys:
+                own = sums[p, r] * _kept(heads, seeds, head, query + i + p, key + j + r) - columns[FACTOR, i + p]
+                scores[i + p, j + r] = weights[p, r] * own * heads.scale if weights[p, r] else weights[p, r]
+    barrier()
 
 
 @twin_of(cpu.attend_backward)
 def attend_backward(
-    here: ndarray, by_heads: int, tile: int, heads: Heads, q: ndarray, k: ndarray, v: ndarray, bias: ndarray,
-    seeds: ndarray, room: tuple, normalizers: ndarray, y: ndarray, dy: ndarray, dq: ndarray, dk: ndarray, dv: ndarray,
+    with_scores: tuple, here: ndarray, by_heads: int, tile: int, heads: Heads, q: ndarray, k: ndarray, v: ndarray,
+    bias: ndarray, seeds: ndarray, room: tuple, normalizers: ndarray, y: ndarray, dy: ndarray, dq: ndarray,
+    dk: ndarray, dv: ndarray,
 ) -> None:  # fmt: skip
-    given = q, k, v, bias, seeds, normalizers, y, dy
-    for row in range(first_item(), q.size // heads.width, all_threads()):
-        head = row // heads.queries
-        _clear_row(dq, row, heads.width)
-        for key in range(heads.keys):
-            slope = _weight_and_slope(heads, given, head, row % heads.queries, key)[1]
-            _add_row(k, head * heads.keys + key, slope, heads.width, dq, row)
-    for row in range(first_item(), k.size // heads.width, all_threads()):
-        head = row // heads.keys
-        _clear_row(dk, row, heads.width)
-        _clear_row(dv, row, heads.value_width)
-        for query in range(heads.queries):
-            weight, slope = _weight_and_slope(heads, given, head, query, row % heads.keys)
-            _add_row(q, head * heads.queries + query, slope, heads.width, dk, row)
-            _add_row(dy, head * heads.queries + query, weight, heads.value_width, dv, row)
+    """A head has an item for each tile of its queries, and then one for each tile of its keys."""
+    given, scores = (q, k, v, bias, seeds, normalizers, y, dy), with_scores[4]
+    pitch, query_tiles = scores.shape[1], -(-heads.queries // TILE)
+    tiles = query_tiles - -heads.keys // (pitch - 1)
+    for item in range(block(), len(q) * heads.each_sample * tiles, all_blocks()):
+        head, own = divmod(item, tiles)
+        is_of_queries, first_key = own < query_tiles, (own - query_tiles) * (pitch - 1)
+        others = -(-_keys_seen(heads, own * TILE) // (pitch - 1)) if is_of_queries else query_tiles
+        # Earlier queries do not see these keys. One tile is always taken, which writes the zeros.
+        first = min(first_key // TILE, others - 1) if heads.is_causal and not is_of_queries else 0
+        for other in range(first, others):
+            query, key = (own * TILE, other * (pitch - 1)) if is_of_queries else (other * TILE, first_key)
+            place, is_first = _place(heads, scores, head, query, key), other == first
+            query_row, key_row = head * heads.queries + query, head * heads.keys + key
+            by_queries, by_keys = (0, place[2], pitch, 1), (0, place[4], 1, pitch)
+            _weights(with_scores, heads, given, place)
+            if not is_of_queries:
+                _add_weighted(
+                    with_scores, by_keys, place[2], dy, query_row, heads.value_width, dv, key_row, is_first, False
+                )
+            _slopes(with_scores, heads, given, place)
+            if is_of_queries:
+                _add_weighted(
+                    with_scores, by_queries, place[4], k, key_row, heads.width, dq, query_row, is_first, False
+                )
+            else:
+                _add_weighted(with_scores, by_keys, place[2], q, query_row, heads.width, dk, key_row, is_first, False)

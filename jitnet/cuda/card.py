@@ -18,6 +18,11 @@ from jitnet.core.errors import DeviceError, DeviceMemoryError
 from jitnet.core.memory_limit import describe_bytes
 from jitnet.cuda.runtime import IS_SIMULATED
 
+# The driver may read an upload's source at any time until the stream has been waited for. So a small source is copied
+# and kept here, and a large one is waited for.
+_uploading: list[np.ndarray] = []
+_LARGEST_KEPT_BYTES, _MOST_KEPT = 1 << 20, 64
+
 
 def require_gpu() -> None:
     if not cuda.is_available():
@@ -57,7 +62,9 @@ def enter() -> None:
 
 def wait() -> None:
     if not IS_SIMULATED:
+        count = len(_uploading)
         checked(driver.cuStreamSynchronize(stream()))
+        del _uploading[:count]
 
 
 def free_bytes() -> float:
@@ -85,11 +92,18 @@ class Memory:
         self.address = self._owner.ctypes.data if IS_SIMULATED else self._owner.__cuda_array_interface__["data"][0]
 
     def upload(self, source: int, size: int, offset: int = 0) -> None:
-        """From an address of the host's. The driver has taken its copy when this returns."""
+        """From an address of the host's. It may be written or freed as soon as this returns."""
         if IS_SIMULATED:
             ctypes.memmove(self.address + offset, source, size)
         elif size:
+            if is_kept := size <= _LARGEST_KEPT_BYTES and len(_uploading) < _MOST_KEPT:
+                copy = np.frombuffer(ctypes.string_at(source, size), np.uint8)
+                source = copy.ctypes.data
             checked(driver.cuMemcpyHtoDAsync(self.address + offset, source, size, stream()))
+            if is_kept:
+                _uploading.append(copy)
+            else:
+                wait()
 
     def download(self, target: int, size: int, offset: int = 0) -> None:
         """To an address of the host's, after the work that is queued."""

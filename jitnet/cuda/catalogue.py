@@ -25,4 +25,4 @@ def counterpart(kernel: CpuKernel, dtype: np.dtype) -> Kernel:
     if kernel.is_portable:
         return Kernel(translated(kernel.body, dtype))
     twin, scratch_for_each_block = TWINS[kernel.family]
-    return Kernel(twin if kernel.family is kernel else twin(dtype, *kernel.given), scratch_for_each_block)
+    return Kernel(twin if kernel.family is kernel else twin(dtype, *kernel.given), dtype, scratch_for_each_block)

@@ -1,8 +1,4 @@
-"""Products of a table-addressed matrix with weights: dense layers, and convolutions as implicit matrix products.
-
-A block works out a square tile of the result. Its threads bring a slice of each operand into shared memory, and each
-keeps CELLS × CELLS sums in registers.
-"""
+"""Products as calls of the tile: dense layers, convolutions as implicit matrix products, and stacks of matrices."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,13 +15,12 @@ from jitnet.cuda.runtime import (
     add_flat,
     all_blocks,
     all_threads,
-    barrier,
     block,
     first_item,
-    helper,
-    thread,
+    inlined,
     twin_of,
 )
+from jitnet.cuda.tiles import LEFT, RIGHT, loading_place, own_corner, strided_tile, tile_product
 from jitnet.kernels import product as cpu
 from jitnet.kernels.product import WEIGHT_OFFSET, WIDTH, X_OFFSET, Y_OFFSET, Stack, Tables
 from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY
@@ -44,57 +39,37 @@ def pack(dtype: np.dtype, *_: Any) -> Callable[..., None]:
     return pack
 
 
-@helper
-def _row_start(row: int, starts: ndarray, samples: int, array: ndarray) -> int:
-    return row // len(starts) * samples * array.shape[1] + starts[row % len(starts)]
+@inlined
+def _row_start(row: int, starts: ndarray, period: int) -> int:
+    return row // len(starts) * period + starts[row % len(starts)]
 
 
-@helper
-def _clear(sums: ndarray) -> None:
-    for p in range(CELLS):
-        for q in range(CELLS):
-            sums[p, q] = 0
-
-
-@helper
-def _add_slice(left: ndarray, right: ndarray, sums: ndarray) -> None:
-    """A thread's cells are SIDE apart, so that neighbouring threads read neighbouring cells."""
-    down, across = divmod(thread(), SIDE)
-    barrier()
-    for k in range(SIDE):
-        for p in range(CELLS):
-            for q in range(CELLS):
-                sums[p, q] += left[k, down + p * SIDE] * right[k, across + q * SIDE]
-    barrier()
+_by_packed = tile_product(inlined(lambda given, k: given[0][k]), inlined(lambda given, k: k * TILE))
+_over_rows = tile_product(
+    inlined(lambda given, row: _row_start(row, given[0], given[1])), inlined(lambda given, row: row * given[2])
+)
 
 
 @twin_of(cpu.multiply)
 def multiply(
-    room: tuple, tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int,
+    shared: tuple, tile: int, x: ndarray, tables: Tables, packed: ndarray, bias: ndarray, y: ndarray, flags: int,
     finishing: tuple,
 ) -> None:  # fmt: skip
-    (left, right, sums, starts), (x_rows, x_depth, y_rows, panels, samples, _, _, _) = room, tables
-    rows = len(x) * (len(x_rows) // samples)
-    depth = len(x_depth)
-    zero = x.dtype.type(0)
-    down, across = divmod(thread(), SIDE)
+    (_, sums, starts, _), (x_rows, x_depth, y_rows, panels, samples, _, _, _) = shared, tables
+    rows, zero, (i, j) = len(x) * (len(x_rows) // samples), x.dtype.type(0), own_corner()
+    places = loading_place(True), loading_place(False)
     for item in range(block(), -(-rows // TILE) * len(panels), all_blocks()):
-        top, panel = item // len(panels) * TILE + down, item % len(panels)
-        _clear(sums)
+        top, panel = item // len(panels) * TILE, item % len(panels)
         for p in range(CELLS):
-            starts[p] = _row_start(min(top + p * SIDE, rows - 1), x_rows, samples, x) + panels[panel, X_OFFSET]
-        for k in range(0, depth, SIDE):
-            for p in range(CELLS):
-                left[across, down + p * SIDE] = x.flat[starts[p] + x_depth[k + across]] if k + across < depth else zero
-                right[down, across + p * SIDE] = (
-                    packed[panel, k + down, across + p * SIDE] if k + down < depth else zero
-                )
-            _add_slice(left, right, sums)
+            row = min(top + places[LEFT][1] + p * SIDE, rows - 1)
+            starts[LEFT, p] = _row_start(row, x_rows, samples * x.shape[1]) + panels[panel, X_OFFSET]
+            starts[RIGHT, p] = panel * packed.shape[1] * TILE + places[RIGHT][1] + p * SIDE
+        _by_packed(shared, x, packed, (x_depth,), places, (0, len(x_depth)))
         for p in range(CELLS):
-            start = _row_start(min(top + p * SIDE, rows - 1), y_rows, samples, y)
+            start = _row_start(min(top + i + p, rows - 1), y_rows, samples * y.shape[1])
             for q in range(CELLS):
-                if top + p * SIDE < rows and across + q * SIDE < panels[panel, WIDTH]:
-                    column = panels[panel, Y_OFFSET] + across + q * SIDE
+                if top + i + p < rows and j + q < panels[panel, WIDTH]:
+                    column = panels[panel, Y_OFFSET] + j + q
                     value = sums[p, q] + (bias[column] if flags & ADD_BIAS else zero)
                     if flags & ACCUMULATE:  # where windows overlap
                         add_flat(y, start + column, value)
@@ -105,40 +80,23 @@ def multiply(
 @twin_of(cpu.add_weight_gradient)
 def add_weight_gradient(dtype: np.dtype, *_: Any) -> Callable[..., None]:
     def add_weight_gradient(
-        room: tuple, tile: int, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray,
+        shared: tuple, tile: int, x: ndarray, tables: Tables, dy: ndarray, dw: ndarray, dw_rows: ndarray,
         packed: ndarray, blocks: ndarray,
     ) -> None:  # fmt: skip
-        (left, right, sums, starts), (x_rows, x_depth, _, panels, samples, _, _, _) = room, tables
-        rows = len(x) * (len(x_rows) // samples)
-        depth = len(x_depth)
-        zero = x.dtype.type(0)
-        tiles, columns = -(-depth // TILE) * len(panels), dy.size // rows
-        down, across = divmod(thread(), SIDE)
+        (_, sums, starts, _), (x_rows, x_depth, _, panels, samples, _, _, _) = shared, tables
+        rows, depth, (i, j) = len(x) * (len(x_rows) // samples), len(x_depth), own_corner()
+        tiles, place = -(-depth // TILE) * len(panels), loading_place(False)
+        given = x_rows, samples * x.shape[1], dy.size // rows
         for item in range(block(), -(-rows // _ROWS_IN_A_SUM) * tiles, all_blocks()):
-            first = item // tiles * _ROWS_IN_A_SUM
-            top = item % tiles // len(panels) * TILE
-            panel = item % len(panels)
-            _clear(sums)
+            first, top, panel = item // tiles * _ROWS_IN_A_SUM, item % tiles // len(panels) * TILE, item % len(panels)
             for p in range(CELLS):
-                starts[p] = x_depth[min(top + across + p * SIDE, depth - 1)] + panels[panel, X_OFFSET]
-            for slice_start in range(first, min(first + _ROWS_IN_A_SUM, rows), SIDE):
-                row = slice_start + down
-                start = _row_start(min(row, rows - 1), x_rows, samples, x)
-                for p in range(CELLS):
-                    j = across + p * SIDE
-                    left[down, j] = x.flat[start + starts[p]] if row < rows else zero
-                    right[down, j] = (
-                        dy.flat[row * columns + panels[panel, Y_OFFSET] + j]
-                        if row < rows and j < panels[panel, WIDTH]
-                        else zero
-                    )
-                _add_slice(left, right, sums)
+                starts[LEFT, p] = x_depth[min(top + place[1] + p * SIDE, depth - 1)] + panels[panel, X_OFFSET]
+                starts[RIGHT, p] = panels[panel, Y_OFFSET] + min(place[1] + p * SIDE, panels[panel, WIDTH] - 1)
+            _over_rows(shared, x, dy, given, (place, place), (first, min(first + _ROWS_IN_A_SUM, rows)))
             for p in range(CELLS):
                 for q in range(CELLS):
-                    if top + down + p * SIDE < depth and across + q * SIDE < panels[panel, WIDTH]:
-                        add_at(
-                            dw, (top + down + p * SIDE, panels[panel, WEIGHT_OFFSET] + across + q * SIDE), sums[p, q]
-                        )
+                    if top + i + p < depth and j + q < panels[panel, WIDTH]:
+                        add_at(dw, (top + i + p, panels[panel, WEIGHT_OFFSET] + j + q), sums[p, q])
 
     return add_weight_gradient
 
@@ -148,20 +106,21 @@ def multiply_matrices(dtype: np.dtype, *_: Any) -> Callable[..., None]:
     stack_sizes = on_gpu(cpu.stack_sizes, dtype)
 
     def multiply_matrices(
-        tile: int, a: ndarray, b: ndarray, stack: Stack, packed: ndarray, flags: int, c: ndarray
+        shared: tuple, tile: int, a: ndarray, b: ndarray, stack: Stack, packed: ndarray, flags: int, c: ndarray
     ) -> None:
-        """A thread takes a cell of the result."""
         starts, periods, a_strides, b_strides = stack.starts, stack.periods, stack.a_strides, stack.b_strides
-        samples, rows, depth, columns = stack_sizes(b, c, stack)
-        for i in range(first_item(), samples * len(starts) * rows * columns, all_threads()):
-            sample, index = divmod(i // (rows * columns), len(starts))
-            row, column = divmod(i % (rows * columns), columns)
-            left = sample * periods[0] + starts[index, 0] + row * a_strides[0]
-            right = sample * periods[1] + starts[index, 1] + column * b_strides[1]
-            at = sample * periods[2] + starts[index, 2] + row * columns + column
-            total = c.flat[at] if flags & ACCUMULATE else c.dtype.type(0)
-            for k in range(depth):
-                total += a.flat[left + k * a_strides[1]] * b.flat[right + k * b_strides[0]]
-            c.flat[at] = total
+        (samples, rows, depth, columns), sums, (i, j) = stack_sizes(b, c, stack), shared[1], own_corner()
+        down, across = -(-rows // TILE), -(-columns // TILE)
+        for item in range(block(), samples * len(starts) * down * across, all_blocks()):
+            sample, index = divmod(item // (down * across), len(starts))
+            top, first = item // across % down * TILE, item % across * TILE
+            left = sample * periods[0] + starts[index, 0] + top * a_strides[0], rows - top, a_strides[0], a_strides[1]
+            right = sample * periods[1] + starts[index, 1] + first * b_strides[1]
+            strided_tile(shared, a, left, b, (right, columns - first, b_strides[1], b_strides[0]), depth)
+            for p in range(CELLS):
+                for q in range(CELLS):
+                    if top + i + p < rows and first + j + q < columns:
+                        at = sample * periods[2] + starts[index, 2] + (top + i + p) * columns + first + j + q
+                        c.flat[at] = c.flat[at] + sums[p, q] if flags & ACCUMULATE else sums[p, q]
 
     return multiply_matrices

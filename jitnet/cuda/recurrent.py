@@ -35,7 +35,8 @@ def recur(dtype: np.dtype, step_forward: Callable[..., Any], kept_per_unit: int)
         kept: ndarray, y: ndarray,
     ) -> None:  # fmt: skip
         n, features = h.shape[1], len(from_input.x_depth)
-        steps = x.shape[1] // features
+        steps, width = x.shape[1] // features, hidden_sums.shape[1]
+        has_sums = input_sums.shape[1] > width
         for sample in range(block(), len(x), all_blocks()):
             length = length_of(lengths, sample, steps)
             clear_from(before, sample, length * n)
@@ -43,14 +44,15 @@ def recur(dtype: np.dtype, step_forward: Callable[..., Any], kept_per_unit: int)
             for turn in range(length):
                 step = length - 1 - turn if reverse else turn
                 row = (sample * steps + step) * features
-                for j in own_units(input_sums.shape[1], 1):
-                    input_sums[sample, j] = from_input.bias[j] + _column_of(x, row, from_input.packed, j)
+                for j in own_units(width, 1):
+                    if not has_sums:
+                        input_sums[sample, j] = from_input.bias[j] + _column_of(x, row, from_input.packed, j)
                     hidden_sums[sample, j] = from_state.bias[j] + _column_of(h, sample * n, from_state.packed, j)
                 for j in own_units(n, 1):
                     before[sample, step * n + j] = h[sample, j]
                 barrier()
                 own = kept[sample, step * kept_per_unit * n :]
-                forward(input_sums[sample], hidden_sums[sample], h[sample], c[sample], own)
+                forward(input_sums[sample, step * width * has_sums :], hidden_sums[sample], h[sample], c[sample], own)
                 for j in own_units(n if y.shape[1] else 0, 1):
                     y[sample, step * n + j] = h[sample, j]
                 barrier()

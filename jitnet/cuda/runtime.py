@@ -8,7 +8,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from numba import config, cuda, int64
+import numpy as np
+from numba import config, cuda, float32, from_dtype, int64
 
 from jitnet.kernels.driver import FINISHED, HALT
 
@@ -18,12 +19,15 @@ SIDE, MOST_BLOCKS = (2, 2) if IS_SIMULATED else (16, 1024)
 THREADS = SIDE * SIDE
 CELLS = 4  # along each side of one thread's part of a product
 TILE = CELLS * SIDE
-_PADDED_TILE = TILE + 1  # so that a column's cells lie in different banks of shared memory
+_PADDED_TILE = TILE + CELLS  # so that a column's cells lie in different banks of shared memory, and rows stay aligned
+_ALIGNMENT = None if IS_SIMULATED else 16  # for vector loads
 # Given to each launch, for `across_team`. A static array would be defined once for each helper that calls that.
 SHARED_BYTES = 8 * THREADS
 STEP = FINISHED  # the place in a plan's counters, which are a kernel's `here`, of the step under way
 
 helper: Callable[[Any], Any] = cuda.jit(device=True)
+# A thread's own arrays stay in registers only if no call takes their address.
+inlined: Callable[[Any], Any] = helper if IS_SIMULATED else cuda.jit(device=True, forceinline=True)
 
 
 @helper
@@ -88,17 +92,22 @@ def across_team(value: Any, like: Any, size: int, takes_largest: bool) -> Any:
 class Kernel:
     """A function that every thread of a grid runs, unless the replay has been halted.
 
-    One whose first argument is `room` is given a product's two shared tiles, and a thread's own sums and offsets; its
-    third argument tells their type. With `scratch_for_each_block`, scratch arrays get a first axis for the blocks.
+    One whose first argument is `shared` is given the memory for `cuda.tiles`: the block's slices, and a thread's sums,
+    starts and fetched values. `with_scores` adds attention's scores, figures for their rows, and a thread's weights.
+    With `scratch_for_each_block`, scratch arrays get a first axis for the blocks.
     """
 
-    def __init__(self, body: Callable[..., None], scratch_for_each_block: bool = False) -> None:
-        self.body, self.scratch_for_each_block = body, scratch_for_each_block
+    def __init__(
+        self, body: Callable[..., None], dtype: Any = np.float32, scratch_for_each_block: bool = False
+    ) -> None:
+        self.body, self._dtype, self.scratch_for_each_block = body, np.dtype(dtype), scratch_for_each_block
         self.first_parameter = next(iter(inspect.signature(body).parameters))
 
     @functools.cached_property
     def entry(self) -> Callable[..., None]:
-        body = helper(self.body)
+        body, real = inlined(self.body), from_dtype(self._dtype)
+        # In float64, a square of scores would not fit the 48 KB that every card gives a block.
+        score_pitch = 1 + (TILE if real == float32 else TILE // 4)
 
         def plain(given: tuple) -> None:
             here, arguments = given
@@ -110,16 +119,24 @@ class Kernel:
             if here[HALT] == 0:
                 body(here, *arguments)
 
-        def with_room(given: tuple) -> None:
+        def with_shared(given: tuple) -> None:
             here, arguments = given
-            left = cuda.shared.array((SIDE, _PADDED_TILE), arguments[1].dtype)
-            right = cuda.shared.array((SIDE, TILE), arguments[1].dtype)
-            sums = cuda.local.array((CELLS, CELLS), arguments[1].dtype)
-            offsets = cuda.local.array(CELLS, int64)
+            slices = cuda.shared.array((2, 2, SIDE, _PADDED_TILE), real, alignment=_ALIGNMENT)
+            sums, fetched = cuda.local.array((CELLS, CELLS), real), cuda.local.array((2, CELLS), real)
             if here[HALT] == 0:
-                body((left, right, sums, offsets), *arguments)
+                body((slices, sums, cuda.local.array((2, CELLS), int64), fetched), *arguments)
 
-        return {"here": with_here, "room": with_room}.get(self.first_parameter, plain)
+        def with_scores(given: tuple) -> None:
+            here, arguments = given
+            slices = cuda.shared.array((2, 2, SIDE, _PADDED_TILE), real, alignment=_ALIGNMENT)
+            scores = cuda.shared.array((TILE, score_pitch), real)
+            columns = cuda.shared.array((3, TILE), real)
+            sums, fetched = cuda.local.array((CELLS, CELLS), real), cuda.local.array((2, CELLS), real)
+            starts, weights = cuda.local.array((2, CELLS), int64), cuda.local.array((CELLS, CELLS), real)
+            if here[HALT] == 0:
+                body((slices, sums, starts, fetched, scores, columns, weights), here, *arguments)
+
+        return {"here": with_here, "shared": with_shared, "with_scores": with_scores}.get(self.first_parameter, plain)
 
     @functools.cached_property
     def dispatcher(self) -> Any:
@@ -146,3 +163,10 @@ def twin_of(cpu_kernel: Any, *, scratch_for_each_block: bool = False) -> Callabl
 def count_step(here: Any, _: int) -> None:
     if first_item() == 0:
         here[STEP] += 1
+
+
+@Kernel
+def append_digit(here: Any, digit: int) -> None:
+    """Its result shows in which order the launches ran, and with which arguments."""
+    if first_item() == 0:
+        here[STEP] = 10 * here[STEP] + digit

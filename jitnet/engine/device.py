@@ -20,7 +20,6 @@ class Device:
 
     name: ClassVar[str] = "cpu"
     has_shards: ClassVar[bool] = True  # threads share out a stage, and take a few samples at a time through its calls
-    uses_graphs = False  # CUDA graphs, which stay off until they have run on hardware
 
     def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike, *, resident: bool = False) -> np.ndarray:
         """An array that both Python and kernels may change. Any other that a plan is given must stay as it is.
@@ -48,7 +47,7 @@ class Device:
     def link(self, stages: list[Stage], scripts: list[Script], plan: Any) -> tuple[list[Program], int]:
         """The programs, and the bytes of their workspace."""
         workspace = Workspace(stages, plan.capacity, plan.threads, plan.dtype)
-        set_ups = [tile.thread_set_up for tile in plan.tiles if tile.thread_set_up]
+        set_ups = [kernel for tile in plan.tiles for kernel in tile.around_replay]
         programs = [
             Program(steps, workspace, plan.counters, plan.faults, plan.threads, work, set_ups)
             for work, steps in scripts

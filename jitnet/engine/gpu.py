@@ -1,8 +1,10 @@
 """Plans on a GPU: the same calls, each as one launch over the whole batch."""
 
+import contextlib
 import functools
 import itertools
 import math
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from jitnet.core.errors import DeviceError
 from jitnet.cuda import card, launches, runtime
 from jitnet.cuda.catalogue import counterpart, has_counterpart
 from jitnet.cuda.launches import DeviceArray, map_members
@@ -46,6 +49,29 @@ class Gpu(Device):
     def __init__(self) -> None:
         card.require_gpu()
         self._copies: dict[int, card.Memory | None] = {}  # of arrays that stay as they are, for as long as they last
+
+    @functools.cached_property
+    def uses_graphs(self) -> bool:
+        """Whether a CUDA graph does here what its single launches do. That is tried on first use."""
+        if runtime.IS_SIMULATED:
+            return False
+        counters = self.zeros(runtime.STEP + 1, np.int64)
+        here, mirror = DeviceArray(self.address_of(counters), counters.shape, counters.dtype), mirror_of(counters)
+        bound = [launches.bind(runtime.append_digit, 1, here, (np.int64(digit),)) for digit in (1, 2, 3)]
+
+        def result_of(replay: Callable[[], None]) -> int:
+            assert mirror
+            counters.fill(0)
+            for action in (mirror.send, replay, replay, mirror.fetch):
+                action()
+            return int(counters[runtime.STEP])
+
+        expected = result_of(launch := functools.partial(_launch_all, bound))
+        with contextlib.suppress(DeviceError):
+            if result_of(card.recorded(launch)) == expected:
+                return True
+        warnings.warn("CUDA graphs failed their check on this GPU, so kernels are launched one by one.", stacklevel=2)
+        return False
 
     def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike, *, resident: bool = False) -> np.ndarray:
         memory = card.Memory(int(np.prod(shape)) * np.dtype(dtype).itemsize)
@@ -139,7 +165,7 @@ class _Workspace:
         steps, active = loop.arguments
         for _ in range(steps):
             _launch_all(bound[: loop.head])
-            if loop.has_condition and not self.gpu.uses_graphs and not self._download(active, batch).any():
+            if loop.has_condition and not self._download(active, batch).any():
                 return
             _launch_all(bound[loop.head :])
 
@@ -240,12 +266,19 @@ class _Launches:
         for position, feed in self._feeds.items():
             bound[position] = self._workspace.bind(feed.call, batch) if places[position] else feed
         parts: list[Callable[..., None]] = []
-        for is_feed, group in itertools.groupby(bound, lambda each: isinstance(each, _Feed)):
-            if is_feed:
+        # A graph cannot hold a loop at whose steps the host looks whether to go on.
+        looks = [any(isinstance(x, LoopCall) and x.has_condition for x in flattened([call])) for call in self._calls]
+        kinds = [
+            "feed" if isinstance(each, _Feed) else "loop" if is_loop else "launch"
+            for each, is_loop in itertools.zip_longest(bound, looks)
+        ]
+        for kind, pairs in itertools.groupby(zip(kinds, bound, strict=True), lambda pair: pair[0]):
+            group = [each for _, each in pairs]
+            if kind == "feed":
                 parts += [functools.partial(feed.send_batch, batch) for feed in group]
                 continue
-            launch = functools.partial(_launch_all, list(group))
-            replay = card.recorded(launch) if self._workspace.gpu.uses_graphs else launch
+            launch = functools.partial(_launch_all, group)
+            replay = card.recorded(launch) if kind == "launch" and self._workspace.gpu.uses_graphs else launch
             parts.append(lambda _, replay=replay: replay())
         return parts
 

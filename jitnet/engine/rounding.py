@@ -56,7 +56,9 @@ def _is_right(tile: RoundingTile, transposed: bool) -> bool:
     stack = product.Stack(np.zeros((1, 3), np.int64), (0, 0, 0), strides, (columns, 1), (rows, depth, columns), *tables)
     routines = tile.routines(lambda *shape: aligned_zeros(shape, _FLOAT32), rows, depth, transposed)
     packed, c = aligned_zeros(tile.packed_shape(2, depth), tile.packed_dtype), np.zeros((rows, columns), _FLOAT32)
-    if tile.thread_set_up:
-        call_once(tile.thread_set_up, HERE)
+    for kernel in tile.around_replay[:1]:
+        call_once(kernel, HERE)
     call_once(product.multiply_matrices(tile.pack), routines, stored, b, stack, packed, 0, c)
+    for kernel in tile.around_replay[1:]:
+        call_once(kernel, HERE)
     return np.array_equal(c, np.einsum("ik,kj", a, b))

@@ -47,7 +47,7 @@ class Script(NamedTuple):
     stages: ndarray  # (first chain, last chain, shards)
     chains: ndarray  # (first call, last call, items or WHOLE_BATCH, chunk, turn)
     calls: ndarray  # (entry, record)
-    set_ups: ndarray  # the same, for what tiles ask of each thread
+    set_ups: ndarray  # the same, for what tiles ask of each thread: in turns, one as it joins and one as it leaves
     counters: ndarray
     timers: ndarray  # (threads, calls) while a profile is taken, and otherwise empty
     threads: int
@@ -74,14 +74,19 @@ def _run_shard(script: Script, stage: int, shard: int, thread: int, batch: int, 
             start = stop
 
 
+@helper
+def _for_tiles(here: Here, script: Script, first: int) -> None:
+    for call in range(first, len(script.set_ups), 2):
+        call_entry(script.set_ups[call, 0], script.set_ups[call, 1], 0, 1, 0, here.thread, here.batch, 0)
+
+
 @kernel
 def work(here: Here, script: Script) -> None:
     """One thread's part in steps `start` to `stop`. The counters start at zero. `shard` is 1 if it works alone."""
     counters, stages, goal, busy = script.counters, len(script.stages), 0, 0
     patience, mode = 0 if here.shard else _SPINS_BEFORE_HELPING, float_mode()
     set_float_mode(mode | FLUSH_DENORMALS)
-    for call in range(len(script.set_ups)):
-        call_entry(script.set_ups[call, 0], script.set_ups[call, 1], 0, 1, 0, here.thread, here.batch, 0)
+    _for_tiles(here, script, 0)
     for turn in range((here.stop - here.start) * stages):
         shards = script.stages[turn % stages, 2]
         first = (shards * here.thread + script.threads - 1) // script.threads
@@ -104,6 +109,7 @@ def work(here: Here, script: Script) -> None:
                 pause()
             else:
                 call_function(script.yield_core)
+    _for_tiles(here, script, 1)
     atomic_add(counters, BUSY_TICKS, busy)
     set_float_mode(mode)
 

@@ -58,13 +58,20 @@ class Generated(Kernel):
 
     def __init__(self, dtype: np.dtype, arguments: Sequence[Argument], sweeps: Sequence[Sweep]) -> None:
         self.name, self.family, self.is_portable = "elementwise", Generated, False
-        self._dtype, self._arguments, self._sweeps = dtype, arguments, sweeps
+        self._dtype, self._arguments, self._sweeps, self.given = dtype, arguments, sweeps, (arguments, sweeps)
+        described = [(width, list(map(_described, instructions)), stores) for width, instructions, stores in sweeps]
+        text = repr((cache.source_digest(__name__), dtype.name, arguments, described))
+        self._symbol = f"{self.name}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+
+    def __eq__(self, other: object) -> bool:
+        """Equal kernels of different plans share their compiled code on a GPU too."""
+        return isinstance(other, Generated) and other._symbol == self._symbol
+
+    def __hash__(self) -> int:
+        return hash(self._symbol)
 
     def address(self, argument_types: tuple[Any, ...]) -> int:
-        sweeps = [(width, list(map(_described, instructions)), stores) for width, instructions, stores in self._sweeps]
-        text = repr((cache.source_digest(__name__), self._dtype.name, self._arguments, sweeps))
-        symbol = f"{self.name}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-        return native.address_of(symbol, lambda: emit.parsed(self._write(symbol)))
+        return native.address_of(self._symbol, lambda: emit.parsed(self._write(self._symbol)))
 
     def _write(self, symbol: str) -> ir.Module:
         function = ir.Function(ir.Module(symbol), ENTRY_TYPE, symbol)

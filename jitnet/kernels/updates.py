@@ -98,7 +98,7 @@ def update(rule: Callable[..., Any], coefficient_count: int) -> Callable[..., No
         for index in range(*_own_runs(here, segments, used)):
             decays = segments[0 if len(used) else index, 4] or settings[DECAY_BIASES]
             l1, l2, shrink = (settings[L1], settings[L2], settings[SHRINK]) if decays else (real(0), real(0), real(0))
-            is_plain = scale == 1 and limit == math.inf and l1 == 0 and l2 == 0 and shrink == 0
+            is_plain = scale == 1 and limit == math.inf and l1 == 0 and l2 == 0
             first, last = _run_at(here, segments, used, index)
             for start in range(first, last, _BLOCK):
                 stop = min(start + _BLOCK, last)
@@ -107,7 +107,8 @@ def update(rule: Callable[..., Any], coefficient_count: int) -> Callable[..., No
                 if is_plain:
                     for i in range(start, stop):
                         old = _load_each(arrays, i)
-                        _store_each(arrays, i, rule(old[0], gradients.flat[i], *(old[1:] + coefficients)))
+                        value = old[0] - shrink * old[0]
+                        _store_each(arrays, i, rule(value, gradients.flat[i], *(old[1:] + coefficients)))
                 else:
                     for i in range(start, stop):
                         old = _load_each(arrays, i)

@@ -188,8 +188,9 @@ class _CellLoop:
             self._step_product(self._from_state, bias_hh, units, width, transposed=False),
         )
         # A few samples would leave the tile nearly empty at each step, so their inputs' sums are made beforehand.
-        # Not in a stream, whose bits must not depend on how it is cut.
-        at_once = plan.share <= MOST_ROWS < steps and plan.device.has_shards and not plan.carry
+        # So they are on a GPU, where that product fills the card. Not in a stream, whose bits must not depend on how
+        # it is cut.
+        at_once = (plan.share <= MOST_ROWS or not plan.device.has_shards) and steps > MOST_ROWS and not plan.carry
         input_sums = self._from_input.forward(x, Epilogue(bias_ih)) if at_once else plan.tensor((width,))
         self.sequence = plan.tensor((steps, units) if op.returns_sequence else (0,))
         routines = self._tile.routines(plan.scratch, plan.share, max(x.shape[1], units))

@@ -37,10 +37,10 @@ def _mend_the_simulator(monkeypatch):
     """Its threads race to make a block's shared array, and may each keep one. It also polls them, holding the GIL."""
     plain = FakeCUDAShared.array
 
-    def array(self, shape, dtype):
+    def array(self, shape, dtype, alignment=None):
         if shape == 0:
             return plain(self, shape, dtype)
-        return self._allocations.setdefault(sys._getframe(1).f_lineno, np.empty(shape, dtype))
+        return self._allocations.setdefault(sys._getframe(1).f_lineno, np.full(shape, np.nan, str(dtype)))
 
     def is_alive(self):  # sleeps until the thread ends or comes to a barrier, which leaves the GIL to those that work
         while not self.syncthreads_blocked and Thread.is_alive(self):
@@ -70,13 +70,35 @@ def test_operations(name):
     Comparison(*OPERATIONS[name], batch=2).check_value(device="cuda")
 
 
+@pytest.mark.parametrize(("dtype", "causal", "queries", "keys"), [("float32", True, 17, 17), ("float64", False, 9, 5)])
+def test_attention_over_several_tiles(dtype, causal, queries, keys):
+    rng, results = np.random.default_rng(0), []
+    arrays = [rng.normal(size=(1, *shape)) for shape in ((queries, 3), (keys, 3), (keys, 9))]
+    inputs, dy = [jn.Input(each.shape[1:]) for each in arrays], rng.normal(size=(1, queries, 9))
+    for device in ("cuda", "cpu"):
+        y = jn.ops.attention(*inputs, causal=causal, dropout=0.2)
+        net = jn.Graph(inputs, y, seed=0, dtype=dtype, device=device)
+        results.append([net.forward(arrays, training=True), *net.backward(dy)])
+    for actual, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_a_product_over_several_tiles():
+    rng, inputs = np.random.default_rng(0), [jn.Input((9, 5)), jn.Input((10, 5))]
+    a, b = (rng.normal(size=(2, *each.shape)) for each in inputs)
+    net = jn.Graph(inputs, inputs[0] @ jn.ops.swapaxes(inputs[1], 1, 2), device="cuda")
+    assert_close(y := net.forward([a, b]), a @ b.swapaxes(1, 2), 1e-5)
+    for actual, expected in zip(net.backward(y), (y @ b, y.swapaxes(1, 2) @ a), strict=True):
+        assert_close(actual, expected, 1e-5)
+
+
 def test_twins_take_the_same_arguments():
     found = [each for each in TWINS if isinstance(each, CpuKernel)]
     assert len(found) > 40
     for kernel in found:
         own = inspect.signature(counterpart(kernel, np.dtype("float32")).body).parameters
         wanted = inspect.signature(kernel.body).parameters
-        assert [name for name in own if name != "room" or name in wanted] == list(wanted)
+        assert [name for name in own if name not in ("shared", "with_scores")] == list(wanted)
 
 
 def test_models_checkpoints_and_optimizers_move_between_devices(tmp_path):

@@ -71,7 +71,13 @@ int cuCtxPopCurrent(Handle *context) {
 int cuCtxSetCurrent(Handle context) { cuCtxPopCurrent(NULL); return context ? cuCtxPushCurrent(context) : SUCCESS; }
 int cuCtxGetDevice(int *device) { *device = 0; return depth ? SUCCESS : INVALID_CONTEXT; }
 
-/* Memory */
+/* Memory. An asynchronous upload reads its source as late as it may: at the next call that waits. */
+static struct { void *target, *source; size_t size; } uploads[4096];
+static int upload_count;
+static void finish_uploads(void) {
+    for (int i = 0; i < upload_count; i++) memcpy(uploads[i].target, uploads[i].source, uploads[i].size);
+    upload_count = 0;
+}
 int cuMemGetInfo(size_t *left, size_t *total) { *total = mock_capacity; *left = mock_capacity - used; return state(); }
 int cuMemAllocManaged(void **start, size_t size, unsigned flags) { return NOT_SUPPORTED; }
 int cuMemAlloc(void **start, size_t size) {
@@ -83,6 +89,7 @@ int cuMemAlloc(void **start, size_t size) {
     return SUCCESS;
 }
 int cuMemFree(char *start) {
+    finish_uploads();
     for (Block **link = &blocks, *block; (block = *link); link = &block->next)
         if (block->start == start) {
             *link = block->next, used -= block->size;
@@ -94,19 +101,23 @@ int cuMemFree(char *start) {
 static int copy(void *target, void *source, size_t size, char *on_card, long *count) {
     if (state() || is_capturing) return is_capturing ? CAPTURE_UNSUPPORTED : state();
     if (!mock_is_allocated(on_card, size)) return INVALID_VALUE;
-    memcpy(target, source, size);
+    if (source) finish_uploads(), memcpy(target, source, size);
     *count += size;
     return SUCCESS;
 }
 int cuMemcpyHtoD(void *target, void *source, size_t size) { return copy(target, source, size, target, &mock_bytes_uploaded); }
 int cuMemcpyDtoH(void *target, void *source, size_t size) { return copy(target, source, size, source, &mock_bytes_downloaded); }
-int cuMemcpyHtoDAsync(void *target, void *source, size_t size, Handle stream) { return cuMemcpyHtoD(target, source, size); }
+int cuMemcpyHtoDAsync(void *target, void *source, size_t size, Handle stream) {
+    int error = upload_count == 4096 ? OUT_OF_MEMORY : cuMemcpyHtoD(target, NULL, size);
+    if (!error) uploads[upload_count].target = target, uploads[upload_count].source = source, uploads[upload_count++].size = size;
+    return error;
+}
 int cuMemcpyDtoHAsync(void *target, void *source, size_t size, Handle stream) { return cuMemcpyDtoH(target, source, size); }
 
 /* Streams and graphs */
 int cuStreamCreate(Handle *stream) { return make_handle(stream); }
 int cuStreamGetCtx(Handle stream, Handle *context) { *context = CONTEXT; return SUCCESS; }
-int cuStreamSynchronize(Handle stream) { return is_capturing ? CAPTURE_UNSUPPORTED : state(); }
+int cuStreamSynchronize(Handle stream) { finish_uploads(); return is_capturing ? CAPTURE_UNSUPPORTED : state(); }
 int cuStreamBeginCapture(Handle stream, int mode) { is_capturing = 1; return state(); }
 int cuStreamEndCapture(Handle stream, Handle *graph) { is_capturing = 0; return make_handle(graph); }
 int cuGraphInstantiate(Handle *executable) { return make_handle(executable); }

@@ -16,8 +16,9 @@ from numba import cuda, types
 
 import jitnet as jn
 from jitnet import kernels
-from jitnet.cuda import launches, runtime
+from jitnet.cuda import card, launches, runtime
 from jitnet.engine.devices import device_named
+from jitnet.engine.gpu import Gpu
 from jitnet.training.steps.runner import Runner
 from tests.support import assert_same_state, blobs, small_classifier
 
@@ -110,7 +111,7 @@ def _checked(compiled):
 def all_kernels():
     """The twins, and the CPU's portable kernels."""
     names = {f"{twin.__module__.rpartition('.')[2]}.{twin.__name__}" for twin, _ in runtime.TWINS.values()}
-    return {"runtime.count_step", *names} | {
+    return {"runtime.count_step", "runtime.append_digit", *names} | {
         f"{path.stem}.{node.name}"
         for path in Path(kernels.__file__).parent.glob("*.py")
         for node in ast.parse(path.read_text("utf-8")).body
@@ -125,6 +126,7 @@ def run_case(case):
 
 @pytest.mark.usefixtures("_checked")
 def test_every_kernel_compiles_launches_and_stays_in_float32(compiled, monkeypatch):
+    assert device_named("cuda").uses_graphs
     for name, case in cases(small=True).items():
         for uses_graphs in (False, True):
             monkeypatch.setattr(device_named("cuda"), "uses_graphs", uses_graphs)
@@ -136,6 +138,9 @@ def test_every_kernel_compiles_launches_and_stays_in_float32(compiled, monkeypat
     too_wide = {}
     for each in compiled.values():
         assert ".target sm_90" in each.ptx
+        if each.name.startswith(("product.", "attention.attend")):
+            assert ".local" not in each.ptx, f"{each.name} keeps its sums outside the registers"
+            assert re.search(r"ld\.shared\.v[24]", each.ptx), f"{each.name} has no vector loads"
         assert ".target sm_80" in each.library.get_asm_str(cc=(8, 0))
         # NVIDIA's own sinf and cosf reduce a large argument with one product by this constant, π / 2⁶⁵.
         ptx = re.sub(r"mul\.f64.*0d3BF921FB54442D19;", "", each.ptx)
@@ -186,11 +191,11 @@ def test_a_later_step_binds_and_allocates_nothing_and_leaves_the_weights_there(m
     net = jn.Sequential([jn.Dense(100_000), jn.Dense(3)], 5, device="cuda")
     trainer, (x, y), weights = jn.Trainer(net), blobs(4), net.state_dict()
     step(trainer, x, y)
-    before = {what: count(what) for what in ("launches", "allocations", "bytes_uploaded", "bytes_downloaded")}
+    before = {what: count(what) for what in ("graph_launches", "allocations", "bytes_uploaded", "bytes_downloaded")}
     monkeypatch.delattr(launches, "bind")
     step(trainer, x + 1, y)
     launched, allocated, *copied = (count(what) - earlier for what, earlier in before.items())
-    assert (launched > 10, allocated) == (True, 0)
+    assert (launched > 0, allocated) == (True, 0)
     assert max(copied) < weights["0.bias"].nbytes
     assert_same_state(net.state_dict(), weights)
 
@@ -214,12 +219,33 @@ def test_a_small_card_takes_large_data_in_batches_and_refuses_a_large_model():
             jn.Sequential([jn.Dense(x.size)], 1, device="cuda")
 
 
+def test_an_uploads_source_may_change_at_once():
+    for size in (10, 1 << 20):
+        source, memory, back = np.ones(size), card.Memory(8 * size), np.empty(size)
+        memory.upload(source.ctypes.data, source.nbytes)
+        source[:] = 2
+        memory.download(back.ctypes.data, back.nbytes)
+        assert (back == 1).all()
+
+
+def test_graphs_that_fail_their_check_are_not_used():
+    def write(_, parameters):  # as the kernel would, but only when it is launched by itself
+        address = ctypes.c_void_p.from_address(parameters[4]).value
+        DRIVER.cuStreamSynchronize(None)
+        (ctypes.c_int64 * (runtime.STEP + 1)).from_address(address)[runtime.STEP] += 1
+        return True
+
+    with checking_launches(write), pytest.warns(UserWarning, match="one by one"):
+        assert not Gpu().uses_graphs
+
+
 def test_an_array_on_the_gpu_is_accepted():
     x, net = blobs(2)[0], small_classifier()
     np.testing.assert_array_equal(net.predict(cuda.to_device(x)), net.predict(x))
 
 
 def test_the_check_saves_each_case_and_goes_on_after_a_fault(monkeypatch):
+    monkeypatch.setattr(device_named("cuda"), "uses_graphs", False)
     names = [name for name in cases(small=True) if re.search(r"layer (abs|arctan|elu) ", name)]
     kept, before = [], count("launches")
     run_case(cases(small=True)[names[0]])

@@ -40,6 +40,9 @@ class MatrixUnit:
         assert not np.r_[sizes[8:], rows[8:]].any()
         self.registers = [np.zeros(shape, np.uint8) for shape in zip(rows[:8], sizes, strict=False)]
 
+    def tilerelease(self, *_):
+        del self.registers
+
     def tilezero(self, register, *_):
         self.registers[register][:] = 0
 

@@ -1,6 +1,7 @@
 """bfloat16 products, with each tile. Instructions that this processor lacks are emulated."""
 
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ def tile(request, monkeypatch):
     if not cpu.has_bfloat16():
         monkeypatch.setattr(PairRoutine, "multiply_add", emulation.dot_pairs)
     write = cache.write
-    monkeypatch.setattr(cache, "write", lambda name, code: re.match("pair|matrix|configure", name) or write(name, code))
+    monkeypatch.setattr(cache, "write", lambda name, code: re.match("pair|matrix|configure|release", name) or write(name, code))
     monkeypatch.setattr(cpu, "has_bfloat16", lambda: True)
     monkeypatch.setattr(cpu, "is_amd", lambda: True)
     monkeypatch.setattr(cpu, "has_matrix_unit", lambda: request.param is matrix_unit.MatrixTile)
@@ -140,6 +141,7 @@ def test_only_products_that_gain_are_rounded(tile):
         return not np.array_equal(net.predict(x, precision=precision), net.predict(x))
 
     assert differs(128, 128, 64)
+    assert not any(hasattr(unit, "registers") for unit in emulation.units.values())  # they have been released
     assert not any(differs(*sizes) for sizes in [(64, 64, 32), (2000, 10, 64), (8, 2000, 64), (2000, 200, 8)])
 
 
@@ -149,6 +151,28 @@ def test_intel_without_its_matrix_unit_stays_in_float32(monkeypatch):
     monkeypatch.setattr(cpu, "vector_unit", lambda: cpu.AVX512)
     assert cpu.has_bfloat16()
     assert rounding.rounding_tile.__wrapped__() is None
+
+
+@pytest.mark.skipif(sys.platform != "linux" or cpu.architecture() != "x86_64", reason="It makes Linux's system call")
+def test_a_refused_matrix_unit_is_reported(monkeypatch):
+    monkeypatch.setattr(cpu, "features", lambda: "+avx512f,+avx512bf16,+amx-tile,+amx-bf16")
+    monkeypatch.setattr(cpu, "vector_unit", lambda: cpu.AVX512)
+    monkeypatch.setattr(cpu, "_REQUEST_PERMISSION", -1)
+    with pytest.warns(UserWarning, match="computes in float32"):
+        assert not cpu.has_matrix_unit()
+
+
+@pytest.mark.usefixtures("_rounding_small_products")
+@pytest.mark.parametrize("bits", [0x7FFFFFFF, 0xFFFFFFFF, 0x7F800001])
+def test_every_nan_stays_nan(bits):
+    plan = Plan(ParameterStore([], np.dtype("float32")), 1, 1, training=True, precision="bf16")
+    tensors = [plan.tensor((32, 32)) for _ in range(3)]
+    left, right, result = map(plan.expose, tensors)
+    left.view(np.uint32)[0, 1, 2] = right.view(np.uint32)[0, 20, 4] = bits
+    kernel, given = stacked(plan, *[(1, 32, 32)] * 3, False, False)
+    plan.each(kernel, *given(*tensors))
+    plan.link()[0].run(1)
+    np.testing.assert_array_equal(np.isnan(result[0]), (np.arange(32) == 1)[:, None] | (np.arange(32) == 4))
 
 
 def test_a_tile_that_fails_its_check_is_not_used(tile, monkeypatch):
@@ -174,15 +198,17 @@ from jitnet.kernels.tiles.matrix_unit import MatrixRoutine, MatrixTile
 
 tile = MatrixTile(np.dtype(np.float32))
 assert all(tile.routines(lambda *_: None, 9, 9, transposed).copy_left for transposed in (False, True))
-for module in MatrixRoutine("tile", tile.dtype, cpu.AVX512).module, tile.thread_set_up._build("a", (entry.HERE_TYPE,)):
+around = (kernel._build("a", (entry.HERE_TYPE,)) for kernel in tile.around_replay)
+for module in MatrixRoutine("tile", tile.dtype, cpu.AVX512).module, *around:
     print(native._target_machine().emit_assembly(module), "=====")
 """
-    routine, configuration, _ = run_python(code).split("=====")
+    routine, configuration, release, _ = run_python(code).split("=====")
     loops = re.findall(r"^(\.LBB\w+):[^\n]*\n((?:\t[^\n]*\n)*?)\tj\w+\s+\1$", routine, re.MULTILINE)
     counts = {(body.count("tileloadd"), body.count("tdpbf16ps")) for _, body in loops if "tmm" in body}
     assert counts == {(4, 4), (3, 2), (2, 1)}
     assert "ldtilecfg" in configuration
     assert "ldtilecfg" not in routine
+    assert "tilerelease" in release
 
 
 @pytest.mark.usefixtures("_rounding_small_products")

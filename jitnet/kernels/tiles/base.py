@@ -70,7 +70,7 @@ class Tile(ABC):
     pack: ClassVar[Callable[..., None]]
     depths_in_row: ClassVar[int] = 1  # of a packed panel
     depth_multiple: ClassVar[int] = 1  # where a sum may be cut; it divides `product.PACKED_AT_ONCE`
-    thread_set_up: ClassVar[Kernel | None] = None  # `(here)`, which each thread runs as it joins a replay
+    around_replay: ClassVar[tuple[Kernel, ...]] = ()  # if any, each thread runs one as it joins and one as it leaves
     speed_up: ClassVar[float] = 1  # over the float tile, when a convolution chooses its method
 
     def __init__(self, dtype: np.dtype) -> None:

@@ -45,6 +45,17 @@ def _load_configuration(_: Any) -> Any:
     return types.void(), generate
 
 
+@intrinsic
+def _release(_: Any) -> Any:
+    return types.void(), lambda _, builder, *__: instruction(builder, "tilerelease")
+
+
+@kernel
+def release_matrix_unit(here: Here) -> None:
+    """Until then, the system saves the registers' 8 KB at each switch of threads, and the core cannot sleep deeply."""
+    _release()
+
+
 @kernel
 def configure_matrix_unit(here: Here) -> None:
     """Other libraries configure a thread's registers in their own way, so each replay does it again."""
@@ -52,7 +63,7 @@ def configure_matrix_unit(here: Here) -> None:
 
 
 class MatrixTile(RoundingTile):
-    thread_set_up, speed_up = configure_matrix_unit, 3
+    around_replay, speed_up = (configure_matrix_unit, release_matrix_unit), 3
 
     def __init__(self, dtype: np.dtype) -> None:
         super().__init__(dtype)

@@ -31,7 +31,12 @@ def _pairs_of(builder: ir.IRBuilder, low: Any, high: Any) -> ir.Value:
     """Of two float32 vectors, each rounded to the nearest bfloat16."""
     count = low.type.count
     bits = ir.VectorType(I32, count)
-    low, high = (builder.add(builder.bitcast(each, bits), bits([0x8000] * count)) for each in (low, high))
+
+    def rounded(value: Any) -> ir.Value:  # a carry out of a NaN's digits would make a number of it
+        carried = builder.add(builder.bitcast(value, bits), bits([0x8000] * count))
+        return builder.select(builder.fcmp_unordered("uno", value, value), bits([0x7FC00000] * count), carried)
+
+    low, high = rounded(low), rounded(high)
     return builder.or_(builder.lshr(low, bits([16] * count)), builder.and_(high, bits([-0x10000] * count)))
 
 
