@@ -13,9 +13,10 @@ from jitnet.core.compile import helper, kernel, kernel_family, portable_kernel
 from jitnet.kernels.copies import copy_cells, copy_transposed
 from jitnet.kernels.driver import FIRST_FAULT, HALT
 from jitnet.kernels.portable import own_cells
-from jitnet.kernels.vector import lanes, load, load_first, splat, store, store_first
+from jitnet.kernels.vector import claim_line, fetch_line, lanes, load, load_first, splat, store, store_first
 
 BLOCK = 1024  # cells of an operand that are broadcast at a time, into the first-level cache
+_SHORT_ROW = 256
 
 
 class Walk(NamedTuple):
@@ -42,6 +43,14 @@ def _next_row(walk: Walk, row: int, base: int) -> tuple[int, int]:
 
 
 @helper
+def _fetch_ahead(x: ndarray, start: int, y: ndarray, to: int, cells: int) -> None:
+    """For short rows with gaps between them, which the processor is slow to foresee."""
+    for i in range(0, cells if cells <= _SHORT_ROW else 0, 16):
+        fetch_line(x, start + i + BLOCK)
+        claim_line(y, to + i + BLOCK)
+
+
+@helper
 def _gather(x: ndarray, walk: Walk, first: int, count: int, y: ndarray, to: int) -> None:
     rows, period, length, step = walk
     row, column, stop = first // length % len(rows), first % length, to + count
@@ -49,6 +58,7 @@ def _gather(x: ndarray, walk: Walk, first: int, count: int, y: ndarray, to: int)
     while to < stop:
         cells, start = min(length - column, stop - to), base + rows[row] + column * step
         if step == 1:
+            _fetch_ahead(x, start, y, to, cells)
             copy_cells(x, start, y, to, cells)
         elif step == 0:
             same = splat(x, x.flat[start])
@@ -80,6 +90,7 @@ def put(x: ndarray, walk: Walk, y: ndarray) -> None:
     for first in range(0, x.size, walk.length):
         cells, to = min(walk.length, x.size - first), base + walk.rows[row]
         if walk.step == 1:
+            _fetch_ahead(x, first, y, to, cells)
             copy_cells(x, first, y, to, cells)
         else:
             for i in range(cells):

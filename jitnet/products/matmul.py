@@ -8,6 +8,7 @@ import numpy as np
 
 from jitnet.core.checks import Shape
 from jitnet.core.compile import Kernel
+from jitnet.engine.memory import round_up
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.kernels import few_rows, product
@@ -37,7 +38,7 @@ def stacked(
     """(..., m, k) times (..., k, n), where the leading axes broadcast. The first may hold any number of samples."""
     rows, columns = result[-2:]
     depth = left[-1 - swaps_left]
-    strides = [(shape[-1], 1)[:: -1 if swaps else 1] for shape, swaps in ((left, swaps_left), (right, swaps_right))]
+    strides = _strides(left, swaps_left), _strides(right, swaps_right)
     if len(right) == 2 and not swaps_left:  # one tall matrix
         return _product(plan, np.zeros((1, 3), int), (0, 0, 0), strides, (0, depth, columns), False)
     stack = result[:-2] or (1,)
@@ -48,6 +49,24 @@ def stacked(
     periods = [int(each[1].flat[0]) if stack[0] > 1 else 0 for each in offsets]
     starts = np.stack([each[0].reshape(-1) for each in offsets], -1)
     return _product(plan, starts, tuple(periods), strides, (rows, depth, columns), swaps_left)
+
+
+def in_bands(plan: Plan, left: Shape, right: Shape, swaps: tuple[bool, bool], count: int) -> list[Multiplication]:
+    """A product of two matrices as up to `count` calls, each for some rows of the result."""
+    (rows, depth), columns = left[:: -1 if swaps[0] else 1], right[not swaps[1]]
+    strides = _strides(left, swaps[0]), _strides(right, swaps[1])
+    height = round_up(-(-rows // count), plan.float_tile.row_multiple)
+    return [
+        _product(
+            plan, np.array([[top * strides[0][0], 0, top * columns]]), (0, 0, 0), strides,
+            (min(height, rows - top), depth, columns), swaps[0],
+        )
+        for top in range(0, rows, height)
+    ]  # fmt: skip
+
+
+def _strides(shape: Shape, swaps: bool) -> tuple[int, ...]:
+    return (shape[-1], 1)[:: -1 if swaps else 1]
 
 
 def outer_sums(plan: Plan, rows: int, columns: int) -> Multiplication:

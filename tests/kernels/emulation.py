@@ -73,7 +73,7 @@ def matrix_instruction(builder, name, *operands):
     words = [(builder.ptrtoint if each.type.is_pointer else builder.zext)(each, I64) for each in operands]
     kind = ir.FunctionType(ir.VoidType(), [I64] * 4).as_pointer()
     function = builder.inttoptr(I64(ctypes.cast(_execute, ctypes.c_void_p).value), kind)
-    builder.call(function, [I64(_NAMES.index(name)), *words, I64(0), I64(0)][:4])
+    builder.call(function, [I64(_NAMES.index(name)), *words, *[I64(0)] * 3][:4])
 
 
 def _int8_products(self, a, b, is_signed):

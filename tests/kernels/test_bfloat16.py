@@ -30,7 +30,9 @@ def tile(request, monkeypatch):
     if not cpu.has_bfloat16():
         monkeypatch.setattr(PairRoutine, "multiply_add", emulation.dot_pairs)
     write = cache.write
-    monkeypatch.setattr(cache, "write", lambda name, code: re.match("pair|matrix|configure|release", name) or write(name, code))
+    monkeypatch.setattr(
+        cache, "write", lambda name, code: re.match("pair|matrix|configure|release", name) or write(name, code)
+    )
     monkeypatch.setattr(cpu, "has_bfloat16", lambda: True)
     monkeypatch.setattr(cpu, "is_amd", lambda: True)
     monkeypatch.setattr(cpu, "has_matrix_unit", lambda: request.param is matrix_unit.MatrixTile)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
+from jitnet.training.optim import muon
 from jitnet.training.optim.base import OPTIMIZERS
 from tests.reference import optimizers as reference
 from tests.support import (
@@ -177,3 +178,12 @@ def test_misuse_is_named():
         jn.Adam(weightdecay=0.1)
     with pytest.raises(KeyError, match="no layer 'head'"):
         jn.Trainer(net, optimizer=jn.Adam(per_layer={"head": 0.1}))
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_threads_share_muons_large_matrices(threads, monkeypatch):
+    net, _, all_gradients = setting("float64")
+    expected = run(net, jn.Muon(), all_gradients[:3])
+    monkeypatch.setattr(muon, "_WORTH_BARRIERS", 0)
+    jn.set_threads(threads)
+    assert_same_state(run(setting("float64")[0], jn.Muon(), all_gradients[:3]), expected, 1e-11)

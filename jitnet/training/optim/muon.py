@@ -9,19 +9,25 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jitnet.core import checks
+from jitnet.core.checks import Shape
 from jitnet.core.errors import ArgumentError, ArgumentTypeError
 from jitnet.engine.operands import HERE
 from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.formulas import updates as rules
 from jitnet.kernels import orthogonal
-from jitnet.products.matmul import stacked
+from jitnet.products.matmul import in_bands
 from jitnet.training.optim.base import OPTIMIZERS
 from jitnet.training.optim.built_in import Coefficients, Rule, TwoMoments, decay_rate
 from jitnet.training.optim.schedules import RateLike
 from jitnet.training.optim.state import Group, segments_of
 
 _ADAMS_COEFFICIENTS = 4
+_WORTH_BARRIERS = 2_000_000  # multiply-adds in one product
+
+
+def _work_of(matrix: Parameter) -> int:
+    return matrix.size * min(matrix.shape)
 
 
 def _three_numbers(name: str, values: Any) -> tuple[float, ...]:
@@ -83,35 +89,43 @@ class Muon(TwoMoments):
         if matrices:
             super()._trace(plan, dataclasses.replace(group, segments=segments_of(matrices, base)))
             plan.run_deferred()
-        for turn, matrix in enumerate(sorted(matrices, key=lambda each: each.size)):
+        # A matrix goes to one thread, unless it alone would keep the others waiting. Such ones come first.
+        total = sum(map(_work_of, matrices))
+        for turn, matrix in enumerate(sorted(matrices, key=_work_of, reverse=True)):
             directions = group.state.array(plan, "slot1", group.values.size)
-            self._descend(plan, matrix, directions[matrix.offset - base :][: matrix.size], group.table, turn)
+            threads = plan.threads_for(_work_of(matrix)) if 2 * plan.threads * _work_of(matrix) > total else 1
+            own = directions[matrix.offset - base :][: matrix.size]
+            self._descend(plan, matrix, own, group.table, turn, threads if _work_of(matrix) > _WORTH_BARRIERS else 1)
 
-    def _descend(self, plan: Plan, weight: Parameter, direction: np.ndarray, table: np.ndarray, turn: int) -> None:
-        """One thread takes a matrix through all these calls."""
+    def _descend(
+        self, plan: Plan, weight: Parameter, direction: np.ndarray, table: np.ndarray, turn: int, threads: int
+    ) -> None:
+        """Several threads share each product, between barriers. A single one takes the matrix through all the calls."""
         call, shape = functools.partial(plan.defer, turn=turn), weight.value.shape
         side, is_wide = min(shape), shape[0] <= shape[1]
         x, square, identity = direction.reshape(1, -1), (side, side), np.eye(side, dtype=plan.dtype)
         spare, gram, factor, scale = (plan.array((1, n), resident=True) for n in (x.size, side**2, side**2, 1))
 
-        def multiply(
-            operands: tuple[Any, ...], shapes: tuple[Any, ...], swaps: tuple[bool, bool] = (False, False)
-        ) -> None:
-            kernel, given = stacked(plan, shapes[0], shapes[1], shapes[2], *swaps)
-            call(kernel, 1, *given(*operands), multiply_adds=side * max(map(math.prod, shapes)))
+        def multiply(operands: tuple, shapes: tuple[Shape, Shape], swaps: tuple[bool, bool] = (False, False)) -> None:
+            meet = plan.run_deferred if threads > 1 else lambda: None
+            meet()
+            for band, (kernel, given) in enumerate(bands := in_bands(plan, *shapes, swaps, threads)):
+                work = side * max(map(math.prod, shapes)) // len(bands)
+                call(kernel, 1, *given(*operands), multiply_adds=work, turn=turn + band)
+            meet()
 
         for step in range(self.ns_steps):
-            multiply((x, x, gram), (shape, shape, square), (not is_wide, is_wide))
+            multiply((x, x, gram), (shape, shape), (not is_wide, is_wide))
             if step == 0:
                 call(orthogonal.inverse_norm, 1, gram, side, self.eps, scale)
                 call(orthogonal.rescale_gram, 1, scale, gram)
-            multiply((gram, gram, factor), (square,) * 3)
+            multiply((gram, gram, factor), (square, square))
             first = scale if step == 0 else np.ones((1, 1), plan.dtype)
             call(orthogonal.polynomial, 1, gram, identity, self.ns_coefficients, first, factor)
             if is_wide:
-                multiply((factor, x, spare), (square, shape, shape))
+                multiply((factor, x, spare), (square, shape))
             else:
-                multiply((x, factor, spare), (shape, square, shape))
+                multiply((x, factor, spare), (shape, square))
             x, spare = spare, x
         rows, columns = weight.shape
         gain = max(1, rows / columns) ** 0.5 if self.adjust_lr_fn == "original" else 0.2 * max(rows, columns) ** 0.5

@@ -90,10 +90,10 @@ class Network:
         return tensors
 
 
-def _workspace(size: int) -> Tensor:
+def _workspace(size: int, network: Network) -> Tensor:
     if size <= _SMALL_WORKSPACE:
         return torch.empty(size, dtype=torch.uint8, device="cpu")
-    return torch.from_numpy(WORKSPACES.take(size))
+    return torch.from_numpy(WORKSPACES.take(size, network))
 
 
 def _zeros(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -156,7 +156,7 @@ class SizedCall:
                 # The user may change a result in place, so the backward pass gets a copy of its own if it needs one.
                 is_handed_over = is_direct and len(tensors) not in plan.backward_slots
                 tensors.append(y if is_handed_over else self._empty(layout))
-            workspace = _workspace(plan.workspace_bytes)
+            workspace = _workspace(plan.workspace_bytes, network)
             plan.forward(self.batch, workspace.data_ptr(), [x.data_ptr() for x in tensors])
         for y, array, layout in zip(results, tensors[len(network.slots) :], network.outputs, strict=True):
             if y is not array:
