@@ -48,11 +48,14 @@ def add_moments_between(x: ndarray, begin: int, end: int, sums: ndarray, moments
         for i in range(sums.size):
             sums.flat[i] = 0
         for top in range(start, stop, block):
+            ahead = top + 2 * block
             for c in range(0, channels, lanes(x)):
                 count = channels - c
                 origin = load_first(x, start + c, count)
                 first = second = splat(x, 0)
                 for row in range(top + c, min(top + block, stop), channels):
+                    fetch_line(x, ahead)
+                    ahead += lanes(x)
                     deviation = load_first(x, row, count) - origin
                     first += deviation
                     second += deviation * deviation
@@ -169,6 +172,7 @@ def add_gradient_moments(x: ndarray, dy: ndarray, table: ndarray, floor: float, 
             first = second = zero
             for row in range(start + c, min(start + block, x.size), channels):
                 fetch_line(x, ahead)
+                fetch_line(dy, ahead)
                 ahead += lanes(x)
                 centered = load_first(x, row, count) - center
                 gradient = where_greater(centered * scale + shift, lowest, load_first(dy, row, count), zero)
