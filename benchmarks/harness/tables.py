@@ -43,11 +43,7 @@ def _heading(results: dict[str, Any]) -> str:
 def _verdict(results: dict[str, Any], rivals: str = "PyTorch (torch), or JAX (jax and optax)") -> str:
     if results["geometric_mean"] is None:
         return f"No rival was timed. To compare, install {rivals}."
-    stock = results.get("geometric_mean_of_stock_layers")
-    also = (
-        f"; of stock layers, without mobile: {_ratio(stock)}" if stock not in (None, results["geometric_mean"]) else ""
-    )
-    return f"Geometric mean of the speed-ups: {_ratio(results['geometric_mean'])}{also}"
+    return f"Geometric mean of the speed-ups: {_ratio(results['geometric_mean'])}"
 
 
 def training_table(results: dict[str, Any], *, with_models: bool = False) -> str:

@@ -118,5 +118,5 @@ WORKLOADS = {
     "lstm": Workload([{"type": "lstm", "units": 128}, *dense_layers()], (28, 28), 64, 16),
     "gru": Workload([{"type": "gru", "units": 64}, *dense_layers()], (100, 8), 32, 32),
 }
-# Apart from those seven, whose mean is the headline
+# Only some of the benchmarks time it.
 DEPTHWISE = {"mobile": Workload(_mobilenet(32, (64, 1), (128, 2), (128, 1), (256, 2), (256, 1)), (32, 32, 3), 32, 3)}

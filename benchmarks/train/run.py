@@ -12,7 +12,7 @@ import numpy as np
 from jitnet.benchmarks.harness import turns
 from jitnet.benchmarks.harness.machine import describe_machine, is_installed
 from jitnet.benchmarks.harness.processes import Process
-from jitnet.benchmarks.harness.workloads import DEPTHWISE, Workload
+from jitnet.benchmarks.harness.workloads import Workload
 from jitnet.benchmarks.train import startup
 
 import jitnet as jn
@@ -84,11 +84,6 @@ def run(workloads: Mapping[str, Workload], setup: Setup, say: Callable[[str], No
         "machine": machine | {"threads": str(setup.threads), "device": setup.device},
         "workloads": results,
         "geometric_mean": turns.geometric_mean(result["speedup"] for result in results.values()),
-        "geometric_mean_of_stock_layers": turns.geometric_mean(
-            results[name]["speedup"]
-            for name, workload in workloads.items()
-            if workload.layers and name not in DEPTHWISE
-        ),
     }
 
 

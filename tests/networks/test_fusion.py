@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jitnet as jn
-from jitnet.kernels import behind_pooling, group_norm, norms
+from jitnet.kernels import behind_pooling, copies, elementwise, group_norm, norms
 from jitnet.products import matmul
 from tests.layers.cases import WIDTHS, compare_with_reference
 from tests.support import assert_close, guarded_memory, kernels_of, random_values, randomize
@@ -135,3 +135,26 @@ def test_prediction_finishes_a_dense_product_in_place(activation, batch, dtype, 
         assert_close(net.predict(given), net.astype("float64").forward(given))
     assert "normalize_in_place" in (names := " ".join(kernel.name for kernel in kernels))
     assert not any(name in names for name in ("activate", "map_two", "layer_norm"))
+
+
+@pytest.mark.parametrize(
+    ("parts", "is_joined"),
+    [([(3, 7), (0, 2), (2, 3)], True), ([(0, 3), (4, 7)], False), ([(0, 4), (3, 6)], False), ([(0, 3), (3, 6)], False)],
+)
+def test_gradients_of_slices_are_joined_only_if_they_fill_the_whole(parts, is_joined):
+    x, expected = jn.Input((2, 7)), np.zeros((3, 2, 7))
+    net = jn.Graph(x, [x[..., start:stop] * 2 for start, stop in parts])
+    gradients = [random_values(np.random.default_rng(start), (3, 2, stop - start)) for start, stop in parts]
+    assert (copies.clear not in kernels_of(lambda: net.forward(expected))) == is_joined
+    for (start, stop), dy in zip(parts, gradients, strict=True):
+        expected[..., start:stop] += 2 * dy
+    assert_close(net.backward(gradients), expected)
+
+
+@pytest.mark.parametrize("name", ["gelu", "gelu_tanh", "swish"])
+def test_a_costly_activation_works_out_its_slope_with_its_value(name):
+    net = jn.Sequential([name], 4)
+    families = {each.family for each in kernels_of(lambda: net.forward([[-1e30, -200, 200, 1e30]]))}
+    assert elementwise.activate_with_slope in families
+    assert elementwise.chain_one not in families
+    np.testing.assert_array_equal(net.backward(np.ones((1, 4))), [[0, 0, 1, 1]])
