@@ -45,6 +45,7 @@ class SeriesInputs(Stored):
     adds_up: bool = False  # whether each row goes to the step that it lies in
     repeats: Literal["mean", "sum", "refuse"] = "mean"
     absent: Literal["gap", "zero"] = "gap"
+    empty_is_zero: bool = False  # for a cell of the target, up to the last time that has a value
     is_wide: bool = False  # whether the training file had a column for each time
 
     @property

@@ -366,3 +366,30 @@ def test_many_slow_movers_show_together_that_their_demand_fades():
 
 def test_a_spreadsheets_day_numbers_are_dates():
     assert list(forecast(columns(date=[45292, 45323, 45352], y=[5, 6, 7]), 1)["date"]) == ["2024-04-01"]
+
+
+def test_many_empty_cells_in_a_sum_may_be_zeros():
+    when = pd.date_range("2022-01-01", "2023-12-25")
+    rows = columns(when=when.date, y=np.where(when.day == 25, "3000", ""))
+    assert "--absent zero" in refusal(rows, "--every", "month")
+    np.testing.assert_allclose(forecast(rows, 1, "--every", "month", "--absent", "zero")["prediction"], 3000)
+
+
+def test_a_seasonal_item_is_not_new():
+    y = np.where(np.arange(104) % 52 < 26, 0, 100 + np.arange(104) % 5)
+    assert forecast(columns(when=days(728)[::7], y=y), 4, "--quick")["prediction"].max() < 20
+
+
+def test_columns_that_only_resemble_the_time_are_passed_over():
+    def clock_of(**given):
+        return prepared(columns(**given, y=5 + np.arange(36) % 3), target="y", forecast=1).windows.inputs.table.clock
+
+    starts = pd.date_range("2020-01", periods=36, freq="MS")
+    assert clock_of(week=np.arange(36), spend_to_date=40_000 + np.arange(36) ** 2).columns == ["week"]
+    assert clock_of(fy=[f"{year}-{year - 1999}" for year in starts.year], date=starts.date).columns == ["date"]
+    assert clock_of(year=starts.year, month=starts.month, week=starts.isocalendar().week).columns == ["year", "month"]
+    assert clock_of(period=2000.1 + np.arange(36) // 2 + np.arange(36) % 2 / 10).step == 6
+
+
+def test_a_wide_table_with_two_spellings_of_its_months_is_refused():
+    assert "two ways" in refusal([["item", *map(str, months(12)), "01/2020"], ["a", *range(1, 14)], ["b", *[2] * 13]])

@@ -35,7 +35,7 @@ class Clock(Stored):
 
     column: str
     form: Literal[
-        "date", "period", "fiscal", "number", "yyyymmdd", "yyyymm", "yyyyww", "yyyy.mm", "mm.yyyy", "yyyy.q",
+        "date", "period", "fiscal", "number", "yyyymmdd", "yyyymm", "yyyyww", "yyyy.mm", "mm.yyyy", "yyyy.q", "yyyy.h",
         "serial", "unix", "unix_ms", "unix_us", "unix_ns",
     ]  # fmt: skip
     order: str = "dmy"

@@ -31,6 +31,7 @@ from jitnet.data.tables.time_forms import (
 )
 
 _NAMES_A_TIME = re.compile(r"(?i)(^|[\W_])(year|yr|date|datetime|time|timestamp|stamp|period|step|ds|dt|ts|t)($|[\W_])")
+_NAMES_A_DATE = re.compile(r"(?i)(^|(?<!to)[\W_])date(time)?$")  # but not spend_to_date
 _NAMES_A_COUNT = re.compile(r"(?i)(hour|day|week|month|quarter|minute|second|index)s?")
 _PARTS_OF_A_YEAR = {"quarter": "quarter|qtr", "month": "month|mnth|mon", "week": "(iso)?week|wk|kw", "day": "day"}
 _PARTS_OF_A_DAY = {"hour": "hour|hr", "minute": "minute|min"}
@@ -53,15 +54,16 @@ def _form_of_numbers(name: str, values: np.ndarray, groups: np.ndarray) -> Any:
         is_form = 1700 * scale < low < high < 2200 * scale and not np.isnan(from_numbers(form, present[:9999])).any()
         if is_form and (is_named or is_even) and not (form == "yyyymm" and "week" in name.lower()):
             return form
-    for form in ("yyyy.q", "yyyy.mm", "mm.yyyy"):
+    for form in ("yyyy.h", "yyyy.q", "yyyy.mm", "mm.yyyy"):
         days = np.unique(from_numbers(form, present[:9999]))  # NaN comes last
-        is_form = -99_000 < days[0] < days[-1] < 84_000 and np.median(np.diff(days)) < 93  # from 1700 to 2200
+        is_form = -99_000 < days[0] < days[-1] < 84_000 and np.median(np.diff(days)) < 185  # from 1700 to 2200
         if is_form and (is_named or _NAMES_A_COUNT.fullmatch(name) or len(days) > 5):
             return form
     for form, ticks in TICKS.items():
         if 3650 < low / ticks < high / ticks < 50_000 and (is_named or is_even):
             return form
-    if "date" in name.lower() and is_named and 20_000 < low < high < 70_000:  # a spreadsheet's dates, unformatted
+    # A spreadsheet's dates without their format, from 1982 on. Lower numbers may be YYDDD.
+    if _NAMES_A_DATE.search(name) and 30_000 < low < high < 60_000 and (is_sorted or is_even or high - low < 4000):
         return "serial"
     are_years = cells.name_key(name) in ("year", "yr") and 1000 < low < high < 2200
     is_count = (is_named or _NAMES_A_COUNT.fullmatch(name)) and is_sorted
@@ -70,11 +72,17 @@ def _form_of_numbers(name: str, values: np.ndarray, groups: np.ndarray) -> Any:
 
 
 def possible_clocks(table: Table, roles: Mapping[str, Role], style: TextStyle, groups: np.ndarray) -> Iterator[Clock]:
-    """Dates come first, then times as numbers, and last the time of day alone."""
-    for name in roles:  # 2001/02 by itself could be a month, but not beside 2002/03
-        if len(table[name].texts) > 1 and not any(np.isnan(first_of_fiscal_year(each)) for each in table[name].texts):
-            yield Clock(column=name, form="fiscal")
-    dates = [Clock(column=name, form="date", order=role.date_order) for name, role in roles.items() if role.date_order]
+    """Dates come first, then times as numbers and fiscal years, and last the time of day alone."""
+    fiscal = [  # 2001/02 by itself could be a month, but not beside 2002/03
+        name
+        for name in roles
+        if len(table[name].texts) > 1 and not any(np.isnan(first_of_fiscal_year(each)) for each in table[name].texts)
+    ]
+    dates = [
+        Clock(column=name, form="date", order=role.date_order)
+        for name, role in roles.items()
+        if role.date_order and name not in fiscal
+    ]
     hours = [each for each in dates if np.nanmax(np.abs(each.times(table, style) - 0.5)) <= 0.5]
     yield from (each for each in dates if each not in hours)
     for name in roles:
@@ -90,6 +98,7 @@ def possible_clocks(table: Table, roles: Mapping[str, Role], style: TextStyle, g
         if (form := _form_of_numbers(name, table[name].numbers, groups))
     ]
     yield from sorted(numbered, key=lambda each: (each.form == "number", not _NAMES_A_TIME.fullmatch(each.column)))
+    yield from (Clock(column=name, form="fiscal") for name in fiscal)
     yield from (each for each in hours if not (differences(each.times(table, style), groups) < 0).any())
 
 
@@ -112,10 +121,12 @@ def _refined(clock: Clock, table: Table, roles: Mapping[str, Role], style: TextS
                 and not (table[name].numbers > 60).any()
             ):
                 parts[name] = part
-    weeks = [name for name, part in parts.items() if part == "week"]
-    if weeks and ("day" in parts.values() or np.nanmax(table[weeks[0]].numbers) <= 6):  # or they count within a month
-        parts = {name: part for name, part in parts.items() if part != "week"}
-    return clock.model_copy(update={"parts": parts})
+    coarse = clock.model_copy(update={"parts": {name: part for name, part in parts.items() if part != "week"}})
+    weeks = [table[name].numbers for name, part in parts.items() if part == "week"]
+    if not weeks or "day" in parts.values() or np.nanmax(weeks[0]) <= 6:  # or they count within a month
+        return coarse
+    needs_weeks = (sorted_differences(coarse.times(table, style), groups) == 0).any()
+    return clock.model_copy(update={"parts": parts}) if needs_weeks else coarse
 
 
 def _on_one_day(times: np.ndarray) -> bool:

@@ -39,9 +39,9 @@ def from_numbers(form: str, values: np.ndarray) -> np.ndarray:
         whole, digits = values // 1, np.round(values % 1 * (100 if form == "yyyy.mm" else 10_000), 6)
         year, month = (whole, digits) if form == "yyyy.mm" else (digits, whole)
         return np.where(digits % 1 == 0, days_of(year, month, 1), np.nan)
-    if form == "yyyy.q":
-        quarter = np.round(values % 1 * 10, 6)
-        return np.where(quarter % 1 == 0, days_of(values // 1, 3 * quarter - 2, 1), np.nan)
+    if form in ("yyyy.q", "yyyy.h"):  # quarters and half-years
+        part, months = np.round(values % 1 * 10, 6), 3 if form == "yyyy.q" else 6
+        return np.where(part % 1 == 0, days_of(values // 1, months * (part - 1) + 1, 1), np.nan)
     return values - _SERIAL_1970 if form == "serial" else values / TICKS.get(form, 1)
 
 

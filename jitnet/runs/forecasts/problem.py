@@ -18,9 +18,9 @@ from jitnet.runs.config.schema import Config
 from jitnet.runs.forecasts import choices
 from jitnet.runs.forecasts.forecaster import MOST_BACKTESTS, notes_on_ends, notes_on_times
 from jitnet.runs.forecasts.scaling import relative_columns
-from jitnet.runs.forecasts.series import Series, groups_of, read_series
+from jitnet.runs.forecasts.series import MANY_ABSENT, Series, groups_of, read_series
 from jitnet.runs.forecasts.smoothing import smoothed
-from jitnet.runs.forecasts.wide_files import MANY_ABSENT, unpivoted
+from jitnet.runs.forecasts.wide_files import unpivoted
 from jitnet.runs.forecasts.windows import Windows, thinned
 from jitnet.runs.predict.data_notes import DataNotes
 from jitnet.runs.recipe import Recipe, SeriesInputs, Target
@@ -218,7 +218,7 @@ def read_for_forecast(
         table, config = wide
     table, style, remarks = checked_table(table, config, earlier), config.text_style(), DataNotes()
     inputs, roles = _inputs(table, config, earlier)
-    inputs.is_wide = bool(wide)
+    inputs.is_wide, inputs.empty_is_zero = bool(wide), config.absent == "zero" and bool(wide or inputs.repeats == "sum")
     series = read_series(table, inputs, style, remarks.odd, remarks.notes)
     hint = "Short ones are filled with the last value." if inputs.is_regular else "Each row is taken as one step."
     remarks.odd = Counter({key: count for key, count in remarks.odd.items() if key[0] != "missing"})

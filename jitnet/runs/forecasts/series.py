@@ -15,7 +15,9 @@ from jitnet.data.tables.table import Table
 from jitnet.data.tables.time_forms import moments_of
 from jitnet.runs.recipe import SeriesInputs
 
+MANY_ABSENT = 0.05  # of the steps; working days lose less to holidays
 _LONGEST_GAP = 2000  # in steps. A longer one is held as this, which no window spans either.
+_WEEKS = "Weeks must be numbered as in ISO 8601, each with the year of its Thursday; otherwise give their dates. "
 _LEAST_FILL_VALUE, _FILL_FACTOR = 1e9, 1e4
 
 
@@ -108,7 +110,8 @@ def _check_repeats(table: Table, inputs: SeriesInputs, rows: np.ndarray, times: 
     if len(wrong := repeats[~is_copy & ~is_clock_change]):
         place = table.place(int(table.records[rows[wrong[0] + 1]]))
         raise DataError(
-            f"In {table.source}, {place} has the same {clock.column!r} as another row ({len(wrong):,} such in all). "
+            f"In {table.source}, {place} has the same {' and '.join(map(repr, clock.columns))} as another row "
+            f"({len(wrong):,} such in all). {_WEEKS if 'week' in clock.parts.values() else ''}"
             "If they are transactions, train with --every day, week or month, which adds them up. If they belong to "
             "several series, name what tells those apart with --group. To average them, train with --repeats mean."
         )
@@ -155,9 +158,14 @@ def read_series(
     if not (has_target := ~np.isnan(values[:, 0])).any():
         raise DataError(f"No row of {table.source} has a value for {target!r}.")
     times, is_kept = _times(table, inputs, style) if clock else np.zeros(len(table)), np.ones(len(table), bool)
-    if inputs.is_wide and inputs.absent == "zero":  # empty columns after the last value are still to come
-        values[~has_target & (times <= times[has_target].max()), 0] = 0
-        has_target = ~np.isnan(values[:, 0])
+    is_empty = ~has_target & (times <= times[has_target].max())  # later ones are still to come
+    if inputs.empty_is_zero:
+        values[is_empty, 0], has_target = 0, has_target | is_empty
+    elif inputs.repeats == "sum" and inputs.absent == "zero" and is_empty.mean() >= MANY_ABSENT:
+        raise DataError(
+            f"In {table.source}, {is_empty.mean():.0%} of the cells of {target!r} are empty. If they count as nothing "
+            "in the sums, train with --absent zero. If they are unknown, train with --absent gap."
+        )
     if clock and inputs.adds_up:
         is_kept, times = _in_whole_periods(clock, times, has_target, notes), clock.floored(times)
     order = np.lexsort((times, groups))

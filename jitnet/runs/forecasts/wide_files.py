@@ -15,11 +15,12 @@ from jitnet.data.tables.frames import from_python
 from jitnet.data.tables.table import Column, Table, joined
 from jitnet.data.tables.time_forms import day_of_period, first_of_fiscal_year
 from jitnet.runs.config.schema import Config
+from jitnet.runs.forecasts.series import MANY_ABSENT
 
 TIME, _VALUE, _ROW = "time", "value", "row"
 _DIGITS = re.compile(r"(19|20)\d\d(\.?(0[1-9]|1[0-2])([0-3]\d)?)?")  # a year, perhaps with its month and day
 _FEWEST_TIMES = 3
-MANY_ABSENT = 0.05  # of the steps; working days lose less to holidays
+_NO_STEPS = (None, "4 digits", "quarter", "month without a year")  # what may stand beside finer times, as totals do
 
 
 def _kind_of_time(name: str) -> str | None:
@@ -62,6 +63,11 @@ def as_long(table: Table, groups: Sequence[str], target: str, absent: str | None
     """With the columns `groups`, "time" and `target`. An empty cell gives a row only if `absent` makes it a zero."""
     rows, years, columns = from_python({_ROW: table.records + 1})[0], _year_column(table), time_columns(table)
     keys = [rows if name == _ROW and name not in table.names else replace(table[name], name=name) for name in groups]
+    own_kinds = (*_NO_STEPS, _kind_of_time(columns[0].name))
+    if other := next((name for name in table.names if _kind_of_time(name) not in own_kinds), None):
+        raise DataError(
+            f"The columns of {table.source} give times in two ways, {columns[0].name!r} and {other!r}. Write all alike."
+        )
     pieces = []
     for place, column in enumerate(columns, 1):
         when: Any = [column.name if math.isnan(number := cells.plain_number(column.name)) else number] * len(table)

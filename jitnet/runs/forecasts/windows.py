@@ -37,11 +37,16 @@ def _step_size(values: np.ndarray) -> float:
 
 
 def _launch(values: np.ndarray) -> int:
-    """Where a new item went on sale: after its first zeros, if chance would hardly put all its sales behind them."""
+    """Where a new item went on sale: after its first zeros, if chance would hardly put all its sales behind them.
+
+    An item whose zeros come back for a long stretch is seasonal, and not new.
+    """
     sales = np.flatnonzero(np.nan_to_num(values))
     if not len(sales) or (values[: sales[0]] != 0).any():
         return 0
     count, earlier = np.flatnonzero(~np.isnan(values))[-1] + 1, np.arange(len(sales))
+    if 2 * (np.diff(sales, append=count).max() - 1) >= sales[0]:
+        return 0
     return int(sales[0]) if np.prod((count - sales[0] - earlier) / (count - earlier)) < _RARE else 0
 
 
