@@ -26,5 +26,5 @@ def test_idle_blocks_stay_within_the_most_that_was_in_use(monkeypatch):
 
 def test_a_much_larger_block_serves_only_its_last_user():
     pool, user = workspaces.WorkspacePool(), object()
-    assert len(pool.take(1 << 20, user)) == len(pool.take(1 << 16, user)) == 1 << 20
-    assert len(pool.take(1 << 16, object())) == 1 << 16
+    sizes = [len(pool.take(size, each)) for size, each in ((1 << 20, user), (1 << 16, user), (1 << 16, object()))]
+    assert sizes == [1 << 20, 1 << 20, 1 << 16]
