@@ -54,7 +54,9 @@ def _form_of_numbers(name: str, values: np.ndarray, groups: np.ndarray) -> Any:
         is_form = 1700 * scale < low < high < 2200 * scale and not np.isnan(from_numbers(form, present[:9999])).any()
         if is_form and (is_named or is_even) and not (form == "yyyymm" and "week" in name.lower()):
             return form
-    for form in ("yyyy.h", "yyyy.q", "yyyy.mm", "mm.yyyy"):
+    # Every column of numbers comes here, so the first value rules out most of them before any is converted.
+    year_first = ["yyyy.h", "yyyy.q", "yyyy.mm"] if 1698 < present[0] < 2201 else []
+    for form in ["mm.yyyy"] if 1 <= present[0] < 13 else year_first:
         days = np.unique(from_numbers(form, present[:9999]))  # NaN comes last
         is_form = -99_000 < days[0] < days[-1] < 84_000 and np.median(np.diff(days)) < 185  # from 1700 to 2200
         if is_form and (is_named or _NAMES_A_COUNT.fullmatch(name) or len(days) > 5):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.data.tables.cells import USUAL_CENTURY, month_named
+from jitnet.data.tables.cells import parse_date
 
 TICKS = {"unix": 86_400, "unix_ms": 86_400e3, "unix_us": 86_400e6, "unix_ns": 86_400e9}  # in a day
 _SERIAL_1970 = 25_569  # as spreadsheets count days
@@ -54,7 +54,7 @@ def monday_of(year: Any, week: Any) -> np.ndarray:
 def day_of_period(text: str) -> float:
     """The first day of 2019Q4, Q4 2019, 2022-W05, 12/2023 or 23-Dec; or NaN."""
     if found := SHORT_MONTH.fullmatch(text):
-        return float(days_of(np.array(USUAL_CENTURY + (int(found[1]) - USUAL_CENTURY) % 100), month_named(found[2]), 1))
+        return parse_date(f"1 {found[2]} {found[1]}", "dmy")
     if found := _MONTH_AND_YEAR.fullmatch(text):
         return float(days_of(np.array(int(found[2])), int(found[1]), 1))
     if not (found := _PERIOD.fullmatch(_YEAR_LAST.sub(r"\2\1", text))):

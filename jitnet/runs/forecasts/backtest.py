@@ -21,7 +21,7 @@ class Backtest:
     """Forecasts from origins that nothing has trained on, in the windows' units.
 
     Attributes:
-        is_final: For each origin and step, whether the smoothing's forecast stands, as while a shop is shut.
+        is_final: For each origin and step, whether the smoothing is used alone: for slow movers and shut hours.
         smoothed: (origins, steps, 3), unless smoothing is off.
         linear: The ridge regression's (origins, steps), and `corrected` the network's, if there are any.
         sides: For each of the shares of the layers that is tried, how far the network's band reaches down and up.
@@ -75,7 +75,7 @@ class Backtest:
     @property
     def _is_open(self) -> np.ndarray:
         """The origins whose forecast depends on the mixture."""
-        return np.asarray(~self.is_slow & ~self.is_final.all(1))
+        return np.asarray(~self.is_final.all(1))
 
     def _open_targets(self, rows: np.ndarray) -> np.ndarray:
         return np.where(self.is_final[rows], np.nan, self.windows.y(self.origins[rows]))
@@ -138,8 +138,7 @@ class Backtest:
         """(origins, steps, 3), as the whole model would give them."""
         middle = self._middle(mixture)[..., None]
         made = np.concatenate([middle, middle + self._sides(mixture) * (-1, 1)], -1)
-        is_final = (self.is_slow[:, None] | self.is_final)[..., None]
-        return made if self.smoothed is None else np.where(is_final, self.smoothed, made)
+        return made if self.smoothed is None else np.where(self.is_final[..., None], self.smoothed, made)
 
     def metrics(self, mixture: Mixture) -> dict[str, float]:
         """The coverage is that of the later origins, or of every other series, with a band that the rest have set."""

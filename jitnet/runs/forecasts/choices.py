@@ -70,7 +70,7 @@ def season_of(series: Sequence[Series], clock: Clock | None) -> int:
     own = next(expected, None) or next((lag for lag in strong if not possible or possible[0] % lag), None)
     season = own or next(iter(possible), 1)
     # A shop that is shut on Sundays needs the week, although the day is the stronger pattern.
-    longer = (lag for lag in possible if lag % season == 0)
+    longer = (lag for lag in possible if lag > season and lag % season == 0)
     return next((lag for lag in longer if _shut_share(series, lag) > _shut_share(series, season) + 0.02), season)
 
 

@@ -108,9 +108,9 @@ def _ask_about_absent_steps(table: Table, clock: Clock, times: np.ndarray, group
 
 def _ask_about_transactions(table: Table, clock: Clock, times: np.ndarray, groups: np.ndarray, y: np.ndarray) -> None:
     """Receipts come at random moments, and one says little about the next. Readings of a quantity follow each other."""
-    steps, order = sorted_differences(times, groups), np.lexsort((times, groups))
-    steps, y, groups = steps[steps > 0], y[order], groups[order]
-    if not clock.is_dated or len(steps) < 20 or not (times % 1).any():
+    order = np.lexsort((times, groups))
+    steps, y, groups = differences(times[order], groups[order]), y[order], groups[order]
+    if not clock.is_dated or len(steps := steps[steps > 0]) < 20 or not (times % 1).any():
         return
     low, high = np.quantile(steps, (0.25, 0.75))
     shuffled = y[np.lexsort((np.random.default_rng(0).random(len(y)), groups))]

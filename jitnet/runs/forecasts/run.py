@@ -139,7 +139,8 @@ def complete(
 
 def _backtest(fits: Fits, data: Forecasting, trainer: Trainer | None) -> Backtest:
     windows = data.windows
-    found = Backtest(windows, data.late, data.is_slow[windows.owners[data.late]], np.zeros((len(data.late), 1), bool))
+    is_slow = data.is_slow[windows.owners[data.late]]
+    found = Backtest(windows, data.late, is_slow, is_final=is_slow[:, None])
     if data.smoothing:
         parts = (
             windows.x(data.late[part], data.smoothing.dtype)
@@ -149,7 +150,9 @@ def _backtest(fits: Fits, data: Forecasting, trainer: Trainer | None) -> Backtes
             np.concatenate(each) for each in zip(*map(data.smoothing.predict, parts), strict=True)
         )
         is_slow = found.is_slow | (is_slow[:, 0] > 0)
-        found = replace(found, smoothed=made.astype(np.float64), is_slow=is_slow, is_final=is_final > 0)
+        found = replace(
+            found, smoothed=made.astype(np.float64), is_slow=is_slow, is_final=found.is_final | (is_final > 0)
+        )
     if trainer:
         title, validation = "Without the end of each series, for the backtest", _samples(data, data.late, trainer.net)
         fits.fit(trainer, *_samples(data, data.early, trainer.net), title, validation=validation)
