@@ -76,6 +76,42 @@ def test_a_forecast_agrees_on_any_window(tmp_path):
         assert_close(forecast, wanted, 1e-5, np.abs(window).max() or 1)
 
 
+@pytest.mark.filterwarnings("ignore:The series ends in too short")
+@pytest.mark.parametrize("with_covariate", [False, True])
+def test_a_forecast_agrees_on_new_items_short_series_and_long_gaps(with_covariate, tmp_path):
+    rng = np.random.default_rng(0)
+
+    def sales(count):
+        heat = rng.normal(20, 3, count).round(1)
+        sold = (30 + 8 * np.sin(np.arange(count) * np.pi / 2) + np.roll(heat, 1) + rng.normal(0, 1, count)).round()
+        return {"sold": sold} | ({"heat": heat} if with_covariate else {})
+
+    columns = sales(200)
+    rows = [list(columns), *zip(*columns.values(), strict=True)]
+    session, metadata = exported(tmp_path, rows, "--target", "sold", "--forecast", 3, "--season", 4)
+    predictor, inputs = jn.load_predictor(tmp_path / "run"), metadata["recipe"]["inputs"]
+    window, recent = inputs["window"], inputs["recent"]
+    changes = [
+        (window, slice(-9), 0),  # a launch
+        (window, slice(-3), 0),
+        (30, slice(-11), 0),
+        (20, slice(2), 0),  # zeros that chance explains
+        (40, np.r_[:14, 25:33], 0),  # zeros that come back
+        (window, slice(None), 0),
+        (window, slice(2, -6), np.nan),  # a long gap
+        (window, slice(-5, -3), np.nan),
+        *((count, slice(0), 0) for count in (1, 2, 3, 5, 10)),
+    ]
+    for count, places, value in changes:
+        columns = sales(count)
+        columns["sold"][places] = value
+        padded = [np.r_[np.full(window, np.nan), each] for each in columns.values()]
+        row = np.concatenate([each[-length:] for each, length in zip(padded, (window, recent), strict=False)])
+        (found,) = session.run(None, {"input": np.float32([row])})
+        wanted = predictor.forecast(columns)
+        assert_close(found[0], np.transpose([wanted[name] for name in ("prediction", "p10", "p90")]), 1e-5, 50)
+
+
 def test_a_forecast_fills_missing_values_and_stand_ins(tmp_path):
     heat, price = np.random.default_rng(0).normal(20, 3, (2, 122)).round(1)
     sold = 2 * np.roll(heat, 1) - price

@@ -19,8 +19,13 @@ from jitnet.runs.recipe import Recipe, SeriesInputs
 
 MOST_BACKTESTS = 10_000
 _NAMES_SHOWN = 5
-_FEWEST_FOR_A_BAND = 8
+FEWEST_FOR_A_BAND = 8
 _P90 = 1.6  # of a normal distribution, in mean absolute deviations
+
+
+def reach_of_random_walk(inputs: SeriesInputs) -> np.ndarray:
+    """For each step ahead, half the band's width as a share of the prediction."""
+    return _P90 * inputs.usual_change * np.sqrt(1 + np.arange(inputs.steps))
 
 
 def answers(
@@ -140,10 +145,8 @@ class Forecaster:
         """(series, steps, 3). A series with too few values to show its noise gets a random walk's band at least."""
         ends, inputs = windows.ends[chosen], self.inputs
         made = windows.in_own_units(answers(self.net, windows, ends, self.precision), ends)
-        is_new = windows.history[ends] < _FEWEST_FOR_A_BAND
-        reach = (
-            is_new[:, None] * np.abs(made[..., 0]) * _P90 * inputs.usual_change * np.sqrt(1 + np.arange(inputs.steps))
-        )
+        is_new = windows.history[ends] < FEWEST_FOR_A_BAND
+        reach = is_new[:, None] * np.abs(made[..., 0]) * reach_of_random_walk(inputs)
         made[..., 1], made[..., 2] = (
             np.minimum(made[..., 1], made[..., 0] - reach),
             np.maximum(made[..., 2], made[..., 0] + reach),

@@ -12,7 +12,7 @@ from jitnet.runs.recipe import GROWTH, SeriesInputs
 
 _LARGEST_LOG = 300
 _SHORTEST_BREAK = 5  # missing steps
-_RARE = 1e-4
+RARE_FOR_OLD_ITEMS = 1e-4  # the chance below which the first zeros are taken to precede a launch
 
 
 def _without_outliers(values: np.ndarray) -> np.ndarray:
@@ -47,7 +47,12 @@ def _launch(values: np.ndarray) -> int:
     count, earlier = np.flatnonzero(~np.isnan(values))[-1] + 1, np.arange(len(sales))
     if 2 * (np.diff(sales, append=count).max() - 1) >= sales[0]:
         return 0
-    return int(sales[0]) if np.prod((count - sales[0] - earlier) / (count - earlier)) < _RARE else 0
+    return int(sales[0]) if np.prod((count - sales[0] - earlier) / (count - earlier)) < RARE_FOR_OLD_ITEMS else 0
+
+
+def longest_gap(inputs: SeriesInputs) -> int:
+    """The most steps from one value to the next within a stretch."""
+    return max(_SHORTEST_BREAK, inputs.learned_window // 2)
 
 
 class Windows:
@@ -82,7 +87,7 @@ class Windows:
         whole = np.array([filled(column, np.zeros(len(values), int)) for column in values.T]).T
         present = np.flatnonzero(~np.isnan(values[:, 0]))
         present = present[present >= _launch(series.values[:, 0])] if self.inputs.lags else present
-        breaks = np.flatnonzero(np.diff(present) > max(_SHORTEST_BREAK, self.inputs.learned_window // 2))
+        breaks = np.flatnonzero(np.diff(present) > longest_gap(self.inputs))
         parts: list[tuple[np.ndarray, ...]] = []
         for first, last in zip(present[np.r_[0, breaks + 1]], present[np.r_[breaks, -1]], strict=True):
             count, places = last + 1 - first, np.arange(-window, last + 1 - first + steps)
