@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.core.errors import ArgumentError, FileFormatError, JitnetError, UnknownNameError
+from jitnet.core.errors import ArgumentError, FileFormatError, JitnetError, MissingExtraError, UnknownNameError
 from jitnet.core.registry import as_saved
 from jitnet.layers.specs import as_layer
 from jitnet.networks.internals import Attachments
@@ -35,8 +35,8 @@ def damage_explained(path: PathLike) -> Iterator[None]:
     """For code that takes a file's contents apart, and may find anything."""
     try:
         yield
-    except UnknownNameError as error:
-        raise UnknownNameError(f"Cannot load {path}: {error}") from None
+    except (UnknownNameError, MissingExtraError) as error:
+        raise type(error)(f"Cannot load {path}: {error}") from None
     except JitnetError as error:
         raise FileFormatError(f"Cannot load {path}: {str(error).rstrip('.')}.") from None
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:

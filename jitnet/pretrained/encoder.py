@@ -16,7 +16,6 @@ import numpy as np
 from jitnet import ops
 from jitnet.core import checks
 from jitnet.core.errors import ArgumentError, ArgumentTypeError, FileFormatError, StateError, UnknownNameError
-from jitnet.core.extras import require
 from jitnet.core.registry import suggest
 from jitnet.core.threads import get_threads
 from jitnet.engine.rounding import checked_precision
@@ -28,7 +27,7 @@ from jitnet.networks.loading import attachments_in, damage_explained
 from jitnet.pretrained.bert import IS_POOLED, POSITION, SEGMENT, TOKEN, Architecture, Bert
 from jitnet.pretrained.heads import Head, Step, pool, pool_one
 from jitnet.pretrained.hub import ModelFiles
-from jitnet.pretrained.published import Settings, read_published
+from jitnet.pretrained.published import Settings, read_published, require_tokenizers
 from jitnet.storage.archive import read_archive
 from jitnet.storage.files import PathLike
 
@@ -267,7 +266,7 @@ def progress_bar(total: int | None) -> Iterator[Callable[[int], object]]:
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], precision: str = "full", frozen: Sequence[str] = ()) -> Encoder:
-    tokenizers, given = require("tokenizers", "text", "A text encoder"), json.loads(arrays["settings"].tobytes())
+    tokenizers, given = require_tokenizers(), json.loads(arrays["settings"].tobytes())
     parts = {"architecture": Architecture(**given["architecture"]), "head": [Step(**each) for each in given["head"]]}
     settings = Settings(**given | parts)
     if settings.architecture.depth > len(arrays):
@@ -293,7 +292,7 @@ def load_encoder(name_or_folder: PathLike, *, precision: str = "full") -> Encode
         precision: "full", "bf16" or "int8", for the products in `encode`.
     """
     checked_precision(precision, np.dtype(np.float32), "cpu")
-    require("tokenizers", "text", "A text encoder")
+    require_tokenizers()
     if not isinstance(name_or_folder, str | Path):
         raise ArgumentTypeError(f"Expected a model's name or its folder, got {name_or_folder!r}.")
     if not Path(name_or_folder).is_file():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.core.errors import ConversionError, FileFormatError
+from jitnet.core.errors import ConversionError, FileFormatError, MissingExtraError
 from jitnet.core.extras import require
 from jitnet.pretrained.bert import Architecture
 from jitnet.pretrained.heads import POOLINGS, Step
@@ -148,8 +148,17 @@ def _architecture(files: ModelFiles, config: dict[str, Any], family: str) -> Arc
     )  # fmt: skip
 
 
+def require_tokenizers() -> Any:
+    tokenizers = require("tokenizers", "text", "A text encoder")
+    if not tokenizers.__version__.startswith("0."):  # 1.0 has another interface
+        raise MissingExtraError(
+            f"A text encoder needs tokenizers below 1.0, not {tokenizers.__version__}: pip install 'jitnet[text]'"
+        )
+    return tokenizers
+
+
 def _tokenizer(files: ModelFiles, folder: str, config: dict[str, Any], lowers: bool) -> Any:
-    tokenizers, kind = require("tokenizers", "text", "A text encoder"), config.get("tokenizer_class") or ""
+    tokenizers, kind = require_tokenizers(), config.get("tokenizer_class") or ""
     is_word_piece = kind.removesuffix("Fast") in ("BertTokenizer", "DistilBertTokenizer")
     options = {
         "lowercase": config.get("do_lower_case", True),

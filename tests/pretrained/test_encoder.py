@@ -118,6 +118,12 @@ def test_what_it_cannot_read_is_refused_by_name(tmp_path, config, named):
         jn.load_encoder(write_bert(tmp_path, **config))
 
 
+def test_a_newer_tokenizers_library_is_named_as_the_cause(folder, monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.0")
+    with pytest.raises(jn.MissingExtraError, match=r"below 1\.0, not 1\.0\.0"):
+        jn.load_encoder(folder)
+
+
 def test_missing_and_damaged_files(folder):
     with pytest.raises(jn.MissingFileError, match="needs its owner's name"):
         jn.load_encoder("no-such-folder")
