@@ -8,22 +8,24 @@ from jitnet.kernels.portable import own_blocks, own_cells, own_samples, own_valu
 from jitnet.kernels.vector import fetch_line, lanes, load, load_first, store, store_first, transpose
 
 SUM_BLOCK = 512
-_SAMPLES_AHEAD = 2
+_VALUES_AHEAD = 512  # but from 2 to 16 samples
 
 
 @helper
 def copy_transposed(
     x: ndarray, start: int, x_stride: int, rows: int, columns: int, y: ndarray, to: int, y_stride: int
 ) -> None:
-    """The rows of a block of x become columns in y. Whole squares of vectors are turned in the registers."""
+    """The rows of a block of x become columns in y. Squares of vectors are turned in the registers."""
     step = lanes(y)
-    whole_rows, whole_columns = rows - rows % step, columns - columns % step
-    for i in range(0, whole_rows, step):
-        for j in range(0, whole_columns, step):
+    if min(rows, columns) < step:
+        for i in range(rows):
+            for j in range(columns):
+                y.flat[to + j * y_stride + i] = x.flat[start + i * x_stride + j]
+        return
+    for top in range(0, rows, step):
+        for left in range(0, columns, step):
+            i, j = min(top, rows - step), min(left, columns - step)  # the last square overlaps the one before
             transpose(x, start + i * x_stride + j, x_stride, y, to + j * y_stride + i, y_stride)
-    for i in range(rows):
-        for j in range(whole_columns if i < whole_rows else 0, columns):
-            y.flat[to + j * y_stride + i] = x.flat[start + i * x_stride + j]
 
 
 @portable_kernel
@@ -132,10 +134,11 @@ def split_rows(joined: ndarray, rows: int, left: ndarray, right: ndarray) -> Non
 @kernel
 def take_samples(here: Here, source: ndarray, order: ndarray, batch: ndarray) -> None:
     """Fill the batch with this step's rows of the source, converted to the batch's type."""
+    ahead = min(max(_VALUES_AHEAD // batch.shape[1], 2), 16)
     for sample in range(len(batch)):
         first = order[here.step * here.batch + here.start + sample] * source.shape[1]
-        coming = order[min(here.step * here.batch + here.start + sample + _SAMPLES_AHEAD, len(order) - 1)]
-        for i in range(0, min(batch.shape[1], 1024), 16):  # shuffled rows are ones that the processor cannot foresee
+        coming = order[min(here.step * here.batch + here.start + sample + ahead, len(order) - 1)]
+        for i in range(0, min(batch.shape[1] + 15, 1024), 16):  # the processor cannot foresee shuffled rows
             fetch_line(source, coming * source.shape[1] + i)
         for i in range(batch.shape[1]):
             batch[sample, i] = source.flat[first + i]

@@ -30,8 +30,8 @@ class PoolingRoutine(FloatRoutine):
         self.for_each_width(self.given.width, self.unit.tile_vectors, self.strip)
 
     def strip(self, vectors: int) -> None:
-        builder, given, bias = self.builder, self.given, self.bias(vectors)
-        at_once = self.unit.tile_rows(vectors) // CELLS
+        builder, given, firsts = self.builder, self.given, self.firsts(vectors)
+        bias, at_once = self.bias(firsts), self.unit.tile_rows(vectors) // CELLS
         last = builder.sub(given.rows, I64(1))
 
         def one_tile(first: Any, _: Any) -> None:
@@ -39,7 +39,7 @@ class PoolingRoutine(FloatRoutine):
             rows = [
                 builder.add(builder.mul(window, I64(CELLS)), I64(cell)) for window in windows for cell in range(CELLS)
             ]
-            sums = self.sums(rows, bias, 1)
+            sums = self.sums(rows, firsts, bias, 1)
             for i, window in enumerate(windows):
                 self.finish_window(self.look_up(given.c_rows, window), sums[i * CELLS : (i + 1) * CELLS])
 

@@ -99,41 +99,49 @@ class FloatRoutine(Routine):
         self.spill = self.builder.alloca(self.vector, self.unit.tile_rows(1) * self.unit.tile_vectors)
         self.for_each_width(self.given.width, self.unit.tile_vectors, self.strip)
 
-    def bias(self, vectors: int) -> list[Any]:
+    def firsts(self, vectors: int) -> list[Any]:
+        """The column at which each vector begins."""
+        return [I64(j * self.lanes) for j in range(vectors)]
+
+    def bias(self, firsts: list[Any]) -> list[Any]:
         builder, given = self.builder, self.given
         width = builder.select(self.has(given.flags, ADD_BIAS), given.width, I64(0))
-        return [
-            emit.load(builder, self.at(given.bias, first), self.vector, builder.sub(width, I64(first)))
-            for first in range(0, vectors * self.lanes, self.lanes)
-        ]
+        return [emit.load(builder, self.at(given.bias, each), self.vector, builder.sub(width, each)) for each in firsts]
 
     def strip(self, vectors: int) -> None:
         """All rows: whole tiles straight from the registers, then ragged ones by way of the stack."""
         builder, given = self.builder, self.given
-        height = self.unit.tile_rows(vectors)
+        height, firsts = self.unit.tile_rows(vectors), self.firsts(vectors)
         unroll = _UNROLL if height < 8 else 1  # LLVM's schedule for eight unrolled rows spills registers
-        bias = self.bias(vectors)
+        last_lanes: Any = builder.sub(given.width, firsts[-1])
+        # The last vector can end with the strip and overlap the one before, so that it needs no mask. With three
+        # vectors, that too makes LLVM spill.
+        if vectors in (2, 4):
+            firsts[-1], last_lanes = builder.sub(given.width, I64(self.lanes)), None
+        bias = self.bias(firsts)
 
         def whole_tile(top: Any, _: Any) -> None:
             rows = [builder.add(top, I64(i)) for i in range(height)]
             for row in rows:  # C's lines arrive while the sums are made
                 for first in range(0, vectors * self.lanes, self.lanes * _LINE_BITS // self.unit.bits):
                     emit.prefetch(builder, self.at(self.at(given.c, self.look_up(given.c_rows, row)), first), True)
-            sums = self.sums(rows, bias, unroll)
+            sums = self.sums(rows, firsts, bias, unroll)
 
             def finish(accumulate: bool) -> None:
                 for i, row in enumerate(sums):
-                    self.finish_row(builder.add(top, I64(i)), row, accumulate, None)
+                    self.finish_row(builder.add(top, I64(i)), firsts, row, accumulate, None)
 
             self.for_either_accumulate(finish)
 
-        is_full_width = builder.icmp_signed("==", given.width, I64(vectors * self.lanes))
+        has_whole_vectors = builder.icmp_signed("==", builder.sub(given.width, firsts[-1]), I64(self.lanes))
         whole_rows = builder.sub(given.rows, builder.urem(given.rows, I64(height)))
-        whole_rows = builder.select(is_full_width, whole_rows, I64(0))
+        whole_rows = builder.select(has_whole_vectors, whole_rows, I64(0))
         self.loop(I64(0), whole_rows, height, [], whole_tile)
-        self.loop(whole_rows, given.rows, height, [], lambda top, _: self.ragged_tile(top, height, bias))
+        self.loop(
+            whole_rows, given.rows, height, [], lambda top, _: self.ragged_tile(top, height, firsts, bias, last_lanes)
+        )
 
-    def ragged_tile(self, top: Any, height: int, bias: list[Any]) -> None:
+    def ragged_tile(self, top: Any, height: int, firsts: list[Any], bias: list[Any], last_lanes: Any) -> None:
         builder, given, vectors = self.builder, self.given, len(bias)
         rows = emit.smaller(builder, builder.sub(given.rows, top), I64(height))
         last_row = builder.sub(given.rows, I64(1))
@@ -143,18 +151,17 @@ class FloatRoutine(Routine):
             with builder.if_then(fits):
                 chosen = [emit.smaller(builder, builder.add(top, I64(i)), last_row) for i in range(size)]
                 sums = (
-                    self.sums(chosen, bias, 1)
+                    self.sums(chosen, firsts, bias, 1)
                     if size > 2 or self.is_ordered
-                    else self.sums(chosen, bias, _UNROLL // size, splits_sums=True)
+                    else self.sums(chosen, firsts, bias, _UNROLL // size, splits_sums=True)
                 )
                 for index, value in enumerate(value for row in sums for value in row):
                     builder.store(value, self.at(self.spill, index))
-        last_lanes = builder.sub(given.width, I64((vectors - 1) * self.lanes))
 
         def finish(accumulate: bool, i: Any, _: Any) -> None:
             spilled = self.at(self.spill, builder.mul(i, I64(vectors)))
             row = [self.look_up(spilled, j) for j in range(vectors)]
-            self.finish_row(builder.add(top, i), row, accumulate, last_lanes)
+            self.finish_row(builder.add(top, i), firsts, row, accumulate, last_lanes)
 
         self.for_either_accumulate(lambda add: self.loop(I64(0), rows, 1, [], functools.partial(finish, add)))
 
@@ -164,24 +171,25 @@ class FloatRoutine(Routine):
                 with branch:
                     body(accumulate)
 
-    def sums(self, rows: list[Any], bias: list[Any], unroll: int, splits_sums: bool = False) -> list[list[Any]]:
+    def sums(
+        self, rows: list[Any], firsts: list[Any], bias: list[Any], unroll: int, splits_sums: bool = False
+    ) -> list[list[Any]]:
         """The inner loop: one vector of sums for each of the given rows and each vector of the bias.
 
         With `splits_sums`, each unrolled step has sums of its own.
         """
         builder, given, vectors = self.builder, self.given, len(bias)
         row_starts = [self.at(given.a, self.look_up(given.a_rows, row)) for row in rows]
+        columns = [self.at(given.b, first) for first in firsts]
         panel_width = I64(self.unit.tile_vectors * self.lanes)
-
         size = len(rows) * vectors
 
         def add_depth(count: int, first: Any, sums: list[Any]) -> list[Any]:
             for ahead in range(count):
                 k = builder.add(first, I64(ahead), flags=["nsw"])
                 own = itertools.count(ahead * size * splits_sums)
-                b_row = self.at(given.b, builder.mul(k, panel_width))
-                offset = self.look_up(given.a_depth, k)
-                b = [emit.load(builder, self.at(b_row, j * self.lanes), self.vector) for j in range(vectors)]
+                b_row, offset = builder.mul(k, panel_width), self.look_up(given.a_depth, k)
+                b = [emit.load(builder, self.at(column, b_row), self.vector) for column in columns]
                 for start in row_starts:
                     a = emit.splat(builder, self.look_up(start, offset), self.lanes)
                     for v, index in zip(b, own, strict=False):
@@ -197,14 +205,14 @@ class FloatRoutine(Routine):
         sums = self.loop(done, given.depth, 1, sums, functools.partial(add_depth, 1))
         return [sums[first : first + vectors] for first in range(0, len(sums), vectors)]
 
-    def finish_row(self, row: Any, sums: list[Any], accumulate: bool, last_lanes: Any) -> None:
+    def finish_row(self, row: Any, firsts: list[Any], sums: list[Any], accumulate: bool, last_lanes: Any) -> None:
         builder, rectifies = self.builder, self.has(self.given.flags, RECTIFY)
         start = self.at(self.given.c, self.look_up(self.given.c_rows, row))
-        for j, value in enumerate(sums):
-            pointer = self.at(start, j * self.lanes)
-            count = last_lanes if j == len(sums) - 1 else None
-            if accumulate:
-                value = builder.fadd(value, emit.load(builder, pointer, self.vector, count))
+        places = [(self.at(start, first), last_lanes if first is firsts[-1] else None) for first in firsts]
+        if accumulate:  # all are read before any is written, since they may overlap
+            before = [emit.load(builder, pointer, self.vector, count) for pointer, count in places]
+            sums = list(map(builder.fadd, sums, before))
+        for (pointer, count), value in zip(places, sums, strict=True):
             emit.store(builder, pointer, self.rectified(value, rectifies), count)
 
 

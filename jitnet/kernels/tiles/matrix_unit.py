@@ -106,8 +106,8 @@ class MatrixRoutine(FloatRoutine):
                     body(registers)
 
     def strip(self, vectors: int) -> None:
-        builder, given, bias = self.builder, self.given, self.bias(vectors)
-        last_lanes = builder.sub(given.width, I64((vectors - 1) * self.lanes))
+        builder, given, firsts = self.builder, self.given, self.firsts(vectors)
+        bias, last_lanes = self.bias(firsts), builder.sub(given.width, firsts[-1])
 
         def some_rows(top: Any, _: Any) -> None:
             rows = emit.smaller(builder, builder.sub(given.rows, top), I64(2 * self.lanes))
@@ -116,7 +116,7 @@ class MatrixRoutine(FloatRoutine):
             def finish(accumulate: bool, i: Any, _: Any) -> None:
                 spilled = self.at(self.spill, builder.shl(i, I64(1)))
                 sums = [builder.fadd(self.look_up(spilled, j), each) for j, each in enumerate(bias)]
-                self.finish_row(builder.add(top, i), sums, accumulate, last_lanes)
+                self.finish_row(builder.add(top, i), firsts, sums, accumulate, last_lanes)
 
             self.for_either_accumulate(lambda add: self.loop(I64(0), rows, 1, [], functools.partial(finish, add)))
 
