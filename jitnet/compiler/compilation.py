@@ -89,7 +89,8 @@ class Compilation:
         graph = graph if seeds is None else with_loops_in_pieces(graph, capacity)
         self.state_gradients: dict[Node, list[Tensor]] = {each.before: [] for each in carried if for_rtrl}
         by_inputs = [*by_inputs, *self.state_gradients]
-        self._simplify = Rewriter(simplify.rules_for(training, store.device), graph)
+        for_gpu = [] if store.device.has_shards or state_size is not None else [simplify.wide_cell_as_loop]
+        self._simplify = Rewriter([*simplify.rules_for(training, store.device), *for_gpu], graph)
         simplified = list(map(self._simplify, graph))
         self._prepared = dict(zip(outputs, map(self._simplify, with_shared_draws(simplified)), strict=True))
         self.forward_nodes = in_order(list(self._prepared.values()), (), read_inputs)

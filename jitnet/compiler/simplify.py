@@ -2,21 +2,24 @@
 
 from dataclasses import replace
 
+from jitnet.compiler.heads import heads_in_place
 from jitnet.engine.device import Device
 from jitnet.formulas import activations, arithmetic
 from jitnet.ir.nodes import DType, Node
 from jitnet.ir.primitive import Alias, Cast
 from jitnet.ir.rewriting import Rewriter, Rule
-from jitnet.ir.sizes import BATCH
+from jitnet.ir.sizes import BATCH, known_size
 from jitnet.primitives.arrangement import Broadcast, Reshape, Transpose
 from jitnet.primitives.maps import Activate, IfTraining, Map
 from jitnet.primitives.norms import BatchNorm
 from jitnet.primitives.pooling import MaxPool
 from jitnet.primitives.preparing import Augment, Dropout
 from jitnet.primitives.products import MatMul, Outer
+from jitnet.primitives.recurrence import CellRecurrence
 from jitnet.primitives.sources import Constant, number_in
 
 RULES: list[Rule] = []
+_MOST_WEIGHTS_FOR_A_BLOCK = 1 << 18  # four times what the first-level cache of a large card holds
 
 
 def simplification(rule: Rule) -> Rule:
@@ -40,7 +43,17 @@ def rules_for(training: bool, device: Device | None) -> list[Rule]:
     def decompose_without_kernel(node: Node, graph: Rewriter) -> Node | None:
         return None if device is None or node.op.can_lower(device) else node.op.decompose(node.inputs)
 
-    return [choose_mode, decompose_without_kernel, *RULES]
+    return [choose_mode, decompose_without_kernel, *RULES, *([heads_in_place] if device else [])]
+
+
+def wide_cell_as_loop(node: Node, graph: Rewriter) -> Node | None:
+    """For a GPU, whose own kernel has each sample's block read all the weights at every step.
+
+    The general loop needs launches for each step, but its products are tiled over the card. It carries no state from
+    one replay to the next.
+    """
+    is_wide = isinstance(node.op, CellRecurrence) and known_size(node.inputs[2].dims) > _MOST_WEIGHTS_FOR_A_BLOCK
+    return node.op.decompose(node.inputs) if is_wide else None
 
 
 @simplification

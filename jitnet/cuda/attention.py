@@ -13,9 +13,9 @@ from jitnet.cuda.formulas import on_gpu
 from jitnet.cuda.runtime import CELLS, THREADS, TILE, all_blocks, barrier, block, inlined, thread, twin_of
 from jitnet.cuda.tiles import own_corner, strided_tile
 from jitnet.kernels import attention as cpu
-from jitnet.kernels.attention import FACTOR, LARGEST, TOTAL, Heads
+from jitnet.kernels.attention import FACTOR, LARGEST, TOTAL, Heads, K, Q, V, Y
 
-bias_start = on_gpu(cpu.bias_start, np.dtype(np.int64))
+bias_start, row_start = (on_gpu(each, np.dtype(np.int64)) for each in (cpu.bias_start, cpu.row_start))
 dropout_key, is_kept = (on_gpu(each, np.dtype(np.float32)) for each in (cpu.dropout_key, cpu.is_kept))
 
 # A *place* is a tile of the scores: its head, its first query and their count, and its first key and their count.
@@ -32,11 +32,16 @@ def _keys_seen(heads: Heads, first_query: int) -> int:
 
 
 @inlined
-def _compare_rows(shared: tuple, heads: Heads, place: tuple, x: ndarray, y: ndarray, width: int) -> None:
-    """The dot products of the queries' rows of x with the keys' rows of y."""
-    head, query, queries, key, keys = place
-    left, right = (head * heads.queries + query) * width, (head * heads.keys + key) * width
-    strided_tile(shared, x, (left, queries, width, 1), y, (right, keys, width, 1), width)
+def _rows(heads: Heads, x: ndarray, operand: int, head: int, first: int) -> tuple:
+    """Some rows of a head: their array, where the first begins, and their pitch."""
+    return x, row_start(heads, operand, head, first), heads.pitches[operand]
+
+
+@inlined
+def _compare_rows(shared: tuple, place: tuple, of_queries: tuple, of_keys: tuple, width: int) -> None:
+    """The dot products of the queries' rows with the keys' rows."""
+    (x, left, x_pitch), (y, right, y_pitch) = of_queries, of_keys
+    strided_tile(shared, x, (left, place[2], x_pitch, 1), y, (right, place[4], y_pitch, 1), width)
 
 
 @inlined
@@ -56,17 +61,17 @@ def _kept(heads: Heads, seeds: ndarray, head: int, query: int, key: int) -> floa
 
 @inlined
 def _add_weighted(
-    shared: tuple, left: tuple, depth: int, x: ndarray, row: int, width: int, y: ndarray, to: int, is_first: bool,
-    rescales: bool,
-) -> None:  # fmt: skip
-    """Add the tile of scores, read as `left` says, times rows of x to rows of y. Each cell stays with one thread."""
+    shared: tuple, left: tuple, depth: int, source: tuple, width: int, target: tuple, is_first: bool, rescales: bool
+) -> None:
+    """Add the tile of scores, read as `left` says, times some rows to others. Each cell stays with one thread."""
+    (x, start, x_pitch), (y, to, y_pitch) = source, target
     (sums, scores, columns), (i, j), zero = (shared[1], shared[4], shared[5]), own_corner(), y.dtype.type(0)
     for c in range(0, width, TILE):
-        strided_tile(shared, scores, left, x, (row * width + c, width - c, 1, width), depth)
+        strided_tile(shared, scores, left, x, (start + c, width - c, 1, x_pitch), depth)
         for p in range(CELLS):
             for q in range(CELLS):
                 if i + p < left[1] and c + j + q < width:
-                    at = (to + i + p) * width + c + j + q
+                    at = to + (i + p) * y_pitch + c + j + q
                     before = zero if is_first else y.flat[at]
                     y.flat[at] = (before * columns[FACTOR, i + p] if rescales else before) + sums[p, q]
 
@@ -101,7 +106,9 @@ def attend(
         row, queries = head * heads.queries + query, min(TILE, heads.queries - query)
         for key in range(0, _keys_seen(heads, query), pitch - 1):
             place = _place(heads, scores, head, query, key)
-            _compare_rows(with_scores, heads, place, q, k, heads.width)
+            _compare_rows(
+                with_scores, place, _rows(heads, q, Q, head, query), _rows(heads, k, K, head, key), heads.width
+            )
             for p in range(CELLS):
                 for r in range(CELLS):
                     if i + p < queries and j + r < place[4]:
@@ -109,8 +116,12 @@ def attend(
             barrier()
             _running_softmax(heads, seeds, place, scores, columns)
             barrier()
-            left, first = (0, queries, pitch, 1), head * heads.keys + key
-            _add_weighted(with_scores, left, place[4], v, first, heads.value_width, y, row, key == 0, True)
+            left, values, results = (
+                (0, queries, pitch, 1),
+                _rows(heads, v, V, head, key),
+                _rows(heads, y, Y, head, query),
+            )
+            _add_weighted(with_scores, left, place[4], values, heads.value_width, results, key == 0, True)
         for own in range(thread(), queries, THREADS):
             total = columns[TOTAL, own]
             normalizers.flat[2 * (row + own)] = columns[LARGEST, own]
@@ -123,18 +134,27 @@ def _weights(shared: tuple, heads: Heads, given: tuple, place: tuple) -> None:
     (_, sums, _, _, scores, columns, weights), (q, k, _, bias, seeds, normalizers, y, dy) = shared, given
     (head, query, queries, key, keys), (i, j) = place, own_corner()
     row, width = head * heads.queries + query, heads.value_width
-    _compare_rows(shared, heads, place, q, k, heads.width)
+    _compare_rows(shared, place, _rows(heads, q, Q, head, query), _rows(heads, k, K, head, key), heads.width)
     for own in range(thread(), queries, THREADS):
         mean = y.dtype.type(0)  # of the weights' gradients, weighted
-        for d in range((row + own) * width, (row + own + 1) * width):
+        start = row_start(heads, Y, head, query + own)
+        for d in range(start, start + width):
             mean += y.flat[d] * dy.flat[d]
         columns[FACTOR, own] = mean
+    # One long loop would not be unrolled, and its arrays would leave the registers.
     for p in range(CELLS):
         for r in range(CELLS):
             if i + p < queries and j + r < keys:
-                score, at = _score(heads, bias, sums[p, r], head, query + i + p, key + j + r), 2 * (row + i + p)
-                weights[p, r] = math.exp(score - normalizers.flat[at]) * normalizers.flat[at + 1]
-                scores[i + p, j + r] = weights[p, r] * _kept(heads, seeds, head, query + i + p, key + j + r)
+                scores[i + p, j + r] = _score(heads, bias, sums[p, r], head, query + i + p, key + j + r)
+    for p in range(i, min(i + CELLS, queries)):
+        largest, inverse = normalizers.flat[2 * (row + p)], normalizers.flat[2 * (row + p) + 1]
+        for r in range(j, min(j + CELLS, keys)):
+            scores[p, r] = math.exp(scores[p, r] - largest) * inverse
+    for p in range(CELLS):
+        for r in range(CELLS):
+            if i + p < queries and j + r < keys:
+                weights[p, r] = scores[i + p, j + r]
+                scores[i + p, j + r] *= _kept(heads, seeds, head, query + i + p, key + j + r)
     barrier()
 
 
@@ -143,7 +163,7 @@ def _slopes(shared: tuple, heads: Heads, given: tuple, place: tuple) -> None:
     """After `_weights`, the tile gets the gradients of the products of the queries and the keys."""
     (_, sums, _, _, scores, columns, weights), (_, _, v, _, seeds, _, _, dy) = shared, given
     (head, query, queries, key, keys), (i, j) = place, own_corner()
-    _compare_rows(shared, heads, place, dy, v, heads.value_width)
+    _compare_rows(shared, place, _rows(heads, dy, Y, head, query), _rows(heads, v, V, head, key), heads.value_width)
     for p in range(CELLS):
         for r in range(CELLS):
             if i + p < queries and j + r < keys:
@@ -171,17 +191,13 @@ def attend_backward(
         for other in range(first, others):
             query, key = (own * TILE, other * (pitch - 1)) if is_of_queries else (other * TILE, first_key)
             place, is_first = _place(heads, scores, head, query, key), other == first
-            query_row, key_row = head * heads.queries + query, head * heads.keys + key
             by_queries, by_keys = (0, place[2], pitch, 1), (0, place[4], 1, pitch)
             _weights(with_scores, heads, given, place)
             if not is_of_queries:
-                _add_weighted(
-                    with_scores, by_keys, place[2], dy, query_row, heads.value_width, dv, key_row, is_first, False
-                )
+                source, target = _rows(heads, dy, Y, head, query), _rows(heads, dv, V, head, key)
+                _add_weighted(with_scores, by_keys, place[2], source, heads.value_width, target, is_first, False)
             _slopes(with_scores, heads, given, place)
-            if is_of_queries:
-                _add_weighted(
-                    with_scores, by_queries, place[4], k, key_row, heads.width, dq, query_row, is_first, False
-                )
-            else:
-                _add_weighted(with_scores, by_keys, place[2], q, query_row, heads.width, dk, key_row, is_first, False)
+            source = _rows(heads, k, K, head, key) if is_of_queries else _rows(heads, q, Q, head, query)
+            target = _rows(heads, dq, Q, head, query) if is_of_queries else _rows(heads, dk, K, head, key)
+            left, depth = (by_queries, place[4]) if is_of_queries else (by_keys, place[2])
+            _add_weighted(with_scores, left, depth, source, heads.width, target, is_first, False)

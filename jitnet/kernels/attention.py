@@ -13,6 +13,7 @@ from numpy import ndarray
 from jitnet.core.compile import helper, kernel, portable_kernel
 from jitnet.core.entry import Here
 from jitnet.formulas.random import random_bits, stream_key
+from jitnet.kernels.copies import copy_transposed
 from jitnet.kernels.portable import own_cells
 from jitnet.kernels.routine import call_routine
 from jitnet.kernels.sums import row_dot
@@ -26,7 +27,6 @@ from jitnet.kernels.vector import (
     splat,
     store,
     store_first,
-    transpose,
     where_greater,
 )
 from jitnet.kernels.vector_math import exp_of_lanes
@@ -34,6 +34,7 @@ from jitnet.kernels.vector_math import exp_of_lanes
 KEYS = 96  # in a block, which then stays in the first-level cache
 # Rows of the scratch array `columns`, with a lane for each query
 LARGEST, TOTAL, FACTOR = range(3)
+Q, K, V, Y = range(4)  # the operands and the result. Each one's gradient has the same layout.
 
 
 class Heads(NamedTuple):
@@ -51,10 +52,20 @@ class Heads(NamedTuple):
     threshold: int  # a weight whose 32 random bits are below it is dropped
     kept_scale: float
     lowest: float  # of the finite numbers
-    multiples: ndarray  # offsets for the tile: rows of the multiples of 1, the width, the value width and a panel
+    starts: ndarray  # (4, each_sample): where each head of Q, K, V and Y begins in its sample
+    periods: tuple  # for each of the four, from one sample to the next
+    pitches: tuple  # and from one row to the next
+    multiples: ndarray  # offsets for the tile: rows of the multiples of 1, K's pitch, V's pitch and a panel's width
 
 
-_CELLS, _BY_WIDTH, _BY_VALUE, _BY_PANEL = range(4)
+_CELLS, _BY_KEY, _BY_VALUE, _BY_PANEL = range(4)
+
+
+@helper
+def row_start(heads: Heads, operand: int, head: int, row: int) -> int:
+    """`head` counts through all the samples."""
+    first = head // heads.each_sample * heads.periods[operand] + heads.starts[operand, head % heads.each_sample]
+    return first + row * heads.pitches[operand]
 
 
 @helper
@@ -118,14 +129,7 @@ def _scale_columns(x: ndarray, rows: int, used: int, columns: ndarray, row: int)
 @helper
 def _unpack(packed: ndarray, depth: int, count: int, y: ndarray, to: int, pitch: int) -> None:
     """The first `count` columns of a panel become rows of y, which are `pitch` apart."""
-    panel, step = packed.shape[2], lanes(packed)
-    whole_count, whole_depth = count - count % step, depth - depth % step
-    for i in range(0, whole_count, step):
-        for d in range(0, whole_depth, step):
-            transpose(packed, d * panel + i, panel, y, to + i * pitch + d, pitch)
-    for i in range(count):
-        for d in range(whole_depth if i < whole_count else 0, depth):
-            y.flat[to + i * pitch + d] = packed.flat[d * panel + i]
+    copy_transposed(packed, 0, packed.shape[2], depth, count, y, to, pitch)
 
 
 @helper
@@ -135,7 +139,7 @@ def _score(
 ) -> None:  # fmt: skip
     """`place` is the first query, their count, the columns in use, the first key and their count."""
     (query, count, used, key, keys), panel, width = place, scores.shape[2], heads.width
-    start, tables = k_start + key * width, (_BY_WIDTH, _CELLS, _BY_PANEL)
+    start, tables = k_start + key * heads.pitches[K], (_BY_KEY, _CELLS, _BY_PANEL)
     _multiply(tile, heads, k, start, tables, queries, 0, scores, 0, (keys, width, used), 0)
     hidden = splat(scores, -math.inf)
     if len(heads.bias_starts) and heads.bias_strides[1]:
@@ -193,7 +197,7 @@ def _attend_panel(
     (q, k, v), (query, count, seen), (queries, sums, scores, spare, columns) = operands, place, room
     panel, step, real = scores.shape[2], lanes(q), q.dtype.type
     used = -(-count // step) * step
-    pack_floats(q, starts[0], (1, heads.width), heads.width, count, queries, 0)
+    pack_floats(q, starts[0], (1, heads.pitches[Q]), heads.width, count, queries, 0)
     _scale_all(queries, queries.size, heads.scale)
     for i in range(0, sums.size, step):
         store(sums, i, splat(sums, 0))
@@ -216,7 +220,7 @@ def _attend_panel(
         _exponentiate(scores, keys, used, columns, True)
         if heads.threshold:
             _drop(heads, seed, block, scores)
-        start, sizes = starts[2] + key * heads.value_width, (heads.value_width, keys, used)
+        start, sizes = starts[2] + key * heads.pitches[V], (heads.value_width, keys, used)
         _multiply(tile, heads, v, start, (_CELLS, _BY_VALUE, _BY_PANEL), scores, 0, sums, 0, sizes, ACCUMULATE)
     for i in range(count):
         columns[TOTAL, i] = real(1) / columns[TOTAL, i] if columns[TOTAL, i] else real(0)
@@ -233,18 +237,18 @@ def attend(
     With `by_heads`, the items are the heads of the whole batch.
     """
     _, sums, _, _, columns = room
-    panel, total, width, value_width = sums.shape[2], len(q) * heads.each_sample, heads.width, heads.value_width
+    panel, total = sums.shape[2], len(q) * heads.each_sample
     for head in range(here.start if by_heads else 0, min(here.stop, total) if by_heads else total):
         seed = seeds.flat[head if heads.threshold else 0]
         for query in range(0, heads.queries, panel):
             count, row = min(panel, heads.queries - query), head * heads.queries + query
-            starts = row * width, head * heads.keys * width, head * heads.keys * value_width
+            starts = row_start(heads, Q, head, query), row_start(heads, K, head, 0), row_start(heads, V, head, 0)
             place = query, count, _keys_seen(heads, bias, head, query + count - 1)
             _attend_panel(tile, heads, (q, k, v), starts, bias, seed, head, place, room)
             for i in range(count):
                 normalizers.flat[2 * (row + i)] = columns[LARGEST, i]
                 normalizers.flat[2 * (row + i) + 1] = columns[TOTAL, i]
-            _unpack(sums, value_width, count, y, row * value_width, value_width)
+            _unpack(sums, heads.value_width, count, y, row_start(heads, Y, head, query), heads.pitches[Y])
 
 
 @kernel
@@ -278,21 +282,36 @@ def attend_packed(
 
 
 @helper
-def _pack_rows(x: ndarray, row: int, count: int, width: int, packed: ndarray) -> None:
+def _pack_rows(x: ndarray, start: int, pitch: int, count: int, width: int, packed: ndarray) -> None:
     panel = packed.shape[2]
     for c in range(0, width, panel):
-        pack_floats(x, row * width + c, (width, 1), count, min(panel, width - c), packed, c * panel)
+        pack_floats(x, start + c, (pitch, 1), count, min(panel, width - c), packed, c * panel)
+
+
+@helper
+def _fetch_rows(x: ndarray, start: int, pitch: int, count: int, width: int) -> None:
+    """The processor does not foresee reads of short rows that lie far apart."""
+    for row in range(start, start + count * pitch if pitch > width else 0, pitch):
+        for c in range(0, width, 16):
+            fetch_line(x, row + c)
+
+
+@helper
+def _clear_rows(x: ndarray, start: int, pitch: int, count: int, width: int) -> None:
+    for row in range(start, start + count * pitch, pitch):
+        for c in range(0, width, lanes(x)):
+            store_first(x, row + c, splat(x, 0), width - c)
 
 
 @helper
 def _add_to_keys(
-    tile: int, heads: Heads, block: ndarray, place: tuple, packed: ndarray, width: int, table: int, head: int,
-    gradient: ndarray,
+    tile: int, heads: Heads, block: ndarray, place: tuple, packed: ndarray, width: int, table: int, gradient: ndarray,
+    start: int,
 ) -> None:  # fmt: skip
-    (_, count, _, key, keys), panel, tables = place, packed.shape[2], (_BY_PANEL, _CELLS, table)
+    (_, count, _, _, keys), panel, tables = place, packed.shape[2], (_BY_PANEL, _CELLS, table)
     for c in range(0, width, panel):
-        to, sizes = (head * heads.keys + key) * width + c, (keys, count, min(panel, width - c))
-        _multiply(tile, heads, block, 0, tables, packed, c // panel, gradient, to, sizes, ACCUMULATE)
+        sizes = keys, count, min(panel, width - c)
+        _multiply(tile, heads, block, 0, tables, packed, c // panel, gradient, start + c, sizes, ACCUMULATE)
 
 
 @kernel
@@ -303,34 +322,38 @@ def attend_backward(
     """The weights are worked out again, a block at a time."""
     queries, dy_columns, weights, slopes, columns, sums, query_rows, dy_rows = room
     panel, step, width, value_width = weights.shape[2], lanes(q), heads.width, heads.value_width
-    total = len(q) * heads.each_sample
+    total, (q_pitch, k_pitch, v_pitch, y_pitch) = len(q) * heads.each_sample, heads.pitches
     for head in range(here.start if by_heads else 0, min(here.stop, total) if by_heads else total):
-        for i in range(head * heads.keys * width, (head + 1) * heads.keys * width):
-            dk.flat[i] = 0
-        for i in range(head * heads.keys * value_width, (head + 1) * heads.keys * value_width):
-            dv.flat[i] = 0
+        k_start, v_start = row_start(heads, K, head, 0), row_start(heads, V, head, 0)
+        _fetch_rows(k, k_start, k_pitch, heads.keys, width)
+        _fetch_rows(v, v_start, v_pitch, heads.keys, value_width)
+        _clear_rows(dk, k_start, k_pitch, heads.keys, width)
+        _clear_rows(dv, v_start, v_pitch, heads.keys, value_width)
         for query in range(0, heads.queries, panel):
             count, row = min(panel, heads.queries - query), head * heads.queries + query
             used, seen = -(-count // step) * step, _keys_seen(heads, bias, head, query + count - 1)
-            pack_floats(q, row * width, (1, width), width, count, queries, 0)
+            q_start, y_start = row_start(heads, Q, head, query), row_start(heads, Y, head, query)
+            _fetch_rows(q, q_start + panel * q_pitch, q_pitch, panel, width)
+            _fetch_rows(y, y_start + panel * y_pitch, y_pitch, panel, value_width)
+            pack_floats(q, q_start, (1, q_pitch), width, count, queries, 0)
             _scale_all(queries, queries.size, heads.scale)
-            pack_floats(dy, row * value_width, (1, value_width), value_width, count, dy_columns, 0)
-            _pack_rows(q, row, count, width, query_rows)
-            _pack_rows(dy, row, count, value_width, dy_rows)
+            pack_floats(dy, y_start, (1, y_pitch), value_width, count, dy_columns, 0)
+            _pack_rows(q, q_start, q_pitch, count, width, query_rows)
+            _pack_rows(dy, y_start, y_pitch, count, value_width, dy_rows)
             for i in range(0, sums.size, step):
                 store(sums, i, splat(sums, 0))
             for i in range(count):
-                at = (row + i) * value_width
+                at = y_start + i * y_pitch
                 columns[FACTOR, i] = row_dot(y, at, dy, at, value_width)  # the weighted mean of the weights' gradients
                 columns[LARGEST, i] = normalizers.flat[2 * (row + i)]
                 columns[TOTAL, i] = normalizers.flat[2 * (row + i) + 1]
             for key in range(0, seen, KEYS):
-                keys, first = min(KEYS, seen - key), head * heads.keys + key
+                keys, first_key, first_value = min(KEYS, seen - key), k_start + key * k_pitch, v_start + key * v_pitch
                 place = query, count, used, key, keys
-                _score(tile, heads, k, head * heads.keys * width, bias, head, place, queries, weights, slopes)
+                _score(tile, heads, k, k_start, bias, head, place, queries, weights, slopes)
                 _exponentiate(weights, keys, used, columns, False)
                 tables, sizes = (_BY_VALUE, _CELLS, _BY_PANEL), (keys, value_width, used)
-                _multiply(tile, heads, v, first * value_width, tables, dy_columns, 0, slopes, 0, sizes, 0)
+                _multiply(tile, heads, v, first_value, tables, dy_columns, 0, slopes, 0, sizes, 0)
                 if heads.threshold:
                     _drop(heads, seeds.flat[head], place, slopes)
                 for c in range(0, used, step):
@@ -341,11 +364,11 @@ def attend_backward(
                         store(slopes, i, weight * (load(slopes, i) - mean) * heads.scale)
                 if heads.threshold:
                     _drop(heads, seeds.flat[head], place, weights)
-                _add_to_keys(tile, heads, weights, place, dy_rows, value_width, _BY_VALUE, head, dv)
-                _add_to_keys(tile, heads, slopes, place, query_rows, width, _BY_WIDTH, head, dk)
-                tables, sizes = (_CELLS, _BY_WIDTH, _BY_PANEL), (width, keys, used)
-                _multiply(tile, heads, k, first * width, tables, slopes, 0, sums, 0, sizes, ACCUMULATE)
-            _unpack(sums, width, count, dq, row * width, width)
+                _add_to_keys(tile, heads, weights, place, dy_rows, value_width, _BY_VALUE, dv, first_value)
+                _add_to_keys(tile, heads, slopes, place, query_rows, width, _BY_KEY, dk, first_key)
+                tables, sizes = (_CELLS, _BY_KEY, _BY_PANEL), (width, keys, used)
+                _multiply(tile, heads, k, first_key, tables, slopes, 0, sums, 0, sizes, ACCUMULATE)
+            _unpack(sums, width, count, dq, q_start, q_pitch)
 
 
 @portable_kernel

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitnet.core.checks import Shape
 from jitnet.core.compile import Kernel
 from jitnet.engine.operands import HERE
 from jitnet.engine.plan import Plan
@@ -37,12 +38,29 @@ QUERIES, KEYS, VALUES, BIAS, SEEDS = range(5)
 _USUAL_LENGTH = 64
 
 
-def _heads(plan: Plan, count: int, widths: tuple[int, int], scale: float) -> attention.Heads:
-    """Without sizes, masks or dropout. The widths are those of the keys and the values."""
-    panel = plan.float_tile.panel_width
-    multiples = np.outer((1, *widths, panel), np.arange(max(attention.KEYS, *widths, panel)))
-    lowest = float(np.finfo(plan.dtype).min)
-    return attention.Heads(count, 0, 0, *widths, False, scale, np.zeros(0, np.int64), (0, 0), 0, 1.0, lowest, multiples)
+class Layout(NamedTuple):
+    """Where the heads of an operand lie in a sample. Each row of a head is contiguous."""
+
+    starts: tuple[int, ...]
+    pitch: int
+    period: int  # the sample's size
+    dims: Dims  # of the heads, as `Attention` takes them, but without the batch
+
+    @classmethod
+    def plain(cls, dims: Dims) -> "Layout":
+        return cls(tuple(range(0, math.prod(dims), dims[-2] * dims[-1])), dims[-1], math.prod(dims), dims)
+
+
+def _heads(plan: Plan, layouts: Sequence[Layout], scale: float) -> attention.Heads:
+    """Without masks or dropout. The layouts are those of the queries, the keys, the values and the result."""
+    starts, pitches, periods, ((*_, queries, width), _, (*_, keys, value_width), _) = zip(*layouts, strict=True)
+    panel, lowest = plan.float_tile.panel_width, float(np.finfo(plan.dtype).min)
+    longest = max(attention.KEYS, width, value_width, panel)
+    multiples = np.outer((1, pitches[KEYS], pitches[VALUES], panel), np.arange(longest))
+    return attention.Heads(
+        len(starts[0]), queries, keys, width, value_width, False, scale, np.zeros(0, np.int64), (0, 0), 0, 1.0, lowest,
+        np.array(starts), periods, pitches, multiples,
+    )  # fmt: skip
 
 
 def _room(plan: Plan, heads: attention.Heads, more: Sequence[tuple[int, int]] = ()) -> tuple:
@@ -111,6 +129,11 @@ class Attention(Primitive):
         of_bias = through_decomposition(self, inputs, y, dy)[BIAS] if inputs[BIAS].dims else None
         return [*AttentionGradient(self).of(inputs, y, dy, 3), of_bias]
 
+    def layouts(self, shapes: Sequence[Shape]) -> list[Layout]:
+        """Of the queries, the keys, the values and the result."""
+        result = (*shapes[QUERIES][:-1], shapes[VALUES][-1])
+        return [Layout.plain(shape[1:]) for shape in (*shapes[:BIAS], result)]
+
     def lower(self, at: Site) -> Any:
         y, normalizers = at.empty(), at.plan.tensor((*at.shape[1:-1], 2))
         at.outputs[SAVED] = normalizers, y
@@ -119,31 +142,61 @@ class Attention(Primitive):
 
     def call(self, at: Site, kernel: Kernel, more_room: Sequence[tuple[int, int]], *results: Any) -> None:
         """`more_room` has the panels and the depth of each further scratch array."""
-        plan, (*leading, queries, width), (keys, value_width) = at.plan, at.shapes[QUERIES], at.shapes[VALUES][-2:]
-        count, strides = math.prod(leading[1:]), strides_of(at.shapes[BIAS])
-        starts = np.tensordot(strides[1:-2], np.indices(leading[1:]), 1).reshape(-1) if strides else np.zeros(0)
-        heads = _heads(plan, count, (width, value_width), self.scale)._replace(
-            queries=queries, keys=keys, is_causal=self.is_causal, bias_starts=starts.astype(np.int64),
+        plan, layouts, strides = at.plan, self.layouts(at.shapes), strides_of(at.shapes[BIAS])
+        positions = np.indices(layouts[QUERIES].dims[:-2])
+        starts = np.tensordot(strides[1:-2], positions, 1).reshape(-1) if strides else np.zeros(0)
+        heads = _heads(plan, layouts, self.scale)._replace(
+            is_causal=self.is_causal, bias_starts=starts.astype(np.int64),
             bias_strides=(strides[0], strides[-2]) if strides else (0, 0), threshold=int(self.rate * 2**32),
             kept_scale=1 / (1 - self.rate),
         )  # fmt: skip
-        room = _room(plan, heads, more_room)
+        room, count = _room(plan, heads, more_room), plan.capacity * heads.each_sample
         given = (plan.float_tile.address(), heads, *at.operands[: SEEDS + 1], room, *results)
-        products = plan.capacity * count * queries * keys * (width + value_width) * (5 if more_room else 2) // 2
+        products = count * heads.queries * heads.keys * (heads.width + heads.value_width) * (5 if more_room else 2) // 2
         if plan.capacity < plan.threads and plan.can_divide(kernel):
-            plan.across(kernel, plan.capacity * count, HERE, True, *given, multiply_adds=products)
+            plan.across(kernel, count, HERE, True, *given, multiply_adds=products)
         else:
             plan.each(kernel, HERE, False, *given, multiply_adds=products)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionInPlace(Attention):
+    """It reads the heads where they lie in its operands, and gives (batch, queries, heads, features).
+
+    If it `is_joint`, the first three operands are one value, which their heads fill. Its bias gets no gradient. Only
+    `compiler.heads` makes it.
+    """
+
+    of_operands: tuple[Layout, ...]
+    is_joint: bool
+
+    def axes(self, *dims: Dims) -> list[Axis]:
+        (heads, queries, _), width = self.of_operands[QUERIES].dims, self.of_operands[VALUES].dims[-1]
+        return [batch_axis(*dims), *map(Axis, (queries, heads, width))]
+
+    def multiply_adds(self, node: Node) -> int:
+        keys, width = self.of_operands[KEYS].dims[-2:]
+        return known_size((*node.dims[:-1], keys, width + node.dims[-1]))
+
+    def layouts(self, shapes: Sequence[Shape]) -> list[Layout]:
+        (heads, queries, _), width = self.of_operands[QUERIES].dims, self.of_operands[VALUES].dims[-1]
+        starts, dims = tuple(range(0, heads * width, width)), (heads, queries, width)
+        return [*self.of_operands, Layout(starts, heads * width, math.prod(dims), dims)]
+
+    def backward(self, inputs: Sequence[Node], y: Node, dy: Node) -> Sequence[Node | None]:
+        gradients = AttentionGradient(self, self.is_joint).of(inputs, y, dy, 1 if self.is_joint else 3)
+        return [*gradients, *[None] * (SEEDS - len(gradients))]
 
 
 @dataclass(frozen=True)
 class AttentionGradient(FusedGradient):
     forward: Attention
+    is_joint: bool = False
 
     def lower(self, at: Site) -> Any:
         plan, (dy, saved), panel = at.plan, at.operands[-2:], at.plan.float_tile.panel_width
-        gradients = [plan.tensor(shape[1:]) for shape in at.shapes[:BIAS]]
-        widths = at.shapes[KEYS][-1], at.shapes[VALUES][-1]
+        gradients = [at.empty()] * 3 if self.is_joint else [plan.tensor(shape[1:]) for shape in at.shapes[:BIAS]]
+        widths = [layout.dims[-1] for layout in self.forward.layouts(at.shapes)[KEYS:BIAS]]
         room = [(1, widths[0]), *((-(-width // panel), panel) for width in widths)]
         self.forward.call(at, attention.attend_backward, room, *saved, dy, *gradients)
         at.outputs |= {str(operand): gradients[operand] for operand in (KEYS, VALUES)}
@@ -165,7 +218,7 @@ class PackedAttention(Primitive):
 
     def lower(self, at: Site) -> Any:
         plan, y, width = at.plan, at.empty(), at.shape[1] // self.heads
-        heads = _heads(plan, self.heads, (width, width), width**-0.5)
+        heads = _heads(plan, [Layout.plain((self.heads, 1, width))] * 4, width**-0.5)
         bands = -(-plan.capacity // (2 * _USUAL_LENGTH))
         own = plan.scratch(3 * plan.capacity * width)
         given = (plan.float_tile.address(), heads, *at.operands, own, _room(plan, heads), y)

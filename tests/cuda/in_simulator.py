@@ -18,10 +18,12 @@ from numba.cuda.simulator.kernel import BlockThread
 from numba.cuda.simulator.kernelapi import FakeCUDAShared
 
 import jitnet as jn
+from jitnet.compiler import simplify
 from jitnet.core.compile import Kernel as CpuKernel
 from jitnet.cuda import card, launches
 from jitnet.cuda.catalogue import counterpart
 from jitnet.cuda.runtime import TWINS
+from jitnet.kernels import recurrent
 from tests.cli.support import jitnet, metrics
 from tests.networks.test_own_formulas import SquaredGain
 from tests.ops.cases import CASES as OPERATIONS
@@ -81,6 +83,27 @@ def test_attention_over_several_tiles(dtype, causal, queries, keys):
         results.append([net.forward(arrays, training=True), *net.backward(dy)])
     for actual, expected in zip(*results, strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_attention_reads_its_heads_in_place():
+    x, results = np.random.default_rng(0).normal(size=(2, 3, 4)), []
+    for device in ("cuda", "cpu"):
+        net = jn.Sequential([jn.MultiHeadAttention(2, causal=True)], (3, 4), seed=0, device=device)
+        results.append([y := net.forward(x), net.backward(y)])
+    assert_close(*results, 1e-4)
+
+
+@pytest.mark.parametrize(("cell", "lengths"), [(jn.LSTM, None), (jn.GRU, [3, 1])])
+def test_a_wide_cell_has_a_tiled_product_at_each_step(cell, lengths, monkeypatch):
+    monkeypatch.setattr(simplify, "_MOST_WEIGHTS_FOR_A_BLOCK", 0)
+    monkeypatch.delitem(TWINS, recurrent.recur)  # so that the cell's own kernel cannot run
+    x, results = np.random.default_rng(0).normal(size=(2, 3, 2)), []
+    for device in ("cuda", "cpu"):
+        net = jn.Sequential([cell(2)], (None if lengths else 3, 2), seed=0, device=device)
+        y = net.forward(x, lengths=lengths)
+        results.append([y, net.backward(y), *net.gradients().values()])
+    for actual, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-6)
 
 
 def test_a_product_over_several_tiles():

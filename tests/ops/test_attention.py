@@ -7,7 +7,7 @@ import jitnet as jn
 from jitnet import ops
 from jitnet.networks.internals import internals_of
 from tests.interop.exported import assert_exports
-from tests.support import assert_close, needs_torch, random_values, randomize
+from tests.support import assert_close, kernels_of, needs_torch, random_values, randomize
 
 MASKS = ["none", "shared", "for each head", "keys", "queries", "added", "learned"]
 
@@ -69,6 +69,44 @@ def test_float32_and_the_fused_gradient_agree_with_the_plain_formula(dropout, wa
         output, slopes = net.forward(data, training=True)
         assert_close(net.backward([np.ones_like(output), np.zeros_like(slopes)]), slopes)
     assert np.allclose(output, expected, atol=1e-4) == (not dropout)
+
+
+def heads_of(x, xp, width=7):
+    return xp.swapaxes(xp.reshape(x, (-1, 19, x.shape[-1] // width, width)), 1, 2)
+
+
+def thirds(x):
+    return [x[..., :21], x[..., 21:42], x[..., 42:]]
+
+
+# Ways to cut (19, 63) into queries, keys and values, with whether any copy remains
+CUTS = {
+    "thirds": (lambda x, xp: [heads_of(each, xp) for each in thirds(x)], False),
+    "another order": (lambda x, xp: [heads_of(each, xp) for each in thirds(x)[::-1]], False),
+    "head by head": (lambda x, xp: [heads_of(x, xp, 21)[..., i : i + 7] for i in (0, 7, 14)], False),
+    "apart": (lambda x, xp: [heads_of(x * factor, xp) for factor in (1.5, 0.5, 2)], False),
+    "all the same": (lambda x, xp: [heads_of(x, xp)] * 3, False),
+    "a part twice": (lambda x, xp: [heads_of(thirds(x)[i], xp) for i in (0, 1, 1)], True),
+    "fewer queries": (lambda x, xp: [heads_of(x, xp)[:, :, 2:7], heads_of(x, xp), heads_of(x * 2, xp)], True),
+    "every third feature": (lambda x, xp: [heads_of(x[..., i::3], xp) for i in range(3)], True),
+}
+
+
+@needs_torch
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("name", CUTS)
+def test_heads_are_read_where_they_lie(name, causal, watched):
+    import torch
+
+    (cut, copies), rng, x = CUTS[name], np.random.default_rng(0), jn.Input((19, 63))
+    given = torch.tensor(data := random_values(rng, (3, 19, 63)), requires_grad=True)
+    expected = torch.nn.functional.scaled_dot_product_attention(*cut(given, torch), is_causal=causal).swapaxes(1, 2)
+    expected.backward(torch.tensor(dy := random_values(rng, expected.shape)))
+    with watched():
+        net = jn.Graph(x, ops.swapaxes(ops.attention(*cut(x, ops), causal), 1, 2), dtype="float64")
+        kernels = kernels_of(lambda: assert_close(net.forward(data), expected.detach().numpy(), 1e-9, 1))
+        assert_close(net.backward(dy), given.grad.numpy(), 1e-9, 1)
+    assert copies == any(kernel.name.startswith(("gather", "put", "transpose")) for kernel in kernels)
 
 
 def test_dropout_drops_its_share_anew_in_each_head_and_pass():
