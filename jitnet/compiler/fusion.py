@@ -10,7 +10,7 @@ from dataclasses import replace
 from jitnet.engine.device import Device
 from jitnet.formulas import activations, arithmetic
 from jitnet.ir.nodes import Node
-from jitnet.ir.primitive import Output, Primitive, by_rows
+from jitnet.ir.primitive import Output, Primitive
 from jitnet.ir.rewriting import Rewriter, Rule
 from jitnet.ir.sizes import is_known
 from jitnet.kernels.finishing import ACTIVATIONS
@@ -18,7 +18,7 @@ from jitnet.primitives.arrangement import Concatenate, Slice, Unslice
 from jitnet.primitives.convolution import Conv, ConvGradient, ConvThenMaxPool
 from jitnet.primitives.epilogues import WithEpilogue, WithFinishing
 from jitnet.primitives.maps import Activate, ActivateWithSlope, ActivationGradient, Map, chain
-from jitnet.primitives.norms import BatchNorm, FoldedWeight, LayerNorm, NormGradient
+from jitnet.primitives.norms import BatchNorm, FoldedWeight, NormGradient
 from jitnet.primitives.pooling import MaxPool, ToWinners
 from jitnet.primitives.products import MatMul
 from jitnet.primitives.reductions import Sum
@@ -169,15 +169,13 @@ def finishing_into_product(node: Node, graph: Rewriter) -> Node | None:
     """Only for prediction, where no backward pass needs the values in between."""
     for source, *others in (node.inputs, node.inputs[::-1]) if node.inputs else ():
         outer = source.op if isinstance(source.op, WithFinishing) else WithFinishing(source.op)
-        if source.dims != node.dims or outer.eps is not None or not _is_wide_dense(outer.producer, source):
+        if source.dims != node.dims or not _is_wide_dense(outer.producer, source):
             continue
         match node.op:
             case Activate(formula) if formula in ACTIVATIONS and outer is not source.op:
                 fused = replace(outer, activation=formula)
             case Map(arithmetic.add) if others[0].dims == node.dims and not outer.has_residual:
                 fused = replace(outer, has_residual=True)
-            case LayerNorm(eps) if source is node.inputs[0] and by_rows(node) == {0}:
-                fused = replace(outer, eps=eps)
             case _:
                 continue
         if graph.is_used_once(source):

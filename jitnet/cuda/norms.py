@@ -8,6 +8,7 @@ from numpy import ndarray
 from jitnet.cuda.losses import PARTIAL_SUMS
 from jitnet.cuda.rows import leads, own_cells, places, team_for, team_sum
 from jitnet.cuda.runtime import add_at, all_threads, first_item, helper, twin_of
+from jitnet.kernels import layer_norm as cpu_layer_norm
 from jitnet.kernels import norms as cpu
 from jitnet.kernels.norms import (
     CENTER,
@@ -105,7 +106,7 @@ def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, floor: float, d
         )
 
 
-@twin_of(cpu.layer_norm)
+@twin_of(cpu_layer_norm.layer_norm)
 def layer_norm(
     x: ndarray, weight: ndarray, bias: ndarray, eps: float, normal: ndarray, inverse_std: ndarray, y: ndarray
 ) -> None:
@@ -127,7 +128,7 @@ def layer_norm(
             y.flat[i] = normal.flat[i] * weight[i - row * width] + bias[i - row * width]
 
 
-@twin_of(cpu.layer_norm_gradient)
+@twin_of(cpu_layer_norm.layer_norm_gradient)
 def layer_norm_gradient(
     normal: ndarray, inverse_std: ndarray, weight: ndarray, dy: ndarray, dx: ndarray, dweight: ndarray
 ) -> None:

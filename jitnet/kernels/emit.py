@@ -84,7 +84,7 @@ def splat(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> ir.Value:
     return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(I32, lanes), None))
 
 
-def _first_lanes(builder: ir.IRBuilder, count: ir.Value, lanes: int) -> ir.Value:
+def first_lanes(builder: ir.IRBuilder, count: ir.Value, lanes: int) -> ir.Value:
     count = smaller(builder, count, I64(lanes))
     return builder.icmp_signed("<", _lane_numbers(0, lanes), splat(builder, builder.trunc(count, I32), lanes))
 
@@ -94,7 +94,7 @@ def load(builder: ir.IRBuilder, pointer: ir.Value, vector: ir.VectorType, count:
     pointer = builder.bitcast(pointer, vector.as_pointer())
     if count is None:
         return builder.load(pointer, align=1)
-    mask = _first_lanes(builder, count, vector.count)
+    mask = first_lanes(builder, count, vector.count)
     name = f"llvm.masked.load.{type_suffix(vector)}.p0"
     return call_intrinsic(builder, name, vector, pointer, I32(1), mask, ir.Constant(vector, None))
 
@@ -112,7 +112,7 @@ def store(builder: ir.IRBuilder, pointer: ir.Value, value: ir.Value, count: ir.V
     elif cpu.vector_unit().fast_masked_stores:
         name = f"llvm.masked.store.{type_suffix(value.type)}.p0"
         target = builder.bitcast(pointer, value.type.as_pointer())
-        call_intrinsic(builder, name, ir.VoidType(), value, target, I32(1), _first_lanes(builder, count, lanes))
+        call_intrinsic(builder, name, ir.VoidType(), value, target, I32(1), first_lanes(builder, count, lanes))
     else:
         with builder.if_else(builder.icmp_signed(">=", count, I64(lanes))) as (whole, partial):
             with whole:

@@ -1,4 +1,4 @@
-"""Batch norm and layer norm. Sums are of differences from a nearby value, so a large mean costs no accuracy."""
+"""Batch norm. Sums are of differences from a nearby value, so a large mean costs no accuracy."""
 
 import math
 
@@ -7,7 +7,6 @@ from numpy import float64, ndarray
 from jitnet.core.compile import helper, kernel, portable_kernel
 from jitnet.core.entry import Here
 from jitnet.kernels.portable import add_first, own_cells
-from jitnet.kernels.sums import row_dot, row_sum
 from jitnet.kernels.vector import fetch_line, lanes, load_first, splat, store_first, where_greater
 
 CHANNELS = 16  # a cache line of them
@@ -217,57 +216,3 @@ def batch_norm_gradient(x: ndarray, dy: ndarray, table: ndarray, floor: float, d
                 centered = load_first(x, row, count) - center
                 gradient = where_greater(centered * scale + shift, lowest, load_first(dy, row, count), zero)
                 store_first(dx, row, gradient * scale + centered * slope + offset, count)
-
-
-@helper
-def _center(x: ndarray, row: int, width: int, eps: float, centered: ndarray) -> float:
-    """Take the mean off one row, and return the inverse of its standard deviation."""
-    real, origin = x.dtype.type, x.flat[row]
-    for c in range(row, row + width):
-        centered.flat[c] = x.flat[c] - origin
-    mean = row_sum(centered, row, width) / real(width)
-    for c in range(row, row + width):
-        centered.flat[c] -= mean
-    return real(1) / math.sqrt(row_dot(centered, row, centered, row, width) / real(width) + eps)
-
-
-@kernel
-def layer_norm(
-    x: ndarray, weight: ndarray, bias: ndarray, eps: float, normal: ndarray, inverse_std: ndarray, y: ndarray
-) -> None:
-    """`normal` gets x standardised along its last axis, and `inverse_std` one value for each such row."""
-    width = len(weight)
-    for index in range(inverse_std.size):
-        row = index * width
-        scale = inverse_std.flat[index] = _center(x, row, width, eps, normal)
-        for c in range(width):
-            normal.flat[row + c] *= scale
-            y.flat[row + c] = normal.flat[row + c] * weight[c] + bias[c]
-
-
-@kernel
-def normalize_in_place(x: ndarray, weight: ndarray, bias: ndarray, eps: float) -> None:
-    """Layer norm that keeps nothing."""
-    width = len(weight)
-    for row in range(0, x.size, width):
-        scale = _center(x, row, width, eps, x)
-        for c in range(width):
-            x.flat[row + c] = x.flat[row + c] * scale * weight[c] + bias[c]
-
-
-@kernel
-def layer_norm_gradient(
-    normal: ndarray, inverse_std: ndarray, weight: ndarray, dy: ndarray, dx: ndarray, dweight: ndarray
-) -> None:
-    width, real = len(weight), dy.dtype.type
-    for index in range(inverse_std.size):
-        row = index * width
-        for c in range(width):
-            dweight[c] += dy.flat[row + c] * normal.flat[row + c]
-        for c in range(width):
-            dx.flat[row + c] = dy.flat[row + c] * weight[c]
-        mean = row_sum(dx, row, width) / real(width)
-        slope = row_dot(dx, row, normal, row, width) / real(width)
-        scale = inverse_std.flat[index]
-        for c in range(row, row + width):
-            dx.flat[c] = (dx.flat[c] - mean - normal.flat[c] * slope) * scale

@@ -111,6 +111,16 @@ def store_first(_: Any, array: Any, offset: Any, vector: Any, count: Any) -> Any
 
 
 @intrinsic
+def keep_first(_: Any, vector: Any, count: Any) -> Any:
+    """With zeros in the lanes from `count` on."""
+
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        return builder.select(emit.first_lanes(builder, values[1], vector.lanes), values[0], values[0].type(None))
+
+    return vector(vector, types.int64), generate
+
+
+@intrinsic
 def splat(_: Any, array: Any, value: Any) -> Any:
     """A vector like the array's with `value` in every lane."""
     vector = _vector_for(array)

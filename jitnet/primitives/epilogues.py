@@ -8,7 +8,7 @@ from jitnet.formulas.activations import ActivationFormula
 from jitnet.ir.nodes import Node
 from jitnet.ir.primitive import Axis, Primitive, broadcast, kept
 from jitnet.ir.sizes import Dims
-from jitnet.kernels import norms
+from jitnet.kernels import finishing
 from jitnet.primitives.site import Site
 from jitnet.products.base import Epilogue
 
@@ -40,36 +40,27 @@ class WithEpilogue(Primitive):
 
 @dataclass(frozen=True)
 class WithFinishing(Primitive):
-    """A dense product, followed by an activation, a residual sum and a layer norm, of which it has at least one.
+    """A dense product, followed by an activation, a residual sum or both.
 
-    Its operands are the producer's, then the residual, and then the norm's scale and shift. It keeps nothing for a
-    backward pass.
+    Its operands are the producer's, and then the residual. It keeps nothing for a backward pass.
     """
 
     producer: Primitive
     activation: ActivationFormula | None = None
     has_residual: bool = False
-    eps: float | None = None  # of the layer norm
-
-    def _count(self, operands: int) -> int:
-        """Of the producer's."""
-        return operands - self.has_residual - (0 if self.eps is None else 2)
 
     def axes(self, *dims: Dims) -> list[Axis]:
-        count = self._count(len(dims))
+        count = len(dims) - self.has_residual
         return broadcast(self.producer.axes(*dims[:count]), kept(dims[count], count) if self.has_residual else [])
 
     def multiply_adds(self, node: Node) -> int:
         return self.producer.multiply_adds(node)
 
     def can_lower(self, device: Device) -> bool:
-        return device.can_run(norms.normalize_in_place)
+        return device.can_run(finishing.finish)
 
     def lower(self, at: Site) -> Any:
-        count, operands = self._count(len(at.operands)), at.operands
+        count, operands = len(at.operands) - self.has_residual, at.operands
         at.epilogue = Epilogue(activation=self.activation, residual=operands[count] if self.has_residual else None)
         at.operands, at.shapes = operands[:count], at.shapes[:count]
-        y = self.producer.lower(at)
-        if self.eps is not None:  # it needs whole rows, so it follows the last panel
-            at.call(norms.normalize_in_place, y, *(each.reshape(-1) for each in operands[-2:]), self.eps)
-        return y
+        return self.producer.lower(at)

@@ -27,7 +27,7 @@ from jitnet.ir.primitive import (
     kept,
 )
 from jitnet.ir.sizes import Dims
-from jitnet.kernels import group_norm, norms
+from jitnet.kernels import group_norm, layer_norm, norms
 from jitnet.primitives.arrangement import Broadcast, ZeroPadding, reshaped, summed_to
 from jitnet.primitives.maps import IfTraining, equal, where
 from jitnet.primitives.site import MAIN, Site
@@ -193,8 +193,10 @@ class LayerNorm(Primitive):
         return centered * ((centered * centered).mean(-1, keepdims=True) + self.eps) ** -0.5 * scale + shift
 
     def lower(self, at: Site) -> Any:
-        saved = at.outputs[SAVED] = _Normalized(at.empty(), at.plan.tensor((math.prod(at.shape[1:-1]),)))
-        return at.result_of(norms.layer_norm, at.operands[0], *_vectors(at, _SCALE, 3), self.eps, *saved)
+        keeps = at.plan.with_backward or not at.plan.device.has_shards  # the GPU's kernel works in that memory
+        shapes = (at.shape[1:], at.shape[1:-1]) if keeps else ((0,), (0,))
+        saved = at.outputs[SAVED] = _Normalized(*map(at.plan.tensor, shapes))
+        return at.result_of(layer_norm.layer_norm, at.operands[0], *_vectors(at, _SCALE, 3), self.eps, *saved)
 
     def backward(self, inputs: Sequence[Node], y: Node, dy: Node) -> Gradients:
         return [*LayerNormGradient().of(inputs, y, dy, 2), summed_to(dy, inputs[_SHIFT].dims)]
@@ -204,7 +206,7 @@ class LayerNorm(Primitive):
 class LayerNormGradient(FusedGradient):
     def lower(self, at: Site) -> Any:
         (_, scale, _, dy, saved), dx = at.operands, at.empty()
-        at.call(norms.layer_norm_gradient, *saved, scale.reshape(-1), dy, dx, at.sums_or_discard(_SCALE))
+        at.call(layer_norm.layer_norm_gradient, *saved, scale.reshape(-1), dy, dx, at.sums_or_discard(_SCALE))
         return dx
 
 

@@ -54,8 +54,9 @@ for _name, _function in (("__eq__", "equal"), ("__ne__", "not_equal")):
 
 @functools.cache
 def _in_ops(function: Any) -> Any:
-    name = function.__name__
-    if name in FUNCTIONS and function in (getattr(own_math, name, None), getattr(math, name, None)):
+    exact = own_math.EXACT.get(function, function)
+    name = exact.__name__
+    if name in FUNCTIONS and exact in (getattr(own_math, name, None), getattr(math, name, None)):
         return _on_numbers(FUNCTIONS[name], function)
     return rebound(function, _in_ops) if hasattr(function, "__code__") else function
 

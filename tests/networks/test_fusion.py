@@ -133,8 +133,9 @@ def test_prediction_finishes_a_dense_product_in_place(activation, batch, dtype, 
         randomize(net, rng)
         kernels = kernels_of(lambda: net.predict(given))
         assert_close(net.predict(given), net.astype("float64").forward(given))
-    assert "normalize_in_place" in (names := " ".join(kernel.name for kernel in kernels))
-    assert not any(name in names for name in ("activate", "map_two", "layer_norm"))
+    names = " ".join(kernel.name for kernel in kernels)
+    assert "multiply" in names
+    assert not any(name in names for name in ("activate", "map_two"))
 
 
 @pytest.mark.parametrize(
