@@ -2,7 +2,6 @@
 
 import dis
 import functools
-import math
 import types
 from collections.abc import Callable
 from typing import Any
@@ -17,10 +16,7 @@ from jitnet.formulas import math as own_math
 
 # The GPU's library has these in both precisions, so the polynomials that vectorise on a CPU are not needed. In the
 # simulator, Python's would raise where the GPU's give infinity or NaN.
-_LIBRARY = {
-    getattr(own_math, name): getattr(own_math if IS_SIMULATED else math, name)
-    for name in ("asinh", "atan", "cos", "erf", "erfc", "exp", "expm1", "log", "log1p", "sin", "sqrt", "tanh")
-}
+_LIBRARY = {own: own if IS_SIMULATED else exact for own, exact in own_math.EXACT.items()}
 
 
 def _with_all_constants_listed(code: types.CodeType) -> types.CodeType:

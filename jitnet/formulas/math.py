@@ -22,6 +22,7 @@ Scalar = Any  # float32 or float64 in a kernel
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
 _ROUNDER = 1.5 * 2**23  # adding this rounds a float32 to a whole number, and leaves that in its low bits
 _SQRT_HALF_BITS = 0x3F3504F3
+EXACT: dict[Any, Callable[[float], float]] = {}  # the function of `math` that each approximation stands for
 
 
 def _in_float32(exact: Callable[[float], float], on_arrays: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -39,6 +40,7 @@ def _in_float32(exact: Callable[[float], float], on_arrays: Callable[[Any], Any]
         def choose(x: Any) -> Callable[[Scalar], Scalar]:
             return approximate if x == types.float32 else in_float64
 
+        EXACT[function] = exact
         return function
 
     return decorate
@@ -135,10 +137,18 @@ def log1p(x: Scalar) -> Scalar:
     return log(rounded) + (lost if abs(x) < 1 else 0.0)
 
 
+@_in_float32(math.log1p, np.log1p)
+def _log1p_up_to_one(x: Scalar) -> Scalar:
+    """For x from 0 to 1, where it is 2 atanh(x / (2 + x)) and has no special cases."""
+    s = x / (2 + x)
+    u = s * s
+    return s * (2 + u * (0.666666403 + u * (0.400075606 + u * (0.282366198 + u * 0.268514981))))
+
+
 @formula
 def softplus(x: Scalar) -> Scalar:
     """log(1 + exp(x)), without overflow."""
-    return (x if x > 0 else 0.0) + log1p(exp(-abs(x)))
+    return (x if x > 0 else 0.0) + _log1p_up_to_one(exp(-abs(x)))
 
 
 @_in_float32(math.asinh, np.arcsinh)

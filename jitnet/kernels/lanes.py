@@ -15,6 +15,7 @@ from llvmlite import ir
 
 from jitnet.core.rebinding import rebound
 from jitnet.formulas import math as own_math
+from jitnet.formulas.math import EXACT
 from jitnet.kernels import emit
 from jitnet.kernels.emit import I32
 
@@ -101,7 +102,7 @@ def _on_lanes(function: Any) -> Callable[..., Any]:
         if first is None:
             return function(*arguments)
         if approximation and first.value.type.element == ir.DoubleType():
-            return first.writer.lane_by_lane(function.__name__, first)
+            return first.writer.lane_by_lane(EXACT[function].__name__, first)
         return first.writer.with_selects(lambda: body(*arguments), first.value.type)
 
     return traced
