@@ -22,7 +22,7 @@ from jitnet.engine.team import TEAM, Trials, threading_layer
 from jitnet.kernels import driver
 
 # Below this much in a step, cores that lie far apart can lose more in passing the weights than they gain.
-_SURELY_WORTH_THREADS = 8_000_000
+_SURELY_WORTH_THREADS = 32_000_000
 _STEPS_TO_COMPARE = 16
 Faults = Sequence[Callable[[], Exception]]
 

@@ -10,7 +10,8 @@ import numba
 # Multiply-adds that take about as long as opening a parallel region saves
 _WORTH_A_REGION = {"workqueue": 16_000_000}
 _WORTH_A_FAST_REGION = 600_000
-_REPLAYS_BETWEEN_TRIALS = 32
+_REPLAYS_BETWEEN_TRIALS = 8
+_COST_OF_TRIALS = 0.005  # the share of the time that trials on one thread may lose
 # Seconds that threads may lose: after a rest, and at most, which lets an idle machine's rare delays pass
 _FIRST_CREDIT, _MOST_CREDIT = 0.001, 0.02
 _REST_FOR_EACH_LOSS, _LONGEST_REST = 50, 1.0
@@ -66,9 +67,11 @@ class Trials:
         self._replays, self.step_seconds = 0, {True: 0.0, False: 0.0}
 
     def favour_threads(self) -> bool:
+        together, alone = self.step_seconds[True], self.step_seconds[False]
+        is_faster = together <= alone
+        # One slow replay may have been chance, so threads get their next trial soon.
+        wait = (alone / together - 1) / _COST_OF_TRIALS if is_faster and together else 0
         self._replays += 1
-        is_faster = self.step_seconds[True] <= self.step_seconds[False]
-        # One slow replay may have been chance, so threads get their next trial sooner.
-        period = _REPLAYS_BETWEEN_TRIALS if is_faster else _REPLAYS_BETWEEN_TRIALS // 4
-        is_trial = self._replays % period == 0
+        if is_trial := self._replays >= max(wait, _REPLAYS_BETWEEN_TRIALS):
+            self._replays = 0
         return is_faster != is_trial

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from jitnet.engine import team
+from jitnet.engine.team import Trials
 from tests.support import blobs, run_python, small_classifier
 
 TRAIN = """
@@ -12,6 +13,7 @@ import hashlib, os
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import jitnet as jn
+from jitnet.engine.team import Trials
 
 def train(_=None):
     jn.set_threads(3)
@@ -63,3 +65,13 @@ def test_a_resting_team_opens_no_region_and_gives_the_same_bits(monkeypatch):
     team.TEAM.rests_until = math.inf
     np.testing.assert_array_equal(net.predict(x), expected)
     assert not speed_ups
+
+
+@pytest.mark.parametrize(("together", "alone", "most_lost"), [(1.0, 1.9, 0.006), (1.0, 1.01, 0.006), (1.3, 1.0, 0.04)])
+def test_trials_find_the_faster_way_and_cost_little(together, alone, most_lost):
+    trials, seconds, total = Trials(), {True: together, False: alone}, 0
+    for _ in range(2000):
+        way = trials.favour_threads()
+        trials.step_seconds[way] = seconds[way]
+        total += seconds[way]
+    assert 0 < total / 2000 / min(together, alone) - 1 < most_lost
