@@ -4,7 +4,7 @@ from numpy import ndarray
 
 from jitnet.cuda.losses import PARTIAL_SUMS
 from jitnet.cuda.rows import leads, own_cells, places, team_for, team_maximum, team_sum
-from jitnet.cuda.runtime import add_at, all_threads, first_item, helper, twin_of
+from jitnet.cuda.runtime import STEP, add_at, all_threads, first_item, helper, twin_of
 from jitnet.kernels import reductions as cpu
 
 
@@ -40,3 +40,14 @@ def sums(x: ndarray, count: int, inner: int, y: ndarray) -> None:
 @twin_of(cpu.maxima)
 def maxima(x: ndarray, count: int, inner: int, y: ndarray) -> None:
     _reduce(x, count, inner, y, True)
+
+
+@twin_of(cpu.keep_classes)
+def keep_classes(here: ndarray, scores: ndarray, kept: ndarray) -> None:
+    rows, classes = len(scores) * kept.shape[1], scores.shape[1] // kept.shape[1]
+    for row in range(first_item(), rows, all_threads()):
+        start, first = row * classes, 0
+        for c in range(1, classes):
+            score, best = scores.flat[start + c], scores.flat[start + first]
+            first = c if best == best and not score <= best else first
+        kept.flat[here[STEP] * rows + row] = first

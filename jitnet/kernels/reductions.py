@@ -1,9 +1,10 @@
 """Sums and maxima along the middle axis of an array of (any number, count, inner)."""
 
-from numpy import ndarray
+from numpy import int32, ndarray
 
 from jitnet.core.compile import helper, kernel, portable_kernel
-from jitnet.kernels.portable import own_cells
+from jitnet.core.entry import Here
+from jitnet.kernels.portable import own_cells, place_in_replay
 from jitnet.kernels.sums import row_sum
 from jitnet.kernels.vector import fetch_line, lanes, largest, load, load_first, splat, store_first, where_greater
 
@@ -57,6 +58,19 @@ def row_maximum(x: ndarray, start: int, length: int) -> float:
     for i in range(start, start + length - lanes(x), lanes(x)):
         most = where_greater(load(x, i), most, load(x, i), most)
     return largest(most)
+
+
+@kernel
+def keep_classes(here: Here, scores: ndarray, kept: ndarray) -> None:
+    """Like `copies.keep_samples`, but it keeps only the position of the first of each row's largest scores."""
+    classes = scores.shape[1] // kept.shape[1]
+    for row in range(len(scores) * kept.shape[1]):
+        start, first = row * classes, int32(classes)
+        best = row_maximum(scores, start, classes)
+        for c in range(classes):
+            score = scores.flat[start + c]
+            first = min(first, int32(c if (score == best) | (score != score) else classes))
+        kept.flat[place_in_replay(here, 0, len(scores)) * kept.shape[1] + row] = first
 
 
 @kernel

@@ -6,6 +6,7 @@ from jitnet.core.compile import helper, kernel
 from jitnet.core.entry import Here
 from jitnet.formulas.math import exp, log
 from jitnet.kernels.losses import weight_of
+from jitnet.kernels.reductions import row_maximum
 from jitnet.kernels.strided import position_of
 from jitnet.kernels.sums import row_dot, row_sum
 
@@ -14,9 +15,7 @@ from jitnet.kernels.sums import row_dot, row_sum
 def _shifted_exponentials(x: ndarray, classes: int, shifted: ndarray, y: ndarray) -> None:
     """shifted = x − its row's maximum, and y = exp(shifted) in one long loop, since rows are often too short."""
     for row in range(0, x.size, classes):
-        largest = x.flat[row]
-        for c in range(1, classes):
-            largest = x.flat[row + c] if x.flat[row + c] > largest else largest
+        largest = row_maximum(x, row, classes)
         for c in range(classes):
             shifted.flat[row + c] = x.flat[row + c] - largest
     for i in range(x.size):

@@ -23,6 +23,7 @@ class Outcomes:
     """Outputs (rows, columns), with their targets (the same, or class indices in one column) and weights (rows,).
 
     `link` is "softmax" or "sigmoid" if the outputs are logits. `threshold` divides yes from no in a single column.
+    With a `class_count`, the outputs are only the predicted classes, in one column.
     """
 
     outputs: np.ndarray
@@ -30,25 +31,31 @@ class Outcomes:
     weights: np.ndarray
     link: str | None
     threshold: float
+    class_count: int = 0
+
+    @property
+    def columns(self) -> int:
+        """Of the network's output."""
+        return self.class_count or self.outputs.shape[1]
 
     @property
     def is_one_of_many(self) -> bool:
         """Whether the columns are rival classes, and not independent labels."""
-        return self.outputs.shape[1] > 1 and self.link != "sigmoid"
+        return self.columns > 1 and self.link != "sigmoid"
 
     @functools.cached_property
     def classes(self) -> tuple[np.ndarray, np.ndarray]:
         """The true and the predicted class of each row, or yes and no for each label."""
         if not self.is_one_of_many:
             return self.targets > 0.5, self.outputs > self.threshold
-        return self.targets[:, 0] if self.targets.shape[1] == 1 else self.targets.argmax(1), self.outputs.argmax(1)
+        predicted = self.outputs[:, 0] if self.class_count else self.outputs.argmax(1)
+        return self.targets[:, 0] if self.targets.shape[1] == 1 else self.targets.argmax(1), predicted
 
     def indicators(self, classes: np.ndarray) -> np.ndarray:
         """A column for each class or label. Of two classes, only the second, the positive one, is kept."""
         if not self.is_one_of_many:
             return classes
-        columns = self.outputs.shape[1]
-        return classes[:, None] == np.arange(1 if columns == 2 else 0, columns)
+        return classes[:, None] == np.arange(1 if self.columns == 2 else 0, self.columns)
 
     @functools.cached_property
     def values(self) -> np.ndarray:
@@ -67,6 +74,7 @@ class Metric:
     summarize: Callable[[Outcomes], Any]
     combine: Callable[[list[Any]], Any]
     is_function: bool = False  # a user's
+    needs_only_classes: bool = False
 
 
 def _mean_of_hits(parts: list[Any]) -> float:
@@ -76,7 +84,7 @@ def _mean_of_hits(parts: list[Any]) -> float:
 
 def _count_right(data: Outcomes) -> tuple[float, float]:
     is_right = np.equal(*data.classes)
-    return data.weights[is_right if is_right.ndim == 1 else is_right.all(1)].sum(), data.weights.sum()
+    return (data.weights * (is_right if is_right.ndim == 1 else is_right.all(1))).sum(), data.weights.sum()
 
 
 def _count_in_top(k: int, data: Outcomes) -> tuple[float, float]:
@@ -91,7 +99,7 @@ def _count_in_top(k: int, data: Outcomes) -> tuple[float, float]:
 
 def _count_confusions(data: Outcomes) -> np.ndarray:
     """(true, predicted), or one such 2 × 2 table for each of several labels."""
-    count = data.outputs.shape[1] if data.is_one_of_many else 2
+    count = data.columns if data.is_one_of_many else 2
     cells = np.column_stack([data.classes[0] * count + data.classes[1]])
     tables = np.array([np.bincount(column, data.weights, count**2).reshape(count, count) for column in cells.T])
     return tables[0] if len(tables) == 1 else tables
@@ -180,10 +188,10 @@ def _call_on_all(function: Callable[..., Any], parts: list[tuple[np.ndarray, np.
 
 
 _BUILT_IN = [
-    Metric("accuracy", _count_right, _mean_of_hits),
-    Metric("confusion_matrix", _count_confusions, _confusion_matrix),
+    Metric("accuracy", _count_right, _mean_of_hits, needs_only_classes=True),
+    Metric("confusion_matrix", _count_confusions, _confusion_matrix, needs_only_classes=True),
     *(
-        Metric(name, _count_hits, functools.partial(_precision_family, name))
+        Metric(name, _count_hits, functools.partial(_precision_family, name), needs_only_classes=True)
         for name in ("precision", "recall", "f1", "iou")
     ),
     Metric("roc_auc", _keep_scores, functools.partial(_ranking_family, _roc_area)),

@@ -64,6 +64,11 @@ class Objective:
         self.absorbs_final = any(list(map(ends_in_link, internals_of(net).timeline.outputs, self.losses)))
         self.prefixes = [""] if count == 1 else [f"output{index}_" for index in range(count)]
 
+    def class_count(self, index: int, link: str | None) -> int:
+        """Of an output whose metrics need only each row's predicted class, and otherwise 0."""
+        is_one_of_many = self.columns[index] > 1 and link != "sigmoid"
+        return self.columns[index] * (is_one_of_many and all(each.needs_only_classes for each in self.metrics[index]))
+
     def graph_for(self, forms: tuple[TargetForm, ...], is_padded: bool) -> LossGraph:
         """A loss function runs here: once for each shape of its targets."""
         if (key := (forms, is_padded and self.has_functions)) not in self._graphs:

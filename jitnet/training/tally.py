@@ -55,7 +55,9 @@ class Tally:
 
     def _outcomes(self, index: int, samples: Samples, rows: np.ndarray, kept: np.ndarray) -> Outcomes:
         loss, given = self._objective.losses[index], samples.metric_weights[index]
-        outputs = kept.reshape(-1, self._objective.columns[index])
+        link = samples.graph.links[index]
+        class_count = self._objective.class_count(index, link)
+        outputs = kept.reshape(-1, 1 if class_count else self._objective.columns[index])
         targets = samples.targets[index].values[rows].reshape(len(outputs), -1)
         if given is None:
             weights = np.ones(len(outputs))
@@ -63,8 +65,7 @@ class Tally:
             weights = np.repeat(given[rows].astype(np.float64), len(outputs) // (len(rows) * given.shape[1]))
             counted = weights > 0
             outputs, targets, weights = outputs[counted], targets[counted], weights[counted]
-        link = samples.graph.links[index]
-        return Outcomes(outputs, targets, weights, link, 0.0 if link or loss._classifies else 0.5)
+        return Outcomes(outputs, targets, weights, link, 0.0 if link or loss._classifies else 0.5, class_count)
 
     @property
     def loss(self) -> float:

@@ -42,6 +42,19 @@ def test_several_classes(weights, one_hot):
 
 
 @WEIGHTS
+@pytest.mark.parametrize("shape", [(3,), (8,), (70,), (4, 11)])
+def test_metrics_of_classes_alone_take_the_first_of_tied_scores(weights, shape):
+    logits = RNG.normal(size=(200, *shape)).round()
+    y, predicted = (logits + RNG.normal(size=logits.shape)).argmax(-1), logits.argmax(-1).ravel()
+    w = {"sample_weight": None if weights is None else np.repeat(weights, y[0].size)}
+    expected = {
+        "accuracy": sk.accuracy_score(y.ravel(), predicted, **w),
+        "confusion_matrix": sk.confusion_matrix(y.ravel(), predicted, labels=range(shape[-1]), **w),
+    }
+    check("cross_entropy", logits, y, weights, expected)
+
+
+@WEIGHTS
 @pytest.mark.parametrize("loss", ["cross_entropy", "binary_cross_entropy", "hinge"])
 def test_two_classes_with_tied_scores(weights, loss):
     y, w = RNG.integers(2, size=200), {"sample_weight": weights}

@@ -80,7 +80,9 @@ class OnlinePlan(WindowPlan):
         given = [Given("y", form, self._targets[form.loss]) for form in forms]
         spans = [spans for _, spans in inputs]
         samples = Samples(graph, self._inputs, spans, self._targets, [], np.zeros(1, np.int64), given=given)
-        super().__init__(net, objective, optimizer, samples, 1, windowing, ALONE, gathered, keeps=True, most_steps=1)
+        super().__init__(
+            net, objective, optimizer, samples, 1, windowing, ALONE, gathered, keeps="outputs", most_steps=1
+        )
         self.pipeline.lend(samples)
         self.pipeline.pick(samples, samples.rows)
         factors = [

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from jitnet.engine.operands import HERE
 from jitnet.engine.parameters import ParameterStore
 from jitnet.ir.nodes import Node, placeholder
 from jitnet.ir.rewriting import rebuilt
-from jitnet.kernels import copies
+from jitnet.kernels import copies, reductions
 from jitnet.primitives.sources import GivenTarget
 from jitnet.training.losses.head import Feed, Head
 from jitnet.training.objective import Objective
@@ -39,13 +39,14 @@ class Pipeline:
     """Making it compiles the graph with its losses, and lowers the recurrent layers. `add_losses` lowers the rest.
 
     Args:
-        keeps: Whether the outputs are kept, for metrics.
+        keeps: What is kept of the outputs, if anything: all of them, or as much as their metrics need.
         options: For the `Compilation`.
     """
 
     def __init__(
         self, store: ParameterStore, capacity: int, steps: Steps, objective: Objective, like: Samples,
-        ranks: Ranks, *, learns: bool, keeps: bool, most_steps: int = _MOST_STEPS, **options: Any,
+        ranks: Ranks, *, learns: bool, keeps: Literal["outputs", "for metrics"] | None,
+        most_steps: int = _MOST_STEPS, **options: Any,
     ) -> None:  # fmt: skip
         graph, count, given = padded_to(like.graph.timeline, steps), len(like.targets), dict[int, Node]()
 
@@ -55,7 +56,11 @@ class Pipeline:
             return node.with_inputs(inputs)
 
         outputs = rebuilt(graph.outputs, with_inputs_for_targets) if like.given else graph.outputs
-        self._like, self._learns, self._keeps, self._outputs = like, learns, keeps, outputs[count:]
+        self._like, self._learns, self._outputs = like, learns, outputs[count:]
+        self._class_counts = [
+            objective.class_count(index, like.graph.links[index]) if keeps == "for metrics" else 0
+            for index in range(len(self._outputs))
+        ]
         self.heads = [
             Head(loss._terms_for_training(), output, targets)
             for loss, output, targets in zip(objective.losses, outputs, like.targets, strict=False)
@@ -66,7 +71,12 @@ class Pipeline:
         self.compilation, plan = compilation, compilation.plan
         plan.ranks = ranks
 
-        kept_per_step = capacity * (1 + (sum(math.prod(node.shape) for node in self._outputs) if keeps else 0))
+        self._kept_sizes = [
+            math.prod(node.shape) // (classes or 1)
+            for node, classes in zip(self._outputs, self._class_counts, strict=True)
+            if keeps
+        ]
+        kept_per_step = capacity * (1 + sum(self._kept_sizes))
         self.most_steps = max(1, min(most_steps, _MOST_KEPT_VALUES // kept_per_step))
         self._order = plan.array(self.most_steps * capacity, np.int64)
         self._input_picks = [self._picks(spans) for spans in like.spans]
@@ -91,9 +101,10 @@ class Pipeline:
         """If it learns, with the backward pass. The deferred calls are left to be run."""
         compilation, plan = self.compilation, self.compilation.plan
         outputs = list(map(compilation.tensor, self._outputs))
-        self.kept = [plan.array((len(self._order), output.size)) for output in outputs if self._keeps]
-        for output, kept in zip(outputs, self.kept, strict=False):
-            plan.each(copies.keep_samples, HERE, output, kept)
+        self.kept: list[np.ndarray] = []
+        for output, size, classes in zip(outputs, self._kept_sizes, self._class_counts, strict=False):
+            self.kept.append(plan.array((len(self._order), size), np.int64 if classes else None))
+            plan.each(reductions.keep_classes if classes else copies.keep_samples, HERE, output, self.kept[-1])
         halts = self._learns and plan.ranks.size == 1  # ranks must all halt at once, when they meet
         for head, targets, picks in zip(self.heads, self._like.targets, self._target_picks, strict=False):
             head.lower(compilation, targets, picks, steps=self.most_steps, halts=halts)

@@ -53,7 +53,7 @@ class Runner:
         """Do the part's first batches, and add them to the tally. The result's arrays last until the next call."""
         samples, optimizer = part.samples, self.optimizer if learns else None
         own = Tally(self.objective) if tally and tally.has_metrics else None
-        keeper = own.add_outputs if own else None
+        keeper, keeps = (own.add_outputs, "for metrics") if own else (None, None)
         self.ranks.require_same({"the number of samples": len(samples.rows), "the batch size": part.batch})
         if learns and self.optimizer.accumulate > 1:
             first, *others = (targets.weights for targets in samples.targets)
@@ -71,16 +71,14 @@ class Runner:
         def build(**options: Any) -> Stepper | WindowStepper:
             given = (self.net, self.objective, optimizer, samples, -(-capacity // self.ranks.size))
             if isinstance(steps, int):
-                return WindowStepper(
-                    *given, Windowing(steps, windowing.is_rtrl), self.ranks, keeps=bool(keeper), **options
-                )
-            return Stepper(*given, steps, self.ranks, keeps=bool(keeper), **options)
+                return WindowStepper(*given, Windowing(steps, windowing.is_rtrl), self.ranks, keeps=keeps, **options)
+            return Stepper(*given, steps, self.ranks, keeps=keeps, **options)
 
         key = (
             optimizer._plan_key() if optimizer else internals_of(self.net).plans.key(),
             samples.kind,
             capacity,
-            bool(keeper),
+            keeps,
             steps,
         )
         undo = undo_for(self._statistics) if learns and self._statistics else None
