@@ -19,6 +19,7 @@ from jitnet.formulas.math import (
     cos,
     erfc,
     exp,
+    exp_up_to_zero,
     expm1,
     sigmoid,
     sign,
@@ -110,7 +111,7 @@ def selu(x: Scalar) -> Scalar:
 
 @formula
 def _swish_slope(x: Scalar) -> Scalar:
-    small = exp(x if x < 0 else -x)  # abs would have no slope at zero, for the second derivative
+    small = exp_up_to_zero(x if x < 0 else -x)  # abs would have no slope at zero, for the second derivative
     near_one = 1 / (1 + small)
     return (small * near_one if x < 0 else near_one) + x * small * near_one * near_one
 
@@ -118,7 +119,7 @@ def _swish_slope(x: Scalar) -> Scalar:
 @with_derivative(lambda x: _swish_slope(x))
 def swish(x: Scalar) -> Scalar:
     """x σ(x)"""
-    small = exp(x if x < 0 else -x)  # as the slope has it, so that it is computed once
+    small = exp_up_to_zero(x if x < 0 else -x)  # as the slope has it, so that it is computed once
     near_one = 1 / (1 + small)
     return x * (small * near_one if x < 0 else near_one)
 
@@ -126,7 +127,8 @@ def swish(x: Scalar) -> Scalar:
 @formula
 def _gelu_slope(x: Scalar) -> Scalar:
     z = -0.7071067811865476 * x
-    return 0.5 * erfc(z) + 0.3989422804014327 * x * exp(-z * z)  # as erfc has it, so that it is computed once
+    bell = exp_up_to_zero(-z * z)  # as erfc has it, so that it is computed once
+    return 0.5 * erfc(z) + 0.3989422804014327 * x * bell
 
 
 @with_derivative(lambda x: _gelu_slope(x))

@@ -89,6 +89,13 @@ def exp(x: Scalar) -> Scalar:
     return (1 + _expm1_near_zero(r)) * _power_of_two(half) * _power_of_two(n - half)
 
 
+@_in_float32(math.exp, np.exp)
+def exp_up_to_zero(x: Scalar) -> Scalar:
+    """For x ≤ 0, in fewer steps. Results below 1e-38 may be zero."""
+    n, r = _split_exponent(-88.0 if x < -88 else x)
+    return (1 + _expm1_near_zero(r)) * _power_of_two(n)
+
+
 @_in_float32(math.expm1, np.expm1)
 def expm1(x: Scalar) -> Scalar:
     """exp(x) − 1, accurate near zero."""
@@ -148,7 +155,7 @@ def _log1p_up_to_one(x: Scalar) -> Scalar:
 @formula
 def softplus(x: Scalar) -> Scalar:
     """log(1 + exp(x)), without overflow."""
-    return (x if x > 0 else 0.0) + _log1p_up_to_one(exp(-abs(x)))
+    return (x if x > 0 else 0.0) + _log1p_up_to_one(exp_up_to_zero(-abs(x)))
 
 
 @_in_float32(math.asinh, np.arcsinh)
@@ -204,7 +211,8 @@ def erfc(x: Scalar) -> Scalar:
     """1 − erf(x), accurate for large x."""
     t = 2 / (2 + abs(x))
     tail = -0.0337807132 + t * (0.288694131 + t * (-0.496626929 + t * (0.289165503 + t * -0.0600128052)))
-    result = t * (0.28208154 + t * (0.282467166 + t * (0.242395722 + t * (0.205616343 + t * tail)))) * exp(-x * x)
+    result = t * (0.28208154 + t * (0.282467166 + t * (0.242395722 + t * (0.205616343 + t * tail))))
+    result = result * exp_up_to_zero(-x * x)
     return 2 - result if x < 0 else result
 
 

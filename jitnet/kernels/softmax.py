@@ -4,7 +4,7 @@ from numpy import ndarray
 
 from jitnet.core.compile import helper, kernel
 from jitnet.core.entry import Here
-from jitnet.formulas.math import exp, log
+from jitnet.formulas.math import exp, exp_up_to_zero, log
 from jitnet.kernels.losses import weight_of
 from jitnet.kernels.reductions import row_maximum
 from jitnet.kernels.strided import position_of
@@ -19,7 +19,7 @@ def _shifted_exponentials(x: ndarray, classes: int, shifted: ndarray, y: ndarray
         for c in range(classes):
             shifted.flat[row + c] = x.flat[row + c] - largest
     for i in range(x.size):
-        y.flat[i] = exp(shifted.flat[i])
+        y.flat[i] = exp_up_to_zero(shifted.flat[i])
 
 
 @kernel
