@@ -10,6 +10,7 @@ import numpy as np
 from jitnet.compiler import fusion, simplify
 from jitnet.compiler.carrying import with_carried_states
 from jitnet.compiler.draws import with_shared_draws
+from jitnet.compiler.heads import heads_in_place
 from jitnet.compiler.loops import LoweringWithLoops
 from jitnet.compiler.lowering import storage_of
 from jitnet.compiler.quantize import products_in_int8
@@ -89,8 +90,12 @@ class Compilation:
         graph = graph if seeds is None else with_loops_in_pieces(graph, capacity)
         self.state_gradients: dict[Node, list[Tensor]] = {each.before: [] for each in carried if for_rtrl}
         by_inputs = [*by_inputs, *self.state_gradients]
-        for_gpu = [] if store.device.has_shards or state_size is not None else [simplify.wide_cell_as_loop]
-        self._simplify = Rewriter([*simplify.rules_for(training, store.device), *for_gpu], graph)
+        rules = simplify.rules_for(training, store.device)
+        if not for_rtrl:  # which differentiates the simplified graph again
+            rules.append(heads_in_place)
+        if state_size is None and not store.device.has_shards:
+            rules.append(simplify.wide_cell_as_loop)
+        self._simplify = Rewriter(rules, graph)
         simplified = list(map(self._simplify, graph))
         self._prepared = dict(zip(outputs, map(self._simplify, with_shared_draws(simplified)), strict=True))
         self.forward_nodes = in_order(list(self._prepared.values()), (), read_inputs)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from jitnet.compiler.heads import heads_in_place
 from jitnet.engine.device import Device
 from jitnet.formulas import activations, arithmetic
 from jitnet.ir.nodes import DType, Node
@@ -43,14 +42,14 @@ def rules_for(training: bool, device: Device | None) -> list[Rule]:
     def decompose_without_kernel(node: Node, graph: Rewriter) -> Node | None:
         return None if device is None or node.op.can_lower(device) else node.op.decompose(node.inputs)
 
-    return [choose_mode, decompose_without_kernel, *RULES, *([heads_in_place] if device else [])]
+    return [choose_mode, decompose_without_kernel, *RULES]
 
 
 def wide_cell_as_loop(node: Node, graph: Rewriter) -> Node | None:
     """For a GPU, whose own kernel has each sample's block read all the weights at every step.
 
-    The general loop needs launches for each step, but its products are tiled over the card. It carries no state from
-    one replay to the next.
+    The general loop needs launches for each step, but its products are tiled over the card. The rule is not for
+    plans that carry a state from one replay to the next, since that loop would start from zero each time.
     """
     is_wide = isinstance(node.op, CellRecurrence) and known_size(node.inputs[2].dims) > _MOST_WEIGHTS_FOR_A_BLOCK
     return node.op.decompose(node.inputs) if is_wide else None

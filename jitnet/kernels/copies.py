@@ -8,7 +8,7 @@ from jitnet.kernels.portable import own_blocks, own_cells, own_samples, own_valu
 from jitnet.kernels.vector import fetch_line, lanes, load, load_first, store, store_first, transpose
 
 SUM_BLOCK = 512
-_VALUES_AHEAD = 512  # but from 2 to 16 samples
+_VALUES_AHEAD = 512  # how far ahead to prefetch, which is held to between 2 and 16 samples
 
 
 @helper

@@ -11,7 +11,7 @@ from jitnet.kernels.lanes import Lanes, Writer
 
 @intrinsic
 def exp_of_lanes(_: Any, vector: Any) -> Any:
-    """None of them may be much above zero."""
+    """For values up to zero, as softmax has."""
 
     def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
         writer = Writer(builder, values[0].type.element, vector.lanes)

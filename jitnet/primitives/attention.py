@@ -183,6 +183,9 @@ class AttentionInPlace(Attention):
         starts, dims = tuple(range(0, heads * width, width)), (heads, queries, width)
         return [*self.of_operands, Layout(starts, heads * width, math.prod(dims), dims)]
 
+    def decompose(self, inputs: Sequence[Node]) -> Node:
+        raise NotImplementedError("The operands are not heads, so only the fused gradient applies.")
+
     def backward(self, inputs: Sequence[Node], y: Node, dy: Node) -> Sequence[Node | None]:
         gradients = AttentionGradient(self, self.is_joint).of(inputs, y, dy, 1 if self.is_joint else 3)
         return [*gradients, *[None] * (SEEDS - len(gradients))]

@@ -67,7 +67,8 @@ class Objective:
     def class_count(self, index: int, link: str | None) -> int:
         """Of an output whose metrics need only each row's predicted class, and otherwise 0."""
         is_one_of_many = self.columns[index] > 1 and link != "sigmoid"
-        return self.columns[index] * (is_one_of_many and all(each.needs_only_classes for each in self.metrics[index]))
+        is_enough = is_one_of_many and all(each.needs_only_classes for each in self.metrics[index])
+        return self.columns[index] if is_enough else 0
 
     def graph_for(self, forms: tuple[TargetForm, ...], is_padded: bool) -> LossGraph:
         """A loss function runs here: once for each shape of its targets."""

@@ -234,3 +234,15 @@ def test_misuse():
             make(language_model())
     with pytest.raises(jn.ShapeError, match="one Embedding before it, and found 0"):
         jn.Unembedding()(x)
+
+
+def test_rtrl_goes_through_heads_in_a_loops_step():
+    (data, y), changes = random_values(np.random.default_rng(0), (2, 1, 4, 5, 6)), []
+    for algorithm in ("bptt", "rtrl"):
+        x, attend = jn.Input((None, 5, 6)), jn.MultiHeadAttention(2)
+        _, states = ops.scan(lambda state, step, f=attend: (ops.tanh(f(state + step)),) * 2, np.zeros((5, 6)), x)
+        net = jn.Graph(x, states, dtype="float64", seed=0)
+        before = next(iter(net.state_dict().values())).copy()
+        jn.Trainer(net, "mse", jn.SGD(0.1), algorithm=algorithm).fit(data, y, progress=False)
+        changes.append(next(iter(net.state_dict().values())) - before)
+    assert_close(*changes, 1e-9)
