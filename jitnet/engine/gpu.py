@@ -32,6 +32,8 @@ _SHARE_FOR_DATA = 0.5  # of the free memory; larger data goes over a batch at a 
 class _BlockTile(FloatTile):
     """The GPU's products have their inner loop written in them, and take only its sizes from here."""
 
+    allows_skipping = False
+
     def __init__(self, dtype: np.dtype) -> None:
         super().__init__(dtype)
         self.lanes, self.panel_width = 1, runtime.TILE

@@ -303,9 +303,12 @@ class Plan:
         call.multiply_adds = steps * sum(each.multiply_adds for each in call.calls)
         self._open_stage.append(call)
 
-    def across(self, kernel: Kernel, items: int, *arguments: Any, work: int = 0, multiply_adds: int = 0) -> None:
+    def across(
+        self, kernel: Kernel, items: int, *arguments: Any, work: int = 0, multiply_adds: int = 0, fewest_items: int = 1
+    ) -> None:
         """Call a kernel on the whole batch, between barriers, with `items` divided among the shards."""
-        self._sections[-1].steps += [[Call(kernel, arguments, items, 1, work, multiply_adds, self.layer)], []]
+        call = Call(kernel, arguments, items, 1, work, multiply_adds, self.layer, fewest_items=fewest_items)
+        self._sections[-1].steps += [[call], []]
 
     def serially(self, kernel: Kernel, *arguments: Any) -> None:
         """Call a kernel on one thread, after a barrier. Such calls in a row share theirs."""
@@ -382,7 +385,11 @@ class Plan:
     def _stage(self, calls: list[Call]) -> Stage:
         chains, shards = group_into_chains(calls, self.share), self.shards
         if chains[0].items != WHOLE_BATCH:
-            shards = self.shards_for(sum(call.work + call.multiply_adds for call in calls))
+            work = sum(call.work + call.multiply_adds for call in calls)
+            shards = self.shards_for(work)
+            for call in calls:
+                if call.fewest_items > 1:
+                    shards = min(shards, _shards_within(self.threads_for(work), call.items // call.fewest_items))
             if any(isinstance(operand, PerShard) for call in calls for operand in call.operands()):
                 shards = min(shards, self.shards)
             if not any(call.turn for call in calls):  # an empty shard would still be claimed and counted

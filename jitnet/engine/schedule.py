@@ -25,6 +25,7 @@ class Call:
     multiply_adds: int = 0  # of its products at full capacity, which profiles count too
     layer: str = ""  # whose call it is, for profiles
     turn: int = 0  # moves its items on by this many shards
+    fewest_items: int = 1  # in a shard, for the kernel to be efficient, unless a thread would then have none
 
     def operands(self) -> Iterator[Any]:
         pending = list(self.arguments)

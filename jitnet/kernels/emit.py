@@ -10,6 +10,7 @@ from jitnet.core import cpu
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 TRUE = ir.IntType(1)(1)
+LINE_BITS = 512  # of the cache
 
 
 def call_intrinsic(builder: ir.IRBuilder, name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:

@@ -9,7 +9,9 @@ from jitnet.core.compile import helper, kernel, kernel_family
 from jitnet.core.entry import Here
 from jitnet.kernels.finishing import Finishing, finish_block
 from jitnet.kernels.routine import call_routine
+from jitnet.kernels.skipping import Block, density, gradient_skips_zeros, is_large_enough, share
 from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY, Routines, left_operand
+from jitnet.kernels.tiles.sparse import MOST_ROWS
 from jitnet.kernels.vector import fetch_line
 
 # Columns of a table of panels
@@ -58,13 +60,19 @@ def _begins_group(panels: ndarray, first: int, panel: int) -> bool:
 
 
 @helper
+def _columns_of(panels: ndarray) -> tuple[int, int]:
+    """The first column and the width of panels that lie side by side in Y."""
+    return panels[0, Y_OFFSET], panels[-1, Y_OFFSET] + panels[-1, WIDTH] - panels[0, Y_OFFSET]
+
+
+@helper
 def _multiply(
     tile: Routines, x: ndarray, tables: Tables, rows: tuple, depths: tuple, panels: ndarray, packed: ndarray,
     bias: ndarray, y: ndarray, flags: int, finishing: Finishing,
 ) -> None:  # fmt: skip
     """`rows` are the first and the end, counted through all the samples. `depths` are those that `packed` holds."""
     (x_rows, x_depth, y_rows, _, samples, row_block, depth_block, depths_in_row), (top, bottom) = tables, rows
-    depth = len(x_depth)
+    depth, (column, width) = len(x_depth), _columns_of(panels)
     while top < bottom:
         sample, i = top // len(x_rows) * samples, top % len(x_rows)
         height = min(row_block, len(x_rows) - i, bottom - top)
@@ -74,6 +82,15 @@ def _multiply(
             if k + depth_block >= depth:
                 now |= flags & RECTIFY
             row, length = (k - depths[0]) // depths_in_row, min(depth_block, depth - k)
+            if tile.skipping.routine and height <= MOST_ROWS and is_large_enough(x, height, length, width):
+                start, corner = sample * x.shape[1] + x_rows[i] + k, sample * y.shape[1] + column
+                if density(Block(x, start, depth, height, length)) <= tile.skipping.most_density:
+                    operands = (x, start), (packed, row * packed.shape[2]), (bias, column), (y, corner + y_rows[i])
+                    strides = depth, packed[0].size, y_rows[1] - y_rows[0]
+                    call_routine(tile.skipping.routine, operands, (height, length, width, *strides, now))
+                    if k + depth_block >= depth:
+                        finish_block(finishing, y, corner, y_rows, i, height, width)
+                    continue
             for panel in range(len(panels)):
                 block = (x, sample * x.shape[1] + panels[panel, X_OFFSET]), (x_rows, i), (x_depth, k)
                 corner = sample * y.shape[1] + panels[panel, Y_OFFSET]
@@ -157,8 +174,10 @@ def pack_and_multiply_panels(pack_panel: Callable[..., None]) -> Callable[..., N
         depth, in_row = len(tables.x_depth), tables.depths_in_row
         for band in range(here.start // len(tables.panels), -(-here.stop // len(tables.panels))):
             rows, begin, end = own_panels(here, x, tables, band, height)
-            for first in range(begin, end, len(packed)):
-                panels = tables.panels[first : min(first + len(packed), end)]
+            parts = -(-(end - begin) // len(packed))
+            for part in range(parts):
+                first, last = share(end - begin, part, parts)
+                panels = tables.panels[begin + first : begin + last]
                 for k in range(0, depth, tables.depth_block):
                     length = min(tables.depth_block, depth - k)
                     pack_block(weight, k * strides[0], strides, length, panels, WEIGHT_OFFSET, in_row, packed)
@@ -184,6 +203,13 @@ def _block_of_gradient(pack_panel: Callable[..., None]) -> Callable[..., None]:
             for i in range(0, rows, depth_block):
                 length = min(depth_block, rows - i)
                 corner = sample * dy.shape[1] + i * columns
+                if tile.skipping.routine:
+                    column, width = _columns_of(panels[first:last])
+                    x_block = Block(x, sample * x.shape[1] + x_rows[i] + top, len(x_depth), length, bottom - top)
+                    dy_block = Block(dy, corner + column, columns, length, width)
+                    if gradient_skips_zeros(tile.skipping, x_block, dy_block, dw, dw_rows[top] + column, flags):
+                        flags = ACCUMULATE
+                        continue
                 pack_block(dy, corner, (columns, 1), length, panels[first:last], Y_OFFSET, in_row, packed)
                 for k in range(top, bottom, row_block):
                     height = min(row_block, bottom - k)

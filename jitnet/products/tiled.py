@@ -12,7 +12,9 @@ from jitnet.engine.parameters import Parameter
 from jitnet.engine.plan import Plan
 from jitnet.kernels import product
 from jitnet.kernels.product import PACKED_AT_ONCE, WEIGHT_OFFSET, Tables
+from jitnet.kernels.skipping import FEWEST_ROWS, skipping_for
 from jitnet.kernels.tiles.base import ACCUMULATE, Tile
+from jitnet.kernels.tiles.sparse import FEWEST_VECTORS
 from jitnet.products.base import NO_EPILOGUE, Epilogue, Product
 
 _ROWS = 192  # of one strip: a multiple of every tile's height
@@ -89,7 +91,10 @@ class Tiled(Product):
         height = round_up(-(-depth // -(-wanted // len(spans))), tile.row_multiple)
         blocks = np.array([(top, min(top + height, depth), *span) for top in range(0, depth, height) for span in spans])
         stride = self.channels if len(self.adjacent_rows()) == 1 else 0
-        given = (tile.routines(plan.scratch, tables.row_block, pack_rows, True, stride), x, tables, dy)
+        routines = tile.routines(plan.scratch, tables.row_block, pack_rows, True, stride)
+        if self._may_skip_zeros(tile):
+            routines = routines._replace(skipping=skipping_for(tile, plan.scratch, pack_rows))
+        given = (routines, x, tables, dy)
         packed = plan.scratch(*tile.packed_shape(at_once, pack_rows), dtype=tile.packed_dtype)
         layout = (np.arange(depth) * self.filters, packed, blocks)
         if by_blocks:
@@ -113,19 +118,28 @@ class Tiled(Product):
         enough = self.fewest_samples if packs_each_time else self.fewest_samples / 2  # with no packing to repay
         wants_parts = self.has_few_samples(enough) or self.avoids_copies
         by_panels = wants_parts and not overlaps and plan.can_divide(product.multiply_panels)
-        given = tile.routines(plan.scratch, tables.row_block, tables.depth_block), x, tables
+        routines, fewest_panels = tile.routines(plan.scratch, tables.row_block, tables.depth_block), 1
+        if self._may_skip_zeros(tile):
+            routines = routines._replace(skipping=skipping_for(tile, plan.scratch))
+            fewest_panels = 2 * FEWEST_VECTORS * tile.lanes // tile.panel_width  # two of its narrowest groups
+        given = routines, x, tables
         if not by_panels:
-            arguments = (*given, self.packed(tile, tables.panels, transposed), *result)
+            arguments: tuple = (*given, self.packed(tile, tables.panels, transposed), *result)
             plan.each(product.multiply, *arguments, fewest_samples=self.fewest_samples, multiply_adds=self.work)
             return
         items, height = self.bands(len(tables.panels), tile.row_multiple)
         if packs_each_time and is_large:
             room = plan.scratch(*tile.packed_shape(panels_in_cache(tile, depth), depth), dtype=tile.packed_dtype)
             kernel, source = product.pack_and_multiply_panels(tile.pack), (self.matrix, self._strides(transposed))
-            plan.across(kernel, items, HERE, height, *given, room, *result, *source, multiply_adds=self.work)
+            arguments = (*given, room, *result, *source)
         else:
+            kernel = product.multiply_panels
             arguments = (*given, self.packed(tile, tables.panels, transposed), *result)
-            plan.across(product.multiply_panels, items, HERE, height, *arguments, multiply_adds=self.work)
+        plan.across(kernel, items, HERE, height, *arguments, multiply_adds=self.work, fewest_items=fewest_panels)
+
+    def _may_skip_zeros(self, tile: Tile) -> bool:
+        """Only where x and y are plain matrices."""
+        return False
 
     # The rest also serves kernels that call a tile themselves. `transposed` is for the input's gradient, dY Wᵀ.
 
@@ -202,3 +216,6 @@ class Rows(Tiled):
     def __init__(self, plan: Plan, weight: Parameter, shape: Shape) -> None:
         origins = np.arange(0, math.prod(shape), shape[-1]).reshape(shape[:-1])
         super().__init__(plan, weight, shape, origins, np.arange(shape[-1]))
+
+    def _may_skip_zeros(self, tile: Tile) -> bool:
+        return tile.allows_skipping and self.plan.capacity * self.rows >= FEWEST_ROWS

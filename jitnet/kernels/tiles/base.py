@@ -42,6 +42,18 @@ class Arguments(NamedTuple):
     flags: Any
 
 
+class Skipping(NamedTuple):
+    """What a kernel needs to skip the zeros in a product of plain matrices."""
+
+    routine: int  # zero if it cannot
+    most_density: float  # the share of values that are not zero, up to which it pays
+    # For a weight's gradient: a second routine, and scratch
+    transpose: int
+    left: Any
+    packed: Any
+    result: Any
+
+
 class Routines(NamedTuple):
     """A tile as kernels take it."""
 
@@ -50,6 +62,7 @@ class Routines(NamedTuple):
     room: Any  # for a copied block of A, with the tables that reach it
     rows: np.ndarray
     depth: np.ndarray
+    skipping: Skipping
 
 
 @helper
@@ -72,6 +85,7 @@ class Tile(ABC):
     depth_multiple: ClassVar[int] = 1  # where a sum may be cut; it divides `product.PACKED_AT_ONCE`
     around_replay: ClassVar[tuple[Kernel, ...]] = ()  # if any, each thread runs one as it joins and one as it leaves
     speed_up: ClassVar[float] = 1  # over the float tile, when a convolution chooses its method
+    allows_skipping: ClassVar[bool] = False  # whether `tiles.sparse` may stand in for it
 
     def __init__(self, dtype: np.dtype) -> None:
         unit = cpu.vector_unit()
@@ -88,6 +102,9 @@ class Tile(ABC):
 
         If those have no gaps, `stride` may tell how far apart the depths lie.
         """
+
+    def no_skipping(self) -> Skipping:
+        return Skipping(0, 0.0, 0, *(np.zeros((0,) * axes, self.dtype) for axes in (2, 3, 2)))
 
     def suits(self, neighbours: np.ndarray, count: int, columns: int) -> bool:
         """Whether it can do, and pays for, an A with that table of neighbouring cells and `count` in the other."""

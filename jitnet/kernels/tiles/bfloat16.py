@@ -35,7 +35,8 @@ class Bfloat16Tile(RoundingTile):
         pitch = self.pitch_for(length)
         tables = np.arange(lines) * pitch, np.arange(length)
         addresses = PairRoutine.address(self.dtype), Rounding.address(self.dtype, COLUMNS if transposed else ROWS)
-        return Routines(*addresses, scratch(lines, pitch), *tables[:: -1 if transposed else 1])
+        row_table, depth_table = tables[:: -1 if transposed else 1]
+        return Routines(*addresses, scratch(lines, pitch), row_table, depth_table, self.no_skipping())
 
 
 class PairRoutine(FloatRoutine):

@@ -18,7 +18,6 @@ from jitnet.kernels.tiles.base import ACCUMULATE, ADD_BIAS, RECTIFY, Arguments, 
 from jitnet.kernels.vector import lanes, load, load_first, store
 
 _UNROLL = 4
-_LINE_BITS = 512
 # Addresses that agree within a page compete for a few places in each cache. This many such lines push each other out.
 _PAGE = 4096
 _CROWDED = 32 * _PAGE
@@ -43,6 +42,7 @@ def pack_floats(
 
 class FloatTile(Tile):
     pack = staticmethod(pack_floats)
+    allows_skipping = True
 
     def address(self) -> int:
         """For kernels that never round, and call the routine themselves."""
@@ -54,12 +54,16 @@ class FloatTile(Tile):
         if transposed and stride and depth * math.gcd(stride * self.dtype.itemsize, _PAGE) >= _CROWDED:
             pitch = self.pitch_for(rows)
             tables = np.arange(rows), np.arange(depth) * pitch
-            return Routines(self.address(), CopyColumns.address(self.dtype), scratch(depth, pitch), *tables)
-        return Routines(self.address(), 0, np.zeros((0, 0), self.dtype), *np.zeros((2, 0), np.int64))
+            copying = CopyColumns.address(self.dtype), scratch(depth, pitch), *tables
+        else:
+            copying = 0, np.zeros((0, 0), self.dtype), np.zeros(0, np.int64), np.zeros(0, np.int64)
+        return Routines(self.address(), *copying, self.no_skipping())
 
 
 class OrderedTile(FloatTile):
     """It adds up every row in the same order, so a row's bits do not depend on how many others there are."""
+
+    allows_skipping = False
 
     def address(self) -> int:
         return OrderedRoutine.address(self.dtype)
@@ -123,7 +127,7 @@ class FloatRoutine(Routine):
         def whole_tile(top: Any, _: Any) -> None:
             rows = [builder.add(top, I64(i)) for i in range(height)]
             for row in rows:  # C's lines arrive while the sums are made
-                for first in range(0, vectors * self.lanes, self.lanes * _LINE_BITS // self.unit.bits):
+                for first in range(0, vectors * self.lanes, self.lanes * emit.LINE_BITS // self.unit.bits):
                     emit.prefetch(builder, self.at(self.at(given.c, self.look_up(given.c_rows, row)), first), True)
             sums = self.sums(rows, firsts, bias, unroll)
 

@@ -79,7 +79,7 @@ class MatrixTile(RoundingTile):
         lines, pitch = -(-rows // self.lanes) * self.lanes, self.pitch_for(self.pairs_in(depth))
         rounding = Rounding.address(self.dtype, COLUMNS_TO_ROWS if transposed else ROWS)
         tables = np.arange(lines) * pitch, np.arange(pitch)
-        return Routines(MatrixRoutine.address(self.dtype), rounding, scratch(lines, pitch), *tables)
+        return Routines(MatrixRoutine.address(self.dtype), rounding, scratch(lines, pitch), *tables, self.no_skipping())
 
 
 class MatrixRoutine(FloatRoutine):
